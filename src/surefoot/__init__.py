@@ -1,0 +1,1 @@
+"""Deep reinforcement learning on JAX, for any Gymnasium environment."""

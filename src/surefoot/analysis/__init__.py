@@ -1,0 +1,1 @@
+"""What is done with runs: plots, statistics, reports, tuning and export."""

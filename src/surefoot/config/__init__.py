@@ -1,0 +1,1 @@
+"""Reading, merging and checking settings. Nothing here imports JAX."""

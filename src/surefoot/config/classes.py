@@ -1,0 +1,100 @@
+"""Naming classes in settings, as `module:Class` or `file.py:Class`, and finding them again."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+import cloudpickle
+
+from surefoot.config.settings import suggest
+from surefoot.errors import InputError
+
+_FILE_MODULE_PREFIX = "surefoot_user_"
+# A class defined in a function or a notebook cannot be imported, so remember those given to us.
+_named: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def name_of(cls: type) -> str:
+    """The name under which `find_class` gives `cls` back."""
+    source = cls.__module__
+    if source.startswith(_FILE_MODULE_PREFIX) and source in sys.modules:
+        source = str(sys.modules[source].__file__)
+    name = f"{source}:{cls.__qualname__}"
+    _named[name] = cls
+    return name
+
+
+def names_file(name: str) -> bool:
+    """Whether `name` has the form `file.py:Class`."""
+    return name.rpartition(":")[0].endswith(".py")
+
+
+def absolute_name(name: str) -> str:
+    """`name` with its file's path made absolute, so that it holds in any working folder."""
+    file, _, attribute = name.rpartition(":")
+    return f"{Path(file).expanduser().resolve()}:{attribute}" if names_file(name) else name
+
+
+def find_class(name: str, bases: type | tuple[type, ...], role: str) -> Any:
+    """Import the class called `name`. Anything but a subclass of `bases` is refused, uncalled."""
+    found: Any = _named.get(name) or _import_attribute(name, role)
+    if not (isinstance(found, type) and issubclass(found, bases)):
+        expected = bases if isinstance(bases, tuple) else (bases,)
+        wording = " or ".join(base.__name__ for base in expected)
+        raise InputError(f"The {role} '{name}' must be a subclass of {wording}.")
+    return found
+
+
+def import_module(source: str, role: str) -> ModuleType:
+    """Import a module by name, or a file by path."""
+    if source.endswith(".py"):
+        return _import_file(Path(source).expanduser().resolve(), role)
+    if not all(part.isidentifier() for part in source.split(".")):
+        raise InputError(f"The {role}'s module, '{source}', is not a module name or a .py file.")
+    try:
+        return importlib.import_module(source)
+    except ModuleNotFoundError as error:
+        if not f"{source}.".startswith(f"{error.name}."):
+            raise
+        raise InputError(
+            f"Cannot import '{source}' for the {role}. Install it, put its folder on "
+            "PYTHONPATH, or name its file as file.py:Class."
+        ) from None
+
+
+def _import_attribute(name: str, role: str) -> Any:
+    source, _, attribute = name.rpartition(":")
+    if not source:
+        raise InputError(f"Name the {role} as module:Class or file.py:Class, not '{name}'.")
+    module = import_module(source, role)
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        hint = suggest(attribute, classes) if classes else "Pass the class itself instead."
+        raise InputError(f"{source} has no {role} called '{attribute}'. {hint}") from None
+
+
+def _import_file(path: Path, role: str) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"The {role}'s file, {path}, does not exist.")
+    name = _FILE_MODULE_PREFIX + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    if name not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(name, path)
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        finally:
+            sys.path.remove(str(path.parent))
+        cloudpickle.register_pickle_by_value(module)  # Workers cannot import it by this name.
+    return sys.modules[name]

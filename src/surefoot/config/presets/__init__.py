@@ -1,0 +1,27 @@
+"""Tuned settings: a TOML file for each algorithm, with a table for each env id or family."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from surefoot.config.merging import merge
+
+
+@cache
+def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
+    """Every preset of an algorithm, by env id or family."""
+    file = files(__package__) / f"{algorithm}.toml"
+    return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
+
+def find_preset(
+    algorithm: str, env_id: str | None, family: str | None
+) -> tuple[str | None, dict[str, Any]]:
+    """The name and settings of the preset that applies. An env's own lies over its family's."""
+    presets = presets_of(algorithm)
+    name, settings = None, dict[str, Any]()
+    for candidate in (family, env_id):
+        if candidate is not None and candidate in presets:
+            name, settings = f"{algorithm}/{candidate}", merge(settings, presets[candidate])
+    return name, settings

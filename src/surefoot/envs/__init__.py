@@ -1,0 +1,1 @@
+"""Making, wrapping and stepping environments."""

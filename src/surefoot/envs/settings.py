@@ -1,0 +1,60 @@
+"""The `env` section of a run's settings."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from surefoot.config.classes import absolute_name
+from surefoot.config.settings import Count, CountOrZero, JsonMapping, Settings, setting
+from surefoot.envs.wrapper_list import normalise_wrapper
+
+
+class AtariSettings(Settings):
+    """The preprocessing of Atari ids."""
+
+    noop_max: CountOrZero = setting(30, "Start each game with up to this many no-op frames.")
+    fire_on_reset: bool = setting(True, "Press FIRE to start each game and each life.")
+    frame_skip: Count = setting(4, "Frames an action is held for.")
+    max_pool: bool = setting(True, "See the brighter of the last two frames, against flicker.")
+    screen_size: Count = setting(84, "The side of the square picture.")
+    grey: bool = setting(True, "See shades of grey, not colours.")
+    frame_stack: Count = setting(4, "Pictures in one observation.")
+    life_loss_ends: bool = setting(True, "For learning only, a lost life ends the episode.")
+    clip_rewards: bool = setting(True, "For learning only, a reward counts as its sign.")
+    max_frames: Count = setting(108_000, "Cut a game after this many frames.")
+    native: bool = setting(False, "Use ALE's threaded vector env: faster, but no exact resume.")
+
+
+class BrowserSettings(Settings):
+    """What an agent sees of a MiniWoB page, and where it can click."""
+
+    observe: Literal["screenshot", "elements", "both"] = setting(
+        "elements", "The screenshot, a picture of the page's elements, or both."
+    )
+    grid: tuple[Count, Count] = setting((8, 8), "Columns and rows of places to click.")
+    max_steps: Count = setting(10, "Cut an episode after this many clicks.")
+
+
+class EnvSettings(Settings):
+    """The environment, and what stands between it and the agent."""
+
+    id: Annotated[str, AfterValidator(absolute_name)] | None = setting(
+        None, "A Gymnasium id, `module:Id`, `file.py:Class` or `gymnax/Id`."
+    )
+    n_envs: Count = setting(1, "Copies of the env stepped side by side.")
+    backend: Literal["auto", "gymnasium", "compiled"] = setting(
+        "auto", "`auto` trains on the env's compiled twin if it has one and nothing was changed."
+    )
+    kwargs: JsonMapping = setting({}, "Arguments for the env's constructor.")
+    wrappers: tuple[Annotated[dict[str, Any], BeforeValidator(normalise_wrapper)], ...] = setting(
+        (), "Wrappers, innermost first: each a name, or a mapping of `type` and arguments."
+    )
+    max_episode_steps: Count | None = setting(None, "A time limit in place of the env's own.")
+    channels: Literal["auto", "first", "last", "none"] = setting(
+        "auto", "Where images have their channels. `none` reads images as plain numbers."
+    )
+    restore: bool = setting(
+        True, "On resuming, replay each unfinished episode's actions. Turn off for real devices."
+    )
+    atari: AtariSettings = setting(AtariSettings(), "The preprocessing of Atari ids.")
+    browser: BrowserSettings = setting(BrowserSettings(), "The interface to MiniWoB pages.")

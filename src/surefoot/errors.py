@@ -1,0 +1,33 @@
+"""The errors that Surefoot raises. Each message names the cause and the remedy."""
+
+import importlib
+from types import ModuleType
+
+
+class SurefootError(Exception):
+    """The base of every error that Surefoot raises."""
+
+
+class InputError(SurefootError):
+    """A setting, env, space or file cannot be used. The command line exits with 2."""
+
+
+class TrainingError(SurefootError):
+    """A run failed after it had started. The command line exits with 1."""
+
+
+def missing_extra(extra: str, purpose: str) -> InputError:
+    """The error for an optional dependency that is not installed."""
+    return InputError(
+        f"{purpose} needs Surefoot's '{extra}' extra. "
+        f'Install it from the checkout with: pip install ".[{extra}]" '
+        f"(as a requirement: surefoot[{extra}])"
+    )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, purpose) from error

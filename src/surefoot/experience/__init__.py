@@ -1,0 +1,1 @@
+"""The layout of experience, and replay."""

@@ -1,0 +1,1 @@
+"""Small pure functions: returns, distributions, moments and the natural gradient."""

@@ -1,0 +1,1 @@
+"""Layers, torsos and the models built from them."""

@@ -1,0 +1,1 @@
+"""What is stored: the run folder, its logs, checkpoints and policy files."""

@@ -1,0 +1,1 @@
+"""Any fixed-size Gymnasium space, to arrays and back."""

@@ -1,0 +1,1 @@
+"""The loops that drive an algorithm, and the life of a run."""
