@@ -31,7 +31,8 @@ class BrowserSettings(Settings):
     observe: Literal["screenshot", "elements", "both"] = setting(
         "elements", "The screenshot, a picture of the page's elements, or both."
     )
-    grid: tuple[Count, Count] = setting((8, 8), "Columns and rows of places to click.")
+    size: tuple[Count, Count] = setting((64, 48), "The height and width of each picture.")
+    grid: tuple[Count, Count] = setting((8, 10), "Columns and rows of places to click.")
     max_steps: Count = setting(10, "Cut an episode after this many clicks.")
 
 

@@ -200,7 +200,7 @@ def _gymnasium_names() -> list[str]:
 
 
 def _is_gymnasiums(name: str) -> bool:
-    return name.startswith(f"{_GYMNASIUM}:")
+    return name.rpartition(":")[0] == _GYMNASIUM
 
 
 def _nearest(name: str, known: Iterable[str]) -> str:
