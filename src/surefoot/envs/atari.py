@@ -58,6 +58,11 @@ def make_native_atari(
     """Preprocessed games on ALE's own threads. They reset on the step after an ending."""
     spec = _find_game(env_id)
     _check_kwargs(kwargs, _NATIVE_KWARGS, "With env.atari.native, an Atari env")
+    if settings.max_pool and settings.frame_skip == 1:
+        raise InputError(
+            "ALE's vector env pools only within a step, so with env.atari.frame_skip=1 set "
+            "env.atari.max_pool=false or env.atari.native=false."
+        )
     ale_py = import_extra("ale_py", "atari", env_id)
     # ALE writes into its class's `metadata`, which it shares with every Gymnasium vector env.
     vector_class = type("AtariVectorEnv", (ale_py.AtariVectorEnv,), {"metadata": {}})
@@ -73,7 +78,7 @@ def make_native_atari(
             grayscale=settings.grey,
             stack_num=settings.frame_stack,
             frameskip=settings.frame_skip,
-            maxpool=settings.max_pool and settings.frame_skip > 1,
+            maxpool=settings.max_pool,
             noop_max=settings.noop_max,
             use_fire_reset=settings.fire_on_reset,
             # ALE's versions of these three hide the whole game's score.

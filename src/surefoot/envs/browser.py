@@ -3,15 +3,18 @@
 import base64
 import io
 import json
+import threading
 import time
 from collections.abc import Iterator
+from functools import cache, partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from surefoot.config.settings import CountOrZero, Settings, suggest
 from surefoot.envs.chromium import Chromium
@@ -30,6 +33,8 @@ _START = """
     core.startEpisodeReal();
     new Promise(function wait(ready) { WOB_TASK_READY ? ready() : setTimeout(wait, 10, ready) })
 """
+# A page has no elements to give while a click is loading another into its frame.
+_ELEMENTS = "(() => { try { return core.getDOMInfo() } catch { return null } })()"
 
 
 class _PageArguments(Settings):
@@ -73,7 +78,7 @@ class BrowserEnv(gym.Env):
         both = spaces.Dict({"screenshot": picture, "elements": picture})
         self.observation_space = both if settings.observe == "both" else picture
         self.action_space = spaces.Discrete(settings.grid[0] * settings.grid[1])
-        self.max_episode_steps = settings.max_steps
+        self.spec = EnvSpec(_PREFIX + task, max_episode_steps=settings.max_steps)
         self._steps = 0
         self.browser = Chromium(self._width, self._height, headless=self.render_mode != "human")
         try:
@@ -97,7 +102,7 @@ class BrowserEnv(gym.Env):
         )
         self._steps += 1
         observation, reward, terminated = self._look()
-        truncated = not terminated and self._steps >= self.max_episode_steps
+        truncated = not terminated and self._steps >= self._settings.max_steps
         info = {"is_success": terminated and reward > 0} if terminated or truncated else {}
         return observation, reward, terminated, truncated, info
 
@@ -111,7 +116,7 @@ class BrowserEnv(gym.Env):
         """The observation, the reward, and whether the task is over."""
         time.sleep(self._arguments.wait_ms / 1000)
         observe = self._settings.observe
-        tree = "null" if observe == "screenshot" else "core.getDOMInfo()"
+        tree = "null" if observe == "screenshot" else _ELEMENTS
         script = f"JSON.stringify([WOB_DONE_GLOBAL, WOB_RAW_REWARD_GLOBAL, {tree}])"
         done, reward, root = json.loads(self.browser.evaluate(script))
         pictures = {}
@@ -158,12 +163,25 @@ def _descendants(element: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _page_of(task: str) -> tuple[str, int, int]:
     """A task's address, width and height."""
-    from miniwob import constants, http_server
+    from miniwob import constants
 
     pages = Path(constants.__file__).parent / "html"
     if task.startswith("flight."):
         # These pages reach into a frame, which a browser allows only when they are served.
-        url = f"{http_server.start_http_server(str(pages))}{task.replace('.', '/')}/wrapper.html"
+        url = f"{_serve(pages)}/{task.replace('.', '/')}/wrapper.html"
         return url, constants.FLIGHT_TASK_WIDTH, constants.FLIGHT_TASK_HEIGHT
     url = (pages / "miniwob" / f"{task}.html").as_uri()
     return url, constants.TASK_WIDTH, constants.TASK_HEIGHT
+
+
+class _QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keep requests off standard error."""
+
+
+@cache
+def _serve(folder: Path) -> str:
+    """Serve a folder on loopback for as long as this process lives, and give its address."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_QuietHandler, directory=str(folder)))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"

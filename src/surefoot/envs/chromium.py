@@ -29,7 +29,8 @@ _OFFLINE_FLAGS = (
     "--disable-quic",
     "--no-first-run",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
+    # With the older spelling, ~NOTFOUND, Chromium still probes for an IPv6 route.
+    "--host-resolver-rules=MAP * ^NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
 )
 _LIGHT_FLAGS = (
     "--disable-gpu",

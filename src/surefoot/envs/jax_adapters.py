@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers.utils import create_zero_array
 from jax import Array
 
@@ -81,11 +82,18 @@ class GymnaxEnv(JaxEnv):
         return dataclasses.replace(step, state=jax.tree.map(_like, step.state, state))
 
     def _step_env(self, state: Any, action: Any, key: Array) -> JaxStep:
-        observation, state, reward, terminated, info = self.env.step_env(
+        observation, next_state, reward, terminated, info = self.env.step_env(
             key, state, action, self.params
         )
+        if self.max_episode_steps is not None:
+            # Envs in gymnax's older style report the time limit as an ending, so ask again with
+            # a later limit. XLA merges the work that the two calls share.
+            later = self.params.replace(max_steps_in_episode=self.max_episode_steps + 1)
+            terminated = jnp.logical_and(
+                terminated, self.env.step_env(key, state, action, later)[3]
+            )
         return JaxStep(
-            state,
+            next_state,
             _device_value(self.observation_space, observation),
             jnp.asarray(reward, jnp.float32).reshape(()),
             jnp.asarray(terminated, bool).reshape(()),
@@ -104,6 +112,8 @@ class AsGymnasium(gym.Env):
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         self.max_episode_steps = max_episode_steps or env.max_episode_steps
+        # Gymnasium's wrappers look for the time limit here.
+        self.spec = EnvSpec(type(env).__name__, max_episode_steps=self.max_episode_steps)
         self._reset, self._step = _compile(env)
         self._carry: Any = None
         self._steps = 0

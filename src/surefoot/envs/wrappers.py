@@ -110,7 +110,7 @@ class Previous(gym.Wrapper):
         if "previous_action" in self._added:
             flat = np.zeros(spaces.flatdim(self.action_space), np.float32)
             if action is not None:
-                flat[:] = spaces.flatten(self.action_space, action)
+                flat[:] = np.asarray(spaces.flatten(self.action_space, action))
             entries["previous_action"] = flat
         return entries
 
