@@ -1,0 +1,1 @@
+"""Surefoot's speed, scores and exact resume, measured through its public interface only."""

@@ -1,0 +1,138 @@
+"""Measure Surefoot's speed and memory beside Stable-Baselines3's and SBX's.
+
+    python -m benchmarks.speed --peers .venv-peers/bin/python --reuse-winners
+    python -m benchmarks.speed 'ppo-*' --only-surefoot --repeats 1
+
+Run it with nothing else running. Each measurement has a process of its own, and a rate is env
+steps a second after warm-up, training included. Results merge into benchmarks/results/speed.json.
+The exit status is 1 if a measurement could not be made; a missed target shows in the table.
+"""
+
+import argparse
+import sys
+import time
+from fnmatch import fnmatch
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from benchmarks import bounds, races, records
+from benchmarks.peers import Peer, find_winner
+from benchmarks.processes import MeasurementError
+from benchmarks.records import say
+
+RESULTS_FILE = records.RESULTS / "speed.json"
+RACE_ROWS = [name for race in races.RACES.values() for name in race.targets]
+NAMES = [*RACE_ROWS, *bounds.CHECKS]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.speed",
+        description=__doc__,
+        epilog="workloads:\n  " + "\n  ".join(NAMES),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="WORKLOAD", help="names or patterns (default: all)")
+    add("--peers", metavar="PYTHON", help="the interpreter that has benchmarks/peers.txt installed")
+    add("--repeats", type=int, default=3, metavar="N", help="take the median of N (default: 3)")
+    add("--reuse-winners", action="store_true", help="trust the recorded best peer and threads")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--only-surefoot", action="store_true", help="for tuning: run no peer, record nothing")
+    mode("--only-winners", action="store_true", help="find and record the best peers, and stop")
+    mode("--table", action="store_true", help="print the recorded results, and measure nothing")
+    options = parser.parse_args()
+
+    patterns = options.patterns or ["*"]
+    for pattern in patterns:
+        if not any(fnmatch(name, pattern) for name in NAMES):
+            parser.error(f"no workload matches '{pattern}'; choose from {', '.join(NAMES)}")
+    options.names = [name for name in NAMES if any(fnmatch(name, each) for each in patterns)]
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if not (options.only_surefoot or options.table) and set(options.names) & set(RACE_ROWS):
+        if not (options.peers and Path(options.peers).is_file()):
+            parser.error("give --peers the path of the peers' Python, or pass --only-surefoot")
+        options.peers = str(Path(options.peers).absolute())
+    return options
+
+
+def record(section: str, entries: dict[str, Any]) -> None:
+    results = records.read(RESULTS_FILE)
+    records.write(RESULTS_FILE, results | {section: results.get(section, {}) | entries})
+
+
+def choose_peer(name: str, options: argparse.Namespace) -> Peer:
+    winner = records.read(RESULTS_FILE).get("winners", {}).get(name)
+    if not (winner and options.reuse_winners):
+        race = races.RACES[name]
+        winner = find_winner(options.peers, race.workload, race.whole_process)
+        record("winners", {name: winner})
+    elif winner["machine"] != records.machine():
+        say(f"  The winner was found on other hardware ({winner['machine']}).")
+    return Peer(**winner["peer"])
+
+
+def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    """The selected rows of one race or check."""
+    if name in bounds.CHECKS:
+        return {name: bounds.run_check(bounds.CHECKS[name], options.repeats)}
+    peer = None if options.only_surefoot else choose_peer(name, options)
+    if options.only_winners:
+        return {}
+    race = races.RACES[name]
+    names = [row for row in race.targets if row in options.names]
+    return races.run_race(race, names, options.repeats, peer, options.peers)
+
+
+def tables(rows: dict[str, dict[str, Any]]) -> str:
+    """The rows as Markdown, with the hardware and versions below them."""
+    raced = [races.cells(name, rows[name]) for name in RACE_ROWS if name in rows]
+    checked = [bounds.lines(name, rows[name]) for name in bounds.CHECKS if name in rows]
+    parts = [records.markdown_table(races.HEADER, raced)] if raced else []
+    if checked:
+        parts.append(records.markdown_table(bounds.HEADER, chain.from_iterable(checked)))
+    for label, key in (
+        ("Hardware", "machine"),
+        ("Versions", "versions"),
+        ("Peers", "peer_versions"),
+    ):
+        parts += dict.fromkeys(f"{label}: {row[key]}." for row in rows.values() if key in row)
+    return "\n\n".join(parts)
+
+
+def main() -> int:
+    options = parse_options()
+    if options.table:
+        recorded = records.read(RESULTS_FILE).get("rows", {})
+        print(tables({name: row for name, row in recorded.items() if name in options.names}))
+        return 0
+
+    selected = [name for name, race in races.RACES.items() if set(race.targets) & {*options.names}]
+    if not options.only_winners:
+        selected += [name for name in bounds.CHECKS if name in options.names]
+    rows: dict[str, dict[str, Any]] = {}
+    failed = []
+    for name in selected:
+        say(name)
+        start = time.perf_counter()
+        try:
+            measured = measure(name, options)
+        except MeasurementError as error:
+            say(str(error))
+            failed.append(name)
+            continue
+        say(f"  took {time.perf_counter() - start:.0f} s")
+        measured = {row: values | records.provenance() for row, values in measured.items()}
+        rows |= measured
+        if measured and not options.only_surefoot:
+            record("rows", measured)
+    print(tables(rows))
+    if failed:
+        say(f"Could not measure: {', '.join(failed)}.")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
