@@ -13,7 +13,7 @@ from benchmarks.flops import flops_per_step
 from benchmarks.processes import usable_cores
 from benchmarks.workloads import Workload
 
-_ENV_SECONDS = 1.0
+_ENV_TRIES, _ENV_SECONDS = 4, 0.3
 _MATRIX_SIDE = 2048
 
 
@@ -55,7 +55,7 @@ def ceiling(workload: Workload) -> dict[str, float | str]:
         limits = {}
         if workload.backend != "compiled":
             cores = min(max(workload.workers, 1), len(usable_cores()))
-            limits["env alone"] = cores * env_rate(env)
+            limits["env alone"] = cores * max(env_rate(env) for _ in range(_ENV_TRIES))
         speed = matrix_flops_per_second()
         limits[f"FLOPs at {speed / 1e9:,.0f} GFLOP/s"] = speed / flops_per_step(workload, env)
     limit = min(limits, key=limits.__getitem__)

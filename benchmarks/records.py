@@ -23,7 +23,7 @@ _LIST_OF_NUMBERS = re.compile(r"\[\n[-+\d.e,\s]+\]")
 
 def say(message: str) -> None:
     """Report progress, apart from the tables on standard output."""
-    print(message, file=sys.stderr, flush=True)
+    sys.stderr.write(f"{message}\n")  # One write, so that threads' lines stay whole.
 
 
 @cache

@@ -33,7 +33,7 @@ def their_settings(workload: Workload) -> dict[str, Any]:
 
     settings = {}
     for name, value in workload.settings.items():
-        if name in ("normalise_observations", "scale_rewards"):
+        if name in ("normalize_observations", "scale_rewards"):
             if value:
                 raise ValueError(f"The peers are run without {name}.")
         elif name == "epsilon":

@@ -43,7 +43,7 @@ class Workload:
 
 
 # The peers normalise in a wrapper that slows them, so no library normalises here.
-_UNNORMALISED = {"normalise_observations": False, "scale_rewards": False}
+_UNNORMALISED = {"normalize_observations": False, "scale_rewards": False}
 # A peer skips its network on an exploring step, so epsilon is low from the start.
 _DQN = {
     "batch_size": 32,
@@ -52,6 +52,7 @@ _DQN = {
     "learning_starts": 100,
     "target_update_interval": 1000,
     "epsilon": 0.05,
+    **_UNNORMALISED,
 }
 
 PPO_CARTPOLE = Workload(
@@ -108,6 +109,7 @@ SAC_PENDULUM = Workload(
         "gradient_steps": 1,
         "learning_starts": 100,
         "buffer_size": 100_000,
+        **_UNNORMALISED,
     },
     warm_up=120,
     steps=800,
