@@ -1,0 +1,93 @@
+"""Each score row's results file, and the table and the picture that are made from those files."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from benchmarks import records
+from benchmarks.score_rows import Row
+
+FOLDER = records.RESULTS / "scores"
+CURVE_POINTS = 40
+_HEADER = ("Env", "Algorithm", "Steps", "Target", "Score", "Each seed", "Minutes a seed", "Verdict")
+
+
+def _commands(row: Row) -> dict[str, str]:
+    return {"train": " ".join(row.train_arguments), "eval": " ".join(row.eval_arguments)}
+
+
+def read_seeds(row: Row) -> dict[int, dict[str, Any]]:
+    """The recorded results by seed. Those of other commands than the row's do not count."""
+    record = records.read(FOLDER / f"{row.name}.json")
+    if record.get("commands") != _commands(row):
+        return {}
+    return {int(seed): result for seed, result in record["seeds"].items()}
+
+
+def write_seeds(row: Row, seeds: dict[int, dict[str, Any]]) -> None:
+    record = {"commands": _commands(row), "seeds": dict(sorted(seeds.items()))}
+    records.write(FOLDER / f"{row.name}.json", record)
+
+
+def thin_curve(episodes: Sequence[dict[str, str]], steps: int) -> dict[str, list[float]]:
+    """The mean training return in each of a few equal stretches of the run."""
+    stretches = defaultdict(list)
+    for episode in episodes:
+        stretch = min(math.ceil(int(episode["step"]) * CURVE_POINTS / steps), CURVE_POINTS)
+        stretches[stretch * steps // CURVE_POINTS].append(float(episode["reward"]))
+    ends = sorted(stretches)
+    return {"steps": ends, "returns": [float(f"{mean(stretches[end]):.4g}") for end in ends]}
+
+
+def table(rows: Sequence[Row]) -> str:
+    return records.markdown_table(_HEADER, map(_cells, rows))
+
+
+def _cells(row: Row) -> list[str]:
+    task = f"{row.env} ({row.variant})" if row.variant else row.env
+    judged = f"{row.summary.__name__} of {row.n_seeds}" if row.n_seeds > 1 else "one seed"
+    cells = [task, row.algorithm, f"{row.steps:,}", f"{row.target:,g} ({judged})"]
+    results = read_seeds(row).values()
+    if not results:
+        return [*cells, "", "", "", "not run"]
+    scores = [result["score"] for result in results]
+    minutes = mean(result["seconds"] for result in results) / 60
+    score = row.summary(scores)
+    verdict = "met" if score >= row.target else "short"
+    if len(scores) < row.n_seeds:
+        verdict = f"unfinished: {len(scores)} of {row.n_seeds} seeds"
+    elif row.is_control:
+        verdict += (
+            ", as a control should be" if score < row.target else ", which a control must not"
+        )
+    return [*cells, _number(score), "; ".join(map(_number, scores)), f"{minutes:.1f}", verdict]
+
+
+def _number(score: float) -> str:
+    return f"{score:,.0f}" if abs(score) >= 1000 else f"{score:.4g}"
+
+
+def plot(rows: Sequence[Row], file: Path) -> None:
+    """Draw a panel for each row that has results, with a line for each seed."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    recorded = [(row, seeds) for row in rows if (seeds := read_seeds(row))]
+    columns = math.ceil(math.sqrt(len(recorded)))
+    lines = math.ceil(len(recorded) / columns)
+    figure = Figure(figsize=(3.6 * columns, 2.6 * lines), layout="constrained")
+    for index, (row, seeds) in enumerate(recorded, start=1):
+        axes = figure.add_subplot(lines, columns, index)
+        for result in seeds.values():
+            axes.plot(result["curve"]["steps"], result["curve"]["returns"], linewidth=1)
+        if not row.counts_successes:
+            axes.axhline(row.target, color="grey", linestyle="--", linewidth=1)
+        axes.set_title(row.name, fontsize=9)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.supxlabel("Steps (dashed: the target)")
+    figure.supylabel("Training return")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(file, dpi=100)
