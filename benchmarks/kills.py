@@ -1,0 +1,207 @@
+"""Kill runs at random moments, and check that each one ends as an unbroken run does.
+
+    python -m benchmarks.kills --kills 100
+    python -m benchmarks.kills --quick
+
+A killed run must go on from its newest checkpoint, and end with the same bits in its policy and
+the same log rows, times aside, as an unbroken run that took its checkpoints at other steps.
+A run of every case is recorded in benchmarks/results/kills.json. The exit status is 1 on any fault.
+It needs POSIX signals.
+"""
+
+import argparse
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatch
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from safetensors.numpy import load_file
+
+from benchmarks import records
+from benchmarks.kill_cases import CASES, QUICK_CASES, Case
+from benchmarks.killing import Kill, Killer, newest_checkpoint
+from benchmarks.processes import MeasurementError, run, surefoot
+from benchmarks.records import say
+
+RESULTS_FILE = records.RESULTS / "kills.json"
+QUICK_KILLS = 4
+# A kill in start-up is timed by an earlier start, so it cannot come first.
+_KILLS_OF_A_RUN = (
+    Kill("SIGKILL", "writing"),
+    Kill("SIGKILL", "training"),
+    Kill("SIGTERM", "training"),
+    Kill("SIGKILL", "starting"),
+    Kill("SIGKILL", "training"),
+    Kill("SIGINT", "training"),
+    Kill("SIGKILL", "writing"),
+    Kill("SIGKILL", "training"),
+)
+
+
+@dataclass
+class Tally:
+    """What happened to one case."""
+
+    kills: int = 0
+    sigkills: int = 0
+    before_the_end: int = 0
+    left_tmp: int = 0
+    # For each killed run, the step that its last sitting went on from.
+    resumed_from: list[int] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+def differences(expected: Path, actual: Path) -> Iterator[str]:
+    """The ways in which two finished runs differ."""
+    policies = ["policy.safetensors", *(path.name for path in expected.glob("best.safetensors"))]
+    for name in policies:
+        ours, theirs = _bits(expected / name), _bits(actual / name)
+        if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            yield f"{name} differs in {len(keys)} of {len(ours)} tensors, such as {keys[0]}"
+    for name in ("episodes.csv", "updates.csv", "evals.csv"):
+        pairs = zip_longest(_untimed_rows(expected / name), _untimed_rows(actual / name))
+        for number, (ours, theirs) in enumerate(pairs, start=1):
+            if ours != theirs:
+                yield f"{name} differs from row {number}: {theirs} in place of {ours}"
+                break
+
+
+def _bits(path: Path) -> dict[str, Any]:
+    tensors = load_file(path) if path.exists() else {}
+    return {key: (value.dtype, value.shape, value.tobytes()) for key, value in tensors.items()}
+
+
+def _untimed_rows(path: Path) -> list[dict[str, str]]:
+    return [row | {"seconds": ""} for row in records.read_csv(path)]
+
+
+class Trial:
+    """One case's unbroken run, and the killed runs that must match it."""
+
+    def __init__(self, case: Case, folder: Path, cache: Path, chance: random.Random):
+        self._case, self._cache, self._chance = case, cache, chance
+        self._unbroken, self._killed = folder / "unbroken", folder / "killed"
+        self._tally = Tally()
+
+    def run(self, kills: int) -> Tally:
+        try:
+            steps = self._train_unbroken()
+            while self._tally.kills < kills and not self._tally.faults:
+                self._kill_one_run(_KILLS_OF_A_RUN[: kills - self._tally.kills], steps)
+                self._finish_and_compare()
+                shutil.rmtree(self._killed)
+        except MeasurementError as error:
+            self._tally.faults.append(str(error))
+        return self._tally
+
+    def _command(self, out: Path, checkpoint_every: int) -> list[str]:
+        flags = ("--out", out, "--resume", "--quiet", "--json")
+        return surefoot("train", *self._case.arguments(checkpoint_every), *flags)
+
+    def _train_unbroken(self) -> int:
+        command = self._command(self._unbroken, checkpoint_every=17 * self._case.interval + 1)
+        report = run(command, self._cache).report
+        logs = [_untimed_rows(self._unbroken / name) for name in ("episodes.csv", "updates.csv")]
+        if not (report["updates"] and all(logs) and _bits(self._unbroken / "policy.safetensors")):
+            raise MeasurementError("The unbroken run left too little to compare with.")
+        return report["steps"]
+
+    def _kill_one_run(self, kills: Sequence[Kill], steps: int) -> None:
+        command = self._command(self._killed, self._case.interval)
+        killer, tally = Killer(command, self._killed, self._cache, self._chance), self._tally
+        for number, kill in enumerate(kills):
+            outcome = killer.start_and_kill(kill)
+            unfinished = outcome is not None and newest_checkpoint(self._killed) < steps
+            if outcome is not None:
+                tally.kills += 1
+                tally.sigkills += kill.signal == "SIGKILL"
+                tally.before_the_end += unfinished
+                tally.left_tmp += outcome.left_tmp
+            if not unfinished:
+                if number == 0:
+                    raise MeasurementError("The run finished before it could be killed.")
+                return
+            if kill.signal != "SIGKILL" and outcome.status != 128 + signal.Signals[kill.signal]:
+                tally.faults.append(f"{kill.signal} gave {outcome.status}: {outcome.messages}")
+
+    def _finish_and_compare(self) -> None:
+        newest = newest_checkpoint(self._killed)
+        command = surefoot("resume", self._killed, "--quiet", "--json")
+        resumed_from = run(command, self._cache).report["resumed_from"]
+        self._tally.resumed_from.append(resumed_from)
+        if not 0 < resumed_from == newest:
+            self._tally.faults.append(f"It went on from step {resumed_from}, not from {newest}.")
+        self._tally.faults += differences(self._unbroken, self._killed)
+
+
+def kill_and_compare(cases: Sequence[Case], kills: int, seed: int = 0) -> dict[str, Tally]:
+    """Share `kills` among the cases. All is well if no tally has a fault."""
+    chance, tallies = random.Random(seed), {}
+    with tempfile.TemporaryDirectory() as folder:
+        for index, case in enumerate(cases[:kills]):
+            start = time.perf_counter()
+            trial = Trial(case, Path(folder, case.name), Path(folder, "cache"), chance)
+            tally = tallies[case.name] = trial.run(len(range(index, kills, len(cases))))
+            say(f"{case.name}: {tally.kills} kills in {time.perf_counter() - start:.0f} s")
+            for fault in tally.faults:
+                say(f"  {fault}")
+    return tallies
+
+
+def quick_check() -> dict[str, Tally]:
+    """A few kills in each loop, for the tests."""
+    return kill_and_compare(QUICK_CASES, QUICK_KILLS)
+
+
+def totals(tallies: dict[str, Tally]) -> dict[str, int]:
+    counts = ("kills", "sigkills", "before_the_end", "left_tmp")
+    summed = {name: sum(getattr(tally, name) for tally in tallies.values()) for name in counts}
+    return summed | {"faults": sum(len(tally.faults) for tally in tallies.values())}
+
+
+def table(tallies: dict[str, Tally]) -> str:
+    header = ("Case", "Kills", "SIGKILL", "Before the end", "Left a .tmp", "Faults")
+    rows = [[name, *totals({name: tally}).values()] for name, tally in tallies.items()]
+    return records.markdown_table(header, [*rows, ["All", *totals(tallies).values()]])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.kills",
+        description=__doc__,
+        epilog="cases:\n  " + "\n  ".join(case.name for case in CASES),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="CASE", help="names or patterns (default: all)")
+    add("--kills", type=int, default=100, metavar="N", help="kills in all (default: 100)")
+    add("--seed", type=int, default=0, help="seeds the choice of moments")
+    add("--quick", action="store_true", help=f"only {QUICK_KILLS} kills, in two cases")
+    options = parser.parse_args()
+    patterns = options.patterns or ["*"]
+    cases = [case for case in CASES if any(fnmatch(case.name, each) for each in patterns)]
+    if not cases or options.kills < 1:
+        parser.error("that leaves nothing to kill; --help lists the cases")
+
+    # A shell's background job ignores SIGINT, and the runs would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    tallies = (
+        quick_check() if options.quick else kill_and_compare(cases, options.kills, options.seed)
+    )
+    print(table(tallies))
+    if len(tallies) == len(CASES):
+        by_case = {name: asdict(tally) for name, tally in tallies.items()}
+        records.write(RESULTS_FILE, totals(tallies) | records.provenance() | {"cases": by_case})
+    return 1 if totals(tallies)["faults"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
