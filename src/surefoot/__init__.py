@@ -1,1 +1,97 @@
-"""Deep reinforcement learning on JAX, for any Gymnasium environment."""
+"""Deep reinforcement learning on JAX, for any Gymnasium environment.
+
+The names in `__all__`, and those in `surefoot.kit.__all__`, are the whole public API.
+Each is imported when first used, so that importing the package costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from surefoot.algorithms.a2c import A2C, ActorCritic
+    from surefoot.algorithms.ddpg import DDPG, TD3
+    from surefoot.algorithms.dqn import DQN
+    from surefoot.algorithms.impala import IMPALA
+    from surefoot.algorithms.ppo import PPO
+    from surefoot.algorithms.q_learning import QLearning
+    from surefoot.algorithms.reinforce import PG, Reinforce
+    from surefoot.algorithms.sac import SAC
+    from surefoot.algorithms.trpo import TRPO
+    from surefoot.envs.jax_env import JaxEnv, JaxStep
+    from surefoot.errors import InputError, SurefootError, TrainingError
+    from surefoot.kit import Algorithm
+    from surefoot.networks.custom import Network, NetworkSetup
+    from surefoot.training.agent import Agent
+    from surefoot.training.api import resume, train
+    from surefoot.training.evaluation import Evaluation, evaluate
+    from surefoot.training.policy import Policy, load
+    from surefoot.training.run import Episode, Interrupted, Run
+
+__all__ = [
+    "A2C",
+    "DDPG",
+    "DQN",
+    "IMPALA",
+    "PG",
+    "PPO",
+    "SAC",
+    "TD3",
+    "TRPO",
+    "ActorCritic",
+    "Agent",
+    "Algorithm",
+    "Episode",
+    "Evaluation",
+    "InputError",
+    "Interrupted",
+    "JaxEnv",
+    "JaxStep",
+    "Network",
+    "NetworkSetup",
+    "Policy",
+    "QLearning",
+    "Reinforce",
+    "Run",
+    "SurefootError",
+    "TrainingError",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "algorithms.a2c": ("A2C", "ActorCritic"),
+    "algorithms.ddpg": ("DDPG", "TD3"),
+    "algorithms.dqn": ("DQN",),
+    "algorithms.impala": ("IMPALA",),
+    "algorithms.ppo": ("PPO",),
+    "algorithms.q_learning": ("QLearning",),
+    "algorithms.reinforce": ("PG", "Reinforce"),
+    "algorithms.sac": ("SAC",),
+    "algorithms.trpo": ("TRPO",),
+    "envs.jax_env": ("JaxEnv", "JaxStep"),
+    "errors": ("InputError", "SurefootError", "TrainingError"),
+    "kit": ("Algorithm",),
+    "networks.custom": ("Network", "NetworkSetup"),
+    "training.agent": ("Agent",),
+    "training.api": ("resume", "train"),
+    "training.evaluation": ("Evaluation", "evaluate"),
+    "training.policy": ("Policy", "load"),
+    "training.run": ("Episode", "Interrupted", "Run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kit":
+        return importlib.import_module("surefoot.kit")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("surefoot")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"surefoot.{module}"), name)
+    raise AttributeError(f"module 'surefoot' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "kit"]

@@ -16,6 +16,18 @@ class TrainingError(SurefootError):
     """A run failed after it had started. The command line exits with 1."""
 
 
+def blame_user(error: BaseException, note: str) -> None:
+    """Mark an exception as raised by the user's own code, whose traceback they need to see."""
+    if not is_users_fault(error):
+        error.add_note(note)
+        error.__dict__["surefoot_blames_user"] = True
+
+
+def is_users_fault(error: BaseException) -> bool:
+    """Whether `blame_user` marked this exception."""
+    return "surefoot_blames_user" in error.__dict__
+
+
 def missing_extra(extra: str, purpose: str) -> InputError:
     """The error for an optional dependency that is not installed."""
     return InputError(

@@ -65,8 +65,9 @@ class Clock:
     episode: Any = 0
     total_steps: Any = float("inf")
     total_episodes: Any = float("inf")
+    exploration: Any = 1.0  # Scales off-policy exploration, so that each worker has its own level.
 
-    def read(self, rate: "float | Schedule") -> Any:
+    def read(self, rate: float | Schedule | None) -> Any:
         """The present value of a number or a schedule."""
         if not isinstance(rate, Schedule):
             return rate

@@ -91,7 +91,9 @@ def setting(default: Any, description: str) -> Any:
 class Settings(BaseModel):
     """An immutable, hashable group of settings that refuses unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants")
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"
+    )
 
     @classmethod
     def parse(cls, values: Any, prefix: str = "") -> Self:

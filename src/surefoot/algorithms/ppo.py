@@ -1,0 +1,104 @@
+"""Proximal Policy Optimization (Schulman et al., 2017).
+
+With r = π(a|s) / π_old(a|s), it climbs E[min(r A, clip(r, 1 - ε, 1 + ε) A)] for several epochs of
+minibatches on each rollout. The clip removes the gain from moving the policy far.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot import kit
+from surefoot.kit import Batch, Clock, Count, Fraction, Positive, Rate, State, Update, setting
+
+
+class PPO(kit.Algorithm):
+    """Clipped policy gradient: a robust first choice for most envs."""
+
+    presets = "ppo"
+    defaults = {"n_envs": 4}
+
+    n_steps: Count = setting(256, "Steps from each env in one rollout.")
+    batch_size: Count = setting(64, "The most steps in one minibatch.")
+    n_epochs: Count = setting(10, "Passes over each rollout.")
+    learning_rate: Rate = setting(3e-4, "Adam's step size.")
+    critic_learning_rate: Rate | None = setting(None, "The critic's own. Unset: the same.")
+    gae_lambda: Fraction = setting(0.95, "GAE's trade of bias (0) against variance (1).")
+    clip_range: Rate = setting(0.2, "How far a probability ratio gains from leaving 1.")
+    clip_range_vf: Rate | None = setting(None, "The same for values. Unset: no value clipping.")
+    target_kl: Positive | None = setting(None, "End the epochs once the KL passes 1.5 times this.")
+    ent_coef: Rate = setting(0.0, "The weight of the entropy bonus.")
+    vf_coef: kit.NonNegative = setting(0.5, "The weight of the value loss.")
+    max_grad_norm: Positive | None = setting(0.5, "The limit on the gradient's norm.")
+    normalize_advantage: bool = setting(True, "Standardise advantages in each minibatch.")
+    recompute_advantage: bool = setting(False, "Estimate advantages afresh for each epoch.")
+
+    @property
+    def optimiser(self) -> kit.Adam:
+        return kit.Adam(self.max_grad_norm, epsilon=1e-5)
+
+    def experience(self) -> kit.Rollouts:
+        return kit.Rollouts(self.n_steps)
+
+    def init(self, setup: kit.Setup, key: Array) -> State:
+        policy = kit.ActorCriticModel(setup, key)
+        return State(policy, self.optimiser.init(policy))
+
+    def loss(self, policy: kit.Model, batch: Batch, clock: Clock) -> tuple[Array, dict[str, Array]]:
+        outputs, old = batch.unroll(policy), batch.extras
+        log_ratio = outputs.distribution.log_prob(batch.action) - old["log_prob"]
+        ratio, clip = jnp.exp(log_ratio), clock.read(self.clip_range)
+        clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
+        policy_loss = -batch.mean(jnp.minimum(ratio * old["advantage"], clipped * old["advantage"]))
+
+        value_errors = (outputs.value - old["return"]) ** 2
+        if self.clip_range_vf is not None:
+            reach = clock.read(self.clip_range_vf)
+            held = jnp.clip(outputs.value, old["old_value"] - reach, old["old_value"] + reach)
+            value_errors = jnp.maximum(value_errors, (held - old["return"]) ** 2)
+        value_loss = batch.mean(value_errors)
+
+        entropy = batch.mean(outputs.distribution.entropy())
+        loss = policy_loss + self.vf_coef * value_loss - clock.read(self.ent_coef) * entropy
+        return loss, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "kl": batch.mean(ratio - 1 - log_ratio),  # Unbiased, and never negative.
+            "clip_fraction": batch.mean(ratio != clipped),
+        }
+
+    def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
+        def estimate(state: State, batch: Batch) -> Batch:
+            return kit.with_advantages(state.policy, batch, self.gamma, self.gae_lambda)
+
+        def step(state: State, minibatch: Batch) -> tuple[State, dict[str, Array]]:
+            if self.normalize_advantage:
+                advantage = kit.standardise(minibatch.extras["advantage"], minibatch.valid)
+                minibatch = minibatch.with_extras(advantage=advantage)
+            gradient, statistics = minibatch.gradient(
+                lambda policy, part: self.loss(policy, part, clock), state.policy
+            )
+            rates = clock.read(self.learning_rate), clock.read(self.critic_learning_rate)
+            moved = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
+            return State(*moved), statistics
+
+        def strayed(statistics: dict[str, Array]) -> Any:
+            return self.target_kl is not None and statistics["kl"] > 1.5 * self.target_kl
+
+        batch = estimate(state, batch)
+        value, returns = batch.extras["value"], batch.extras["return"]
+        state, statistics = kit.run_epochs(
+            step,
+            state,
+            batch.with_extras(old_value=value),
+            key,
+            n_epochs=self.n_epochs,
+            batch_size=self.batch_size,
+            refresh=estimate if self.recompute_advantage else None,
+            stop=strayed,
+        )
+        statistics["mean_value"] = batch.mean(value)
+        statistics["explained_variance"] = kit.explained_variance(value, returns, batch.valid)
+        return Update(state, statistics)

@@ -1,0 +1,81 @@
+"""Tabular Q-learning (Watkins and Dayan, 1992).
+
+After each step, Q(s, a) moves the share α of the way to r + γ max Q(s', ·).
+"""
+
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot import kit
+from surefoot.kit import Batch, Chance, Clock, Schedule, State, Update, setting
+
+
+class QLearning(kit.Algorithm):
+    """A table of action values, for discrete observations and actions."""
+
+    presets = "q-learning"
+    defaults = {"log": {"every": 1000}}
+    has_network = False
+    running_totals = ("states_visited",)
+
+    normalize_observations: Literal[False] = setting(False, "A table has nothing to normalise.")
+    scale_rewards: Literal[False] = setting(False, "A table's values have no preferred scale.")
+    learning_rate: Chance = setting(
+        Schedule(type="exponential", start=0.5, end=0.02), "The step size α."
+    )
+    epsilon: Chance = setting(Schedule(start=1.0, end=0.05), "The chance of a random action.")
+    initial_value: kit.Real = setting(0.0, "What the table starts at. High values urge exploring.")
+
+    @classmethod
+    def refusal(cls, spaces: kit.Spaces) -> str | None:
+        if spaces.observation.n_reals or spaces.observation.images:
+            return (
+                f"it needs discrete observations, and these are {spaces.observation.space!s:.80}. "
+                "The 'discretise' wrapper would make them so"
+            )
+        return kit.refuse_unless_discrete(spaces)
+
+    def experience(self) -> kit.Rollouts:
+        return kit.Rollouts(n_steps=1)
+
+    def init(self, setup: kit.Setup, key: Array) -> State:
+        policy = kit.QTable(setup, self.initial_value)
+        visited = jnp.zeros(policy.states.count, bool)
+        return State(policy, extras={"visited": visited, "n_visited": jnp.zeros((), jnp.int32)})
+
+    def act(
+        self, policy: kit.QTable, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+    ) -> kit.Decision:
+        q_values = policy.step(seen, memory)[0].q_values
+        number = kit.epsilon_greedy(q_values, clock.read(self.epsilon), key)
+        return kit.Decision(policy.actions.action(number), memory)
+
+    def td_error(self, q: Any, reward: Any, terminated: Any, best_next: Any) -> Any:
+        """For JAX arrays, and for the plain numbers that the host loop uses for speed."""
+        return reward + self.gamma * (1 - terminated) * best_next - q
+
+    def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
+        def learn(state: State, step: Batch) -> tuple[State, tuple[Array, Array]]:
+            policy, visited = state.policy, state.extras["visited"]
+            row, column = policy.row(step.seen), policy.actions.number(step.action.choices)
+            q, best_next = policy.table[row, column], policy(step.next_seen, {})[0].value
+            error = self.td_error(q, step.reward, step.terminated, best_next) * step.valid
+            table = policy.table.at[row, column].set(q + clock.read(self.learning_rate) * error)
+            extras = {
+                "n_visited": state.extras["n_visited"] + (step.valid & ~visited[row]),
+                "visited": visited.at[row].max(step.valid),
+            }
+            return State(eqx.tree_at(lambda p: p.table, policy, table), extras=extras), (q, error)
+
+        # One env after another, since several may be in the same state.
+        state, (q, error) = jax.lax.scan(learn, state, jax.tree.map(lambda x: x[0], batch))
+        statistics = {
+            "loss": batch.mean(error[None] ** 2),
+            "mean_q": batch.mean(q[None]),
+            "states_visited": state.extras["n_visited"],
+        }
+        return Update(state, statistics)

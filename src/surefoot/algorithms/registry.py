@@ -1,0 +1,55 @@
+"""Finding algorithms by name."""
+
+import importlib
+
+from surefoot.config.classes import find_class, name_of
+from surefoot.config.settings import suggest
+from surefoot.errors import InputError
+from surefoot.kit import Algorithm, Spaces
+
+BUILT_IN = {
+    "q-learning": ("q_learning", "QLearning"),
+    "reinforce": ("reinforce", "Reinforce"),
+    "pg": ("reinforce", "PG"),
+    "actor-critic": ("a2c", "ActorCritic"),
+    "a2c": ("a2c", "A2C"),
+    "trpo": ("trpo", "TRPO"),
+    "ppo": ("ppo", "PPO"),
+    "impala": ("impala", "IMPALA"),
+    "dqn": ("dqn", "DQN"),
+    "ddpg": ("ddpg", "DDPG"),
+    "td3": ("ddpg", "TD3"),
+    "sac": ("sac", "SAC"),
+}
+
+
+def find_algorithm(name: str) -> type[Algorithm]:
+    """A built-in algorithm in any letter case, or a user's as `module:Class` or `file.py:Class`."""
+    if ":" in name:
+        return find_class(name, Algorithm, "algorithm")
+    for known, (module, class_name) in BUILT_IN.items():
+        if name.lower().replace("_", "-") in (known, class_name.lower()):
+            return getattr(importlib.import_module(f"surefoot.algorithms.{module}"), class_name)
+    raise InputError(f"Unknown algorithm '{name}'. {suggest(name, BUILT_IN)}")
+
+
+def algorithm_name(cls: type[Algorithm]) -> str:
+    """The name under which `find_algorithm` gives `cls` back."""
+    for known, (module, class_name) in BUILT_IN.items():
+        if (cls.__module__, cls.__name__) == (f"surefoot.algorithms.{module}", class_name):
+            return known
+    return name_of(cls)
+
+
+def fitting_algorithms(spaces: Spaces) -> list[str]:
+    """The built-in algorithms that can serve these spaces."""
+    return [name for name in BUILT_IN if find_algorithm(name).refusal(spaces) is None]
+
+
+def check_fit(cls: type[Algorithm], spaces: Spaces) -> None:
+    """Refuse an algorithm that cannot serve these spaces, and say which ones can."""
+    if reason := cls.refusal(spaces):
+        raise InputError(
+            f"{algorithm_name(cls)} cannot train on this env: {reason}. "
+            f"These algorithms fit it as it is: {', '.join(fitting_algorithms(spaces))}."
+        )

@@ -1,0 +1,116 @@
+"""What the commands share: their common flags, their output, and how they fail.
+
+Commands import the rest of Surefoot inside their bodies, so that `--help` never waits for JAX.
+"""
+
+import json
+import logging
+import math
+import os
+import signal
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from surefoot.cli.compile_cache import use_compile_cache
+from surefoot.errors import InputError, SurefootError, is_users_fault
+
+AlgorithmName = Annotated[
+    str | None, typer.Argument(metavar="ALGORITHM", help="A name such as ppo, or file.py:Class.")
+]
+EnvName = Annotated[
+    str | None, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id or file.py:Class.")
+]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Configs = Annotated[
+    list[Path] | None,
+    typer.Option("--config", metavar="FILE", help="A JSON, YAML or TOML file; later ones win."),
+]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as gamma=0.9."),
+]
+NoPreset = Annotated[bool, typer.Option("--no-preset", help="Start from the plain defaults.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Run your own code that a stored run names.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show only warnings and errors.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show debug messages too.")]
+Debug = Annotated[bool, typer.Option("--debug", help="The same, and a traceback for any error.")]
+
+
+def sources(configs: Sequence[Path] | None, sets: Sequence[str] | None, **flags: Any) -> list[Any]:
+    """The sources of settings, in the order that they win. Flags that were not given are None."""
+    from surefoot.config.files import parse_assignments
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    assigned = parse_assignments(sets or ())
+    if twice := given.keys() & assigned.keys():
+        raise InputError(f"The setting '{min(twice)}' is given twice, by its flag and by --set.")
+    return [*(configs or ()), assigned | given]
+
+
+def print_json(data: Any) -> None:
+    """Print strict JSON, where a number that is not finite is null."""
+
+    def strict(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: strict(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [strict(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(strict(data), default=str))
+
+
+@contextmanager
+def running(*, verbose: bool = False, debug: bool = False) -> Iterator[None]:
+    """Do a command's work: set the process up, and turn any failure into a message and a status.
+
+    Whatever an env prints goes to standard error, so print the result after this has ended.
+    """
+    logger, handler = logging.getLogger("surefoot"), _ToStandardError()
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG if verbose or debug else logging.WARNING)
+    if "" not in sys.path:
+        sys.path.append("")  # So that `module:Id` finds a module in the working folder.
+    use_compile_cache()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        raise typer.Exit(128 + signal.SIGINT) from None
+    except Exception as error:
+        _report(error, debug)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    finally:
+        logger.removeHandler(handler)
+
+
+class _ToStandardError(logging.Handler):
+    """Looks up `sys.stderr` each time, since the live display stands in for it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _report(error: Exception, debug: bool) -> None:
+    is_ours = isinstance(error, SurefootError)
+    if debug or is_users_fault(error) or (not is_ours and _came_through_users_code(error)):
+        traceback.print_exception(error)
+    elif is_ours:
+        print(f"Error: {error}", file=sys.stderr)
+    else:
+        print(f"Error: {type(error).__name__}: {error} (--debug shows where)", file=sys.stderr)
+
+
+def _came_through_users_code(error: Exception) -> bool:
+    libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    not_users = ("<", os.fspath(Path(__file__).parents[1]), *libraries)
+    frames = traceback.extract_tb(error.__traceback__)
+    return any(not frame.filename.startswith(not_users) for frame in frames)

@@ -1,0 +1,54 @@
+"""What this machine offers: memory and cores."""
+
+import os
+import platform
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+
+from surefoot.errors import InputError
+
+_USABLE_SHARE = 0.9
+
+
+def check_fits_in_memory(size: int, subject: str, remedy: str, limit: int | None = None) -> None:
+    """Refuse at the start what would exhaust memory later. `limit` is a device's own memory."""
+    limit = limit or total_memory()
+    if size > _USABLE_SHARE * limit:
+        raise InputError(
+            f"{subject} needs {_gigabytes(size)} of memory, and there is {_gigabytes(limit)}. "
+            + remedy
+        )
+
+
+def total_memory() -> int:
+    """The machine's memory in bytes, or the container's share of it."""
+    import psutil
+
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text(encoding="ascii")))
+    return total
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which is also how many threads XLA uses."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def describe_cpu() -> tuple[str, str]:
+    """The processor's name, and its instruction sets where the system lists them."""
+    facts = {}
+    with suppress(OSError):
+        first_core = Path("/proc/cpuinfo").read_text(encoding="utf-8").partition("\n\n")[0]
+        pairs = (line.partition(":") for line in first_core.splitlines())
+        facts = {key.strip(): value.strip() for key, _, value in pairs}
+    name = facts.get("model name") or platform.processor() or platform.machine()
+    return name, facts.get("flags") or facts.get("Features", "")
+
+
+def _gigabytes(size: int) -> str:
+    amount = Decimal(size) / 10**9
+    return f"{amount:,.1f} GB" if amount < 10**9 else f"{amount:.1e} GB"

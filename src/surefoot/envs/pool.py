@@ -1,0 +1,79 @@
+"""The two sides of stepping Python envs: a pool of envs, and the recorder that it writes to.
+
+A step is all or nothing. The pool writes each env's result into the recorder's scratch rows, and
+counts nothing until every env has answered; so if one raises, the run can still be saved exactly.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import gymnasium as gym
+
+from surefoot.envs.tally import Finished
+
+
+class Recorder(Protocol):
+    """Takes what envs give. A `mask` of None allows everything."""
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        """Set what the coming action is chosen for."""
+
+    def record(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        """Take the result of this step's action."""
+
+    def begin(self, env: int, observation: Any, mask: Any) -> None:
+        """Take the first observation of the episode that the next step belongs to."""
+
+    def hold(self, env: int) -> None:
+        """Note that an env sat this step out."""
+
+
+class Restorable(Recorder, Protocol):
+    """A recorder that was itself restored, against which restored envs can be checked."""
+
+    def is_showing(self, env: int, observation: Any) -> bool:
+        """Whether the coming action will be chosen for exactly this observation."""
+
+    def abandon(self, env: int) -> None:
+        """Treat the env's unfinished episode as cut short."""
+
+
+class Pool(ABC):
+    """Envs that are stepped together, and reset in the step that ends an episode."""
+
+    size: int
+    observation_space: gym.Space
+    action_space: gym.Space
+    current: int | None = None  # The env being called, for error messages.
+
+    @abstractmethod
+    def start(self, recorder: Recorder, seeds: Sequence[int]) -> None:
+        """Seed and reset every env."""
+
+    @abstractmethod
+    def step(
+        self, actions: list[Any], recorder: Recorder, active: Sequence[bool] | None = None
+    ) -> tuple[int, list[Finished]]:
+        """Step the `active` envs. Gives the number of transitions, and the episodes that ended."""
+
+    def start_round(self, recorder: Recorder) -> None:  # noqa: B027
+        """Put every env at an episode's start, after all of them have been inactive."""
+
+    @abstractmethod
+    def unfinished(self) -> list[Finished]:
+        """The episodes in progress, closed where they stand."""
+
+    @abstractmethod
+    def snapshot(self) -> Any:
+        """What `restore` needs, as JSON data and arrays."""
+
+    @abstractmethod
+    def restore(self, snapshot: Any, recorder: Restorable, seeds: Sequence[int]) -> str | None:
+        """Bring the envs back. Any that cannot be start afresh from `seeds`; gives the reason."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the envs that Surefoot made."""

@@ -1,0 +1,88 @@
+"""Adding up an episode: its reward, its length, and the env's own measures from `info`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from surefoot.envs.wrappers import PAID
+from surefoot.spaces.observations import BadValueError
+
+Reduction = Literal["sum", "mean", "last", "max", "min"]
+SUCCESS = "is_success"
+
+
+@dataclass(slots=True)
+class Finished:
+    """An episode that has just ended."""
+
+    env: int
+    reward: float
+    length: int
+    info: dict[str, float]
+
+
+def read_reward(reward: Any) -> float:
+    """A reward as a finite float."""
+    try:
+        number = float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError):
+        raise BadValueError(f"The reward must be one number, not {reward!r:.80}") from None
+    if not abs(number) < 3e38:  # The largest float32.
+        raise BadValueError(f"The reward is {'NaN' if math.isnan(number) else 'infinite'}")
+    return number
+
+
+def read_measures(info: Mapping[str, Any], keys: Any, ended: bool) -> dict[str, float]:
+    """The entries of one step's `info` that its episode's tally needs."""
+    measures = {}
+    for key in (*keys, SUCCESS, PAID) if ended else keys:
+        if (value := info.get(key)) is not None:
+            try:
+                measures[key] = float(value.item() if hasattr(value, "item") else value)
+            except (TypeError, ValueError):
+                raise BadValueError(
+                    f"info['{key}'] must be one number to be logged, not {value!r:.80}"
+                ) from None
+    return measures
+
+
+class Tally:
+    """One env's episode so far."""
+
+    __slots__ = ("length", "measures", "reductions", "reward")
+
+    def __init__(self, reductions: Mapping[str, str]) -> None:
+        self.reductions = reductions
+        self.reward, self.length = 0.0, 0
+        self.measures: dict[str, tuple[float, int]] = {}  # The value so far, and its count.
+
+    def add(self, reward: float, measures: dict[str, float] | None) -> None:
+        """Count one step."""
+        self.reward += reward
+        self.length += 1
+        if measures:
+            for key, value in measures.items():
+                so_far, count = self.measures.get(key, (value, 0))
+                if count:
+                    value = _COMBINE[self.reductions.get(key, "last")](so_far, value)
+                self.measures[key] = value, count + 1
+
+    def finish(self, env: int) -> Finished:
+        """Close the episode, and start counting the next."""
+        info = {
+            key: value / count if self.reductions.get(key) == "mean" else value
+            for key, (value, count) in self.measures.items()
+        }
+        finished = Finished(env, info.pop(PAID, self.reward), self.length, info)
+        self.reward, self.length, self.measures = 0.0, 0, {}
+        return finished
+
+
+_COMBINE: dict[str, Any] = {
+    "sum": float.__add__,
+    "mean": float.__add__,
+    "last": lambda _, value: value,
+    "max": max,
+    "min": min,
+}

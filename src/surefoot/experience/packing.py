@@ -1,0 +1,75 @@
+"""Many small arrays as one.
+
+Each array that crosses between Python and XLA, or is gathered inside it, has a fixed cost of
+microseconds. A row of experience has a dozen tiny ones, so they travel as columns of one.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_WIDEST_PACKED = 128
+
+
+class Packing:
+    """Lays a pytree's leaves into a list of arrays: 32-bit words first, then each bulky leaf."""
+
+    def __init__(self, row: Any) -> None:
+        """`row` gives the shapes and dtypes of one row, without leading axes."""
+        leaves, self._treedef = jax.tree.flatten(row)
+        self._leaves = [(tuple(leaf.shape), np.dtype(leaf.dtype)) for leaf in leaves]
+        self._places: list[slice | int] = []
+        self._bulky: list[tuple[tuple[int, ...], np.dtype]] = []
+        self._width = 0
+        for shape, dtype in self._leaves:
+            size = math.prod(shape)
+            if len(shape) <= 1 and size <= _WIDEST_PACKED and (dtype.itemsize == 4 or dtype == "?"):
+                self._places.append(slice(self._width, self._width + size))
+                self._width += size
+            else:
+                self._bulky.append((shape, dtype))
+                self._places.append(len(self._bulky))
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one packed row."""
+        return 4 * self._width + sum(math.prod(s) * dtype.itemsize for s, dtype in self._bulky)
+
+    def zeros(self, *rows: int, xp: Any = np) -> list[Any]:
+        """Packed storage for `rows`."""
+        bulky = (xp.zeros((*rows, *shape), dtype) for shape, dtype in self._bulky)
+        return [xp.zeros((*rows, self._width), np.int32), *bulky]
+
+    def pack(self, tree: Any) -> list[jax.Array]:
+        """The packed form of a tree of JAX arrays with any leading axes."""
+        words, bulky = [], []
+        leaves = self._treedef.flatten_up_to(tree)
+        for leaf, (shape, dtype), place in zip(leaves, self._leaves, self._places, strict=True):
+            leaf = jnp.asarray(leaf, dtype)
+            if isinstance(place, int):
+                bulky.append(leaf)
+            else:
+                column = leaf.astype(jnp.int32) if dtype == "?" else leaf.view(jnp.int32)
+                words.append(column if shape else column[..., None])
+        return [jnp.concatenate(words, axis=-1), *bulky]
+
+    def unpack(self, arrays: list[Any]) -> Any:
+        """The inverse of `pack`."""
+        return self._tree(arrays, lambda words: words != 0)
+
+    def views(self, arrays: list[np.ndarray]) -> Any:
+        """A tree of writable NumPy views into packed storage. Packed flags appear as integers."""
+        return self._tree(arrays, lambda words: words)
+
+    def _tree(self, arrays: list[Any], read_flags: Any) -> Any:
+        leaves = []
+        for (shape, dtype), place in zip(self._leaves, self._places, strict=True):
+            if isinstance(place, int):
+                leaves.append(arrays[place])
+            else:
+                words = arrays[0][..., place if shape else place.start]
+                leaves.append(read_flags(words) if dtype == "?" else words.view(dtype))
+        return self._treedef.unflatten(leaves)

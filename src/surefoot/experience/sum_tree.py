@@ -1,0 +1,61 @@
+"""Drawing slots in proportion to their priorities, in O(log n)."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+# A wide tree has few levels, and each level is one small vector operation.
+_FAN_OUT = 16
+
+
+class SumTree(eqx.Module):
+    """Levels of `[nodes, fan-out]` sums, from the leaves up. Slots never set weigh 0."""
+
+    levels: tuple[Array, ...]
+
+    @classmethod
+    def empty(cls, capacity: int) -> "SumTree":
+        """A tree of `capacity` slots."""
+        levels, nodes = [], capacity
+        while not levels or nodes > 1:
+            nodes = -(-nodes // _FAN_OUT)
+            levels.append(jnp.zeros((nodes, _FAN_OUT), jnp.float32))
+        return cls(tuple(levels))
+
+    @property
+    def total(self) -> Array:
+        """The sum of all the priorities."""
+        return self.levels[-1].sum()
+
+    def get(self, slots: Array) -> Array:
+        """The priorities of `slots`."""
+        return self.levels[0][slots // _FAN_OUT, slots % _FAN_OUT]
+
+    def set(self, slots: Array, priorities: Array) -> "SumTree":
+        """Set priorities, ignoring negative slots.
+
+        Sums are taken afresh from the children, so rounding errors never build up.
+        """
+        ignored, levels = slots < 0, []
+        for level in self.levels:
+            parents = jnp.where(ignored, len(level), slots // _FAN_OUT)
+            level = level.at[parents, slots % _FAN_OUT].set(priorities, mode="drop")
+            levels.append(level)
+            slots, priorities = parents, level.at[parents].get(mode="clip").sum(-1)
+        return SumTree(tuple(levels))
+
+    def find(self, fractions: Array) -> Array:
+        """The slot at each fraction, from 0 to 1, of the way through the total."""
+        remaining = fractions * self.total
+        nodes = jnp.zeros(fractions.shape, jnp.int32)
+        positions = jnp.arange(_FAN_OUT, dtype=jnp.int32)[None]
+        for level in reversed(self.levels):
+            weights = level[nodes]
+            before = jnp.cumsum(weights, axis=-1) - weights
+            # The last child with weight that starts in reach; rounding cannot pick an empty one.
+            is_first = positions == jnp.argmax(weights > 0, axis=-1)[:, None]
+            reached = (weights > 0) & (before <= remaining[:, None]) | is_first
+            child = jnp.where(reached, positions, 0).max(-1)
+            remaining -= jnp.take_along_axis(before, child[:, None], axis=-1)[:, 0]
+            nodes = nodes * _FAN_OUT + child
+        return nodes

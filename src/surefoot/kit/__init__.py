@@ -1,0 +1,97 @@
+"""All that an algorithm is written with. The built-in ones use nothing else of Surefoot."""
+
+from surefoot.config.schedules import Chance, Clock, Rate, Schedule
+from surefoot.config.settings import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    Real,
+    setting,
+)
+from surefoot.experience.batch import Batch
+from surefoot.experience.needs import Episodes, Priorities, Replay, Rollouts
+from surefoot.kit.algorithm import Algorithm, Decision, OffPolicyAlgorithm, State, Update
+from surefoot.kit.epochs import run_epochs
+from surefoot.kit.exploration import (
+    boltzmann,
+    epsilon_greedy,
+    refuse_unless_bounded,
+    refuse_unless_discrete,
+)
+from surefoot.kit.optimiser import Adam, soft_update
+from surefoot.kit.values import fit_critic, next_values, with_advantages
+from surefoot.maths.distributions import Distribution, squashed_sample
+from surefoot.maths.moments import explained_variance, huber, standardise
+from surefoot.maths.natural_gradient import conjugate_gradient, fisher_vector_product
+from surefoot.maths.returns import (
+    discounted_returns,
+    generalised_advantages,
+    n_step_returns,
+    vtrace,
+)
+from surefoot.networks.action_values import QNetwork, QTable
+from surefoot.networks.actor_critic import ActorCriticModel
+from surefoot.networks.continuous import ContinuousModel
+from surefoot.networks.model import Model, Outputs, Setup
+from surefoot.networks.torso import Torso
+from surefoot.spaces.arrays import Action, Memory, Seen
+from surefoot.spaces.pair import Spaces
+
+__all__ = [
+    "Action",
+    "ActorCriticModel",
+    "Adam",
+    "Algorithm",
+    "Batch",
+    "Chance",
+    "Clock",
+    "ContinuousModel",
+    "Count",
+    "CountOrZero",
+    "Decision",
+    "Distribution",
+    "Episodes",
+    "Fraction",
+    "Memory",
+    "Model",
+    "NonNegative",
+    "OffPolicyAlgorithm",
+    "Outputs",
+    "Positive",
+    "Priorities",
+    "QNetwork",
+    "QTable",
+    "Rate",
+    "Real",
+    "Replay",
+    "Rollouts",
+    "Schedule",
+    "Seen",
+    "Setup",
+    "Spaces",
+    "State",
+    "Torso",
+    "Update",
+    "boltzmann",
+    "conjugate_gradient",
+    "discounted_returns",
+    "epsilon_greedy",
+    "explained_variance",
+    "fisher_vector_product",
+    "fit_critic",
+    "generalised_advantages",
+    "huber",
+    "n_step_returns",
+    "next_values",
+    "refuse_unless_bounded",
+    "refuse_unless_discrete",
+    "run_epochs",
+    "setting",
+    "soft_update",
+    "squashed_sample",
+    "standardise",
+    "vtrace",
+    "with_advantages",
+]

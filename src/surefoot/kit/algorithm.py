@@ -1,0 +1,150 @@
+"""What an algorithm is: its settings, the experience that it wants, and pure functions."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, get_args
+
+import equinox as eqx
+from jax import Array
+from pydantic import ValidationError
+
+from surefoot.config.schedules import Clock, Rate, Schedule
+from surefoot.config.settings import Count, CountOrZero, Fraction, Settings, explain, setting
+from surefoot.errors import InputError
+from surefoot.experience.batch import Batch
+from surefoot.experience.needs import Experience, Replay
+from surefoot.networks.model import Model, Setup
+from surefoot.spaces.arrays import Action, Memory, Seen
+from surefoot.spaces.pair import Spaces
+
+
+class State(eqx.Module):
+    """All that an algorithm has learned. `policy` is all that acting needs."""
+
+    policy: Any
+    optimiser: Any = None
+    target: Any = None
+    extras: dict[str, Any] = eqx.field(default_factory=dict)
+
+
+class Decision(eqx.Module):
+    """What `act` returns. `extras` are `[B, ...]` arrays that come back in `batch.extras`."""
+
+    action: Action
+    memory: Memory
+    extras: dict[str, Array] = eqx.field(default_factory=dict)
+
+
+class Update(eqx.Module):
+    """What `update` returns."""
+
+    state: State
+    # Scalars go to the logs. Vectors are shown entry by entry at debug level, NaNs left out.
+    statistics: dict[str, Any] = eqx.field(default_factory=dict)
+    errors: Any = None  # `[T, B]`, from which prioritized replay sets its priorities.
+
+
+class Algorithm(Settings):
+    """Subclass this to write an algorithm. It owns no env, buffer, clock, log or loop."""
+
+    presets: ClassVar[str | None] = None
+    """The built-in algorithm whose presets apply."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Its own defaults for other settings, such as `{"n_envs": 8}`."""
+    has_network: ClassVar[bool] = True
+    default_hidden: ClassVar[tuple[int, ...]] = (64, 64)
+    default_activation: ClassVar[str] = "tanh"
+    running_totals: ClassVar[tuple[str, ...]] = ()
+    """Statistics that are logged by their latest value rather than their mean."""
+
+    gamma: Fraction = setting(0.99, "The discount.")
+    normalize_observations: bool = setting(
+        True, "Standardise real observations by their running mean and variance."
+    )
+    scale_rewards: bool = setting(True, "Divide rewards by the running size of the return.")
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise InputError(explain(error, type(self), "algorithm")) from None
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """A setting that is declared again with only a new default keeps its help."""
+        for base in cls.__mro__[1:]:
+            for name, inherited in getattr(base, "model_fields", {}).items():
+                field = cls.model_fields[name]
+                field.description = field.description or inherited.description
+
+    @abstractmethod
+    def experience(self) -> Experience:
+        """What it learns from: `Rollouts`, `Episodes` or `Replay`."""
+
+    @classmethod
+    def refusal(cls, spaces: Spaces) -> str | None:
+        """Why it cannot serve these spaces, and the remedy; None if it can."""
+        return None
+
+    @abstractmethod
+    def init(self, setup: Setup, key: Array) -> State:
+        """The state before any learning."""
+
+    def act(self, policy: Any, memory: Memory, seen: Seen, key: Array, clock: Clock) -> Decision:
+        """Explore for one step of `[B]` envs. By default: sample, and record `log_prob`."""
+        outputs, memory = policy.step(seen, memory)
+        action = outputs.distribution.sample(key)
+        return Decision(action, memory, {"log_prob": outputs.distribution.log_prob(action)})
+
+    @abstractmethod
+    def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
+        """Learn from a batch, whose observations and rewards are already normalised."""
+
+    def sync_targets(self, state: State) -> State:
+        """Copy the policy into the target network, if there is one."""
+        if state.target is None:
+            return state
+        return State(state.policy, state.optimiser, state.policy, state.extras)
+
+    def blank_memory(self, policy: Model) -> Memory:
+        """What `act` carries for one env; it is zeroed at each episode's start."""
+        return policy.blank_memory()
+
+    def rates(self) -> dict[str, float | Schedule]:
+        """The settings in use that may follow a schedule. They are logged beside the statistics."""
+
+        def takes_schedule(annotation: Any) -> bool:
+            return annotation is Schedule or any(map(takes_schedule, get_args(annotation)))
+
+        fields = type(self).model_fields
+        return {
+            name: value
+            for name, value in self
+            if value is not None and takes_schedule(fields[name].annotation)
+        }
+
+
+class OffPolicyAlgorithm(Algorithm):
+    """The settings that every algorithm with replay has."""
+
+    defaults: ClassVar[dict[str, Any]] = {"log": {"every": 1000}}
+    default_activation: ClassVar[str] = "relu"
+
+    normalize_observations: bool = False
+    scale_rewards: bool = False
+    learning_rate: Rate = setting(1e-3, "Adam's step size.")
+    buffer_size: Count = setting(1_000_000, "Transitions kept for replay.")
+    batch_size: Count = setting(256, "Transitions in one gradient step.")
+    learning_starts: CountOrZero = setting(1000, "The first step to learn at; random play before.")
+    train_freq: Count = setting(1, "Env steps, summed over envs, between bouts of learning.")
+    gradient_steps: Count = setting(1, "Gradient steps in each bout.")
+    n_steps: Count = setting(1, "Rewards summed before a value is bootstrapped.")
+
+    def experience(self) -> Replay:
+        return Replay(
+            buffer_size=self.buffer_size,
+            batch_size=self.batch_size,
+            learning_starts=self.learning_starts,
+            train_freq=self.train_freq,
+            gradient_steps=self.gradient_steps,
+            n_steps=self.n_steps,
+        )

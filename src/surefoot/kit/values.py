@@ -1,0 +1,67 @@
+"""Estimating and fitting state values, for the policy-gradient algorithms."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.experience.batch import Batch
+from surefoot.kit.epochs import run_epochs
+from surefoot.kit.optimiser import Adam
+from surefoot.maths.returns import generalised_advantages
+from surefoot.networks.actor_critic import Critic
+from surefoot.networks.model import Model
+
+
+def next_values(policy: Model, batch: Batch, value: Array) -> Array:
+    """V of the state that each row of a rollout led to, given each row's own `value`.
+
+    That is the value of the row after, except at the last row and where an episode was cut.
+    """
+    is_open = (batch.truncated & batch.valid).any(1).at[-1].set(True)
+    (open_rows,) = jnp.nonzero(is_open, size=len(is_open))
+
+    def evaluate(number: Array, values: Array) -> Array:
+        index = open_rows[number]
+        row = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, index, 1), batch)
+        return values.at[index].set(row.unroll_with_next(policy)[1].value[0])
+
+    return jax.lax.fori_loop(0, is_open.sum(), evaluate, jnp.roll(value, -1, axis=0))
+
+
+def with_advantages(policy: Model, batch: Batch, gamma: float, gae_lambda: float) -> Batch:
+    """The batch with the extras `value`, `advantage` (by GAE) and `return`, their sum."""
+    value = batch.map(lambda part: part.unroll(policy).value)
+    next_value = next_values(policy, batch, value)
+    advantage = generalised_advantages(
+        batch.reward, batch.discount(gamma), batch.ended, value, next_value, gae_lambda
+    )
+    return batch.with_extras(value=value, advantage=advantage, **{"return": value + advantage})
+
+
+def fit_critic(
+    critic: Critic,
+    optimiser_state: Any,
+    batch: Batch,
+    key: Array,
+    *,
+    rate: Any,
+    n_epochs: int,
+    batch_size: int,
+) -> tuple[Critic, Any, Array]:
+    """Regress on `batch.extras["return"]` with `Adam()`. Also gives the mean squared error."""
+
+    def loss(critic: Critic, batch: Batch) -> tuple[Array, dict[str, Array]]:
+        error = batch.mean((batch.unroll(critic) - batch.extras["return"]) ** 2)
+        return error, {"error": error}
+
+    def step(carry: tuple[Critic, Any], minibatch: Batch) -> tuple[Any, dict[str, Array]]:
+        critic, optimiser_state = carry
+        gradient, statistics = minibatch.gradient(loss, critic)
+        return Adam().step(critic, gradient, optimiser_state, rate), statistics
+
+    (critic, optimiser_state), statistics = run_epochs(
+        step, (critic, optimiser_state), batch, key, n_epochs=n_epochs, batch_size=batch_size
+    )
+    return critic, optimiser_state, statistics["error"]

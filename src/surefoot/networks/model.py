@@ -1,0 +1,58 @@
+"""What every algorithm's policy has in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.maths.distributions import Distribution
+from surefoot.networks.recurrent import Recurrent
+from surefoot.networks.settings import NetworkSettings
+from surefoot.spaces.arrays import Action, Memory, Seen
+from surefoot.spaces.pair import Spaces
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an algorithm builds its networks from."""
+
+    spaces: Spaces
+    network: NetworkSettings
+
+
+class Outputs(eqx.Module):
+    """All that a model says about each row. Under `jit`, what is not used is not computed."""
+
+    distribution: Distribution
+    value: Any = None  # [...], where the model has a critic
+    q_values: Any = None  # [..., actions], where it has them; forbidden actions are lowest
+
+
+class Model(eqx.Module):
+    """A policy's networks. `surefoot.load` can act with any subclass."""
+
+    @abstractmethod
+    def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
+        """Outputs for `[T, B]` rows from `[B]` memories, and the memory after each row."""
+
+    def step(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
+        """The same for a single step of `[B]` rows."""
+        one_row = jax.tree.map(lambda x: x[None], seen)
+        return jax.tree.map(lambda x: x[0], self(one_row, memory))
+
+    def choose(self, outputs: Outputs, key: Array | None) -> Action:
+        """The greedy action, or with a key a sampled one, as evaluation and export take it."""
+        return outputs.distribution.mode() if key is None else outputs.distribution.sample(key)
+
+    def blank_memory(self) -> Memory:
+        """One env's memory at the start of an episode."""
+
+        def is_recurrent(node: Any) -> bool:
+            return isinstance(node, Recurrent)
+
+        layers = filter(is_recurrent, jax.tree.leaves(self, is_leaf=is_recurrent))
+        return {layer.name: jnp.zeros(layer.state_size, jnp.float32) for layer in layers}

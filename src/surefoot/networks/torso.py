@@ -1,0 +1,135 @@
+"""The part of every network that turns what is seen into features."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.errors import InputError
+from surefoot.networks.custom import NetworkSetup
+from surefoot.networks.plans import plan_layers
+from surefoot.networks.settings import Layer, NetworkSettings
+from surefoot.networks.stack import SPATIAL, Stack
+from surefoot.spaces.arrays import Memory, Observation, Seen
+from surefoot.spaces.observations import ObservationCodec
+from surefoot.spaces.pair import Spaces
+
+
+class Encoder(eqx.Module):
+    """Reals, one-hot symbols and the convolved images, side by side."""
+
+    convolutions: tuple[Stack, ...]
+    brightest: tuple[float, ...] = eqx.field(static=True)
+    symbol_options: tuple[int, ...] = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(
+        self, codec: ObservationCodec, plan: Sequence[tuple[int, Layer]], name: str, key: Array
+    ) -> None:
+        stacks = []
+        for number, image in enumerate(codec.images):
+            channels, height, width = image.shape
+            image_key = jax.random.fold_in(key, number)
+            shape = (height, width, channels)
+            stacks.append(Stack(plan, shape, "relu", f"{name}_image{number}", image_key))
+        self.convolutions = tuple(stacks)
+        self.brightest = tuple(image.brightest for image in codec.images)
+        self.symbol_options = codec.symbol_options
+        self.size = codec.n_reals + sum(codec.symbol_options) + sum(s.size for s in stacks)
+
+    def __call__(self, seen: Seen) -> Array:
+        observation = seen.observation
+        parts = [observation.reals]
+        for column, options in enumerate(self.symbol_options):
+            parts.append(jax.nn.one_hot(observation.symbols[..., column], options, dtype="float32"))
+        for stack, image, brightest in zip(
+            self.convolutions, observation.images, self.brightest, strict=True
+        ):
+            pixels = jnp.moveaxis(image, -3, -1).astype(jnp.float32) * (1 / brightest)
+            parts.append(stack(pixels, seen, {})[0].reshape(*seen.first.shape, -1))
+        return jnp.concatenate(parts, axis=-1)
+
+
+class CustomEncoder(eqx.Module):
+    """A user's `Network`, batched. Its leaves that are not arrays are held apart from JAX."""
+
+    arrays: Any
+    rest: Any = eqx.field(static=True)
+    codec: ObservationCodec = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, codec: ObservationCodec, network: NetworkSettings, key: Array) -> None:
+        cls: Any = network.custom
+        setup = NetworkSetup(codec.space, key)
+        try:
+            inspect.signature(cls.__init__).bind(None, setup, **network.kwargs)
+        except TypeError as error:
+            raise InputError(
+                f"Cannot call {cls.__name__}(setup, **network.kwargs): {error}."
+            ) from None
+        built = cls(setup, **network.kwargs)
+        features = jax.eval_shape(lambda blank: built(codec.restructure(blank)), codec.blank())
+        if getattr(features, "ndim", None) != 1:
+            raise InputError(f"{cls.__name__} must return one vector of features, not {features}.")
+        self.arrays, self.rest = eqx.partition(built, eqx.is_array)
+        self.codec, self.size = codec, features.shape[0]
+
+    def __call__(self, seen: Seen) -> Array:
+        network = eqx.combine(self.arrays, self.rest)
+
+        def features(observation: Observation) -> Array:
+            return network(self.codec.restructure(observation)).astype(jnp.float32)
+
+        return jax.vmap(jax.vmap(features))(seen.observation)
+
+
+class Torso(eqx.Module):
+    """An encoder, then dense and recurrent layers."""
+
+    encoder: Encoder | CustomEncoder
+    stack: Stack
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        network: NetworkSettings,
+        name: str,
+        key: Array,
+        layers: Sequence[Layer] | None = None,
+    ) -> None:
+        """`name` tells its memory from other torsos'. `layers` replaces those of `network`."""
+        codec = spaces.observation
+        reads_images = bool(codec.images) and not network.custom
+        plan = list(enumerate(plan_layers(network, reads_images) if layers is None else layers))
+        split = _end_of_convolutions(plan) if reads_images else 0
+        encoder_key, stack_key = jax.random.split(key)
+        if network.custom:
+            self.encoder = CustomEncoder(codec, network, encoder_key)
+        else:
+            self.encoder = Encoder(codec, plan[:split], name, encoder_key)
+        activation = network.activation or "tanh"
+        self.stack = Stack(plan[split:], (self.encoder.size,), activation, name, stack_key)
+
+    @property
+    def size(self) -> int:
+        """The number of features."""
+        return self.stack.size
+
+    def __call__(self, seen: Seen, memory: Memory) -> tuple[Array, Memory]:
+        """Features `[T, B, size]`, and its memory after each step."""
+        return self.stack(self.encoder(seen), seen, memory)
+
+
+def _end_of_convolutions(plan: Sequence[tuple[int, Layer]]) -> int:
+    """Images are flattened after the last convolution or pool that comes before any vector."""
+    end = 0
+    for index, layer in plan:
+        if layer.type in ("dense", "lstm", "gru", "flatten"):
+            break
+        if layer.type in SPATIAL:
+            end = index + 1
+    return end

@@ -1,0 +1,126 @@
+"""A run's folder: what is in it, and who may write to it."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from surefoot.errors import InputError
+from surefoot.runs.atomic import write_json
+from surefoot.runs.checkpoints import Checkpoints
+from surefoot.runs.tables import FIRST_COLUMNS, Table, read_table
+from surefoot.runs.tensor_file import UnreadableError, check_format
+
+PathLike = str | os.PathLike[str]
+
+
+class RunFolder:
+    """The files of one run. It holds a run from the moment that `config.json` is written."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        root = self.path.absolute()  # An env may change the working folder.
+        self.root, self.config_file, self.meta_file = root, root / "config.json", root / "meta.json"
+        self.policy_file, self.best_file = root / "policy.safetensors", root / "best.safetensors"
+        self.curve_file = root / "curve.png"
+        self.start_file = root / "start.safetensors"
+        self.checkpoints = Checkpoints(root / "checkpoints")
+
+    @classmethod
+    def existing(cls, path: PathLike) -> "RunFolder":
+        """The folder of a run that must be there."""
+        folder = cls(path)
+        if not folder.holds_run:
+            reason = "it has no config.json" if folder.root.exists() else "it does not exist"
+            raise InputError(f"{folder.path} is not a run's folder: {reason}.")
+        return folder
+
+    @property
+    def holds_run(self) -> bool:
+        """Whether a run was started here."""
+        return self.config_file.is_file()
+
+    def check_is_free(self) -> None:
+        """Refuse to start a run where it would overwrite anything."""
+        ours = [self.policy_file, self.best_file, *map(self.table_file, FIRST_COLUMNS)]
+        if self.holds_run or any(file.exists() for file in ours) or self.checkpoints.files():
+            raise InputError(
+                f"{self.path} already holds a run, which is never overwritten. Choose another "
+                f"folder, or carry on with: surefoot resume {self.path}"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Make the folder and hold its lock, which the system drops if the process dies."""
+        lock = FileLock(self.root / ".lock", blocking=False)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is writing the run in {self.path}, and holds its lock. "
+                "Wait for it, or stop it first."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path} as a run's folder: {error}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(self, config: dict[str, Any], meta: dict[str, Any]) -> None:
+        """Start a run here."""
+        write_json(self.meta_file, meta)
+        write_json(self.config_file, config)
+
+    def read_config(self) -> dict[str, Any]:
+        """The run's settings, as plain data."""
+        self.read_meta()
+        return _read_json(self.config_file)
+
+    def read_meta(self) -> dict[str, Any]:
+        """Where and with what the run was made."""
+        meta = _read_json(self.meta_file)
+        check_format(meta.get("format"), self.path)
+        return meta
+
+    def table_file(self, name: str) -> Path:
+        """The CSV file of `episodes`, `updates` or `evals`."""
+        return self.root / f"{name}.csv"
+
+    def read_table(self, name: str, limit: int | None = None) -> Table:
+        """One of the run's logs. It may be read while the run goes on."""
+        return read_table(self.table_file(name), limit)
+
+
+def new_run_path(*names: str) -> Path:
+    """A folder under `runs/` that no other run has, even one started at the same moment."""
+    words = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in names)
+    stem = "-".join([*words, time.strftime("%Y%m%d-%H%M%S")])
+    path, attempt = Path("runs") / stem, 1
+    try:
+        path.parent.mkdir(exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                path.mkdir()
+                return path
+            attempt += 1
+            path = path.with_name(f"{stem}-{attempt}")
+    except OSError as error:
+        raise InputError(f"Cannot make {path}: {error.strerror}. Give --out.") from None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(path.read_bytes())
+        if not isinstance(data, dict):
+            raise ValueError("it is not a JSON object")
+    except (OSError, ValueError, RecursionError) as error:
+        raise UnreadableError(f"Cannot read {path}: {error}") from None
+    return data

@@ -1,0 +1,103 @@
+"""The one stored format: a tree of JSON data and arrays in a checksummed safetensors file."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from surefoot.errors import InputError
+from surefoot.runs.atomic import replacing
+
+FORMAT = 1
+_TENSOR = "$tensor"
+
+
+class UnreadableError(InputError):
+    """A stored file is missing, damaged, or not one that this version can read."""
+
+
+def check_format(found: Any, path: Path) -> None:
+    """Refuse what a later version of Surefoot has written."""
+    if not str(found).isdigit():
+        raise UnreadableError(f"{path} is damaged: its format version is {found!r:.40}.")
+    if int(found) > FORMAT:
+        raise UnreadableError(
+            f"{path} has format {found}, which is newer than this Surefoot's {FORMAT}. "
+            "Upgrade Surefoot to read it."
+        )
+
+
+def write_tree(path: Path, kind: str, tree: Mapping[str, Any]) -> int:
+    """Write `tree` atomically, straight from its arrays' memory. Gives its checksum."""
+    tensors: dict[str, np.ndarray] = {}
+
+    def set_arrays_aside(node: Any, name: str) -> Any:
+        if isinstance(node, np.ndarray):
+            tensors[name] = np.asarray(node, order="C")
+            return {_TENSOR: name}
+        prefix = f"{name}." if name else ""
+        if isinstance(node, Mapping):
+            return {key: set_arrays_aside(item, f"{prefix}{key}") for key, item in node.items()}
+        if isinstance(node, list | tuple):
+            return [set_arrays_aside(item, f"{prefix}{i}") for i, item in enumerate(node)]
+        return node
+
+    text = json.dumps(set_arrays_aside(tree, ""))
+    checksum = _checksum(text, tensors)
+    # One entry, since safetensors writes several in no fixed order.
+    header = f'{{"format": {FORMAT}, "kind": "{kind}", "crc32": {checksum}}}\n{text}'
+    with replacing(path) as temporary:
+        temporary.touch()
+        permissions = temporary.stat().st_mode
+        save_file(tensors, temporary, {"surefoot": header})
+        temporary.chmod(permissions)  # safetensors makes its files private to their owner.
+    return checksum
+
+
+def read_tree(path: Path, kind: str, checksum: int | None = None) -> dict[str, Any]:
+    """Read and verify what `write_tree` wrote. `checksum` is the one that it must have."""
+    with _opened(path, kind) as (file, header, text):
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if {header["crc32"], checksum or header["crc32"]} != {_checksum(text, tensors)}:
+            raise ValueError("its checksum does not match")
+        return json.loads(text, object_hook=lambda d: tensors[d[_TENSOR]] if _TENSOR in d else d)
+
+
+def read_outline(path: Path, kind: str) -> dict[str, Any]:
+    """The tree's JSON data alone, unverified."""
+    with _opened(path, kind) as (_, _, text):
+        return json.loads(text)
+
+
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any], str]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            first_line, _, text = (file.metadata() or {}).get("surefoot", "{}").partition("\n")
+            header = json.loads(first_line)
+            if "format" in header:
+                check_format(header["format"], path)
+            if header.get("kind") != kind:
+                raise UnreadableError(f"{path} is not a Surefoot {kind} file.")
+            yield file, header, text
+    except FileNotFoundError:
+        raise UnreadableError(f"{path} does not exist.") from None
+    except (SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise UnreadableError(
+            f"{path} is damaged, cut off, or not a Surefoot {kind} file ({error}). "
+            "Surefoot reads only safetensors, never a pickle."
+        ) from None
+
+
+def _checksum(text: str, tensors: Mapping[str, np.ndarray]) -> int:
+    checksum = zlib.crc32(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {tensor.shape}".encode(), checksum)
+        checksum = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, checksum)
+    return checksum

@@ -1,0 +1,53 @@
+"""A run's tables as TensorBoard events."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from surefoot.runs.atomic import reporting_write_errors
+from surefoot.runs.tables import Table
+
+_GROUPS = {"episodes": "episode", "updates": "update", "evals": "eval"}
+_NOT_PLOTTED = ("step", "episode", "seconds")
+# TensorBoard shows at most a few thousand points. Past this many rows, the gap between the rows
+# that are written grows by one for each further lot, so the file stays small.
+_ROWS_IN_FULL = 5000
+
+
+class EventFile:
+    """Written afresh from the tables when a run resumes, so that no point is there twice."""
+
+    def __init__(self, folder: Path, tables: Mapping[str, Table]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import RecordWriter
+
+        self._event, self._tables = Event, tables
+        self._next_rows = dict.fromkeys(tables, 0)
+        self._path = (folder / f"events.out.tfevents.{int(time.time())}.surefoot").absolute()
+        with reporting_write_errors(self._path):
+            for earlier in folder.glob("events.out.tfevents.*.surefoot"):
+                earlier.unlink()
+            self._writer = RecordWriter(str(self._path))
+            opening = Event(wall_time=time.time(), file_version="brain.Event:2")
+            self._writer.write(opening.SerializeToString())
+
+    def flush(self) -> None:
+        """Write the new rows."""
+        with reporting_write_errors(self._path):
+            for name, table in self._tables.items():
+                while (index := self._next_rows[name]) < len(table):
+                    self._write(_GROUPS[name], table[index])
+                    self._next_rows[name] += 1 + index // _ROWS_IN_FULL
+            self._writer.flush()
+
+    def _write(self, group: str, row: Mapping[str, float]) -> None:
+        event = self._event(wall_time=time.time(), step=row["step"])
+        for name, value in row.items():
+            if name not in _NOT_PLOTTED:
+                event.summary.value.add(tag=f"{group}/{name}", simple_value=value)
+        self._writer.write(event.SerializeToString())
+
+    def close(self) -> None:
+        """Close the file."""
+        with reporting_write_errors(self._path):
+            self._writer.close()

@@ -1,0 +1,158 @@
+"""The codec from `Action` arrays to an env's own actions, and from its masks to flat ones."""
+
+import math
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+from typing import Any
+
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.errors import InputError
+from surefoot.spaces.arrays import Action
+from surefoot.spaces.discrete import options_and_starts
+from surefoot.spaces.nesting import assemble, label, leaves
+from surefoot.spaces.observations import BadValueError, Part
+
+
+class ActionCodec:
+    """Sorts the leaves of an action space into choices and reals."""
+
+    def __init__(self, space: gym.Space) -> None:
+        self.space = space
+        self.choice_parts: list[Part] = []
+        self.real_parts: list[Part] = []
+        self.options: tuple[int, ...] = ()
+        self.n_reals = 0
+        for path, leaf in leaves(space, "action"):
+            if isinstance(leaf, spaces.Box):
+                columns = slice(self.n_reals, self.n_reals + math.prod(leaf.shape))
+                self.real_parts.append(Part(path, leaf, columns))
+                self.n_reals = columns.stop
+            else:
+                options, starts = options_and_starts(leaf)
+                columns = slice(len(self.options), len(self.options) + options.size)
+                self.choice_parts.append(Part(path, leaf, columns, starts, options))
+                self.options += tuple(options.tolist())
+        if not (self.options or self.n_reals):
+            raise InputError(f"The action space, {space}, is empty: there is nothing to do.")
+        self.mask_width = sum(self.options)
+        self._mask_offsets = [0, *accumulate(self.options)][:-1]
+
+    def unbounded(self) -> list[str]:
+        """The names of the real dimensions that lack a bound."""
+        return [
+            f"dimension {index} of the {label('action', part.path)}"
+            for part in self.real_parts
+            for index in np.flatnonzero(~_is_bounded(part.space))
+        ]
+
+    def blank(self, *batch: int) -> Action:
+        """NumPy zeros in the shape of `batch` actions."""
+        zeros: Any = np.zeros
+        return Action(
+            zeros((*batch, len(self.options)), np.int32), zeros((*batch, self.n_reals), np.float32)
+        )
+
+    def decoder(self) -> Callable[[np.ndarray, np.ndarray], list[Any]]:
+        """A function from `[N, K]` choices and `[N, C]` reals to N members of the space."""
+        space = self.space
+        if isinstance(space, spaces.Discrete):
+            start = int(space.start)
+            return lambda choices, _: [row[0] + start for row in choices.tolist()]
+        scales = [BoxScale(part.space) for part in self.real_parts]
+        if isinstance(space, spaces.Box) and space.shape:
+            return lambda _, reals: list(scales[0].to_bounds(reals))
+
+        def decode(choices: np.ndarray, reals: np.ndarray) -> list[Any]:
+            columns: dict[Any, Any] = {}
+            for part, scale in zip(self.real_parts, scales, strict=True):
+                values = scale.to_bounds(reals[:, part.columns])
+                columns[part.path] = [values[row, ...] for row in range(len(values))]
+            for part in self.choice_parts:
+                values = (choices[:, part.columns] + part.starts).astype(part.space.dtype)
+                values = values.reshape(-1, *part.space.shape)
+                columns[part.path] = values if part.space.shape else values.tolist()
+            return [
+                assemble(space, {path: values[row] for path, values in columns.items()})
+                for row in range(len(choices))
+            ]
+
+        return decode
+
+    def decode(self, action: Action) -> Any:
+        """One action in the structure of its space, inside `jit`."""
+        parts = {}
+        for part in self.real_parts:
+            parts[part.path] = BoxScale(part.space).to_bounds_traced(action.reals[part.columns])
+        for part in self.choice_parts:
+            values = action.choices[part.columns] + part.starts.astype(np.int32)
+            parts[part.path] = values.reshape(part.space.shape)
+        return assemble(self.space, parts)
+
+    def flat_mask(self, mask: Any, xp: Any = np) -> Any:
+        """An env's mask as one flag for each option of each choice, end to end."""
+        flat = xp.concatenate([xp.ravel(xp.asarray(part)) for part in _mask_parts(mask)]) != 0
+        if flat.shape != (self.mask_width,):
+            raise BadValueError(
+                f"The action mask has {flat.size} entries, but {self.space!s:.80} needs "
+                f"{self.mask_width}: one for each option of each discrete choice"
+            )
+        return flat
+
+    def read_mask(self, mask: Any, is_final: bool = False) -> np.ndarray:
+        """A checked flat mask. Nothing is chosen in a final state, so its mask may be empty."""
+        flat = self.flat_mask(mask)
+        if not np.logical_or.reduceat(flat, self._mask_offsets).all():
+            if not is_final:
+                raise BadValueError("The action mask allows no action")
+            flat[:] = True
+        return flat
+
+
+class BoxScale:
+    """Maps -1 and 1 to a Box's bounds, and clips to them. An unbounded dimension is not scaled."""
+
+    def __init__(self, box: spaces.Box) -> None:
+        self.shape, self.dtype = box.shape, np.dtype(box.dtype)
+        self.is_integer = self.dtype.kind != "f"
+        self.low, self.high = box.low.ravel().astype(float), box.high.ravel().astype(float)
+        if self.is_integer:  # The ends of int64 have no exact float.
+            self.low, self.high = (end.clip(-(2**53), 2**53) for end in (self.low, self.high))
+        bounded = _is_bounded(box)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre = low / 2 + high / 2
+        # Widened by a half, so that rounding gives the end values a full share.
+        self.half_range = high / 2 - low / 2 + 0.5 * self.is_integer * bounded
+
+    def to_bounds(self, unit: np.ndarray) -> np.ndarray:
+        """`[N, size]` unit values as `[N, *shape]` members of the Box."""
+        values = unit * self.half_range + self.centre
+        if self.is_integer:
+            values = np.rint(values)
+        values = np.minimum(np.maximum(values, self.low), self.high)
+        return values.astype(self.dtype).reshape(-1, *self.shape)
+
+    def to_bounds_traced(self, unit: Any) -> Any:
+        """The same for one action, inside `jit`."""
+        half_range, centre = self.half_range.astype(np.float32), self.centre.astype(np.float32)
+        values = unit * half_range + centre
+        values = jnp.round(values) if self.is_integer else values
+        values = jnp.clip(values, self.low.astype(np.float32), self.high.astype(np.float32))
+        return (values.astype(jnp.int32) if self.is_integer else values).reshape(self.shape)
+
+
+def _is_bounded(box: spaces.Box) -> np.ndarray:
+    # Some envs write "unbounded" as the largest float.
+    reach = np.maximum(np.abs(box.low.astype(float)), np.abs(box.high.astype(float)))
+    return (reach < 1e15).ravel()
+
+
+def _mask_parts(mask: Any) -> list[Any]:
+    if isinstance(mask, Mapping):
+        mask = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
+    if isinstance(mask, tuple | list) and any(hasattr(part, "__len__") for part in mask):
+        return [leaf for part in mask if part is not None for leaf in _mask_parts(part)]
+    return [mask]

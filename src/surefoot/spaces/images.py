@@ -1,0 +1,67 @@
+"""Telling images from other arrays, and laying their channels first."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+# Below this, a two-dimensional array is more likely a table or a few stacked vectors.
+_SMALLEST_SIDE = 8
+
+
+@dataclass(frozen=True)
+class ImageLayout:
+    """How a Box becomes `[channels, height, width]`. Stacked frames count as channels."""
+
+    shape: tuple[int, int, int]
+    channels_last: bool
+    dtype: str
+    brightest: float
+
+    def to_planes(self, image: Any) -> Any:
+        """One image, a NumPy or a JAX array, with its channels first."""
+        if self.channels_last:
+            image = image.transpose(*range(image.ndim - 3), -1, -3, -2)
+        return image.reshape(self.shape)
+
+    def from_planes(self, planes: Any, shape: tuple[int, ...]) -> Any:
+        """The inverse of `to_planes`, for a Box of this `shape`."""
+        if not self.channels_last:
+            return planes.reshape(shape)
+        planes = planes.reshape(*shape[:-3], shape[-1], *shape[-3:-1])
+        return planes.transpose(*range(planes.ndim - 3), -2, -1, -3)
+
+
+def image_layout(box: spaces.Box, channels: str) -> ImageLayout | None:
+    """The layout of `box` if it holds pictures. `channels` is the `env.channels` setting."""
+    shape = box.shape
+    if channels == "none" or len(shape) not in (2, 3, 4):
+        return None
+    last = len(shape) > 2 and (channels == "last" or (channels == "auto" and _ends_thin(shape)))
+    height, width = shape[-3:-1] if last else shape[-2:]
+    brightest = float(np.max(box.high))
+    if channels == "auto" and not _looks_like_pixels(box, min(height, width), brightest):
+        return None
+    return ImageLayout(
+        shape=(int(np.prod(shape)) // (height * width), height, width),
+        channels_last=last,
+        dtype="uint8" if box.dtype in (np.uint8, np.bool_) else "float32",
+        brightest=brightest if 0 < brightest < np.inf else 1.0,
+    )
+
+
+def _ends_thin(shape: tuple[int, ...]) -> bool:
+    """Channels are taken to lie along the shorter of the two outer axes."""
+    return shape[-1] < shape[-3] or (shape[-1] == shape[-3] and shape[-1] < shape[-2])
+
+
+def _looks_like_pixels(box: spaces.Box, side: int, brightest: float) -> bool:
+    if np.any(box.low != 0) or np.any(box.high != brightest):
+        return False
+    if len(box.shape) > 2:
+        is_bytes = box.dtype == np.uint8 and brightest == 255
+        return is_bytes or (side >= _SMALLEST_SIDE and brightest <= 255)
+    if brightest == 255:
+        return side >= _SMALLEST_SIDE
+    return brightest == 1 and side >= 4 * _SMALLEST_SIDE

@@ -1,0 +1,68 @@
+"""Discrete observations and actions as single Python integers, for a table on the host.
+
+They are numbered as `networks.action_values.Combinations` numbers them.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from surefoot.spaces.actions import ActionCodec
+from surefoot.spaces.observations import MASK_KEY, ObservationCodec
+from surefoot.spaces.pair import Spaces
+
+
+def joint_state_reader(codec: ObservationCodec) -> Callable[[Any], int]:
+    """A function from an observation to its row."""
+    scratch, options = codec.blank(1), codec.symbol_options
+    write = codec.writer(scratch)
+
+    def read_any(observation: Any) -> int:
+        write(0, observation)
+        row = 0
+        for symbol, size in zip(scratch.symbols[0].tolist(), options, strict=True):
+            row = row * size + symbol
+        return row
+
+    if not isinstance(codec.space, Discrete):
+        return read_any
+    start, size = int(codec.space.start), options[0]
+
+    def read_discrete(observation: Any) -> int:
+        if (
+            isinstance(observation, int | np.integer)
+            and 0 <= (row := int(observation) - start) < size
+        ):
+            return row
+        return read_any(observation)
+
+    return read_discrete
+
+
+def joint_mask_reader(spaces: Spaces) -> Callable[[Any, Any, bool], list[int] | None]:
+    """A function from an observation, a mask and whether it is final to the allowed actions."""
+    holds_mask, codec = spaces.observation.holds_mask, spaces.action
+    ends = np.cumsum(codec.options)[:-1]
+
+    def read(observation: Any, mask: Any, is_final: bool) -> list[int] | None:
+        if mask is None and not holds_mask:
+            return None
+        flat = codec.read_mask(observation[MASK_KEY] if mask is None else mask, is_final)
+        joint = reduce(np.logical_and.outer, np.split(flat, ends)) if ends.size else flat
+        return joint.ravel().nonzero()[0].tolist()
+
+    return read
+
+
+def joint_action_decoder(codec: ActionCodec) -> Callable[[list[int]], list[Any]]:
+    """A function from actions' numbers to members of the action space."""
+    if isinstance(codec.space, Discrete):
+        start = int(codec.space.start)
+        return lambda numbers: [number + start for number in numbers]
+    decode = codec.decoder()
+    choices = np.stack(np.unravel_index(np.arange(math.prod(codec.options)), codec.options), -1)
+    return lambda numbers: decode(choices[numbers], np.zeros((len(numbers), 0)))

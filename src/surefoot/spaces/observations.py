@@ -1,0 +1,204 @@
+"""The codec from an env's observations to `Observation` arrays."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.errors import InputError
+from surefoot.spaces.arrays import Observation
+from surefoot.spaces.discrete import options_and_starts
+from surefoot.spaces.images import ImageLayout, image_layout
+from surefoot.spaces.nesting import Path, assemble, label, leaves, pick
+
+MASK_KEY = "action_mask"
+
+
+class BadValueError(InputError):
+    """An observation, reward or mask that cannot be used. The message names which."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One simple space within an observation or an action, and where its values go."""
+
+    path: Path
+    space: Any
+    columns: slice  # Within `reals` or `symbols`; unused for an image.
+    starts: Any = None  # The lowest value of each discrete entry.
+    options: Any = None
+    image: ImageLayout | None = None
+
+
+class ObservationCodec:
+    """Sorts the leaves of an observation space into reals, symbols and images."""
+
+    def __init__(self, space: gym.Space, channels: str = "auto") -> None:
+        self.space = space
+        self.real_parts: list[Part] = []
+        self.symbol_parts: list[Part] = []
+        self.image_parts: list[Part] = []
+        self.n_reals = 0
+        self.symbol_options: tuple[int, ...] = ()
+        self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        for path, leaf in leaves(space, "observation"):
+            if not (self.holds_mask and path[0] == MASK_KEY and len(space) > 1):  # type: ignore[arg-type]
+                self._add_part(path, leaf, channels)
+        if not (self.n_reals or self.symbol_options or self.image_parts):
+            raise InputError(f"The observation space, {space}, is empty: there is nothing to see.")
+
+    def _add_part(self, path: Path, leaf: Any, channels: str) -> None:
+        if not isinstance(leaf, spaces.Box):
+            options, starts = options_and_starts(leaf)
+            columns = slice(len(self.symbol_options), len(self.symbol_options) + options.size)
+            self.symbol_parts.append(Part(path, leaf, columns, starts, options))
+            self.symbol_options += tuple(options.tolist())
+        elif layout := image_layout(leaf, channels):
+            self.image_parts.append(Part(path, leaf, slice(0), image=layout))
+        else:
+            columns = slice(self.n_reals, self.n_reals + math.prod(leaf.shape))
+            self.real_parts.append(Part(path, leaf, columns))
+            self.n_reals = columns.stop
+
+    @property
+    def images(self) -> list[ImageLayout]:
+        """The layout of each image."""
+        return [part.image for part in self.image_parts if part.image]
+
+    def blank(self, *batch: int) -> Observation:
+        """NumPy zeros in the shape of `batch` observations."""
+        zeros: Any = np.zeros
+        return Observation(
+            zeros((*batch, self.n_reals), np.float32),
+            zeros((*batch, len(self.symbol_options)), np.int32),
+            tuple(zeros((*batch, *image.shape), image.dtype) for image in self.images),
+        )
+
+    def writer(self, target: Observation) -> Callable[[Any, Any], None]:
+        """A function `(index, observation)` that checks an observation and stores it in `target`.
+
+        It runs at every env step, so all that can be decided is decided here.
+        """
+        writers = [_real_writer(part, target.reals) for part in self.real_parts]
+        writers += [_symbol_writer(part, target.symbols) for part in self.symbol_parts]
+        writers += map(_image_writer, self.image_parts, target.images)
+        parts = [*self.real_parts, *self.symbol_parts, *self.image_parts]
+        steps = list(zip(parts, writers, strict=True))
+
+        def write(index: Any, observation: Any) -> None:
+            for part, write_part in steps:
+                try:
+                    write_part(index, pick(observation, part.path) if part.path else observation)
+                except (ValueError, TypeError, LookupError, OverflowError) as error:
+                    raise _misfit(part, error) from None
+
+        return write
+
+    def encode(self, observation: Any) -> Observation:
+        """One observation of JAX arrays, inside `jit`."""
+
+        def value(part: Part) -> jax.Array:
+            try:
+                array = jnp.asarray(pick(observation, part.path))
+                _check_shape(array, part)
+            except (ValueError, TypeError, LookupError) as error:
+                raise _misfit(part, error) from None
+            return array
+
+        reals = [value(part).ravel() for part in self.real_parts]
+        symbols = [
+            value(part).ravel().astype(jnp.int32) - part.starts.astype(np.int32)
+            for part in self.symbol_parts
+        ]
+        images = (
+            image.to_planes(value(part)).astype(image.dtype)
+            for part, image in zip(self.image_parts, self.images, strict=True)
+        )
+        return Observation(_join(reals, jnp.float32), _join(symbols, jnp.int32), tuple(images))
+
+    def restructure(self, observation: Observation) -> Any:
+        """One encoded observation, back in the nesting and shapes of its space."""
+        parts = {}
+        for part in self.real_parts:
+            parts[part.path] = observation.reals[part.columns].reshape(part.space.shape)
+        for part in self.symbol_parts:
+            symbols = observation.symbols[part.columns] + part.starts.astype(np.int32)
+            parts[part.path] = symbols.reshape(part.space.shape)
+        for part, image, planes in zip(
+            self.image_parts, self.images, observation.images, strict=True
+        ):
+            parts[part.path] = image.from_planes(planes, part.space.shape)
+        return assemble(self.space, parts)
+
+
+def _join(arrays: Sequence[jax.Array], dtype: Any) -> jax.Array:
+    return jnp.concatenate(arrays, dtype=dtype) if arrays else jnp.zeros(0, dtype)
+
+
+def _misfit(part: Part, error: Exception) -> BadValueError:
+    reason = "it is missing" if isinstance(error, LookupError) else str(error)
+    name = label("observation", part.path)
+    return BadValueError(f"The {name} does not fit its space, {part.space!s:.80}: {reason}")
+
+
+def _check_shape(array: Any, part: Part) -> None:
+    shape = part.space.shape
+    if array.shape != shape and array.squeeze().shape != tuple(n for n in shape if n != 1):
+        raise ValueError(f"its shape is {array.shape}")
+
+
+def _not_finite(part: Part) -> BadValueError:
+    return BadValueError(f"The {label('observation', part.path)} holds NaN or infinity")
+
+
+def _real_writer(part: Part, reals: Any) -> Callable[[Any, Any], None]:
+    columns = reals[..., part.columns]
+    flat_shape = columns.shape[-1:] if len(part.space.shape) == 1 else None
+    is_short = columns.shape[-1] <= 48  # Up to here, Python adds faster than NumPy starts.
+
+    def write(index: Any, value: Any) -> None:
+        if getattr(value, "shape", ()) != flat_shape:
+            value = np.asarray(value, np.float32)
+            _check_shape(value, part)
+            value = value.ravel()
+        columns[index] = value
+        stored = columns[index]
+        if not (math.isfinite(sum(stored.tolist())) if is_short else np.isfinite(stored).all()):
+            raise _not_finite(part)
+
+    return write
+
+
+def _symbol_writer(part: Part, symbols: Any) -> Callable[[Any, Any], None]:
+    columns = symbols[..., part.columns]
+
+    def write(index: Any, value: Any) -> None:
+        value = np.asarray(value)
+        _check_shape(value, part)
+        if value.dtype.kind == "f" and not np.isfinite(value).all():
+            raise _not_finite(part)
+        counted = value.ravel() - part.starts
+        if ((counted < 0) | (counted >= part.options)).any():
+            raise ValueError(f"it is {value.tolist()}")
+        columns[index] = counted
+
+    return write
+
+
+def _image_writer(part: Part, images: Any) -> Callable[[Any, Any], None]:
+    layout: Any = part.image
+
+    def write(index: Any, value: Any) -> None:
+        value = np.asarray(value)
+        _check_shape(value, part)
+        if value.dtype.kind == "f" and not np.isfinite(value).all():
+            raise _not_finite(part)
+        images[index] = layout.to_planes(value.reshape(part.space.shape))
+
+    return write

@@ -1,0 +1,112 @@
+"""An env's two spaces with their codecs, and their stored form."""
+
+import json
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.errors import InputError
+from surefoot.spaces.actions import ActionCodec
+from surefoot.spaces.arrays import Seen
+from surefoot.spaces.observations import ObservationCodec
+
+
+class Spaces:
+    """The observation and action codecs of an env. Equal spaces compare and hash equal."""
+
+    def __init__(self, observation: gym.Space, action: gym.Space, channels: str = "auto") -> None:
+        for role, space in (("observation", observation), ("action", action)):
+            if not isinstance(space, gym.Space):
+                raise InputError(
+                    f"The {role} space must be a Gymnasium space, not {space!r:.80}. "
+                    "For an env on the old Gym API, take its spaces from gymnasium.spaces."
+                )
+        self.observation = ObservationCodec(observation, channels)
+        self.action = ActionCodec(action)
+        self.channels = channels
+        self._identity = json.dumps(self.to_data())
+
+    def blank_seen(self, *batch: int) -> Seen:
+        """NumPy arrays in the shape of what a policy sees, with every action allowed."""
+        mask: Any = np.ones((*batch, self.action.mask_width), bool)
+        first: Any = np.zeros(batch, bool)
+        return Seen(self.observation.blank(*batch), mask, first)
+
+    def check_serves(self, other: "Spaces", whose: str) -> None:
+        """Refuse `other` unless a policy for these spaces can act in it."""
+        mine, theirs = self.to_data(), other.to_data()
+        if _without_bounds(mine["observation"]) != _without_bounds(theirs["observation"]):
+            role, expected, found = "observation", self.observation.space, other.observation.space
+        elif mine["action"] != theirs["action"]:
+            role, expected, found = "action", self.action.space, other.action.space
+        else:
+            return
+        raise InputError(
+            f"The {role} space of {whose} is {found!s:.200}, but the policy's is "
+            f"{expected!s:.200}. Use an env with the same spaces and wrappers."
+        )
+
+    def to_data(self) -> dict[str, Any]:
+        """The spaces as JSON data."""
+        return {
+            "observation": _describe(self.observation.space),
+            "action": _describe(self.action.space),
+            "channels": self.channels,
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Spaces":
+        """The inverse of `to_data`."""
+        return cls(_build(data["observation"]), _build(data["action"]), data["channels"])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spaces) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+def _describe(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space.spaces, key=str)
+        return {"type": "Dict", "keys": keys, "parts": [_describe(space[key]) for key in keys]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [_describe(part) for part in space.spaces]}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": list(space.shape)}
+    if isinstance(space, spaces.MultiDiscrete):
+        values = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", "dtype": str(space.dtype), **values}
+    bounds = {"low": _bound(space.low), "high": _bound(space.high)}
+    return {"type": "Box", "dtype": str(space.dtype), "shape": list(space.shape), **bounds}
+
+
+def _bound(values: np.ndarray) -> Any:
+    return values.flat[0].item() if np.unique(values).size == 1 else values.tolist()
+
+
+def _build(data: dict[str, Any]) -> gym.Space:
+    parts = [_build(part) for part in data.get("parts", ())]
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict(dict(zip(data["keys"], parts, strict=True)))
+        case "Tuple":
+            return spaces.Tuple(parts)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiBinary":
+            shape = data["shape"]
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], data["dtype"], start=data["start"])
+    low, high = (np.full(data["shape"], data[end], data["dtype"]) for end in ("low", "high"))
+    return spaces.Box(low, high, dtype=data["dtype"])
+
+
+def _without_bounds(data: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in data.items() if key not in ("low", "high", "dtype")}
+    return kept | {"parts": [_without_bounds(part) for part in data.get("parts", ())]}

@@ -1,0 +1,169 @@
+"""An agent for those who step the world themselves."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import jax
+
+from surefoot.envs.tally import Finished, read_reward
+from surefoot.errors import InputError
+from surefoot.kit import Spaces
+from surefoot.runs.folder import PathLike
+from surefoot.runs.tensor_file import read_tree, write_tree
+from surefoot.spaces.observations import BadValueError
+from surefoot.training.api import as_sources
+from surefoot.training.assembly import find_device
+from surefoot.training.blueprint import blueprint_for
+from surefoot.training.history import History
+from surefoot.training.loop import Snapshot
+from surefoot.training.policy import Policy
+from surefoot.training.resolving import Source, resolve
+from surefoot.training.schema import RunSettings
+from surefoot.training.stored_settings import read_stored_settings
+from surefoot.training.table_learner import host_learner
+
+
+class Agent:
+    """Call `act`, step your world, call `observe`, and repeat. It learns when that is due.
+
+    `steps` is the length that whole-run schedules span; the agent itself never stops.
+    """
+
+    def __init__(
+        self,
+        algorithm: Any,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        *,
+        config: Source | Sequence[Source] = (),
+        **settings: Any,
+    ) -> None:
+        resolved = resolve(algorithm, None, [*as_sources(config), settings], env_is_object=True)
+        run, chosen = resolved.settings, resolved.chosen.get("env", {})
+        if run.workers or run.env.wrappers or ("n_envs" in chosen and run.env.n_envs != 1):
+            raise InputError(
+                "An Agent sees the one env that you step, so n_envs, workers and wrappers do not "
+                "apply. Wrap the env yourself, or use sf.train."
+            )
+        spaces = Spaces(observation_space, action_space, run.env.channels)
+        self._build(run.changed(env={"n_envs": 1}), spaces)
+        with self._on_device():
+            self._learner.start(None)
+
+    def _build(self, settings: RunSettings, spaces: Spaces) -> None:
+        self._device = find_device(settings.device)
+        with self._on_device():
+            self._blueprint = blueprint_for(settings.algorithm, spaces, settings.network)
+            self._history = History(settings.changed(network=self._blueprint.setup.network))
+            self._learner = host_learner(self._blueprint, 1, settings.seed, self._history)
+        self._awaits_result = False
+        self._episode_reward, self._episode_length = 0.0, 0
+        self._next_mask: Any = None
+
+    def _on_device(self) -> Any:
+        return jax.default_device(self._device)
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        """The action to take, exploration included. `mask` defaults to the last `next_mask`."""
+        if self._awaits_result:
+            raise InputError(
+                "act was called twice in a row. Call observe with the first action's result; "
+                "to act without learning, use agent.policy.act."
+            )
+        mask = self._next_mask if mask is None else mask
+        try:
+            self._learner.recorder.show(0, obs, mask, first=self._episode_length == 0)
+        except BadValueError as error:
+            raise InputError(f"{error} (at step {self.steps + 1}).") from None
+        with self._on_device():
+            action = self._learner.act()[0]
+        self._awaits_result = True
+        return action
+
+    def observe(
+        self,
+        next_obs: Any,
+        reward: float,
+        terminated: bool,
+        truncated: bool = False,
+        next_mask: Any = None,
+    ) -> None:
+        """Take the result of the last action. At an episode's end, give its final observation."""
+        if not self._awaits_result:
+            raise InputError("observe was called with no action to go with it. Call act first.")
+        try:
+            reward = read_reward(reward)
+            self._learner.recorder.record(0, next_obs, next_mask, reward, terminated, truncated)
+        except BadValueError as error:
+            raise InputError(f"{error} (at step {self.steps + 1}).") from None
+        self._awaits_result, self._next_mask, finished = False, None, []
+        self._episode_reward += reward
+        self._episode_length += 1
+        if terminated or truncated:
+            finished.append(Finished(0, self._episode_reward, self._episode_length, {}))
+            self._episode_reward, self._episode_length = 0.0, 0
+        elif next_mask is not None and self._blueprint.spaces.action.options:
+            self._next_mask = self._blueprint.spaces.action.flat_mask(next_mask)
+        with self._on_device():
+            self._learner.advance(1, finished)
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the present policy, which acts without exploring or learning."""
+        settings = self._history.settings
+        return Policy(settings, self._blueprint, self._learner.weights(), self.steps)
+
+    @property
+    def steps(self) -> int:
+        """How many results it has observed."""
+        return self._history.step
+
+    @property
+    def updates(self) -> int:
+        """Gradient steps off-policy, and rollouts on-policy."""
+        return self._history.updates
+
+    @property
+    def statistics(self) -> list[dict[str, Any]]:
+        """The rows of statistics logged since it was made or loaded."""
+        return list(self._history.tables["updates"])
+
+    def save(self, path: PathLike) -> None:
+        """Write all of its state to one file, at any point of an episode."""
+        if not self._learner.is_sound:
+            raise InputError("This agent's training has failed, so its state cannot be saved.")
+        snapshot = self._learner.snapshot()
+        tree = {
+            "settings": self._history.settings.to_data(),
+            "spaces": self._blueprint.spaces.to_data(),
+            "history": self._history.snapshot(),
+            "learner": snapshot.tree,
+            "blocks": snapshot.blocks,
+            "episode": [self._episode_reward, self._episode_length],
+            "next_mask": self._next_mask,
+            "awaits_result": self._awaits_result,
+        }
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_tree(Path(path), "agent", tree)
+
+    @classmethod
+    def load(
+        cls, path: PathLike, *, trust: bool = False, algorithm: Any = None, network: Any = None
+    ) -> "Agent":
+        """The agent that was saved, exactly. The keywords are as for `surefoot.load`."""
+        tree = read_tree(Path(path), "agent")
+        settings = read_stored_settings(
+            tree["settings"], trust=trust, algorithm=algorithm, network=network
+        )
+        agent = cls.__new__(cls)
+        agent._build(settings, Spaces.from_data(tree["spaces"]))
+        agent._history.restore(tree["history"], None)
+        agent._episode_reward, agent._episode_length = tree["episode"]
+        agent._next_mask, agent._awaits_result = tree["next_mask"], tree["awaits_result"]
+        with agent._on_device():
+            agent._learner.restore(Snapshot(tree["learner"], tree["blocks"]))
+            if agent._awaits_result:
+                agent._learner.act()  # The same decision again, which `observe` completes.
+        return agent

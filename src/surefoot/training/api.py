@@ -1,0 +1,98 @@
+"""`surefoot.train` and `surefoot.resume`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from surefoot.runs.folder import PathLike
+from surefoot.training.callbacks import Callbacks
+from surefoot.training.launching import Launch, resume_run, start_run
+from surefoot.training.policy import Policy
+from surefoot.training.resolving import Source
+from surefoot.training.run import Episode, Run
+
+OnRow = Callable[[int, dict[str, float]], Any]
+
+
+def train(
+    algorithm: Any = None,
+    env: Any = None,
+    steps: int | float | str | None = None,
+    *,
+    out: PathLike | None = None,
+    config: Source | Sequence[Source] = (),
+    preset: bool = True,
+    load: Policy | PathLike | None = None,
+    resume: bool = False,
+    trust: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
+    on_episode: Callable[[Episode], Any] | None = None,
+    on_update: OnRow | None = None,
+    on_eval: OnRow | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train an agent.
+
+    Args:
+        algorithm: A name such as "ppo", or an `Algorithm` class or instance.
+        env: An id, a factory, an env, a vector env or a `JaxEnv`; or the `env` settings.
+        steps: Env steps to train for.
+        out: The run's folder. Without it, nothing is written.
+        config: Settings files or mappings; later ones win, and keyword settings win over all.
+        preset: Whether to start from the tuned settings for this algorithm and env.
+        load: A policy, its file or its run, to start from.
+        resume: Whether to carry on if `out` already holds this run.
+        trust: Whether `load` may run your own code that its file names.
+        env_kwargs: Arguments for the env's constructor.
+        eval_env: What to evaluate on, if not copies of `env`.
+        on_episode: Called with each `Episode`. Like the next two, it stops the run with False.
+        on_update: Called with the step and each row of statistics.
+        on_eval: Called with the step and each evaluation's row.
+        progress: Whether to show progress on standard error.
+        **settings: Any setting, such as `seed=1`, `gamma=0.9` or `network={"hidden": [32]}`.
+    """
+    sources = as_sources(config)
+    if isinstance(env, Mapping):
+        sources, env = [*sources, {"env": env}], None
+    if env_kwargs is not None:
+        settings["env.kwargs"] = env_kwargs
+    if steps is not None:
+        settings["steps"] = steps
+    callbacks = Callbacks(on_episode, on_update, on_eval)
+    launch = Launch(env=env, eval_env=eval_env, callbacks=callbacks, progress=progress, trust=trust)
+    return start_run(
+        algorithm, [*sources, settings], launch, out=out, preset=preset, load=load, resume=resume
+    )
+
+
+def resume(
+    run: PathLike,
+    steps: int | float | str | None = None,
+    *,
+    env: Any = None,
+    eval_env: Any = None,
+    trust: bool = False,
+    on_episode: Callable[[Episode], Any] | None = None,
+    on_update: OnRow | None = None,
+    on_eval: OnRow | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Carry on the run in a folder from its last checkpoint; `steps` is a new total.
+
+    Give `env` again if the run was trained on a factory or an object. If it used your own code,
+    name that again (`env=`, `algorithm=`, `network=`, `wrappers=`), or pass `trust`. `settings`
+    may change when the run ends, saves and evaluates. The other arguments are as for `train`.
+    """
+    if steps is not None:
+        settings["steps"] = steps
+    callbacks = Callbacks(on_episode, on_update, on_eval)
+    launch = Launch(env=env, eval_env=eval_env, callbacks=callbacks, progress=progress, trust=trust)
+    return resume_run(run, [settings], launch)
+
+
+def as_sources(config: Source | Sequence[Source] | None) -> list[Source]:
+    """One source of settings, or several, as a list."""
+    return [config] if isinstance(config, Mapping | str | os.PathLike) else list(config or ())

@@ -1,0 +1,153 @@
+"""Opening a run's envs, and choosing its device and its loop."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.opening import open_pool
+from surefoot.envs.source import EnvSource
+from surefoot.errors import InputError
+from surefoot.kit import Episodes, Spaces
+from surefoot.training.blueprint import Blueprint, blueprint_for
+from surefoot.training.compiled_loop import CompiledLoop
+from surefoot.training.evaluation import Evaluator
+from surefoot.training.history import History
+from surefoot.training.host_loop import HostLoop
+from surefoot.training.loop import Loop
+from surefoot.training.schema import RunSettings
+
+_ON_A_TWIN = ", on the env's compiled twin (backend=gymnasium trains on the real one)"
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """The parts of a run, checked and ready to start."""
+
+    history: History  # Its settings now have all that was left to the env filled in.
+    blueprint: Blueprint
+    loop: Loop
+    evaluator: Evaluator | None
+    device: str
+    backend: str  # In words, for the user.
+
+
+@contextmanager
+def assemble(
+    settings: RunSettings, env: Any = None, eval_env: Any = None, source: EnvSource | None = None
+) -> Iterator[Assembly]:
+    """Build a run's parts on its device, and close them after. `env` is given if it has no id."""
+    with ExitStack() as stack:
+        device = find_device(settings.device)
+        stack.enter_context(jax.default_device(device))
+        source = source or EnvSource(settings.env, env)
+        stack.callback(source.close)
+        compiled = _compiled_env(settings, source)
+        in_workers = bool(settings.workers or settings.ray)
+        if in_workers:
+            from surefoot.training.workers.loops import open_worker_loop, plan_workers
+
+            settings = plan_workers(settings, source)
+        # With workers, one env is made here only to read its spaces.
+        n_envs = 1 if in_workers else settings.env.n_envs
+        envs: Any = compiled or open_pool(source, n_envs, settings.log.info)
+        if in_workers:
+            envs.close()
+        elif not compiled:
+            stack.callback(envs.close)
+            settings = settings.changed(env={"n_envs": envs.size})
+        blueprint = _blueprint(settings, envs)
+        history = History(settings.changed(network=blueprint.setup.network))
+        loop: Loop
+        if compiled:
+            loop = CompiledLoop(blueprint, compiled, history)
+            backend = "the compiled loop" + source.has_twin * _ON_A_TWIN
+        elif in_workers:
+            loop = open_worker_loop(blueprint, source, history)
+            backend = f"{settings.workers} workers"
+        else:
+            loop, backend = HostLoop(blueprint, envs, history), "the host loop"
+        stack.callback(loop.close)
+        evaluator = _evaluator(settings, blueprint, source, env, eval_env)
+        if evaluator:
+            stack.callback(evaluator.close)
+        yield Assembly(history, blueprint, loop, evaluator, _device_name(device), backend)
+
+
+def completed(settings: RunSettings) -> RunSettings:
+    """`settings` with the network's defaults chosen from the env's spaces, if it names an env."""
+    if settings.env.id is None:
+        return settings
+    with closing(open_pool(EnvSource(settings.env), 1, {})) as envs:
+        return settings.changed(network=_blueprint(settings, envs).setup.network)
+
+
+def _blueprint(settings: RunSettings, envs: Any) -> Blueprint:
+    spaces = Spaces(envs.observation_space, envs.action_space, settings.env.channels)
+    return blueprint_for(settings.algorithm, spaces, settings.network)
+
+
+def find_device(name: str) -> Any:
+    """The JAX device that the `device` setting names."""
+    if name == "auto":
+        return jax.devices()[0]
+    kind, _, number = name.partition(":")
+    try:
+        return jax.devices(kind)[int(number or 0)]
+    except (RuntimeError, IndexError):
+        found = ", ".join(map(_device_name, jax.devices()))
+        raise InputError(
+            f"The device '{name}' is not there: JAX sees {found}. Install JAX's GPU build "
+            '(pip install "jax[cuda13]"), or set device=cpu.'
+        ) from None
+
+
+def _device_name(device: Any) -> str:
+    return "cpu" if device.platform == "cpu" else f"gpu:{device.id} ({device.device_kind})"
+
+
+def _compiled_env(settings: RunSettings, source: EnvSource) -> JaxEnv | None:
+    """The env for the compiled loop, or None for the host loop."""
+    backend, limit = settings.env.backend, settings.env.max_episode_steps
+    if backend == "gymnasium":
+        return None
+    env = source.compiled()
+    if env is None:
+        obstacle = "this env has no compiled twin, or wrappers or kwargs have changed it"
+    elif settings.workers or settings.ray:
+        obstacle = "workers run the host loop"
+    elif isinstance(settings.algorithm.experience(), Episodes) and not (
+        limit or env.max_episode_steps
+    ):
+        obstacle = "whole episodes need a time limit (env.max_episode_steps)"
+    else:
+        is_changed = source.has_twin and (limit is not None or settings.log.info)
+        return None if is_changed and backend == "auto" else env
+    if backend == "compiled":
+        raise InputError(f"env.backend cannot be 'compiled': {obstacle}. Use 'auto'.")
+    return None
+
+
+def _evaluator(
+    settings: RunSettings, blueprint: Blueprint, source: EnvSource, env: Any, eval_env: Any
+) -> Evaluator | None:
+    evaluation, own = settings.eval, source.settings
+    if not evaluation.every or (eval_env is None and source.is_single_object):
+        return None
+    changes: dict[str, Any] = {
+        "kwargs": (own.kwargs if eval_env is None else {}) | evaluation.env_kwargs,
+        "max_episode_steps": evaluation.max_episode_steps or own.max_episode_steps,
+        "atari": own.atari.model_copy(update={"native": False}),
+    }
+    if isinstance(eval_env, str):
+        changes["id"], env = eval_env, None
+    elif eval_env is not None:
+        env = eval_env
+    eval_source = EnvSource(own.model_copy(update=changes), None if isinstance(env, str) else env)
+    if source.is_single_object and env is source.origin:
+        raise InputError("eval_env is the training env itself. Give it an env of its own.")
+    n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
+    return Evaluator(blueprint, eval_source, n_envs, settings.log.info)

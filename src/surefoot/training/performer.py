@@ -1,0 +1,111 @@
+"""A policy acting without learning, on a batch of envs."""
+
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot.experience.packing import Packing
+from surefoot.kit import Memory, Outputs, Seen
+from surefoot.spaces.observations import MASK_KEY
+from surefoot.training.blueprint import Blueprint, Weights, as_key
+
+
+class Programs:
+    """A blueprint's compiled functions for evaluation."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint, self._weights = blueprint, jax.tree.structure(blueprint.weight_shapes)
+        # Beside what is seen: the seed of the episode's draws, and the step within it.
+        self.seen = Packing((blueprint.spaces.blank_seen(), np.zeros(2, np.uint32)))
+        self.action = Packing(blueprint.spaces.action.blank())
+        self.memory_shapes = jax.eval_shape(
+            lambda weights: blueprint.model(weights).blank_memory(), blueprint.weight_shapes
+        )
+        self.act = jax.jit(self._act, static_argnums=3)
+        self.describe = jax.jit(self._describe)
+
+    def _run(self, weights: Weights, memory: Memory, seen: Seen) -> tuple[Outputs, Memory]:
+        return self._blueprint.model(weights).step(weights.normaliser.seen(seen), memory)
+
+    def _act(
+        self, leaves: list[Array], memory: Memory, packed: list[Array], greedy: bool
+    ) -> tuple[list[Array], Memory]:
+        weights, (seen, draws) = self._weights.unflatten(leaves), self.seen.unpack(packed)
+        outputs, memory = self._run(weights, memory, seen)
+        model = self._blueprint.model(weights)
+        if greedy:
+            return self.action.pack(model.choose(outputs, None)), memory
+        return self.action.pack(jax.vmap(model.choose)(outputs, as_key(draws))), memory
+
+    def _describe(self, leaves: list[Array], memory: Memory, packed: list[Array]) -> dict[str, Any]:
+        weights = self._weights.unflatten(leaves)
+        outputs, _ = self._run(weights, memory, self.seen.unpack(packed)[0])
+        unit, facts = weights.normaliser.reward_unit, {}
+        if outputs.value is not None:
+            facts["value"] = outputs.value * unit
+        if outputs.q_values is not None:
+            facts["q_values"] = jnp.where(
+                outputs.q_values > -1e29, outputs.q_values * unit, -jnp.inf
+            )
+        elif outputs.distribution.options:
+            facts["probabilities"] = outputs.distribution.probabilities()
+        return facts
+
+
+_programs = lru_cache(maxsize=16)(Programs)
+
+
+class Performer:
+    """The `Recorder` of evaluation: it keeps only what each env shows now."""
+
+    def __init__(self, blueprint: Blueprint, weights: Weights, n_envs: int) -> None:
+        self._programs, self._spaces = _programs(blueprint), blueprint.spaces
+        self._leaves = jax.device_put(jax.tree.leaves(weights))
+        self._packed = self._programs.seen.zeros(n_envs)
+        self._seen, self.draws = self._programs.seen.views(self._packed)
+        self._write = self._spaces.observation.writer(self._seen.observation)
+        self._decode = self._spaces.action.decoder()
+        self._chosen = self._programs.action.zeros(n_envs)
+        self._action = self._programs.action.views(self._chosen)
+        self._memory = jax.tree.map(
+            lambda x: np.zeros((n_envs, *x.shape), x.dtype), self._programs.memory_shapes
+        )
+
+    def show(
+        self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
+    ) -> None:
+        self._write(env, observation)
+        if mask is None and self._spaces.observation.holds_mask:
+            mask = observation[MASK_KEY]
+        is_masked = mask is not None and self._spaces.action.options
+        self._seen.mask[env] = self._spaces.action.read_mask(mask, is_final) if is_masked else True
+        self._seen.first[env] = first
+
+    def record(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        self.show(env, observation, mask, first=False, is_final=terminated or truncated)
+
+    def begin(self, env: int, observation: Any, mask: Any) -> None:
+        self.show(env, observation, mask)
+
+    def hold(self, env: int) -> None:
+        """An env that sits out keeps showing the same."""
+
+    def act(self, greedy: bool) -> list[Any]:
+        """Each env's action. Memory moves on by a step."""
+        chosen, self._memory = self._programs.act(self._leaves, self._memory, self._packed, greedy)
+        for stored, new in zip(self._chosen, chosen, strict=True):
+            stored[...] = np.asarray(new)
+        if not greedy:
+            self.draws[:, 1] += 1
+        return self._decode(self._action.choices, self._action.reals)
+
+    def describe(self) -> dict[str, np.ndarray]:
+        """Whichever of `value`, `q_values` and `probabilities` the model has. Memory stays."""
+        facts = self._programs.describe(self._leaves, self._memory, self._packed)
+        return {name: np.array(values) for name, values in facts.items()}

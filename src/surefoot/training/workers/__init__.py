@@ -1,0 +1,1 @@
+"""Collecting experience in other processes: local ones, or Ray actors."""
