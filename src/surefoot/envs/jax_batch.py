@@ -12,6 +12,7 @@ from jax import Array
 from surefoot.envs.jax_env import JaxEnv, JaxStep
 from surefoot.envs.tally import SUCCESS
 from surefoot.errors import InputError
+from surefoot.maths.keys import counted_key
 from surefoot.spaces.arrays import Action, Seen
 from surefoot.spaces.observations import MASK_KEY
 from surefoot.spaces.pair import Spaces
@@ -72,9 +73,9 @@ class JaxEnvBatch:
         self.reductions = ({SUCCESS: "last"} if SUCCESS in info else {}) | dict(reductions)
         self.log_width = REWARD + 1 + len(self.reductions)
 
-    def start(self, key: Array) -> Worlds:
-        """Every env at an episode's start."""
-        return jax.vmap(self._reset)(jax.random.split(key, self.size))
+    def start(self, key_data: Array, step: Any) -> Worlds:
+        """Every env at the start of an episode that begins after `step`."""
+        return jax.vmap(self._reset)(counted_key(key_data, step, 2 * np.arange(self.size)))
 
     def _reset(self, key: Array) -> Worlds:
         step = self.env.reset(key)
@@ -96,14 +97,14 @@ class JaxEnvBatch:
         return Seen(observations.encode(step.observation), flat, jnp.array(first))
 
     def step(
-        self, worlds: Worlds, action: Action, key: Array, active: Array | None
+        self, worlds: Worlds, action: Action, key_data: Array, step: Array, active: Array | None
     ) -> tuple[Worlds, Result, Array]:
         """Step the active envs, and reset those that end. Also gives `[envs, log_width]` to log."""
-        keys = jax.random.split(key, self.size + 1)
-        stepped, result, log = jax.vmap(self._step)(worlds, action, keys[1:])
+        keys = counted_key(key_data, step, 2 * np.arange(self.size) + 1)
+        stepped, result, log = jax.vmap(self._step)(worlds, action, keys)
         ended = result.terminated | result.truncated
         stepped = jax.lax.cond(
-            ended.any(), lambda: _choose(ended, self.start(keys[0]), stepped), lambda: stepped
+            ended.any(), lambda: _choose(ended, self.start(key_data, step), stepped), lambda: stepped
         )
         if active is None:
             return stepped, result, log

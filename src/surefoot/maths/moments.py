@@ -1,7 +1,9 @@
 """Means and variances over the rows that count."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 
@@ -48,8 +50,8 @@ class RunningMoments(eqx.Module):
     @classmethod
     def start(cls, shape: tuple[int, ...] = ()) -> "RunningMoments":
         """Mean 0 and variance 1, which the first rows replace."""
-        ones = jnp.ones(shape, jnp.float32)
-        return cls(0 * ones, ones, jnp.zeros((), jnp.float32))
+        ones = np.ones(shape, np.float32)
+        return cls(*jax.device_put((np.zeros_like(ones), ones, np.zeros((), np.float32))))
 
     def including(self, values: Array, valid: Array) -> "RunningMoments":
         """These moments with the valid rows of `values` added."""

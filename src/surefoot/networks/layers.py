@@ -6,6 +6,7 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -28,7 +29,18 @@ def runs_on_cpu() -> bool:
 
 def initial_weights(key: Array, inputs: int, outputs: int, scale: float) -> Array:
     """An orthogonal matrix with gain `scale` (Saxe et al., 2014)."""
-    return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs), jnp.float32)
+    if isinstance(key, jax.core.Tracer):
+        return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs), jnp.float32)
+    # NumPy has finished long before XLA would have compiled a QR for this shape.
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    q, r = np.linalg.qr(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+    q *= scale * np.sign(np.diag(r))
+    return jax.device_put(np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32))
+
+
+def filled(shape: int | tuple[int, ...], value: float = 0.0) -> Array:
+    """A float32 array of one value, made without compiling anything."""
+    return jax.device_put(np.full(shape, value, np.float32))
 
 
 def affine(x: Array, weight: Array, bias: Array) -> Array:
@@ -48,7 +60,7 @@ class Dense(eqx.Module):
         self, inputs: int, outputs: int, key: Array, scale: float = 1.0, activation: str = "none"
     ) -> None:
         self.weight = initial_weights(key, inputs, outputs, scale)
-        self.bias = jnp.zeros(outputs, jnp.float32)
+        self.bias = filled(outputs)
         self.activation = activation
 
     def __call__(self, x: Array) -> Array:

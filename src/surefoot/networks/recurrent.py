@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from surefoot.networks.layers import affine, initial_weights
@@ -27,7 +28,7 @@ class Recurrent(eqx.Module):
         self.input_weight = initial_weights(input_key, inputs, gates * size, scale * gates**0.5)
         self.state_weight = initial_weights(state_key, size, gates * size, scale * gates**0.5)
         # The first gate keeps the old state: start it open, so that memories last.
-        self.bias = jnp.zeros(gates * size, jnp.float32).at[:size].set(1)
+        self.bias = jax.device_put((np.arange(gates * size) < size).astype(np.float32))
 
     @property
     def state_size(self) -> int:

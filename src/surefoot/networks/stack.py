@@ -7,11 +7,10 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from surefoot.errors import InputError
-from surefoot.networks.layers import Conv, Dense, Dropout, LayerNorm, Pool, initial_weights
+from surefoot.networks.layers import Conv, Dense, Dropout, LayerNorm, Pool, filled, initial_weights
 from surefoot.networks.recurrent import Recurrent
 from surefoot.networks.settings import Layer
 from surefoot.spaces.arrays import Memory, Seen
@@ -95,13 +94,12 @@ def _build(layer: Layer, shape: tuple[int, ...], activation: str, name: str, key
         case "conv":
             weight = initial_weights(key, kernel * kernel * inputs, size, gain)
             weight = weight.reshape(kernel, kernel, inputs, size)
-            bias = jnp.zeros(size, jnp.float32)
+            bias = filled(size)
             return Conv(weight, bias, stride, layer.padding == "same", layer.activation or "relu")
         case "max_pool" | "avg_pool":
             return Pool(kernel, stride, takes_max=layer.type == "max_pool")
         case "layer_norm":
-            ones = jnp.ones(inputs, jnp.float32)
-            return LayerNorm(ones, 0 * ones, layer.activation or "none")
+            return LayerNorm(filled(inputs, 1), filled(inputs), layer.activation or "none")
         case "dropout":
             return Dropout(layer.rate or 0.0, salt=zlib.crc32(name.encode()) >> 1)
     return Recurrent(layer.type, inputs, size, key, layer.init_scale or 1.0, name)

@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from surefoot.algorithms.registry import check_fit
-from surefoot.config.seeds import derive_words
 from surefoot.errors import InputError
 from surefoot.kit import (
     Algorithm,
@@ -25,22 +24,13 @@ from surefoot.kit import (
     Setup,
     Spaces,
 )
+from surefoot.maths.keys import as_key, key_data
 from surefoot.maths.moments import RunningMoments
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.plans import with_defaults
 from surefoot.networks.settings import NetworkSettings
 
 _DROPOUT = "dropout_seed"
-
-
-def key_data(seed: int, *purpose: int | str) -> np.ndarray:
-    """The data of the JAX key for one purpose of a run."""
-    return np.array(derive_words(seed, *purpose), np.uint32)
-
-
-def as_key(data: Any) -> Array:
-    """The key that `key_data` stands for, whatever generator the user has made JAX's default."""
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
 class Weights(eqx.Module):
@@ -55,9 +45,9 @@ class Blueprint:
 
     def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
         self.algorithm, self.setup, self.spaces = algorithm, setup, setup.spaces
-        # Jitted, so that measuring its shapes here also traces it for later use.
-        self.init = jax.jit(self._init)
-        self.state_shapes, normaliser = jax.eval_shape(self.init, key_data(0))
+        self.state_shapes, normaliser = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), jax.eval_shape(self.init, key_data(0))
+        )
         self.weight_shapes = Weights(self.state_shapes.policy, normaliser)
         self.is_table = isinstance(self.state_shapes.policy, QTable)
         if not isinstance(self.state_shapes.policy, Model):
@@ -65,13 +55,14 @@ class Blueprint:
                 f"{type(algorithm).__name__}.init must give a kit.Model as its policy."
             )
 
-    def _init(self, key: Array) -> tuple[Any, Normaliser]:
+    def init(self, key: Any) -> tuple[Any, Normaliser]:
+        """The first state's arrays. It runs once, so compiling it would only cost time."""
         algorithm, n_reals = self.algorithm, self.spaces.observation.n_reals
         state, self._not_arrays = eqx.partition(
             algorithm.init(self.setup, as_key(key)), eqx.is_array
         )
         normalises = algorithm.normalize_observations and n_reals
-        return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state), Normaliser(
+        return state, Normaliser(
             RunningMoments.start((n_reals,)) if normalises else None,
             RunningMoments.start() if algorithm.scale_rewards else None,
         )
@@ -178,6 +169,11 @@ class Blueprint:
             reward=batch.reward / normaliser.reward_unit,
             burn_in=batch.burn_in and self.prepare(normaliser, batch.burn_in, None),
         )
+
+
+def to_device(tree: Any) -> Any:
+    """Each leaf in a buffer of its own, which a compiled program may then overwrite."""
+    return jax.device_put(jax.tree.map(np.array, tree))
 
 
 def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:

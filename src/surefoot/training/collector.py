@@ -4,14 +4,15 @@ from functools import lru_cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from surefoot.experience.packing import Packing
 from surefoot.kit import Batch, Clock, Decision, Memory
+from surefoot.maths.keys import counted_key
 from surefoot.spaces.observations import MASK_KEY
-from surefoot.training.blueprint import Blueprint, as_key
+from surefoot.training.blueprint import Blueprint
+from surefoot.training.compiling import program
 
 Segment = dict[str, Any]
 """`[T, envs, ...]` arrays: lists of packed ones under `seen`, `decision` and `next_seen`, and
@@ -29,14 +30,14 @@ class SegmentLayout:
         self.seen = Packing((row.seen, np.zeros(2, np.int32)))
         self.decision = Packing(Decision(row.action, row.memory, row.extras))
         self._weights = jax.tree.structure(blueprint.weight_shapes)
-        self.act = jax.jit(self._act)
+        self.act = program(self._act)
 
     def _act(
         self, weights: list[Array], memory: Memory, packed: list[Array], key: Array, pace: Array
     ) -> tuple[list[Array], Memory]:
         seen, counts = self.seen.unpack(packed)
         clock = Clock(counts[0, 0], counts[0, 1], pace[0], pace[1], pace[2])
-        key = jax.random.fold_in(as_key(key), clock.step)
+        key = counted_key(key, clock.step)
         decision, memory = self.blueprint.decide(
             self._weights.unflatten(weights), memory, seen, key, clock
         )
@@ -71,8 +72,8 @@ class Collector:
         self.active = [True] * n_envs if rows is None else None
         self._spaces = blueprint.spaces
         self._decode = self._spaces.action.decoder()
-        self._key = jnp.asarray(key)
-        self._pace = jnp.asarray(np.append(totals, np.float32(exploration)))
+        self._key = jax.device_put(key)
+        self._pace = jax.device_put(np.append(totals, np.float32(exploration)))
         self._memory = self._next_memory = jax.device_put(blueprint.blank_memory(n_envs))
         self._has_masks = self._spaces.observation.holds_mask
         self._allocate(rows or _FIRST_ROWS_FOR_EPISODES)
@@ -198,7 +199,7 @@ class Collector:
     def restore(self, snapshot: dict[str, Any]) -> None:
         """The inverse of `snapshot`."""
         self.row, self.active = snapshot["row"], snapshot["active"]
-        self._memory = jax.tree.map(jnp.array, snapshot["memory"])
+        self._memory = jax.device_put(snapshot["memory"])
         self._has_masks = True
         rows = self.rows or max(1 << self.row.bit_length(), _FIRST_ROWS_FOR_EPISODES)
         self._allocate(rows, snapshot["arrays"])

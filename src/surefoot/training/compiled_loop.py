@@ -4,7 +4,6 @@ import time
 from functools import lru_cache
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from surefoot.envs.jax_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
@@ -12,8 +11,9 @@ from surefoot.envs.jax_env import JaxEnv
 from surefoot.envs.twins import TWINS
 from surefoot.errors import TrainingError
 from surefoot.kit import Replay
+from surefoot.maths.keys import key_data
 from surefoot.runs.named_arrays import from_named, to_named
-from surefoot.training.blueprint import Blueprint, Weights, key_data
+from surefoot.training.blueprint import Blueprint, Weights
 from surefoot.training.compiled_program import Chunk, CompiledProgram
 from surefoot.training.history import History
 from surefoot.training.learning import learning_for
@@ -50,7 +50,6 @@ class CompiledLoop(Loop):
         self._is_off_policy = isinstance(self._learning.needs, Replay)
         keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
         self._constants = jax.device_put(keys | {"totals": history.totals_array()})
-        self._start_keys = key_data(settings.seed, "init"), key_data(settings.seed, "reset")
         self._ticks = 1
 
     @property
@@ -58,16 +57,13 @@ class CompiledLoop(Loop):
         return self._is_off_policy or not np.asarray(self._state[1].row)
 
     def start(self, weights: Weights | None) -> None:
-        learner, play = self._program.start(*self._start_keys)
-        self._state = self._learning.adopt(learner, weights) if weights else learner, play
+        learner = self._learning.init(key_data(self._history.settings.seed, "init"), weights)
+        self._state = learner, self._program.start(self._constants["env"])
 
     def restore(self, snapshot: Snapshot) -> str | None:
-        shapes = jax.eval_shape(self._program.start, *self._start_keys)[1]
-        play = from_named(shapes, snapshot.tree["play"], "The checkpoint")
-        self._state = (
-            self._learning.from_arrays(snapshot.tree["state"]),
-            jax.tree.map(jnp.array, play),
-        )
+        shapes = jax.eval_shape(self._program.start, self._constants["env"])
+        play = jax.device_put(from_named(shapes, snapshot.tree["play"], "The checkpoint"))
+        self._state = self._learning.from_arrays(snapshot.tree["state"]), play
         return None
 
     def advance(self, limit: Limit) -> None:

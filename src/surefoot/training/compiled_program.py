@@ -12,7 +12,9 @@ from jax import Array
 from surefoot.envs.jax_batch import JaxEnvBatch, Worlds
 from surefoot.experience.packing import Packing
 from surefoot.kit import Clock, Episodes, Memory, Replay
-from surefoot.training.blueprint import Weights, as_key
+from surefoot.maths.keys import counted_key
+from surefoot.training.blueprint import Weights
+from surefoot.training.compiling import program
 from surefoot.training.learning import LearnerState, Learning
 
 
@@ -47,12 +49,12 @@ class CompiledProgram:
         self.most_reports = min(self.most_ticks, 2048)
         self._packing = Packing(self.blueprint.row_shapes)
         self.start = jax.jit(self._start)
-        self.run = jax.jit(self._run, donate_argnums=0)
+        self.run = program(self._run, donate_argnums=0)
 
-    def _start(self, init_key: Array, env_key: Array) -> tuple[LearnerState, Play]:
+    def _start(self, key: Array) -> Play:
         size, counts = self.envs.size, jnp.zeros(2, jnp.int32)
-        return self.learning.init(init_key), Play(
-            worlds=self.envs.start(as_key(env_key)),
+        return Play(
+            worlds=self.envs.start(key, 0),
             memory=self.blueprint.blank_memory(size),  # type: ignore[arg-type]
             segment=self._packing.zeros(self.rows, size, xp=jnp),
             row=jnp.zeros((), jnp.int32),
@@ -125,12 +127,11 @@ class CompiledProgram:
         """One step of every env."""
         totals, seen = constants["totals"], play.worlds.seen
         clock = Clock(play.now[0], play.now[1], totals[0], totals[1])
-        act_key = jax.random.fold_in(as_key(constants["act"]), clock.step)
-        env_key = jax.random.fold_in(as_key(constants["env"]), clock.step)
+        act_key = counted_key(constants["act"], clock.step)
         decision, memory = self.blueprint.decide(weights, play.memory, seen, act_key, clock)
         in_rounds = isinstance(self.learning.needs, Episodes)
         worlds, result, log = self.envs.step(
-            play.worlds, decision.action, env_key, play.active if in_rounds else None
+            play.worlds, decision.action, constants["env"], clock.step + 1, play.active if in_rounds else None
         )
         row = self.blueprint.batch(
             seen,

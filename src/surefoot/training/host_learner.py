@@ -6,7 +6,8 @@ from typing import Any
 from surefoot.envs.pool import Restorable
 from surefoot.envs.tally import Finished
 from surefoot.kit import Replay
-from surefoot.training.blueprint import Blueprint, Weights, key_data
+from surefoot.maths.keys import key_data
+from surefoot.training.blueprint import Blueprint, Weights
 from surefoot.training.collector import Collector
 from surefoot.training.history import History
 from surefoot.training.learning import learning_for

@@ -14,9 +14,10 @@ from surefoot.config.machine import check_fits_in_memory
 from surefoot.experience.frames import with_images
 from surefoot.experience.replay import ReplayBuffer, ReplayState
 from surefoot.kit import Batch, Clock, Episodes, Replay, Rollouts, Update
+from surefoot.maths.keys import counted_key
 from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.named_arrays import from_named, to_named
-from surefoot.training.blueprint import Blueprint, Weights, as_key, where_rows
+from surefoot.training.blueprint import Blueprint, Weights, to_device, where_rows
 from surefoot.training.reports import ReportLayout
 
 _LONGEST_REPLAY_SEGMENT = 64
@@ -59,10 +60,11 @@ class Learning:
                 row = replace(row, seen=seen, next_seen=seen)
             self.buffer = ReplayBuffer(self.needs, row, n_envs, self.algorithm.gamma, burn_in)
             self._check_replay_fits()
-        self.init = jax.jit(self._init)
         self.learn = jax.jit(self._learn)
         self._replay_once = jax.jit(self._sample_and_update)
-        self.shapes: LearnerState = jax.eval_shape(self.init, np.zeros(2, np.uint32))
+        self.shapes: LearnerState = jax.eval_shape(
+            self._with_room, blueprint.state_shapes, blueprint.weight_shapes.normaliser
+        )
 
     def _check_replay_fits(self) -> None:
         capacity, row_bytes = self.buffer.capacity, self.buffer.packing.row_bytes + 16
@@ -88,21 +90,19 @@ class Learning:
             return self.needs.n_steps
         return min(-(-self.needs.train_freq // self.n_envs), _LONGEST_REPLAY_SEGMENT)
 
-    def _init(self, key: Array) -> LearnerState:
+    def init(self, key: np.ndarray, weights: Weights | None = None) -> LearnerState:
+        """The first state; with `weights`, one that starts from that saved policy."""
         algorithm, normaliser = self.blueprint.init(key)
-        returns, count = jnp.zeros(self.n_envs, jnp.float32), jnp.zeros((), jnp.int32)
-        return LearnerState(
-            algorithm, normaliser, returns, self.buffer and self.buffer.empty(), count
-        )
+        if weights is not None:
+            algorithm = eqx.tree_at(lambda state: state.policy, algorithm, weights.policy)
+            synced = self.algorithm.sync_targets(self.blueprint.whole_state(algorithm))
+            algorithm, normaliser = self.blueprint.state_arrays(synced), weights.normaliser
+        return self._with_room(*to_device((algorithm, normaliser)))
 
-    def adopt(self, state: LearnerState, weights: Weights) -> LearnerState:
-        """Start from a saved policy."""
-        algorithm = eqx.tree_at(lambda s: s.policy, state.algorithm, weights.policy)
-        synced = self.algorithm.sync_targets(self.blueprint.whole_state(algorithm))
-        algorithm = jax.tree.map(jnp.copy, self.blueprint.state_arrays(synced))
-        return replace(
-            state, algorithm=algorithm, normaliser=jax.tree.map(jnp.array, weights.normaliser)
-        )
+    def _with_room(self, algorithm: Any, normaliser: Normaliser) -> LearnerState:
+        returns, count = to_device((np.zeros(self.n_envs, np.float32), np.int32(0)))
+        replay = self.buffer and self.buffer.empty()
+        return LearnerState(algorithm, normaliser, returns, replay, count)
 
     def _learn(
         self, state: LearnerState, batch: Batch, window: Array, totals: Array, key: Array
@@ -113,7 +113,7 @@ class Learning:
         clock = Clock(window[0], window[1], totals[0], totals[1])
         batch = _without_garbage(batch)
         learned, update = self._update(
-            state, batch, jax.random.fold_in(as_key(key), window[0]), clock
+            state, batch, counted_key(key, window[0]), clock
         )
         # Only now may the normaliser change: the update had to see what the policy saw.
         state = self._observe(learned, batch, 0)
@@ -243,7 +243,7 @@ class Learning:
             rows = arrays[name]
             if (missing := self.buffer.capacity - len(rows)) > 0:
                 arrays[name] = np.pad(rows, [(0, missing)] + [(0, 0)] * (rows.ndim - 1))
-        return jax.tree.map(jnp.array, from_named(self.shapes, arrays, "The checkpoint"))
+        return jax.device_put(from_named(self.shapes, arrays, "The checkpoint"))
 
 
 learning_for = lru_cache(maxsize=16)(Learning)
@@ -254,7 +254,7 @@ def _is_replay_rows(name: str) -> bool:
 
 
 def _moment_key(key: Array, moment: Array, purpose: int) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(as_key(key), moment[0]), 2 * moment[2] + purpose)
+    return counted_key(key, moment[0], 2 * moment[2] + purpose)
 
 
 def _without_garbage(batch: Batch) -> Batch:

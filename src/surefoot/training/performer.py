@@ -10,8 +10,9 @@ from jax import Array
 
 from surefoot.experience.packing import Packing
 from surefoot.kit import Memory, Outputs, Seen
+from surefoot.maths.keys import as_key
 from surefoot.spaces.observations import MASK_KEY
-from surefoot.training.blueprint import Blueprint, Weights, as_key
+from surefoot.training.blueprint import Blueprint, Weights
 
 
 class Programs:

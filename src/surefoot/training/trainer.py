@@ -5,13 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from surefoot.experience.frames import Frames
-from surefoot.training.blueprint import Weights, key_data
+from surefoot.maths.keys import key_data
+from surefoot.training.blueprint import Weights
 from surefoot.training.collector import Segment, segment_layout
+from surefoot.training.compiling import program
 from surefoot.training.learning import LearnerState, Learning
 from surefoot.training.loop import Snapshot
 
@@ -46,7 +47,7 @@ class Programs:
             state, result = function(self.structure.unflatten(leaves), *args)
             return jax.tree.leaves(state), result
 
-        return jax.jit(flat, donate_argnums=0)
+        return program(flat, donate_argnums=0)
 
 
 _programs = lru_cache(maxsize=16)(Programs)
@@ -57,7 +58,7 @@ class Trainer:
 
     def __init__(self, learning: Learning, seed: int, totals: np.ndarray) -> None:
         self.learning, self._seed, self._programs = learning, seed, _programs(learning)
-        self._constants = jnp.asarray(totals), jnp.asarray(key_data(seed, "learn"))
+        self._constants = jax.device_put((totals, key_data(seed, "learn")))
         self._frames = None
         if learning.frames_on_host:
             images = learning.blueprint.spaces.observation.images
@@ -74,8 +75,7 @@ class Trainer:
 
     def start(self, weights: Weights | None) -> None:
         """Make the first state."""
-        state = self.learning.init(key_data(self._seed, "init"))
-        self._hold(jax.tree.leaves(self.learning.adopt(state, weights) if weights else state))
+        self._hold(jax.tree.leaves(self.learning.init(key_data(self._seed, "init"), weights)))
 
     def weights(self) -> Weights:
         """A NumPy copy of the policy."""
