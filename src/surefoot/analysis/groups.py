@@ -1,0 +1,165 @@
+"""From whatever names some runs to labelled groups of seeds."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from surefoot.config.merging import flatten
+from surefoot.errors import InputError
+from surefoot.runs.finding import find_runs
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.tables import Table
+
+Item = TypeVar("Item")
+# Runs that differ only in these are seeds of one experiment.
+_INCIDENTAL = ("seed", "device", "ray", "max_seconds", "eval", "checkpoint", "log")
+_MOST_SETTINGS_IN_A_LABEL = 3
+
+
+@dataclass(eq=False)
+class LoggedRun:
+    """A run's settings and logs, in memory or in a folder."""
+
+    config: dict[str, Any]
+    folder: RunFolder | None
+    origin: str = ""  # The folder of runs that it was named by, if any.
+    label: str = ""  # The caller's own name for its group, if any.
+    tables: dict[str, Table] = field(default_factory=dict)
+
+    def table(self, name: str) -> Table:
+        """`episodes`, `updates` or `evals`, read when first needed."""
+        if name not in self.tables and self.folder:
+            self.tables[name] = self.folder.read_table(name)
+        return self.tables[name]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings, with dotted keys."""
+        return flatten(self.config)
+
+    @property
+    def env(self) -> str:
+        """The env's name, without its file or module."""
+        return str(self.settings.get("env.id") or "env").rpartition(":")[2]
+
+    @property
+    def algorithm(self) -> str:
+        """The algorithm's name, without its file or module."""
+        return str(self.settings.get("algorithm.name")).rpartition(":")[2]
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return str(self.folder.path) if self.folder else f"{self.algorithm} on {self.env}"
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The seeds of one method on one env. Groups on other envs may have the same label."""
+
+    label: str
+    env: str
+    runs: list[LoggedRun]
+
+
+def find_groups(runs: Any) -> list[Group]:
+    """Group a run, a path, a list of these, or a mapping from labels to any of those."""
+    found = list(
+        {run.folder.root.resolve() if run.folder else run: run for run in _read(runs)}.values()
+    )
+    if not found:
+        raise InputError("No run was given. Give a run, its folder, or a folder of runs.")
+    labels = {run: run.label for run in found}
+    unlabelled = (run for run in found if not run.label)
+    for same_algorithm in split(unlabelled, lambda run: run.algorithm).values():
+        labels |= _labels(same_algorithm)
+    grouped = split(found, lambda run: (labels[run], run.env))
+    return [Group(label, env, members) for (label, env), members in grouped.items()]
+
+
+def split(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+    """The items of each key, in the order of first appearance."""
+    parts: dict[Any, list[Item]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return parts
+
+
+def differing_settings(runs: Sequence[LoggedRun]) -> list[str]:
+    """The dotted keys whose values are not the same in all of `runs`."""
+    settings = [run.settings for run in runs]
+    keys = dict.fromkeys(key for own in settings for key in own)
+    return [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+
+
+def show_setting(value: Any) -> str:
+    """A value as it would be written after `--set KEY=`."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _read(runs: Any, label: str = "") -> Iterator[LoggedRun]:
+    if isinstance(runs, str | os.PathLike):
+        given = RunFolder(runs)
+        if not (folders := find_runs(runs)):
+            reason = "it holds no run" if given.root.exists() else "it does not exist"
+            raise InputError(f"Cannot use {runs}: {reason}. Give a run's folder, or one of runs.")
+        for folder in folders:
+            origin = "" if folder.root == given.root else os.path.normpath(given.root)
+            yield LoggedRun(folder.read_config(), folder, origin, label)
+    elif hasattr(runs, "_tables"):  # A Run, whose class cannot be imported without JAX.
+        yield LoggedRun(
+            runs.config, runs.folder and RunFolder(runs.folder), "", label, runs._tables
+        )
+    elif isinstance(runs, Mapping):
+        for name, members in runs.items():
+            yield from _read(members, str(name))
+    elif isinstance(runs, Iterable):
+        for member in runs:
+            yield from _read(member, label)
+    else:
+        raise InputError(f"{runs!r:.80} is not a run. Give what sf.train returned, or a folder.")
+
+
+def _labels(runs: list[LoggedRun]) -> dict[LoggedRun, str]:
+    """Name the runs of one algorithm, with only as much detail as tells its variants apart."""
+    envs_of = [{run.env for run in part} for part in split(runs, lambda run: run.origin).values()]
+    # Folders that cover the same envs are rivals, such as `before` and `after`.
+    by_folder = len(envs_of) > 1 and all(envs == envs_of[0] for envs in envs_of)
+    rivals = split(runs, lambda run: (run.env, run.origin if by_folder else ""))
+    keys = list(dict.fromkeys(key for part in rivals.values() for key in _telling_settings(part)))
+    alike = split(runs, lambda run: (run.env, _describe(run, keys)))
+    by_folder |= any(len({run.origin for run in part}) > 1 for part in alike.values())
+    folders = _short_names({run.origin for run in runs} - {""}) if by_folder else {}
+    variants = list(split(runs, lambda run: _describe(run, keys)))
+
+    def label(run: LoggedRun) -> str:
+        variant = _describe(run, keys)
+        if len(keys) > _MOST_SETTINGS_IN_A_LABEL:
+            variant = f"variant {variants.index(variant) + 1}"
+        details = ", ".join(filter(None, [folders.get(run.origin), variant]))
+        return f"{run.algorithm} ({details})" if details else run.algorithm
+
+    return {run: label(run) for run in runs}
+
+
+def _telling_settings(runs: list[LoggedRun]) -> list[str]:
+    return [key for key in differing_settings(runs) if key.partition(".")[0] not in _INCIDENTAL]
+
+
+def _describe(run: LoggedRun, keys: list[str]) -> str:
+    settings = run.settings
+    return ", ".join(
+        f"{key.removeprefix('algorithm.')}={show_setting(settings[key])}"
+        for key in keys
+        if key in settings
+    )
+
+
+def _short_names(paths: set[str]) -> dict[str, str]:
+    """Each path's shortest ending, at a length where they all differ."""
+    parts, length = {path: path.split(os.sep) for path in paths}, 1  # noqa: PTH206
+    while len({tuple(own[-length:]) for own in parts.values()}) < len(paths):
+        length += 1
+    return {path: "/".join(own[-length:]) for path, own in parts.items()}

@@ -1,0 +1,125 @@
+"""One number for each run: by default, its final policy's mean reward."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surefoot.analysis.curves import locate, unknown_metric
+from surefoot.analysis.groups import LoggedRun
+from surefoot.config.classes import absolute_name
+from surefoot.errors import InputError
+from surefoot.runs.tensor_file import read_outline
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """What to score. Any `sources` of settings, or another env, call for a fresh evaluation."""
+
+    metric: str = "reward"
+    best: bool = False
+    last: int | None = None  # Training episodes, in place of a policy.
+    sources: Sequence[Any] = ()
+    env: str | None = None
+    trust: bool = False
+
+    def __post_init__(self) -> None:
+        if self.last and (self.best or self.sources or self.env):
+            raise InputError(
+                "--last scores training episodes, so it cannot go with --best, --episodes, "
+                "--env, --config or --set, which choose a policy's evaluation."
+            )
+
+    @property
+    def subject(self) -> str:
+        """What is scored, in words."""
+        if self.last:
+            return f"{self.metric} at the end of training (mean of the last {self.last:,})"
+        policy = f"{self.metric} of the {'best' if self.best else 'final'} policy"
+        return policy + (f" on {self.env}" if self.env else "")
+
+
+@dataclass(frozen=True)
+class Score:
+    """A run's score, and where it came from."""
+
+    run: LoggedRun
+    value: float
+    step: int
+    source: str  # `evals.csv`, `episodes.csv`, `updates.csv` or `evaluation`.
+
+
+def score_run(run: LoggedRun, scoring: Scoring) -> Score | None:
+    """None if the run has not got far enough to have a score."""
+    if scoring.last:
+        return _from_training(run, scoring.metric, scoring.last)
+    metric, step = scoring.metric.removeprefix("eval."), _policy_step(run, scoring.best)
+    metric = "reward" if metric in ("eval", "mean") else metric
+    evals, column = run.table("evals"), "mean" if metric == "reward" else metric
+    if not step and not evals:
+        return None
+    if column not in evals.columns and metric in run.table("updates").columns:
+        if scoring.best or scoring.sources:
+            raise InputError(f"'{metric}' is a statistic of training, which no evaluation gives.")
+        return _from_training(run, metric, 1)
+    if not scoring.sources and not _is_another_env(run, scoring.env):
+        # A folder of logs alone has no policy to say which row is its own.
+        rows = [row for row in evals if row["step"] == step] if step else evals[-1:]
+        if rows and column in rows[-1]:
+            return _checked(Score(run, rows[-1][column], rows[-1]["step"], "evals.csv"))
+    if evals and column not in (*evals.columns, "length") and not scoring.sources:
+        raise unknown_metric(scoring.metric, [run])
+    return _checked(Score(run, _evaluate(run, metric, scoring), step, "evaluation"))
+
+
+def _policy_step(run: LoggedRun, best: bool) -> int:
+    """The step of the stored policy; 0 if there is none."""
+    if run.folder is None:
+        raise InputError(f"The run of {run.name} has no folder. Train it with out= to compare it.")
+    file = run.folder.best_file if best else run.folder.policy_file
+    if best and not file.is_file():
+        raise InputError(f"{run.name} has no best policy, as it was not evaluated. Drop --best.")
+    return read_outline(file, "policy")["steps"] if file.is_file() else 0
+
+
+def _is_another_env(run: LoggedRun, env: str | None) -> bool:
+    return env is not None and run.settings.get("env.id") not in (None, absolute_name(env))
+
+
+def _from_training(run: LoggedRun, metric: str, count: int) -> Score | None:
+    if not (place := locate(run, metric)):
+        if not run.table("episodes"):
+            return None
+        raise unknown_metric(metric, [run])
+    table = run.table(place[0])
+    values = table.column(place[1])
+    if not len(values := values[~np.isnan(values)][-count:]):
+        return None
+    return _checked(Score(run, float(values.mean()), table[-1]["step"], f"{place[0]}.csv"))
+
+
+def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
+    from surefoot.training.stored_evaluation import evaluate_stored  # It brings JAX.
+
+    try:
+        result = evaluate_stored(
+            run.name, scoring.sources, env=scoring.env, best=scoring.best, trust=scoring.trust
+        )
+    except InputError as error:
+        raise InputError(f"Cannot evaluate the policy of {run.name}. {error}") from None
+    figures = result.info | {f"info_{key}": value for key, value in result.info.items()}
+    figures |= {"reward": result.mean, "median": result.median, "std": result.std}
+    figures |= {"min": min(result.returns), "max": max(result.returns)}
+    figures["length"] = float(np.mean(result.lengths))
+    if metric not in figures:
+        known = ", ".join(name for name in figures if not name.startswith("info_"))
+        raise InputError(f"Evaluating {run.name} gives no '{metric}'. It gives: {known}.")
+    return figures[metric]
+
+
+def _checked(score: Score) -> Score:
+    if not math.isfinite(score.value):
+        raise InputError(f"The score of {score.run.name} is {score.value}. Leave that run out.")
+    return score

@@ -1,0 +1,75 @@
+"""Statistics for a few runs (Agarwal et al., 2021, "Deep RL at the Edge of the Statistical
+Precipice"). A stratum is one env's scores, with one score for each seed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+CONFIDENCE = 0.95
+_RESAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its 95% interval, which is NaN if there is nothing to resample."""
+
+    value: float
+    low: float
+    high: float
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """The mean along the last axis, without the lowest and the highest quarter."""
+    count = scores.shape[-1]
+    return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def standard_error(scores: np.ndarray) -> float:
+    """Of the mean; NaN for one score."""
+    return float(scores.std(ddof=1) / np.sqrt(len(scores))) if len(scores) > 1 else np.nan
+
+
+def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's mean and the ends of its Student's t interval. NaN marks a missing value."""
+    from scipy.special import stdtrit
+
+    count, mean = np.isfinite(values).sum(axis=0), np.nanmean(values, axis=0)
+    freedom = np.where(count > 1, count - 1, np.nan)
+    variance = np.nansum((values - mean) ** 2, axis=0) / freedom
+    reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variance / count)
+    return mean, mean - reach, mean + reach
+
+
+def estimate_iqm(strata: Sequence[np.ndarray]) -> Estimate:
+    """The interquartile mean of all the scores, with seeds resampled within each env."""
+    generator = np.random.default_rng(0)
+    resampled = [generator.choice(np.sort(scores), (_RESAMPLES, len(scores))) for scores in strata]
+    value = interquartile_mean(np.concatenate(strata))
+    return _estimate(value, interquartile_mean(np.concatenate(resampled, axis=1)), strata)
+
+
+def estimate_improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Estimate:
+    """The chance that a run of `first` outscores one of `second`, averaged over envs.
+
+    A tie counts half, so in each env it is the Mann-Whitney U statistic over the number of pairs.
+    """
+    generator = np.random.default_rng(0)
+    values, resampled = [], []
+    for ours, theirs in zip(first, second, strict=True):
+        wins = (np.sign(np.sort(ours)[:, None] - np.sort(theirs)) + 1) / 2
+        # A resample is how often each seed is drawn, so the pairs are compared only once.
+        rows, columns = (generator.multinomial(n, [1 / n] * n, _RESAMPLES) for n in wins.shape)
+        values.append(wins.mean())
+        resampled.append(((rows @ wins) * columns).sum(axis=1) / wins.size)
+    return _estimate(np.mean(values), np.mean(resampled, axis=0), [*first, *second])
+
+
+def _estimate(
+    value: np.ndarray | np.floating, resampled: np.ndarray, strata: Sequence[np.ndarray]
+) -> Estimate:
+    if min(map(len, strata)) < 2:
+        return Estimate(float(value), np.nan, np.nan)
+    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Estimate(float(value), float(low), float(high))
