@@ -1,7 +1,30 @@
 """The `parallel` section of a run's settings."""
 
-from surefoot.config.settings import Settings
+from surefoot.config.settings import Count, CountOrZero, NonNegative, Positive, Settings, setting
 
 
 class ParallelSettings(Settings):
     """How workers are run."""
+
+    timeout: Positive = setting(
+        120.0, "Seconds that one step of a worker's envs may take before it counts as hung."
+    )
+    start_timeout: Positive = setting(
+        600.0, "Seconds that a worker may take to be placed, start and make its envs."
+    )
+    max_restarts: CountOrZero = setting(
+        3, "Times in a row that one worker is replaced. Its next death ends the run."
+    )
+    forgive_after: Positive = setting(
+        600.0, "Seconds of work after which a worker's earlier deaths no longer count."
+    )
+    max_lag: Count = setting(
+        16, "Asynchronous: experience from a policy more versions old than this is dropped."
+    )
+    segment_steps: Count = setting(
+        32, "With replay: steps from each of its envs that a worker sends at a time."
+    )
+    exploration_spread: Positive = setting(
+        2.0, "With replay: workers' exploration is scaled by factors from 1/this to this."
+    )
+    ray_cpus: NonNegative = setting(1.0, "CPUs that each worker reserves on a Ray cluster.")
