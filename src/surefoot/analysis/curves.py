@@ -73,8 +73,8 @@ def read_curve(run: LoggedRun, metric: str, axis: str) -> Curve | None:
     if along in table.columns:
         x = table.column(along)
     elif episodes := run.table("episodes"):  # Only this table has all three axes.
-        known = (np.append(0, episodes.column(name)) for name in ("step", along))
-        x = np.interp(table.column("step"), *known)
+        steps, places = (np.append(0, episodes.column(name)) for name in ("step", along))
+        x = np.interp(table.column("step"), steps, places)
     else:
         return None
     y = table.column(place[1])

@@ -66,9 +66,8 @@ class Group:
 
 def find_groups(runs: Any) -> list[Group]:
     """Group a run, a path, a list of these, or a mapping from labels to any of those."""
-    found = list(
-        {run.folder.root.resolve() if run.folder else run: run for run in _read(runs)}.values()
-    )
+    mentions = split(_read(runs), lambda run: run.folder.root.resolve() if run.folder else run)
+    found = [first for first, *_ in mentions.values()]
     if not found:
         raise InputError("No run was given. Give a run, its folder, or a folder of runs.")
     labels = {run: run.label for run in found}

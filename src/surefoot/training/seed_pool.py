@@ -28,6 +28,7 @@ from surefoot.training.signals import Signals
 
 logger = logging.getLogger("surefoot")
 _SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_STOPS = 5
 _SECONDS_TO_QUIT = 10
 _TAIL_BYTES = 4096
 
@@ -120,7 +121,7 @@ class _Child:
         their_lifeline, self._lifeline = context.Pipe(duplex=False)
         arguments = (their_work, their_lifeline, job, logger.getEffectiveLevel())
         self._process = context.Process(target=_serve, args=arguments)
-        # The child inherits this, so that Ctrl-C at a terminal reaches it only through us.
+        # The child inherits this, so that Ctrl-C cannot break into its imports.
         previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             self._process.start()
@@ -158,7 +159,7 @@ def _in_processes(
 ) -> None:
     busy: dict[_Child, RunFolder] = {}
     idle: list[_Child] = []
-    last_shown, is_stopping = time.monotonic(), False
+    last_shown = next_stop = time.monotonic()
     with Signals() as signals:
         try:
             while busy or (waiting and not signals.stop):
@@ -176,8 +177,9 @@ def _in_processes(
                         if not signals.stop:
                             note(busy[child], _Failure(f"its process ended with status {status}."))
                     del busy[child]
-                if signals.stop and not is_stopping:
-                    is_stopping = True
+                if signals.stop and time.monotonic() >= next_stop:
+                    # More than once, since Python drops an exit raised inside a finaliser.
+                    next_stop = time.monotonic() + _SECONDS_BETWEEN_STOPS
                     for child in busy:
                         child.send_signal(signal.SIGTERM)
                 if signals.wants_checkpoint:

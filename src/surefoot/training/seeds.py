@@ -75,7 +75,7 @@ def train_seeds(
     if out is not None:
         RunFolder(out).check_is_free()
     loaded = None if load is None else StartingPolicy(load, launch.trust)
-    base = loaded and loaded.settings_under(algorithm, launch.env, sources)
+    base = loaded.settings_under(algorithm, launch.env, sources) if loaded else None
     resolved = resolve(algorithm, launch.env, sources, preset=preset, base=base)
     with exiting_on_sigterm(), assemble(resolved.settings) as parts:
         settings = parts.history.settings
