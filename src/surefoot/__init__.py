@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from surefoot.algorithms.reinforce import PG, Reinforce
     from surefoot.algorithms.sac import SAC
     from surefoot.algorithms.trpo import TRPO
+    from surefoot.analysis.plots import plot
     from surefoot.envs.jax_env import JaxEnv, JaxStep
     from surefoot.errors import InputError, SurefootError, TrainingError
     from surefoot.kit import Algorithm
@@ -56,6 +57,7 @@ __all__ = [
     "TrainingError",
     "evaluate",
     "load",
+    "plot",
     "resume",
     "train",
 ]
@@ -70,6 +72,7 @@ _HOMES = {
     "algorithms.reinforce": ("PG", "Reinforce"),
     "algorithms.sac": ("SAC",),
     "algorithms.trpo": ("TRPO",),
+    "analysis.plots": ("plot",),
     "envs.jax_env": ("JaxEnv", "JaxStep"),
     "errors": ("InputError", "SurefootError", "TrainingError"),
     "kit": ("Algorithm",),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from surefoot.cli import describing, evaluating, training
+from surefoot.cli import analysing, describing, evaluating, tools, training
 
 app = typer.Typer(
     add_completion=False,
@@ -19,6 +19,11 @@ app.command("resume")(training.resume)
 app.command("eval")(evaluating.evaluate)
 app.command("config")(describing.config)
 app.command("list")(describing.list_algorithms)
+app.command("check")(tools.check)
+app.command("plot")(analysing.plot)
+app.command("compare")(analysing.compare)
+app.command("tune")(tools.tune)
+app.command("export")(tools.export)
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,6 +14,7 @@ from surefoot.errors import InputError
 from surefoot.kit import Episodes, Spaces
 from surefoot.training.blueprint import Blueprint, blueprint_for
 from surefoot.training.compiled_loop import CompiledLoop
+from surefoot.training.compiling import start_jax
 from surefoot.training.evaluation import Evaluator
 from surefoot.training.history import History
 from surefoot.training.host_loop import HostLoop
@@ -92,13 +93,14 @@ def _blueprint(settings: RunSettings, envs: Any) -> Blueprint:
 
 def find_device(name: str) -> Any:
     """The JAX device that the `device` setting names."""
+    devices = start_jax()
     if name == "auto":
-        return jax.devices()[0]
+        return devices[0]
     kind, _, number = name.partition(":")
     try:
         return jax.devices(kind)[int(number or 0)]
     except (RuntimeError, IndexError):
-        found = ", ".join(map(_device_name, jax.devices()))
+        found = ", ".join(map(_device_name, devices))
         raise InputError(
             f"The device '{name}' is not there: JAX sees {found}. Install JAX's GPU build "
             '(pip install "jax[cuda13]"), or set device=cpu.'

@@ -13,6 +13,7 @@ from surefoot.maths.keys import counted_key
 from surefoot.spaces.observations import MASK_KEY
 from surefoot.training.blueprint import Blueprint
 from surefoot.training.compiling import program
+from surefoot.training.transfer import Bundle, Courier
 
 Segment = dict[str, Any]
 """`[T, envs, ...]` arrays: lists of packed ones under `seen`, `decision` and `next_seen`, and
@@ -29,7 +30,7 @@ class SegmentLayout:
         # The step and episode counts ride along with what is seen, to save an argument.
         self.seen = Packing((row.seen, np.zeros(2, np.int32)))
         self.decision = Packing(Decision(row.action, row.memory, row.extras))
-        self._weights = jax.tree.structure(blueprint.weight_shapes)
+        self.weights = Bundle(blueprint.weight_shapes)
         self.act = program(self._act)
 
     def _act(
@@ -39,7 +40,7 @@ class SegmentLayout:
         clock = Clock(counts[0, 0], counts[0, 1], pace[0], pace[1], pace[2])
         key = counted_key(key, clock.step)
         decision, memory = self.blueprint.decide(
-            self._weights.unflatten(weights), memory, seen, key, clock
+            self.weights.split(weights), memory, seen, key, clock
         )
         return self.decision.pack(decision), memory
 
@@ -70,7 +71,7 @@ class Collector:
         self.layout, self.n_envs, self.rows = segment_layout(blueprint), n_envs, rows
         self.row = 0
         self.active = [True] * n_envs if rows is None else None
-        self._spaces = blueprint.spaces
+        self._spaces, self._courier = blueprint.spaces, Courier()
         self._decode = self._spaces.action.decoder()
         self._key = jax.device_put(key)
         self._pace = jax.device_put(np.append(totals, np.float32(exploration)))
@@ -99,15 +100,18 @@ class Collector:
                 new[: len(old)] = old
 
     def act(self, weights: list[Array], step: int, episode: int) -> list[Any]:
-        """Each env's action. It can be called again for the same row, with the same result."""
+        """Each env's action, from weights bundled by `layout.weights`.
+
+        It can be called again for the same row, with the same result.
+        """
         row = self.row
         self._counts[row, 0] = step, episode
-        shown = [array[row] for array in self._arrays["seen"]]
+        shown = self._courier.send([array[row] for array in self._arrays["seen"]])
         decision, self._next_memory = self.layout.act(
             weights, self._memory, shown, self._key, self._pace
         )
         for stored, new in zip(self._arrays["decision"], decision, strict=True):
-            stored[row] = np.asarray(new)
+            stored[row] = self._courier.fetch(new)
         return self._decode(self._action.choices[row], self._action.reals[row])
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:

@@ -14,7 +14,8 @@ from surefoot.config.merging import flatten
 from surefoot.envs.jax_env import JaxEnv
 from surefoot.errors import InputError
 from surefoot.kit import Schedule, Spaces
-from surefoot.runs.atomic import write_json
+from surefoot.runs.atomic import replacing, write_json
+from surefoot.runs.diagram import network_svg
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
 from surefoot.runs.meta import describe_run, platform_changes
 from surefoot.runs.named_arrays import from_named, to_named
@@ -101,6 +102,9 @@ def start_run(
             if weights:  # A run killed before its first checkpoint must start from these again.
                 write_tree(folder.start_file, "weights", to_named(weights))
             meta = describe_run(parts.device, preset=resolved.preset, loop=parts.loop.kind)
+            diagram = network_svg(parts.blueprint.model(parts.blueprint.weight_shapes))
+            with replacing(folder.root / "network.svg") as file:
+                file.write_text(diagram, encoding="utf-8")
             folder.create(settings.to_data(), meta)
         progress = Progress(launch.progress)
         _introduce(progress, parts, folder, f"preset: {resolved.preset or 'none'}")

@@ -13,6 +13,7 @@ from surefoot.kit import Memory, Outputs, Seen
 from surefoot.maths.keys import as_key
 from surefoot.spaces.observations import MASK_KEY
 from surefoot.training.blueprint import Blueprint, Weights
+from surefoot.training.transfer import Courier
 
 
 class Programs:
@@ -65,6 +66,7 @@ class Performer:
 
     def __init__(self, blueprint: Blueprint, weights: Weights, n_envs: int) -> None:
         self._programs, self._spaces = _programs(blueprint), blueprint.spaces
+        self._courier = Courier()
         self._leaves = jax.device_put(jax.tree.leaves(weights))
         self._packed = self._programs.seen.zeros(n_envs)
         self._seen, self.draws = self._programs.seen.views(self._packed)
@@ -99,9 +101,10 @@ class Performer:
 
     def act(self, greedy: bool) -> list[Any]:
         """Each env's action. Memory moves on by a step."""
-        chosen, self._memory = self._programs.act(self._leaves, self._memory, self._packed, greedy)
+        shown = self._courier.send(self._packed)
+        chosen, self._memory = self._programs.act(self._leaves, self._memory, shown, greedy)
         for stored, new in zip(self._chosen, chosen, strict=True):
-            stored[...] = np.asarray(new)
+            stored[...] = self._courier.fetch(new)
         if not greedy:
             self.draws[:, 1] += 1
         return self._decode(self._action.choices, self._action.reals)

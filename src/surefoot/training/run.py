@@ -1,5 +1,6 @@
 """What a run gives back."""
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,6 +84,11 @@ class Run:
     def evals(self) -> list[dict[str, Any]]:
         """The rows of `evals.csv`."""
         return list(self._tables["evals"])
+
+    def plot(self, **options: Any) -> Any:
+        """Its learning curve, as a matplotlib figure. The options are those of `surefoot.plot`."""
+        # Analysis lies above training, so it is reached through the package's lazy front.
+        return importlib.import_module("surefoot").plot(self, **options)
 
     def summary(self) -> dict[str, Any]:
         """The headline facts, as `--json` prints them."""

@@ -1,33 +1,42 @@
 """The learner's state on its device, driven from the host with whole segments."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
 
 from surefoot.experience.frames import Frames
 from surefoot.maths.keys import key_data
+from surefoot.networks.normaliser import Normaliser
 from surefoot.training.blueprint import Weights
 from surefoot.training.collector import Segment, segment_layout
 from surefoot.training.compiling import program
 from surefoot.training.learning import LearnerState, Learning
 from surefoot.training.loop import Snapshot
+from surefoot.training.transfer import Bundle, Courier
 
 
 class Programs:
-    """A `Learning`'s functions, compiled to take and give the state as a flat list, in place."""
+    """A `Learning`'s functions, compiled to take and give the state bundled, in place."""
 
     def __init__(self, learning: Learning) -> None:
-        self.structure = jax.tree.structure(learning.shapes)
-        positions = self.structure.unflatten(range(self.structure.num_leaves))
-        self.weight_positions = jax.tree.leaves(positions.weights)
+        self._weights = Bundle(learning.shapes.weights)
+        self._rest = Bundle(_without_weights(learning.shapes))
+        self.n_weights = len(self._weights)
         layout = segment_layout(learning.blueprint)
 
-        def learn(state: LearnerState, segment: Segment, window: Array, *rest: Array) -> Any:
-            batch = layout.batch(segment)
+        def learn(state: LearnerState, arrays: list[Array], *rest: Array) -> Any:
+            *packed, outcome, window = arrays
+            split = len(layout.seen.zeros(0))
+            seen, decision, next_seen = packed[:split], packed[split:-split], packed[-split:]
+            batch = layout.batch(
+                {"seen": seen, "decision": decision, "next_seen": next_seen, "outcome": outcome}
+            )
             if learning.buffer is None:
                 return learning.learn(state, batch, window[:4], *rest)
             return learning.catch_up(learning.remember(state, batch, window[4]), window[:4], *rest)
@@ -39,15 +48,37 @@ class Programs:
         self.sample = self._reading(learning.sample)
         self.summarise = self._reading(learning.summarise)
 
+    def bundle(self, state: LearnerState, join: Callable[..., list[Any]] = Bundle.join) -> list[Any]:
+        """The state as a few arrays. The first `n_weights` are those that acting needs."""
+        return join(self._weights, state.weights) + join(self._rest, _without_weights(state))
+
+    def unbundle(self, arrays: list[Any], split: Callable[..., Any] = Bundle.split) -> LearnerState:
+        """The inverse of `bundle`."""
+        weights = split(self._weights, arrays[: self.n_weights])
+        return _with_weights(split(self._rest, arrays[self.n_weights :]), weights)
+
     def _reading(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(lambda leaves, *args: function(self.structure.unflatten(leaves), *args))
+        return jax.jit(lambda arrays, *args: function(self.unbundle(arrays), *args))
 
     def _in_place(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def flat(leaves: list[Array], *args: Any) -> tuple[list[Array], Any]:
-            state, result = function(self.structure.unflatten(leaves), *args)
-            return jax.tree.leaves(state), result
+        def bundled(arrays: list[Array], *args: Any) -> tuple[list[Array], Any]:
+            state, result = function(self.unbundle(arrays), *args)
+            return self.bundle(state), result
 
-        return program(flat, donate_argnums=0)
+        return program(bundled, donate_argnums=0)
+
+
+def _with_weights(state: LearnerState, weights: Any) -> LearnerState:
+    algorithm = eqx.tree_at(lambda s: s.policy, state.algorithm, weights.policy, is_leaf=_is_none)
+    return replace(state, algorithm=algorithm, normaliser=weights.normaliser)
+
+
+def _without_weights(state: LearnerState) -> LearnerState:
+    return _with_weights(state, Weights(None, Normaliser(None, None)))
+
+
+def _is_none(node: Any) -> bool:
+    return node is None
 
 
 _programs = lru_cache(maxsize=16)(Programs)
@@ -59,23 +90,24 @@ class Trainer:
     def __init__(self, learning: Learning, seed: int, totals: np.ndarray) -> None:
         self.learning, self._seed, self._programs = learning, seed, _programs(learning)
         self._constants = jax.device_put((totals, key_data(seed, "learn")))
-        self._frames = None
+        self._courier, self._frames = Courier(), None
         if learning.frames_on_host:
             images = learning.blueprint.spaces.observation.images
             self._frames = Frames(images, learning.n_envs, learning.buffer.capacity)
 
     @property
     def state(self) -> LearnerState:
-        """The present state. Its arrays are overwritten by the next `learn`."""
-        return self._programs.structure.unflatten(self._leaves)
+        """The present state in NumPy. Let it go before the next `learn`, or that must copy."""
+        return self._programs.unbundle(self._leaves, Bundle.to_host)
 
     def _hold(self, leaves: list[Array]) -> None:
         self._leaves = leaves
-        self.weight_leaves = [leaves[position] for position in self._programs.weight_positions]
+        self.weight_leaves = leaves[: self._programs.n_weights]
 
     def start(self, weights: Weights | None) -> None:
         """Make the first state."""
-        self._hold(jax.tree.leaves(self.learning.init(key_data(self._seed, "init"), weights)))
+        state = self.learning.init(key_data(self._seed, "init"), weights)
+        self._hold(self._programs.bundle(state, Bundle.to_device))
 
     def weights(self) -> Weights:
         """A NumPy copy of the policy."""
@@ -86,9 +118,11 @@ class Trainer:
         if self._frames is not None:
             return self._learn_from_frames(self._frames, segment, window, first_env)
         bounds = np.array([*window, first_env], np.int32)
-        leaves, report = self._programs.learn(self._leaves, segment, bounds, *self._constants)
+        arrays = [*segment["seen"], *segment["decision"], *segment["next_seen"], segment["outcome"]]
+        arrays = self._courier.send([*arrays, bounds])
+        leaves, report = self._programs.learn(self._leaves, arrays, *self._constants)
         self._hold(leaves)
-        return np.asarray(report).tolist()
+        return self._courier.fetch(report).tolist()
 
     def _learn_from_frames(
         self, frames: Frames, segment: Segment, window: list[int], first_env: int
@@ -126,7 +160,8 @@ class Trainer:
 
     def restore(self, snapshot: Snapshot) -> None:
         """The inverse of `snapshot`."""
-        self._hold(jax.tree.leaves(self.learning.from_arrays(snapshot.tree["state"])))
+        state = self.learning.from_arrays(snapshot.tree["state"])
+        self._hold(self._programs.bundle(state, Bundle.to_device))
         for image, store in enumerate(self._frames.stores if self._frames else ()):
             saved = snapshot.tree["frames"][image]
             blocks = {
