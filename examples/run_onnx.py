@@ -1,0 +1,60 @@
+"""Play an exported policy with onnxruntime, NumPy and Gymnasium alone: no Surefoot, no JAX.
+
+    surefoot export runs/cartpole --out policy.onnx
+    python examples/run_onnx.py policy.onnx CartPole-v1
+
+ENV is a Gymnasium id or file.py:Class. This example serves plain spaces, with or without memory
+and masks; docs/export.md names the inputs and outputs of Dict and Tuple spaces.
+"""
+
+import argparse
+import runpy
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+
+
+def make_env(name):
+    file, _, class_name = name.rpartition(":")
+    return runpy.run_path(file)[class_name]() if file.endswith(".py") else gym.make(name)
+
+
+def play_episode(session, env, seed):
+    required = {port.name: port for port in session.get_inputs()}
+    optional = {port.name for port in session.get_overridable_initializers()}
+    outputs = [port.name for port in session.get_outputs()]
+    dtype = np.float32 if env.observation_space.dtype.kind == "f" else env.observation_space.dtype
+
+    feed = {}
+    if "memory" in required:  # All zeros at an episode's start.
+        feed["memory"] = np.zeros((1, required["memory"].shape[1]), np.float32)
+    observation, info = env.reset(seed=seed)
+    total, is_over = 0.0, False
+    while not is_over:
+        feed["obs"] = np.asarray([observation], dtype)  # A batch of one.
+        if "action_mask" in info and "mask" in {*required, *optional}:
+            feed["mask"] = np.asarray([info["action_mask"]], bool)
+        results = dict(zip(outputs, session.run(outputs, feed), strict=True))
+        if "memory" in required:
+            feed["memory"] = results["next_memory"]
+        observation, reward, terminated, truncated, info = env.step(results["action"][0])
+        total, is_over = total + float(reward), terminated or truncated
+    return total
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Play an exported policy.")
+    parser.add_argument("model", help="a file from `surefoot export`")
+    parser.add_argument("env", help="a Gymnasium id, or file.py:Class")
+    parser.add_argument("--episodes", type=int, default=10)
+    arguments = parser.parse_args()
+
+    session = onnxruntime.InferenceSession(arguments.model, providers=["CPUExecutionProvider"])
+    with make_env(arguments.env) as env:
+        returns = [play_episode(session, env, seed) for seed in range(arguments.episodes)]
+    print(f"Mean reward over {len(returns)} episodes: {np.mean(returns):.6g}")
+
+
+if __name__ == "__main__":
+    main()
