@@ -76,8 +76,10 @@ def test_bad_input_leaves_nothing_behind(tmp_path, options, message):
 def test_each_seed_is_the_run_that_it_would_be_alone(tmp_path, cores):
     cores(2)
     result = train(tmp_path, "3,5-6")
-    alone = sf.train("q-learning", "FrozenLake-v1", seed=6, progress=False, **QUICK)
+    alone = sf.train("q-learning", LAKE.env, seed=6, out=tmp_path / "a", progress=False, **QUICK)
     folder = RunFolder(tmp_path / "seed-6")
+    ours, its = ({file.name[:10] for file in run.iterdir()} for run in (folder.path, alone.folder))
+    assert ours == its
     assert folder.read_config() == alone.config
     assert list(folder.read_table("episodes").column("step")) == [e.step for e in alone.episodes]
     assert [run["run"] for run in result["runs"]] == [f"{tmp_path}/seed-{n}" for n in (3, 5, 6)]

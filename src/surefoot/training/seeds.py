@@ -16,7 +16,8 @@ from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.machine import total_memory, usable_cores
 from surefoot.errors import InputError
 from surefoot.kit import Replay
-from surefoot.runs.atomic import reporting_write_errors, write_json
+from surefoot.runs.atomic import replacing, reporting_write_errors, write_json
+from surefoot.runs.diagram import network_svg
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.meta import describe_run
@@ -91,7 +92,8 @@ def train_seeds(
                 _check_is_free(folder, group)
                 new[folder] = own.to_data()
         meta = describe_run(parts.device, preset=resolved.preset, loop=parts.loop.kind)
-        _create(new, meta, weights and to_named(weights))
+        diagram = network_svg(parts.blueprint.model(parts.blueprint.weight_shapes))
+        _create(new, meta, diagram, weights and to_named(weights))
         at_once = 1 if launch.render else min(_room_for(parts), len(plan))
         progress = Progress(launch.progress)
         progress.say(f"Run: {group.path}")
@@ -153,13 +155,17 @@ def _check_is_free(folder: RunFolder, group: RunFolder) -> None:
     folder.check_is_free()
 
 
-def _create(configs: dict[RunFolder, Any], meta: dict[str, Any], weights: Any) -> None:
+def _create(
+    configs: dict[RunFolder, Any], meta: dict[str, Any], diagram: str, weights: Any
+) -> None:
     """Store every run's settings before any trains, so that `resume` knows the whole group."""
     for folder, config in configs.items():
         with folder.locked():
             folder.check_is_free()
             if weights:
                 write_tree(folder.start_file, "weights", weights)
+            with replacing(folder.root / "network.svg") as file:
+                file.write_text(diagram, encoding="utf-8")
             write_json(folder.meta_file, meta)
             write_json(folder.root / "config.planned", config)
     # The slow writes are done, so the runs come to be at all but the same moment.
