@@ -29,6 +29,7 @@ logger = logging.getLogger("surefoot")
 _MOST_POINTS = 2000
 _MOST_MARKERS = 30
 _MOST_COLUMNS = 3
+_ABOUT_AS_LONG = 0.95  # Even equal runs end their last episodes a little apart.
 
 
 class Plot(Figure):
@@ -152,7 +153,7 @@ def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, A
         axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     else:
         axes.vlines(x, low, high, color=colour, alpha=0.4, linewidth=4)
-    if not band.has_all.all():  # Past the shortest run's end, the mean is of fewer seeds.
+    if x[-1] < _ABOUT_AS_LONG * band.x[-1]:  # From here on, the mean is of fewer seeds.
         axes.plot(band.x[len(x) - 1 :], band.mean[len(x) - 1 :], ":", color=colour)
     return axes.plot(x, mean, zorder=3, **style, **_markers(len(x)))[0]
 

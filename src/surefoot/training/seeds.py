@@ -78,7 +78,7 @@ def train_seeds(
     loaded = None if load is None else StartingPolicy(load, launch.trust)
     base = loaded.settings_under(algorithm, launch.env, sources) if loaded else None
     resolved = resolve(algorithm, launch.env, sources, preset=preset, base=base)
-    with exiting_on_sigterm(), assemble(resolved.settings) as parts:
+    with exiting_on_sigterm(), assemble(resolved.settings, render=launch.render) as parts:
         settings = parts.history.settings
         launching._check_n_envs(resolved, settings)
         weights = loaded and loaded.weights_for(parts.blueprint)
