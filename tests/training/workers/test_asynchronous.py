@@ -1,5 +1,7 @@
 import time
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 import surefoot as sf
@@ -95,3 +97,20 @@ def test_continuous_control_runs_on_workers(algorithm):
     run = sf.train(algorithm, "Pendulum-v1", 256, workers=2, learning_starts=200, **SMALL)
     assert run.config["env"]["n_envs"] == 2
     assert run.updates == run.steps - 199
+
+
+@pytest.mark.exhaustive
+def test_vector_envs_of_images_feed_the_frame_store():
+    def pictures():
+        def draw(sign):
+            return np.full((36, 36, 1), 255 * (sign[0] > 0), np.uint8)
+
+        space = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+        return gym.wrappers.TransformObservation(Signs(), draw, space)
+
+    settings = {name: value for name, value in DQN.items() if name != "n_envs"}
+    run = sf.train(
+        "dqn", lambda: gym.vector.SyncVectorEnv([pictures] * 2), 128, workers=2, **settings
+    )
+    assert run.config["env"]["n_envs"] == 4
+    assert (run.steps, run.updates) == (128, 128 // 4 - 9)

@@ -90,7 +90,7 @@ def _serve(n_cpus: int) -> None:
     import ray
 
     try:
-        context = ray.init(
+        context: Any = ray.init(
             "local",
             num_cpus=n_cpus,
             include_dashboard=False,

@@ -27,6 +27,7 @@ class Service:
         from surefoot.training.workers.worker import Worker
 
         self._open = Worker
+        self._worker: Worker
 
     def answer(self, request: bytes) -> bytes:
         """The pickled reply to a pickled request."""
