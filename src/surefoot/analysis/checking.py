@@ -2,7 +2,6 @@
 
 import logging
 import re
-import textwrap
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
@@ -20,11 +19,11 @@ from surefoot.analysis.findings import Finding
 from surefoot.analysis.random_play import RandomPlay
 from surefoot.config.settings import Count, Settings
 from surefoot.envs.env_list import EnvList
-from surefoot.envs.jax_adapters import AsGymnasium
-from surefoot.envs.source import OLD_API, EnvSource
+from surefoot.envs.source import OLD_API, EnvSource, has_time_limit
 from surefoot.errors import SurefootError
 from surefoot.kit import Spaces
 from surefoot.spaces.observations import BadValueError
+from surefoot.spaces.pair import brief
 from surefoot.training.resolving import Source, resolve
 from surefoot.training.schema import RunSettings
 
@@ -116,15 +115,15 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
     # Only one env is open at a time, since some hold a device or a port.
     with closing(_open(source, settings)) as pool:
         spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
-        report.observation_space = _brief(pool.observation_space)
-        report.action_space = _brief(pool.action_space)
+        report.observation_space = brief(pool.observation_space)
+        report.action_space = brief(pool.action_space)
         play = RandomPlay(spaces, settings.seed)
         try:
             play.run(pool, steps)
         except BadValueError as error:
             where = f"step {len(play.shown):,}" if play.shown else "the first reset"
             raise BadValueError(f"{error} (at {where}). Mend the env.") from None
-        has_time_limit = _has_time_limit(pool.envs[0])
+        is_limited = has_time_limit(pool.envs[0])
     report.steps, report.episodes = len(play.actions), len(play.episodes)
     if play.episodes:
         report.random_reward = float(np.mean([episode.reward for episode in play.episodes]))
@@ -135,7 +134,7 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
         *findings.judge_observations(play, spaces),
         *findings.judge_rewards(play),
         *findings.judge_actions(play, spaces),
-        *findings.judge_endings(play, has_time_limit),
+        *findings.judge_endings(play, is_limited),
         *filter(None, [randomness]),
     ]
     with closing(source.make()) as env:
@@ -192,15 +191,3 @@ def _ask_gymnasium(env: gym.Env, play: RandomPlay, known: Sequence[Finding]) -> 
         if not any(pattern.search(complaint) for pattern in skipped):
             plain = re.sub(r"\x1b\[\d+m|WARN: ", "", complaint)
             yield Finding("warning", "gymnasium", f"Gymnasium's checker says: {plain}")
-
-
-def _has_time_limit(env: Any) -> bool:
-    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
-        env = env.env
-    if isinstance(env, AsGymnasium):
-        return bool(env.max_episode_steps)
-    return isinstance(env, gym.wrappers.TimeLimit) or hasattr(env, "ale")
-
-
-def _brief(space: gym.Space) -> str:
-    return textwrap.shorten(re.sub(r"\[[^()]{40,}?\]", "[...]", str(space)), 160)

@@ -104,7 +104,9 @@ class JaxEnvBatch:
         stepped, result, log = jax.vmap(self._step)(worlds, action, keys)
         ended = result.terminated | result.truncated
         stepped = jax.lax.cond(
-            ended.any(), lambda: _choose(ended, self.start(key_data, step), stepped), lambda: stepped
+            ended.any(),
+            lambda: _choose(ended, self.start(key_data, step), stepped),
+            lambda: stepped,
         )
         if active is None:
             return stepped, result, log

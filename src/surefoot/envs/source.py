@@ -40,6 +40,16 @@ def is_users_code(env_id: str | None) -> bool:
     return env_id is not None and ":" in env_id and not is_atari(env_id)
 
 
+def has_time_limit(env: Any) -> bool:
+    """Whether something is known to cut this env's episodes short."""
+    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
+        env = env.env
+    if isinstance(env, AsGymnasium):
+        return bool(env.max_episode_steps)
+    # An Atari emulator cuts a game at its frame limit.
+    return isinstance(env, gym.wrappers.TimeLimit) or hasattr(env, "ale")
+
+
 class EnvSource:
     """Makes the envs that `settings` describe: from their id, or from the object `given`."""
 

@@ -12,7 +12,6 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from surefoot.errors import InputError
-from surefoot.runs.atomic import write_json
 from surefoot.runs.checkpoints import Checkpoints
 from surefoot.runs.tables import FIRST_COLUMNS, Table, read_table
 from surefoot.runs.tensor_file import UnreadableError, check_format
@@ -30,6 +29,7 @@ class RunFolder:
         self.policy_file, self.best_file = root / "policy.safetensors", root / "best.safetensors"
         self.curve_file = root / "curve.png"
         self.start_file = root / "start.safetensors"
+        self.videos = root / "videos"
         self.checkpoints = Checkpoints(root / "checkpoints")
 
     @classmethod
@@ -73,11 +73,6 @@ class RunFolder:
             yield
         finally:
             lock.release()
-
-    def create(self, config: dict[str, Any], meta: dict[str, Any]) -> None:
-        """Start a run here."""
-        write_json(self.meta_file, meta)
-        write_json(self.config_file, config)
 
     def read_config(self) -> dict[str, Any]:
         """The run's settings, as plain data."""

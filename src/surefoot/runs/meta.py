@@ -3,7 +3,9 @@
 import platform
 import subprocess
 import sys
+import uuid
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -20,6 +22,7 @@ def describe_run(device: str, **facts: Any) -> dict[str, Any]:
     """The contents of a new run's `meta.json`."""
     return {
         "format": FORMAT,
+        "id": uuid.uuid4().hex,
         "command": sys.argv,
         "git_commit": _git_commit(),
         **describe_platform(device),
@@ -27,19 +30,24 @@ def describe_run(device: str, **facts: Any) -> dict[str, Any]:
     }
 
 
-def describe_platform(device: str) -> dict[str, Any]:
-    """All that decides whether two runs round alike."""
+@cache
+def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
+    return versions
+
+
+def describe_platform(device: str) -> dict[str, Any]:
+    """All that decides whether two runs round alike."""
     hardware = {
         "cpu": describe_cpu()[0],
         "threads": usable_cores(),
         "device": device,
         "system": f"{platform.system()} {platform.machine()}",
     }
-    return {"versions": versions, "hardware": hardware}
+    return {"versions": _versions(), "hardware": hardware}
 
 
 def platform_changes(meta: dict[str, Any], device: str) -> list[str]:

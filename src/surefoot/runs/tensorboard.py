@@ -1,7 +1,7 @@
 """A run's tables as TensorBoard events."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from surefoot.runs.atomic import reporting_write_errors
@@ -12,6 +12,18 @@ _NOT_PLOTTED = ("step", "episode", "seconds")
 # TensorBoard shows at most a few thousand points. Past this many rows, the gap between the rows
 # that are written grows by one for each further lot, so the file stays small.
 _ROWS_IN_FULL = 5000
+
+
+def thinned_rows(
+    tables: Mapping[str, Table], next_rows: dict[str, int]
+) -> Iterator[tuple[int, dict[str, float]]]:
+    """The step and the tagged values of each row from `next_rows` on, which it moves along."""
+    for name, table in tables.items():
+        while (index := next_rows[name]) < len(table):
+            next_rows[name] += 1 + index // _ROWS_IN_FULL
+            row = table[index]
+            plotted = (key for key in row if key not in _NOT_PLOTTED)
+            yield row["step"], {f"{_GROUPS[name]}/{key}": row[key] for key in plotted}
 
 
 class EventFile:
@@ -34,18 +46,12 @@ class EventFile:
     def flush(self) -> None:
         """Write the new rows."""
         with reporting_write_errors(self._path):
-            for name, table in self._tables.items():
-                while (index := self._next_rows[name]) < len(table):
-                    self._write(_GROUPS[name], table[index])
-                    self._next_rows[name] += 1 + index // _ROWS_IN_FULL
+            for step, values in thinned_rows(self._tables, self._next_rows):
+                event = self._event(wall_time=time.time(), step=step)
+                for tag, value in values.items():
+                    event.summary.value.add(tag=tag, simple_value=value)
+                self._writer.write(event.SerializeToString())
             self._writer.flush()
-
-    def _write(self, group: str, row: Mapping[str, float]) -> None:
-        event = self._event(wall_time=time.time(), step=row["step"])
-        for name, value in row.items():
-            if name not in _NOT_PLOTTED:
-                event.summary.value.add(tag=f"{group}/{name}", simple_value=value)
-        self._writer.write(event.SerializeToString())
 
     def close(self) -> None:
         """Close the file."""

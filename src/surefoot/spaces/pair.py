@@ -1,6 +1,8 @@
 """An env's two spaces with their codecs, and their stored form."""
 
 import json
+import re
+import textwrap
 from typing import Any
 
 import gymnasium as gym
@@ -48,6 +50,10 @@ class Spaces:
             f"{expected!s:.200}. Use an env with the same spaces and wrappers."
         )
 
+    def describe(self) -> str:
+        """Two lines for the user."""
+        return f"Observations: {brief(self.observation.space)}\nActions: {brief(self.action.space)}"
+
     def to_data(self) -> dict[str, Any]:
         """The spaces as JSON data."""
         return {
@@ -66,6 +72,11 @@ class Spaces:
 
     def __hash__(self) -> int:
         return hash(self._identity)
+
+
+def brief(space: gym.Space) -> str:
+    """A space in one line, without its long arrays of bounds."""
+    return textwrap.shorten(re.sub(r"\[[^()]{40,}?\]", "[...]", str(space)), 160)
 
 
 def _describe(space: Any) -> dict[str, Any]:

@@ -31,6 +31,7 @@ def train(
     on_update: OnRow | None = None,
     on_eval: OnRow | None = None,
     progress: bool = True,
+    render: bool = False,
     **settings: Any,
 ) -> Run:
     """Train an agent.
@@ -51,6 +52,7 @@ def train(
         on_update: Called with the step and each row of statistics.
         on_eval: Called with the step and each evaluation's row.
         progress: Whether to show progress on standard error.
+        render: Whether to show the first env in a window.
         **settings: Any setting, such as `seed=1`, `gamma=0.9` or `network={"hidden": [32]}`.
     """
     sources = as_sources(config)
@@ -61,7 +63,14 @@ def train(
     if steps is not None:
         settings["steps"] = steps
     callbacks = Callbacks(on_episode, on_update, on_eval)
-    launch = Launch(env=env, eval_env=eval_env, callbacks=callbacks, progress=progress, trust=trust)
+    launch = Launch(
+        env=env,
+        eval_env=eval_env,
+        callbacks=callbacks,
+        progress=progress,
+        trust=trust,
+        render=render,
+    )
     return start_run(
         algorithm, [*sources, settings], launch, out=out, preset=preset, load=load, resume=resume
     )

@@ -12,14 +12,17 @@ from surefoot.envs.opening import open_pool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import Episodes, Spaces
+from surefoot.runs.weights_and_biases import import_wandb
 from surefoot.training.blueprint import Blueprint, blueprint_for
 from surefoot.training.compiled_loop import CompiledLoop
 from surefoot.training.compiling import start_jax
 from surefoot.training.evaluation import Evaluator
 from surefoot.training.history import History
 from surefoot.training.host_loop import HostLoop
+from surefoot.training.learning import Learning
 from surefoot.training.loop import Loop
 from surefoot.training.schema import RunSettings
+from surefoot.training.watching import Watch
 
 _ON_A_TWIN = ", on the env's compiled twin (backend=gymnasium trains on the real one)"
 
@@ -32,13 +35,18 @@ class Assembly:
     blueprint: Blueprint
     loop: Loop
     evaluator: Evaluator | None
+    watch: Watch
     device: str
     backend: str  # In words, for the user.
 
 
 @contextmanager
 def assemble(
-    settings: RunSettings, env: Any = None, eval_env: Any = None, source: EnvSource | None = None
+    settings: RunSettings,
+    env: Any = None,
+    eval_env: Any = None,
+    source: EnvSource | None = None,
+    render: bool = False,
 ) -> Iterator[Assembly]:
     """Build a run's parts on its device, and close them after. `env` is given if it has no id."""
     with ExitStack() as stack:
@@ -46,22 +54,32 @@ def assemble(
         stack.enter_context(jax.default_device(device))
         source = source or EnvSource(settings.env, env)
         stack.callback(source.close)
-        compiled = _compiled_env(settings, source)
+        if "wandb" in settings.log.to:
+            import_wandb()
+        watch = Watch(video=bool(settings.log.video_every), window=render)
+        stack.callback(watch.finish)
+        compiled = _compiled_env(settings, source, watch)
+        if render:  # Stored, so that the run resumes in the same loop without a window.
+            settings = settings.changed(env={"backend": "gymnasium"})
         in_workers = bool(settings.workers or settings.ray)
         if in_workers:
             from surefoot.training.workers.loops import open_worker_loop, plan_workers
 
+            watch.check_attached()
             settings = plan_workers(settings, source)
         # With workers, one env is made here only to read its spaces.
         n_envs = 1 if in_workers else settings.env.n_envs
-        envs: Any = compiled or open_pool(source, n_envs, settings.log.info)
+        envs: Any = compiled or open_pool(source, n_envs, settings.log.info, watch.attach)
         if in_workers:
             envs.close()
         elif not compiled:
             stack.callback(envs.close)
             settings = settings.changed(env={"n_envs": envs.size})
+        watch.check_attached()
         blueprint = _blueprint(settings, envs)
         history = History(settings.changed(network=blueprint.setup.network))
+        if settings.network.custom:
+            _check_differentiable(blueprint)
         loop: Loop
         if compiled:
             loop = CompiledLoop(blueprint, compiled, history)
@@ -75,7 +93,7 @@ def assemble(
         evaluator = _evaluator(settings, blueprint, source, env, eval_env)
         if evaluator:
             stack.callback(evaluator.close)
-        yield Assembly(history, blueprint, loop, evaluator, _device_name(device), backend)
+        yield Assembly(history, blueprint, loop, evaluator, watch, _device_name(device), backend)
 
 
 def completed(settings: RunSettings) -> RunSettings:
@@ -89,6 +107,18 @@ def completed(settings: RunSettings) -> RunSettings:
 def _blueprint(settings: RunSettings, envs: Any) -> Blueprint:
     spaces = Spaces(envs.observation_space, envs.action_space, settings.env.channels)
     return blueprint_for(settings.algorithm, spaces, settings.network)
+
+
+def _check_differentiable(blueprint: Blueprint) -> None:
+    try:
+        Learning(blueprint, 1, envs_on_host=False).trace()
+    except (ValueError, TypeError, NotImplementedError, AssertionError) as error:
+        network: Any = blueprint.setup.network.custom
+        raise InputError(
+            f"{type(blueprint.algorithm).__name__} cannot differentiate {network.__name__} as it "
+            f"needs to: {str(error).partition('. ')[0]}. Replace that operation, or hold it "
+            "constant with jax.lax.stop_gradient."
+        ) from error
 
 
 def find_device(name: str) -> Any:
@@ -111,7 +141,7 @@ def _device_name(device: Any) -> str:
     return "cpu" if device.platform == "cpu" else f"gpu:{device.id} ({device.device_kind})"
 
 
-def _compiled_env(settings: RunSettings, source: EnvSource) -> JaxEnv | None:
+def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> JaxEnv | None:
     """The env for the compiled loop, or None for the host loop."""
     backend, limit = settings.env.backend, settings.env.max_episode_steps
     if backend == "gymnasium":
@@ -119,6 +149,8 @@ def _compiled_env(settings: RunSettings, source: EnvSource) -> JaxEnv | None:
     env = source.compiled()
     if env is None:
         obstacle = "this env has no compiled twin, or wrappers or kwargs have changed it"
+    elif watch:
+        obstacle = "only the real env can be rendered"
     elif settings.workers or settings.ray:
         obstacle = "workers run the host loop"
     elif isinstance(settings.algorithm.experience(), Episodes) and not (
@@ -152,4 +184,4 @@ def _evaluator(
     if source.is_single_object and env is source.origin:
         raise InputError("eval_env is the training env itself. Give it an env of its own.")
     n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
-    return Evaluator(blueprint, eval_source, n_envs, settings.log.info)
+    return Evaluator(blueprint, eval_source, n_envs, settings.log.info, Watch(evaluation.video))

@@ -131,7 +131,11 @@ class CompiledProgram:
         decision, memory = self.blueprint.decide(weights, play.memory, seen, act_key, clock)
         in_rounds = isinstance(self.learning.needs, Episodes)
         worlds, result, log = self.envs.step(
-            play.worlds, decision.action, constants["env"], clock.step + 1, play.active if in_rounds else None
+            play.worlds,
+            decision.action,
+            constants["env"],
+            clock.step + 1,
+            play.active if in_rounds else None,
         )
         row = self.blueprint.batch(
             seen,

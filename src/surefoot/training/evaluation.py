@@ -1,8 +1,10 @@
 """Scoring a policy on real envs."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import gymnasium as gym
@@ -11,9 +13,9 @@ import numpy as np
 from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import Count, Seed, Settings
 from surefoot.envs.env_list import EnvList
-from surefoot.envs.jax_adapters import AsGymnasium
 from surefoot.envs.opening import open_pool
-from surefoot.envs.source import EnvSource
+from surefoot.envs.rendering import check_video_file
+from surefoot.envs.source import EnvSource, has_time_limit
 from surefoot.envs.tally import Finished
 from surefoot.errors import InputError
 from surefoot.kit import Spaces
@@ -22,7 +24,9 @@ from surefoot.training.blueprint import Blueprint, Weights
 from surefoot.training.host_loop import locating_faults
 from surefoot.training.performer import Performer
 from surefoot.training.policy import Policy
+from surefoot.training.progress import in_notebook
 from surefoot.training.schema import DEFAULT_EVAL_CAP
+from surefoot.training.watching import Watch
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,22 @@ class Evaluator:
     """Envs that are kept for one evaluation after another."""
 
     def __init__(
-        self, blueprint: Blueprint, source: EnvSource, n_envs: int, reductions: Mapping[str, str]
+        self,
+        blueprint: Blueprint,
+        source: EnvSource,
+        n_envs: int,
+        reductions: Mapping[str, str],
+        watch: Watch,
     ) -> None:
-        self._blueprint = blueprint
-        self._pool = open_pool(source, n_envs, reductions, lambda _, env: _with_time_limit(env))
+        self._blueprint, self.watch = blueprint, watch
+        self._pool = open_pool(
+            source,
+            n_envs,
+            reductions,
+            lambda index, env: watch.attach(index, _with_time_limit(env)),
+        )
         try:
+            watch.check_attached()
             pool, own = self._pool, blueprint.spaces
             found = Spaces(pool.observation_space, pool.action_space, own.channels)
             own.check_serves(found, "the env to evaluate on")
@@ -98,6 +113,7 @@ class Evaluator:
 
     def close(self) -> None:
         """Close the envs."""
+        self.watch.finish()
         self._pool.close()
 
 
@@ -130,6 +146,8 @@ def evaluate(
     Episode k is seeded with `seed + k`, whatever `n_envs` is. With `steps`, it plays for that long
     and counts the episodes that ended. An env without a time limit is cut at 10,000 steps.
     `wrappers` replaces the stored list, and `info` the stored `log.info`.
+    `video` is an .mp4 or .gif file to record into; a notebook shows it, and takes True for no file.
+    `render` shows the episodes in a window.
     """
     if not isinstance(policy, Policy):
         raise InputError(f"evaluate takes a Policy, not {policy!r:.80}. Get one from sf.load.")
@@ -143,8 +161,31 @@ def evaluate(
     source = policy._env_source(env, dict(env_kwargs or {}), **changes)
     reductions = policy._settings.log.info if info is None else info
     size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
-    with closing(Evaluator(policy._blueprint, source, size, reductions)) as evaluator:
-        return evaluator.run(policy._weights, request.seed, request.episodes, request.steps, greedy)
+    watch = Watch(video=bool(video), window=render)
+    with ExitStack() as stack:
+        file = _video_file(video, stack)
+        evaluator = Evaluator(policy._blueprint, source, 1 if watch else size, reductions, watch)
+        with closing(evaluator):
+            watch.record(lambda: file)
+            result = evaluator.run(
+                policy._weights, request.seed, request.episodes, request.steps, greedy
+            )
+        if file and in_notebook():
+            from IPython.display import Image, Video, display
+
+            display((Image if file.suffix == ".gif" else Video)(filename=str(file), embed=True))
+    return result
+
+
+def _video_file(video: PathLike | bool | None, stack: ExitStack) -> Path | None:
+    if not video:
+        return None
+    if video is not True:
+        check_video_file(file := Path(video).expanduser())
+        return file
+    if not in_notebook():
+        raise InputError("video=True shows a video in a notebook. Here, give a file's name.")
+    return Path(stack.enter_context(TemporaryDirectory())) / "evaluation.mp4"
 
 
 def _is_wrapped_already(env: gym.Env, policy: Policy) -> bool:
@@ -153,15 +194,7 @@ def _is_wrapped_already(env: gym.Env, policy: Policy) -> bool:
 
 
 def _with_time_limit(env: gym.Env) -> gym.Env:
-    layer: Any = env
-    while not isinstance(layer, gym.wrappers.TimeLimit) and isinstance(layer, gym.Wrapper):
-        layer = layer.env
-    has_limit = (
-        isinstance(layer, gym.wrappers.TimeLimit)
-        or (isinstance(layer, AsGymnasium) and layer.max_episode_steps)
-        or hasattr(layer, "ale")  # The emulator cuts a game at its frame limit.
-    )
-    return env if has_limit else gym.wrappers.TimeLimit(env, DEFAULT_EVAL_CAP)
+    return env if has_time_limit(env) else gym.wrappers.TimeLimit(env, DEFAULT_EVAL_CAP)
 
 
 def _summarise(episodes: list[Finished]) -> Evaluation:

@@ -1,6 +1,7 @@
 """Evaluation during training: when it is due, and which policy has been best."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,15 @@ class Evaluations:
         """Whether training has gone on since the last one."""
         return self._evaluator is not None and self.last_step < self._history.step
 
-    def run(self, weights: Weights) -> Evaluation:
+    def run(self, weights: Weights, videos: Path | None) -> Evaluation:
         """Evaluate the present policy, log it, and keep it if it is the best so far."""
         assert self._evaluator is not None
         settings, step = self._history.settings, self._history.step
         seed = derive_seed(settings.seed, "eval") // 2  # With room to count up.
+        first_episode_only = iter([videos and videos / f"eval-{step:010d}.mp4"])
+        self._evaluator.watch.record(lambda: next(first_episode_only, None))
         result = self._evaluator.run(weights, seed, settings.eval.episodes, settings.eval.steps)
+        self._evaluator.watch.finish()
         length = float(np.mean(result.lengths))
         row = {
             "step": step,

@@ -16,6 +16,7 @@ from surefoot.training.schema import RunSettings
 
 logger = logging.getLogger("surefoot")
 _RESERVED = frozenset(FIRST_COLUMNS["episodes"] + FIRST_COLUMNS["evals"])
+_RUNNING_TOTALS = ("target_updates", "dropped_segments", "worker_restarts")
 _SAVED = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
 
 
@@ -36,7 +37,7 @@ class History:
         self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
         self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
         self._rates = settings.algorithm.rates()
-        self._latest_only = (*settings.algorithm.running_totals, "target_updates")
+        self._latest_only = (*settings.algorithm.running_totals, *_RUNNING_TOTALS)
         self._started, self._earlier_seconds = time.monotonic(), 0.0
 
     @property

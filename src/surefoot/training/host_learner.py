@@ -67,7 +67,7 @@ class SegmentLearner(HostLearner):
 
     def __init__(self, blueprint: Blueprint, n_envs: int, seed: int, history: History) -> None:
         self.history, totals = history, history.totals_array()
-        self._learning = learning_for(blueprint, n_envs, bool(blueprint.spaces.observation.images))
+        self._learning = learning_for(blueprint, n_envs, True)
         self.trainer = Trainer(self._learning, seed, totals)
         rows = self._learning.segment_rows
         self.recorder = self._collector = Collector(

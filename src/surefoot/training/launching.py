@@ -1,8 +1,6 @@
 """Starting a run, and carrying one on: the work behind `train` and `resume`."""
 
 import logging
-import re
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
-from surefoot.config.merging import flatten
 from surefoot.envs.jax_env import JaxEnv
 from surefoot.errors import InputError
 from surefoot.kit import Schedule, Spaces
@@ -21,10 +18,12 @@ from surefoot.runs.meta import describe_run, platform_changes
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import read_tree, write_tree
 from surefoot.training.assembly import Assembly, assemble
+from surefoot.training.blueprint import Weights
 from surefoot.training.callbacks import Callbacks
+from surefoot.training.changes import CHANGEABLE, check_n_envs, check_total, check_unchanged
 from surefoot.training.policy import Policy
 from surefoot.training.progress import Progress
-from surefoot.training.resolving import Resolved, Source, resolve
+from surefoot.training.resolving import Source, resolve
 from surefoot.training.run import Run
 from surefoot.training.schema import RunSettings
 from surefoot.training.session import Session
@@ -33,13 +32,6 @@ from surefoot.training.starting_policy import StartingPolicy
 from surefoot.training.stored_settings import revise_stored, stored_env
 
 logger = logging.getLogger("surefoot")
-# These say where a run computes, not what.
-_PLACEMENT = ("device", "ray")
-_CHANGEABLE = (
-    *_PLACEMENT,
-    *("steps", "max_episodes", "max_seconds", "target_reward", "target_episodes"),
-    *("checkpoint", "log.interval", "eval.every", "eval.episodes", "eval.steps", "env.restore"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,17 +73,21 @@ def start_run(
         env_is_object=launch.env_object is not None,
         base=loaded and loaded.settings_under(algorithm, launch.env, sources),
     )
+    if out is None and (resolved.settings.eval.video or resolved.settings.log.video_every):
+        raise InputError("Videos are recorded in the run's folder, so give one (out=).")
     folder = None if out is None or callable(out) else RunFolder(out)
     if folder and not (resume and folder.holds_run):
         folder.check_is_free()
     with ExitStack() as stack:
-        parts = stack.enter_context(assemble(resolved.settings, launch.env_object, launch.eval_env))
+        parts = stack.enter_context(
+            assemble(resolved.settings, launch.env_object, launch.eval_env, render=launch.render)
+        )
         settings = parts.history.settings
-        _check_n_envs(resolved, settings)
+        check_n_envs(resolved, settings)
         weights = loaded and loaded.weights_for(parts.blueprint)
         if folder and resume and folder.holds_run:
             stack.enter_context(folder.locked())
-            _check_unchanged(folder, settings)
+            check_unchanged(folder, settings)
             return _carry_on(folder, parts, launch)
         parts.loop.start(weights)
         signals = stack.enter_context(Signals())
@@ -99,16 +95,23 @@ def start_run(
             folder = RunFolder(out(settings) if callable(out) else out)
             stack.enter_context(folder.locked())
             folder.check_is_free()
-            if weights:  # A run killed before its first checkpoint must start from these again.
-                write_tree(folder.start_file, "weights", to_named(weights))
-            meta = describe_run(parts.device, preset=resolved.preset, loop=parts.loop.kind)
-            diagram = network_svg(parts.blueprint.model(parts.blueprint.weight_shapes))
-            with replacing(folder.root / "network.svg") as file:
-                file.write_text(diagram, encoding="utf-8")
-            folder.create(settings.to_data(), meta)
+            furnish(folder, parts, resolved.preset, weights)
+            write_json(folder.config_file, settings.to_data())
         progress = Progress(launch.progress)
         _introduce(progress, parts, folder, f"preset: {resolved.preset or 'none'}")
         return Session(parts, folder, progress, _factory(launch)).run(launch.callbacks, signals)
+
+
+def furnish(
+    folder: RunFolder, parts: Assembly, preset: str | None, weights: Weights | None
+) -> None:
+    """Write all that a new run's folder holds before its `config.json` makes it a run."""
+    if weights:  # A run killed before its first checkpoint must start from these again.
+        write_tree(folder.start_file, "weights", to_named(weights))
+    diagram = network_svg(parts.blueprint.model(parts.blueprint.weight_shapes))
+    with replacing(folder.root / "network.svg") as file:
+        file.write_text(diagram, encoding="utf-8")
+    write_json(folder.meta_file, describe_run(parts.device, preset=preset, loop=parts.loop.kind))
 
 
 def new_folder(settings: RunSettings) -> Path:
@@ -121,7 +124,7 @@ def resume_run(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run
     folder = RunFolder.existing(path)
     with folder.locked():
         settings, named = revise_stored(
-            folder.read_config(), sources, _CHANGEABLE, "when a run resumes", trust=launch.trust
+            folder.read_config(), sources, CHANGEABLE, "when a run resumes", trust=launch.trust
         )
         source = stored_env(
             settings.env, launch.env, trust=launch.trust, wrappers_named="env.wrappers" in named
@@ -135,7 +138,7 @@ def resume_run(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run
                 f"The run is on {settings.env.id}, not {launch.env}. To train its policy on "
                 "another env, start a new run with --load."
             )
-        with assemble(settings, launch.env_object, launch.eval_env, source) as parts:
+        with assemble(settings, launch.env_object, launch.eval_env, source, launch.render) as parts:
             return _carry_on(folder, parts, launch)
 
 
@@ -156,7 +159,7 @@ def _carry_on(folder: RunFolder, parts: Assembly, launch: Launch) -> Run:
                 "The run was trained in another loop than this env gets. "
                 "Resume it on the env, id or factory that it started with."
             )
-        _check_total(settings, earlier, checkpoint["history"]["step"])
+        check_total(settings, earlier, checkpoint["history"]["step"])
     if settings.env.n_envs != earlier["env"]["n_envs"]:
         raise InputError(
             f"The run has {earlier['env']['n_envs']} envs, and this env makes "
@@ -172,7 +175,7 @@ def _carry_on(folder: RunFolder, parts: Assembly, launch: Launch) -> Run:
                 "; ".join(changes),
             )
         _store_changes(folder, earlier, settings)
-        _introduce(progress, parts, folder, f"resumed from step {parts.history.step:,}")
+        _introduce(progress, parts, folder, f"from step {parts.history.step:,}")
         return session.run(launch.callbacks, signals)
 
 
@@ -183,39 +186,6 @@ def _is_plain_id(env: Any) -> bool:
 def _factory(launch: Launch) -> Any:
     """What `run.policy.make_env` can make more envs with, if the env has no id."""
     return launch.env_object if callable(launch.env) or isinstance(launch.env, JaxEnv) else None
-
-
-def _check_n_envs(resolved: Resolved, settings: RunSettings) -> None:
-    asked, found = resolved.settings.env.n_envs, settings.env.n_envs
-    if "n_envs" in resolved.chosen.get("env", {}) and asked != found:
-        raise InputError(
-            f"n_envs is {asked}, but the env that was given holds {found}. "
-            "To have Surefoot make copies, give an id or a factory."
-        )
-
-
-def _check_unchanged(folder: RunFolder, settings: RunSettings) -> None:
-    stored, given = flatten(folder.read_config()), flatten(settings.to_data())
-    # A setting that a later version added is absent from an older run's file.
-    changes = [
-        f"{key} was {stored[key]!r} and is now {given.get(key)!r}"
-        for key in stored
-        if stored[key] != given.get(key) and key not in _PLACEMENT
-    ]
-    if changes:
-        raise InputError(
-            f"The settings have changed since the run in {folder.path} started: "
-            f"{'; '.join(changes)}. Use the same settings or another folder; to train for longer, "
-            f"use: surefoot resume {folder.path} --steps N"
-        )
-
-
-def _check_total(settings: RunSettings, earlier: Mapping[str, Any], step: int) -> None:
-    if settings.steps != earlier["steps"] and settings.steps and settings.steps < step:
-        raise InputError(
-            f"steps is the run's new total, and {settings.steps:,} is less than the {step:,} "
-            "that it has done."
-        )
 
 
 def _store_changes(folder: RunFolder, earlier: Mapping[str, Any], settings: RunSettings) -> None:
@@ -232,17 +202,12 @@ def _store_changes(folder: RunFolder, earlier: Mapping[str, Any], settings: RunS
 
 
 def _introduce(progress: Progress, parts: Assembly, folder: RunFolder | None, origin: str) -> None:
-    settings, spaces = parts.history.settings, parts.blueprint.spaces
+    settings = parts.history.settings
     name, count = algorithm_name(type(settings.algorithm)), settings.env.n_envs
     if folder:
         progress.say(f"Run: {folder.path}")
     progress.say(
         f"Training {name} on {settings.env.id or 'your env'}; {origin}; device: {parts.device}"
     )
-    progress.say(f"Observations: {_brief(spaces.observation.space)}")
-    progress.say(f"Actions: {_brief(spaces.action.space)}")
+    progress.say(parts.blueprint.spaces.describe())
     progress.say(f"Stepping {count} env{'s' * (count > 1)} in {parts.backend}.")
-
-
-def _brief(space: Any) -> str:
-    return textwrap.shorten(re.sub(r"\[[^()]{40,}?\]", "[...]", str(space)), 160)

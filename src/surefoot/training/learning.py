@@ -45,12 +45,14 @@ class Learning:
     length, `[steps, episodes]`. Both are data, so that neither ever causes a compile.
     """
 
-    def __init__(self, blueprint: Blueprint, n_envs: int, frames_on_host: bool) -> None:
+    def __init__(self, blueprint: Blueprint, n_envs: int, envs_on_host: bool) -> None:
         self.blueprint, self.algorithm, self.n_envs = blueprint, blueprint.algorithm, n_envs
         self.needs = self.algorithm.experience()
         self.reports = ReportLayout()
         self.buffer: Any = None
-        self.frames_on_host = frames_on_host and isinstance(self.needs, Replay)
+        self.replay_bytes = 0
+        has_frames = blueprint.spaces.observation.images and isinstance(self.needs, Replay)
+        self.frames_on_host = bool(envs_on_host and has_frames)
         if isinstance(self.needs, Replay):
             row, burn_in = blueprint.row_shapes, blueprint.setup.network.burn_in
             if self.frames_on_host:
@@ -79,7 +81,8 @@ class Learning:
             device = jax.config.jax_default_device or jax.devices()[0]
             limit = (getattr(device, "memory_stats", dict)() or {}).get("bytes_limit")
         subject = f"A replay buffer of {capacity:,} transitions"
-        check_fits_in_memory(capacity * row_bytes, subject, "Lower buffer_size.", limit)
+        self.replay_bytes = capacity * row_bytes
+        check_fits_in_memory(self.replay_bytes, subject, "Lower buffer_size.", limit)
 
     @property
     def segment_rows(self) -> int | None:
@@ -104,6 +107,15 @@ class Learning:
         replay = self.buffer and self.buffer.empty()
         return LearnerState(algorithm, normaliser, returns, replay, count)
 
+    def trace(self) -> tuple[LearnerState, Any]:
+        """The shapes of what `learn` gives. Tracing it finds what JAX cannot differentiate."""
+        rows = (self.segment_rows or 2, self.n_envs)
+        batch = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(rows + x.shape, x.dtype), self.blueprint.row_shapes
+        )
+        constants = np.zeros(4, np.int32), np.zeros(2, np.float32), np.zeros(2, np.uint32)
+        return jax.eval_shape(self.learn, self.shapes, batch, *constants)
+
     def _learn(
         self, state: LearnerState, batch: Batch, window: Array, totals: Array, key: Array
     ) -> tuple[LearnerState, Array]:
@@ -112,9 +124,7 @@ class Learning:
             return self.catch_up(self.remember(state, batch), window, totals, key)
         clock = Clock(window[0], window[1], totals[0], totals[1])
         batch = _without_garbage(batch)
-        learned, update = self._update(
-            state, batch, counted_key(key, window[0]), clock
-        )
+        learned, update = self._update(state, batch, counted_key(key, window[0]), clock)
         # Only now may the normaliser change: the update had to see what the policy saw.
         state = self._observe(learned, batch, 0)
         return state, self.checked(state, self.reports.pack(update.statistics))

@@ -1,7 +1,6 @@
 """Training one run for each of several seeds, and carrying such a group on."""
 
 import json
-import math
 import re
 import time
 from collections.abc import Sequence
@@ -9,23 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.machine import total_memory, usable_cores
 from surefoot.errors import InputError
-from surefoot.kit import Replay
-from surefoot.runs.atomic import replacing, reporting_write_errors, write_json
-from surefoot.runs.diagram import network_svg
+from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder
-from surefoot.runs.meta import describe_run
-from surefoot.runs.named_arrays import to_named
-from surefoot.runs.tensor_file import write_tree
-from surefoot.training import launching
 from surefoot.training.assembly import Assembly, assemble
-from surefoot.training.launching import Launch
+from surefoot.training.changes import CHANGEABLE, check_n_envs, check_total, check_unchanged
+from surefoot.training.launching import Launch, furnish, new_folder
+from surefoot.training.learning import learning_for
 from surefoot.training.progress import Progress
 from surefoot.training.resolving import Source, resolve, spelled_out
 from surefoot.training.seed_pool import exiting_on_sigterm, run_all
@@ -80,20 +72,18 @@ def train_seeds(
     resolved = resolve(algorithm, launch.env, sources, preset=preset, base=base)
     with exiting_on_sigterm(), assemble(resolved.settings, render=launch.render) as parts:
         settings = parts.history.settings
-        launching._check_n_envs(resolved, settings)
+        check_n_envs(resolved, settings)
         weights = loaded and loaded.weights_for(parts.blueprint)
-        group = RunFolder(out or launching.new_folder(settings))
+        group = RunFolder(out or new_folder(settings))
         plan = {RunFolder(group.path / f"seed-{n}"): settings.changed(seed=n) for n in numbers}
         new = {}
         for folder, own in plan.items():
             if resume and folder.holds_run:
-                launching._check_unchanged(folder, own)
+                check_unchanged(folder, own)
             else:
                 _check_is_free(folder, group)
                 new[folder] = own.to_data()
-        meta = describe_run(parts.device, preset=resolved.preset, loop=parts.loop.kind)
-        diagram = network_svg(parts.blueprint.model(parts.blueprint.weight_shapes))
-        _create(new, meta, diagram, weights and to_named(weights))
+        _create(new, parts, resolved.preset, weights)
         at_once = 1 if launch.render else min(_room_for(parts), len(plan))
         progress = Progress(launch.progress)
         progress.say(f"Run: {group.path}")
@@ -102,8 +92,7 @@ def train_seeds(
             f"{len(plan)} seeds, {at_once} at a time; preset: {resolved.preset or 'none'}; "
             f"device: {parts.device}"
         )
-        progress.say(f"Observations: {launching._brief(parts.blueprint.spaces.observation.space)}")
-        progress.say(f"Actions: {launching._brief(parts.blueprint.spaces.action.space)}")
+        progress.say(parts.blueprint.spaces.describe())
         progress.say(f"Stepping each seed's envs in {parts.backend}.")
     # The stored settings are the ones that the user has just given, so their code is trusted.
     trusting = replace(launch, env=None, trust=True)
@@ -129,10 +118,10 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> d
             with folder.locked():
                 stored = folder.read_config()
             settings, named = revise_stored(
-                stored, sources, launching._CHANGEABLE, "when a run resumes", trust=launch.trust
+                stored, sources, CHANGEABLE, "when a run resumes", trust=launch.trust
             )
             if checkpoints := folder.checkpoints.files():
-                launching._check_total(settings, stored, int(checkpoints[-1].stem))
+                check_total(settings, stored, int(checkpoints[-1].stem))
             if (experiment := json.dumps(stored | {"seed": None})) not in room:
                 renamed = "env.wrappers" in named
                 source = stored_env(
@@ -156,17 +145,13 @@ def _check_is_free(folder: RunFolder, group: RunFolder) -> None:
 
 
 def _create(
-    configs: dict[RunFolder, Any], meta: dict[str, Any], diagram: str, weights: Any
+    configs: dict[RunFolder, Any], parts: Assembly, preset: str | None, weights: Any
 ) -> None:
     """Store every run's settings before any trains, so that `resume` knows the whole group."""
     for folder, config in configs.items():
         with folder.locked():
             folder.check_is_free()
-            if weights:
-                write_tree(folder.start_file, "weights", weights)
-            with replacing(folder.root / "network.svg") as file:
-                file.write_text(diagram, encoding="utf-8")
-            write_json(folder.meta_file, meta)
+            furnish(folder, parts, preset, weights)
             write_json(folder.root / "config.planned", config)
     # The slow writes are done, so the runs come to be at all but the same moment.
     for folder in configs:
@@ -180,20 +165,9 @@ def _room_for(parts: Assembly) -> int:
     if parts.device != "cpu" or settings.ray:
         return 1
     by_cores = usable_cores() // max(settings.workers, 1)
-    each = _PROCESS_BYTES * (1 + settings.workers) + _replay_bytes(parts)
+    learning = learning_for(parts.blueprint, settings.env.n_envs, parts.loop.kind != "compiled")
+    each = _PROCESS_BYTES * (1 + settings.workers) + learning.replay_bytes
     return max(min(by_cores, total_memory() // each), 1)
-
-
-def _replay_bytes(parts: Assembly) -> int:
-    """Roughly. A row has each image twice, where replay keeps only its newest frame."""
-    needs, blueprint = parts.blueprint.algorithm.experience(), parts.blueprint
-    if not isinstance(needs, Replay):
-        return 0
-    row = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(blueprint.row_shapes))
-    for image in blueprint.spaces.observation.images:
-        planes, plane = image.shape[0], math.prod(image.shape[1:]) * np.dtype(image.dtype).itemsize
-        row -= plane * (2 * planes - (1 if planes % 3 else 3))
-    return needs.buffer_size * row
 
 
 def _totals(group: RunFolder, runs: list[dict[str, Any]], started: float) -> dict[str, Any]:

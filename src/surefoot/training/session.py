@@ -2,12 +2,14 @@
 
 import logging
 import signal
+import uuid
 from contextlib import suppress
 from typing import Any
 
 from surefoot.config.settings import MAX_COUNT
 from surefoot.errors import SurefootError
 from surefoot.runs.folder import RunFolder
+from surefoot.runs.weights_and_biases import WandbLog
 from surefoot.training.assembly import Assembly
 from surefoot.training.blueprint import Weights
 from surefoot.training.callbacks import Callbacks, Dispatcher
@@ -34,7 +36,9 @@ class Session:
         self._settings, self._folder = parts.history.settings, folder
         self._progress, self._factory = progress, factory
         self._evaluations = Evaluations(parts.evaluator, parts.blueprint, parts.history)
+        self._watch = parts.watch
         self._storage: Storage | None = None
+        self._wandb: WandbLog | None = None
         self._resumed_from: int | None = None
         self._has_checkpoint = False
 
@@ -78,6 +82,8 @@ class Session:
             signals.stop, reason = signals.stop or signal.SIGINT, "signal"
         finally:
             self._progress.close(self._history)
+            if self._wandb:
+                self._wandb.close()
             if self._storage:
                 with suppress(SurefootError):
                     self._storage.close()
@@ -93,9 +99,14 @@ class Session:
         history, loop, storage = self._history, self._loop, self._storage
         if storage:
             loop.keep_output_in(storage.folder.root)
+            self._watch.record_training(storage.folder.videos, history)
             storage.write_best(self._best_policy())
             if not self._has_checkpoint:
                 self._save()
+        if "wandb" in self._settings.log.to:
+            folder, config = self._folder, self._settings.to_data()
+            run_id = folder.read_meta()["id"] if folder else uuid.uuid4().hex
+            self._wandb = WandbLog(run_id, folder and folder.root, config, history.tables)
         self._progress.update(history)
         while True:
             if loop.settled and history.step >= self._evaluations.next_step:
@@ -109,6 +120,8 @@ class Session:
             loop.advance(self._limit())
             if storage:
                 storage.write_logs()
+            if self._wandb:
+                self._wandb.flush()
             self._dispatcher.deliver()
             self._progress.update(history)
         if self._goal_reached():
@@ -161,7 +174,7 @@ class Session:
         return Limit(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
 
     def _evaluate(self) -> None:
-        result = self._evaluations.run(self._loop.weights())
+        result = self._evaluations.run(self._loop.weights(), self._folder and self._folder.videos)
         measures = "".join(f", {key} {value:.4g}" for key, value in result.info.items())
         self._progress.say(
             f"Evaluation at step {self._history.step:,}: "

@@ -48,7 +48,9 @@ class Programs:
         self.sample = self._reading(learning.sample)
         self.summarise = self._reading(learning.summarise)
 
-    def bundle(self, state: LearnerState, join: Callable[..., list[Any]] = Bundle.join) -> list[Any]:
+    def bundle(
+        self, state: LearnerState, join: Callable[..., list[Any]] = Bundle.join
+    ) -> list[Any]:
         """The state as a few arrays. The first `n_weights` are those that acting needs."""
         return join(self._weights, state.weights) + join(self._rest, _without_weights(state))
 

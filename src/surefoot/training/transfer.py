@@ -97,4 +97,6 @@ class Bundle:
     def to_host(self, arrays: list[Any]) -> Any:
         """`split` on the host. On a CPU, the leaves are views."""
         is_plain = (isinstance(array.dtype, np.dtype) for array in arrays)
-        return self.split([np.asarray(a) if plain else a for a, plain in zip(arrays, is_plain, strict=True)])
+        return self.split(
+            [np.asarray(a) if plain else a for a, plain in zip(arrays, is_plain, strict=True)]
+        )

@@ -48,8 +48,7 @@ class WorkerLoop(Loop):
     def __init__(self, blueprint: Blueprint, source: EnvSource, history: History) -> None:
         self._history, self._settings, self._blueprint = history, history.settings, blueprint
         self._shares = share_out(self._settings)
-        has_images = bool(blueprint.spaces.observation.images)
-        self._learning = learning_for(blueprint, self._columns(), has_images)
+        self._learning = learning_for(blueprint, self._columns(), True)
         self._trainer = Trainer(self._learning, self._settings.seed, history.totals_array())
         self._job, self._output = pack(self._describe_job(source)), Output()
         self._is_launched = False

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PIP_CONSTRAINT := $(CURDIR)/constraints.txt
+
+.PHONY: demo test test-all lint bench docs
+
+demo: .venv/.core
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+test-all: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "" $(ARGS)
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.all .venv-peers/.ready
+	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python --reuse-winners $(ARGS)
+
+docs: .venv/.core
+	PYTHONUTF8=1 $(BIN)/python -m surefoot.training.reference > docs/settings-reference.md
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.all: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[all,dev]"
+	touch $@ .venv/.core
+
+# The CPU build of PyTorch goes in first, or its dependants would fetch gigabytes of CUDA.
+.venv-peers/.ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	PIP_CONSTRAINT= .venv-peers/bin/python -m pip install -q $$(grep '^torch==' $<)
+	PIP_CONSTRAINT= .venv-peers/bin/python -m pip install -q -r $<
+	touch $@

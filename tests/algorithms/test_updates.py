@@ -1,0 +1,169 @@
+"""Single updates, on batches made by hand."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose, assert_array_equal
+
+import surefoot as sf
+from surefoot import kit
+from surefoot.maths.keys import key_data
+from surefoot.networks.settings import NetworkSettings
+from surefoot.training.blueprint import blueprint_for
+from surefoot.training.learning import learning_for
+
+VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
+CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)
+
+
+def played(algorithm, action_space=CHOICE, **network):
+    """A blueprint, its first state, and a batch of 6 by 4 rows that its policy acted in."""
+    network = NetworkSettings(hidden=[5], sequence_length=4, **network)
+    blueprint = blueprint_for(algorithm, kit.Spaces(VECTOR, action_space), network)
+    state = learning_for(blueprint, 4, False).init(key_data(0))
+    random, seen = np.random.default_rng(0), blueprint.spaces.blank_seen(7, 4)
+    seen.observation.reals[...] = random.normal(size=(7, 4, 2))
+    seen.first[[0, 4]] = True
+
+    def act(memory, row):
+        return blueprint.decide(state.weights, memory, *row, CLOCK)[::-1]
+
+    now, after = (jax.tree.map(lambda x, s=s: x[s], seen) for s in (slice(6), slice(1, 7)))
+    decision = jax.lax.scan(act, blueprint.blank_memory(4), (now, jax.random.split(KEY, 6)))[1]
+    reward, ended = np.float32(random.normal(size=(6, 4))), after.first
+    after = replace(after, first=np.zeros_like(ended))
+    batch = blueprint.batch(now, decision, after, reward, ended, ended & False, ended | True)
+    return blueprint, state, jax.tree.map(jnp.asarray, batch)
+
+
+def learn(blueprint, state, batch):
+    learning, window = learning_for(blueprint, 4, False), np.array([0, 0, 24, 0], np.int32)
+    state, report = learning.learn(state, batch, window, np.float32([1e6, 1e6]), key_data(0))
+    return state, dict(zip(learning.reports.scalars, report[1:].tolist(), strict=False))
+
+
+def assert_same_bits(first, second):
+    jax.tree.map(assert_array_equal, first, second)
+
+
+def test_before_any_update_log_probabilities_are_reproduced_with_dropout_and_memory():
+    blueprint, state, batch = played(sf.PG(), VECTOR, dropout=0.5, memory="lstm", log_std="state")
+    batch = blueprint.prepare(state.normaliser, batch, None).sequences()
+
+    @jax.jit
+    def error(batch):
+        log_prob = batch.unroll(state.algorithm.policy).distribution.log_prob(batch.action)
+        return jnp.abs(log_prob - batch.extras["log_prob"]).max(where=batch.valid, initial=0)
+
+    assert error(batch) < 1e-6
+    assert error(replace(batch, seen=replace(batch.seen, dropout_seed=None))) > 1e-4
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [sf.PPO(n_epochs=1, batch_size=5), sf.TRPO(), sf.IMPALA(ent_coef=0), sf.PG()],
+    ids=lambda algorithm: type(algorithm).__name__,
+)
+def test_garbage_in_invalid_rows_changes_nothing_and_zero_rewards_stay_finite(algorithm):
+    blueprint, state, batch = played(algorithm)
+    batch = replace(batch, valid=batch.valid.at[4:, 1:].set(False))
+    garbage = jax.tree.map(
+        lambda x: x.at[4:, 1:].set(jnp.nan if x.dtype == "float32" else True), batch
+    )
+    clean = learn(blueprint, state, batch)
+    assert_same_bits(clean, learn(blueprint, state, replace(garbage, valid=batch.valid)))
+    assert (clean[0].algorithm.policy.actor.head.output.bias != 0).any()
+
+    nothing = jax.tree.map(lambda x: 0 * x if x.dtype == "float32" else x, batch)
+    after, statistics = learn(blueprint, state, nothing)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((after, statistics)))
+    assert_same_bits(after.algorithm.policy.actor, state.algorithm.policy.actor)
+
+
+def test_a_trpo_step_improves_within_its_limit_as_predicted():
+    _, statistics = learn(*played(sf.TRPO()))
+    assert 0.001 < statistics["kl"] <= 0.01
+    assert statistics["actual_improvement"] == pytest.approx(
+        statistics["expected_improvement"], rel=0.2
+    )
+
+
+class NeverWithinTheLimit(sf.TRPO):
+    def line_search(self, trial, max_kl, is_usable):
+        return super().line_search(trial, 0 * max_kl, is_usable)
+
+
+@pytest.mark.parametrize("curvature", [None, -9.0, np.nan])
+def test_trpo_skips_an_unsafe_step_and_counts_it(curvature):
+    algorithm = NeverWithinTheLimit(line_search_max_iter=3)
+    blueprint, state, batch = played(algorithm)
+    if curvature is not None:
+        algorithm = sf.TRPO.model_construct(cg_damping=curvature)
+    batch = batch.with_extras(advantage=batch.reward).sequences()
+    actor = state.algorithm.policy.actor
+    if curvature is None:
+        after, statistics = learn(blueprint, state, played(algorithm)[2])
+        moved = after.algorithm.policy.actor
+        assert (statistics["skipped_steps"], statistics["backtracks"]) == (1, 3)
+    else:
+        moved, statistics = jax.jit(lambda a, b: algorithm.improve(a, b, CLOCK))(actor, batch)
+    assert_same_bits(moved, actor)
+    assert statistics["step_size"] == statistics["kl"] == 0
+
+
+def test_ppo_clips_the_gain_but_not_the_loss():
+    _, state, batch = played(sf.PPO(n_epochs=1, batch_size=5))
+    advantage = jnp.ones((6, 4)).at[:3].set(-1)
+    doubled = batch.extras["log_prob"] - np.log(2)
+    batch = batch.with_extras(log_prob=doubled, advantage=advantage, **{"return": advantage})
+    _, statistics = jax.jit(lambda p, b: sf.PPO().loss(p, b, CLOCK))(state.algorithm.policy, batch)
+    assert statistics["policy_loss"] == pytest.approx((2 - 1.2) / 2, abs=1e-3)
+    assert statistics["clip_fraction"] == 1
+
+
+def test_ppo_stops_at_its_kl_and_moves_the_critic_at_its_own_rate():
+    ppo = sf.PPO(learning_rate=0.1, critic_learning_rate=0, target_kl=1e-4, batch_size=24)
+    blueprint, state, batch = played(ppo)
+    after, statistics = learn(blueprint, state, batch)
+    assert statistics["epochs"] == 2
+    assert_same_bits(after.algorithm.policy.critic, state.algorithm.policy.critic)
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_dqns_targets_obey_the_next_mask(double):
+    _, state, batch = played(sf.DQN(buffer_size=8))
+    mask = batch.next_seen.mask.at[..., 1].set(False)
+    batch = replace(batch, next_seen=replace(batch.next_seen, mask=mask))
+    online = state.algorithm.policy
+    target = jax.tree.map(lambda x: x + 0.3 * np.sin(np.arange(x.size)).reshape(x.shape), online)
+    q_online, q_target = (
+        np.array(net(batch.next_seen, {})[0].q_values) for net in (online, target)
+    )
+    best = np.array([0, 2])[(q_online if double else q_target)[..., [0, 2]].argmax(-1)]
+    value = np.take_along_axis(q_target, best[..., None], -1)[..., 0]
+    targets = sf.DQN(double=double).targets(kit.State(online, target=target), batch)
+    assert_allclose(targets, batch.reward + 0.99 * ~batch.terminated * value, atol=1e-5)
+
+
+def test_boltzmann_follows_the_softmax_and_epsilon_spreads_over_allowed_actions():
+    q_values = jnp.tile(jnp.array([0, -1e30, 2 * np.log(3)]), (8000, 1))
+    for chosen in (kit.boltzmann(q_values, 2.0, KEY), kit.epsilon_greedy(q_values, 0.5, KEY)):
+        assert_allclose(np.bincount(chosen) / 8000, [0.25, 0, 0.75], atol=0.015)
+
+
+def test_td3_draws_clipped_target_noise_for_each_row_and_dimension():
+    noise = np.asarray(sf.TD3(target_noise_clip=0.7).target_action(jnp.zeros((1, 2000, 2)), KEY))
+    assert len(np.unique(noise)) > 3900
+    assert (noise.std(), np.abs(noise).max()) == pytest.approx((0.2, 0.7), abs=0.02)
+
+
+@pytest.mark.parametrize(("target_entropy", "direction"), [(-9, -1), (9, 1)])
+def test_sacs_temperature_moves_the_entropy_toward_its_target(target_entropy, direction):
+    _, state, batch = played(sf.SAC(buffer_size=8), VECTOR)
+    sac = sf.SAC(target_entropy=target_entropy)
+    update = jax.jit(lambda s, b: sac.update(s, b, KEY, CLOCK).state.extras["log_alpha"])
+    assert update(state.algorithm, batch) == pytest.approx(direction * 3e-4, rel=1e-3)

@@ -1,0 +1,91 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose
+
+import surefoot as sf
+from surefoot import kit
+from surefoot.networks.layers import convolve, convolve_by_product, initial_weights
+from surefoot.networks.recurrent import Recurrent
+from surefoot.networks.settings import NetworkSettings
+from surefoot.training.blueprint import blueprint_for
+
+IMAGE = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+VECTOR = spaces.Box(-1, 1, (3,))
+
+
+def model_shapes(observation, action=VECTOR, algorithm=None, **network):
+    pair, network = kit.Spaces(observation, action), NetworkSettings.parse(network)
+    return blueprint_for(algorithm or sf.PPO(), pair, network).weight_shapes.policy
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (3, 1), (3, 2), (2, 3)])
+def test_the_matrix_product_is_a_convolution(kernel, stride):
+    random = np.random.default_rng(0)
+    images, weight = random.normal(size=(2, 19, 14, 3)), random.normal(size=(kernel, kernel, 3, 5))
+    by_product = jax.jit(convolve_by_product, static_argnums=2)(images, weight, stride)
+    assert_allclose(by_product, convolve(*map(jnp.array, (images, weight)), stride), atol=1e-4)
+
+
+def test_initial_weights_are_orthogonal():
+    weight = np.asarray(initial_weights(jax.random.key(0), 3, 7, 2.0))
+    assert_allclose(weight @ weight.T, 4 * np.eye(3), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_memory_is_carried_and_cleared_at_an_episodes_start(kind):
+    layer = Recurrent(kind, 2, 4, jax.random.key(0), 1.0, "memory")
+    first = jnp.array([[True], [False], [True]])
+    outputs, _ = layer(jnp.ones((3, 1, 2)), first, jnp.ones((1, layer.state_size)))
+    assert (outputs[0] == outputs[2]).all()
+    assert (outputs[0] != outputs[1]).all()
+
+
+def test_images_get_a_shared_nature_cnn():
+    model = model_shapes(IMAGE, spaces.Discrete(4))
+    assert model.critic.torso is None
+    assert sum(leaf.size for leaf in jax.tree.leaves(model.actor.torso)) == 1_684_128
+
+
+def test_blackjack_is_45_wide_or_704_rows():
+    cards = spaces.Tuple([spaces.Discrete(32), spaces.Discrete(11), spaces.Discrete(2)])
+    assert model_shapes(cards).actor.torso.encoder.size == 45
+    assert model_shapes(cards, spaces.Discrete(2), sf.QLearning()).table.shape == (704, 2)
+
+
+def test_a_critic_may_have_its_own_network():
+    model = model_shapes(VECTOR, hidden=[5], critic={"hidden": [9, 7]}, log_std="state")
+    assert (model.actor.torso.size, model.critic.torso.size) == (5, 7)
+    assert model.actor.head.output.weight.shape == (5, 6)
+
+
+@pytest.mark.parametrize("log_std", ["free", "state"])
+def test_the_spread_starts_where_it_is_set(log_std):
+    pair, network = kit.Spaces(VECTOR, VECTOR), NetworkSettings(log_std=log_std, log_std_init=-1.5)
+    model = kit.ActorCriticModel(kit.Setup(pair, network), jax.random.key(0))
+    assert_allclose(model.step(pair.blank_seen(1), {})[0].distribution.log_std, -1.5)
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        (
+            [{"type": "max_pool", "kernel": 12}, {"type": "conv", "size": 4, "kernel": 8}],
+            r"Layer 1 .*\(7, 7, 4\).*\(8, 8\)",
+        ),
+        (
+            [{"type": "dense", "size": 6}, {"type": "conv", "size": 4, "kernel": 3}],
+            r"Layer 1 .*\(6,\).*needs an image",
+        ),
+    ],
+)
+def test_a_layer_that_does_not_fit_is_named_with_its_shapes(layers, message):
+    with pytest.raises(sf.InputError, match=message):
+        model_shapes(IMAGE, layers=layers)
+
+
+def test_a_table_too_large_is_refused_with_its_size():
+    with pytest.raises(sf.InputError, match=r"1,000,000,000,000 states.*12,000.0 GB"):
+        model_shapes(spaces.MultiDiscrete([1000] * 4), spaces.Discrete(2), sf.QLearning())
