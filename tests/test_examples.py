@@ -1,0 +1,75 @@
+"""The examples and the README's code work as they are written."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import surefoot as sf
+from surefoot.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy_of_the_checkout(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+def run_command(line):
+    result = CliRunner().invoke(app, shlex.split(line, comments=True)[1:])
+    assert result.exit_code == 0, f"{line}\n{result.output}"
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [
+        ("new_algorithm", 150),  # Random play scores about 22 on CartPole, and -35 on Homing.
+        ("changed_trpo", 150),
+        ("custom_network", 150),
+        ("custom_jax_env", -4),
+    ],
+)
+def test_an_examples_command_learns(name, least):
+    text = Path(f"examples/{name}.py").read_text("utf-8")
+    command = re.search("^surefoot train .*", text, re.MULTILINE)[0]
+    run_command(f"{command} --out run --set eval.every=0")
+    assert json.loads(run_command("surefoot eval run --trust --episodes 5 --json"))["mean"] > least
+
+
+def test_a_changed_algorithm_keeps_the_presets():
+    changed, original = (
+        json.loads(run_command(f"surefoot config {name} CartPole-v1 --json"))["algorithm"]
+        for name in ("examples/changed_trpo.py:CautiousTRPO", "trpo")
+    )
+    assert changed["max_kl"] == original["max_kl"] != sf.TRPO().max_kl
+
+
+def test_the_new_algorithm_runs_in_the_host_loop_too():
+    algorithm = "examples/new_algorithm.py:AWR"
+    run = sf.train(algorithm, "examples/custom_env.py:Docking", 1024, progress=False)
+    assert [row["step"] for row in run.statistics if "imitation" in row] == [512, 1024]
+
+
+@pytest.mark.parametrize(("name", "least"), [("own_loop", 1), ("demo", 475)])
+def test_a_script_learns(name, least, capsys):
+    runpy.run_path(f"examples/{name}.py")
+    assert float(re.search(r"Mean reward.*: (\S+)", capsys.readouterr().out)[1]) >= least
+
+
+def test_the_readmes_code_runs():
+    page = (ROOT / "README.md").read_text("utf-8")
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["result"].mean >= 475
+    commands = re.findall("^surefoot .*", page, re.MULTILINE)
+    assert commands
+    for command in commands:
+        run_command(command)
