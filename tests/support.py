@@ -58,7 +58,7 @@ def stop_after(episodes):
 
 
 class Corridor(gym.Env):
-    """Counts its steps, pays 4 and then 7, and reports a cost. `trouble(self)` runs at each step."""
+    """Counts its steps, pays 4 and then 7, and reports a cost. Each step calls `trouble(self)`."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
     action_space = spaces.Discrete(2)

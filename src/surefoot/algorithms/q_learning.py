@@ -59,7 +59,7 @@ class QLearning(kit.Algorithm):
         return reward + self.gamma * (1 - terminated) * best_next - q
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
-        def learn(state: State, step: Batch) -> tuple[State, tuple[Array, Array]]:
+        def learn(state: State, step: Batch) -> tuple[State, Array]:
             policy, visited = state.policy, state.extras["visited"]
             row, column = policy.row(step.seen), policy.actions.number(step.action.choices)
             q, best_next = policy.table[row, column], policy(step.next_seen, {})[0].value
@@ -69,10 +69,12 @@ class QLearning(kit.Algorithm):
                 "n_visited": state.extras["n_visited"] + (step.valid & ~visited[row]),
                 "visited": visited.at[row].max(step.valid),
             }
-            return State(eqx.tree_at(lambda p: p.table, policy, table), extras=extras), (q, error)
+            policy = eqx.tree_at(lambda p: p.table, policy, table)
+            return State(policy, extras=extras), jnp.stack([q, error])
 
         # One env after another, since several may be in the same state.
-        state, (q, error) = jax.lax.scan(learn, state, jax.tree.map(lambda x: x[0], batch))
+        state, results = jax.lax.scan(learn, state, jax.tree.map(lambda x: x[0], batch))
+        q, error = results.T
         statistics = {
             "loss": batch.mean(error[None] ** 2),
             "mean_q": batch.mean(q[None]),

@@ -203,7 +203,7 @@ def _make_by_id(env_id: str, settings: EnvSettings) -> gym.Env:
     if is_browser(env_id):
         return make_browser(env_id, settings.browser, settings.kwargs)
     # Surefoot checks every step itself, so Gymnasium's checker would only cost time.
-    arguments = {"max_episode_steps": settings.max_episode_steps, "disable_env_checker": True}
+    arguments: Any = {"max_episode_steps": settings.max_episode_steps, "disable_env_checker": True}
     try:
         return _checked(gym.make(env_id, **(arguments | settings.kwargs)))
     except (gym.error.Error, ImportError) as error:

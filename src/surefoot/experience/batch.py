@@ -25,7 +25,7 @@ class Batch(eqx.Module):
     seen: Seen
     memory: Memory  # What the acting policy remembered just before each row.
     action: Action
-    extras: dict[str, Array]  # What `act` recorded, and what `with_extras` has added.
+    extras: dict[str, Any]  # What `act` recorded, and what `with_extras` has added.
     reward: Array
     terminated: Array
     truncated: Array

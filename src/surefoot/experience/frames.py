@@ -111,8 +111,8 @@ class Frames:
         for store, (images, next_images) in zip(self.stores, pairs, strict=True):
             both = np.zeros((2, *images.shape[:3]), np.int32)
             for row, env in np.argwhere(batch.valid).tolist():
-                stored = store.add(first_env + env, images[row, env], next_images[row, env])
-                both[:, row, env] = stored
+                pair = np.asarray(images[row, env]), np.asarray(next_images[row, env])
+                both[:, row, env] = store.add(first_env + env, *pair)
             numbers.append(both)
         return replace(
             batch,

@@ -19,7 +19,8 @@ class Packing:
 
     def __init__(self, row: Any) -> None:
         """`row` gives the shapes and dtypes of one row, without leading axes."""
-        leaves, self._treedef = jax.tree.flatten(row)
+        leaves = jax.tree.leaves(row)
+        self._treedef: Any = jax.tree.structure(row)
         self._leaves = [(tuple(leaf.shape), np.dtype(leaf.dtype)) for leaf in leaves]
         self._places: list[slice | int] = []
         self._bulky: list[tuple[tuple[int, ...], np.dtype]] = []

@@ -62,7 +62,7 @@ class ReplayBuffer:
             rows=self.packing.zeros(self.capacity, xp=jnp),
             count=jnp.zeros((), jnp.int32),
             links=links,
-            priorities=self.needs.priorities and SumTree.empty(self.capacity),
+            priorities=SumTree.empty(self.capacity) if self.needs.priorities else None,
             top_priority=jnp.ones((), jnp.float32),
         )
 
@@ -187,7 +187,7 @@ class ReplayBuffer:
 
 
 def _fold(window: Batch, gamma: float) -> Batch:
-    """`[n, B]` steps as one row each: the discounted rewards up to the first ending, and its end."""
+    """`[n, B]` steps as one row each: the discounted rewards to the first ending, and its end."""
     ended = window.ended.astype(jnp.int32)
     counted = jnp.cumsum(ended, axis=0) - ended == 0
     span = counted.sum(0, keepdims=True, dtype=jnp.int32)

@@ -16,7 +16,8 @@ class SumTree(eqx.Module):
     @classmethod
     def empty(cls, capacity: int) -> "SumTree":
         """A tree of `capacity` slots."""
-        levels, nodes = [], capacity
+        levels: list[Array] = []
+        nodes = capacity
         while not levels or nodes > 1:
             nodes = -(-nodes // _FAN_OUT)
             levels.append(jnp.zeros((nodes, _FAN_OUT), jnp.float32))

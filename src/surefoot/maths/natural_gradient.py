@@ -30,7 +30,7 @@ def conjugate_gradient(product: Callable[[Array], Array], target: Array, max_ste
         direction = remaining + (remaining @ remaining) / (residual @ residual) * direction
         return step + 1, solution, remaining, direction, is_curved
 
-    start = (jnp.array(0), jnp.zeros_like(target), target, target, jnp.array(True))
+    start: Any = (jnp.array(0), jnp.zeros_like(target), target, target, jnp.array(True))
     return jax.lax.while_loop(unfinished, improve, start)[1]
 
 

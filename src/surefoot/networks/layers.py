@@ -23,7 +23,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 def runs_on_cpu() -> bool:
     """Whether what is being traced will run on a CPU."""
-    device = jax.config.jax_default_device or jax.default_backend()
+    device = jax.default_device.value or jax.default_backend()
     return getattr(device, "platform", device) == "cpu"
 
 
@@ -151,7 +151,7 @@ class LayerNorm(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         scale, bias = (jnp.broadcast_to(array, x.shape) for array in (self.scale, self.bias))
-        standard = jax.nn.standardize(x, algorithm="stable")
+        standard = (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
         return ACTIVATIONS[self.activation](standard * scale + bias)
 
 

@@ -1,5 +1,7 @@
 """From a network's settings to its list of layers."""
 
+from typing import Literal
+
 from surefoot.networks.settings import Layer, NetworkSettings
 from surefoot.spaces.observations import ObservationCodec
 
@@ -47,7 +49,7 @@ def plan_layers(network: NetworkSettings, reads_images: bool) -> list[Layer]:
         return layers if has_memory else [*layers, *_memory(network, layers)]
     layers = []
     if reads_images:
-        padding = "same" if network.cnn == "tiny" else "valid"
+        padding: Literal["same", "valid"] = "same" if network.cnn == "tiny" else "valid"
         for size, kernel, stride in _CNNS[network.cnn][0]:
             layers.append(
                 Layer(type="conv", size=size, kernel=kernel, stride=stride, padding=padding)

@@ -21,7 +21,7 @@ def from_named(skeleton: Any, arrays: Mapping[str, np.ndarray], subject: str) ->
     """A tree like `skeleton` with `arrays` as its leaves. `subject` names them in an error."""
 
     def fill(path: Any, leaf: Any) -> Any:
-        found = arrays.get(_name(path))
+        found: Any = arrays.get(_name(path))
         if found is not None and _is_key(leaf):
             found = jax.random.wrap_key_data(found)
         if found is None or found.shape != leaf.shape:

@@ -1,4 +1,4 @@
-"""Acting, stepping a JAX env and learning, as one compiled program that runs for a chunk of steps."""
+"""Acting, stepping a JAX env and learning, as one compiled program that runs a chunk of steps."""
 
 from collections.abc import Mapping
 from dataclasses import replace

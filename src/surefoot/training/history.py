@@ -114,7 +114,7 @@ class History:
         """Log the mean of the updates since the last row, with the rates that they ended on."""
         if not (pending := self.pending):
             return
-        clock = Clock(*pending["moment"][:2], *self.totals)
+        clock = Clock(pending["moment"][0], pending["moment"][1], *self.totals)
         row = {"step": pending["step"], "updates": self.updates}
         for name, total, latest in zip(
             pending["names"], pending["sums"], pending["latest"], strict=True

@@ -71,7 +71,7 @@ def start_run(
         sources,
         preset=preset,
         env_is_object=launch.env_object is not None,
-        base=loaded and loaded.settings_under(algorithm, launch.env, sources),
+        base=loaded.settings_under(algorithm, launch.env, sources) if loaded else None,
     )
     if out is None and (resolved.settings.eval.video or resolved.settings.log.video_every):
         raise InputError("Videos are recorded in the run's folder, so give one (out=).")
@@ -84,7 +84,7 @@ def start_run(
         )
         settings = parts.history.settings
         check_n_envs(resolved, settings)
-        weights = loaded and loaded.weights_for(parts.blueprint)
+        weights = loaded.weights_for(parts.blueprint) if loaded else None
         if folder and resume and folder.holds_run:
             stack.enter_context(folder.locked())
             check_unchanged(folder, settings)

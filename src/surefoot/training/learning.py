@@ -78,8 +78,8 @@ class Learning:
                     height * width * np.dtype(image.dtype).itemsize * (1 if planes % 3 else 3)
                 )
         else:
-            device = jax.config.jax_default_device or jax.devices()[0]
-            limit = (getattr(device, "memory_stats", dict)() or {}).get("bytes_limit")
+            device: Any = jax.default_device.value or jax.devices()[0]
+            limit = (device.memory_stats() or {}).get("bytes_limit")
         subject = f"A replay buffer of {capacity:,} transitions"
         self.replay_bytes = capacity * row_bytes
         check_fits_in_memory(self.replay_bytes, subject, "Lower buffer_size.", limit)

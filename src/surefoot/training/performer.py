@@ -20,7 +20,8 @@ class Programs:
     """A blueprint's compiled functions for evaluation."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint, self._weights = blueprint, jax.tree.structure(blueprint.weight_shapes)
+        self._blueprint = blueprint
+        self._weights: Any = jax.tree.structure(blueprint.weight_shapes)
         # Beside what is seen: the seed of the episode's draws, and the step within it.
         self.seen = Packing((blueprint.spaces.blank_seen(), np.zeros(2, np.uint32)))
         self.action = Packing(blueprint.spaces.action.blank())

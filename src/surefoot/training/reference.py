@@ -17,7 +17,8 @@ from surefoot.kit import Algorithm, Schedule, Spaces
 from surefoot.networks.settings import Layer
 from surefoot.training.schema import RunSettings
 
-_CHOICE, _VECTOR = spaces.Discrete(3), spaces.Box(-1, 1, (2,))
+_CHOICE: spaces.Space = spaces.Discrete(3)
+_VECTOR = spaces.Box(-1, 1, (2,))
 _OBSERVATIONS = {
     "discrete observations": _CHOICE,
     "Box observations": _VECTOR,
@@ -109,7 +110,7 @@ def _sections(title: str, model: type[Settings], prefix: str) -> Iterator[str]:
     yield from _table(title, model)
     for name, field in model.model_fields.items():
         if (section := section_type(field.annotation)) not in (None, Layer, Algorithm):
-            yield from _sections(f"`{prefix}{name}`", section, f"{prefix}{name}.")  # type: ignore[arg-type]
+            yield from _sections(f"`{prefix}{name}`", section, f"{prefix}{name}.")
 
 
 def _table(title: str, model: type[Settings], remark: str = "") -> Iterator[str]:

@@ -71,7 +71,7 @@ class Session:
             if self._folder and not self._folder.curve_file.exists():
                 write_curve(self._folder, self._history)
             return self._result(reason)
-        self._storage = self._folder and Storage(self._folder, self._history)
+        self._storage = Storage(self._folder, self._history) if self._folder else None
         try:
             reason = self._train()
         except BaseException as error:
@@ -106,7 +106,7 @@ class Session:
         if "wandb" in self._settings.log.to:
             folder, config = self._folder, self._settings.to_data()
             run_id = folder.read_meta()["id"] if folder else uuid.uuid4().hex
-            self._wandb = WandbLog(run_id, folder and folder.root, config, history.tables)
+            self._wandb = WandbLog(run_id, folder.root if folder else None, config, history.tables)
         self._progress.update(history)
         while True:
             if loop.settled and history.step >= self._evaluations.next_step:
@@ -174,7 +174,8 @@ class Session:
         return Limit(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
 
     def _evaluate(self) -> None:
-        result = self._evaluations.run(self._loop.weights(), self._folder and self._folder.videos)
+        videos = self._folder.videos if self._folder else None
+        result = self._evaluations.run(self._loop.weights(), videos)
         measures = "".join(f", {key} {value:.4g}" for key, value in result.info.items())
         self._progress.say(
             f"Evaluation at step {self._history.step:,}: "
@@ -214,7 +215,7 @@ class Session:
 
     def _best_policy(self) -> Policy | None:
         best = self._evaluations.best
-        return best and self._policy(best, self._evaluations.best_step)
+        return self._policy(best, self._evaluations.best_step) if best else None
 
     def _result(self, reason: str) -> Run:
         history = self._history
@@ -225,7 +226,7 @@ class Session:
             updates=history.updates,
             seconds=history.seconds,
             config=self._settings.to_data(),
-            folder=self._folder and self._folder.path,
+            folder=self._folder.path if self._folder else None,
             resumed_from=self._resumed_from,
             stopped_by=reason,
             _tables=history.tables,

@@ -1,4 +1,4 @@
-"""Getting small arrays into and out of a compiled call, which otherwise costs more than the call."""
+"""Getting small arrays into and out of a compiled call, which can cost more than the call."""
 
 from typing import Any
 
@@ -57,7 +57,8 @@ class Bundle:
     """
 
     def __init__(self, shapes: Any) -> None:
-        self._shapes, self._structure = jax.tree.flatten(shapes)
+        self._shapes = jax.tree.leaves(shapes)
+        self._structure: Any = jax.tree.structure(shapes)
         by_dtype: dict[Any, list[int]] = {}
         self._groups: list[list[int]] = []
         for index, leaf in enumerate(self._shapes):

@@ -1,0 +1,91 @@
+"""Whatever is public stays, so each name, argument, flag and setting is on a list.
+
+A line never leaves the list. `python -m tests.test_public_surface` adds the new ones to it.
+"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import typer
+
+import surefoot as sf
+from surefoot import kit
+from surefoot.algorithms.registry import BUILT_IN, find_algorithm
+from surefoot.cli.main import app
+from surefoot.config.settings import Settings, section_type
+from surefoot.training.schema import RunSettings
+
+LIST = Path(__file__).with_name("public_surface.txt")
+
+
+def arguments(name, function):
+    yield name
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.name not in ("self", "cls"):
+            is_keyword = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+            yield f"{name}({'' if is_keyword else f'{place}: '}{parameter.name})"
+
+
+def members(name, cls):
+    yield name
+    if dataclasses.is_dataclass(cls):
+        yield from (f"{name}.{f.name}" for f in dataclasses.fields(cls) if f.name[0] != "_")
+    for member, value in list(vars(cls).items()):
+        function = getattr(value, "__func__", value)
+        if member == "__init__" and cls is sf.Agent:
+            yield from arguments(name, function)
+        elif member.startswith(("_", "model_")):
+            continue
+        elif inspect.isfunction(function):
+            yield from arguments(f"{name}.{member}", function)
+        else:
+            yield f"{name}.{member}"
+
+
+def python_names():
+    for prefix, module in (("sf", sf), ("kit", kit)):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if inspect.isclass(value) and value.__module__.startswith("surefoot"):
+                yield from members(f"{prefix}.{name}", value)
+            elif inspect.isfunction(value):
+                yield from arguments(f"{prefix}.{name}", value)
+            else:
+                yield f"{prefix}.{name}"
+
+
+def flags():
+    for name, command in typer.main.get_command(app).commands.items():
+        for parameter in command.params:
+            yield from (f"surefoot {name} {option}" for option in parameter.opts)
+
+
+def settings(model, prefix):
+    for name, field in model.model_fields.items():
+        yield f"setting {prefix}{name}"
+        section = section_type(field.annotation)
+        if section not in (None, sf.Algorithm, kit.Schedule) and issubclass(section, Settings):
+            yield from settings(section, f"{prefix}{name}.")
+
+
+def offered():
+    lines = {*python_names(), *flags(), *settings(RunSettings, "")}
+    lines.update(settings(kit.Schedule, "schedule: "))
+    return lines.union(*(settings(find_algorithm(name), f"{name}: ") for name in BUILT_IN))
+
+
+def listed():
+    return set(LIST.read_text("utf-8").splitlines())
+
+
+def test_all_that_was_public_still_is():
+    assert listed() - offered() == set()
+
+
+def test_nothing_becomes_public_by_accident():
+    assert offered() - listed() == set()
+
+
+if __name__ == "__main__":
+    LIST.write_text("".join(f"{line}\n" for line in sorted(listed() | offered())), "utf-8")
