@@ -17,7 +17,10 @@ REPLAY = NEURAL | {"learning_starts": 500, "batch_size": 64, "train_freq": 2, "b
 SETTINGS = {
     "q-learning": {"n_envs": 2, "learning_rate": 0.2},
     "reinforce": NEURAL | {"n_envs": 32, "critic_learning_rate": FALLING},
-    "pg": NEURAL | {"n_envs": 32, "critic_learning_rate": FALLING},
+    # Its four epochs on each round then move it as far as REINFORCE's one.
+    "pg": NEURAL
+    | {"n_envs": 32, "critic_learning_rate": FALLING}
+    | {"learning_rate": FALLING | {"start": FALLING["start"] / 4}},
     "actor-critic": NEURAL | {"critic_learning_rate": FALLING},
     "a2c": NEURAL,
     "trpo": NEURAL | {"n_steps": 64, "max_kl": 0.03},
@@ -88,7 +91,7 @@ def on_the_host(name):
     return pytest.param(name, marks=marks)
 
 
-@pytest.mark.parametrize("name", map(on_the_host, BUILT_IN))
+@pytest.mark.parametrize("name", [on_the_host(name) for name in BUILT_IN])
 def test_the_host_loop_learns_the_same_values(name):
     steps = 4000 if "buffer_size" in SETTINGS[name] else 12_000
     check_values(train_on_probes(name, steps, backend="gymnasium").policy)
@@ -105,7 +108,7 @@ def with_memory(name):
     return pytest.param(name, marks=() if name in ("ppo", "dqn") else pytest.mark.exhaustive)
 
 
-@pytest.mark.parametrize("name", map(with_memory, list(BUILT_IN)[1:]))
+@pytest.mark.parametrize("name", [with_memory(name) for name in list(BUILT_IN)[1:]])
 def test_memory_recalls_a_cue_with_default_settings(name):
     env = probes.Recall(name in CONTINUOUS)
     steps = 3000 if name in CONTINUOUS else 10_000 if name in ("ppo", "dqn") else 100_000

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from surefoot.config.merging import merge
+from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.tensor_file import FORMAT, write_tree
 
@@ -15,7 +16,8 @@ def write_run(path, score=1.0, *, seed=0, rewards=(1, 2, 3, 4), name="ppo", on="
     folder.root.mkdir(parents=True)
     config = {"steps": steps, "seed": seed, "algorithm": {"name": name}, "env": {"id": on}}
     meta = {"format": FORMAT, "command": ["/bin/surefoot", "train"], "versions": {"jax": "0.10.2"}}
-    folder.create(merge(config, settings), meta)
+    write_json(folder.meta_file, meta)
+    write_json(folder.config_file, merge(config, settings))
     episodes = (f"{10 * n},{n},{reward},10,{n / 2}\n" for n, reward in enumerate(rewards, 1))
     folder.table_file("episodes").write_text(
         "step,episode,reward,length,seconds\n" + "".join(episodes)

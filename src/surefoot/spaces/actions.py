@@ -126,9 +126,17 @@ class BoxScale:
         self.centre = low / 2 + high / 2
         # Widened by a half, so that rounding gives the end values a full share.
         self.half_range = high / 2 - low / 2 + 0.5 * self.is_integer * bounded
+        self._is_unit = (
+            len(box.shape) == 1
+            and self.dtype == np.float32
+            and bool((box.low == -1).all() and (box.high == 1).all())
+        )
+        self._ends = box.low[None], box.high[None]
 
     def to_bounds(self, unit: np.ndarray) -> np.ndarray:
         """`[N, size]` unit values as `[N, *shape]` members of the Box."""
+        if self._is_unit:  # As in MuJoCo, where each NumPy call adds 1% to a step.
+            return np.minimum(np.maximum(unit, self._ends[0]), self._ends[1])
         values = unit * self.half_range + self.centre
         if self.is_integer:
             values = np.rint(values)

@@ -92,7 +92,8 @@ def lose_a_node(folder):
     finally:
         cluster.shutdown()
     assert run.stopped_by == "callback"
-    assert rows[-1]["worker_restarts"] == 1
+    # Until Ray has noticed the loss, it may place a first replacement on the lost node.
+    assert rows[-1]["worker_restarts"] in (1, 2)
     assert recent_accuracy(run) > 0.9
 
 
