@@ -94,7 +94,17 @@ def _parse_json(text: str) -> Any:
             mapping[key] = value
         return mapping
 
-    return json.loads(text, object_pairs_hook=unique)
+    try:
+        return json.loads(text, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        hint = "JSON allows no comments or trailing commas"
+        raise ValueError(f"{error.msg} ({_quote(text, error.lineno)}). {hint}.") from None
+
+
+def _quote(text: str, line: int) -> str:
+    """A line, with its tabs and odd spaces made visible."""
+    content = "".join(text.split("\n")[line - 1 : line])
+    return f"line {line}: {content[:80]!r}"
 
 
 def _parse_toml(text: str) -> Any:
@@ -117,7 +127,7 @@ def _parse_yaml(text: str) -> Any:
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error)
-        raise ValueError(problem + (f" (line {mark.line + 1})" if mark else "")) from None
+        raise ValueError(problem + (f" ({_quote(text, mark.line + 1)})" if mark else "")) from None
     except (TypeError, LookupError, AssertionError) as error:
         raise ValueError(f"it is not plain YAML data ({error})") from None
 
