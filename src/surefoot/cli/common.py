@@ -3,6 +3,7 @@
 Commands import the rest of Surefoot inside their bodies, so that `--help` never waits for JAX.
 """
 
+import gc
 import json
 import logging
 import math
@@ -90,6 +91,20 @@ def running(*, verbose: bool = False, debug: bool = False) -> Iterator[None]:
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Spare the garbage collector a library's objects: searching them costs a second."""
+    if "jax" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _ToStandardError(logging.Handler):

@@ -37,7 +37,8 @@ def evaluate(
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
 
-        from surefoot.training.stored_evaluation import evaluate_stored
+        with common.importing():
+            from surefoot.training.stored_evaluation import evaluate_stored
 
         result = evaluate_stored(
             run,

@@ -1,5 +1,7 @@
 """The `surefoot` command."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -48,4 +50,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # A console may lack "±" or "λ".
+    atexit.register(gc.freeze)  # A last search of all JAX's objects would take most of a second.
     app(prog_name="surefoot")

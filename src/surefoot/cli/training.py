@@ -47,8 +47,9 @@ def train(
         flags = {"steps": steps, "seed": seed, "workers": workers, "ray": ray}
         given = common.sources(config, set_, **flags)
 
-        from surefoot.training.launching import Launch, new_folder, start_run
-        from surefoot.training.seeds import train_seeds
+        with common.importing():
+            from surefoot.training.launching import Launch, new_folder, start_run
+            from surefoot.training.seeds import train_seeds
 
         launch = Launch(env=env, progress=not quiet, trust=trust, render=render)
         options: dict[str, Any] = {"preset": not no_preset, "load": load, "resume": resume}
@@ -80,8 +81,9 @@ def resume(
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_, steps=steps)
 
-        from surefoot.training.launching import Launch, resume_run
-        from surefoot.training.seeds import is_group, resume_group
+        with common.importing():
+            from surefoot.training.launching import Launch, resume_run
+            from surefoot.training.seeds import is_group, resume_group
 
         launch = Launch(env=env, progress=not quiet, trust=trust)
         if is_group(run):

@@ -1,7 +1,10 @@
 """The learning curve that every run saves."""
 
+import importlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 
@@ -17,6 +20,19 @@ def moving_average(values: np.ndarray, window: int) -> np.ndarray:
     ends = np.arange(1, len(values) + 1)
     starts = np.maximum(ends - window, 0)
     return (totals[ends] - totals[starts]) / (ends - starts)
+
+
+def preload_drawing() -> Thread:
+    """Import matplotlib on a thread. Join it before running any code of the user's."""
+
+    def load() -> None:
+        with suppress(Exception):  # `save_curve` will meet the same fault, and show it.
+            importlib.import_module("matplotlib.figure")
+            importlib.import_module("matplotlib.backends.backend_agg")
+
+    thread = Thread(target=load)
+    thread.start()
+    return thread
 
 
 def save_curve(path: Path, tables: Mapping[str, Table], title: str) -> None:

@@ -4,10 +4,12 @@ import logging
 import signal
 import uuid
 from contextlib import suppress
+from threading import Thread
 from typing import Any
 
 from surefoot.config.settings import MAX_COUNT
 from surefoot.errors import SurefootError
+from surefoot.runs.curve import preload_drawing
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.weights_and_biases import WandbLog
 from surefoot.training.assembly import Assembly
@@ -39,6 +41,7 @@ class Session:
         self._watch = parts.watch
         self._storage: Storage | None = None
         self._wandb: WandbLog | None = None
+        self._preloading: Thread | None = None
         self._resumed_from: int | None = None
         self._has_checkpoint = False
 
@@ -108,6 +111,8 @@ class Session:
             run_id = folder.read_meta()["id"] if folder else uuid.uuid4().hex
             self._wandb = WandbLog(run_id, folder.root if folder else None, config, history.tables)
         self._progress.update(history)
+        if storage and loop.kind == "compiled" and self._dispatcher.callbacks == Callbacks():
+            self._preloading = preload_drawing()  # Python is idle while XLA compiles and runs.
         while True:
             if loop.settled and history.step >= self._evaluations.next_step:
                 self._evaluate()
@@ -174,6 +179,8 @@ class Session:
         return Limit(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
 
     def _evaluate(self) -> None:
+        if self._preloading:
+            self._preloading.join()
         videos = self._folder.videos if self._folder else None
         result = self._evaluations.run(self._loop.weights(), videos)
         measures = "".join(f", {key} {value:.4g}" for key, value in result.info.items())
