@@ -25,6 +25,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 VECTOR, THRUST = Box(-3, 3, (5,)), Box(np.float32([2, -10]), np.float32([6, 10]))
 PICTURE = Box(0, 255, (20, 20, 3), np.uint8)
+FRAMES = Box(0, 255, (4, 24, 24), np.uint8)
 SMALL = {"hidden": [8]}
 CONVOLUTIONS = [
     {"type": "conv", "size": 4, "kernel": 3, "stride": 2, "padding": "same"},
@@ -117,12 +118,13 @@ def names(ports):
     [
         ("ppo", VECTOR, THRUST, {"hidden": [8, 8], "layer_norm": True, "dropout": 0.2}),
         ("ppo", PICTURE, THRUST, {"layers": CONVOLUTIONS}),
+        ("trpo", FRAMES, THRUST, {"cnn": "small", "frame_differences": True}),
         ("sac", VECTOR, THRUST, SMALL | {"activation": "elu"}),
         ("td3", VECTOR, THRUST, SMALL | {"memory": "gru"}),
         ("a2c", VECTOR, Box(-5, 5, (2, 2), np.int16), SMALL | {"activation": "silu"}),
         ("pg", Dict(camera=PICTURE, gear=Discrete(4)), THRUST, SMALL | {"custom": OwnNetwork}),
     ],
-    ids=["dense", "convolutional", "sac", "td3-gru", "integer-box", "own-network"],
+    ids=["dense", "convolutional", "motion", "sac", "td3-gru", "integer-box", "own-network"],
 )
 def test_agrees_with_the_policy(algorithm, observation_space, action_space, network, tmp_path):
     assert_acts_alike(random_policy(algorithm, observation_space, action_space, network), tmp_path)

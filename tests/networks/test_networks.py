@@ -10,6 +10,7 @@ from surefoot import kit
 from surefoot.networks.layers import convolve, convolve_by_product, initial_weights
 from surefoot.networks.recurrent import Recurrent
 from surefoot.networks.settings import NetworkSettings
+from surefoot.networks.torso import stress_motion
 from surefoot.training.blueprint import blueprint_for
 
 IMAGE = spaces.Box(0, 255, (4, 84, 84), np.uint8)
@@ -21,12 +22,20 @@ def model_shapes(observation, action=VECTOR, algorithm=None, **network):
     return blueprint_for(algorithm or sf.PPO(), pair, network).weight_shapes.policy
 
 
+@pytest.mark.parametrize("filters", [2, 13])
 @pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (3, 1), (3, 2), (2, 3)])
-def test_the_matrix_product_is_a_convolution(kernel, stride):
+def test_the_matrix_product_is_a_convolution(kernel, stride, filters):
     random = np.random.default_rng(0)
-    images, weight = random.normal(size=(2, 19, 14, 3)), random.normal(size=(kernel, kernel, 3, 5))
+    images = random.normal(size=(2, 19, 14, 3))
+    weight = random.normal(size=(kernel, kernel, 3, filters))
     by_product = jax.jit(convolve_by_product, static_argnums=2)(images, weight, stride)
     assert_allclose(by_product, convolve(*map(jnp.array, (images, weight)), stride), atol=1e-4)
+
+
+def test_frame_differences_magnify_change_and_keep_the_newest_frame():
+    frames = np.uint8([[10, 200], [10, 0], [12, 100]]).reshape(1, 3, 1, 2)
+    assert stress_motion(frames).reshape(3, 2).tolist() == [[0, -800], [8, 400], [3, 25]]
+    assert stress_motion(frames[:, :1]).ravel().tolist() == [2.5, 50]
 
 
 def test_initial_weights_are_orthogonal():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import equinox as eqx
 import jax
@@ -105,11 +106,15 @@ def convolve_by_product(images: Array, weight: Array, stride: int) -> Array:
     rows, columns = ((side - kernel) // stride + 1 for side in images.shape[1:3])
     reach = -(-kernel // stride)
     blocks = _fold(images, stride, rows + reach - 1, columns + reach - 1)
-    patches = jnp.concatenate(
-        [blocks[:, i : i + rows, j : j + columns] for i in range(reach) for j in range(reach)], -1
-    )
-    folded = _fold(jnp.moveaxis(weight, -1, 0), stride, reach, reach).reshape(filters, -1)
-    products = patches.reshape(-1, patches.shape[-1]) @ folded.T
+    folded = _fold(jnp.moveaxis(weight, -1, 0), stride, reach, reach)
+    windows = [np.s_[:, i : i + rows, j : j + columns] for i in range(reach) for j in range(reach)]
+    if 4 * filters <= (depth := blocks.shape[-1]):  # With few filters, the products are smaller.
+        shares = blocks.reshape(-1, depth) @ folded.transpose(3, 1, 2, 0).reshape(depth, -1)
+        shares = shares.reshape(*blocks.shape[:3], -1)
+        parts = (shares[at][..., n * filters : (n + 1) * filters] for n, at in enumerate(windows))
+        return reduce(jnp.add, parts)
+    patches = jnp.concatenate([blocks[window] for window in windows], -1)
+    products = patches.reshape(-1, patches.shape[-1]) @ folded.reshape(filters, -1).T
     return products.reshape(-1, rows, columns, filters)
 
 

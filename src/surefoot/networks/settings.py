@@ -112,6 +112,9 @@ class NetworkSettings(Settings):
     cnn: Literal["auto", "nature", "small", "tiny"] = setting(
         "auto", "The convolutions that read images. `auto`: `nature`, or `tiny` under 36 pixels."
     )
+    frame_differences: bool = setting(
+        False, "Show the convolutions what changed between stacked frames, and the newest one."
+    )
     memory: Memory = setting("none", "A recurrent layer, cleared at each episode's start.")
     memory_size: Count | None = setting(None, "Its units. Unset: as the layer before, up to 256.")
     sequence_length: Count = setting(16, "With memory: the steps that a gradient reaches back.")

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from surefoot.errors import InputError
@@ -18,18 +19,27 @@ from surefoot.spaces.arrays import Memory, Observation, Seen
 from surefoot.spaces.observations import ObservationCodec
 from surefoot.spaces.pair import Spaces
 
+_MOTION_GAIN = 4.0
+
 
 class Encoder(eqx.Module):
     """Reals, one-hot symbols and the convolved images, side by side."""
 
     convolutions: tuple[Stack, ...]
     brightest: tuple[float, ...] = eqx.field(static=True)
+    frame_differences: bool = eqx.field(static=True)
     symbol_options: tuple[int, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     def __init__(
-        self, codec: ObservationCodec, plan: Sequence[tuple[int, Layer]], name: str, key: Array
+        self,
+        codec: ObservationCodec,
+        plan: Sequence[tuple[int, Layer]],
+        name: str,
+        key: Array,
+        frame_differences: bool,
     ) -> None:
+        self.frame_differences = frame_differences
         stacks = []
         for number, image in enumerate(codec.images):
             channels, height, width = image.shape
@@ -49,9 +59,23 @@ class Encoder(eqx.Module):
         for stack, image, brightest in zip(
             self.convolutions, observation.images, self.brightest, strict=True
         ):
-            pixels = jnp.moveaxis(image, -3, -1).astype(jnp.float32) * (1 / brightest)
+            planes = stress_motion(image) if self.frame_differences else image
+            pixels = jnp.moveaxis(planes, -3, -1).astype(jnp.float32) * (1 / brightest)
             parts.append(stack(pixels, seen, {})[0].reshape(*seen.first.shape, -1))
         return jnp.concatenate(parts, axis=-1)
+
+
+def stress_motion(frames: Array) -> Array:
+    """`[..., frames, H, W]` as their changes, magnified, and the newest one, dimmed. Nothing is lost.
+
+    Otherwise a still background dominates every gradient, and a small ball takes long to notice.
+    """
+    frames = frames.astype(jnp.float32)
+    # A blank frame after the newest, unlike a concatenation, fuses with the steps around it.
+    margins = [(0, 0)] * (frames.ndim - 3) + [(0, 1), (0, 0), (0, 0)]
+    following = jnp.pad(frames[..., 1:, :, :], margins)
+    gains = np.float32([_MOTION_GAIN] * (frames.shape[-3] - 1) + [-1 / _MOTION_GAIN])
+    return (following - frames) * jnp.broadcast_to(gains[:, None, None], frames.shape)
 
 
 class CustomEncoder(eqx.Module):
@@ -110,7 +134,9 @@ class Torso(eqx.Module):
         if network.custom:
             self.encoder = CustomEncoder(codec, network, encoder_key)
         else:
-            self.encoder = Encoder(codec, plan[:split], name, encoder_key)
+            self.encoder = Encoder(
+                codec, plan[:split], name, encoder_key, network.frame_differences
+            )
         activation = network.activation or "tanh"
         self.stack = Stack(plan[split:], (self.encoder.size,), activation, name, stack_key)
 
