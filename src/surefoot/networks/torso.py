@@ -66,7 +66,7 @@ class Encoder(eqx.Module):
 
 
 def stress_motion(frames: Array) -> Array:
-    """`[..., frames, H, W]` as their changes, magnified, and the newest one, dimmed. Nothing is lost.
+    """`[..., frames, H, W]` as their changes, magnified, and the newest one, dimmed.
 
     Otherwise a still background dominates every gradient, and a small ball takes long to notice.
     """
