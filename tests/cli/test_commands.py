@@ -68,7 +68,7 @@ def test_train_eval_resume_and_config_speak_json(tmp_path):
 def test_piped_progress_is_plain_lines_and_quiet_is_silent():
     result = invoke("train", *TABLE, "--steps", 500, "--set", "log.interval=1e-9")
     assert result.stdout == ""
-    for expected in ("preset: q-learning/FrozenLake-v1", "Discrete(16)", "steps/s", "curve.png"):
+    for expected in ("preset: q-learning/FrozenLake-v1", "Discrete(16)", "500/500", "curve.png"):
         assert expected in result.stderr
     assert invoke("train", *TABLE, "--steps", 500, "--quiet").stderr == ""
 

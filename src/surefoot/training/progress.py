@@ -56,14 +56,15 @@ class Progress:
             self.say(self._line(history, now, share))
 
     def _line(self, history: History, now: float, share: float) -> str:
-        # The first sample is left out where it can be: compiling lies between it and the second.
-        then, step_then, share_then = self._samples[len(self._samples) > 2]
+        # Compiling lies between the first sample and the second, so rates start from the second.
+        then, step_then, share_then = self._samples[len(self._samples) > 1]
         elapsed, total = max(now - then, 1e-9), history.settings.steps
         parts = [
             f"{history.step:,}" + (f"/{total:,}" if total else "") + " steps",
             f"{history.episode:,} episodes",
-            f"{(history.step - step_then) / elapsed:,.0f} steps/s",
         ]
+        if history.step > step_then:
+            parts.append(f"{(history.step - step_then) / elapsed:,.0f} steps/s")
         if rewards := self.rewards(history):
             parts.append(rewards)
         if share > share_then:

@@ -1,0 +1,16 @@
+from surefoot.training import progress
+from surefoot.training.history import History
+from surefoot.training.resolving import resolve
+
+
+def test_compiling_counts_toward_neither_the_rate_nor_the_time_left(monkeypatch, capsys):
+    history = History(resolve("ppo", None, [{"steps": 1000, "log.interval": 1}]).settings)
+    now = 0
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now)
+    display = progress.Progress(shown=True)
+    for now, history.step in ((0, 0), (60, 100), (62, 300)):  # noqa: B007
+        display.update(history)
+    assert capsys.readouterr().err.splitlines() == [
+        "100/1,000 steps | 0 episodes",
+        "300/1,000 steps | 0 episodes | 100 steps/s | 0:00:07 left",
+    ]
