@@ -90,4 +90,4 @@ def plot(rows: Sequence[Row], file: Path) -> None:
     figure.supxlabel("Steps (dashed: the target)")
     figure.supylabel("Training return")
     file.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(file, dpi=100)
+    figure.savefig(file, dpi=min(150, 1500 / figure.get_figwidth()))
