@@ -74,7 +74,7 @@ def stress_motion(frames: Array) -> Array:
     # A blank frame after the newest, unlike a concatenation, fuses with the steps around it.
     margins = [(0, 0)] * (frames.ndim - 3) + [(0, 1), (0, 0), (0, 0)]
     following = jnp.pad(frames[..., 1:, :, :], margins)
-    gains = np.float32([_MOTION_GAIN] * (frames.shape[-3] - 1) + [-1 / _MOTION_GAIN])
+    gains = np.array([_MOTION_GAIN] * (frames.shape[-3] - 1) + [-1 / _MOTION_GAIN], np.float32)
     return (following - frames) * jnp.broadcast_to(gains[:, None, None], frames.shape)
 
 
