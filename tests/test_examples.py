@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import surefoot as sf
 from surefoot.cli.main import app
 
+pytestmark = pytest.mark.end_to_end
 ROOT = Path(__file__).parents[1]
 
 

@@ -27,7 +27,7 @@ def run_command(line):
     return result.stdout
 
 
-@pytest.mark.exhaustive
+@pytest.mark.end_to_end
 def test_takes_an_env_from_check_to_export(tmp_path, monkeypatch):
     pytest.importorskip("optuna")
     pytest.importorskip("onnxruntime")

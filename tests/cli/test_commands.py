@@ -144,6 +144,7 @@ def test_the_compile_cache_is_private(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX signals")
+@pytest.mark.end_to_end
 def test_killed_runs_resume_to_the_same_bits():
     tallies = quick_check().values()
     assert [fault for tally in tallies for fault in tally.faults] == []

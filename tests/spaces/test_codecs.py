@@ -125,3 +125,10 @@ def test_masks_are_flattened_and_checked():
         codec.read_mask([1, 1, 0, 0, 0])
     with pytest.raises(sf.SurefootError, match=r"2 entries.*needs 5"):
         codec.read_mask([1, 1])
+
+
+@pytest.mark.parametrize("bound", [1, 2])
+def test_a_box_action_has_the_spaces_dtype_whatever_it_was_made_from(bound):
+    decode = ActionCodec(spaces.Box(-bound, bound, (2,), np.float32)).decoder()
+    [action] = decode(np.zeros((1, 0), int), np.array([[0.5, -3]], np.float64))
+    assert (action.dtype, action.tolist()) == (np.float32, [bound / 2, -bound])

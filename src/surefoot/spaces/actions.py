@@ -136,7 +136,7 @@ class BoxScale:
     def to_bounds(self, unit: np.ndarray) -> np.ndarray:
         """`[N, size]` unit values as `[N, *shape]` members of the Box."""
         if self._is_unit:  # As in MuJoCo, where each NumPy call adds 1% to a step.
-            return np.minimum(np.maximum(unit, self._ends[0]), self._ends[1])
+            return np.minimum(np.maximum(unit, self._ends[0]), self._ends[1], dtype=self.dtype)
         values = unit * self.half_range + self.centre
         if self.is_integer:
             values = np.rint(values)

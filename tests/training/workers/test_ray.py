@@ -27,6 +27,7 @@ def scenario(name, path, variables=()):
             kill_group(process)
 
 
+@pytest.mark.end_to_end
 def test_a_cluster_of_three_nodes_is_private_and_loses_one_and_the_run_still_learns(tmp_path):
     folder = private_folder()
     try:
