@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import surefoot as sf
+from surefoot.spaces.actions import ActionCodec
 from surefoot.spaces.nesting import leaves, pick
 from surefoot.spaces.pair import Spaces
 
