@@ -43,7 +43,8 @@ def score_seed(row: Row, seed: int) -> None:
     """Train one seed, or finish training it, then evaluate and record it."""
     say(f"{row.name}, seed {seed}: training")
     folder, provenance = run_folder(row, seed), records.provenance()
-    flags = ("--seed", seed, "--out", folder, "--resume", "--quiet", "--json")
+    flags: tuple[Any, ...] = ("--seed", seed, "--out", folder, "--resume", "--quiet", "--json")
+    flags += ("--set", "eval.every=0")  # Only the final policy counts, and this does not alter it.
     trained = run(surefoot("train", *row.train_arguments, *flags)).report
     evaluated = run(surefoot("eval", folder, *row.eval_arguments, "--json")).report
     episodes = records.read_csv(folder / "episodes.csv")

@@ -7,10 +7,11 @@ from numpy.testing import assert_allclose
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.experience.frames import with_images
 from surefoot.networks.layers import convolve, convolve_by_product, initial_weights
+from surefoot.networks.motion import motion_matrix
 from surefoot.networks.recurrent import Recurrent
 from surefoot.networks.settings import NetworkSettings
-from surefoot.networks.torso import stress_motion
 from surefoot.training.blueprint import blueprint_for
 
 IMAGE = spaces.Box(0, 255, (4, 84, 84), np.uint8)
@@ -33,9 +34,24 @@ def test_the_matrix_product_is_a_convolution(kernel, stride, filters):
 
 
 def test_frame_differences_magnify_change_and_keep_the_newest_frame():
-    frames = np.uint8([[10, 200], [10, 0], [12, 100]]).reshape(1, 3, 1, 2)
-    assert stress_motion(frames).reshape(3, 2).tolist() == [[0, -800], [8, 400], [3, 25]]
-    assert stress_motion(frames[:, :1]).ravel().tolist() == [2.5, 50]
+    assert ([200, 0, 100] @ motion_matrix(3, colours=1)).tolist() == [-800, 400, 25]
+    assert ([200] @ motion_matrix(1, colours=1)).tolist() == [50]
+    assert ([1, 20, 3, 20] @ motion_matrix(4, colours=2)).tolist() == [8, 0, 0.75, 5]
+
+
+@pytest.mark.parametrize("first", [[], [{"type": "max_pool", "kernel": 2}]])
+def test_frame_differences_compare_each_colour_with_itself(first):
+    layers = [*first, {"type": "conv", "size": 5, "kernel": 3, "padding": "same"}]
+    frames = np.random.default_rng(0).integers(0, 256, (1, 1, 2, 3, 8, 8)).astype(np.float32)
+    by_hand = np.concatenate([4 * np.diff(frames, axis=2), frames[:, :, 1:] / 4], axis=2)
+    pair = kit.Spaces(spaces.Box(0, 255, (2, 8, 8, 3), np.uint8), spaces.Discrete(2))
+
+    def features(planes, **network):
+        network = NetworkSettings.parse({"layers": layers, **network})
+        seen = with_images(pair.blank_seen(1, 1), [planes.reshape(1, 1, 6, 8, 8)])
+        return jax.jit(kit.Torso(pair, network, "actor", jax.random.key(0)).__call__)(seen, {})[0]
+
+    assert_allclose(features(frames, frame_differences=True), features(by_hand), atol=1e-4)
 
 
 def test_initial_weights_are_orthogonal():

@@ -45,6 +45,16 @@ class PPO(kit.Algorithm):
         policy = kit.ActorCriticModel(setup, key)
         return State(policy, self.optimiser.init(policy))
 
+    def act(
+        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+    ) -> kit.Decision:
+        outputs, memory = policy.step(seen, memory)
+        action = outputs.distribution.sample(key)
+        extras = {"log_prob": outputs.distribution.log_prob(action)}
+        if policy.critic.torso is None:  # Free from a shared torso; else cheaper in one batch.
+            extras["value"] = outputs.value
+        return kit.Decision(action, memory, extras)
+
     def loss(self, policy: kit.Model, batch: Batch, clock: Clock) -> tuple[Array, dict[str, Array]]:
         outputs, old = batch.unroll(policy), batch.extras
         log_ratio = outputs.distribution.log_prob(batch.action) - old["log_prob"]
@@ -70,8 +80,8 @@ class PPO(kit.Algorithm):
         }
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
-        def estimate(state: State, batch: Batch) -> Batch:
-            return kit.with_advantages(state.policy, batch, self.gamma, self.gae_lambda)
+        def estimate(state: State, batch: Batch, value: Array | None = None) -> Batch:
+            return kit.with_advantages(state.policy, batch, self.gamma, self.gae_lambda, value)
 
         def step(state: State, minibatch: Batch) -> tuple[State, dict[str, Array]]:
             if self.normalize_advantage:
@@ -87,7 +97,7 @@ class PPO(kit.Algorithm):
         def strayed(statistics: dict[str, Array]) -> Any:
             return self.target_kl is not None and statistics["kl"] > 1.5 * self.target_kl
 
-        batch = estimate(state, batch)
+        batch = estimate(state, batch, batch.extras.get("value"))
         value, returns = batch.extras["value"], batch.extras["return"]
         state, statistics = kit.run_epochs(
             step,

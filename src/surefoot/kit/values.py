@@ -30,9 +30,15 @@ def next_values(policy: Model, batch: Batch, value: Array) -> Array:
     return jax.lax.fori_loop(0, is_open.sum(), evaluate, jnp.roll(value, -1, axis=0))
 
 
-def with_advantages(policy: Model, batch: Batch, gamma: float, gae_lambda: float) -> Batch:
-    """The batch with the extras `value`, `advantage` (by GAE) and `return`, their sum."""
-    value = batch.map(lambda part: part.unroll(policy).value)
+def with_advantages(
+    policy: Model, batch: Batch, gamma: float, gae_lambda: float, value: Array | None = None
+) -> Batch:
+    """The batch with the extras `value`, `advantage` (by GAE) and `return`, their sum.
+
+    Pass each row's `value` under this policy if it is known, to save computing it.
+    """
+    if value is None:
+        value = batch.map(lambda part: part.unroll(policy).value)
     next_value = next_values(policy, batch, value)
     advantage = generalised_advantages(
         batch.reward, batch.discount(gamma), batch.ended, value, next_value, gae_lambda

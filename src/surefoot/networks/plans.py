@@ -9,6 +9,7 @@ from surefoot.spaces.observations import ObservationCodec
 _CNNS = {
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al., 2015
     "small": (((8, 8, 4), (16, 4, 2)), 128),
+    "coarse": (((16, 6, 6), (32, 4, 2)), 128),  # Its first windows do not overlap: the cheapest.
     "tiny": (((16, 3, 1), (32, 3, 2)), 128),  # Padded, so it fits any size.
 }
 _SMALLEST_FOR_NATURE = 36

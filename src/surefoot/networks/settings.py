@@ -109,7 +109,7 @@ class NetworkSettings(Settings):
     activation: Activation | None = setting(
         None, "Their activation. Unset: `relu` on images and off-policy, otherwise `tanh`."
     )
-    cnn: Literal["auto", "nature", "small", "tiny"] = setting(
+    cnn: Literal["auto", "nature", "small", "coarse", "tiny"] = setting(
         "auto", "The convolutions that read images. `auto`: `nature`, or `tiny` under 36 pixels."
     )
     frame_differences: bool = setting(

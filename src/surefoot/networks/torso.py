@@ -7,26 +7,25 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from surefoot.errors import InputError
 from surefoot.networks.custom import NetworkSetup
+from surefoot.networks.motion import stress_motion
 from surefoot.networks.plans import plan_layers
 from surefoot.networks.settings import Layer, NetworkSettings
 from surefoot.networks.stack import SPATIAL, Stack
 from surefoot.spaces.arrays import Memory, Observation, Seen
+from surefoot.spaces.images import ImageLayout
 from surefoot.spaces.observations import ObservationCodec
 from surefoot.spaces.pair import Spaces
-
-_MOTION_GAIN = 4.0
 
 
 class Encoder(eqx.Module):
     """Reals, one-hot symbols and the convolved images, side by side."""
 
     convolutions: tuple[Stack, ...]
-    brightest: tuple[float, ...] = eqx.field(static=True)
+    layouts: tuple[ImageLayout, ...] = eqx.field(static=True)
     frame_differences: bool = eqx.field(static=True)
     symbol_options: tuple[int, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
@@ -47,7 +46,7 @@ class Encoder(eqx.Module):
             shape = (height, width, channels)
             stacks.append(Stack(plan, shape, "relu", f"{name}_image{number}", image_key))
         self.convolutions = tuple(stacks)
-        self.brightest = tuple(image.brightest for image in codec.images)
+        self.layouts = tuple(codec.images)
         self.symbol_options = codec.symbol_options
         self.size = codec.n_reals + sum(codec.symbol_options) + sum(s.size for s in stacks)
 
@@ -56,26 +55,14 @@ class Encoder(eqx.Module):
         parts = [observation.reals]
         for column, options in enumerate(self.symbol_options):
             parts.append(jax.nn.one_hot(observation.symbols[..., column], options, dtype="float32"))
-        for stack, image, brightest in zip(
-            self.convolutions, observation.images, self.brightest, strict=True
+        for stack, planes, layout in zip(
+            self.convolutions, observation.images, self.layouts, strict=True
         ):
-            planes = stress_motion(image) if self.frame_differences else image
-            pixels = jnp.moveaxis(planes, -3, -1).astype(jnp.float32) * (1 / brightest)
+            pixels = jnp.moveaxis(planes, -3, -1).astype(jnp.float32) * (1 / layout.brightest)
+            if self.frame_differences:
+                stack, pixels = stress_motion(stack, pixels, layout.colours)
             parts.append(stack(pixels, seen, {})[0].reshape(*seen.first.shape, -1))
         return jnp.concatenate(parts, axis=-1)
-
-
-def stress_motion(frames: Array) -> Array:
-    """`[..., frames, H, W]` as their changes, magnified, and the newest one, dimmed.
-
-    Otherwise a still background dominates every gradient, and a small ball takes long to notice.
-    """
-    frames = frames.astype(jnp.float32)
-    # A blank frame after the newest, unlike a concatenation, fuses with the steps around it.
-    margins = [(0, 0)] * (frames.ndim - 3) + [(0, 1), (0, 0), (0, 0)]
-    following = jnp.pad(frames[..., 1:, :, :], margins)
-    gains = np.array([_MOTION_GAIN] * (frames.shape[-3] - 1) + [-1 / _MOTION_GAIN], np.float32)
-    return (following - frames) * jnp.broadcast_to(gains[:, None, None], frames.shape)
 
 
 class CustomEncoder(eqx.Module):

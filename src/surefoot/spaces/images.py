@@ -18,6 +18,7 @@ class ImageLayout:
     channels_last: bool
     dtype: str
     brightest: float
+    colours: int = 1  # Planes in each frame, where the frames have an axis of their own.
 
     def to_planes(self, image: Any) -> Any:
         """One image, a NumPy or a JAX array, with its channels first."""
@@ -48,6 +49,7 @@ def image_layout(box: spaces.Box, channels: str) -> ImageLayout | None:
         channels_last=last,
         dtype="uint8" if box.dtype in (np.uint8, np.bool_) else "float32",
         brightest=brightest if 0 < brightest < np.inf else 1.0,
+        colours=shape[-1 if last else 1] if len(shape) == 4 else 1,
     )
 
 

@@ -20,6 +20,7 @@ Segment = dict[str, Any]
 under `outcome` the reward, terminated, truncated and valid of each row."""
 _TRUNCATED, _VALID = 2, 3
 _FIRST_ROWS_FOR_EPISODES = 64
+_MOST_WEIGHTS_IF_TINY = 50_000
 
 
 class SegmentLayout:
@@ -31,14 +32,17 @@ class SegmentLayout:
         self.seen = Packing((row.seen, np.zeros(2, np.int32)))
         self.decision = Packing(Decision(row.action, row.memory, row.extras))
         self.weights = Bundle(blueprint.weight_shapes)
-        self.act = program(self._act)
+        n_weights = sum(leaf.size for leaf in jax.tree.leaves(blueprint.weight_shapes))
+        is_tiny = n_weights <= _MOST_WEIGHTS_IF_TINY and not blueprint.spaces.observation.images
+        self.act = program(self._act, tiny=is_tiny)
 
     def _act(
-        self, weights: list[Array], memory: Memory, packed: list[Array], key: Array, pace: Array
+        self, weights: list[Array], memory: Memory, packed: list[Array], constants: Array
     ) -> tuple[list[Array], Memory]:
+        """`constants` are the bits of the key, the run's totals and the scale of exploration."""
         seen, counts = self.seen.unpack(packed)
-        clock = Clock(counts[0, 0], counts[0, 1], pace[0], pace[1], pace[2])
-        key = counted_key(key, clock.step)
+        clock = Clock(counts[0, 0], counts[0, 1], *constants[2:].view(np.float32))
+        key = counted_key(constants[:2], clock.step)
         decision, memory = self.blueprint.decide(
             self.weights.split(weights), memory, seen, key, clock
         )
@@ -73,8 +77,8 @@ class Collector:
         self.active = [True] * n_envs if rows is None else None
         self._spaces, self._courier = blueprint.spaces, Courier()
         self._decode = self._spaces.action.decoder()
-        self._key = jax.device_put(key)
-        self._pace = jax.device_put(np.append(totals, np.float32(exploration)))
+        pace = np.append(totals, exploration).astype(np.float32)
+        self._constants = jax.device_put(np.append(key, pace.view(np.uint32)))
         self._memory = self._next_memory = jax.device_put(blueprint.blank_memory(n_envs))
         self._has_masks = self._spaces.observation.holds_mask
         self._allocate(rows or _FIRST_ROWS_FOR_EPISODES)
@@ -107,9 +111,7 @@ class Collector:
         row = self.row
         self._counts[row, 0] = step, episode
         shown = self._courier.send([array[row] for array in self._arrays["seen"]])
-        decision, self._next_memory = self.layout.act(
-            weights, self._memory, shown, self._key, self._pace
-        )
+        decision, self._next_memory = self.layout.act(weights, self._memory, shown, self._constants)
         for stored, new in zip(self._arrays["decision"], decision, strict=True):
             stored[row] = self._courier.fetch(new)
         return self._decode(self._action.choices[row], self._action.reals[row])

@@ -11,6 +11,8 @@ from surefoot.networks.layers import runs_on_cpu
 # By default XLA spreads independent operations over threads. Ours last about a microsecond, less
 # than a handover does; this order keeps them on one core, and large products still use them all.
 _CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# A few rows through a small network take less time than the matrix libraries need to set up.
+_TINY_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_multi_thread_eigen": False}
 
 
 def start_jax() -> list[Any]:
@@ -28,16 +30,18 @@ def start_jax() -> list[Any]:
         jax.config.update(flag, before)
 
 
-def program(function: Callable[..., Any], **jit_options: Any) -> Any:
+def program(function: Callable[..., Any], *, tiny: bool = False, **jit_options: Any) -> Any:
     """`jax.jit`, for a function that no other compiled function calls."""
-    return jax.jit(function, compiler_options=_options() if runs_on_cpu() else None, **jit_options)
+    options = _options(tiny) if runs_on_cpu() else None
+    return jax.jit(function, compiler_options=options, **jit_options)
 
 
 @cache
-def _options() -> dict[str, str] | None:
+def _options(tiny: bool) -> dict[str, Any] | None:
     """XLA's options come and go between versions, so ask whether this one knows them."""
+    options = _CPU_OPTIONS | (_TINY_OPTIONS if tiny else {})
     try:
-        jax.jit(lambda: (), compiler_options=_CPU_OPTIONS).lower().compile()
+        jax.jit(lambda: (), compiler_options=options).lower().compile()
     except (RuntimeError, ValueError):
-        return None
-    return _CPU_OPTIONS
+        return _options(False) if tiny else None
+    return options
