@@ -12,7 +12,7 @@ import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
 from surefoot.training.blueprint import blueprint_for
-from surefoot.training.learning import Learning
+from surefoot.training.replay_learning import learning_for
 from surefoot.training.resolving import resolve
 from tests.support import assert_same_runs, stop_after, train
 
@@ -129,7 +129,7 @@ def test_every_cell_traces(name, space, memory, strict_ranks):
     settings = resolve(name, None, [settings_for(name, memory)]).settings
     pair = kit.Spaces(*pair_for(name, space))
     blueprint = blueprint_for(settings.algorithm, pair, settings.network)
-    learning = Learning(blueprint, 2, envs_on_host=False)
+    learning = learning_for(blueprint, 2, False)
     state, report = learning.trace()
     assert jax.tree.leaves(state) == jax.tree.leaves(learning.shapes)
     assert report.shape[0] > 1

@@ -14,7 +14,7 @@ from surefoot import kit
 from surefoot.maths.keys import key_data
 from surefoot.networks.settings import NetworkSettings
 from surefoot.training.blueprint import blueprint_for
-from surefoot.training.learning import learning_for
+from surefoot.training.replay_learning import learning_for
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)
@@ -48,6 +48,14 @@ def learn(blueprint, state, batch):
 
 def assert_same_bits(first, second):
     jax.tree.map(assert_array_equal, first, second)
+
+
+def test_ppo_learns_the_same_from_the_values_that_it_recorded():
+    blueprint, state, batch = played(sf.PPO(n_epochs=1), shared=True, memory="gru")
+    without = replace(batch, extras={"log_prob": batch.extras["log_prob"]})
+    assert batch.extras["value"].std() > 0
+    recorded, computed = (learn(blueprint, state, each)[1] for each in (batch, without))
+    assert recorded == pytest.approx(computed, rel=1e-4, abs=1e-6)
 
 
 def test_before_any_update_log_probabilities_are_reproduced_with_dropout_and_memory():

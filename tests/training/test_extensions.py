@@ -9,6 +9,7 @@ from pathlib import Path
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from gymnasium import spaces
 
@@ -16,7 +17,7 @@ import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
 from surefoot.training.resolving import resolve
-from tests.support import Corridor, tiny_ppo, train
+from tests.support import TINY_DQN, Corridor, tiny_ppo, train
 
 
 def test_the_public_names():
@@ -80,6 +81,32 @@ def test_an_operation_without_a_gradient_is_named_before_training(tmp_path):
     with pytest.raises(sf.InputError, match=r"NoGradient.*while_loop"):
         train("trpo", Corridor, 16, n_steps=4, network=NoGradient, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+class Pictures(Corridor):
+    observation_space = spaces.Box(0, 255, (4, 50, 50), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.low, super().reset(seed=seed)[1]
+
+    def step(self, action):
+        return self.observation_space.high, *super().step(action)[1:]
+
+
+@pytest.mark.parametrize("network", [Spare, NoGradient])
+def test_a_users_network_on_images_needs_room_for_each_frame_only_once(network, monkeypatch):
+    class OnOnePixel(network):
+        def __call__(self, observation):
+            return super().__call__(observation[0, 0, :1] / 255)
+
+    # A frame for each of 10,000 transitions is 25 MB, where two whole stacks would be 200 MB.
+    monkeypatch.setattr("surefoot.config.machine.total_memory", lambda: 50e6)
+    settings = TINY_DQN | {"buffer_size": 10_000, "network": OnOnePixel}
+    if network is Spare:
+        assert train("dqn", Pictures, 12, **settings).updates == 1
+    else:
+        with pytest.raises(sf.InputError, match="cannot differentiate OnOnePixel"):
+            train("dqn", Pictures, 12, **settings)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from surefoot.envs.env_list import EnvList
 from surefoot.envs.tally import Finished
 from surefoot.kit import Spaces
 from surefoot.spaces.nesting import Path, leaves, pick
-from surefoot.spaces.observations import MASK_KEY
 
 _MOST_SECONDS = 20
 _SNAPSHOTS = 4
@@ -35,11 +34,8 @@ class Watcher:
     def show(
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
     ) -> None:
-        self.fingerprint, actions = self._fingerprint(observation), self._spaces.action
-        if mask is None and self._spaces.observation.holds_mask:
-            mask = observation[MASK_KEY]
-        is_masked = mask is not None and actions.options
-        self.mask = actions.read_mask(mask, is_final) if is_masked else None
+        self.fingerprint = self._fingerprint(observation)
+        self.mask = self._spaces.read_mask(observation, mask, is_final)
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any

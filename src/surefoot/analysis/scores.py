@@ -101,7 +101,8 @@ def _from_training(run: LoggedRun, metric: str, count: int) -> Score | None:
 
 
 def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
-    from surefoot.training.stored_evaluation import evaluate_stored  # It brings JAX.
+    from surefoot.training.evaluation import metrics  # These bring JAX.
+    from surefoot.training.stored_evaluation import evaluate_stored
 
     try:
         result = evaluate_stored(
@@ -109,10 +110,9 @@ def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
         )
     except InputError as error:
         raise InputError(f"Cannot evaluate the policy of {run.name}. {error}") from None
-    figures = result.info | {f"info_{key}": value for key, value in result.info.items()}
-    figures |= {"reward": result.mean, "median": result.median, "std": result.std}
+    figures = metrics(result) | {f"info_{key}": value for key, value in result.info.items()}
+    figures |= {"median": result.median, "std": result.std}
     figures |= {"min": min(result.returns), "max": max(result.returns)}
-    figures["length"] = float(np.mean(result.lengths))
     if metric not in figures:
         known = ", ".join(name for name in figures if not name.startswith("info_"))
         raise InputError(f"Evaluating {run.name} gives no '{metric}'. It gives: {known}.")

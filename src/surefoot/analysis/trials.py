@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.analysis.search_spaces import SearchSpace, read_space, usual_space
 from surefoot.config.files import read_settings
@@ -12,7 +10,7 @@ from surefoot.config.merging import flatten, merge
 from surefoot.errors import InputError
 from surefoot.runs.folder import PathLike
 from surefoot.training.callbacks import Callbacks
-from surefoot.training.evaluation import evaluate
+from surefoot.training.evaluation import evaluate, metrics
 from surefoot.training.history import measure_column
 from surefoot.training.launching import Launch, start_run
 from surefoot.training.resolving import Resolved, Source, read_sources, resolve
@@ -122,7 +120,7 @@ class Search:
             max_episode_steps=wanted.max_episode_steps,
             env_kwargs=wanted.env_kwargs,
         )
-        scores = result.info | {"reward": result.mean, "length": float(np.mean(result.lengths))}
+        scores = metrics(result)
         if wanted.metric not in scores:
             raise InputError(
                 f"The env's info never held '{wanted.metric}', so no trial can be scored by it. "

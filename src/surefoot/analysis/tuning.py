@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import Count, Settings
 from surefoot.errors import InputError, TrainingError, import_extra
 from surefoot.runs.atomic import write_json
+from surefoot.runs.folder import folder_name
 from surefoot.training.assembly import completed
 from surefoot.training.progress import Progress
 
@@ -88,7 +88,9 @@ def run_search(
     if settings.env.id is None:
         raise InputError("No env is named. Give one, or set env.id.")
     completed(settings)  # An env that does not fit is refused before any folder is made.
-    folder, say = out or _default_folder(search.name, settings.env.id), Progress(progress).say
+    # The same for the same command, so that running it again carries on.
+    folder = out or Path("runs") / folder_name("tune", search.name, settings.env.id)
+    say = Progress(progress).say
     shared = {key: value for key, value in settings.to_data().items() if key != "device"}
     identity = shared | {"space": search.space_data(), "trial_seeds": effort.trial_seeds}
     with open_study(folder, identity, f"{settings.eval.mode}imize") as study:
@@ -186,12 +188,6 @@ def _finite(score: float | None) -> float:
     if score is None or not math.isfinite(score):
         raise TrainingError(f"The run's score is {score}.")
     return score
-
-
-def _default_folder(algorithm: str, env_id: str) -> Path:
-    """The same for the same command, so that running it again carries on."""
-    words = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in (algorithm, env_id))
-    return Path("runs") / "-".join(["tune", *words])
 
 
 def _short(key: str) -> str:

@@ -108,10 +108,8 @@ class EnvSource:
         elif limit is not None and getattr(env.spec, "max_episode_steps", None) != limit:
             env = gym.wrappers.TimeLimit(env, limit)
         env = self._wrap(env)
-        if self.settings.wrappers:
-            vars(env)["surefoot_wrappers"] = (
-                self.settings.wrappers
-            )  # So that none is applied twice.
+        if self.settings.wrappers:  # Noted, so that none is applied twice.
+            vars(env)["surefoot_wrappers"] = self.settings.wrappers
         return env
 
     def close(self) -> None:

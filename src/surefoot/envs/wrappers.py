@@ -11,13 +11,14 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 from surefoot.errors import TrainingError, import_extra
+from surefoot.spaces.actions import is_unbounded
+from surefoot.spaces.observations import MASK_KEY
 
 # The episode's total reward so far, as the env paid it: before any clipping or shaping.
 PAID = "surefoot.paid"
 # When true, learning treats the step as terminal, though the episode goes on.
 LIFE_LOST = "surefoot.life_lost"
 
-_MASK = "action_mask"
 _MAX_JOINT_CHOICES = 2**31 - 1
 
 Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
@@ -136,7 +137,7 @@ class Discretise(gym.ObservationWrapper):
         self._edges = []
         lows, highs = _bounds(low, box.low, box, "low"), _bounds(high, box.high, box, "high")
         for index, (count, first, last) in enumerate(zip(self._bins, lows, highs, strict=True)):
-            if count > 1 and _is_unbounded([first, last]).any():
+            if count > 1 and is_unbounded([first, last]).any():
                 raise ValueError(f"dimension {index} is unbounded, so give it a low and a high")
             if count > 1 and first >= last:
                 raise ValueError(f"dimension {index} needs a low below its high")
@@ -160,7 +161,7 @@ def discretise_actions(env: gym.Env, bins: Sequence[int], joint: bool) -> gym.En
     """Choose among the centres of equal bins of each action dimension."""
     box = _box(env.action_space, "Box actions")
     counts = _per_dimension(bins, box, "bins")
-    if _is_unbounded([box.low, box.high]).any():
+    if is_unbounded([box.low, box.high]).any():
         raise ValueError("it needs bounded actions; bound the env's action space")
     choices = _choices(counts, joint)
     # Gymnasium's takes flat actions only, and divides a joint choice in place.
@@ -194,7 +195,7 @@ def scale(env: gym.Env, low: float, high: float, factor: float | None) -> gym.En
     box = _box(env.observation_space, "Box observations")
     first, last = box.low.astype(np.float64), box.high.astype(np.float64)
     if factor is None:
-        if (unbounded := _is_unbounded([first, last]).any(axis=0)).any():
+        if (unbounded := is_unbounded([first, last]).any(axis=0)).any():
             raise ValueError(f"dimension {unbounded.argmax()} is unbounded, so give a factor")
         gain = (high - low) / np.where(last > first, last - first, 1)
         shift = low - first * gain
@@ -218,9 +219,9 @@ def frame_stack(env: gym.Env, size: int) -> gym.Env:
     if (
         isinstance(inner, spaces.Dict)
         and isinstance(stacked, spaces.Dict)
-        and _MASK in inner.spaces
+        and MASK_KEY in inner.spaces
     ):
-        space = spaces.Dict({**stacked.spaces, _MASK: inner[_MASK]})
+        space = spaces.Dict({**stacked.spaces, MASK_KEY: inner[MASK_KEY]})
         return wrappers.TransformObservation(env, _with_latest_mask, space)
     return env
 
@@ -288,11 +289,6 @@ def _float_box(low: np.ndarray, high: np.ndarray) -> spaces.Box:
         return spaces.Box(np.asarray(low, np.float32), np.asarray(high, np.float32))
 
 
-def _is_unbounded(bounds: Any) -> np.ndarray:
-    # Many envs write the largest float32 to mean infinity.
-    return np.abs(np.asarray(bounds, np.float64)) > 1e38
-
-
 def _per_dimension(values: Sequence[Any], box: spaces.Box, name: str) -> list[Any]:
     if len(values) not in (1, box.low.size):
         raise ValueError(f"{name} needs one value, or one for each of {box.low.size} dimensions")
@@ -319,4 +315,4 @@ def _check_indices(entries: Sequence[Any], size: int) -> None:
 
 
 def _with_latest_mask(stacked: dict[str, Any]) -> dict[str, Any]:
-    return {**stacked, _MASK: stacked[_MASK][-1]}
+    return {**stacked, MASK_KEY: stacked[MASK_KEY][-1]}

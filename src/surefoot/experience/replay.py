@@ -113,9 +113,8 @@ class ReplayBuffer:
         if state.priorities is None:
             size = jnp.minimum(state.count, self.capacity)
             # One draw where `randint` takes three; the bias is under size / 2³².
-            slots = (jax.random.bits(key, (columns,), jnp.uint32) % size.astype(jnp.uint32)).astype(
-                jnp.int32
-            )
+            bits = jax.random.bits(key, (columns,), jnp.uint32)
+            slots = (bits % size.astype(jnp.uint32)).astype(jnp.int32)
         else:
             strata = jnp.arange(columns) + jax.random.uniform(key, (columns,), jnp.float32)
             slots = state.priorities.find(strata / columns)

@@ -94,10 +94,14 @@ class RunFolder:
         return read_table(self.table_file(name), limit)
 
 
+def folder_name(*names: str) -> str:
+    """Names of algorithms and envs, joined into one that every file system takes."""
+    return "-".join(re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in names)
+
+
 def new_run_path(*names: str) -> Path:
     """A folder under `runs/` that no other run has, even one started at the same moment."""
-    words = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in names)
-    stem = "-".join([*words, time.strftime("%Y%m%d-%H%M%S")])
+    stem = folder_name(*names, time.strftime("%Y%m%d-%H%M%S"))
     path, attempt = Path("runs") / stem, 1
     try:
         path.parent.mkdir(exist_ok=True)

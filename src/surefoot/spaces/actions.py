@@ -152,10 +152,13 @@ class BoxScale:
         return (values.astype(jnp.int32) if self.is_integer else values).reshape(self.shape)
 
 
+def is_unbounded(bounds: Any) -> np.ndarray:
+    """Which bounds stand for infinity. Many envs write the largest float or integer for it."""
+    return np.abs(np.asarray(bounds, np.float64)) >= 1e15
+
+
 def _is_bounded(box: spaces.Box) -> np.ndarray:
-    # Some envs write "unbounded" as the largest float.
-    reach = np.maximum(np.abs(box.low.astype(float)), np.abs(box.high.astype(float)))
-    return (reach < 1e15).ravel()
+    return ~(is_unbounded(box.low) | is_unbounded(box.high)).ravel()
 
 
 def _mask_parts(mask: Any) -> list[Any]:

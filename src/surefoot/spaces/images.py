@@ -20,6 +20,12 @@ class ImageLayout:
     brightest: float
     colours: int = 1  # Planes in each frame, where the frames have an axis of their own.
 
+    @property
+    def frame_bytes(self) -> int:
+        """The size of what one step adds: one plane, or three if it may be in colour."""
+        planes, height, width = self.shape
+        return height * width * np.dtype(self.dtype).itemsize * (1 if planes % 3 else 3)
+
     def to_planes(self, image: Any) -> Any:
         """One image, a NumPy or a JAX array, with its channels first."""
         if self.channels_last:

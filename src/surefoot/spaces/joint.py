@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from surefoot.spaces.actions import ActionCodec
-from surefoot.spaces.observations import MASK_KEY, ObservationCodec
+from surefoot.spaces.observations import ObservationCodec
 from surefoot.spaces.pair import Spaces
 
 
@@ -33,25 +33,20 @@ def joint_state_reader(codec: ObservationCodec) -> Callable[[Any], int]:
     start, size = int(codec.space.start), options[0]
 
     def read_discrete(observation: Any) -> int:
-        if (
-            isinstance(observation, int | np.integer)
-            and 0 <= (row := int(observation) - start) < size
-        ):
-            return row
-        return read_any(observation)
+        row = int(observation) - start if isinstance(observation, int | np.integer) else -1
+        return row if 0 <= row < size else read_any(observation)
 
     return read_discrete
 
 
 def joint_mask_reader(spaces: Spaces) -> Callable[[Any, Any, bool], list[int] | None]:
     """A function from an observation, a mask and whether it is final to the allowed actions."""
-    holds_mask, codec = spaces.observation.holds_mask, spaces.action
-    ends = np.cumsum(codec.options)[:-1]
+    holds_mask, ends = spaces.observation.holds_mask, np.cumsum(spaces.action.options)[:-1]
 
     def read(observation: Any, mask: Any, is_final: bool) -> list[int] | None:
         if mask is None and not holds_mask:
             return None
-        flat = codec.read_mask(observation[MASK_KEY] if mask is None else mask, is_final)
+        flat: Any = spaces.read_mask(observation, mask, is_final)
         joint = reduce(np.logical_and.outer, np.split(flat, ends)) if ends.size else flat
         return joint.ravel().nonzero()[0].tolist()
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from surefoot.errors import InputError
 from surefoot.spaces.actions import ActionCodec
 from surefoot.spaces.arrays import Seen
-from surefoot.spaces.observations import ObservationCodec
+from surefoot.spaces.observations import MASK_KEY, ObservationCodec
 
 
 class Spaces:
@@ -35,6 +35,14 @@ class Spaces:
         mask: Any = np.ones((*batch, self.action.mask_width), bool)
         first: Any = np.zeros(batch, bool)
         return Seen(self.observation.blank(*batch), mask, first)
+
+    def read_mask(self, observation: Any, mask: Any, is_final: bool) -> np.ndarray | None:
+        """The flat mask, from `mask` or else from the observation. None allows every action."""
+        if mask is None and self.observation.holds_mask:
+            mask = observation[MASK_KEY]
+        if mask is None or not self.action.options:
+            return None
+        return self.action.read_mask(mask, is_final)
 
     def check_serves(self, other: "Spaces", whose: str) -> None:
         """Refuse `other` unless a policy for these spaces can act in it."""

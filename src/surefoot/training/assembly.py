@@ -19,8 +19,8 @@ from surefoot.training.compiling import start_jax
 from surefoot.training.evaluation import Evaluator
 from surefoot.training.history import History
 from surefoot.training.host_loop import HostLoop
-from surefoot.training.learning import Learning
 from surefoot.training.loop import Loop
+from surefoot.training.replay_learning import learning_for
 from surefoot.training.schema import RunSettings
 from surefoot.training.watching import Watch
 
@@ -79,7 +79,7 @@ def assemble(
         blueprint = _blueprint(settings, envs)
         history = History(settings.changed(network=blueprint.setup.network))
         if settings.network.custom:
-            _check_differentiable(blueprint)
+            _check_differentiable(blueprint, envs_on_host=not compiled)
         loop: Loop
         if compiled:
             loop = CompiledLoop(blueprint, compiled, history)
@@ -109,9 +109,10 @@ def _blueprint(settings: RunSettings, envs: Any) -> Blueprint:
     return blueprint_for(settings.algorithm, spaces, settings.network)
 
 
-def _check_differentiable(blueprint: Blueprint) -> None:
+def _check_differentiable(blueprint: Blueprint, envs_on_host: bool) -> None:
+    learning = learning_for(blueprint, 1, envs_on_host)
     try:
-        Learning(blueprint, 1, envs_on_host=False).trace()
+        learning.trace()
     except (ValueError, TypeError, NotImplementedError, AssertionError) as error:
         network: Any = blueprint.setup.network.custom
         raise InputError(

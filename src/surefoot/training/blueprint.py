@@ -31,6 +31,7 @@ from surefoot.networks.plans import with_defaults
 from surefoot.networks.settings import NetworkSettings
 
 _DROPOUT = "dropout_seed"
+_MOST_WEIGHTS_IF_TINY = 50_000
 
 
 class Weights(eqx.Module):
@@ -79,6 +80,12 @@ class Blueprint:
     def model(self, weights: Weights) -> Model:
         """The policy's model, ready to call."""
         return eqx.combine(weights.policy, self._not_arrays.policy)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether acting takes next to no arithmetic."""
+        n_weights = sum(leaf.size for leaf in jax.tree.leaves(self.weight_shapes))
+        return n_weights <= _MOST_WEIGHTS_IF_TINY and not self.spaces.observation.images
 
     @cached_property
     def memory_shapes(self) -> Memory:

@@ -10,7 +10,6 @@ from jax import Array
 from surefoot.experience.packing import Packing
 from surefoot.kit import Batch, Clock, Decision, Memory
 from surefoot.maths.keys import counted_key
-from surefoot.spaces.observations import MASK_KEY
 from surefoot.training.blueprint import Blueprint
 from surefoot.training.compiling import program
 from surefoot.training.transfer import Bundle, Courier
@@ -18,9 +17,8 @@ from surefoot.training.transfer import Bundle, Courier
 Segment = dict[str, Any]
 """`[T, envs, ...]` arrays: lists of packed ones under `seen`, `decision` and `next_seen`, and
 under `outcome` the reward, terminated, truncated and valid of each row."""
-_TRUNCATED, _VALID = 2, 3
+_TRUNCATED, VALID = 2, 3
 _FIRST_ROWS_FOR_EPISODES = 64
-_MOST_WEIGHTS_IF_TINY = 50_000
 
 
 class SegmentLayout:
@@ -32,9 +30,7 @@ class SegmentLayout:
         self.seen = Packing((row.seen, np.zeros(2, np.int32)))
         self.decision = Packing(Decision(row.action, row.memory, row.extras))
         self.weights = Bundle(blueprint.weight_shapes)
-        n_weights = sum(leaf.size for leaf in jax.tree.leaves(blueprint.weight_shapes))
-        is_tiny = n_weights <= _MOST_WEIGHTS_IF_TINY and not blueprint.spaces.observation.images
-        self.act = program(self._act, tiny=is_tiny)
+        self.act = program(self._act, tiny=blueprint.is_tiny)
 
     def _act(
         self, weights: list[Array], memory: Memory, packed: list[Array], constants: Array
@@ -130,11 +126,8 @@ class Collector:
 
     def _read_mask(self, observation: Any, mask: Any, is_final: bool) -> Any:
         self._has_masks = True
-        if mask is None and self._spaces.observation.holds_mask:
-            mask = observation[MASK_KEY]
-        if mask is None or not self._spaces.action.options:
-            return True
-        return self._spaces.action.read_mask(mask, is_final)
+        flat = self._spaces.read_mask(observation, mask, is_final)
+        return True if flat is None else flat
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
@@ -194,7 +187,7 @@ class Collector:
 
     def snapshot(self) -> dict[str, Any]:
         """The unfinished segment, and the memory."""
-        self._outcome[self.row, :, _VALID] = 0  # Whatever a failed step wrote does not count.
+        self._outcome[self.row, :, VALID] = 0  # Whatever a failed step wrote does not count.
         return {
             "arrays": jax.tree.map(lambda array: array[: self.row + 1], self._arrays),
             "memory": jax.tree.map(np.asarray, self._memory),

@@ -16,8 +16,8 @@ from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.training.blueprint import Blueprint, Weights
 from surefoot.training.compiled_program import Chunk, CompiledProgram
 from surefoot.training.history import History
-from surefoot.training.learning import learning_for
 from surefoot.training.loop import Limit, Loop, Snapshot
+from surefoot.training.replay_learning import learning_for
 
 
 def _program(
@@ -80,7 +80,7 @@ class CompiledLoop(Loop):
         for report, window in zip(
             reports[:n_reports].tolist(), windows[:n_reports].tolist(), strict=True
         ):
-            moment = window[2:] if self._is_off_policy else window[:2]
+            moment = self._learning.moment_of(window)
             history.add_report(window[2], report, self._learning.reports, moment)
         if chunk.faulted:
             raise self._fault(chunk)

@@ -57,6 +57,11 @@ class Evaluation:
         return f"<Evaluation: {self.mean:.6g} ± {self.std:.4g} over {len(self.returns)} episodes>"
 
 
+def metrics(result: Evaluation) -> dict[str, float]:
+    """All that a policy can be judged by, under the names that `eval.metric` takes."""
+    return result.info | {"reward": result.mean, "length": float(np.mean(result.lengths))}
+
+
 class Evaluator:
     """Envs that are kept for one evaluation after another."""
 

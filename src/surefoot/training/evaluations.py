@@ -4,13 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import MAX_COUNT
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.training.blueprint import Blueprint, Weights
-from surefoot.training.evaluation import Evaluation, Evaluator
+from surefoot.training.evaluation import Evaluation, Evaluator, metrics
 from surefoot.training.history import History, measure_column
 
 logger = logging.getLogger("surefoot")
@@ -45,7 +43,6 @@ class Evaluations:
         self._evaluator.watch.record(lambda: next(first_episode_only, None))
         result = self._evaluator.run(weights, seed, settings.eval.episodes, settings.eval.steps)
         self._evaluator.watch.finish()
-        length = float(np.mean(result.lengths))
         row = {
             "step": step,
             "mean": result.mean,
@@ -59,7 +56,7 @@ class Evaluations:
         self._history.tables["evals"].append(row | measures)
         self.last_step = step
 
-        score = (result.info | {"reward": result.mean, "length": length}).get(settings.eval.metric)
+        score = metrics(result).get(settings.eval.metric)
         sign = 1 if settings.eval.mode == "max" else -1
         if score is None:
             logger.warning("The evaluation's info had no '%s' to judge by.", settings.eval.metric)

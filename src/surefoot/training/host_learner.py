@@ -10,8 +10,8 @@ from surefoot.maths.keys import key_data
 from surefoot.training.blueprint import Blueprint, Weights
 from surefoot.training.collector import Collector
 from surefoot.training.history import History
-from surefoot.training.learning import learning_for
 from surefoot.training.loop import Snapshot
+from surefoot.training.replay_learning import learning_for
 from surefoot.training.trainer import Trainer
 
 
@@ -103,7 +103,7 @@ class SegmentLearner(HostLearner):
             segment = self._collector.take_segment()
             if now[0] > start[0]:  # A vector env may have spent a whole rollout on resetting.
                 report = self.trainer.learn(segment, [*start, *now])
-                moment = now if self._replay else start
+                moment = self._learning.moment_of([*start, *now])
                 history.add_report(now[0], report, self._learning.reports, moment)
             self.is_sound = True
             self._begin_window(now)

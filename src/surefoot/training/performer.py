@@ -10,10 +10,11 @@ from jax import Array
 
 from surefoot.experience.packing import Packing
 from surefoot.kit import Memory, Outputs, Seen
+from surefoot.maths.distributions import FORBIDDEN
 from surefoot.maths.keys import as_key
-from surefoot.spaces.observations import MASK_KEY
 from surefoot.training.blueprint import Blueprint, Weights
-from surefoot.training.transfer import Courier
+from surefoot.training.compiling import program
+from surefoot.training.transfer import Bundle, Courier
 
 
 class Programs:
@@ -21,14 +22,14 @@ class Programs:
 
     def __init__(self, blueprint: Blueprint) -> None:
         self._blueprint = blueprint
-        self._weights: Any = jax.tree.structure(blueprint.weight_shapes)
+        self.weights = Bundle(blueprint.weight_shapes)
         # Beside what is seen: the seed of the episode's draws, and the step within it.
         self.seen = Packing((blueprint.spaces.blank_seen(), np.zeros(2, np.uint32)))
         self.action = Packing(blueprint.spaces.action.blank())
         self.memory_shapes = jax.eval_shape(
             lambda weights: blueprint.model(weights).blank_memory(), blueprint.weight_shapes
         )
-        self.act = jax.jit(self._act, static_argnums=3)
+        self.act = program(self._act, tiny=blueprint.is_tiny, static_argnums=3)
         self.describe = jax.jit(self._describe)
 
     def _run(self, weights: Weights, memory: Memory, seen: Seen) -> tuple[Outputs, Memory]:
@@ -37,7 +38,7 @@ class Programs:
     def _act(
         self, leaves: list[Array], memory: Memory, packed: list[Array], greedy: bool
     ) -> tuple[list[Array], Memory]:
-        weights, (seen, draws) = self._weights.unflatten(leaves), self.seen.unpack(packed)
+        weights, (seen, draws) = self.weights.split(leaves), self.seen.unpack(packed)
         outputs, memory = self._run(weights, memory, seen)
         model = self._blueprint.model(weights)
         if greedy:
@@ -45,15 +46,14 @@ class Programs:
         return self.action.pack(jax.vmap(model.choose)(outputs, as_key(draws))), memory
 
     def _describe(self, leaves: list[Array], memory: Memory, packed: list[Array]) -> dict[str, Any]:
-        weights = self._weights.unflatten(leaves)
+        weights = self.weights.split(leaves)
         outputs, _ = self._run(weights, memory, self.seen.unpack(packed)[0])
         unit, facts = weights.normaliser.reward_unit, {}
         if outputs.value is not None:
             facts["value"] = outputs.value * unit
         if outputs.q_values is not None:
-            facts["q_values"] = jnp.where(
-                outputs.q_values > -1e29, outputs.q_values * unit, -jnp.inf
-            )
+            is_allowed = outputs.q_values > FORBIDDEN
+            facts["q_values"] = jnp.where(is_allowed, outputs.q_values * unit, -jnp.inf)
         elif outputs.distribution.options:
             facts["probabilities"] = outputs.distribution.probabilities()
         return facts
@@ -68,7 +68,7 @@ class Performer:
     def __init__(self, blueprint: Blueprint, weights: Weights, n_envs: int) -> None:
         self._programs, self._spaces = _programs(blueprint), blueprint.spaces
         self._courier = Courier()
-        self._leaves = jax.device_put(jax.tree.leaves(weights))
+        self._leaves = self._programs.weights.to_device(weights)
         self._packed = self._programs.seen.zeros(n_envs)
         self._seen, self.draws = self._programs.seen.views(self._packed)
         self._write = self._spaces.observation.writer(self._seen.observation)
@@ -83,10 +83,8 @@ class Performer:
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
     ) -> None:
         self._write(env, observation)
-        if mask is None and self._spaces.observation.holds_mask:
-            mask = observation[MASK_KEY]
-        is_masked = mask is not None and self._spaces.action.options
-        self._seen.mask[env] = self._spaces.action.read_mask(mask, is_final) if is_masked else True
+        flat = self._spaces.read_mask(observation, mask, is_final)
+        self._seen.mask[env] = True if flat is None else flat
         self._seen.first[env] = first
 
     def record(

@@ -17,8 +17,8 @@ from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.training.assembly import Assembly, assemble
 from surefoot.training.changes import CHANGEABLE, check_n_envs, check_total, check_unchanged
 from surefoot.training.launching import Launch, furnish, new_folder
-from surefoot.training.learning import learning_for
 from surefoot.training.progress import Progress
+from surefoot.training.replay_learning import learning_for
 from surefoot.training.resolving import Source, resolve, spelled_out
 from surefoot.training.seed_pool import exiting_on_sigterm, run_all
 from surefoot.training.starting_policy import StartingPolicy

@@ -86,10 +86,8 @@ class TableLearner(HostLearner):
             block, offset = divmod(clock.step + env, _DRAWS_AT_ONCE)
             if block != self._draws_block:
                 generator = np.random.default_rng(derive_words(self._seed, "act", block))
-                self._draws, self._draws_block = (
-                    generator.random((_DRAWS_AT_ONCE, 2)).tolist(),
-                    block,
-                )
+                self._draws = generator.random((_DRAWS_AT_ONCE, 2)).tolist()
+                self._draws_block = block
             chance, pick = self._draws[offset]
             options: Any = allowed or range(self._table.shape[1])
             if chance >= epsilon:

@@ -18,6 +18,7 @@ from surefoot.training.collector import Segment, segment_layout
 from surefoot.training.compiling import program
 from surefoot.training.learning import LearnerState, Learning
 from surefoot.training.loop import Snapshot
+from surefoot.training.replay_learning import ReplayLearning
 from surefoot.training.transfer import Bundle, Courier
 
 
@@ -37,16 +38,15 @@ class Programs:
             batch = layout.batch(
                 {"seen": seen, "decision": decision, "next_seen": next_seen, "outcome": outcome}
             )
-            if learning.buffer is None:
-                return learning.learn(state, batch, window[:4], *rest)
-            return learning.catch_up(learning.remember(state, batch, window[4]), window[:4], *rest)
+            return learning.learn(state, batch, window, *rest)
 
         self.learn = self._in_place(learn)
-        self.remember = self._in_place(lambda *args: (learning.remember(*args), None))
-        self.update = self._in_place(learning.update_from_replay)
-        self.sync = self._in_place(lambda state: (learning.sync(state), None))
-        self.sample = self._reading(learning.sample)
-        self.summarise = self._reading(learning.summarise)
+        if isinstance(learning, ReplayLearning):  # The steps of `learn`, for frames on the host.
+            self.remember = self._in_place(lambda *args: (learning.remember(*args), None))
+            self.update = self._in_place(learning.update_from_replay)
+            self.sync = self._in_place(lambda state: (learning.sync(state), None))
+            self.sample = self._reading(learning.sample)
+            self.summarise = self._reading(learning.summarise)
 
     def bundle(
         self, state: LearnerState, join: Callable[..., list[Any]] = Bundle.join
@@ -95,7 +95,7 @@ class Trainer:
         self._courier, self._frames = Courier(), None
         if learning.frames_on_host:
             images = learning.blueprint.spaces.observation.images
-            self._frames = Frames(images, learning.n_envs, learning.buffer.capacity)
+            self._frames = Frames(images, learning.n_envs, learning.needs.buffer_size)
 
     @property
     def state(self) -> LearnerState:
@@ -129,8 +129,8 @@ class Trainer:
     def _learn_from_frames(
         self, frames: Frames, segment: Segment, window: list[int], first_env: int
     ) -> list[float]:
-        """`Learning.catch_up`, returning to the host for each minibatch's images."""
-        programs, needs = self._programs, self.learning.buffer.needs
+        """`ReplayLearning.catch_up`, returning to the host for each minibatch's images."""
+        programs, needs = self._programs, self.learning.needs
         batch = frames.put(segment_layout(self.learning.blueprint).batch(segment), first_env)
         self._hold(programs.remember(self._leaves, batch, first_env)[0])
         reports, step = [], window[0]

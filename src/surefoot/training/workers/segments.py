@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from surefoot.training.collector import Segment
-
-_VALID = 3
+from surefoot.training.collector import VALID, Segment
 
 
 def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:
@@ -19,7 +17,7 @@ def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:
 
 def steps_by_row(segment: Segment) -> np.ndarray:
     """How many real transitions the segment holds up to and including each row."""
-    return np.count_nonzero(segment["outcome"][..., _VALID], axis=1).cumsum()
+    return np.count_nonzero(segment["outcome"][..., VALID], axis=1).cumsum()
 
 
 def invalidated(segment: Segment) -> Segment:

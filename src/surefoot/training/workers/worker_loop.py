@@ -14,8 +14,8 @@ from surefoot.kit import Replay
 from surefoot.training.blueprint import Blueprint, Weights
 from surefoot.training.collector import Segment
 from surefoot.training.history import History
-from surefoot.training.learning import learning_for
 from surefoot.training.loop import Limit, Loop, Snapshot
+from surefoot.training.replay_learning import learning_for
 from surefoot.training.schema import RunSettings
 from surefoot.training.trainer import Trainer
 from surefoot.training.workers.crew import Crew
@@ -151,7 +151,7 @@ class WorkerLoop(Loop):
             return
         self.is_sound = False
         report = self._trainer.learn(segment, window, first_env)
-        moment = window[2:] if isinstance(self._learning.needs, Replay) else window[:2]
+        moment = self._learning.moment_of(window)
         extra = figures | {"worker_restarts": self._crew.restarts}
         self._history.add_report(window[2], report, self._learning.reports, moment, extra)
         self.is_sound = True
