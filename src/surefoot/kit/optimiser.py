@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import numpy as np
 import optax
 
 T = TypeVar("T")
@@ -22,7 +23,9 @@ class Adam:
     def init(self, model: Any) -> Any:
         """The optimiser's state for `model`."""
         parameters = eqx.filter(model, eqx.is_inexact_array)
-        return self._transform(parameters).init(parameters)
+        # It is all zeros, which NumPy makes without compiling anything.
+        shapes = jax.eval_shape(self._transform(parameters).init, parameters)
+        return jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def step(
         self, model: T, gradient: T, state: Any, rate: Any, critic_rate: Any = None

@@ -30,7 +30,7 @@ class SegmentLayout:
         self.seen = Packing((row.seen, np.zeros(2, np.int32)))
         self.decision = Packing(Decision(row.action, row.memory, row.extras))
         self.weights = Bundle(blueprint.weight_shapes)
-        self.act = program(self._act, tiny=blueprint.is_tiny)
+        self.act = program(self._act, "tiny" if blueprint.is_tiny else "usual")
 
     def _act(
         self, weights: list[Array], memory: Memory, packed: list[Array], constants: Array
@@ -90,7 +90,8 @@ class Collector:
         self._seen, self._counts = layout.seen.views(self._arrays["seen"])
         self._next_seen, _ = layout.seen.views(self._arrays["next_seen"])
         self._seen.mask[...] = self._next_seen.mask[...] = True
-        self._action = layout.decision.views(self._arrays["decision"]).action
+        action = layout.decision.views(self._arrays["decision"]).action
+        self._choices, self._reals = action.choices, action.reals  # A record's fields are slow.
         self._outcome = self._arrays["outcome"]
         self._carried = list(zip(self._arrays["seen"], self._arrays["next_seen"], strict=True))
         self._write_seen = self._spaces.observation.writer(self._seen.observation)
@@ -110,7 +111,7 @@ class Collector:
         decision, self._next_memory = self.layout.act(weights, self._memory, shown, self._constants)
         for stored, new in zip(self._arrays["decision"], decision, strict=True):
             stored[row] = self._courier.fetch(new)
-        return self._decode(self._action.choices[row], self._action.reals[row])
+        return self._decode(self._choices[row], self._reals[row])
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
         self._show_at((self.row, env), observation, mask, first)

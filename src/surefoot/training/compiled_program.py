@@ -48,7 +48,7 @@ class CompiledProgram:
         self.most_ticks = max(min(2**16 // envs.size, 8192), 16)
         self.most_reports = min(self.most_ticks, 2048)
         self._packing = Packing(self.blueprint.row_shapes)
-        self.start = jax.jit(self._start)
+        self.start = program(self._start, "once")
         self.run = program(self._run, donate_argnums=0)
 
     def _start(self, key: Array) -> Play:

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
 from surefoot.networks.layers import runs_on_cpu
 
-# By default XLA spreads independent operations over threads. Ours last about a microsecond, less
-# than a handover does; this order keeps them on one core, and large products still use them all.
-_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-# A few rows through a small network take less time than the matrix libraries need to set up.
-_TINY_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_multi_thread_eigen": False}
+Use = Literal["usual", "tiny", "once"]
+_CPU_OPTIONS: dict[Use, dict[str, Any]] = {
+    # By default XLA spreads independent operations over threads. Ours last about a microsecond,
+    # less than a handover; this order keeps them on one core, and large products still use all.
+    "usual": {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"},
+    # A few rows pass through a small network sooner than a matrix library can set itself up.
+    "tiny": {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_multi_thread_eigen": False},
+    # What runs once is not worth optimising.
+    "once": {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False},
+}
 
 
 def start_jax() -> list[Any]:
@@ -30,18 +35,18 @@ def start_jax() -> list[Any]:
         jax.config.update(flag, before)
 
 
-def program(function: Callable[..., Any], *, tiny: bool = False, **jit_options: Any) -> Any:
+def program(function: Callable[..., Any], use: Use = "usual", **jit_options: Any) -> Any:
     """`jax.jit`, for a function that no other compiled function calls."""
-    options = _options(tiny) if runs_on_cpu() else None
+    options = _options(use) if runs_on_cpu() else None
     return jax.jit(function, compiler_options=options, **jit_options)
 
 
 @cache
-def _options(tiny: bool) -> dict[str, Any] | None:
+def _options(use: Use) -> dict[str, Any] | None:
     """XLA's options come and go between versions, so ask whether this one knows them."""
-    options = _CPU_OPTIONS | (_TINY_OPTIONS if tiny else {})
+    options = _CPU_OPTIONS["usual"] | _CPU_OPTIONS[use]
     try:
         jax.jit(lambda: (), compiler_options=options).lower().compile()
     except (RuntimeError, ValueError):
-        return _options(False) if tiny else None
+        return None if use == "usual" else _options("usual")
     return options

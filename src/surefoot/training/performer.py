@@ -29,7 +29,7 @@ class Programs:
         self.memory_shapes = jax.eval_shape(
             lambda weights: blueprint.model(weights).blank_memory(), blueprint.weight_shapes
         )
-        self.act = program(self._act, tiny=blueprint.is_tiny, static_argnums=3)
+        self.act = program(self._act, "tiny" if blueprint.is_tiny else "usual", static_argnums=3)
         self.describe = jax.jit(self._describe)
 
     def _run(self, weights: Weights, memory: Memory, seen: Seen) -> tuple[Outputs, Memory]:
