@@ -23,7 +23,7 @@ def model_shapes(observation, action=VECTOR, algorithm=None, **network):
     return blueprint_for(algorithm or sf.PPO(), pair, network).weight_shapes.policy
 
 
-@pytest.mark.parametrize("filters", [2, 13])
+@pytest.mark.parametrize("filters", [1, 2, 13])
 @pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (3, 1), (3, 2), (2, 3)])
 def test_the_matrix_product_is_a_convolution(kernel, stride, filters):
     random = np.random.default_rng(0)

@@ -100,22 +100,31 @@ def convolve_by_product(images: Array, weight: Array, stride: int) -> Array:
     """The same as one matrix product: inside a loop, XLA's CPU convolution is ten times slower.
 
     Folding each stride-by-stride block of pixels into the channels leaves a convolution of
-    stride 1 with a small window, whose patches are a few plain slices side by side.
+    stride 1 with a small window. Its places are either laid side by side before the product, or
+    summed after it. Memory is the limit, so each axis takes the way that writes less.
     """
     kernel, _, _, filters = weight.shape
     rows, columns = ((side - kernel) // stride + 1 for side in images.shape[1:3])
     reach = -(-kernel // stride)
     blocks = _fold(images, stride, rows + reach - 1, columns + reach - 1)
     folded = _fold(jnp.moveaxis(weight, -1, 0), stride, reach, reach)
-    windows = [np.s_[:, i : i + rows, j : j + columns] for i in range(reach) for j in range(reach)]
-    if 4 * filters <= (depth := blocks.shape[-1]):  # With few filters, the products are smaller.
-        shares = blocks.reshape(-1, depth) @ folded.transpose(3, 1, 2, 0).reshape(depth, -1)
-        shares = shares.reshape(*blocks.shape[:3], -1)
-        parts = (shares[at][..., n * filters : (n + 1) * filters] for n, at in enumerate(windows))
-        return reduce(jnp.add, parts)
-    patches = jnp.concatenate([blocks[window] for window in windows], -1)
-    products = patches.reshape(-1, patches.shape[-1]) @ folded.reshape(filters, -1).T
-    return products.reshape(-1, rows, columns, filters)
+
+    def written(summed: tuple[int, int]) -> int:
+        return reach**2 // math.prod(summed) * blocks.shape[-1] + math.prod(summed) * filters
+
+    down, across = min([(reach, 1), (reach, reach), (1, 1)], key=written)
+    laid = _windows(blocks, reach // down, reach // across)
+    patches = jnp.concatenate(laid, axis=-1)
+    matrix = folded.reshape(filters, down * across, -1).T.reshape(patches.shape[-1], -1)
+    shares = (patches.reshape(-1, len(matrix)) @ matrix).reshape(*patches.shape[:3], -1)
+    windows = enumerate(_windows(shares, down, across))
+    return reduce(jnp.add, (x[..., n * filters : (n + 1) * filters] for n, x in windows))
+
+
+def _windows(images: Array, height: int, width: int) -> list[Array]:
+    """What each place of a window of this size sees, as the window slides over `[N, H, W, C]`."""
+    rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
+    return [images[:, i : i + rows, j : j + columns] for i in range(height) for j in range(width)]
 
 
 def _fold(images: Array, block: int, rows: int, columns: int) -> Array:
