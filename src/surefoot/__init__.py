@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from surefoot.errors import InputError, SurefootError, TrainingError
     from surefoot.kit import Algorithm
     from surefoot.networks.custom import Network, NetworkSetup
+    from surefoot.policies.evaluation import Evaluation, evaluate
+    from surefoot.policies.policy import Policy, load
     from surefoot.training.agent import Agent
     from surefoot.training.api import resume, train
-    from surefoot.training.evaluation import Evaluation, evaluate
-    from surefoot.training.policy import Policy, load
-    from surefoot.training.run import Episode, Interrupted, Run
+    from surefoot.training.result import Episode, Interrupted, Run
 
 __all__ = [
     "A2C",
@@ -79,9 +79,9 @@ _HOMES = {
     "networks.custom": ("Network", "NetworkSetup"),
     "training.agent": ("Agent",),
     "training.api": ("resume", "train"),
-    "training.evaluation": ("Evaluation", "evaluate"),
-    "training.policy": ("Policy", "load"),
-    "training.run": ("Episode", "Interrupted", "Run"),
+    "policies.evaluation": ("Evaluation", "evaluate"),
+    "policies.policy": ("Policy", "load"),
+    "training.result": ("Episode", "Interrupted", "Run"),
 }
 
 

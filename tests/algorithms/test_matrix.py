@@ -11,9 +11,9 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
-from surefoot.training.blueprint import blueprint_for
-from surefoot.training.replay_learning import learning_for
-from surefoot.training.resolving import resolve
+from surefoot.learning.bound_algorithm import bind
+from surefoot.learning.choice import learning_for
+from surefoot.settings.resolving import resolve
 from tests.support import assert_same_runs, stop_after, train
 
 VECTOR, PICTURE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (6, 5, 3), np.uint8)
@@ -128,12 +128,12 @@ class Strict(gym.Env):
 def test_every_cell_traces(name, space, memory, strict_ranks):
     settings = resolve(name, None, [settings_for(name, memory)]).settings
     pair = kit.Spaces(*pair_for(name, space))
-    blueprint = blueprint_for(settings.algorithm, pair, settings.network)
-    learning = learning_for(blueprint, 2, False)
+    bound = bind(settings.algorithm, pair, settings.network)
+    learning = learning_for(bound, 2, False)
     state, report = learning.trace()
     assert jax.tree.leaves(state) == jax.tree.leaves(learning.shapes)
     assert report.shape[0] > 1
-    assert bool(blueprint.memory_shapes) == (memory != "none")
+    assert bool(bound.memory_shapes) == (memory != "none")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_every_cell_traces(name, space, memory, strict_ranks):
 def test_a_cell_trains_resumes_exactly_and_evaluates(
     name, space, memory, mask, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("surefoot.training.session.write_curve", lambda *_: None)
+    monkeypatch.setattr("surefoot.training.session.session.write_curve", lambda *_: None)
 
     def make_env():
         return Strict(*pair_for(name, space), mask)

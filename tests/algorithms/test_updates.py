@@ -11,37 +11,38 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.learning.bound_algorithm import bind
+from surefoot.learning.choice import learning_for
+from surefoot.learning.learner import Window
 from surefoot.maths.keys import key_data
 from surefoot.networks.settings import NetworkSettings
-from surefoot.training.blueprint import blueprint_for
-from surefoot.training.replay_learning import learning_for
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)
 
 
 def played(algorithm, action_space=CHOICE, **network):
-    """A blueprint, its first state, and a batch of 6 by 4 rows that its policy acted in."""
+    """A bound algorithm, its first state, and a batch of 6 by 4 rows that its policy acted in."""
     network = NetworkSettings(hidden=[5], sequence_length=4, **network)
-    blueprint = blueprint_for(algorithm, kit.Spaces(VECTOR, action_space), network)
-    state = learning_for(blueprint, 4, False).init(key_data(0))
-    random, seen = np.random.default_rng(0), blueprint.spaces.blank_seen(7, 4)
+    bound = bind(algorithm, kit.Spaces(VECTOR, action_space), network)
+    state = learning_for(bound, 4, False).init(key_data(0))
+    random, seen = np.random.default_rng(0), bound.spaces.blank_seen(7, 4)
     seen.observation.reals[...] = random.normal(size=(7, 4, 2))
     seen.first[[0, 4]] = True
 
     def act(memory, row):
-        return blueprint.decide(state.weights, memory, *row, CLOCK)[::-1]
+        return bound.decide(state.weights, memory, *row, CLOCK)[::-1]
 
     now, after = (jax.tree.map(lambda x, s=s: x[s], seen) for s in (slice(6), slice(1, 7)))
-    decision = jax.lax.scan(act, blueprint.blank_memory(4), (now, jax.random.split(KEY, 6)))[1]
+    decision = jax.lax.scan(act, bound.blank_memory(4), (now, jax.random.split(KEY, 6)))[1]
     reward, ended = np.float32(random.normal(size=(6, 4))), after.first
     after = replace(after, first=np.zeros_like(ended))
-    batch = blueprint.batch(now, decision, after, reward, ended, ended & False, ended | True)
-    return blueprint, state, jax.tree.map(jnp.asarray, batch)
+    batch = bound.batch(now, decision, after, reward, ended, ended & False, ended | True)
+    return bound, state, jax.tree.map(jnp.asarray, batch)
 
 
-def learn(blueprint, state, batch):
-    learning, window = learning_for(blueprint, 4, False), np.array([0, 0, 24, 0], np.int32)
+def learn(bound, state, batch):
+    learning, window = learning_for(bound, 4, False), Window(*np.int32([0, 0, 24, 0]))
     state, report = learning.learn(state, batch, window, np.float32([1e6, 1e6]), key_data(0))
     return state, dict(zip(learning.reports.scalars, report[1:].tolist(), strict=False))
 
@@ -51,16 +52,16 @@ def assert_same_bits(first, second):
 
 
 def test_ppo_learns_the_same_from_the_values_that_it_recorded():
-    blueprint, state, batch = played(sf.PPO(n_epochs=1), shared=True, memory="gru")
+    bound, state, batch = played(sf.PPO(n_epochs=1), shared=True, memory="gru")
     without = replace(batch, extras={"log_prob": batch.extras["log_prob"]})
     assert batch.extras["value"].std() > 0
-    recorded, computed = (learn(blueprint, state, each)[1] for each in (batch, without))
+    recorded, computed = (learn(bound, state, each)[1] for each in (batch, without))
     assert recorded == pytest.approx(computed, rel=1e-4, abs=1e-6)
 
 
 def test_before_any_update_log_probabilities_are_reproduced_with_dropout_and_memory():
-    blueprint, state, batch = played(sf.PG(), VECTOR, dropout=0.5, memory="lstm", log_std="state")
-    batch = blueprint.prepare(state.normaliser, batch, None).sequences()
+    bound, state, batch = played(sf.PG(), VECTOR, dropout=0.5, memory="lstm", log_std="state")
+    batch = bound.prepare(state.normaliser, batch, None).sequences()
 
     @jax.jit
     def error(batch):
@@ -77,17 +78,17 @@ def test_before_any_update_log_probabilities_are_reproduced_with_dropout_and_mem
     ids=lambda algorithm: type(algorithm).__name__,
 )
 def test_garbage_in_invalid_rows_changes_nothing_and_zero_rewards_stay_finite(algorithm):
-    blueprint, state, batch = played(algorithm)
+    bound, state, batch = played(algorithm)
     batch = replace(batch, valid=batch.valid.at[4:, 1:].set(False))
     garbage = jax.tree.map(
         lambda x: x.at[4:, 1:].set(jnp.nan if x.dtype == "float32" else True), batch
     )
-    clean = learn(blueprint, state, batch)
-    assert_same_bits(clean, learn(blueprint, state, replace(garbage, valid=batch.valid)))
+    clean = learn(bound, state, batch)
+    assert_same_bits(clean, learn(bound, state, replace(garbage, valid=batch.valid)))
     assert (clean[0].algorithm.policy.actor.head.output.bias != 0).any()
 
     nothing = jax.tree.map(lambda x: 0 * x if x.dtype == "float32" else x, batch)
-    after, statistics = learn(blueprint, state, nothing)
+    after, statistics = learn(bound, state, nothing)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((after, statistics)))
     assert_same_bits(after.algorithm.policy.actor, state.algorithm.policy.actor)
 
@@ -108,13 +109,13 @@ class NeverWithinTheLimit(sf.TRPO):
 @pytest.mark.parametrize("curvature", [None, -9.0, np.nan])
 def test_trpo_skips_an_unsafe_step_and_counts_it(curvature):
     algorithm = NeverWithinTheLimit(line_search_max_iter=3)
-    blueprint, state, batch = played(algorithm)
+    bound, state, batch = played(algorithm)
     if curvature is not None:
         algorithm = sf.TRPO.model_construct(cg_damping=curvature)
     batch = batch.with_extras(advantage=batch.reward).sequences()
     actor = state.algorithm.policy.actor
     if curvature is None:
-        after, statistics = learn(blueprint, state, played(algorithm)[2])
+        after, statistics = learn(bound, state, played(algorithm)[2])
         moved = after.algorithm.policy.actor
         assert (statistics["skipped_steps"], statistics["backtracks"]) == (1, 3)
     else:
@@ -135,8 +136,8 @@ def test_ppo_clips_the_gain_but_not_the_loss():
 
 def test_ppo_stops_at_its_kl_and_moves_the_critic_at_its_own_rate():
     ppo = sf.PPO(learning_rate=0.1, critic_learning_rate=0, target_kl=1e-4, batch_size=24)
-    blueprint, state, batch = played(ppo)
-    after, statistics = learn(blueprint, state, batch)
+    bound, state, batch = played(ppo)
+    after, statistics = learn(bound, state, batch)
     assert statistics["epochs"] == 2
     assert_same_bits(after.algorithm.policy.critic, state.algorithm.policy.critic)
 

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import surefoot as sf
-from surefoot.analysis import outputs
+from surefoot.analysis import tables
 from surefoot.analysis.comparison import compare
 from surefoot.analysis.scores import Scoring
 from surefoot.analysis.wording import as_text
@@ -95,11 +95,11 @@ def test_the_command_writes_each_table(tmp_path):
 
 def test_users_text_stays_text_in_the_tables(tmp_path):
     result = compare({"=1+1;@x": write_run(tmp_path / "a", on="<b>|\\x_&\n%")})
-    row = next(csv.DictReader(outputs.as_csv(result).splitlines()))
+    row = next(csv.DictReader(tables.as_csv(result).splitlines()))
     assert row["algorithm"] == "'=1+1;'@x"
-    assert r"| &lt;b&gt;\|\\x\_&amp; % |" in outputs.as_markdown(result)
+    assert r"| &lt;b&gt;\|\\x\_&amp; % |" in tables.as_markdown(result)
     escaped = r"\textless{}b\textgreater{}\textbar{}\textbackslash{}x\_\& \% &"
-    assert escaped in outputs.as_latex(result)
+    assert escaped in tables.as_latex(result)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 
 from surefoot.analysis import report
 from surefoot.analysis.comparison import compare
-from surefoot.analysis.outputs import write_output
-from surefoot.envs.chromium import Chromium
+from surefoot.analysis.tables import write_output
+from surefoot.envs.simulators.chromium import Chromium
 from tests.analysis.logs import write_group, write_run
 
 ODD = "\"'><img src=x onerror=document.title=1><b id=injected>"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import surefoot as sf
 from surefoot.config.files import parse_assignments, read_settings
-from surefoot.training.resolving import resolve
+from surefoot.settings.resolving import resolve
 
 TEXTS = {
     "json": '{\n"steps": 1e6,\n"algorithm": {"learning_rate": 3e-4}\n}\n',

@@ -7,8 +7,8 @@ import surefoot as sf
 from surefoot.algorithms.registry import BUILT_IN
 from surefoot.config.presets import presets_of
 from surefoot.kit import Clock, Schedule
-from surefoot.training.reference import json_schema, reference_page, support_matrix, support_table
-from surefoot.training.resolving import resolve
+from surefoot.settings.reference import json_schema, reference_page, support_matrix, support_table
+from surefoot.settings.resolving import resolve
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 import surefoot as sf
 from surefoot import kit
 from surefoot.experience.frames import with_images
+from surefoot.learning.bound_algorithm import bind
 from surefoot.networks.layers import convolve, convolve_by_product, initial_weights
 from surefoot.networks.motion import motion_matrix
 from surefoot.networks.recurrent import Recurrent
 from surefoot.networks.settings import NetworkSettings
-from surefoot.training.blueprint import blueprint_for
 
 IMAGE = spaces.Box(0, 255, (4, 84, 84), np.uint8)
 VECTOR = spaces.Box(-1, 1, (3,))
@@ -20,7 +20,7 @@ VECTOR = spaces.Box(-1, 1, (3,))
 
 def model_shapes(observation, action=VECTOR, algorithm=None, **network):
     pair, network = kit.Spaces(observation, action), NetworkSettings.parse(network)
-    return blueprint_for(algorithm or sf.PPO(), pair, network).weight_shapes.policy
+    return bind(algorithm or sf.PPO(), pair, network).weight_shapes.policy
 
 
 @pytest.mark.parametrize("filters", [1, 2, 13])

@@ -8,9 +8,9 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 from surefoot import kit
+from surefoot.learning.bound_algorithm import bind
 from surefoot.runs.diagram import network_svg
-from surefoot.training.blueprint import blueprint_for
-from surefoot.training.resolving import resolve
+from surefoot.settings.resolving import resolve
 
 VECTOR, PICTURE = Box(-1, 1, (4,)), Box(0, 255, (84, 84, 4), "uint8")
 
@@ -18,7 +18,7 @@ VECTOR, PICTURE = Box(-1, 1, (4,)), Box(0, 255, (84, 84, 4), "uint8")
 def model_shapes(algorithm, observation_space, action_space, network):
     settings = resolve(algorithm, None, [{"network": network}]).settings
     spaces = kit.Spaces(observation_space, action_space)
-    return blueprint_for(settings.algorithm, spaces, settings.network).weight_shapes.policy
+    return bind(settings.algorithm, spaces, settings.network).weight_shapes.policy
 
 
 def texts(model):

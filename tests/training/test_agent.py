@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.policies.policy import inside
 from tests.support import TINY_DQN, Corridor, Wander, assert_same_weights, train
 
 SMALL = {
@@ -92,9 +93,9 @@ def test_the_normaliser_is_saved_with_the_policy(tmp_path):
         agent.observe([0], 1, True, False)
     agent.policy.save(tmp_path / "policy")
     policy = sf.load(tmp_path / "policy")
-    seen = policy._blueprint.spaces.blank_seen()
+    seen = inside(policy).bound.spaces.blank_seen()
     seen.observation.reals[0] = 12
-    assert policy._weights.normaliser.seen(seen).observation.reals[0] == pytest.approx(1)
+    assert inside(policy).weights.normaliser.seen(seen).observation.reals[0] == pytest.approx(1)
     before = policy.probabilities([9])
     assert before.tolist() == agent.policy.probabilities([9]).tolist()
     policy.act([20])

@@ -16,7 +16,7 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
-from surefoot.training.resolving import resolve
+from surefoot.settings.resolving import resolve
 from tests.support import TINY_DQN, Corridor, tiny_ppo, train
 
 

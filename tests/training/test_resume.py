@@ -123,7 +123,7 @@ def test_a_second_ctrl_c_stops_at_once_and_the_rows_after_the_checkpoint_are_red
 
 
 def test_a_notebook_keeps_the_partial_run(monkeypatch):
-    monkeypatch.setattr("surefoot.training.session.in_notebook", lambda: True)
+    monkeypatch.setattr("surefoot.training.session.session.in_notebook", lambda: True)
     run = tiny_ppo(Wander, 400, on_update=lambda *_: signal.raise_signal(signal.SIGINT))
     assert (run.steps, run.stopped_by) == (50, "signal")
 

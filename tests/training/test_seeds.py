@@ -10,9 +10,9 @@ import pytest
 
 import surefoot as sf
 from surefoot.runs.folder import RunFolder
-from surefoot.training import seeds
-from surefoot.training.launching import Launch
-from surefoot.training.seeds import is_group, parse_seeds, resume_group, train_seeds
+from surefoot.training.seeds import group as seeds
+from surefoot.training.seeds.group import is_group, parse_seeds, resume_group, train_seeds
+from surefoot.training.start import Launch
 
 LAKE = Launch(env="FrozenLake-v1", progress=False)
 QUICK = {"steps": 400, "eval.every": 0, "env.backend": "gymnasium"}
@@ -163,7 +163,7 @@ def is_alive(process):
 )
 def test_a_stopped_group_is_completed_by_resume(tmp_path, cores, name, status):
     script = (
-        "from surefoot.training import seeds; seeds.usable_cores = lambda: 2;"
+        "from surefoot.training.seeds import group as seeds; seeds.usable_cores = lambda: 2;"
         "from surefoot.cli.main import main; main()"
     )
     flags = ["--seeds=0-2", "--steps=1e9", "--set=eval.every=0", "--set=backend=gymnasium"]

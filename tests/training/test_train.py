@@ -14,7 +14,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from tensorboardX.proto.event_pb2 import Event
 
 import surefoot as sf
-from surefoot.training.trainer import Trainer
+from surefoot.learning.device_state import DeviceState
 from tests.support import Corridor, Wander, assert_same_runs, read_csv, tiny_ppo, train
 
 both_loops = pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
@@ -119,16 +119,16 @@ def test_logs_hold_what_the_env_paid_and_its_own_measures(tmp_path):
 @pytest.mark.parametrize("hidden", [False, True])
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_env_gives_only_real_transitions(mode, hidden, monkeypatch):
-    stored, learn = [], Trainer.learn
+    stored, learn = [], DeviceState.learn
 
     def spy(trainer, segment, *rest):
-        layout = sf.training.collector.segment_layout(trainer.learning.blueprint)
+        layout = sf.training.collector.segment_layout(trainer.learning.bound)
         batch = layout.batch(segment)
         pairs = np.concatenate([s.observation.reals for s in (batch.seen, batch.next_seen)], -1)
         stored.extend(pairs[:, 0][batch.valid[:, 0]].tolist())
         return learn(trainer, segment, *rest)
 
-    monkeypatch.setattr(Trainer, "learn", spy)
+    monkeypatch.setattr(DeviceState, "learn", spy)
     envs = SyncVectorEnv([Corridor] * 2, autoreset_mode=mode)
     run = tiny_ppo(VectorWrapper(envs) if hidden else envs, 100, log={"info": {"cost": "mean"}})
     assert stored[:48] == [[0, 1], [1, 2]] * 24

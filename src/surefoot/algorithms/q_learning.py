@@ -50,21 +50,28 @@ class QLearning(kit.Algorithm):
     def act(
         self, policy: kit.QTable, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
     ) -> kit.Decision:
-        q_values = policy.step(seen, memory)[0].q_values
-        number = kit.epsilon_greedy(q_values, clock.read(self.epsilon), key)
+        outputs, _ = policy.step(seen, memory)
+        number = kit.epsilon_greedy(outputs.q_values, self.chance_to_explore(clock), key)
         return kit.Decision(policy.actions.action(number), memory)
 
+    # These three serve JAX arrays, and the plain numbers that the host loop uses for speed.
+
+    def chance_to_explore(self, clock: Clock) -> Any:
+        return clock.read(self.epsilon)
+
+    def step_size(self, clock: Clock) -> Any:
+        return clock.read(self.learning_rate)
+
     def td_error(self, q: Any, reward: Any, terminated: Any, best_next: Any) -> Any:
-        """For JAX arrays, and for the plain numbers that the host loop uses for speed."""
         return reward + self.gamma * (1 - terminated) * best_next - q
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
         def learn(state: State, step: Batch) -> tuple[State, Array]:
             policy, visited = state.policy, state.extras["visited"]
             row, column = policy.row(step.seen), policy.actions.number(step.action.choices)
-            q, best_next = policy.table[row, column], policy(step.next_seen, {})[0].value
-            error = self.td_error(q, step.reward, step.terminated, best_next) * step.valid
-            table = policy.table.at[row, column].set(q + clock.read(self.learning_rate) * error)
+            q, (after, _) = policy.table[row, column], policy(step.next_seen, {})
+            error = self.td_error(q, step.reward, step.terminated, after.value) * step.valid
+            table = policy.table.at[row, column].set(q + self.step_size(clock) * error)
             extras = {
                 "n_visited": state.extras["n_visited"] + (step.valid & ~visited[row]),
                 "visited": visited.at[row].max(step.valid),

@@ -1,1 +1,1 @@
-"""What is done with runs: plots, statistics, reports, tuning and export."""
+"""Reading finished runs: curves, scores, comparisons and the report."""

@@ -107,10 +107,11 @@ def _read(runs: Any, label: str = "") -> Iterator[LoggedRun]:
         for folder in folders:
             origin = "" if folder.root == given.root else os.path.normpath(given.root)
             yield LoggedRun(folder.read_config(), folder, origin, label)
-    elif hasattr(runs, "_tables"):  # A Run, whose class cannot be imported without JAX.
-        yield LoggedRun(
-            runs.config, runs.folder and RunFolder(runs.folder), "", label, runs._tables
-        )
+    elif hasattr(runs, "stopped_by"):  # A Run, whose class cannot be imported without JAX.
+        from surefoot.training.result import tables_of
+
+        stored = runs.folder and RunFolder(runs.folder)
+        yield LoggedRun(runs.config, stored, "", label, tables_of(runs))
     elif isinstance(runs, Mapping):
         for name, members in runs.items():
             yield from _read(members, str(name))

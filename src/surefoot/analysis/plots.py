@@ -20,8 +20,8 @@ from surefoot.analysis.curves import (
     read_curve,
     unknown_metric,
 )
-from surefoot.analysis.files import file_kind, write_file
 from surefoot.analysis.groups import Group, find_groups, split
+from surefoot.analysis.output_files import file_kind, write_file
 from surefoot.errors import InputError
 from surefoot.runs.folder import PathLike
 

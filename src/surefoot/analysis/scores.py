@@ -101,8 +101,8 @@ def _from_training(run: LoggedRun, metric: str, count: int) -> Score | None:
 
 
 def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
-    from surefoot.training.evaluation import metrics  # These bring JAX.
-    from surefoot.training.stored_evaluation import evaluate_stored
+    from surefoot.policies.evaluation import metrics  # These bring JAX.
+    from surefoot.policies.stored_evaluation import evaluate_stored
 
     try:
         result = evaluate_stored(

@@ -78,7 +78,7 @@ def compare(
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_, **{"eval.episodes": episodes})
 
-        from surefoot.analysis import comparison, outputs, wording
+        from surefoot.analysis import comparison, tables, wording
         from surefoot.analysis.scores import Scoring
 
         scoring = Scoring(
@@ -90,10 +90,10 @@ def compare(
             trust=trust,
         )
         for file in out or ():
-            outputs.check_output(file)
+            tables.check_output(file)
         result = comparison.compare(runs, scoring, mode)
         for file in out or ():
-            outputs.write_output(result, file)
+            tables.write_output(result, file)
             if not quiet:
                 print(f"Wrote {file}")
     if json:

@@ -27,9 +27,9 @@ def config(
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_)
 
-        from surefoot.training.assembly import completed
-        from surefoot.training.reference import json_schema
-        from surefoot.training.resolving import resolve
+        from surefoot.settings.reference import json_schema
+        from surefoot.settings.resolving import resolve
+        from surefoot.training.build import completed
 
         settings = resolve(algorithm, env, given, preset=not no_preset).settings
         data = json_schema(type(settings.algorithm)) if schema else completed(settings).to_data()
@@ -41,7 +41,7 @@ def list_algorithms(
 ) -> None:
     """List the algorithms, what each supports, and their presets."""
     with common.running(verbose=verbose, debug=debug):
-        from surefoot.training.reference import support_matrix, support_table
+        from surefoot.settings.reference import support_matrix, support_table
 
         matrix = support_matrix()
     if json:

@@ -38,7 +38,7 @@ def evaluate(
         given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
 
         with common.importing():
-            from surefoot.training.stored_evaluation import evaluate_stored
+            from surefoot.policies.stored_evaluation import evaluate_stored
 
         result = evaluate_stored(
             run,

@@ -26,7 +26,7 @@ def check(
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_, seed=seed)
 
-        from surefoot.analysis.checking import check_env
+        from surefoot.checking.check import check_env
 
         report = check_env(env, given, steps)
     if json:
@@ -76,8 +76,8 @@ def tune(
         judged_by = {"eval.metric": metric, "eval.mode": "min" if minimize else None}
         *files, fixed = common.sources(config, set_, steps=steps, seed=seed, **judged_by)
 
-        from surefoot.analysis.trials import Search
-        from surefoot.analysis.tuning import Effort, run_search
+        from surefoot.tuning.search_loop import Effort, run_search
+        from surefoot.tuning.trials import Search
 
         sizes = {"trials": trials, "trial_seeds": trial_seeds, "final_seeds": final_seeds}
         effort = Effort.parse(sizes | {"prune": not no_prune})
@@ -111,7 +111,7 @@ def export(
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_)
 
-        from surefoot.analysis.export import export_stored
+        from surefoot.exporting.export import export_stored
 
         result = export_stored(run, out, given, best=best, trust=trust, mask=mask)
     if json:

@@ -48,8 +48,8 @@ def train(
         given = common.sources(config, set_, **flags)
 
         with common.importing():
-            from surefoot.training.launching import Launch, new_folder, start_run
-            from surefoot.training.seeds import train_seeds
+            from surefoot.training.seeds.group import train_seeds
+            from surefoot.training.start import Launch, new_folder, start_run
 
         launch = Launch(env=env, progress=not quiet, trust=trust, render=render)
         options: dict[str, Any] = {"preset": not no_preset, "load": load, "resume": resume}
@@ -82,8 +82,8 @@ def resume(
         given = common.sources(config, set_, steps=steps)
 
         with common.importing():
-            from surefoot.training.launching import Launch, resume_run
-            from surefoot.training.seeds import is_group, resume_group
+            from surefoot.training.seeds.group import is_group, resume_group
+            from surefoot.training.start import Launch, resume_run
 
         launch = Launch(env=env, progress=not quiet, trust=trust)
         if is_group(run):

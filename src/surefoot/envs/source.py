@@ -6,11 +6,11 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from surefoot.config.classes import find_class, import_module, names_file
-from surefoot.envs.atari import is_atari, make_atari, make_native_atari
-from surefoot.envs.browser import is_browser, make_browser
 from surefoot.envs.jax_adapters import AsGymnasium, GymnaxEnv, is_gymnax, make_gymnax
 from surefoot.envs.jax_env import JaxEnv
 from surefoot.envs.settings import EnvSettings
+from surefoot.envs.simulators.atari import is_atari, make_atari, make_native_atari
+from surefoot.envs.simulators.browser import is_browser, make_browser
 from surefoot.envs.twins import TWINS
 from surefoot.envs.wrapper_list import wrapper_chain
 from surefoot.errors import InputError, missing_extra

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.experience.batch import Batch
+from surefoot.maths.looping import while_loop
 
 Carry = TypeVar("Carry")
 Statistics = dict[str, Array]
@@ -46,35 +47,25 @@ def run_epochs(
         chosen = sequences.columns(order.at[places].get(mode="clip"))
         return replace(chosen, valid=chosen.valid & (places < n_used)[None])
 
-    def run_epoch(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        epoch, _, carry, *_ = loop
+    def run_epoch(epoch: Any, stopped: Any, carry: Carry, *sums: Any) -> tuple[Any, ...]:
         current = refresh(carry, batch).sequences() if refresh else sequences
         draws = jax.random.uniform(jax.random.fold_in(key, epoch), (n_columns,))
         order = jnp.argsort(jnp.where(is_used, draws, 2))
 
-        def take_step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-            number, _, carry, totals, n_steps = loop
+        def take_step(number: Any, _: Any, carry: Carry, totals: Any, n_steps: Any) -> Any:
             carry, statistics = step(carry, minibatch(current, order, number))
-            stopped = stop(statistics) if stop else False
-            return (
-                number + 1,
-                stopped,
-                carry,
-                jax.tree.map(jnp.add, totals, statistics),
-                n_steps + 1,
-            )
+            totals = jax.tree.map(jnp.add, totals, statistics)
+            return number + 1, stop(statistics) if stop else False, carry, totals, n_steps + 1
 
-        done = jax.lax.while_loop(_before(n_minibatches), take_step, (0, *loop[1:]))
-        return epoch + 1, *done[1:]
+        _, *done = while_loop(_before(n_minibatches), take_step, (0, stopped, carry, *sums))
+        return epoch + 1, *done
 
-    example = minibatch(sequences, jnp.arange(n_columns), 0)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, carry, example)[1])
-    start = (0, False, carry, zeros, jnp.zeros((), jnp.float32))
-    _, _, carry, totals, n_steps = jax.lax.while_loop(_before(n_epochs), run_epoch, start)
+    _, example = jax.eval_shape(step, carry, minibatch(sequences, jnp.arange(n_columns), 0))
+    start = (0, False, carry, jax.tree.map(jnp.zeros_like, example), jnp.zeros((), jnp.float32))
+    _, _, carry, totals, n_steps = while_loop(_before(n_epochs), run_epoch, start)
     means = {name: total / jnp.maximum(n_steps, 1) for name, total in totals.items()}
     return carry, means | {"epochs": n_steps / jnp.maximum(n_minibatches, 1)}
 
 
-def _before(end: Any) -> Callable[[tuple[Any, ...]], Array]:
-    """The condition of a loop whose state starts with its counter and whether it was stopped."""
-    return lambda loop: (loop[0] < end) & jnp.logical_not(loop[1])
+def _before(end: Any) -> Callable[..., Array]:
+    return lambda counter, stopped, *_: (counter < end) & jnp.logical_not(stopped)

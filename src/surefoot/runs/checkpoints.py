@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,14 @@ from surefoot.runs.tensor_file import UnreadableError, read_outline, read_tree, 
 
 logger = logging.getLogger("surefoot")
 _SUFFIX = ".safetensors"
+
+
+@dataclass
+class Snapshot:
+    """All of a loop's state."""
+
+    tree: dict[str, Any]  # JSON data and arrays.
+    blocks: dict[str, np.ndarray] = field(default_factory=dict)  # Arrays that will never change.
 
 
 class Checkpoints:

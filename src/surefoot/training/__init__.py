@@ -1,1 +1,1 @@
-"""The loops that drive an algorithm, and the life of a run."""
+"""The life of a run: building its parts, starting it and resuming it."""

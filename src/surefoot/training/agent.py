@@ -10,19 +10,19 @@ import jax
 from surefoot.envs.tally import Finished, read_reward
 from surefoot.errors import InputError
 from surefoot.kit import Spaces
+from surefoot.learning.bound_algorithm import bind
+from surefoot.learning.compiling import find_device
+from surefoot.loops.history import History
+from surefoot.loops.host.loop import host_learner
+from surefoot.policies.policy import Policy, Trained
+from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.folder import PathLike
 from surefoot.runs.tensor_file import read_tree, write_tree
+from surefoot.settings.resolving import Source, resolve
+from surefoot.settings.schema import RunSettings
+from surefoot.settings.stored import read_stored_settings
 from surefoot.spaces.observations import BadValueError
 from surefoot.training.api import as_sources
-from surefoot.training.assembly import find_device
-from surefoot.training.blueprint import blueprint_for
-from surefoot.training.history import History
-from surefoot.training.loop import Snapshot
-from surefoot.training.policy import Policy
-from surefoot.training.resolving import Source, resolve
-from surefoot.training.schema import RunSettings
-from surefoot.training.stored_settings import read_stored_settings
-from surefoot.training.table_learner import host_learner
 
 
 class Agent:
@@ -55,9 +55,10 @@ class Agent:
     def _build(self, settings: RunSettings, spaces: Spaces) -> None:
         self._device = find_device(settings.device)
         with self._on_device():
-            self._blueprint = blueprint_for(settings.algorithm, spaces, settings.network)
-            self._history = History(settings.changed(network=self._blueprint.setup.network))
-            self._learner = host_learner(self._blueprint, 1, settings.seed, self._history)
+            self._bound = bind(settings.algorithm, spaces, settings.network)
+            self._settings = settings.changed(network=self._bound.setup.network)
+            self._history = History(settings)
+            self._learner = host_learner(self._bound, 1, settings.seed, self._history)
         self._awaits_result = False
         self._episode_reward, self._episode_length = 0.0, 0
         self._next_mask: Any = None
@@ -78,7 +79,7 @@ class Agent:
         except BadValueError as error:
             raise InputError(f"{error} (at step {self.steps + 1}).") from None
         with self._on_device():
-            action = self._learner.act()[0]
+            (action,) = self._learner.act()
         self._awaits_result = True
         return action
 
@@ -104,16 +105,15 @@ class Agent:
         if terminated or truncated:
             finished.append(Finished(0, self._episode_reward, self._episode_length, {}))
             self._episode_reward, self._episode_length = 0.0, 0
-        elif next_mask is not None and self._blueprint.spaces.action.options:
-            self._next_mask = self._blueprint.spaces.action.flat_mask(next_mask)
+        elif next_mask is not None and self._bound.spaces.action.options:
+            self._next_mask = self._bound.spaces.action.flat_mask(next_mask)
         with self._on_device():
             self._learner.advance(1, finished)
 
     @property
     def policy(self) -> Policy:
         """A copy of the present policy, which acts without exploring or learning."""
-        settings = self._history.settings
-        return Policy(settings, self._blueprint, self._learner.weights(), self.steps)
+        return Policy(Trained(self._settings, self._bound, self._learner.weights(), self.steps))
 
     @property
     def steps(self) -> int:
@@ -136,8 +136,8 @@ class Agent:
             raise InputError("This agent's training has failed, so its state cannot be saved.")
         snapshot = self._learner.snapshot()
         tree = {
-            "settings": self._history.settings.to_data(),
-            "spaces": self._blueprint.spaces.to_data(),
+            "settings": self._settings.to_data(),
+            "spaces": self._bound.spaces.to_data(),
             "history": self._history.snapshot(),
             "learner": snapshot.tree,
             "blocks": snapshot.blocks,

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from surefoot.policies.policy import Policy
 from surefoot.runs.folder import PathLike
-from surefoot.training.callbacks import Callbacks
-from surefoot.training.launching import Launch, resume_run, start_run
-from surefoot.training.policy import Policy
-from surefoot.training.resolving import Source
-from surefoot.training.run import Episode, Run
+from surefoot.settings.resolving import Source
+from surefoot.training.result import Episode, Run
+from surefoot.training.session.callbacks import Callbacks
+from surefoot.training.start import Launch, resume_run, start_run
 
 OnRow = Callable[[int, dict[str, float]], Any]
 

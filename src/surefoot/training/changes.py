@@ -6,8 +6,8 @@ from typing import Any
 from surefoot.config.merging import flatten
 from surefoot.errors import InputError
 from surefoot.runs.folder import RunFolder
-from surefoot.training.resolving import Resolved
-from surefoot.training.schema import RunSettings
+from surefoot.settings.resolving import Resolved
+from surefoot.settings.schema import RunSettings
 
 # These say where a run computes, not what.
 _PLACEMENT = ("device", "ray")

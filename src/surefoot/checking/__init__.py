@@ -1,0 +1,1 @@
+"""Finding out whether an env is fit to train on."""

@@ -1,0 +1,193 @@
+"""Whether an env is fit to train on, and with what: the work behind `surefoot check`."""
+
+import logging
+import re
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import env_checker
+
+from surefoot.algorithms.registry import fitting_algorithms
+from surefoot.checking import findings
+from surefoot.checking.findings import Finding
+from surefoot.checking.random_play import RandomPlay
+from surefoot.config.settings import Count, Settings
+from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.source import OLD_API, EnvSource, has_time_limit
+from surefoot.errors import SurefootError
+from surefoot.kit import Spaces
+from surefoot.settings.resolving import Source, resolve
+from surefoot.settings.schema import RunSettings
+from surefoot.spaces.observations import BadValueError
+from surefoot.spaces.pair import brief
+
+logger = logging.getLogger("surefoot")
+# Gymnasium's advice on wrappers and bounds does not apply here, or is given by our own checks.
+_NOT_OUR_CONCERN = re.compile("unwrapped version|probably too (low|high)|symmetric and normalized")
+_SAID_ALREADY = {
+    "outside-space": re.compile("within the observation space|dtype"),
+    "unseeded": re.compile("eterministic|np_random|random (number )?generat"),
+}
+
+
+@dataclass
+class Report:
+    """What a check found. Facts that it never got as far as are None."""
+
+    env: str
+    findings: list[Finding] = field(default_factory=list)
+    observation_space: str | None = None
+    action_space: str | None = None
+    steps: int | None = None
+    episodes: int | None = None
+    random_reward: float | None = None
+    exact_resume: bool | None = None
+    steps_per_second: float | None = None
+    algorithms: list[str] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Finding]:
+        """The findings that rule training out."""
+        return [finding for finding in self.findings if finding.level == "error"]
+
+    def to_data(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"ok": not self.errors, **asdict(self)}
+
+    def to_text(self, with_notes: bool = True) -> str:
+        """The same for a person."""
+        lines = [f"Env: {self.env}"]
+        if self.observation_space:
+            lines += [f"Observations: {self.observation_space}", f"Actions: {self.action_space}"]
+        if self.steps:
+            mean = f", with a mean reward of {self.random_reward:.4g}" if self.episodes else ""
+            lines.append(f"Random play: {self.steps:,} steps and {self.episodes:,} episodes{mean}")
+        lines += [
+            f"{finding.level.capitalize()}: {finding.message}"
+            for finding in self.findings
+            if finding.level == "warning" or (finding.level == "note" and with_notes)
+        ]
+        if self.errors:
+            return "\n".join([*lines, "It cannot be trained on as it is."])
+        if all(finding.level == "note" for finding in self.findings):
+            lines.append("No problems found.")
+        return "\n".join(
+            [
+                *lines,
+                f"Exact resume: {'yes' if self.exact_resume else 'no'}",
+                f"Speed: {self.steps_per_second:,.0f} steps/s",
+                f"Algorithms that fit: {', '.join(self.algorithms)}",
+            ]
+        )
+
+
+class _Request(Settings):
+    steps: Count
+
+
+def check_env(env: str | None, sources: Sequence[Source] = (), steps: int | str = 2000) -> Report:
+    """Step the env that the settings describe, behind its wrappers, and report on it."""
+    # No algorithm is needed, but a file made for `train` may hold one's settings.
+    settings = resolve(None, env, sources, preset=False, base={"algorithm": "ppo"}).settings
+    request, report = _Request.parse({"steps": steps}), Report(str(settings.env.id))
+    try:
+        with closing(EnvSource(settings.env)) as source:
+            _examine(source, settings, request.steps, report)
+    except SurefootError as error:
+        topic = "bad-value" if isinstance(error, BadValueError) else "unusable"
+        report.findings.append(
+            Finding("error", "old-api" if str(error) == OLD_API else topic, str(error))
+        )
+    except Exception as error:
+        logger.warning("%s", "".join(traceback.format_exception(error)).rstrip())
+        message = f"The env raised {type(error).__name__}: {error} (the traceback shows where)."
+        report.findings.append(Finding("error", "raised", message))
+    return report
+
+
+def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Report) -> None:
+    # Only one env is open at a time, since some hold a device or a port.
+    with closing(_open(source, settings)) as pool:
+        spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
+        report.observation_space = brief(pool.observation_space)
+        report.action_space = brief(pool.action_space)
+        play = RandomPlay(spaces, settings.seed)
+        try:
+            play.run(pool, steps)
+        except BadValueError as error:
+            where = f"step {len(play.shown):,}" if play.shown else "the first reset"
+            raise BadValueError(f"{error} (at {where}). Mend the env.") from None
+        is_limited = has_time_limit(pool.envs[0])
+    report.steps, report.episodes = len(play.actions), len(play.episodes)
+    if play.episodes:
+        report.random_reward = float(np.mean([episode.reward for episode in play.episodes]))
+    report.steps_per_second = report.steps / max(play.env_seconds, 1e-9)
+    randomness = _judge_randomness(source, settings, play)
+    report.exact_resume = randomness is None
+    report.findings += [
+        *findings.judge_observations(play, spaces),
+        *findings.judge_rewards(play),
+        *findings.judge_actions(play, spaces),
+        *findings.judge_endings(play, is_limited),
+        *filter(None, [randomness]),
+    ]
+    with closing(source.make()) as env:
+        report.findings += list(_ask_gymnasium(env, play, report.findings))
+    if source.compiled() is not None:
+        message = "Training uses a compiled form of this env, which is faster than the speed below."
+        report.findings.append(Finding("note", "compiled", message))
+    report.algorithms = fitting_algorithms(spaces)
+
+
+def _open(source: EnvSource, settings: RunSettings) -> EnvList:
+    return EnvList([source.make()], settings.log.info, may_replay=settings.env.restore)
+
+
+def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay) -> Finding | None:
+    if not settings.env.restore:
+        return Finding("note", "resume", "env.restore is off, so resuming starts episodes afresh.")
+    with closing(_open(source, settings)) as pool:
+        if not play.repeats_from_seed(pool):
+            return Finding(
+                "warning",
+                "unseeded",
+                "The env has unseeded randomness: the same seed and actions gave other results, "
+                "so no run can be repeated or resumed exactly. Call super().reset(seed=seed) in "
+                "reset, and draw only from self.np_random.",
+            )
+    for step in play.last_snapshots:
+        with closing(_open(source, settings)) as pool:
+            if failure := play.restore_failure(pool, step):
+                return Finding(
+                    "warning",
+                    "resume",
+                    f"A stopped run cannot be resumed exactly: {failure}. Let each episode depend "
+                    "only on its actions and on self.np_random, not on another generator or on "
+                    "what earlier episodes left behind.",
+                )
+    return None
+
+
+def _ask_gymnasium(env: gym.Env, play: RandomPlay, known: Sequence[Finding]) -> Iterator[Finding]:
+    """Its checker's complaints are only warnings, since the env has just been stepped."""
+    complaints = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            env_checker.check_env(env, skip_render_check=True, skip_close_check=True)
+        except Exception as error:
+            # It ignores masks, so an env may rightly refuse its actions.
+            if not play.has_masks:
+                complaints.append(str(error) or type(error).__name__)
+    complaints += [str(warning.message) for warning in caught if "WARN" in str(warning.message)]
+    skipped = [_NOT_OUR_CONCERN, *filter(None, (_SAID_ALREADY.get(f.topic) for f in known))]
+    for complaint in dict.fromkeys(complaints):
+        if not any(pattern.search(complaint) for pattern in skipped):
+            plain = re.sub(r"\x1b\[\d+m|WARN: ", "", complaint)
+            yield Finding("warning", "gymnasium", f"Gymnasium's checker says: {plain}")

@@ -1,0 +1,1 @@
+"""Stepping several Python envs together."""

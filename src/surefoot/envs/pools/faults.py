@@ -1,0 +1,30 @@
+"""Saying in which env, and at which step, something went wrong."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from surefoot.envs.pools.pool import Pool
+from surefoot.errors import InputError, SurefootError, TrainingError, blame_user
+from surefoot.spaces.observations import BadValueError
+
+
+@contextmanager
+def locating_faults(
+    pool: Pool, step: Callable[[], int], first_env: int = 0, role: str = "env"
+) -> Iterator[None]:
+    """Add the env's index and the step to whatever goes wrong in a pool. Step 0 is the start."""
+    pool.current = None
+    try:
+        yield
+    except Exception as error:
+        at = step()
+        if pool.current is None:
+            where = f"step {at}"
+        else:
+            where = f"{role} {first_env + pool.current} at step {at and at + pool.current}"
+        if isinstance(error, BadValueError):
+            kind = TrainingError if at else InputError
+            raise kind(f"{error} (in {where}). Mend the env; 'surefoot check' may help.") from None
+        if not isinstance(error, SurefootError):
+            blame_user(error, f"Raised in {where}.")
+        raise

@@ -1,0 +1,1 @@
+"""The simulators that need preprocessing of ours: Atari and the browser."""

@@ -1,0 +1,1 @@
+"""Translating a traced policy into an ONNX model."""

@@ -1,0 +1,1 @@
+"""From experience to new weights, as functions that every loop shares."""

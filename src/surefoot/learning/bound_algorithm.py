@@ -1,0 +1,208 @@
+"""An algorithm fitted to an env's spaces: how to make its state, and how to act with it."""
+
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot.algorithms.registry import check_fit
+from surefoot.errors import InputError
+from surefoot.kit import (
+    Algorithm,
+    Batch,
+    Clock,
+    Decision,
+    Memory,
+    Model,
+    QTable,
+    Seen,
+    Setup,
+    Spaces,
+)
+from surefoot.maths.keys import as_key, key_data
+from surefoot.maths.moments import RunningMoments
+from surefoot.networks.normaliser import Normaliser
+from surefoot.networks.plans import with_defaults
+from surefoot.networks.settings import NetworkSettings
+
+_DROPOUT = "dropout_seed"
+_MOST_WEIGHTS_IF_TINY = 50_000
+
+
+class Weights(eqx.Module):
+    """All that acting needs, and all that a policy file holds."""
+
+    policy: Any
+    normaliser: Normaliser
+
+
+class BoundAlgorithm:
+    """Shapes and pure functions, with no state. Get one from `bind`."""
+
+    def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
+        self.algorithm, self.setup, self.spaces = algorithm, setup, setup.spaces
+        self.state_shapes, normaliser = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), jax.eval_shape(self.init, key_data(0))
+        )
+        self.weight_shapes = Weights(self.state_shapes.policy, normaliser)
+        self.is_table = isinstance(self.state_shapes.policy, QTable)
+        if not isinstance(self.state_shapes.policy, Model):
+            raise InputError(
+                f"{type(algorithm).__name__}.init must give a kit.Model as its policy."
+            )
+
+    def init(self, key: Any) -> tuple[Any, Normaliser]:
+        """The first state's arrays. It runs once, so compiling it would only cost time."""
+        algorithm, n_reals = self.algorithm, self.spaces.observation.n_reals
+        state, self._not_arrays = eqx.partition(
+            algorithm.init(self.setup, as_key(key)), eqx.is_array
+        )
+        normalises = algorithm.normalize_observations and n_reals
+        return state, Normaliser(
+            RunningMoments.start((n_reals,)) if normalises else None,
+            RunningMoments.start() if algorithm.scale_rewards else None,
+        )
+
+    def whole_state(self, arrays: Any) -> Any:
+        """The algorithm's state, with any leaves that are not arrays put back."""
+        return eqx.combine(arrays, self._not_arrays)
+
+    def state_arrays(self, state: Any) -> Any:
+        """The inverse of `whole_state`, in the dtypes that `init` gave, so nothing recompiles."""
+        arrays = eqx.filter(state, eqx.is_array)
+        return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), arrays, self.state_shapes)
+
+    def model(self, weights: Weights) -> Model:
+        """The policy's model, ready to call."""
+        return eqx.combine(weights.policy, self._not_arrays.policy)
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether acting takes next to no arithmetic."""
+        n_weights = sum(leaf.size for leaf in jax.tree.leaves(self.weight_shapes))
+        return n_weights <= _MOST_WEIGHTS_IF_TINY and not self.spaces.observation.images
+
+    @cached_property
+    def memory_shapes(self) -> Memory:
+        """One env's memory in training."""
+        return jax.eval_shape(
+            lambda w: self.algorithm.blank_memory(self.model(w)), self.weight_shapes
+        )
+
+    def blank_memory(self, n_envs: int) -> dict[str, np.ndarray]:
+        """The memory of `n_envs` envs that have not acted yet."""
+        return jax.tree.map(lambda x: np.zeros((n_envs, *x.shape), x.dtype), self.memory_shapes)
+
+    @cached_property
+    def sequence_length(self) -> int:
+        """How many rows must be learned from together: 1 without a recurrent layer."""
+        remembers = jax.eval_shape(lambda w: self.model(w).blank_memory(), self.weight_shapes)
+        return self.setup.network.sequence_length if remembers else 1
+
+    def decide(
+        self, weights: Weights, memory: Memory, seen: Seen, key: Array, clock: Clock
+    ) -> tuple[Decision, Memory]:
+        """Explore for one step. Gives what a row records of it, and the next memory.
+
+        The recorded decision holds the memory from before the step, and any dropout seed.
+        """
+        memory = jax.tree.map(lambda x: where_rows(seen.first, jnp.zeros_like(x), x), memory)
+        recorded = {}
+        if self.setup.network.has_dropout:
+            key, dropout_key = jax.random.split(key)
+            recorded[_DROPOUT] = jax.random.bits(dropout_key, seen.first.shape, jnp.uint32)
+            seen = replace(seen, dropout_seed=recorded[_DROPOUT])
+        normalised = weights.normaliser.seen(seen)
+        decision = self.algorithm.act(self.model(weights), memory, normalised, key, clock)
+        kept = jax.tree.map(lambda x, old: x.astype(old.dtype), decision.memory, memory)
+        action = jax.tree.map(
+            lambda x, blank: x.astype(blank.dtype), decision.action, self.spaces.action.blank()
+        )
+        return Decision(action, memory, decision.extras | recorded), kept
+
+    @cached_property
+    def row_shapes(self) -> Batch:
+        """The shapes of one transition."""
+
+        def one_row(weights: Weights, memory: Memory, seen: Seen) -> Batch:
+            decision, _ = self.decide(weights, memory, seen, jax.random.key(0), Clock(0))
+            reward = jnp.zeros(1, jnp.float32)
+            batch = self.batch(seen, decision, seen, reward, seen.first, seen.first, seen.first)
+            return jax.tree.map(lambda x: x[0], batch)
+
+        seen = self.spaces.blank_seen(1)
+        return jax.eval_shape(one_row, self.weight_shapes, self.blank_memory(1), seen)
+
+    def batch(
+        self,
+        seen: Seen,
+        decision: Decision,
+        next_seen: Seen,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        valid: Any,
+    ) -> Batch:
+        """Rows of experience from their parts, as either loop collects them."""
+        return Batch(
+            seen=seen,
+            memory=decision.memory,
+            action=decision.action,
+            extras=decision.extras,
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+            next_seen=next_seen,
+            valid=valid,
+            sequence_length=self.sequence_length,
+        )
+
+    def prepare(self, normaliser: Normaliser, batch: Batch, dropout_key: Array | None) -> Batch:
+        """A batch as the algorithm sees it. With a key, its rows get fresh dropout."""
+        extras = dict(batch.extras)
+        seeds = extras.pop(_DROPOUT, None)
+        if seeds is not None and dropout_key is not None:
+            seeds = jax.random.bits(dropout_key, seeds.shape, jnp.uint32)
+        return replace(
+            batch,
+            seen=replace(normaliser.seen(batch.seen), dropout_seed=seeds),
+            next_seen=normaliser.seen(batch.next_seen),
+            extras=extras,
+            reward=batch.reward / normaliser.reward_unit,
+            burn_in=batch.burn_in and self.prepare(normaliser, batch.burn_in, None),
+        )
+
+
+def to_device(tree: Any) -> Any:
+    """Each leaf in a buffer of its own, which a compiled program may then overwrite."""
+    return jax.device_put(jax.tree.map(np.array, tree))
+
+
+def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
+    """`jnp.where`, with a condition over the leading axes."""
+    extra_axes = (1,) * (if_false.ndim - condition.ndim)
+    return jnp.where(condition.reshape(condition.shape + extra_axes), if_true, if_false)
+
+
+def bind(algorithm: Algorithm, spaces: Spaces, network: NetworkSettings) -> BoundAlgorithm:
+    """Fit an algorithm to spaces. Equal settings share the result, and its compiled programs."""
+    check_fit(type(algorithm), spaces)
+    if not algorithm.has_network:
+        if network != NetworkSettings():
+            raise InputError(
+                f"{type(algorithm).__name__} has no network, and so no memory or other network "
+                "settings. Leave them out, or use dqn."
+            )
+        return _cached_binding(algorithm, Setup(spaces, network))
+    network = with_defaults(
+        network, spaces.observation, algorithm.default_hidden, algorithm.default_activation
+    )
+    return _cached_binding(algorithm, Setup(spaces, network))
+
+
+_cached_binding = lru_cache(maxsize=16)(BoundAlgorithm)

@@ -1,0 +1,203 @@
+"""Learning from replay: storing each segment, and running the updates that fell due in it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot.config.machine import check_fits_in_memory
+from surefoot.experience.frames import with_images
+from surefoot.experience.replay import ReplayBuffer
+from surefoot.kit import Batch, Clock, Replay
+from surefoot.learning.bound_algorithm import BoundAlgorithm
+from surefoot.learning.learner import LearnerState, Learning, Window
+from surefoot.learning.reports import COUNT
+from surefoot.maths.keys import counted_key
+from surefoot.maths.looping import while_loop
+from surefoot.networks.normaliser import Normaliser
+
+T = TypeVar("T")
+_LONGEST_SEGMENT = 64
+_BYTES_BESIDE_A_ROW = 16  # Its links and its priority.
+
+
+class Turn(NamedTuple):
+    """One gradient step's place in a run."""
+
+    step: Any
+    episode: Any
+    number: Any  # Among the gradient steps that fall due at `step`.
+
+    def key(self, key: Array, purpose: int) -> Array:
+        """A key of this turn's own, for purpose 0 or 1."""
+        return counted_key(key, self.step, 2 * self.number + purpose)
+
+
+def follow_schedule(
+    needs: Replay,
+    window: Window,
+    carry: T,
+    update: Callable[[T, Turn], T],
+    sync: Callable[[T], T],
+    loop: Callable[..., Any] = while_loop,
+) -> T:
+    """Call, in order, the updates and target copies that fall due at the steps of `window`.
+
+    It runs inside a compiled program, or in Python if given a Python `loop`.
+    """
+
+    def repeat(times: Any, body: Callable[[T, Any], T], carry: T) -> T:
+        _, carry = loop(lambda n, _: n < times, lambda n, x: (n + 1, body(x, n)), (0, carry))
+        return carry
+
+    def attend(step: Any, carry: T) -> tuple[Any, T]:
+        turn = partial(Turn, step, window.episode)
+        carry = repeat(needs.updates_at(step), lambda x, number: update(x, turn(number)), carry)
+        if needs.target_update_interval is not None:
+            # A loop of zero or one turns, since a `cond` would copy the whole state.
+            carry = repeat(1 * needs.syncs_at(step), lambda x, _: sync(x), carry)
+        return needs.next_due(step), carry
+
+    start = needs.next_due(window.start_step), carry
+    _, carry = loop(lambda step, _: step <= window.step, attend, start)
+    return carry
+
+
+class OffPolicyLearning(Learning):
+    """With envs on the host, images stay there too, and the buffer holds their frames' numbers."""
+
+    def __init__(self, bound: BoundAlgorithm, n_envs: int, envs_on_host: bool) -> None:
+        needs: Any = bound.algorithm.experience()
+        row, images = bound.row_shapes, bound.spaces.observation.images
+        self.frames_on_host = bool(envs_on_host and images)
+        bytes_outside = _BYTES_BESIDE_A_ROW
+        if self.frames_on_host:
+            seen = with_images(row.seen, (np.zeros(image.shape[0], np.int32) for image in images))
+            row = replace(row, seen=seen, next_seen=seen)
+            bytes_outside += sum(image.frame_bytes for image in images)
+        gamma, burn_in = bound.algorithm.gamma, bound.setup.network.burn_in
+        self.buffer = ReplayBuffer(needs, row, n_envs, gamma, burn_in)
+        self.replay_bytes = needs.buffer_size * (self.buffer.packing.row_bytes + bytes_outside)
+        self._check_fits()
+        self._replay_once = jax.jit(self._sample_and_update)
+        super().__init__(bound, n_envs)
+
+    def _check_fits(self) -> None:
+        device: Any = jax.default_device.value or next(iter(jax.devices()))
+        limit = None if self.frames_on_host else (device.memory_stats() or {}).get("bytes_limit")
+        subject = f"A replay buffer of {self.buffer.capacity:,} transitions"
+        check_fits_in_memory(self.replay_bytes, subject, "Lower buffer_size.", limit)
+
+    @property
+    def segment_rows(self) -> int:
+        return min(-(-self.needs.train_freq // self.n_envs), _LONGEST_SEGMENT)
+
+    def moment_of(self, window: Window) -> list[int]:
+        return [window.step, window.episode]
+
+    def _with_room(self, algorithm: Any, normaliser: Normaliser) -> LearnerState:
+        return replace(super()._with_room(algorithm, normaliser), replay=self.buffer.empty())
+
+    def trace(self) -> tuple[LearnerState, Any]:
+        if not self.frames_on_host:
+            return super().trace()
+
+        def update(state: LearnerState, batch: Batch, _: Window, *rest: Array) -> Any:
+            """`learn` has no images to trace with, as the host fills them in."""
+            return self.update_from_replay(
+                state, batch, jnp.zeros(1, jnp.int32), Turn(0, 0, 0), *rest
+            )
+
+        return self._trace(update, (self.buffer.length, 1))
+
+    def _learn(
+        self, state: LearnerState, batch: Batch, window: Window, totals: Array, key: Array
+    ) -> tuple[LearnerState, Array]:
+        def update(carry: tuple[LearnerState, Array], turn: Turn) -> tuple[LearnerState, Array]:
+            state, total = carry
+            state, report = self._replay_once(state, turn, totals, key)
+            return state, total + report
+
+        def sync(carry: tuple[LearnerState, Array]) -> tuple[LearnerState, Array]:
+            state, total = carry
+            return self.sync(state), total
+
+        state = self.remember(state, batch, window.first_env)
+        turn = Turn(window.step, window.episode, 0)
+        _, report = jax.eval_shape(self._replay_once, state, turn, totals, key)
+        start = state, jnp.zeros_like(report)
+        state, total = follow_schedule(self.needs, window, start, update, sync)
+        return state, self.summarise(state, total)
+
+    def remember(self, state: LearnerState, batch: Batch, first_env: Any) -> LearnerState:
+        """Store a segment whose columns are the envs from `first_env` on."""
+        state = self._observe(state, batch, first_env)
+        return replace(state, replay=self.buffer.add(state.replay, batch, first_env))
+
+    def summarise(self, state: LearnerState, total: Array) -> Array:
+        """One report from the sum of several."""
+        report = (total / jnp.maximum(total[COUNT], 1)).at[COUNT].set(total[COUNT])
+        return self.checked(state, report)
+
+    def sync(self, state: LearnerState) -> LearnerState:
+        """Make a hard target copy."""
+        synced = self.algorithm.sync_targets(self.bound.whole_state(state.algorithm))
+        algorithm = self.bound.state_arrays(synced)
+        return replace(state, algorithm=algorithm, target_updates=state.target_updates + 1)
+
+    def _sample_and_update(
+        self, state: LearnerState, turn: Turn, totals: Array, key: Array
+    ) -> tuple[LearnerState, Array]:
+        batch, slots = self.sample(state, turn, totals, key)
+        return self.update_from_replay(state, batch, slots, turn, totals, key)
+
+    def sample(
+        self, state: LearnerState, turn: Turn, totals: Array, key: Array
+    ) -> tuple[Batch, Array]:
+        """The minibatch of a turn, and its slots."""
+        clock = Clock(turn.step, turn.episode, *totals)
+        return self.buffer.sample(state.replay, turn.key(key, 0), clock)
+
+    def update_from_replay(
+        self,
+        state: LearnerState,
+        batch: Batch,
+        slots: Array,
+        turn: Turn,
+        totals: Array,
+        key: Array,
+    ) -> tuple[LearnerState, Array]:
+        """One gradient step on what `sample` gave."""
+        clock = Clock(turn.step, turn.episode, *totals)
+        key = turn.key(key, 1)
+        state, update = self._update(state, batch, key, clock, jax.random.fold_in(key, 1))
+        if update.errors is not None:
+            replay = self.buffer.prioritise(state.replay, slots, update.errors, batch.valid)
+            state = replace(state, replay=replay)
+        statistics = dict(update.statistics)
+        if self.needs.target_update_interval is not None:
+            statistics["target_updates"] = state.target_updates
+        return state, self.reports.pack(statistics)
+
+    def to_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
+        """The state by name, without the replay slots that are still empty."""
+        arrays = super().to_arrays(state)
+        for name in filter(_is_replay_rows, arrays):
+            arrays[name] = arrays[name][: int(arrays["replay.count"])]
+        return arrays
+
+    def from_arrays(self, arrays: dict[str, np.ndarray]) -> LearnerState:
+        for name in filter(_is_replay_rows, arrays):
+            rows = arrays[name]
+            if (missing := self.buffer.capacity - len(rows)) > 0:
+                arrays[name] = np.pad(rows, [(0, missing)] + [(0, 0)] * (rows.ndim - 1))
+        return super().from_arrays(arrays)
+
+
+def _is_replay_rows(name: str) -> bool:
+    return name.startswith("replay.rows.")

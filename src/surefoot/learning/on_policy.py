@@ -1,0 +1,46 @@
+"""Learning from fresh experience: one update on each segment."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.kit import Batch, Clock, Rollouts
+from surefoot.learning.bound_algorithm import where_rows
+from surefoot.learning.learner import LearnerState, Learning, Window
+from surefoot.maths.keys import counted_key
+
+
+class OnPolicyLearning(Learning):
+    """For `Rollouts` and `Episodes`."""
+
+    @property
+    def segment_rows(self) -> int | None:
+        return self.needs.n_steps if isinstance(self.needs, Rollouts) else None
+
+    def moment_of(self, window: Window) -> list[int]:
+        return [window.start_step, window.start_episode]
+
+    def _learn(
+        self, state: LearnerState, batch: Batch, window: Window, totals: Array, key: Array
+    ) -> tuple[LearnerState, Array]:
+        clock = Clock(window.start_step, window.start_episode, *totals)
+        batch = _without_garbage(batch)
+        learned, update = self._update(state, batch, counted_key(key, clock.step), clock)
+        # Only now may the normaliser change: the update had to see what the policy saw.
+        state = self._observe(learned, batch, 0)
+        return state, self.checked(state, self.reports.pack(update.statistics))
+
+
+def _without_garbage(batch: Batch) -> Batch:
+    """Zero the numbers in invalid rows, where even a NaN times 0 would spoil a gradient."""
+
+    def clean(x: Array) -> Array:
+        is_float = jnp.issubdtype(x.dtype, jnp.floating)
+        return where_rows(~batch.valid, jnp.zeros((), x.dtype), x) if is_float else x
+
+    cleaned = jax.tree.map(clean, batch)
+    padding = ~batch.valid
+    seen = replace(cleaned.seen, mask=batch.seen.mask | padding[..., None])
+    return replace(cleaned, seen=seen, terminated=batch.terminated | padding)

@@ -1,0 +1,102 @@
+"""Getting small arrays into and out of a compiled call, which can cost more than the call."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from surefoot.networks.layers import runs_on_cpu
+
+_LARGEST_SHARED = 2**18
+_LARGEST_JOINED = 20_000
+_ALIGNMENT = 64  # XLA reads host memory in place only if it is aligned so.
+
+
+class Courier:
+    """On a CPU, passes arguments through memory that NumPy and JAX share: 1 µs each, not 14.
+
+    JAX takes its arrays to be constant, so fetch a call's result before sending again.
+    """
+
+    def __init__(self) -> None:
+        self._may_share = runs_on_cpu()
+        self._slots: dict[int, Any] = {}  # NumPy's view of some memory, and JAX's.
+
+    def send(self, arrays: list[np.ndarray]) -> list[Any]:
+        """Arguments that hold the values of `arrays`."""
+        arguments = []
+        for position, array in enumerate(arrays):
+            if self._may_share and 0 < array.nbytes <= _LARGEST_SHARED:
+                host, shared = self._slots.get(position, (None, None))
+                if host is None or host.shape != array.shape:
+                    host, shared = self._slots[position] = _shared_like(array)
+                host[...], array = array, shared
+            arguments.append(array)
+        return arguments
+
+    def fetch(self, result: Any) -> np.ndarray:
+        """Wait for a result, and give a view of it. The buffer protocol is the quickest way."""
+        return np.asarray(memoryview(result) if self._may_share else result)
+
+
+def _shared_like(array: np.ndarray) -> tuple[np.ndarray, Any]:
+    """A NumPy array, and the same memory as a JAX array; or itself again, if JAX made a copy."""
+    raw = np.zeros(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    host = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    device = jax.device_put(host, may_alias=True).block_until_ready()
+    return host, device if device.unsafe_buffer_pointer() == host.ctypes.data else host
+
+
+class Bundle:
+    """A tree's small arrays joined into one for each dtype, and its large ones as they are.
+
+    Each array that a compiled call takes or gives costs several microseconds, whatever its size.
+    """
+
+    def __init__(self, shapes: Any) -> None:
+        self._shapes = jax.tree.leaves(shapes)
+        self._structure: Any = jax.tree.structure(shapes)
+        by_dtype: dict[Any, list[int]] = {}
+        self._groups: list[list[int]] = []
+        for index, leaf in enumerate(self._shapes):
+            if leaf.size > _LARGEST_JOINED or not isinstance(leaf.dtype, np.dtype):
+                self._groups.append([index])
+            elif by_dtype.setdefault(leaf.dtype, [index]) == [index]:
+                self._groups.append(by_dtype[leaf.dtype])
+            else:
+                by_dtype[leaf.dtype].append(index)
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def join(self, tree: Any, xp: Any = jnp) -> list[Any]:
+        """The bundled form of a tree."""
+        leaves = self._structure.flatten_up_to(tree)
+        return [
+            xp.concatenate([xp.ravel(leaves[i]) for i in group]) if group[1:] else leaves[group[0]]
+            for group in self._groups
+        ]
+
+    def split(self, arrays: list[Any]) -> Any:
+        """The inverse of `join`, for JAX or NumPy arrays."""
+        leaves: list[Any] = [None] * len(self._shapes)
+        for group, array in zip(self._groups, arrays, strict=True):
+            start = 0
+            for index in group:
+                like = self._shapes[index]
+                part = array[start : start + like.size].reshape(like.shape) if group[1:] else array
+                leaves[index], start = part, start + like.size
+        return self._structure.unflatten(leaves)
+
+    def to_device(self, tree: Any) -> list[Any]:
+        """`join` on the host, which compiles nothing, with the result on the device."""
+        return jax.device_put(self.join(tree, np))
+
+    def to_host(self, arrays: list[Any]) -> Any:
+        """`split` on the host. On a CPU, the leaves are views."""
+        is_plain = (isinstance(array.dtype, np.dtype) for array in arrays)
+        return self.split(
+            [np.asarray(a) if plain else a for a, plain in zip(arrays, is_plain, strict=True)]
+        )

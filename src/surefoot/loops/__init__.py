@@ -1,0 +1,1 @@
+"""The loops that collect experience and hand it to learning."""

@@ -1,0 +1,1 @@
+"""The loop for JAX envs, in which acting and learning are one program."""

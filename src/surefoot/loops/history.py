@@ -1,0 +1,159 @@
+"""A run's counters and logs, as its loop writes them."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot.errors import TrainingError
+from surefoot.kit import Clock
+from surefoot.learning.reports import COUNT, ReportLayout
+from surefoot.runs.tables import FIRST_COLUMNS, Table
+from surefoot.settings.schema import RunSettings
+
+logger = logging.getLogger("surefoot")
+_RESERVED = frozenset(FIRST_COLUMNS["episodes"] + FIRST_COLUMNS["evals"])
+_RUNNING_TOTALS = ("target_updates", "dropped_segments", "worker_restarts")
+_SAVED = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
+
+
+def measure_column(key: str) -> str:
+    """The column of a measure from `info`. It is the key, unless a column has that name."""
+    return f"info_{key}" if key in _RESERVED else key
+
+
+class History:
+    """Steps, episodes and updates so far, and the three tables."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.tables = {name: Table(columns) for name, columns in FIRST_COLUMNS.items()}
+        self.step = self.episode = self.updates = 0
+        self.streak, self.target_met = 0, False  # Episodes in a row at the target reward.
+        self.logged_step = 0
+        self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
+        self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
+        self._target = settings.target_reward, settings.target_episodes
+        self._row_every = settings.log.every
+        self._rates = settings.algorithm.rates()
+        self._latest_only = (*settings.algorithm.running_totals, *_RUNNING_TOTALS)
+        self._started, self._earlier_seconds = time.monotonic(), 0.0
+
+    @property
+    def seconds_here(self) -> float:
+        """Time spent on the run in this process."""
+        return time.monotonic() - self._started
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the run, in this process and earlier ones."""
+        return time.monotonic() - self._started + self._earlier_seconds
+
+    def totals_array(self) -> np.ndarray:
+        """The run's length in steps and in episodes, as compiled code takes it."""
+        return np.array(self.totals, np.float32)
+
+    def add_episode(self, step: int, reward: float, length: int, info: Mapping[str, float]) -> None:
+        """Count an episode that ended at `step`."""
+        self.episode += 1
+        row = {
+            "step": step,
+            "episode": self.episode,
+            "reward": reward,
+            "length": length,
+            "seconds": round(self.seconds, 3),
+        }
+        for key, value in info.items():
+            row[measure_column(key)] = value
+        self.tables["episodes"].append(row)
+        target, for_episodes = self._target
+        if target is not None:
+            self.streak = self.streak + 1 if reward >= target else 0
+            self.target_met |= self.streak >= for_episodes
+
+    def add_report(
+        self,
+        step: int,
+        report: Sequence[float],
+        layout: ReportLayout,
+        moment: Sequence[int],
+        extra: Mapping[str, float] | None = None,
+    ) -> None:
+        """Count the updates of a packed report. `moment` is the step and episode of their rates."""
+        count, values = report[COUNT], report[1 : 1 + len(layout.scalars)]
+        if not math.isfinite(count + sum(values)):
+            raise _diverged(step, report, layout)
+        if not count:
+            return
+        self.updates += int(count)
+        if layout.vectors and logger.isEnabledFor(logging.DEBUG):
+            for line in layout.details(report):
+                logger.debug("Update at step %d, %s", step, line)
+        names = layout.scalars
+        if extra:
+            names, values = [*names, *extra], [*values, *extra.values()]
+        sums = self.pending["sums"] if self.pending else [0.0] * len(values)
+        self.pending = {
+            "count": count + (self.pending["count"] if self.pending else 0),
+            "sums": [total + count * value for total, value in zip(sums, values, strict=True)],
+            "names": names,
+            "latest": values,
+            "step": step,
+            "moment": moment,
+        }
+        if step >= self.next_row_step:
+            self.close_row()
+
+    @property
+    def next_row_step(self) -> int:
+        """The step from which the next update ends a row of statistics."""
+        every = self._row_every
+        return (self.logged_step // every + 1) * every if every else 0
+
+    def close_row(self) -> None:
+        """Log the mean of the updates since the last row, with the rates that they ended on."""
+        if not (pending := self.pending):
+            return
+        step, episode = pending["moment"]
+        clock = Clock(step, episode, *self.totals)
+        row = {"step": pending["step"], "updates": self.updates}
+        for name, total, latest in zip(
+            pending["names"], pending["sums"], pending["latest"], strict=True
+        ):
+            # Seven digits are all that float32 has.
+            mean = float(f"{total / pending['count']:.7g}")
+            row[name] = latest if name in self._latest_only else mean
+        for name, rate in self._rates.items():
+            row.setdefault(name, float(f"{clock.read(rate):.12g}"))
+        self.tables["updates"].append(row)
+        self.logged_step, self.pending = pending["step"], None
+
+    def snapshot(self) -> dict[str, Any]:
+        """The counters, and how long each table is, as JSON data."""
+        shapes = {name: [len(table), len(table.columns)] for name, table in self.tables.items()}
+        saved = {name: getattr(self, name) for name in _SAVED}
+        return saved | {"seconds": self.seconds, "tables": shapes}
+
+    def restore(self, snapshot: Mapping[str, Any], tables: Mapping[str, Table] | None) -> None:
+        """Take back a snapshot, with the rows that its tables had."""
+        for name in _SAVED:
+            setattr(self, name, snapshot[name])
+        self._earlier_seconds = snapshot["seconds"]
+        for name, table in (tables or {}).items():
+            n_rows, n_columns = snapshot["tables"][name]
+            if len(table) < n_rows:
+                logger.warning("%s.csv has lost %d rows.", name, n_rows - len(table))
+            table.columns = dict(list(table.columns.items())[:n_columns])
+            self.tables[name] = table
+
+
+def _diverged(step: int, report: Sequence[float], layout: ReportLayout) -> TrainingError:
+    pairs = zip(layout.scalars, report[1:], strict=False)
+    names = [name for name, value in pairs if not math.isfinite(value)]
+    subject = "the loss or the weights" if math.isnan(report[COUNT]) else " and ".join(names)
+    return TrainingError(
+        f"Training diverged at step {step}: {subject} became NaN or infinite. The last finite "
+        "checkpoint is kept. Try a lower learning_rate, or normalise observations and rewards."
+    )

@@ -1,0 +1,1 @@
+"""The loop for Python envs in this process."""

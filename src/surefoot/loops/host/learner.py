@@ -1,0 +1,124 @@
+"""Learning step by step on the host, for the host loop and for `Agent`."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from surefoot.envs.pools.pool import Restorable
+from surefoot.envs.tally import Finished
+from surefoot.kit import Replay
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.choice import learning_for
+from surefoot.learning.device_state import DeviceState
+from surefoot.learning.learner import Window
+from surefoot.loops.history import History
+from surefoot.loops.host.collector import Collector
+from surefoot.maths.keys import key_data
+from surefoot.runs.checkpoints import Snapshot
+
+
+class HostLearner(ABC):
+    """Acts, has `recorder` told what happened, and then advances."""
+
+    history: History
+    recorder: Restorable
+    settled: bool = True  # Whether it is between rollouts.
+    is_sound: bool = True  # False once learning has failed.
+
+    @property
+    def active(self) -> list[bool] | None:
+        """In a round of whole episodes, the envs that are still playing; otherwise None."""
+        return None
+
+    @abstractmethod
+    def start(self, weights: Weights | None) -> None:
+        """Make the first state, from a saved policy if one is given."""
+
+    @abstractmethod
+    def act(self) -> list[Any]:
+        """Each env's action."""
+
+    @abstractmethod
+    def advance(self, n_steps: int, finished: list[Finished]) -> None:
+        """Count the step that was recorded, and learn if that is due."""
+
+    @abstractmethod
+    def weights(self) -> Weights:
+        """A NumPy copy of the policy."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """All of its state."""
+
+    @abstractmethod
+    def restore(self, snapshot: Snapshot) -> None:
+        """The inverse of `snapshot`."""
+
+    def report(self) -> None:  # noqa: B027
+        """Hand the history any updates that it has held back."""
+
+    def _count(self, n_steps: int, finished: list[Finished]) -> None:
+        history = self.history
+        history.step += n_steps
+        for episode in finished:
+            history.add_episode(history.step, episode.reward, episode.length, episode.info)
+
+
+class SegmentLearner(HostLearner):
+    """Fills segments with one compiled call a step, and learns from each with one more."""
+
+    def __init__(self, bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> None:
+        self.history, totals = history, history.totals_array()
+        self._learning = learning_for(bound, n_envs, True)
+        self.device_state = DeviceState(self._learning, seed, totals)
+        rows = self._learning.segment_rows
+        self.recorder = self._collector = Collector(
+            bound, n_envs, rows, key_data(seed, "act"), totals
+        )
+        needs = self._learning.needs
+        self._replay = needs if isinstance(needs, Replay) else None
+        self._begin_window(0, 0)
+
+    def _begin_window(self, step: int, episode: int) -> None:
+        self._window_start = step, episode
+        self._next_due = self._replay.next_due(step) if self._replay else float("inf")
+
+    @property
+    def active(self) -> list[bool] | None:
+        return self._collector.active
+
+    def start(self, weights: Weights | None) -> None:
+        self.device_state.start(weights)
+
+    def act(self) -> list[Any]:
+        history = self.history
+        return self._collector.act(self.device_state.weight_leaves, history.step, history.episode)
+
+    def advance(self, n_steps: int, finished: list[Finished]) -> None:
+        history = self.history
+        self._count(n_steps, finished)
+        is_complete = self._collector.commit([episode.env for episode in finished])
+        self.settled = is_complete or self._replay is not None
+        if is_complete or history.step >= self._next_due:
+            window = Window(*self._window_start, history.step, history.episode)
+            self.is_sound = False
+            segment = self._collector.take_segment()
+            if window.step > window.start_step:  # A vector env may have only been resetting.
+                report = self.device_state.learn(segment, window)
+                moment = self._learning.moment_of(window)
+                history.add_report(window.step, report, self._learning.reports, moment)
+            self.is_sound = True
+            self._begin_window(window.step, window.episode)
+
+    def weights(self) -> Weights:
+        return self.device_state.weights()
+
+    def snapshot(self) -> Snapshot:
+        snapshot = self.device_state.snapshot()
+        snapshot.tree |= {"collector": self._collector.snapshot(), "window": self._window_start}
+        return snapshot
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.device_state.restore(snapshot)
+        self._collector.restore(snapshot.tree["collector"])
+        self._begin_window(*snapshot.tree["window"])
+        self.settled = self._replay is not None or self._collector.row == 0

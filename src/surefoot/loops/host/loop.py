@@ -1,0 +1,81 @@
+"""The loop for Python envs."""
+
+import time
+
+from surefoot.config.seeds import derive_seed
+from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.pool import Pool
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.loops.history import History
+from surefoot.loops.host.learner import HostLearner, SegmentLearner
+from surefoot.loops.host.table_learner import TableLearner, fits_table_learner
+from surefoot.loops.loop import Limit, Loop
+from surefoot.runs.checkpoints import Snapshot
+
+
+def host_learner(bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> HostLearner:
+    """The quickest host learner for an algorithm."""
+    kind = TableLearner if fits_table_learner(bound) else SegmentLearner
+    return kind(bound, n_envs, seed, history)
+
+
+class HostLoop(Loop):
+    """Steps a pool of envs in this process."""
+
+    kind = "host"
+
+    def __init__(self, bound: BoundAlgorithm, pool: Pool, seed: int, history: History) -> None:
+        self._pool, self._history, self._seed = pool, history, seed
+        self.learner = host_learner(bound, pool.size, self._seed, history)
+
+    @property
+    def settled(self) -> bool:
+        return self.learner.settled
+
+    @property
+    def is_sound(self) -> bool:  # type: ignore[override]
+        return self.learner.is_sound
+
+    def _seeds(self) -> list[int]:
+        step = self._history.step
+        return [derive_seed(self._seed, "env", step, env) for env in range(self._pool.size)]
+
+    def start(self, weights: Weights | None) -> None:
+        with locating_faults(self._pool, lambda: 0):
+            self._pool.start(self.learner.recorder, self._seeds())
+        self.learner.start(weights)
+
+    def restore(self, snapshot: Snapshot) -> str | None:
+        self.learner.restore(snapshot)
+        with locating_faults(self._pool, lambda: 0):
+            return self._pool.restore(snapshot.tree["envs"], self.learner.recorder, self._seeds())
+
+    def advance(self, limit: Limit) -> None:
+        history, learner, pool = self._history, self.learner, self._pool
+        recorder, deadline = learner.recorder, time.monotonic() + limit.seconds
+        with locating_faults(pool, lambda: history.step + 1):
+            while True:
+                actions, active = learner.act(), learner.active
+                n_steps, finished = pool.step(actions, recorder, active)
+                pool.current = None
+                learner.advance(n_steps, finished)
+                if active is not None and learner.settled:
+                    pool.start_round(recorder)
+                if (
+                    (history.step >= limit.settled_step and learner.settled)
+                    or history.episode >= limit.episode
+                    or history.updates >= limit.update
+                    or time.monotonic() > deadline
+                ):
+                    return
+
+    def flush(self) -> None:
+        self.learner.report()
+
+    def weights(self) -> Weights:
+        return self.learner.weights()
+
+    def snapshot(self) -> Snapshot:
+        snapshot = self.learner.snapshot()
+        snapshot.tree["envs"] = self._pool.snapshot()
+        return snapshot

@@ -1,0 +1,64 @@
+"""What the host loop, the compiled loop and the worker loops have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from surefoot.config.settings import MAX_COUNT
+from surefoot.learning.bound_algorithm import Weights
+from surefoot.runs.checkpoints import Snapshot
+
+
+@dataclass(frozen=True)
+class Limit:
+    """When `advance` must return. It may return sooner; where it does never changes the result."""
+
+    settled_step: int = MAX_COUNT  # At the first end of a rollout at or after this step.
+    episode: int = MAX_COUNT
+    update: int = MAX_COUNT
+    seconds: float = math.inf
+
+
+class Loop(ABC):
+    """Collects experience and learns from it, writing to the run's `History` as it goes."""
+
+    kind: ClassVar[str]
+    """Names the layout of its snapshots."""
+    is_sound: bool = True
+    """False once a failure has left a state that must not be saved."""
+
+    @property
+    @abstractmethod
+    def settled(self) -> bool:
+        """Whether it is between rollouts. Off-policy, it always is."""
+
+    @abstractmethod
+    def start(self, weights: Weights | None) -> None:
+        """Begin at step 0, from a saved policy if one is given."""
+
+    @abstractmethod
+    def restore(self, snapshot: Snapshot) -> str | None:
+        """Begin where `snapshot` was taken. If episodes had to start afresh, gives the reason."""
+
+    @abstractmethod
+    def advance(self, limit: Limit) -> None:
+        """Train until the limit, for at least one step of the envs."""
+
+    @abstractmethod
+    def weights(self) -> Weights:
+        """A NumPy copy of the present policy."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """The present state. Its arrays may be views, valid until the next `advance`."""
+
+    def keep_output_in(self, folder: Path) -> None:  # noqa: B027
+        """Learn the run's folder, after `start` or `restore` and before the first `advance`."""
+
+    def flush(self) -> None:  # noqa: B027
+        """Report any updates that it has held back, at the run's end."""
+
+    def close(self) -> None:  # noqa: B027
+        """End any processes that it started."""

@@ -1,0 +1,173 @@
+"""The learner's side of a run with workers, whatever the way that it takes their segments."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.envs.source import EnvSource
+from surefoot.kit import Replay
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.choice import learning_for
+from surefoot.learning.device_state import DeviceState
+from surefoot.learning.learner import Window
+from surefoot.learning.segment import Segment
+from surefoot.loops.history import History
+from surefoot.loops.loop import Limit, Loop
+from surefoot.loops.workers.crew import Crew
+from surefoot.loops.workers.local_transport import LocalTransport
+from surefoot.loops.workers.messages import Delivery, Order, Share
+from surefoot.loops.workers.output import Output
+from surefoot.loops.workers.ray.transport import RayTransport
+from surefoot.loops.workers.segments import steps_by_row
+from surefoot.loops.workers.shipping import Job, pack
+from surefoot.runs.checkpoints import Snapshot
+from surefoot.settings.schema import RunSettings
+
+
+def share_out(settings: RunSettings) -> list[Share]:
+    """Each worker's envs, as evenly as they divide, and with replay its level of exploration."""
+    count, shares, first_env = settings.workers, [], 0
+    each, left_over = divmod(settings.env.n_envs, count)
+    varies = count > 1 and isinstance(settings.algorithm.experience(), Replay)
+    for index in range(count):
+        power = 2 * index / (count - 1) - 1 if varies else 0
+        level = settings.parallel.exploration_spread**power
+        shares.append(Share(index, first_env, each + (index < left_over), level))
+        first_env += shares[-1].n_envs
+    return shares
+
+
+class WorkerLoop(Loop):
+    """Steps are counted when the learner takes their segment, so it is always settled."""
+
+    kind = "workers"
+
+    def __init__(
+        self, bound: BoundAlgorithm, source: EnvSource, settings: RunSettings, history: History
+    ) -> None:
+        self._history, self._settings, self._bound = history, settings, bound
+        self._shares = share_out(self._settings)
+        self._learning = learning_for(bound, self._columns(), True)
+        self._device_state = DeviceState(self._learning, settings.seed, history.totals_array())
+        self._job, self._output = pack(self._describe_job(source)), Output()
+        self._is_launched = False
+        self._version = 0
+        self._published_version, self._published = -1, list[np.ndarray]()
+
+    def _describe_job(self, source: EnvSource) -> Job:
+        settings, network = self._settings, self._bound.setup.network
+        is_replay = isinstance(self._learning.needs, Replay)
+        return Job(
+            algorithm=self._bound.algorithm,
+            network=network,
+            spaces=self._bound.spaces.to_data(),
+            source=source,
+            reductions=settings.log.info,
+            seed=settings.seed,
+            totals=self._history.totals_array(),
+            rows=settings.parallel.segment_steps if is_replay else self._learning.segment_rows,
+            uses_x64=bool(jax.config.read("jax_enable_x64")),
+        )
+
+    def _columns(self) -> int:
+        """How many envs the learner sees."""
+        return self._settings.env.n_envs
+
+    @abstractmethod
+    def _workers_to_assign(self) -> list[int]:
+        """The idle workers that should collect now."""
+
+    @abstractmethod
+    def _take_deliveries(self) -> bool:
+        """Take what has arrived, for one call of the learner at most. False if that is too few."""
+
+    @property
+    def settled(self) -> bool:
+        return True
+
+    def _launch(self) -> None:
+        settings, output = self._settings, self._output
+        transport = RayTransport(settings, output) if settings.ray else LocalTransport(output)
+        self._crew = Crew(transport, output, settings.parallel, self._job, self._shares)
+        self._is_launched = True
+        self._crew.launch()
+
+    def start(self, weights: Weights | None) -> None:
+        self._launch()
+        self._device_state.start(weights)
+        self._crew.open(self._order(), None)
+
+    def restore(self, snapshot: Snapshot) -> str | None:
+        self._launch()
+        self._device_state.restore(snapshot)
+        self._version = snapshot.tree["version"]
+        return self._crew.open(self._order(), snapshot.tree["crew"])
+
+    def keep_output_in(self, folder: Path) -> None:
+        self._output.release(folder / "workers")
+
+    def _order(self) -> Order:
+        if self._published_version != self._version:
+            self._published = [np.array(x) for x in self._device_state.weight_leaves]
+            self._published_version = self._version
+        return Order(self._history.step, self._history.episode, self._version, self._published)
+
+    def _assign(self) -> None:
+        for index in self._workers_to_assign():
+            self._crew.assign(index, self._order())
+
+    def advance(self, limit: Limit) -> None:
+        history, deadline = self._history, time.monotonic() + limit.seconds
+        self._output.release(None)
+        while True:
+            if not self._take_deliveries():
+                self._crew.mend(self._order)
+                self._assign()
+                self._crew.listen()
+                self._assign()  # Before learning, so that those who may collect meanwhile do.
+            if (
+                history.step >= limit.settled_step
+                or history.episode >= limit.episode
+                or history.updates >= limit.update
+                or time.monotonic() > deadline
+            ):
+                return
+
+    def _count(self, segment: Segment, deliveries: Sequence[Delivery]) -> Window:
+        """Add a segment's steps and episodes to the history. Gives its window."""
+        history, steps = self._history, steps_by_row(segment).tolist()
+        before = history.step, history.episode
+        episodes = (episode for delivery in deliveries for episode in delivery.episodes)
+        for row, _, reward, length, info in sorted(episodes, key=lambda episode: episode[:2]):
+            history.add_episode(history.step + steps[row], reward, length, info)
+        history.step += steps[-1]
+        return Window(*before, history.step, history.episode)
+
+    def _learn(self, segment: Segment, window: Window, figures: dict[str, Any]) -> None:
+        """Learn from a segment that has been counted, and log `figures` with the update."""
+        if window.step == window.start_step:  # A vector env may have only been resetting.
+            return
+        self.is_sound = False
+        report = self._device_state.learn(segment, window)
+        moment = self._learning.moment_of(window)
+        extra = figures | {"worker_restarts": self._crew.restarts}
+        self._history.add_report(window.step, report, self._learning.reports, moment, extra)
+        self.is_sound = True
+
+    def weights(self) -> Weights:
+        return self._device_state.weights()
+
+    def snapshot(self) -> Snapshot:
+        snapshot = self._device_state.snapshot()
+        snapshot.tree |= {"crew": self._crew.snapshot(), "version": self._version}
+        return snapshot
+
+    def close(self) -> None:
+        if self._is_launched:
+            self._is_launched = False
+            self._crew.close()

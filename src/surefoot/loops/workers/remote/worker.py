@@ -1,0 +1,106 @@
+"""One worker: its share of the envs, and a copy of the policy to step them with."""
+
+import time
+from typing import Any
+
+import jax
+
+from surefoot.config.seeds import derive_seed
+from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.opening import open_pool
+from surefoot.errors import InputError
+from surefoot.kit import Spaces
+from surefoot.learning.bound_algorithm import bind
+from surefoot.loops.host.collector import Collector
+from surefoot.loops.workers.messages import SLICE_SECONDS, Delivery, Open, Order
+from surefoot.loops.workers.shipping import unpack
+from surefoot.maths.keys import key_data
+
+
+class Worker:
+    """Where its slices of time happen to end never changes what it collects."""
+
+    def __init__(self, request: Open) -> None:
+        job, share = unpack(request.job), request.share
+        jax.config.update("jax_enable_x64", job.uses_x64)
+        bound = bind(job.algorithm, Spaces.from_data(job.spaces), job.network)
+        self._job, self._share = job, share
+        self._pool = open_pool(job.source, share.n_envs, job.reductions)
+        if self._pool.size != share.n_envs:
+            raise InputError(
+                f"The factory made {self._pool.size} envs here and {share.n_envs} before. "
+                "Let it make the same number at each call."
+            )
+        key = key_data(job.seed, "act", share.index, request.life)
+        self._collector = Collector(
+            bound, share.n_envs, job.rows, key, job.totals, share.exploration
+        )
+        self._step = self._oldest_version = 0
+        self._episodes: list[list[Any]] = []
+        self.afresh = self._begin(request)
+        self._follow(request.order)
+        # Compile now, while the longer timeout holds.
+        self._collector.act(self._weights, self._step, request.order.episode)
+
+    def _begin(self, request: Open) -> str | None:
+        share, state = self._share, request.state
+        envs = range(share.first_env, share.first_env + share.n_envs)
+        life = ("life", request.life) if request.life else ()
+        seeds = [derive_seed(self._job.seed, "env", request.order.step, e, *life) for e in envs]
+        with locating_faults(self._pool, lambda: 0, share.first_env):
+            if state is None:
+                self._pool.start(self._collector, seeds)
+                return None
+            self._step, self._oldest_version = state["step"], state["oldest_version"]
+            self._episodes = state["episodes"]
+            self._collector.restore(state["collector"])
+            return self._pool.restore(state["envs"], self._collector, seeds)
+
+    def _follow(self, order: Order) -> None:
+        if order.weights is not None:
+            self._weights = jax.device_put(order.weights)
+        if self._collector.row == 0:
+            self._oldest_version = order.version
+        # The step picks the random draws, so it must never go back.
+        self._step = max(self._step, order.step)
+
+    def collect(self, order: Order) -> Delivery | None:
+        """Step the envs for one slice of time. Gives the segment as soon as it is complete."""
+        self._follow(order)
+        pool, collector, first_env = self._pool, self._collector, self._share.first_env
+        deadline = time.monotonic() + SLICE_SECONDS
+        with locating_faults(pool, lambda: self._step + 1, first_env):
+            while True:
+                actions = collector.act(self._weights, self._step, order.episode)
+                n_steps, finished = pool.step(actions, collector, collector.active)
+                pool.current = None
+                self._step += n_steps
+                self._episodes += (
+                    [collector.row, first_env + ended.env, ended.reward, ended.length, ended.info]
+                    for ended in finished
+                )
+                if collector.commit([ended.env for ended in finished]):
+                    return self._deliver()
+                if time.monotonic() > deadline:
+                    return None
+
+    def _deliver(self) -> Delivery:
+        segment = self._collector.take_segment()
+        if self._collector.active is not None:
+            self._pool.start_round(self._collector)
+        episodes, self._episodes = self._episodes, []
+        return Delivery(self._share.index, self._oldest_version, segment, episodes)
+
+    def state(self) -> dict[str, Any]:
+        """The envs and the unfinished segment."""
+        return {
+            "step": self._step,
+            "oldest_version": self._oldest_version,
+            "episodes": self._episodes,
+            "collector": self._collector.snapshot(),
+            "envs": self._pool.snapshot(),
+        }
+
+    def close(self) -> None:
+        """Close the envs."""
+        self._pool.close()

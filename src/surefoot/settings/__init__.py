@@ -1,0 +1,1 @@
+"""A whole run's settings: their schema, and where their values come from."""

@@ -1,0 +1,137 @@
+"""From defaults, presets, files and flags to one run's settings."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from surefoot.algorithms.registry import BUILT_IN, algorithm_name, find_algorithm
+from surefoot.config.classes import name_of
+from surefoot.config.files import read_settings
+from surefoot.config.merging import merge, nest
+from surefoot.config.presets import find_preset
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.source import env_family
+from surefoot.errors import InputError
+from surefoot.kit import Algorithm
+from surefoot.networks.settings import NetworkSettings
+from surefoot.settings.schema import DEFAULT_STEPS, RunSettings
+
+Source = Mapping[str, Any] | str | os.PathLike[str]
+"""Settings with nested, dotted or bare keys, or the path of a file of them."""
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A run's settings, and what the user said about them."""
+
+    settings: RunSettings
+    preset: str | None
+    chosen: dict[str, Any]  # The user's own settings, nested, without defaults or preset.
+
+
+def resolve(
+    algorithm: Any,
+    env_id: str | None,
+    sources: Sequence[Source] = (),
+    *,
+    preset: bool = True,
+    env_is_object: bool = False,
+    base: Mapping[str, Any] | None = None,
+) -> Resolved:
+    """Later sources win: defaults, the preset, `base`, then each of `sources`.
+
+    `algorithm` is a name, a class, an instance or None; it and `env_id` win over the sources.
+    An instance's own settings come just before the last source, which holds the flags.
+    """
+    given = [spelled_out(source) for source in (base or {}, *sources)]
+    cls = _algorithm_class(algorithm, given)
+    layers = [nest_keys(values, cls) for values in given]
+    if isinstance(algorithm, Algorithm):
+        own = {name: getattr(algorithm, name) for name in algorithm.model_fields_set}
+        layers.insert(max(len(layers) - 1, 1), {"algorithm": own})
+    chosen: dict[str, Any] = reduce(merge, layers[1:], {})
+    stated = merge(layers[0], chosen)
+    if env_id is None and not env_is_object:
+        env_id = stated.get("env", {}).get("id")
+    preset_name, tuned = None, dict[str, Any]()
+    if preset and cls.presets and isinstance(env_id, str):
+        preset_name, tuned = find_preset(cls.presets, env_id, env_family(env_id))
+    values = reduce(merge, [nest_keys(cls.defaults, cls), nest_keys(tuned, cls), stated])
+    values = merge(values, {"algorithm": {"name": algorithm_name(cls)}, "env": {"id": env_id}})
+    if stated.get("steps") is None:
+        if values.get("max_episodes") or values.get("max_seconds"):
+            values["steps"] = None if values.get("max_episodes") else tuned.get("steps")
+        else:
+            values["steps"] = tuned.get("steps", DEFAULT_STEPS)
+    return Resolved(RunSettings.parse(values), preset_name, chosen)
+
+
+def read_sources(sources: Iterable[Source], cls: type[Algorithm]) -> dict[str, Any]:
+    """The sources as one nested mapping, with no defaults."""
+    return reduce(merge, (nest_keys(spelled_out(source), cls) for source in sources), {})
+
+
+def nest_keys(values: Mapping[str, Any], cls: type[Algorithm]) -> dict[str, Any]:
+    """Nest dotted keys, and put each bare key in the first section that has it."""
+    sections = {
+        "algorithm": cls.model_fields,
+        "env": EnvSettings.model_fields,
+        "network": NetworkSettings.model_fields,
+    }
+    try:
+        nested = nest(values, RunSettings.model_fields, sections)
+    except InputError as error:
+        raise InputError(f"{error}{_who_has(values, cls)}") from None
+    for name in ("algorithm", "env"):
+        if not isinstance(nested.get(name, {}), Mapping):
+            raise InputError(f"Bad value {nested[name]!r:.80} for {name}: it must be a mapping.")
+    return nested
+
+
+def _who_has(values: Mapping[str, Any], cls: type[Algorithm]) -> str:
+    """A hint for a key that belongs to other algorithms."""
+    for key in values.keys() - cls.model_fields.keys() - RunSettings.model_fields.keys():
+        if owners := [name for name in BUILT_IN if key in find_algorithm(name).model_fields]:
+            return f" ('{key}' is for {', '.join(owners)}, not {algorithm_name(cls)}.)"
+    return ""
+
+
+def spelled_out(source: Source) -> dict[str, Any]:
+    """A source's mapping, with its short forms such as `algorithm: ppo` written in full."""
+    values = dict(source) if isinstance(source, Mapping) else read_settings(source)
+    values.pop("$schema", None)
+    for section, key in (("algorithm", "name"), ("env", "id")):
+        if isinstance(values.get(section), str):
+            values[section] = {key: values[section]}
+    if isinstance(algorithm := values.get("algorithm"), type | Algorithm):
+        cls = algorithm if isinstance(algorithm, type) else type(algorithm)
+        values["algorithm"] = {"name": algorithm_name(cls)}
+    network = values.get("network")
+    if isinstance(network, type):
+        values["network"] = {"custom": name_of(network)}
+    elif isinstance(network, str):
+        values["network"] = {"custom" if ":" in network else "cnn": network}
+    elif isinstance(network, list | tuple):
+        values["network"] = {"layers": network}
+    for section in ("env", "algorithm", "network", "eval", "checkpoint", "log"):
+        if values.get(section, {}) is None:  # A YAML heading with nothing under it.
+            del values[section]
+    return values
+
+
+def _algorithm_class(algorithm: Any, sources: Sequence[Mapping[str, Any]]) -> type[Algorithm]:
+    for values in reversed(sources):
+        section = values.get("algorithm")
+        named = section.get("name") if isinstance(section, Mapping) else None
+        algorithm = algorithm or values.get("algorithm.name") or named
+    if isinstance(algorithm, str):
+        return find_algorithm(algorithm)
+    cls = algorithm if isinstance(algorithm, type) else type(algorithm)
+    if not issubclass(cls, Algorithm):
+        raise InputError(
+            ("No algorithm is named." if algorithm is None else f"{algorithm!r} is no algorithm.")
+            + f" Give a subclass of sf.Algorithm, or one of: {', '.join(BUILT_IN)}."
+        )
+    return cls

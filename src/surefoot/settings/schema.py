@@ -1,0 +1,140 @@
+"""All of a run's settings."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from surefoot.algorithms.registry import algorithm_name, find_algorithm
+from surefoot.config.settings import (
+    Count,
+    CountOrZero,
+    JsonMapping,
+    NonNegative,
+    Positive,
+    Real,
+    Seed,
+    Settings,
+    setting,
+)
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.tally import SUCCESS, Reduction
+from surefoot.kit import Algorithm
+from surefoot.networks.settings import NetworkSettings
+from surefoot.settings.parallel import ParallelSettings
+
+DEFAULT_STEPS = 100_000
+DEFAULT_EVAL_CAP = 10_000
+
+
+class EvalSettings(Settings):
+    """Evaluation during training: greedy, on the real env, with envs and seeds of its own."""
+
+    every: CountOrZero = setting(100_000, "Steps between evaluations. 0 turns them off.")
+    episodes: Count = setting(10, "Episodes in one evaluation.")
+    steps: Count | None = setting(None, "Play this many steps, in place of `episodes`.")
+    metric: str = setting("reward", "What picks the best policy: `reward`, `length` or a measure.")
+    mode: Literal["max", "min"] = setting("max", "Whether more or less of it is better.")
+    env_kwargs: JsonMapping = setting({}, "Laid over `env.kwargs` for the evaluation's envs.")
+    video: bool = setting(False, "Record each evaluation's first episode in `videos/`.")
+    max_episode_steps: Count | None = setting(
+        None, f"A time limit. Unset: the env's own, or {DEFAULT_EVAL_CAP:,} if it has none."
+    )
+
+
+class CheckpointSettings(Settings):
+    """When to save all that resuming needs. A run also saves at its start, stop and end."""
+
+    every: CountOrZero = setting(100_000, "Steps between checkpoints. 0: not by steps.")
+    every_episodes: CountOrZero = setting(0, "Episodes between checkpoints. 0: not by episodes.")
+    every_seconds: NonNegative = setting(600.0, "Seconds between checkpoints. 0: not by time.")
+    keep: Count = setting(2, "How many of the latest to keep.")
+
+
+class LogSettings(Settings):
+    """What is logged, and how often."""
+
+    info: dict[str, Reduction] = setting(
+        {}, "Keys of the env's `info`, each with how to reduce it over an episode."
+    )
+    every: CountOrZero = setting(
+        0, "Steps that one row of statistics averages. 0: a row for each update."
+    )
+    interval: Positive = setting(10.0, "Seconds between progress lines, when not on a terminal.")
+    video_every: CountOrZero = setting(
+        0, "Record every so many of the first env's training episodes in `videos/`. 0: none."
+    )
+    to: tuple[Literal["wandb"], ...] = setting((), "Services to send the logs to as well.")
+
+
+def _check_device(device: str) -> str:
+    kind, _, number = device.partition(":")
+    if device not in ("auto", "cpu", "gpu") and not (kind == "gpu" and number.isdigit()):
+        raise ValueError("it must be auto, cpu, gpu or gpu:N")
+    return device
+
+
+def _read_algorithm(value: Any) -> Algorithm:
+    if isinstance(value, Algorithm):
+        return value
+    settings = dict(value)
+    return find_algorithm(str(settings.pop("name", "")))(**settings)
+
+
+def _write_algorithm(algorithm: Algorithm) -> dict[str, Any]:
+    return {"name": algorithm_name(type(algorithm)), **algorithm.to_data()}
+
+
+class RunSettings(Settings):
+    """A run."""
+
+    steps: Count | None = setting(
+        None,
+        "Env steps to train for, summed over envs and rounded up to a whole rollout. "
+        f"Unset: {DEFAULT_STEPS:,}, unless `max_episodes` or `max_seconds` is set.",
+    )
+    seed: Seed = setting(0, "Decides every random draw of the run.")
+    device: Annotated[str, AfterValidator(_check_device)] = setting(
+        "auto", "`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes a GPU if JAX sees one."
+    )
+    workers: CountOrZero = setting(0, "Processes that step the envs. 0: this one does.")
+    ray: str | None = setting(None, "Run the workers on Ray: `local`, or a cluster's address.")
+    max_episodes: Count | None = setting(None, "End the run after this many episodes.")
+    max_seconds: Positive | None = setting(None, "Save and stop after this long; it can resume.")
+    target_reward: Real | None = setting(None, "End the run once this reward has held.")
+    target_episodes: Count = setting(10, "For how many episodes in a row it must hold.")
+    env: EnvSettings = setting(EnvSettings(), "The environment.")
+    algorithm: Annotated[
+        Algorithm,
+        PlainValidator(_read_algorithm),
+        PlainSerializer(_write_algorithm),
+        WithJsonSchema({"type": "object"}),
+    ] = setting(..., "The algorithm's `name`, and its own settings.")
+    network: NetworkSettings = setting(NetworkSettings(), "The networks.")
+    eval: EvalSettings = setting(EvalSettings(), "Evaluation during training.")
+    parallel: ParallelSettings = setting(ParallelSettings(), "How workers are run.")
+    checkpoint: CheckpointSettings = setting(CheckpointSettings(), "Checkpoints.")
+    log: LogSettings = setting(LogSettings(), "Logs.")
+
+    @model_validator(mode="after")
+    def _check_metric(self) -> Self:
+        known = ("reward", "length", SUCCESS, *self.log.info)
+        if self.eval.metric not in known:
+            raise ValueError(
+                f"eval.metric is '{self.eval.metric}', but must be one of {', '.join(known)}; "
+                "to use another key of the env's info, add it to log.info"
+            )
+        return self
+
+    def changed(self, **sections: Any) -> Self:
+        """A copy with other values. A mapping changes only those keys of its section."""
+        values = {
+            name: getattr(self, name).model_copy(update=value) if isinstance(value, dict) else value
+            for name, value in sections.items()
+        }
+        return self.model_copy(update=values)

@@ -1,0 +1,116 @@
+"""What a run gives back."""
+
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from surefoot.policies.policy import Policy
+from surefoot.runs.tables import FIRST_COLUMNS, Table
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One training episode."""
+
+    number: int
+    """Counted from 1."""
+    step: int
+    """The run's step count when it ended."""
+    reward: float
+    """As the env paid it."""
+    length: int
+    seconds: float
+    info: dict[str, float]
+    """The env's own measures: those in `log.info`, and `is_success`."""
+
+
+class Episodes(Sequence[Episode]):
+    """A run's episodes, made from its table as they are read."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        row = self._table[index]
+        step, number, reward, length, seconds = (row.pop(key) for key in FIRST_COLUMNS["episodes"])
+        return Episode(number, step, reward, length, seconds, row)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} episodes>"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """A run that has ended or stopped."""
+
+    policy: Policy
+    """The latest policy."""
+    best_policy: Policy | None = field(repr=False)
+    """The best evaluated policy, if there was an evaluation."""
+    steps: int
+    updates: int
+    """Gradient steps off-policy, and rollouts on-policy."""
+    seconds: float
+    config: dict[str, Any] = field(repr=False)
+    """Every setting, resolved, as in `config.json`."""
+    folder: Path | None
+    resumed_from: int | None
+    """The step that it went on from, if it was resumed."""
+    stopped_by: str
+    """`steps`, `max_episodes`, `target_reward`, `max_seconds`, `callback` or `signal`."""
+    _tables: dict[str, Table] = field(repr=False)
+
+    @property
+    def episodes(self) -> Sequence[Episode]:
+        """Every training episode."""
+        return Episodes(self._tables["episodes"])
+
+    @property
+    def statistics(self) -> list[dict[str, Any]]:
+        """The rows of `updates.csv`."""
+        return list(self._tables["updates"])
+
+    @property
+    def evals(self) -> list[dict[str, Any]]:
+        """The rows of `evals.csv`."""
+        return list(self._tables["evals"])
+
+    def plot(self, **options: Any) -> Any:
+        """Its learning curve, as a matplotlib figure. The options are those of `surefoot.plot`."""
+        # Analysis lies above training, so it is reached through the package's lazy front.
+        return importlib.import_module("surefoot").plot(self, **options)
+
+    def summary(self) -> dict[str, Any]:
+        """The headline facts, as `--json` prints them."""
+        return {
+            "run": self.folder and str(self.folder),
+            "steps": self.steps,
+            "episodes": len(self.episodes),
+            "updates": self.updates,
+            "seconds": round(self.seconds, 3),
+            "stopped_by": self.stopped_by,
+            "resumed_from": self.resumed_from,
+        }
+
+
+def tables_of(run: Run) -> dict[str, Table]:
+    """A run's logs as columns. It is no method, so that it is no part of the public class."""
+    return run._tables
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a run, which was saved first. `run` is the part that was done."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(f"The run was stopped at step {run.steps:,}.")
+        self.run = run

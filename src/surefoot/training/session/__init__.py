@@ -1,0 +1,1 @@
+"""Driving a started run: logging, evaluating, saving and stopping."""

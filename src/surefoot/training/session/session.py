@@ -1,0 +1,261 @@
+"""One process's share of a run: advance, log, evaluate, save, and stop for the right reason."""
+
+import logging
+import signal
+import uuid
+from contextlib import suppress
+from threading import Thread
+from typing import Any
+
+from surefoot.config.settings import MAX_COUNT
+from surefoot.errors import SurefootError
+from surefoot.learning.bound_algorithm import Weights
+from surefoot.loops.history import measure_column
+from surefoot.loops.loop import Limit
+from surefoot.loops.progress import Progress, in_notebook
+from surefoot.policies.policy import Policy, Trained
+from surefoot.runs.checkpoints import Snapshot
+from surefoot.runs.curve import preload_drawing
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.weights_and_biases import WandbLog
+from surefoot.training.build import RunParts
+from surefoot.training.result import Interrupted, Run
+from surefoot.training.session.callbacks import Callbacks, Dispatcher
+from surefoot.training.session.periodic_evaluation import PeriodicEvaluation
+from surefoot.training.session.signals import Signals
+from surefoot.training.session.storage import Storage, write_curve
+
+logger = logging.getLogger("surefoot")
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+
+class Session:
+    """Nothing here draws a random number or touches the learner, so none of it changes the bits."""
+
+    def __init__(
+        self, parts: RunParts, folder: RunFolder | None, progress: Progress, factory: Any = None
+    ) -> None:
+        self._history, self._loop, self._bound = parts.history, parts.loop, parts.bound
+        self._settings, self._folder = parts.settings, folder
+        self._progress, self._factory = progress, factory
+        self._evaluations = PeriodicEvaluation(parts)
+        self._watch = parts.watch
+        progress.follow(parts.settings)
+        self._storage: Storage | None = None
+        self._wandb: WandbLog | None = None
+        self._preloading: Thread | None = None
+        self._resumed_from: int | None = None
+        self._has_checkpoint = False
+
+    def restore(self, checkpoint: dict[str, Any] | None) -> None:
+        """Go on from a checkpoint of this folder's run. With None, the loop starts at step 0."""
+        self._resumed_from = 0
+        if checkpoint is None or self._folder is None:
+            return
+        saved = checkpoint["history"]
+        tables = {
+            name: self._folder.read_table(name, n_rows)
+            for name, (n_rows, _) in saved["tables"].items()
+        }
+        self._history.restore(saved, tables)
+        self._evaluations.restore(checkpoint["evaluations"])
+        afresh = self._loop.restore(Snapshot(checkpoint["loop"], checkpoint["blocks"]))
+        self._resumed_from, self._has_checkpoint = self._history.step, True
+        if afresh and not self._goal_reached():
+            logger.warning(
+                "The envs could not be restored (%s), so their episodes start afresh; "
+                "all else is as it was.",
+                afresh,
+            )
+
+    def run(self, callbacks: Callbacks, signals: Signals) -> Run:
+        """Train until the run ends or is stopped. Whatever happens, save what can be saved."""
+        self._dispatcher, self._signals = Dispatcher(callbacks, self._history), signals
+        if (reason := self._goal_reached()) and self._is_wrapped_up():
+            self._progress.say(f"The run is already finished, at step {self._history.step:,}.")
+            if self._folder and not self._folder.curve_file.exists():
+                write_curve(self._folder, self._settings, self._history)
+            return self._result(reason)
+        if self._folder:
+            self._storage = Storage(self._folder, self._settings.checkpoint, self._history)
+        try:
+            reason = self._train()
+        except BaseException as error:
+            if not signals.is_forced:
+                self._save_after(error)
+            if signals.is_forced or not isinstance(error, KeyboardInterrupt):
+                raise
+            signals.stop, reason = signals.stop or signal.SIGINT, "signal"
+        finally:
+            self._progress.close(self._history)
+            if self._wandb:
+                self._wandb.close()
+            if self._storage:
+                with suppress(SurefootError):
+                    self._storage.close()
+        run = self._result(reason)
+        self._summarise(run)
+        if signals.stop == signal.SIGTERM:
+            raise SystemExit(128 + signal.SIGTERM)
+        if signals.stop and not in_notebook():
+            raise Interrupted(run)
+        return run
+
+    def _train(self) -> str:
+        history, loop, storage = self._history, self._loop, self._storage
+        if storage:
+            loop.keep_output_in(storage.folder.root)
+            every = self._settings.log.video_every
+            self._watch.record_training(storage.folder.videos, every, history)
+            storage.write_best(self._best_policy())
+            if not self._has_checkpoint:
+                self._save()
+        if "wandb" in self._settings.log.to:
+            folder, config = self._folder, self._settings.to_data()
+            run_id = folder.read_meta()["id"] if folder else uuid.uuid4().hex
+            self._wandb = WandbLog(run_id, folder.root if folder else None, config, history.tables)
+        self._progress.update(history)
+        if storage and loop.kind == "compiled" and self._dispatcher.callbacks == Callbacks():
+            self._preloading = preload_drawing()  # Python is idle while XLA compiles and runs.
+        while True:
+            if loop.settled and history.step >= self._evaluations.next_step:
+                self._evaluate()
+            if reason := self._goal_reached() or self._pause_wanted():
+                break
+            if storage and (
+                self._signals.wants_checkpoint or storage.is_checkpoint_due(loop.settled)
+            ):
+                self._save()
+            loop.advance(self._limit())
+            if storage:
+                storage.write_logs()
+            if self._wandb:
+                self._wandb.flush()
+            self._dispatcher.deliver()
+            self._progress.update(history)
+        if self._goal_reached():
+            loop.flush()
+            history.close_row()
+            self._dispatcher.deliver()
+            if self._evaluations.is_behind:
+                self._evaluate()
+        if self._folder:
+            self._folder.curve_file.unlink(missing_ok=True)
+            self._save()
+            write_curve(self._folder, self._settings, history)
+        return reason
+
+    def _goal_reached(self) -> str | None:
+        history, (steps, episodes) = self._history, self._history.totals
+        if history.step >= min(steps, MAX_COUNT) and self._loop.settled:
+            return "steps"
+        if history.episode >= episodes:
+            return "max_episodes"
+        return "target_reward" if history.target_met else None
+
+    def _is_wrapped_up(self) -> bool:
+        return self._history.pending is None and not self._evaluations.is_behind
+
+    def _pause_wanted(self) -> str | None:
+        if self._signals.stop:
+            return "signal"
+        if self._dispatcher.wants_stop:
+            return "callback"
+        max_seconds = self._settings.max_seconds
+        return "max_seconds" if max_seconds and self._history.seconds_here >= max_seconds else None
+
+    def _limit(self) -> Limit:
+        """The nearest point at which anything here has to look."""
+        history, settings, callbacks = self._history, self._settings, self._dispatcher.callbacks
+        steps = [settings.steps or MAX_COUNT, self._evaluations.next_step]
+        episodes, update = [settings.max_episodes or MAX_COUNT], MAX_COUNT
+        if self._storage:
+            steps.append(self._storage.next_step)
+            episodes.append(self._storage.next_episode)
+        if callbacks.on_episode:
+            episodes.append(history.episode + 1)
+        if settings.target_reward is not None:
+            episodes.append(history.episode + max(settings.target_episodes - history.streak, 1))
+        if callbacks.on_update and history.next_row_step > history.step:
+            steps.append(history.next_row_step)
+        elif callbacks.on_update:
+            update = history.updates + 1
+        return Limit(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
+
+    def _evaluate(self) -> None:
+        if self._preloading:
+            self._preloading.join()
+        videos = self._folder.videos if self._folder else None
+        result = self._evaluations.run(self._loop.weights(), videos)
+        measures = "".join(f", {key} {value:.4g}" for key, value in result.info.items())
+        self._progress.say(
+            f"Evaluation at step {self._history.step:,}: "
+            f"reward {result.mean:.5g} ± {result.std:.3g}{measures}"
+        )
+        if self._storage:
+            self._storage.write_best(self._best_policy())
+            self._storage.write_logs()
+        self._dispatcher.deliver()
+
+    def _save(self) -> None:
+        if self._storage:
+            self._signals.wants_checkpoint = False
+            policy = self._policy(self._loop.weights(), self._history.step)
+            self._storage.write_checkpoint(
+                policy,
+                self._loop.snapshot(),
+                kind=self._loop.kind,
+                spaces=self._bound.spaces.to_data(),
+                evaluations=self._evaluations.snapshot(),
+            )
+
+    def _save_after(self, error: BaseException) -> None:
+        """Save if the state is sound, without hiding the error that stopped the run."""
+        if self._folder is None or self._storage is None:
+            return
+        with suppress(SurefootError):
+            if self._loop.is_sound:
+                self._save()
+                if not isinstance(error, KeyboardInterrupt):
+                    logger.warning("The run was saved at step %d.", self._history.step)
+            self._storage.write_logs()
+            write_curve(self._folder, self._settings, self._history)
+
+    def _policy(self, weights: Weights, step: int) -> Policy:
+        return Policy(Trained(self._settings, self._bound, weights, step, factory=self._factory))
+
+    def _best_policy(self) -> Policy | None:
+        best = self._evaluations.best
+        return self._policy(best, self._evaluations.best_step) if best else None
+
+    def _result(self, reason: str) -> Run:
+        history = self._history
+        return Run(
+            policy=self._policy(self._loop.weights(), history.step),
+            best_policy=self._best_policy(),
+            steps=history.step,
+            updates=history.updates,
+            seconds=history.seconds,
+            config=self._settings.to_data(),
+            folder=self._folder.path if self._folder else None,
+            resumed_from=self._resumed_from,
+            stopped_by=reason,
+            _tables=history.tables,
+        )
+
+    def _summarise(self, run: Run) -> None:
+        history, finished = self._history, self._goal_reached()
+        rewards = self._progress.rewards(history)
+        self._progress.say(
+            f"{'Finished' if finished else 'Stopped'} after {run.steps:,} steps, "
+            f"{history.episode:,} episodes and {run.updates:,} updates in {run.seconds:.1f} s"
+            + (f"; recent {rewards}." if rewards else ".")
+        )
+        for key in self._settings.log.info if history.episode else ():
+            if measure_column(key) not in history.tables["episodes"].columns:
+                logger.warning("log.info names '%s', which the env's info never held.", key)
+        if run.folder:
+            advice = "" if finished else f" To carry on: surefoot resume {run.folder}"
+            self._progress.say(
+                f"Saved in {run.folder}; the curve is {run.folder / 'curve.png'}.{advice}"
+            )

@@ -1,0 +1,201 @@
+"""Searching for better settings: the work behind `surefoot tune`."""
+
+import json
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from surefoot.config.seeds import derive_seed
+from surefoot.config.settings import Count, Settings
+from surefoot.errors import InputError, TrainingError, import_extra
+from surefoot.loops.progress import Progress
+from surefoot.runs.atomic import write_json
+from surefoot.runs.folder import folder_name
+from surefoot.training.build import completed
+from surefoot.tuning.studies import OUTCOME, close_trial, finished_trials, open_study
+from surefoot.tuning.trials import Search
+
+logger = logging.getLogger("surefoot")
+_RANDOM_TRIALS = 8  # Before the sampler learns from results.
+_TRIALS_BEFORE_PRUNING = 4
+_FIRST_LOOK_TO_PRUNE_AT = 2
+_LOOKS_APART = 10**6  # Between one seed's evaluations and the next's, on the pruner's one axis.
+
+
+class Effort(Settings):
+    """How hard to search."""
+
+    trials: Count = 20
+    trial_seeds: Count = 2
+    final_seeds: Count = 3
+    prune: bool = True
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A finished search."""
+
+    study: str  # Its folder.
+    config: str  # The winner's file.
+    metric: str
+    best_trial: int
+    best_params: dict[str, Any]
+    best_score: float  # In the search, and so flattered by having been picked.
+    fresh_seeds: list[int]
+    fresh_scores: list[float | None]  # None where the run failed.
+    trials: list[dict[str, Any]]
+
+    @property
+    def fresh_score(self) -> float | None:
+        """The mean over the fresh seeds whose runs finished."""
+        scores = [score for score in self.fresh_scores if score is not None]
+        return fmean(scores) if scores else None
+
+    def to_data(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return asdict(self) | {"fresh_score": self.fresh_score}
+
+    def to_text(self) -> str:
+        """The same for a person."""
+        outcomes = [trial[OUTCOME] for trial in self.trials]
+        counts = (f"{outcomes.count(name)} {name}" for name in ("complete", "pruned", "failed"))
+        scores = [score for score in self.fresh_scores if score is not None]
+        fresh = f"{fmean(scores):.5g}" if scores else "none"
+        if len(scores) > 1:
+            fresh += f" ± {stdev(scores) / math.sqrt(len(scores)):.2g} (standard error)"
+        if failed := self.fresh_scores.count(None):
+            fresh += f"; {failed} of the runs failed"
+        return "\n".join(
+            [
+                f"Trials: {', '.join(counts)}",
+                f"Best: trial {self.best_trial}, with {_in_words(self.best_params)}",
+                f"Its {self.metric} in the search: {self.best_score:.5g}",
+                f"Its {self.metric} on fresh seeds ({len(self.fresh_seeds)}): {fresh}",
+                f"To train with it: surefoot train --config {self.config}",
+            ]
+        )
+
+
+def run_search(
+    search: Search, effort: Effort, out: Path | None = None, *, progress: bool = True
+) -> Tuned:
+    """Run trials until the study in `out` has `effort.trials`; then score and write the winner."""
+    optuna, settings = import_extra("optuna", "tune", "Tuning"), search.settings
+    if settings.env.id is None:
+        raise InputError("No env is named. Give one, or set env.id.")
+    completed(settings)  # An env that does not fit is refused before any folder is made.
+    # The same for the same command, so that running it again carries on.
+    folder = out or Path("runs") / folder_name("tune", search.name, settings.env.id)
+    say = Progress(progress).say
+    shared = {key: value for key, value in settings.to_data().items() if key != "device"}
+    identity = shared | {"space": search.space_data(), "trial_seeds": effort.trial_seeds}
+    with open_study(folder, identity, f"{settings.eval.mode}imize") as study:
+        done = len(finished_trials(study))
+        say(f"Study: {folder}" + (f", carrying on after {done} trials" if done else ""))
+        say(f"Tuning {search.name} on {settings.env.id}: {', '.join(map(_short, search.space))}")
+        study.pruner = (
+            optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _FIRST_LOOK_TO_PRUNE_AT)
+            if effort.prune
+            else optuna.pruners.NopPruner()
+        )
+        for count in range(done, effort.trials):
+            # Seeded for each trial, so that a search that was stopped draws as an unbroken one.
+            study.sampler = optuna.samplers.TPESampler(
+                seed=derive_seed(settings.seed, "trial", count), n_startup_trials=_RANDOM_TRIALS
+            )
+            trial = study.ask()
+            summary = _run_trial(search, effort, trial, is_first=not count)
+            close_trial(study, trial)
+            say(f"Trial {trial.number} ({count + 1} of {effort.trials}): {summary}")
+        return _conclude(search, effort, study, folder, say)
+
+
+def _run_trial(search: Search, effort: Effort, trial: Any, is_first: bool) -> str:
+    """Note the trial's outcome in its attributes, and give it in words."""
+    drawn = {key: entry.draw(trial, key) for key, entry in search.space.items()}
+    trial.set_user_attr("settings", drawn)
+    scores: list[float] = []
+
+    def is_promising(look: int, score: float) -> bool:
+        trial.report(fmean([*scores, score]), len(scores) * _LOOKS_APART + look)
+        return not trial.should_prune()
+
+    outcome, summary = "pruned", "pruned"
+    try:
+        for seed in range(search.settings.seed, search.settings.seed + effort.trial_seeds):
+            if (score := search.score(drawn, seed, is_promising)) is None:
+                break
+            scores.append(_finite(score))
+        else:
+            trial.set_user_attr("score", fmean(scores))
+            outcome, summary = "complete", f"{search.settings.eval.metric} {fmean(scores):.5g}"
+    except (InputError, TrainingError) as error:
+        if is_first and isinstance(error, InputError):  # Likelier the input than the draw.
+            raise
+        trial.set_user_attr("error", str(error))
+        outcome, summary = "failed", f"failed ({error})"
+    trial.set_user_attr("scores", scores)
+    trial.set_user_attr(OUTCOME, outcome)
+    return f"{summary}; {_in_words(drawn)}"
+
+
+def _conclude(search: Search, effort: Effort, study: Any, folder: Path, say: Any) -> Tuned:
+    trials = [{"number": trial.number, **trial.user_attrs} for trial in finished_trials(study)]
+    if not any(trial[OUTCOME] == "complete" for trial in trials):
+        raise TrainingError(
+            f"No trial finished. The last one failed with: {trials[-1].get('error')} "
+            "Narrow the search space, or run more trials."
+        )
+    best, config = study.best_trial, folder / "best.json"
+    drawn = best.user_attrs["settings"]
+    write_json(config.expanduser(), search.config(drawn))
+    first = search.settings.seed + effort.trial_seeds
+    seeds = list(range(first, first + effort.final_seeds))
+    tuned = Tuned(
+        study=str(folder),
+        config=str(config),
+        metric=search.settings.eval.metric,
+        best_trial=best.number,
+        best_params=drawn,
+        best_score=best.value,
+        fresh_seeds=seeds,
+        fresh_scores=[_fresh_score(search, study, best, seed, say) for seed in seeds],
+        trials=trials,
+    )
+    write_json(folder.expanduser() / "result.json", tuned.to_data())
+    return tuned
+
+
+def _fresh_score(search: Search, study: Any, best: Any, seed: int, say: Any) -> float | None:
+    """Kept in the study, so that it too is never worked out twice."""
+    name = f"trial {best.number} on seed {seed}"
+    if name not in study.user_attrs:
+        say(f"Scoring {name}")
+        try:
+            score = _finite(search.score(best.user_attrs["settings"], seed))
+        except TrainingError as error:
+            logger.warning("The winner failed on seed %d: %s", seed, error)
+            score = None
+        study.set_user_attr(name, score)
+    return study.user_attrs[name]
+
+
+def _finite(score: float | None) -> float:
+    if score is None or not math.isfinite(score):
+        raise TrainingError(f"The run's score is {score}.")
+    return score
+
+
+def _short(key: str) -> str:
+    return key.removeprefix("algorithm.")
+
+
+def _in_words(drawn: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{_short(key)}={f'{value:.3g}' if isinstance(value, float) else json.dumps(value)}"
+        for key, value in drawn.items()
+    )

@@ -1,0 +1,146 @@
+"""What a search is about, and the training run that scores one choice of settings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from surefoot.algorithms.registry import algorithm_name
+from surefoot.config.files import read_settings
+from surefoot.config.merging import flatten, merge
+from surefoot.errors import InputError
+from surefoot.loops.history import measure_column
+from surefoot.policies.evaluation import evaluate, metrics
+from surefoot.runs.folder import PathLike
+from surefoot.settings.resolving import Resolved, Source, read_sources, resolve
+from surefoot.training.result import Run
+from surefoot.training.session.callbacks import Callbacks
+from surefoot.training.start import Launch, start_run
+from surefoot.tuning.search_spaces import SearchSpace, read_space, usual_space
+
+_LOOKS_IN_A_RUN = 5
+_NOT_SEARCHABLE = ("seed", "algorithm.name", "env.id", "eval")
+
+
+class Search:
+    """The drawn settings win over `files`; those in `fixed` are never drawn."""
+
+    def __init__(
+        self,
+        algorithm: Any,
+        env: str | None,
+        files: Sequence[Source] = (),
+        fixed: Mapping[str, Any] | None = None,
+        space_file: PathLike | None = None,
+        *,
+        preset: bool = True,
+    ) -> None:
+        self._algorithm, self._env, self._preset = algorithm, env, preset
+        resolved = resolve(algorithm, env, [*files, fixed or {}], preset=preset)
+        self.settings, self._chosen = resolved.settings, resolved.chosen
+        cls = type(self.settings.algorithm)
+        self.name = algorithm_name(cls)
+        data = usual_space(cls) if space_file is None else read_settings(space_file)
+        held = flatten(read_sources([fixed or {}], cls))
+        self.space: SearchSpace = {
+            key: entry
+            for key, entry in read_space(data, cls, flatten(self.settings.to_data())).items()
+            if not any(_overlap(key, other) for other in held)
+        }
+        self._check_space()
+
+    def _check_space(self) -> None:
+        if not self.space:
+            raise InputError(
+                "There is nothing to search: the space is empty, or --set fixes all that it "
+                "holds. Name other settings in a file, with --space."
+            )
+        for key, entry in self.space.items():
+            if any(_overlap(key, other) for other in _NOT_SEARCHABLE):
+                raise InputError(f"'{key}' cannot be searched, since all trials must share it.")
+            for value in entry.extremes:
+                try:
+                    self._resolve({key: value})
+                except InputError as error:
+                    raise InputError(f"The search space for {key} is not usable. {error}") from None
+
+    def space_data(self) -> dict[str, Any]:
+        """The space, in the form that `--space` reads."""
+        return {key: entry.to_data() for key, entry in self.space.items()}
+
+    def config(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings for `train --config` that repeat a trial, but for its seed."""
+        resolved = self._resolve(drawn)
+        config = resolved.settings.to_data()
+        # `train` applies the preset, so a search without it has to spell everything out.
+        if self._preset:
+            named = {"algorithm": {"name": None}, "env": {"id": None}}
+            config = _restricted(config, merge(named, resolved.chosen))
+        return {key: value for key, value in config.items() if key != "seed"}
+
+    def score(
+        self,
+        drawn: Mapping[str, Any],
+        seed: int,
+        is_promising: Callable[[int, float], bool] | None = None,
+    ) -> float | None:
+        """Train, and give the final policy's metric; None if `is_promising` stopped the run.
+
+        That is called after each evaluation but the last, with its number and its metric.
+        """
+        metric, steps = self.settings.eval.metric, self.settings.steps
+        column = "mean" if metric == "reward" else measure_column(metric)
+        every = self.settings.eval.every
+        if steps and "every" not in self._chosen.get("eval", {}):
+            every = -(-steps // _LOOKS_IN_A_RUN)
+
+        def on_eval(step: int, row: dict[str, float]) -> bool:
+            if is_promising is None or column not in row or (steps and step >= steps):
+                return True
+            return is_promising(step // every, row[column])
+
+        run = start_run(
+            self._algorithm,
+            [self._chosen, drawn, {"seed": seed, "eval.every": every}],
+            Launch(env=self._env, callbacks=Callbacks(on_eval=on_eval), progress=False),
+            preset=self._preset,
+        )
+        if run.stopped_by == "callback":
+            return None
+        last = run.evals[-1] if run.evals else {}
+        if last.get("step") == run.steps and column in last:
+            return float(last[column])
+        return self._evaluate(run, seed)
+
+    def _evaluate(self, run: Run, seed: int) -> float:
+        wanted = self.settings.eval
+        result = evaluate(
+            run.policy,
+            episodes=wanted.episodes,
+            steps=wanted.steps,
+            seed=seed * wanted.episodes,
+            max_episode_steps=wanted.max_episode_steps,
+            env_kwargs=wanted.env_kwargs,
+        )
+        scores = metrics(result)
+        if wanted.metric not in scores:
+            raise InputError(
+                f"The env's info never held '{wanted.metric}', so no trial can be scored by it. "
+                f"Choose --metric from: {', '.join(scores)}."
+            )
+        return scores[wanted.metric]
+
+    def _resolve(self, drawn: Mapping[str, Any]) -> Resolved:
+        return resolve(self._algorithm, self._env, [self._chosen, drawn], preset=self._preset)
+
+
+def _restricted(values: Any, wanted: Any) -> Any:
+    """Of nested `values`, the keys that `wanted` has."""
+    if not (isinstance(values, dict) and isinstance(wanted, Mapping)):
+        return values
+    if not wanted.keys() <= values.keys():  # A short form, which `values` spells otherwise.
+        return values
+    return {key: _restricted(values[key], wanted[key]) for key in wanted}
+
+
+def _overlap(key: str, other: str) -> bool:
+    """Whether two dotted keys are the same, or one lies within the other."""
+    return f"{key}.".startswith(f"{other}.") or f"{other}.".startswith(f"{key}.")

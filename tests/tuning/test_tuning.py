@@ -1,0 +1,163 @@
+"""`surefoot tune`, mostly with Q-learning, which compiles next to nothing."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import surefoot as sf
+from surefoot.algorithms.registry import BUILT_IN
+from surefoot.cli.main import app
+from surefoot.tuning.trials import Search
+
+optuna = pytest.importorskip("optuna")
+
+DIAL = '''
+import os
+import gymnasium as gym
+
+class Dial(gym.Env):
+    """Pays its `level` whatever is done, so that the best trial is known."""
+
+    observation_space = action_space = gym.spaces.Discrete(2)
+    steps_taken = 0
+
+    def __init__(self, level=0.0):
+        self.level = float(level)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        Dial.steps_taken += 1
+        if str(Dial.steps_taken) == os.environ.get("DIE_AT_STEP"):
+            os._exit(9)
+        return 0, self.level, True, False, {"cost": 10 - self.level}
+'''
+LEVEL = {"kwargs.level": {"low": 0, "high": 1}}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_the_env(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dial.py").write_text(DIAL)
+
+
+def command(space, trials, *arguments):
+    Path("space.json").write_text(json.dumps(space))
+    sizes = f"--trials {trials} --steps 50 --final-seeds 2 --set eval.episodes=1 --json"
+    return [*f"tune q-learning dial.py:Dial --space space.json {sizes}".split(), *arguments]
+
+
+def invoke(space, trials, *arguments):
+    return CliRunner().invoke(app, command(space, trials, *arguments))
+
+
+def tune(space, trials, *arguments):
+    result = invoke(space, trials, *arguments)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def levels(result):
+    return [trial["settings"]["env.kwargs.level"] for trial in result["trials"]]
+
+
+def test_finds_the_best_prunes_the_worst_and_writes_a_config():
+    result = tune(LEVEL, 8)
+    best = max(levels(result))
+    assert result["best_params"] == {"env.kwargs.level": best}
+    assert (result["fresh_seeds"], result["fresh_scores"]) == ([2, 3], [best, best])
+    outcomes = {trial["outcome"]: trial["scores"] for trial in result["trials"]}
+    assert (len(outcomes["complete"]), outcomes["pruned"]) == (2, [])
+    assert json.loads(Path(result["config"]).read_text())["steps"] == 50
+    assert sf.train(config=result["config"], progress=False).evals[-1]["mean"] == best
+
+
+def test_minimises_a_measure():
+    measured = ["--metric", "cost", "--minimize", "--set", "log.info.cost=sum"]
+    result = tune(LEVEL, 3, *measured, "--trial-seeds", "1")
+    assert result["best_score"] == pytest.approx(10 - max(levels(result)))
+
+
+def test_scores_by_what_training_does_not_log():
+    assert tune(LEVEL, 1, "--metric", "length")["best_score"] == 1
+    result = invoke(LEVEL, 1, "--metric", "is_success", "--out", "other")
+    assert (result.exit_code, "never held 'is_success'" in result.stderr) == (2, True)
+
+
+def test_records_a_failed_trial_and_goes_on():
+    result = tune({"kwargs.level": ["nan", 0.5]}, 6, "--trial-seeds", "1")
+    failed = [trial for trial in result["trials"] if trial["outcome"] == "failed"]
+    assert 0 < len(failed) == levels(result).count("nan")
+    assert "NaN" in failed[0]["error"]
+    assert (len(result["trials"]), result["best_score"]) == (6, 0.5)
+
+    hopeless = invoke({"kwargs.level": ["nan"]}, 2, "--out", "other")
+    assert (hopeless.exit_code, "No trial finished" in hopeless.stderr) == (1, True)
+
+
+def test_a_killed_search_ends_as_an_unbroken_one(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("DIE_AT_STEP", "250")  # In the third trial.
+        killed = subprocess.run([sys.executable, "-m", "surefoot", *command(LEVEL, 4)], check=False)
+    assert killed.returncode == 9
+    carried_on = invoke(LEVEL, 4)
+    assert "after 2 trials" in carried_on.stderr
+    assert levels(json.loads(carried_on.stdout)) == levels(tune(LEVEL, 4, "--out", "unbroken"))
+
+    changed = invoke(LEVEL, 5, "--set", "gamma=0.5")
+    assert (changed.exit_code, "algorithm.gamma was" in changed.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_each_usual_space_is_valid_and_leaves_fixed_settings_alone(name):
+    assert "algorithm.gamma" in Search(name, None).space
+    space = Search(name, None, fixed={"gamma": 0.9}).space
+    assert "algorithm.learning_rate" in space
+    assert "algorithm.gamma" not in space
+
+
+def test_a_shown_space_reads_back_the_same(tmp_path):
+    shown = CliRunner().invoke(app, ["tune", "ppo", "--show-space"]).stdout
+    (tmp_path / "space.json").write_text(shown)
+    assert Search("ppo", None, space_file="space.json").space == Search("ppo", None).space
+
+
+def test_a_space_may_be_nested_and_knows_whole_numbers(tmp_path):
+    text = "n_epochs: {low: 2, high: 9}\nnetwork:\n  hidden: [[8], [16, 16]]\n"
+    (tmp_path / "space.yaml").write_text(text)
+    trial = optuna.trial.FixedTrial({"algorithm.n_epochs": 3, "network.hidden": "[16, 16]"})
+    space = Search("ppo", None, space_file="space.yaml").space
+    drawn = [entry.draw(trial, key) for key, entry in space.items()]
+    assert json.dumps(drawn) == "[3, [16, 16]]"
+
+
+@pytest.mark.parametrize(
+    ("space", "words"),
+    [
+        ({"learnig_rate": [0.1]}, "Did you mean 'learning_rate'"),
+        ({"gamma": {"low": 0.5, "high": 2}}, "between 0 and 1"),
+        ({"gamma": {"low": 0.9, "high": 0.5}}, "below 'high'"),
+        ({"gamma": {"low": 0, "high": 1, "log": True}}, "above 0"),
+        ({"gamma": 0.9}, "list of choices"),
+        ({"gamma": [0.9], "algorithm.gamma": [0.8]}, "twice"),
+        ({"seed": [1, 2]}, "cannot be searched"),
+        ({}, "nothing to search"),
+    ],
+)
+def test_refuses_a_bad_space_before_any_trial(space, words, tmp_path):
+    result = invoke(space, 1)
+    assert result.exit_code == 2
+    assert words in result.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+def test_refuses_a_damaged_study(tmp_path):
+    (tmp_path / "study.db").write_text("not a database" * 20)
+    result = invoke(LEVEL, 1, "--out", ".")
+    assert (result.exit_code, "Cannot open the study" in result.stderr) == (2, True)
