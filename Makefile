@@ -37,7 +37,7 @@ $(BIN)/python:
 	touch $@ .venv/.core
 
 # The CPU build of PyTorch goes in first, or its dependants would fetch gigabytes of CUDA.
-.venv-peers/.ready: benchmarks/peers.txt
+.venv-peers/.ready: benchmarks/speed/peers.txt
 	$(PYTHON) -m venv .venv-peers
 	PIP_CONSTRAINT= .venv-peers/bin/python -m pip install -q $$(grep '^torch==' $<)
 	PIP_CONSTRAINT= .venv-peers/bin/python -m pip install -q -r $<

@@ -8,11 +8,16 @@ from statistics import mean
 from typing import Any
 
 from benchmarks import records
-from benchmarks.score_rows import Row
+from benchmarks.scores.rows import Row
 
 FOLDER = records.RESULTS / "scores"
 CURVE_POINTS = 40
 _HEADER = ("Env", "Algorithm", "Steps", "Target", "Score", "Each seed", "Minutes a seed", "Verdict")
+
+
+def file_of(row: Row) -> Path:
+    """The row's results file, in its algorithm's folder."""
+    return FOLDER / row.algorithm / f"{row.name.removeprefix(f'{row.algorithm}-')}.json"
 
 
 def _commands(row: Row) -> dict[str, str]:
@@ -21,7 +26,7 @@ def _commands(row: Row) -> dict[str, str]:
 
 def read_seeds(row: Row) -> dict[int, dict[str, Any]]:
     """The recorded results by seed. Those of other commands than the row's do not count."""
-    record = records.read(FOLDER / f"{row.name}.json")
+    record = records.read(file_of(row))
     if record.get("commands") != _commands(row):
         return {}
     return {int(seed): result for seed, result in record["seeds"].items()}
@@ -29,7 +34,7 @@ def read_seeds(row: Row) -> dict[int, dict[str, Any]]:
 
 def write_seeds(row: Row, seeds: dict[int, dict[str, Any]]) -> None:
     record = {"commands": _commands(row), "seeds": dict(sorted(seeds.items()))}
-    records.write(FOLDER / f"{row.name}.json", record)
+    records.write(file_of(row), record)
 
 
 def thin_curve(episodes: Sequence[dict[str, str]], steps: int) -> dict[str, list[float]]:

@@ -21,10 +21,11 @@ from typing import Any
 import psutil
 from filelock import FileLock
 
-from benchmarks import records, score_records
+from benchmarks import records
 from benchmarks.processes import ROOT, MeasurementError, pin, run, surefoot, usable_cores
 from benchmarks.records import say
-from benchmarks.score_rows import ROWS, Row
+from benchmarks.scores import results
+from benchmarks.scores.rows import ROWS, Row
 
 RUNS = ROOT / "runs" / "scores"
 
@@ -54,16 +55,16 @@ def score_seed(row: Row, seed: int) -> None:
         "seconds": max(trained["seconds"], float(episodes[-1]["seconds"]) if episodes else 0),
         "cores": len(usable_cores()),
         **provenance,
-        "curve": score_records.thin_curve(episodes, row.steps),
+        "curve": results.thin_curve(episodes, row.steps),
     }
     with results_lock():
-        score_records.write_seeds(row, score_records.read_seeds(row) | {seed: result})
+        results.write_seeds(row, results.read_seeds(row) | {seed: result})
     say(f"{row.name}, seed {seed}: {result['score']:g}, after {result['seconds']:.0f} s")
 
 
 def forget(row: Row) -> None:
     with results_lock():
-        (score_records.FOLDER / f"{row.name}.json").unlink(missing_ok=True)
+        results.file_of(row).unlink(missing_ok=True)
         if (RUNS / row.name).exists():
             shutil.rmtree(RUNS / row.name)
 
@@ -143,7 +144,7 @@ def main() -> int:
             (row, seed)
             for row in options.rows
             for seed in row.seeds[: options.seeds]
-            if seed not in score_records.read_seeds(row)
+            if seed not in results.read_seeds(row)
         ]
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
@@ -151,12 +152,12 @@ def main() -> int:
         except KeyboardInterrupt:
             say("Stopped. The same command, without --redo, goes on from here.")
             return 130
-    print(score_records.table(ROWS))
+    print(results.table(ROWS))
     if options.plot:
-        if not any(map(score_records.read_seeds, options.rows)):
+        if not any(map(results.read_seeds, options.rows)):
             say("There is nothing to plot: none of these rows has results yet.")
             return 1
-        score_records.plot(options.rows, options.plot)
+        results.plot(options.rows, options.plot)
     return 0 if succeeded else 1
 
 

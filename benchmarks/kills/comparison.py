@@ -1,24 +1,12 @@
-"""Kill runs at random moments, and check that each one ends as an unbroken run does.
+"""Killing and resuming each case's runs, and comparing them with an unbroken run."""
 
-    python -m benchmarks.kills --kills 100
-    python -m benchmarks.kills --quick
-
-A killed run must go on from its newest checkpoint, and end with the same bits in its policy and
-the same log rows, times aside, as an unbroken run that took its checkpoints at other steps.
-A run of every case is recorded in benchmarks/results/kills.json. The exit status is 1 on any fault.
-It needs POSIX signals.
-"""
-
-import argparse
 import random
 import shutil
 import signal
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from fnmatch import fnmatch
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -26,12 +14,11 @@ from typing import Any
 from safetensors.numpy import load_file
 
 from benchmarks import records
-from benchmarks.kill_cases import CASES, QUICK_CASES, Case
-from benchmarks.killing import Kill, Killer, newest_checkpoint
+from benchmarks.kills.cases import QUICK_CASES, Case
+from benchmarks.kills.killer import Kill, Killer, newest_checkpoint
 from benchmarks.processes import MeasurementError, run, surefoot
 from benchmarks.records import say
 
-RESULTS_FILE = records.RESULTS / "kills.json"
 QUICK_KILLS = 4
 # A kill in start-up is timed by an earlier start, so it cannot come first.
 _KILLS_OF_A_RUN = (
@@ -171,37 +158,3 @@ def table(tallies: dict[str, Tally]) -> str:
     header = ("Case", "Kills", "SIGKILL", "Before the end", "Left a .tmp", "Faults")
     rows = [[name, *totals({name: tally}).values()] for name, tally in tallies.items()]
     return records.markdown_table(header, [*rows, ["All", *totals(tallies).values()]])
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.kills",
-        description=__doc__,
-        epilog="cases:\n  " + "\n  ".join(case.name for case in CASES),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    add = parser.add_argument
-    add("patterns", nargs="*", metavar="CASE", help="names or patterns (default: all)")
-    add("--kills", type=int, default=100, metavar="N", help="kills in all (default: 100)")
-    add("--seed", type=int, default=0, help="seeds the choice of moments")
-    add("--quick", action="store_true", help=f"only {QUICK_KILLS} kills, in two cases")
-    options = parser.parse_args()
-    patterns = options.patterns or ["*"]
-    cases = [case for case in CASES if any(fnmatch(case.name, each) for each in patterns)]
-    if not cases or options.kills < 1:
-        parser.error("that leaves nothing to kill; --help lists the cases")
-
-    # A shell's background job ignores SIGINT, and the runs would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    tallies = (
-        quick_check() if options.quick else kill_and_compare(cases, options.kills, options.seed)
-    )
-    print(table(tallies))
-    if len(tallies) == len(CASES):
-        by_case = {name: asdict(tally) for name, tally in tallies.items()}
-        records.write(RESULTS_FILE, totals(tallies) | records.provenance() | {"cases": by_case})
-    return 1 if totals(tallies)["faults"] else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -9,9 +9,9 @@ from itertools import cycle
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.flops import flops_per_step
 from benchmarks.processes import usable_cores
-from benchmarks.workloads import Workload
+from benchmarks.speed.flops import flops_per_step
+from benchmarks.speed.workloads import Workload
 
 _ENV_TRIES, _ENV_SECONDS = 4, 0.3
 _MATRIX_SIDE = 2048

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from benchmarks.processes import pin, usable_cores
-from benchmarks.workloads import Workload
+from benchmarks.speed.workloads import Workload
 
 WINDOW_SECONDS = 3.5
 _THEIR_NAMES = {"max_kl": "target_kl", "vf_epochs": "n_critic_updates"}

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import gymnasium as gym
 
-from benchmarks.workloads import Workload
+from benchmarks.speed.workloads import Workload
 
 # The filters, kernel and stride of each convolution, and the dense layer after them.
 _NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 import surefoot as sf
-from benchmarks.workloads import Workload
+from benchmarks.speed.workloads import Workload
 
 # This many times the checkpoints lifts their cost clear of the noise in a run's time.
 _MORE_CHECKPOINTS = 20

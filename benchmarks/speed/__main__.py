@@ -16,14 +16,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from benchmarks import bounds, races, records
-from benchmarks.peers import Peer, find_winner
+from benchmarks import records
 from benchmarks.processes import MeasurementError
 from benchmarks.records import say
+from benchmarks.speed import overheads, races
+from benchmarks.speed.peer_choice import Peer, find_winner
 
 RESULTS_FILE = records.RESULTS / "speed.json"
 RACE_ROWS = [name for race in races.RACES.values() for name in race.targets]
-NAMES = [*RACE_ROWS, *bounds.CHECKS]
+NAMES = [*RACE_ROWS, *overheads.CHECKS]
 
 
 def parse_options() -> argparse.Namespace:
@@ -35,7 +36,11 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("patterns", nargs="*", metavar="WORKLOAD", help="names or patterns (default: all)")
-    add("--peers", metavar="PYTHON", help="the interpreter that has benchmarks/peers.txt installed")
+    add(
+        "--peers",
+        metavar="PYTHON",
+        help="the interpreter that has benchmarks/speed/peers.txt installed",
+    )
     add("--repeats", type=int, default=3, metavar="N", help="take the median of N (default: 3)")
     add("--reuse-winners", action="store_true", help="trust the recorded best peer and threads")
     mode = parser.add_mutually_exclusive_group().add_argument
@@ -76,8 +81,8 @@ def choose_peer(name: str, options: argparse.Namespace) -> Peer:
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     """The selected rows of one race or check."""
-    if name in bounds.CHECKS:
-        return {name: bounds.run_check(bounds.CHECKS[name], options.repeats)}
+    if name in overheads.CHECKS:
+        return {name: overheads.run_check(overheads.CHECKS[name], options.repeats)}
     peer = None if options.only_surefoot else choose_peer(name, options)
     if options.only_winners:
         return {}
@@ -89,10 +94,10 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]
 def tables(rows: dict[str, dict[str, Any]]) -> str:
     """The rows as Markdown, with the hardware and versions below them."""
     raced = [races.cells(name, rows[name]) for name in RACE_ROWS if name in rows]
-    checked = [bounds.lines(name, rows[name]) for name in bounds.CHECKS if name in rows]
+    checked = [overheads.lines(name, rows[name]) for name in overheads.CHECKS if name in rows]
     parts = [records.markdown_table(races.HEADER, raced)] if raced else []
     if checked:
-        parts.append(records.markdown_table(bounds.HEADER, chain.from_iterable(checked)))
+        parts.append(records.markdown_table(overheads.HEADER, chain.from_iterable(checked)))
     for label, key in (
         ("Hardware", "machine"),
         ("Versions", "versions"),
@@ -111,7 +116,7 @@ def main() -> int:
 
     selected = [name for name, race in races.RACES.items() if set(race.targets) & {*options.names}]
     if not options.only_winners:
-        selected += [name for name in bounds.CHECKS if name in options.names]
+        selected += [name for name in overheads.CHECKS if name in options.names]
     rows: dict[str, dict[str, Any]] = {}
     failed = []
     for name in selected:

@@ -160,7 +160,7 @@ Q_LEARNING_FROZEN_LAKE = Workload(
 )
 PPO_SLEEPING = Workload(
     algorithm="ppo",
-    env="benchmarks/sleeping_env.py:SleepingEnv",
+    env="benchmarks/speed/sleeping_env.py:SleepingEnv",
     n_envs=8,
     settings={"n_steps": 64, "n_epochs": 4, "batch_size": 128},
     warm_up=512,

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.processes import run_module, usable_cores
 from benchmarks.records import machine, say
-from benchmarks.workloads import Workload
+from benchmarks.speed.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Peer:
         """Its `rate` and `versions`. With `whole`, the rate is over the life of the process."""
         flags = ["--subprocesses"] * self.subprocesses + ["--whole"] * whole
         arguments = (workload.to_json(), self.library, str(self.threads), *flags)
-        finished = run_module("run_peer", *arguments, python=python)
+        finished = run_module("speed.time_peer", *arguments, python=python)
         return finished.report | ({"rate": workload.steps / finished.seconds} if whole else {})
 
 

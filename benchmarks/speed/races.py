@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks import workloads
-from benchmarks.peers import Peer
 from benchmarks.processes import run, run_module, surefoot
-from benchmarks.workloads import Workload
+from benchmarks.speed import workloads
+from benchmarks.speed.peer_choice import Peer
+from benchmarks.speed.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def command_seconds(workload: Workload, cache: Path, *flags: str) -> float:
 
 
 def measure_speed(workload: Workload) -> dict[str, float]:
-    return run_module("run_surefoot", "speed", workload.to_json()).report
+    return run_module("speed.time_surefoot", "speed", workload.to_json()).report
 
 
 def run_race(
@@ -109,7 +109,7 @@ def _lap(race: Race, names: list[str]) -> dict[str, dict[str, float]]:
 
 def _ceiling(race: Race, name: str) -> dict[str, Any]:
     if not race.whole_process:
-        return run_module("ceilings", "ceiling", _workload(race, name).to_json()).report
+        return run_module("speed.ceilings", "ceiling", _workload(race, name).to_json()).report
     imports = run([sys.executable, "-c", "import equinox, gymnasium, jax, optax"])
     return {"rate": race.workload.steps / imports.seconds, "limit": "imports alone"}
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks import workloads
 from benchmarks.processes import MeasurementError, run_module
-from benchmarks.races import command_seconds, measure_speed
-from benchmarks.workloads import Workload
+from benchmarks.speed import workloads
+from benchmarks.speed.races import command_seconds, measure_speed
+from benchmarks.speed.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Check:
 
 def q_learning_overhead() -> list[float]:
     workload = workloads.Q_LEARNING_FROZEN_LAKE
-    bare = run_module("ceilings", "bare_q_learning", workload.to_json()).report
+    bare = run_module("speed.ceilings", "bare_q_learning", workload.to_json()).report
     return [bare["rate"] / measure_speed(workload)["rate"]]
 
 
@@ -56,7 +56,7 @@ def cost_of_ten_seeds() -> list[float]:
 
 def atari_replay_kilobytes() -> list[float]:
     workload = workloads.DQN_BREAKOUT_FILLING
-    size = run_module("run_surefoot", "replay_growth", workload.to_json()).report["bytes"]
+    size = run_module("speed.time_surefoot", "replay_growth", workload.to_json()).report["bytes"]
     if size < 100:
         raise MeasurementError("Memory did not grow as the replay filled, so its size is unknown.")
     return [size / 1000]
@@ -65,7 +65,8 @@ def atari_replay_kilobytes() -> list[float]:
 def checkpoint_percentage() -> list[float]:
     workload = workloads.DQN_CARTPOLE_DEFAULTS
     return [
-        100 * run_module("run_surefoot", "checkpoint_share", workload.to_json()).report["share"]
+        100
+        * run_module("speed.time_surefoot", "checkpoint_share", workload.to_json()).report["share"]
     ]
 
 

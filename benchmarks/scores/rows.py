@@ -22,7 +22,7 @@ class Row:
     episodes: int = 100
     # Tells apart rows that share an env and an algorithm.
     variant: str = ""
-    # A file in benchmarks/settings, and `--set` values, to lay over the preset.
+    # A file in benchmarks/scores/settings, and `--set` values, to lay over the preset.
     settings_file: str | None = None
     assignments: tuple[str, ...] = ()
     sample: bool = False
@@ -44,7 +44,7 @@ class Row:
     def train_arguments(self) -> list[str]:
         arguments = [self.algorithm, self.env, "--steps", str(self.steps)]
         if self.settings_file:
-            arguments += ["--config", f"benchmarks/settings/{self.settings_file}"]
+            arguments += ["--config", f"benchmarks/scores/settings/{self.settings_file}"]
         for assignment in self.assignments:
             arguments += ["--set", assignment]
         return arguments

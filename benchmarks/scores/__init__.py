@@ -1,0 +1,1 @@
+"""The scores that the shipped presets reach on the real envs."""

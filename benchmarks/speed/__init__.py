@@ -1,0 +1,1 @@
+"""Speed and memory, beside other libraries' and beside the env stepped alone."""
