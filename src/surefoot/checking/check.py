@@ -122,7 +122,7 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
             play.run(pool, steps)
         except BadValueError as error:
             where = f"step {len(play.shown):,}" if play.shown else "the first reset"
-            raise BadValueError(f"{error} (at {where}). Mend the env.") from None
+            raise BadValueError(f"{error} (at {where}). Fix the env.") from None
         is_limited = has_time_limit(pool.envs[0])
     report.steps, report.episodes = len(play.actions), len(play.episodes)
     if play.episodes:

@@ -126,7 +126,8 @@ class RandomPlay(Watcher):
             action = self._draw()
             self.shown.append(self.fingerprint)
             started = time.perf_counter()
-            self.episodes += pool.step([action], self)[1]
+            _, finished = pool.step([action], self)
+            self.episodes += finished
             self.env_seconds += time.perf_counter() - started
             self.actions.append(action)
             self.outcomes.append(self.outcome)

@@ -89,9 +89,8 @@ class GymnaxEnv(JaxEnv):
             # Envs in gymnax's older style report the time limit as an ending, so ask again with
             # a later limit. XLA merges the work that the two calls share.
             later = self.params.replace(max_steps_in_episode=self.max_episode_steps + 1)
-            terminated = jnp.logical_and(
-                terminated, self.env.step_env(key, state, action, later)[3]
-            )
+            *_, ends_anyway, _ = self.env.step_env(key, state, action, later)
+            terminated = jnp.logical_and(terminated, ends_anyway)
         return JaxStep(
             next_state,
             _device_value(self.observation_space, observation),
@@ -134,13 +133,8 @@ class AsGymnasium(gym.Env):
         reward, terminated, truncated = np.asarray(outcome).tolist()
         out_of_time = self.max_episode_steps is not None and self._steps >= self.max_episode_steps
         observation = _host_value(self.observation_space, observation)
-        return (
-            observation,
-            reward,
-            bool(terminated),
-            bool(truncated) or out_of_time,
-            _host_info(info),
-        )
+        truncated = bool(truncated) or out_of_time
+        return observation, reward, bool(terminated), truncated, _host_info(info)
 
 
 def _compile(env: JaxEnv) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -152,12 +146,8 @@ def _compile(env: JaxEnv) -> tuple[Callable[..., Any], Callable[..., Any]]:
             # Each array that comes back costs time, so the three scalars travel as one.
             scalars = (step.reward, step.terminated, step.truncated)
             outcome = jnp.stack([jnp.asarray(value, float).reshape(()) for value in scalars])
-            return (
-                (step.state, jax.random.key_data(key)),
-                step.observation,
-                outcome,
-                dict(step.info),
-            )
+            carry = step.state, jax.random.key_data(key)
+            return carry, step.observation, outcome, dict(step.info)
 
         def reset(words: Array) -> tuple[Any, ...]:
             now, later = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"))

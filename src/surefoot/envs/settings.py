@@ -44,7 +44,7 @@ class EnvSettings(Settings):
     )
     n_envs: Count = setting(1, "Copies of the env stepped side by side.")
     backend: Literal["auto", "gymnasium", "compiled"] = setting(
-        "auto", "`auto` trains on the env's compiled twin if it has one and nothing was changed."
+        "auto", "`auto` trains on a fast JAX copy of the env, if one exists and fits the settings."
     )
     kwargs: JsonMapping = setting({}, "Arguments for the env's constructor.")
     wrappers: tuple[Annotated[dict[str, Any], BeforeValidator(normalise_wrapper)], ...] = setting(

@@ -178,8 +178,9 @@ def _is_env_class(cls: Any) -> bool:
 
 
 def _checked(env: Any) -> Any:
-    if isinstance(env, tuple) and len(env) == 2 and is_gymnax(env[0]):
-        return GymnaxEnv(*env)
+    match env:
+        case (first, params) if is_gymnax(first):
+            return GymnaxEnv(first, params)
     if is_gymnax(env):
         return GymnaxEnv(env)
     if not isinstance(env, gym.Env | VectorEnv | JaxEnv):

@@ -8,12 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
 from surefoot.config.classes import absolute_name, find_class, name_of
 from surefoot.config.settings import Count, Real, Settings, parse_json_data, suggest
@@ -200,7 +195,7 @@ def _gymnasium_names() -> list[str]:
 
 
 def _is_gymnasiums(name: str) -> bool:
-    return name.rpartition(":")[0] == _GYMNASIUM
+    return name.startswith(f"{_GYMNASIUM}:") and name.count(":") == 1
 
 
 def _nearest(name: str, known: Iterable[str]) -> str:
@@ -216,12 +211,13 @@ def _built_in_arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
     try:
         return dict(schema.model_validate(given))
     except ValidationError as error:
-        fault = error.errors()[0]
+        fault, *_ = error.errors()
+    key = str(next(iter(fault["loc"]), ""))
     if fault["type"] == "missing":
-        raise ValueError(f"{name} needs the argument '{fault['loc'][0]}'")
+        raise ValueError(f"{name} needs the argument '{key}'")
     reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    subject = f"{name}'s {fault['loc'][0]} is {fault['input']!r}" if fault["loc"] else f"in {name}"
-    raise ValueError(f"{subject}, {'but ' if fault['loc'] else ''}{reason}")
+    subject = f"{name}'s {key} is {fault['input']!r}, but" if key else f"in {name},"
+    raise ValueError(f"{subject} {reason}")
 
 
 def _constructor(name: str, arguments: dict[str, Any], label: str) -> Callable[..., Any]:

@@ -181,7 +181,7 @@ def resize(env: gym.Env, size: Sequence[int]) -> gym.Env:
     """Resize images to a square, or to a height and a width."""
     channels = _image(env).shape[2:]
     import_extra("cv2", "atari", "The resize wrapper")
-    shape = (size[0], size[-1])
+    shape: Any = (*size, *size) if len(size) == 1 else tuple(size)
     env = wrappers.ResizeObservation(env, shape)
     # OpenCV drops a single channel's axis.
     return wrappers.ReshapeObservation(env, shape + channels) if channels == (1,) else env

@@ -58,11 +58,7 @@ class Policy:
         self.steps = trained.steps
         """How many steps it was trained for."""
         self._trained, self._is_first = trained, True
-        self._settings, self._bound, self._weights = (
-            trained.settings,
-            trained.bound,
-            trained.weights,
-        )
+        self._settings, self._bound = trained.settings, trained.bound
 
     @property
     def observation_space(self) -> gym.Space:
@@ -108,7 +104,7 @@ class Policy:
         """Q-learning's table: a row for each state, and a column for each action."""
         if not self._bound.is_table:
             raise self._lacks("q_table")
-        return np.array(self._weights.policy.table)
+        return np.array(self._trained.weights.policy.table)
 
     def make_env(self, env: Any = None, **kwargs: Any) -> gym.Env:
         """The env that it was trained on, or `env`, behind the same wrappers.
@@ -123,7 +119,7 @@ class Policy:
             "settings": self.config,
             "spaces": self._bound.spaces.to_data(),
             "steps": self.steps,
-            "weights": to_named(self._weights),
+            "weights": to_named(self._trained.weights),
         }
         write_tree(Path(path), "policy", tree)
 
@@ -136,7 +132,7 @@ class Policy:
 
     @cached_property
     def _performer(self) -> Performer:
-        performer = Performer(self._bound, self._weights, n_envs=1)
+        performer = Performer(self._bound, self._trained.weights, n_envs=1)
         performer.draws[0, 0] = derive_seed(self._settings.seed, "sample")
         return performer
 

@@ -30,7 +30,7 @@ def joint_state_reader(codec: ObservationCodec) -> Callable[[Any], int]:
 
     if not isinstance(codec.space, Discrete):
         return read_any
-    start, size = int(codec.space.start), options[0]
+    start, size = int(codec.space.start), int(codec.space.n)
 
     def read_discrete(observation: Any) -> int:
         row = int(observation) - start if isinstance(observation, int | np.integer) else -1
@@ -48,7 +48,7 @@ def joint_mask_reader(spaces: Spaces) -> Callable[[Any, Any, bool], list[int] | 
             return None
         flat: Any = spaces.read_mask(observation, mask, is_final)
         joint = reduce(np.logical_and.outer, np.split(flat, ends)) if ends.size else flat
-        return joint.ravel().nonzero()[0].tolist()
+        return [option for option, allowed in enumerate(joint.ravel().tolist()) if allowed]
 
     return read
 

@@ -121,7 +121,7 @@ def _check_differentiable(bound: BoundAlgorithm, envs_on_host: bool) -> None:
         network: Any = bound.setup.network.custom
         raise InputError(
             f"{type(bound.algorithm).__name__} cannot differentiate {network.__name__} as it "
-            f"needs to: {str(error).partition('. ')[0]}. Replace that operation, or hold it "
+            f"needs to: {str(error).split('. ')[0]}. Replace that operation, or hold it "
             "constant with jax.lax.stop_gradient."
         ) from error
 

@@ -53,9 +53,10 @@ class EnvList(Pool):
         except (TypeError, ValueError) as error:
             _refuse_old_api(error)
             raise
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-            raise InputError(OLD_API)
-        return result[0], self._mask(index, result[1])
+        match result:
+            case tuple([observation, Mapping() as info]):
+                return observation, self._mask(index, info)
+        raise InputError(OLD_API)
 
     def _mask(self, index: int, info: Mapping[str, Any]) -> Any:
         mask, method = info.get(MASK_KEY), self._mask_methods[index]

@@ -24,7 +24,7 @@ def locating_faults(
             where = f"{role} {first_env + pool.current} at step {at and at + pool.current}"
         if isinstance(error, BadValueError):
             kind = TrainingError if at else InputError
-            raise kind(f"{error} (in {where}). Mend the env; 'surefoot check' may help.") from None
+            raise kind(f"{error} (in {where}). Fix the env; 'surefoot check' may help.") from None
         if not isinstance(error, SurefootError):
             blame_user(error, f"Raised in {where}.")
         raise

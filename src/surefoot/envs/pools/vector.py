@@ -68,7 +68,8 @@ class VectorPool(Pool):
         if self._mode == AutoresetMode.DISABLED and ended.any():
             started = self._split(*self.envs.reset(options={"reset_mask": ended}))
             for index in np.flatnonzero(ended).tolist():
-                recorder.begin(index, *started[index][:2])
+                observation, mask, _ = started[index]
+                recorder.begin(index, observation, mask)
 
         self._resetting = (ended & (self._mode == AutoresetMode.NEXT_STEP)).tolist()
         for index, reward, measures in results:

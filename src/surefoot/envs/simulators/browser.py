@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -77,7 +78,7 @@ class BrowserEnv(gym.Env):
         picture = spaces.Box(0, 255, (*settings.size, 3), np.uint8)
         both = spaces.Dict({"screenshot": picture, "elements": picture})
         self.observation_space = both if settings.observe == "both" else picture
-        self.action_space = spaces.Discrete(settings.grid[0] * settings.grid[1])
+        self.action_space = spaces.Discrete(math.prod(settings.grid))
         self.spec = EnvSpec(_PREFIX + task, max_episode_steps=settings.max_steps)
         self._steps = 0
         self.browser = Chromium(self._width, self._height, headless=self.render_mode != "human")
@@ -92,7 +93,8 @@ class BrowserEnv(gym.Env):
         self._steps = 0
         page_seed = self.np_random.integers(2**53)
         self.browser.evaluate(_START % (json.dumps(self._arguments.data_mode), page_seed))
-        return self._look()[0], {}
+        observation, _, _ = self._look()
+        return observation, {}
 
     def step(self, action: Any) -> Transition:
         columns, rows = self._settings.grid
@@ -146,7 +148,7 @@ def draw_elements(root: dict[str, Any] | None, width: int, height: int) -> np.nd
         edges = (top, top + element["height"], left, left + element["width"])
         top, bottom, left, right = (max(round(edge), 0) for edge in edges)
         area = picture[top:bottom, left:right]
-        if element["tag"].upper().partition("_")[0] in _CONTROL_TAGS:
+        if element["tag"].upper().split("_")[0] in _CONTROL_TAGS:
             area[..., 0] = 255
         elif not element["children"]:
             area[..., 1] = 255
