@@ -46,6 +46,10 @@ FUNCTIONS = {
         lax.conv_general_dilated(x[None], KERNEL, (2,), "SAME", None, (2,), None, 2),
     ],
     "scan": lambda x: lax.scan(lambda c, row: (jnp.tanh(c + row), c), x[0], x, reverse=True),
+    "scan with fixed inputs": lambda x: jax.tree.leaves(
+        lax.scan(lambda c, r: ((c[0] * x[1] + r[0], c[1] + r[1]), r[1]), (x[0], 0.5), (x, x[:, 2]))
+    ),
+    "counted loop": lambda x: [lax.fori_loop(0, 3, lambda i, c: jnp.tanh(c * x) + i, x)],
     "checkpoint": lambda x: [jax.checkpoint(jnp.tanh)(lax.stop_gradient(x))],
     "unused": lambda x: [(jnp.sort(x), x + 1)[1]],
 }

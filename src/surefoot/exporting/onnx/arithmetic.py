@@ -12,21 +12,8 @@ from surefoot.exporting.onnx.layout import Operation, Rule
 
 _SAME_NAME = (
     *("abs", "acos", "add", "asin", "atan", "ceil", "cos", "cosh", "div", "erf", "exp", "floor"),
-    *(
-        "log",
-        "max",
-        "min",
-        "mul",
-        "neg",
-        "pow",
-        "sign",
-        "sin",
-        "sinh",
-        "sqrt",
-        "sub",
-        "tan",
-        "tanh",
-    ),
+    *("log", "max", "min", "mul", "neg", "pow", "sign", "sin", "sinh", "sqrt", "sub", "tan"),
+    "tanh",
 )
 _DIRECT = {name: name.capitalize() for name in _SAME_NAME} | {
     "eq": "Equal",
@@ -111,7 +98,7 @@ def _product(op: Operation, left: Value, right: Value) -> str:
 
 
 def _pads(pairs: Any) -> list[int]:
-    return [int(pair[side]) for side in (0, 1) for pair in pairs]
+    return [int(size) for side in zip(*pairs, strict=True) for size in side]
 
 
 def _convolve(op: Operation, images: Value, weight: Value) -> str:

@@ -113,7 +113,7 @@ class Graph:
             raise InputError(
                 f"The policy cannot be exported, since its network uses the JAX operation "
                 f"{' and '.join(sorted(missing))}, for which Surefoot has no ONNX form. Build it "
-                "from the operations listed in docs/export.md, or act with surefoot.load."
+                "from the operations listed in docs/models/export.md, or act with surefoot.load."
             )
         constants = [
             numpy_helper.from_array(array, name)

@@ -102,7 +102,7 @@ def _memory_in_use(
     used: list[tuple[Value, Value]] = []
     while True:
         needed = graph.needed_for([*actions, *(after for _, after in used)])
-        reached = [change for change in changes if change[0].name in needed]
+        reached = [(before, after) for before, after in changes if before.name in needed]
         if len(reached) == len(used):
             return used
         used = reached

@@ -45,7 +45,7 @@ def _translate_one(graph: Graph, equation: Any, inputs: list[Value]) -> list[str
         called = params["jaxpr"] if "jaxpr" in params else params["call_jaxpr"]
         return [value.name for value in translate(graph, called, inputs)]
     if name == "scan":
-        return _unroll(graph, params, inputs)
+        return _unroll(graph, equation, inputs)
     if name not in _RULES or not all(isinstance(x.dtype, np.dtype) for x in (*inputs, *results)):
         return [graph.unsupported(f"'{name}'") for _ in results]
     try:
@@ -55,9 +55,23 @@ def _translate_one(graph: Graph, equation: Any, inputs: list[Value]) -> list[str
     return [names] if isinstance(names, str) else names
 
 
-def _unroll(graph: Graph, params: dict[str, Any], inputs: list[Value]) -> list[str]:
+def _scan_counts(equation: Any) -> tuple[int, int]:
+    """How many of a scan's inputs are fixed, and how many are carried. The rest are scanned.
+
+    JAX's versions record this differently, but in each only what is scanned has an extra axis.
+    """
+    body = equation.params["jaxpr"]
+
+    def n_whole(atoms: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(atom.aval.ndim == each.ndim for atom, each in zip(atoms, inner, strict=True))
+
+    n_carried = n_whole(equation.outvars, body.out_avals)
+    return n_whole(equation.invars, body.in_avals) - n_carried, n_carried
+
+
+def _unroll(graph: Graph, equation: Any, inputs: list[Value]) -> list[str]:
     """A scan has a fixed length, so its body can be written out for each step."""
-    n_fixed, n_carried = params["num_consts"], params["num_carry"]
+    params, (n_fixed, n_carried) = equation.params, _scan_counts(equation)
     fixed, carried = inputs[:n_fixed], inputs[n_fixed : n_fixed + n_carried]
     rows: dict[int, list[Value]] = {}
     for step in range(params["length"])[:: -1 if params["reverse"] else 1]:
