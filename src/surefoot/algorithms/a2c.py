@@ -19,7 +19,7 @@ class A2C(kit.Algorithm):
     n_steps: Count = setting(8, "Steps from each env in one rollout.")
     gae_lambda: Fraction = setting(1.0, "1 gives n-step returns, and 0 the one-step TD error.")
     learning_rate: Rate = setting(7e-4, "Adam's step size.")
-    critic_learning_rate: Rate | None = setting(None, "The critic's own. Unset: the same.")
+    critic_learning_rate: Rate | None = setting(None, "The critic's step size, if it differs.")
     ent_coef: Rate = setting(0.0, "The weight of the entropy bonus.")
     vf_coef: kit.NonNegative = setting(0.5, "The weight of the value loss.")
     max_grad_norm: Positive | None = setting(0.5, "The limit on the gradient's norm.")

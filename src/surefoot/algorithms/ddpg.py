@@ -23,7 +23,7 @@ class DDPG(kit.OffPolicyAlgorithm):
     default_hidden = (256, 256)
     n_critics: ClassVar[int] = 1
 
-    critic_learning_rate: Rate | None = setting(None, "The critic's own. Unset: the same.")
+    critic_learning_rate: Rate | None = setting(None, "The critic's step size, if it differs.")
     tau: Fraction = setting(0.005, "How far the targets move toward the networks at each update.")
     policy_delay: Count = setting(1, "Critic steps for each step of the actor and the targets.")
     noise: Literal["gaussian", "ornstein-uhlenbeck"] = setting("gaussian", "Exploration noise.")
@@ -68,15 +68,17 @@ class DDPG(kit.OffPolicyAlgorithm):
 
     def targets(self, target: Any, batch: Batch, key: Array) -> Array:
         """What each row's Q(s, a) should be."""
-        next_action = jnp.tanh(batch.unroll_with_next(target.actor)[1].mean)
-        next_states = batch.unroll_with_next(target.critics)[1]
-        next_value = target.critics.score(next_states, self.target_action(next_action, key)).min(0)
+        _, next_policy = batch.unroll_with_next(target.actor)
+        _, next_states = batch.unroll_with_next(target.critics)
+        next_action = self.target_action(jnp.tanh(next_policy.mean), key)
+        next_value = target.critics.score(next_states, next_action).min(0)
         discount = batch.discount(self.gamma)
         return kit.n_step_returns(batch.reward, discount, batch.ended, next_value, self.n_steps)
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
         rate, critic_rate = clock.read(self.learning_rate), clock.read(self.critic_learning_rate)
         targets = self.targets(state.target, batch, key)
+        actor_optimiser, critic_optimiser = state.optimiser
 
         def critic_loss(critics: Any) -> tuple[Array, Array]:
             q = critics.score(batch.unroll(critics), batch.action.reals)
@@ -88,7 +90,7 @@ class DDPG(kit.OffPolicyAlgorithm):
         critics, critic_optimiser = kit.Adam().step(
             state.policy.critics,
             gradient,
-            state.optimiser[1],
+            critic_optimiser,
             rate if critic_rate is None else critic_rate,
         )
 
@@ -105,7 +107,7 @@ class DDPG(kit.OffPolicyAlgorithm):
             return actor, optimiser, kit.soft_update(target, with_actor(actor), self.tau), loss
 
         steps = state.extras["steps"] + 1
-        slow = state.policy.actor, state.optimiser[0], state.target, state.extras["actor_loss"]
+        slow = state.policy.actor, actor_optimiser, state.target, state.extras["actor_loss"]
         is_due = steps % self.policy_delay == 0
         actor, actor_optimiser, target, latest_actor_loss = (
             move_actor(*slow)

@@ -31,9 +31,9 @@ class DQN(kit.OffPolicyAlgorithm):
     double: bool = setting(False, "The online network picks the action that the target values.")
     dueling: bool = setting(False, "Learn a state's value and its actions' advantages apart.")
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")
-    priority_exponent: Fraction = setting(0.6, "How strongly: 0 is uniform.")
+    priority_exponent: Fraction = setting(0.6, "Prioritized replay's α. 0 samples uniformly.")
     importance_exponent: Chance = setting(
-        kit.Schedule(start=0.4, end=1.0), "How fully the bias of that is corrected."
+        kit.Schedule(start=0.4, end=1.0), "Prioritized replay's β. 1 corrects its bias fully."
     )
     exploration: Literal["epsilon-greedy", "boltzmann"] = setting(
         "epsilon-greedy", "How actions are picked in training."
@@ -84,12 +84,12 @@ class DQN(kit.OffPolicyAlgorithm):
 
     def targets(self, state: State, batch: Batch) -> Array:
         """What each row's Q(s, a) should be."""
-        next_q = batch.unroll_with_next(state.target)[1].q_values
+        _, valued = batch.unroll_with_next(state.target)
         if self.double:
-            preferred = batch.unroll_with_next(state.policy)[1].q_values.argmax(-1)
-            next_value = _take(next_q, preferred)
+            _, preferred = batch.unroll_with_next(state.policy)
+            next_value = _take(valued.q_values, preferred.q_values.argmax(-1))
         else:
-            next_value = next_q.max(-1)
+            next_value = valued.q_values.max(-1)
         discount = batch.discount(self.gamma)
         return kit.n_step_returns(batch.reward, discount, batch.ended, next_value, self.n_steps)
 

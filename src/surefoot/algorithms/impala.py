@@ -19,7 +19,7 @@ class IMPALA(kit.Algorithm):
 
     n_steps: Count = setting(16, "Steps from each env between updates.")
     learning_rate: Rate = setting(1e-3, "Adam's step size.")
-    critic_learning_rate: Rate | None = setting(None, "The critic's own. Unset: the same.")
+    critic_learning_rate: Rate | None = setting(None, "The critic's step size, if it differs.")
     gae_lambda: Fraction = setting(1.0, "Shortens the trace, trading variance for bias.")
     max_rho: Positive = setting(1.0, "The cap on the ratio that weighs each TD error.")
     max_c: Positive = setting(1.0, "The cap on the ratio that carries later errors back.")

@@ -28,7 +28,7 @@ class QLearning(kit.Algorithm):
         Schedule(type="exponential", start=0.5, end=0.02), "The step size α."
     )
     epsilon: Chance = setting(Schedule(start=1.0, end=0.05), "The chance of a random action.")
-    initial_value: kit.Real = setting(0.0, "What the table starts at. High values urge exploring.")
+    initial_value: kit.Real = setting(0.0, "Every Q-value at the start. Higher explores more.")
 
     @classmethod
     def refusal(cls, spaces: kit.Spaces) -> str | None:

@@ -22,11 +22,11 @@ class SAC(kit.OffPolicyAlgorithm):
     default_hidden = (256, 256)
 
     learning_rate: Rate = 3e-4
-    critic_learning_rate: Rate | None = setting(None, "The critics' own. Unset: the same.")
+    critic_learning_rate: Rate | None = setting(None, "The critic's step size, if it differs.")
     tau: Fraction = setting(0.005, "How far the targets move toward the critics at each update.")
     ent_coef: Literal["auto"] | kit.NonNegative = setting("auto", "The temperature α, or `auto`.")
     initial_temperature: kit.Positive = setting(1.0, "Where a tuned temperature starts.")
-    target_entropy: kit.Real | None = setting(None, "Unset: minus the action's size.")
+    target_entropy: kit.Real | None = setting(None, "What `auto` aims for. Unset: -action size.")
 
     @classmethod
     def refusal(cls, spaces: kit.Spaces) -> str | None:
@@ -54,8 +54,10 @@ class SAC(kit.OffPolicyAlgorithm):
 
     def targets(self, state: State, batch: Batch, alpha: Any, key: Array) -> Array:
         """What each row's Q(s, a) should be."""
-        action, log_prob = kit.squashed_sample(batch.unroll_with_next(state.policy.actor)[1], key)
-        next_q = state.target.score(batch.unroll_with_next(state.target)[1], action).min(0)
+        _, next_policy = batch.unroll_with_next(state.policy.actor)
+        _, next_states = batch.unroll_with_next(state.target)
+        action, log_prob = kit.squashed_sample(next_policy, key)
+        next_q = state.target.score(next_states, action).min(0)
         next_value, discount = next_q - alpha * log_prob, batch.discount(self.gamma)
         return kit.n_step_returns(batch.reward, discount, batch.ended, next_value, self.n_steps)
 

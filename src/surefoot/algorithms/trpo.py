@@ -30,7 +30,7 @@ class TRPO(kit.Algorithm):
     max_kl: Rate = setting(0.01, "The most that one update may move the policy, as a mean KL.")
     cg_max_steps: Count = setting(15, "Steps of conjugate gradient.")
     cg_damping: NonNegative = setting(0.1, "Added to the Fisher matrix's diagonal.")
-    sub_sampling_factor: Count = setting(1, "Estimate the Fisher matrix from one row in so many.")
+    sub_sampling_factor: Count = setting(1, "Estimate the Fisher matrix from 1 in N steps.")
     line_search_max_iter: Count = setting(10, "Step sizes tried before the update is skipped.")
     line_search_shrinking_factor: Fraction = setting(0.5, "What each retry multiplies the step by.")
     ent_coef: Rate = setting(0.0, "The weight of the entropy bonus.")

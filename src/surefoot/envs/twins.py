@@ -22,8 +22,7 @@ def _symmetric_box(*high: float) -> spaces.Box:
 
 
 def _uniform(key: Array, low: list[float], high: list[float]) -> Array:
-    bounds = np.array([low, high], np.float32)
-    return jax.random.uniform(key, (len(low),), jnp.float32, bounds[0], bounds[1])
+    return jax.random.uniform(key, (len(low),), jnp.float32, *np.array([low, high], np.float32))
 
 
 def _wrap_angle(angle: Array) -> Array:

@@ -60,7 +60,8 @@ class Batch(eqx.Module):
 
     def unroll(self, net: Net[T]) -> T:
         """The outputs of `net` for every row."""
-        return net(self.seen, self._starting_memory(net))[0]
+        outputs, _ = net(self.seen, self._starting_memory(net))
+        return outputs
 
     def unroll_with_next(self, net: Net[T]) -> tuple[T, T]:
         """The outputs for every row, and for the state that each row led to."""
@@ -115,7 +116,8 @@ class Batch(eqx.Module):
             return jax.tree.map(lambda sum_, x: sum_ + share * x, total, function(part)), None
 
         shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], slices))
-        return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), slices)[0]
+        total, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), slices)
+        return total
 
     def gradient(self, loss: Callable[[T, "Batch"], tuple[Array, Any]], model: T) -> tuple[T, Any]:
         """The gradient in `model` of `loss(model, batch)`, and the statistics that it returns."""

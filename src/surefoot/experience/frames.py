@@ -6,15 +6,16 @@ env has just shown is not stored again, so any way of stacking frames is undone 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from surefoot.experience.batch import Batch
+from surefoot.experience.stored_shapes import FRAME_BLOCK_BYTES
 from surefoot.spaces.arrays import Seen
 from surefoot.spaces.images import ImageLayout
 
-_BLOCK_BYTES = 16 * 2**20
 _NUMBER_RANGE = 2**31  # Numbers travel as int32, and wrap.
 
 
@@ -24,7 +25,7 @@ class FrameStore:
     def __init__(self, layout: ImageLayout, n_envs: int, capacity: int) -> None:
         self.layout, self.capacity = layout, capacity
         plane_bytes = np.dtype(layout.dtype).itemsize * layout.shape[1] * layout.shape[2]
-        self.block_size = max(min(_BLOCK_BYTES // plane_bytes, capacity), 1)
+        self.block_size = max(min(FRAME_BLOCK_BYTES // plane_bytes, capacity), 1)
         self.blocks: dict[int, np.ndarray] = {}
         self.last_use: dict[int, int] = {}  # The newest transition that needs each block.
         self.n_planes = self.n_transitions = 0
@@ -32,8 +33,8 @@ class FrameStore:
 
     def add(self, env: int, image: np.ndarray, next_image: np.ndarray) -> tuple[Any, Any]:
         """Store one transition's two images, and give their planes' numbers."""
-        numbers = [self._store(env, image), self._store(env, next_image)]
-        for number in (*numbers[0], *numbers[1]):
+        numbers = self._store(env, image), self._store(env, next_image)
+        for number in chain(*numbers):
             self.last_use[number // self.block_size] = self.n_transitions
         self.n_transitions += 1
         filling = self.n_planes // self.block_size
@@ -116,8 +117,8 @@ class Frames:
             numbers.append(both)
         return replace(
             batch,
-            seen=with_images(batch.seen, (both[0] for both in numbers)),
-            next_seen=with_images(batch.next_seen, (both[1] for both in numbers)),
+            seen=with_images(batch.seen, (now for now, _ in numbers)),
+            next_seen=with_images(batch.next_seen, (after for _, after in numbers)),
         )
 
     def get(self, batch: Batch) -> Batch:

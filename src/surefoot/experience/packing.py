@@ -5,11 +5,14 @@ microseconds. A row of experience has a dozen tiny ones, so they travel as colum
 """
 
 import math
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from surefoot.experience import stored_shapes
 
 _WIDEST_PACKED = 128
 
@@ -17,9 +20,9 @@ _WIDEST_PACKED = 128
 class Packing:
     """Lays a pytree's leaves into a list of arrays: 32-bit words first, then each bulky leaf."""
 
-    def __init__(self, row: Any) -> None:
+    def __init__(self, row: Any, widest: int | None = None) -> None:
         """`row` gives the shapes and dtypes of one row, without leading axes."""
-        leaves = jax.tree.leaves(row)
+        self._row, leaves, widest = row, jax.tree.leaves(row), widest or _WIDEST_PACKED
         self._treedef: Any = jax.tree.structure(row)
         self._leaves = [(tuple(leaf.shape), np.dtype(leaf.dtype)) for leaf in leaves]
         self._places: list[slice | int] = []
@@ -27,7 +30,7 @@ class Packing:
         self._width = 0
         for shape, dtype in self._leaves:
             size = math.prod(shape)
-            if len(shape) <= 1 and size <= _WIDEST_PACKED and (dtype.itemsize == 4 or dtype == "?"):
+            if len(shape) <= 1 and size <= widest and (dtype.itemsize == 4 or dtype == "?"):
                 self._places.append(slice(self._width, self._width + size))
                 self._width += size
             else:
@@ -64,6 +67,19 @@ class Packing:
     def views(self, arrays: list[np.ndarray]) -> Any:
         """A tree of writable NumPy views into packed storage. Packed flags appear as integers."""
         return self._tree(arrays, lambda words: words)
+
+    @cached_property
+    def stored(self) -> "Packing":
+        """The packing of the same rows in a file."""
+        return Packing(self._row, stored_shapes.WIDEST_PACKED)
+
+    def repack(self, arrays: list[Any], source: "Packing") -> list[Any]:
+        """Rows that `source` has packed, in this packing. They are copied only if it differs."""
+        if self._places == source._places:
+            return arrays
+        own, theirs = self.zeros(*arrays[0].shape[:-1]), source.views([*map(np.asarray, arrays)])
+        jax.tree.map(lambda new, old: np.copyto(new, old, "unsafe"), self.views(own), theirs)
+        return own
 
     def _tree(self, arrays: list[Any], read_flags: Any) -> Any:
         leaves = []

@@ -164,7 +164,8 @@ class ReplayBuffer:
             there = jnp.where(exists, there, here)
             return there, (there, exists)
 
-        return jax.lax.scan(follow, slots, length=steps)[1]
+        _, (visited, exists) = jax.lax.scan(follow, slots, length=steps)
+        return visited, exists
 
     def _rows(self, state: ReplayState, slots: Array) -> Batch:
         batch = self.packing.unpack([stored.at[slots].get(mode="clip") for stored in state.rows])

@@ -1,11 +1,13 @@
-"""Drawing slots in proportion to their priorities, in O(log n)."""
+"""Drawing slots in proportion to their priorities, in O(log n).
+
+A wide tree has few levels, and each level is one small vector operation.
+"""
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-# A wide tree has few levels, and each level is one small vector operation.
-_FAN_OUT = 16
+from surefoot.experience.stored_shapes import FAN_OUT
 
 
 class SumTree(eqx.Module):
@@ -19,8 +21,8 @@ class SumTree(eqx.Module):
         levels: list[Array] = []
         nodes = capacity
         while not levels or nodes > 1:
-            nodes = -(-nodes // _FAN_OUT)
-            levels.append(jnp.zeros((nodes, _FAN_OUT), jnp.float32))
+            nodes = -(-nodes // FAN_OUT)
+            levels.append(jnp.zeros((nodes, FAN_OUT), jnp.float32))
         return cls(tuple(levels))
 
     @property
@@ -30,7 +32,7 @@ class SumTree(eqx.Module):
 
     def get(self, slots: Array) -> Array:
         """The priorities of `slots`."""
-        return self.levels[0][slots // _FAN_OUT, slots % _FAN_OUT]
+        return self.levels[0][slots // FAN_OUT, slots % FAN_OUT]
 
     def set(self, slots: Array, priorities: Array) -> "SumTree":
         """Set priorities, ignoring negative slots.
@@ -39,8 +41,8 @@ class SumTree(eqx.Module):
         """
         ignored, levels = slots < 0, []
         for level in self.levels:
-            parents = jnp.where(ignored, len(level), slots // _FAN_OUT)
-            level = level.at[parents, slots % _FAN_OUT].set(priorities, mode="drop")
+            parents = jnp.where(ignored, len(level), slots // FAN_OUT)
+            level = level.at[parents, slots % FAN_OUT].set(priorities, mode="drop")
             levels.append(level)
             slots, priorities = parents, level.at[parents].get(mode="clip").sum(-1)
         return SumTree(tuple(levels))
@@ -49,7 +51,7 @@ class SumTree(eqx.Module):
         """The slot at each fraction, from 0 to 1, of the way through the total."""
         remaining = fractions * self.total
         nodes = jnp.zeros(fractions.shape, jnp.int32)
-        positions = jnp.arange(_FAN_OUT, dtype=jnp.int32)[None]
+        positions = jnp.arange(FAN_OUT, dtype=jnp.int32)[None]
         for level in reversed(self.levels):
             weights = level[nodes]
             before = jnp.cumsum(weights, axis=-1) - weights
@@ -58,5 +60,5 @@ class SumTree(eqx.Module):
             reached = (weights > 0) & (before <= remaining[:, None]) | is_first
             child = jnp.where(reached, positions, 0).max(-1)
             remaining -= jnp.take_along_axis(before, child[:, None], axis=-1)[:, 0]
-            nodes = nodes * _FAN_OUT + child
+            nodes = nodes * FAN_OUT + child
         return nodes

@@ -135,8 +135,8 @@ class OffPolicyAlgorithm(Algorithm):
     buffer_size: Count = setting(1_000_000, "Transitions kept for replay.")
     batch_size: Count = setting(256, "Transitions in one gradient step.")
     learning_starts: CountOrZero = setting(1000, "The first step to learn at; random play before.")
-    train_freq: Count = setting(1, "Env steps, summed over envs, between bouts of learning.")
-    gradient_steps: Count = setting(1, "Gradient steps in each bout.")
+    train_freq: Count = setting(1, "Learn once in this many env steps, summed over envs.")
+    gradient_steps: Count = setting(1, "Gradient steps taken every `train_freq` env steps.")
     n_steps: Count = setting(1, "Rewards summed before a value is bootstrapped.")
 
     def experience(self) -> Replay:

@@ -1,7 +1,7 @@
 """Gradient steps whose size is read from the run's clock."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,6 +11,14 @@ import optax
 T = TypeVar("T")
 # A small network's step costs by the array, not by the number, so its arrays are joined.
 _LARGEST_JOINED = 50_000
+
+
+class AdamState(NamedTuple):
+    """Our own record of Optax's state, so that what is stored does not depend on Optax."""
+
+    count: Any  # type: ignore[assignment]
+    mu: Any
+    nu: Any
 
 
 @dataclass(frozen=True)
@@ -24,24 +32,26 @@ class Adam:
         """The optimiser's state for `model`."""
         parameters = eqx.filter(model, eqx.is_inexact_array)
         # It is all zeros, which NumPy makes without compiling anything.
-        shapes = jax.eval_shape(self._transform(parameters).init, parameters)
+        _, adam = jax.eval_shape(self._transform(parameters).init, parameters)
+        shapes = AdamState(adam.count, adam.mu, adam.nu)
         return jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def step(
         self, model: T, gradient: T, state: Any, rate: Any, critic_rate: Any = None
     ) -> tuple[T, Any]:
         """Descend by `rate`; with `critic_rate`, `model.critic` descends by that instead."""
-        directions, state = self._transform(gradient).update(gradient, state)
+        chained = optax.EmptyState(), optax.ScaleByAdamState(**state._asdict())
+        directions, (_, adam) = self._transform(gradient).update(gradient, chained)
         moves = jax.tree.map(lambda direction: -rate * direction, directions)
         if critic_rate is not None:
             critic_moves = jax.tree.map(lambda d: -critic_rate * d, directions.critic)
             moves = eqx.tree_at(lambda tree: tree.critic, moves, critic_moves)
-        return eqx.apply_updates(model, moves), state
+        return eqx.apply_updates(model, moves), AdamState(adam.count, adam.mu, adam.nu)
 
     def _transform(self, parameters: Any) -> Any:
-        transform = optax.scale_by_adam(eps=self.epsilon)
-        if self.max_grad_norm is not None:
-            transform = optax.chain(optax.clip_by_global_norm(self.max_grad_norm), transform)
+        limit = self.max_grad_norm
+        clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
+        transform = optax.chain(clip, optax.scale_by_adam(eps=self.epsilon))
         is_small = sum(leaf.size for leaf in jax.tree.leaves(parameters)) <= _LARGEST_JOINED
         return optax.flatten(transform) if is_small else transform
 

@@ -25,7 +25,8 @@ def next_values(policy: Model, batch: Batch, value: Array) -> Array:
     def evaluate(number: Array, values: Array) -> Array:
         index = open_rows[number]
         row = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, index, 1), batch)
-        return values.at[index].set(row.unroll_with_next(policy)[1].value[0])
+        _, after = row.unroll_with_next(policy)
+        return values.at[index].set(after.value[0])
 
     return jax.lax.fori_loop(0, is_open.sum(), evaluate, jnp.roll(value, -1, axis=0))
 

@@ -64,11 +64,17 @@ def program(function: Callable[..., Any], use: Use = "usual", **jit_options: Any
 
 
 @cache
-def _options(use: Use) -> dict[str, Any] | None:
-    """XLA's options come and go between versions, so ask whether this one knows them."""
+def _options(use: Use) -> dict[str, Any]:
+    """XLA's options come and go between versions, so ask which ones this one knows."""
     options = _CPU_OPTIONS["usual"] | _CPU_OPTIONS[use]
+    if _are_known(options):
+        return options
+    return {name: value for name, value in options.items() if _are_known({name: value})}
+
+
+def _are_known(options: dict[str, Any]) -> bool:
     try:
         jax.jit(lambda: (), compiler_options=options).lower().compile()
     except (RuntimeError, ValueError):
-        return None if use == "usual" else _options("usual")
-    return options
+        return False
+    return True

@@ -13,6 +13,7 @@ from jax import Array
 from surefoot.config.machine import check_fits_in_memory
 from surefoot.experience.frames import with_images
 from surefoot.experience.replay import ReplayBuffer
+from surefoot.experience.stored_shapes import LONGEST_SEGMENT
 from surefoot.kit import Batch, Clock, Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.learner import LearnerState, Learning, Window
@@ -20,9 +21,9 @@ from surefoot.learning.reports import COUNT
 from surefoot.maths.keys import counted_key
 from surefoot.maths.looping import while_loop
 from surefoot.networks.normaliser import Normaliser
+from surefoot.runs.named_arrays import from_named, to_named
 
 T = TypeVar("T")
-_LONGEST_SEGMENT = 64
 _BYTES_BESIDE_A_ROW = 16  # Its links and its priority.
 
 
@@ -95,7 +96,7 @@ class OffPolicyLearning(Learning):
 
     @property
     def segment_rows(self) -> int:
-        return min(-(-self.needs.train_freq // self.n_envs), _LONGEST_SEGMENT)
+        return min(-(-self.needs.train_freq // self.n_envs), LONGEST_SEGMENT)
 
     def moment_of(self, window: Window) -> list[int]:
         return [window.step, window.episode]
@@ -186,18 +187,19 @@ class OffPolicyLearning(Learning):
 
     def to_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
         """The state by name, without the replay slots that are still empty."""
-        arrays = super().to_arrays(state)
-        for name in filter(_is_replay_rows, arrays):
-            arrays[name] = arrays[name][: int(arrays["replay.count"])]
-        return arrays
+        packing, count = self.buffer.packing, int(state.replay.count)
+        rows = packing.stored.repack([np.asarray(x)[:count] for x in state.replay.rows], packing)
+        return to_named(_with_rows(state, rows))
 
     def from_arrays(self, arrays: dict[str, np.ndarray]) -> LearnerState:
-        for name in filter(_is_replay_rows, arrays):
-            rows = arrays[name]
-            if (missing := self.buffer.capacity - len(rows)) > 0:
-                arrays[name] = np.pad(rows, [(0, missing)] + [(0, 0)] * (rows.ndim - 1))
-        return super().from_arrays(arrays)
+        packing, capacity = self.buffer.packing, self.buffer.capacity
+        count = min(int(arrays.get("replay.count", 0)), capacity)
+        shapes = _with_rows(self.shapes, packing.stored.zeros(count))
+        state = from_named(shapes, arrays, "The checkpoint")
+        rows = packing.repack(state.replay.rows, packing.stored)
+        rows = [np.pad(x, [(0, capacity - count)] + [(0, 0)] * (x.ndim - 1)) for x in rows]
+        return jax.device_put(_with_rows(state, rows))
 
 
-def _is_replay_rows(name: str) -> bool:
-    return name.startswith("replay.rows.")
+def _with_rows(state: LearnerState, rows: list[Any]) -> LearnerState:
+    return replace(state, replay=replace(state.replay, rows=rows))

@@ -28,6 +28,7 @@ class SegmentLayout:
         # The step and episode counts ride along with what is seen, to save an argument.
         self.seen = Packing((row.seen, np.zeros(2, np.int32)))
         self.decision = Packing(Decision(row.action, row.memory, row.extras))
+        self._packings = {"seen": self.seen, "decision": self.decision, "next_seen": self.seen}
         self.weights = Bundle(bound.weight_shapes)
         self.act = program(self._act, "tiny" if bound.is_tiny else "usual")
 
@@ -48,6 +49,16 @@ class SegmentLayout:
         reward, *flags = (segment["outcome"][..., column] for column in range(4))
         decision = self.decision.unpack(segment["decision"])
         return self.bound.batch(seen, decision, next_seen, reward, *(f != 0 for f in flags))
+
+    def to_stored(self, segment: Segment) -> Segment:
+        """A segment as a file holds it."""
+        parts = self._packings.items()
+        return segment | {name: own.stored.repack(segment[name], own) for name, own in parts}
+
+    def from_stored(self, segment: Segment) -> Segment:
+        """The inverse of `to_stored`."""
+        parts = self._packings.items()
+        return segment | {name: own.repack(segment[name], own.stored) for name, own in parts}
 
 
 segment_layout = lru_cache(maxsize=16)(SegmentLayout)

@@ -17,7 +17,7 @@ from surefoot.settings.schema import RunSettings
 logger = logging.getLogger("surefoot")
 _RESERVED = frozenset(FIRST_COLUMNS["episodes"] + FIRST_COLUMNS["evals"])
 _RUNNING_TOTALS = ("target_updates", "dropped_segments", "worker_restarts")
-_SAVED = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
+_STORED_NAMES = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
 
 
 def measure_column(key: str) -> str:
@@ -133,13 +133,14 @@ class History:
     def snapshot(self) -> dict[str, Any]:
         """The counters, and how long each table is, as JSON data."""
         shapes = {name: [len(table), len(table.columns)] for name, table in self.tables.items()}
-        saved = {name: getattr(self, name) for name in _SAVED}
+        counters = self.step, self.episode, self.updates, self.streak, self.target_met
+        saved = dict(zip(_STORED_NAMES, (*counters, self.logged_step, self.pending), strict=True))
         return saved | {"seconds": self.seconds, "tables": shapes}
 
     def restore(self, snapshot: Mapping[str, Any], tables: Mapping[str, Table] | None) -> None:
         """Take back a snapshot, with the rows that its tables had."""
-        for name in _SAVED:
-            setattr(self, name, snapshot[name])
+        *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
+        self.step, self.episode, self.updates, self.streak, self.target_met = counters
         self._earlier_seconds = snapshot["seconds"]
         for name, table in (tables or {}).items():
             n_rows, n_columns = snapshot["tables"][name]

@@ -28,4 +28,5 @@ def counted_key(data: Array, step: Any, index: Any = 0) -> Array:
     """
     index = jnp.asarray(index).astype(jnp.uint32)
     step = jnp.broadcast_to(jnp.asarray(step).astype(jnp.uint32), index.shape)
-    return as_key(jnp.stack([data[0] + step, data[1] + index], axis=-1))
+    high, low = data
+    return as_key(jnp.stack([high + step, low + index], axis=-1))

@@ -30,7 +30,7 @@ def standardise(values: Array, valid: Array) -> Array:
 
 def explained_variance(predicted: Array, actual: Array, valid: Array) -> Array:
     """1 - Var(actual - predicted) / Var(actual); 0 if `actual` is constant."""
-    residual, total = masked_moments(actual - predicted, valid)[1], masked_moments(actual, valid)[1]
+    (_, residual), (_, total) = (masked_moments(x, valid) for x in (actual - predicted, actual))
     return jnp.where(total > 1e-20, 1 - residual / jnp.maximum(total, 1e-20), 0)
 
 

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from surefoot.maths.looping import while_loop
+
 
 def conjugate_gradient(product: Callable[[Array], Array], target: Array, max_steps: int) -> Array:
     """Solve A x = `target`, given `product(v)` = A v for a symmetric positive-definite A.
@@ -15,12 +17,10 @@ def conjugate_gradient(product: Callable[[Array], Array], target: Array, max_ste
     """
     tolerance = jnp.finfo(target.dtype).eps ** 2 * (target @ target)
 
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        step, _, residual, _, is_curved = state
+    def unfinished(step: Array, _: Array, residual: Array, __: Array, is_curved: Array) -> Array:
         return (step < max_steps) & (residual @ residual > tolerance) & is_curved
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        step, solution, residual, direction, _ = state
+    def improve(step: Array, solution: Array, residual: Array, direction: Array, _: Array) -> Any:
         pushed = product(direction).astype(target.dtype)
         curvature = direction @ pushed
         is_curved = (curvature > 0) & jnp.isfinite(curvature)
@@ -31,7 +31,8 @@ def conjugate_gradient(product: Callable[[Array], Array], target: Array, max_ste
         return step + 1, solution, remaining, direction, is_curved
 
     start: Any = (jnp.array(0), jnp.zeros_like(target), target, target, jnp.array(True))
-    return jax.lax.while_loop(unfinished, improve, start)[1]
+    _, solution, *_ = while_loop(unfinished, improve, start)
+    return solution
 
 
 def fisher_vector_product(
@@ -48,4 +49,6 @@ def fisher_vector_product(
     distribution, pull_back = jax.vjp(distribution_at, parameters)
     (pushed,) = jax.linear_transpose(pull_back, distribution)((vector,))
     kl_gradient = jax.grad(lambda moved: mean_kl(distribution, moved))
-    return pull_back(jax.jvp(kl_gradient, (distribution,), (pushed,))[1])[0]
+    _, curved = jax.jvp(kl_gradient, (distribution,), (pushed,))
+    (product,) = pull_back(curved)
+    return product

@@ -15,10 +15,12 @@ def accumulate(terms: Array, carried: Array) -> Array:
     _check_same_shape(terms, carried)
 
     def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = row[0] + row[1] * later
+        term, share = row
+        total = term + share * later
         return total, total
 
-    return jax.lax.scan(step, jnp.zeros_like(terms[0]), (terms, carried), reverse=True)[1]
+    _, totals = jax.lax.scan(step, jnp.zeros_like(terms[0]), (terms, carried), reverse=True)
+    return totals
 
 
 def discounted_returns(reward: Array, discount: Array, ended: Array) -> Array:

@@ -33,7 +33,8 @@ def with_defaults(
         if cnn == "auto":
             side = min(min(image.shape[1:]) for image in observations.images)
             cnn = "nature" if side >= _SMALLEST_FOR_NATURE else "tiny"
-        hidden, activation = (_CNNS[cnn][1],), "relu"
+        _, dense_size = _CNNS[cnn]
+        hidden, activation = (dense_size,), "relu"
     chosen = {
         "cnn": cnn,
         "hidden": hidden if network.hidden is None else network.hidden,
@@ -51,7 +52,8 @@ def plan_layers(network: NetworkSettings, reads_images: bool) -> list[Layer]:
     layers = []
     if reads_images:
         padding: Literal["same", "valid"] = "same" if network.cnn == "tiny" else "valid"
-        for size, kernel, stride in _CNNS[network.cnn][0]:
+        convolutions, _ = _CNNS[network.cnn]
+        for size, kernel, stride in convolutions:
             layers.append(
                 Layer(type="conv", size=size, kernel=kernel, stride=stride, padding=padding)
             )

@@ -46,9 +46,10 @@ class Recurrent(eqx.Module):
 
         driven = affine(x, self.input_weight, self.bias)
         if len(x) == 1:
-            states = step(state, (driven[0], first[0]))[0][None]
+            state, _ = step(state, (driven[0], first[0]))
+            states = state[None]
         else:
-            states = jax.lax.scan(step, state, (driven, first))[1]
+            _, states = jax.lax.scan(step, state, (driven, first))
         return states[..., : len(self.state_weight)], states
 
     def _lstm(self, driven: Array, state: Array) -> Array:

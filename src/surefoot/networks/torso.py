@@ -61,7 +61,8 @@ class Encoder(eqx.Module):
             pixels = jnp.moveaxis(planes, -3, -1).astype(jnp.float32) * (1 / layout.brightest)
             if self.frame_differences:
                 stack, pixels = stress_motion(stack, pixels, layout.colours)
-            parts.append(stack(pixels, seen, {})[0].reshape(*seen.first.shape, -1))
+            features, _ = stack(pixels, seen, {})
+            parts.append(features.reshape(*seen.first.shape, -1))
         return jnp.concatenate(parts, axis=-1)
 
 

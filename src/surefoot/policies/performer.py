@@ -47,7 +47,8 @@ class Programs:
 
     def _describe(self, leaves: list[Array], memory: Memory, packed: list[Array]) -> dict[str, Any]:
         weights = self.weights.split(leaves)
-        outputs, _ = self._run(weights, memory, self.seen.unpack(packed)[0])
+        seen, _ = self.seen.unpack(packed)
+        outputs, _ = self._run(weights, memory, seen)
         unit, facts = weights.normaliser.reward_unit, {}
         if outputs.value is not None:
             facts["value"] = outputs.value * unit

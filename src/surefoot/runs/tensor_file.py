@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from safetensors.numpy import save_file
 
 from surefoot.errors import InputError
 from surefoot.runs.atomic import replacing
+from surefoot.runs.format import FORMAT
+from surefoot.runs.format.migrations import migrate
 
-FORMAT = 1
 _TENSOR = "$tensor"
 
 
@@ -22,15 +23,16 @@ class UnreadableError(InputError):
     """A stored file is missing, damaged, or not one that this version can read."""
 
 
-def check_format(found: Any, path: Path) -> None:
-    """Refuse what a later version of Surefoot has written."""
-    if not str(found).isdigit():
+def check_format(found: Any, path: Path) -> int:
+    """The number of a file's format. What a later version of Surefoot has written is refused."""
+    if not str(found).isdecimal() or int(found) < 1:
         raise UnreadableError(f"{path} is damaged: its format version is {found!r:.40}.")
     if int(found) > FORMAT:
         raise UnreadableError(
             f"{path} has format {found}, which is newer than this Surefoot's {FORMAT}. "
             "Upgrade Surefoot to read it."
         )
+    return int(found)
 
 
 def write_tree(path: Path, kind: str, tree: Mapping[str, Any]) -> int:
@@ -66,13 +68,18 @@ def read_tree(path: Path, kind: str, checksum: int | None = None) -> dict[str, A
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if {header["crc32"], checksum or header["crc32"]} != {_checksum(text, tensors)}:
             raise ValueError("its checksum does not match")
-        return json.loads(text, object_hook=lambda d: tensors[d[_TENSOR]] if _TENSOR in d else d)
+        return _migrated(text, header, tensors.__getitem__)
 
 
 def read_outline(path: Path, kind: str) -> dict[str, Any]:
-    """The tree's JSON data alone, unverified."""
-    with _opened(path, kind) as (_, _, text):
-        return json.loads(text)
+    """The tree with an empty array for each tensor, unverified."""
+    with _opened(path, kind) as (_, header, text):
+        return _migrated(text, header, lambda _: np.zeros(0))
+
+
+def _migrated(text: str, header: dict[str, Any], tensor: Callable[[str], Any]) -> dict[str, Any]:
+    tree = json.loads(text, object_hook=lambda d: tensor(d[_TENSOR]) if _TENSOR in d else d)
+    return migrate(header["kind"], tree, int(header["format"]))
 
 
 @contextmanager

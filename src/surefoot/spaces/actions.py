@@ -131,12 +131,12 @@ class BoxScale:
             and self.dtype == np.float32
             and bool((box.low == -1).all() and (box.high == 1).all())
         )
-        self._ends = box.low[None], box.high[None]
+        self._lowest, self._highest = box.low[None], box.high[None]
 
     def to_bounds(self, unit: np.ndarray) -> np.ndarray:
         """`[N, size]` unit values as `[N, *shape]` members of the Box."""
         if self._is_unit:  # As in MuJoCo, where each NumPy call adds 1% to a step.
-            return np.minimum(np.maximum(unit, self._ends[0]), self._ends[1], dtype=self.dtype)
+            return np.minimum(np.maximum(unit, self._lowest), self._highest, dtype=self.dtype)
         values = unit * self.half_range + self.centre
         if self.is_integer:
             values = np.rint(values)

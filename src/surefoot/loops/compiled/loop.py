@@ -1,6 +1,7 @@
 """The loop for pure-JAX envs: it returns to Python only between chunks, to log and to save."""
 
 import time
+from dataclasses import replace
 from functools import lru_cache
 from itertools import starmap
 
@@ -67,8 +68,12 @@ class CompiledLoop(Loop):
         self._play = self._program.start(self._constants["env"])
 
     def restore(self, snapshot: Snapshot) -> str | None:
-        shapes = jax.eval_shape(self._program.start, self._constants["env"])
-        self._play = jax.device_put(from_named(shapes, snapshot.tree["play"], "The checkpoint"))
+        program, packing = self._program, self._program.packing
+        shapes = jax.eval_shape(program.start, self._constants["env"])
+        shapes = replace(shapes, segment=packing.stored.zeros(program.rows, program.envs.size))
+        play = from_named(shapes, snapshot.tree["play"], "The checkpoint")
+        segment = packing.repack(play.segment, packing.stored)
+        self._play = jax.device_put(replace(play, segment=segment))
         self._learner = self._learning.from_arrays(snapshot.tree["state"])
         return None
 
@@ -106,11 +111,12 @@ class CompiledLoop(Loop):
         faults = chunk.ticks[chunk.n_ticks - 1, :, FAULT]
         env = int(np.argmax(faults != 0))
         where = f"env {env} at step {self._history.step + env + 1}"
-        return TrainingError(f"{FAULTS[int(faults[env])]} (in {where}). Mend the env.")
+        return TrainingError(f"{FAULTS[int(faults[env])]} (in {where}). Fix the env.")
 
     def weights(self) -> Weights:
         return jax.tree.map(np.array, self._learner.weights)
 
     def snapshot(self) -> Snapshot:
-        state = self._learning.to_arrays(self._learner)
-        return Snapshot({"state": state, "play": to_named(self._play)})
+        packing = self._program.packing
+        play = replace(self._play, segment=packing.stored.repack(self._play.segment, packing))
+        return Snapshot({"state": self._learning.to_arrays(self._learner), "play": to_named(play)})

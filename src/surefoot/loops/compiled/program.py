@@ -67,7 +67,7 @@ class CompiledProgram:
         self.rows = learning.segment_rows or envs.time_limit or 0
         self.most_ticks = max(min(2**16 // envs.size, 8192), 16)
         self.most_reports = min(self.most_ticks, 2048)
-        self._packing = Packing(self.bound.row_shapes)
+        self.packing = Packing(self.bound.row_shapes)
         self.start = program(self._start, "once")
         self.run = program(self._run, donate_argnums=0)
 
@@ -76,7 +76,7 @@ class CompiledProgram:
         return Play(
             worlds=self.envs.start(key, 0),
             memory=self.bound.blank_memory(size),  # type: ignore[arg-type]
-            segment=self._packing.zeros(self.rows, size, xp=jnp),
+            segment=self.packing.zeros(self.rows, size, xp=jnp),
             row=jnp.zeros((), jnp.int32),
             active=jnp.ones(size, bool),
             now=counts,
@@ -172,7 +172,7 @@ class CompiledProgram:
         )
         segment = [
             jax.lax.dynamic_update_index_in_dim(stored, new, play.row, 0)
-            for stored, new in zip(play.segment, self._packing.pack(row), strict=True)
+            for stored, new in zip(play.segment, self.packing.pack(row), strict=True)
         ]
         ended = row.ended & play.active
         now = play.now + jnp.stack([play.active, ended]).sum(1, dtype=jnp.int32)
@@ -188,7 +188,7 @@ class CompiledProgram:
     def _learn(
         self, learner: LearnerState, play: Play, constants: Mapping[str, Array]
     ) -> tuple[LearnerState, Play, Array]:
-        batch = self._packing.unpack(play.segment)
+        batch = self.packing.unpack(play.segment)
         batch = replace(batch, valid=batch.valid & (jnp.arange(self.rows) < play.row)[:, None])
         window = Window(*play.window_start, *play.now)
         learner, report = self.learning.learn(

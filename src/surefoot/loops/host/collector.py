@@ -147,8 +147,9 @@ class Collector:
     def snapshot(self) -> dict[str, Any]:
         """The unfinished segment, and the memory."""
         self._outcome[self.row, :, VALID] = 0  # Whatever a failed step wrote does not count.
+        so_far = jax.tree.map(lambda array: array[: self.row + 1], self._arrays)
         return {
-            "arrays": jax.tree.map(lambda array: array[: self.row + 1], self._arrays),
+            "arrays": self.layout.to_stored(so_far),
             "memory": jax.tree.map(np.asarray, self._memory),
             "row": self.row,
             "active": self.active,
@@ -160,4 +161,4 @@ class Collector:
         self._memory = jax.device_put(snapshot["memory"])
         self._has_masks = True
         rows = self.rows or max(1 << self.row.bit_length(), _FIRST_ROWS_FOR_EPISODES)
-        self._allocate(rows, snapshot["arrays"])
+        self._allocate(rows, self.layout.from_stored(snapshot["arrays"]))

@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
-from surefoot.learning.segment import Segment
+from surefoot.learning.segment import Segment, segment_layout
 from surefoot.loops.history import History
 from surefoot.loops.loop import Limit, Loop
 from surefoot.loops.workers.crew import Crew
@@ -106,7 +106,8 @@ class WorkerLoop(Loop):
         self._launch()
         self._device_state.restore(snapshot)
         self._version = snapshot.tree["version"]
-        return self._crew.open(self._order(), snapshot.tree["crew"])
+        crew = _with_segments(snapshot.tree["crew"], segment_layout(self._bound).from_stored)
+        return self._crew.open(self._order(), crew)
 
     def keep_output_in(self, folder: Path) -> None:
         self._output.release(folder / "workers")
@@ -164,10 +165,16 @@ class WorkerLoop(Loop):
 
     def snapshot(self) -> Snapshot:
         snapshot = self._device_state.snapshot()
-        snapshot.tree |= {"crew": self._crew.snapshot(), "version": self._version}
+        crew = _with_segments(self._crew.snapshot(), segment_layout(self._bound).to_stored)
+        snapshot.tree |= {"crew": crew, "version": self._version}
         return snapshot
 
     def close(self) -> None:
         if self._is_launched:
             self._is_launched = False
             self._crew.close()
+
+
+def _with_segments(crew: dict[str, Any], convert: Callable[[Segment], Segment]) -> dict[str, Any]:
+    waiting = [each | {"segment": convert(each["segment"])} for each in crew["deliveries"]]
+    return crew | {"deliveries": waiting}

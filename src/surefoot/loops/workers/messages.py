@@ -55,7 +55,7 @@ class Opened:
 
 @dataclass
 class Delivery:
-    """A complete segment. Its fields are JSON data and arrays, so that it can be stored."""
+    """A complete segment. It is stored as it is, so its fields' names are part of the format."""
 
     worker: int
     version: int  # Of the oldest policy that acted in it.

@@ -92,7 +92,7 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(item, type | FunctionType):
             module = sys.modules.get(item.__module__)
             file = getattr(module, "__file__", None)
-            if module and file and not _can_import(module.__name__.partition(".")[0]):
+            if module and file and not _can_import(module.__name__):
                 self.folders.append(str(Path(file).parent))
                 if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
@@ -114,5 +114,6 @@ def _module_skeleton(make: Any, arguments: tuple[Any, ...], declared: dict[str, 
 
 
 @cache
-def _can_import(package: str) -> bool:
+def _can_import(module: str) -> bool:
+    package, *_ = module.split(".")
     return package == "__main__" or any(f.find_spec(package, None) for f in sys.meta_path)

@@ -1,0 +1,7 @@
+"""The stored format: its number, its names, and the migrations from earlier ones."""
+
+import tomllib
+from importlib.resources import files
+
+FORMAT = 2
+DEFINITION = tomllib.loads((files(__package__) / "definition.toml").read_text("utf-8"))

@@ -1,0 +1,49 @@
+"""The one chain through which every stored file is brought up to today's format."""
+
+from collections.abc import Callable
+from typing import Any
+
+from surefoot.runs.format import DEFINITION, FORMAT
+from surefoot.runs.format.moments import with_joined_moments
+
+Tree = dict[str, Any]
+
+
+def migrate(kind: str, tree: Tree, written_in: int) -> Tree:
+    """Change `tree` in place. `kind` is a tensor file's, or `config` or `meta`."""
+    settings = tree if kind == "config" else tree.get("settings")
+    for number in range(written_in + 1, FORMAT + 1):
+        _STEPS[number](kind, tree)
+        if isinstance(settings, dict) and isinstance(own := settings.get("algorithm"), dict):
+            added = DEFINITION["added_settings"][str(number)]
+            _fill_in(settings, {key: added[key] for key in added if key != "algorithms"})
+            _fill_in(own, added.get("algorithms", {}).get(str(own.get("name")), {}))
+    return tree
+
+
+def _fill_in(settings: Tree, defaults: Tree) -> None:
+    for key, value in defaults.items():
+        if not isinstance(value, dict):
+            settings.setdefault(key, value)
+        elif isinstance(section := settings.setdefault(key, {}), dict):
+            _fill_in(section, value)
+
+
+def _named_arrays(kind: str, tree: Tree) -> list[Tree]:
+    """The mappings within a tree that `to_named` wrote."""
+    if kind in ("config", "meta"):
+        return []
+    loop = tree.get("loop") or tree.get("learner") or {}
+    found = [tree.get("weights"), loop.get("state"), loop.get("play")]
+    found.append(tree if kind == "weights" else tree.get("evaluations", {}).get("best"))
+    return [arrays for arrays in found if arrays]
+
+
+def _to_format_2(kind: str, tree: Tree) -> None:
+    for arrays in _named_arrays(kind, tree):
+        joined = with_joined_moments(arrays)
+        arrays.clear()
+        arrays.update(joined)
+
+
+_STEPS: dict[int, Callable[[str, Tree], None]] = {2: _to_format_2}
