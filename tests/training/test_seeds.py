@@ -86,7 +86,7 @@ def test_each_seed_is_the_run_that_it_would_be_alone(tmp_path, cores):
     assert (result["steps"], result["resumed_from"]) == (1200, None)
     assert is_group(tmp_path) and not is_group(folder.path)
     assert not [
-        child for child in psutil.Process().children() if "spawn_main" in str(child.cmdline())
+        child for child in psutil.Process().children() if "processes.child" in str(child.cmdline())
     ]
 
 

@@ -6,7 +6,6 @@ Commands import the rest of Surefoot inside their bodies, so that `--help` never
 import gc
 import json
 import logging
-import math
 import os
 import signal
 import sys
@@ -58,15 +57,7 @@ def sources(configs: Sequence[Path] | None, sets: Sequence[str] | None, **flags:
 
 def print_json(data: Any) -> None:
     """Print strict JSON, where a number that is not finite is null."""
-
-    def strict(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [strict(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    print(json.dumps(strict(data), default=str))
+    print(json.dumps(json.loads(json.dumps(data, default=str), parse_constant=lambda _: None)))
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def describe_cpu() -> tuple[str, str]:
     """The processor's name, and its instruction sets where the system lists them."""
     facts = {}
     with suppress(OSError):
-        first_core = Path("/proc/cpuinfo").read_text(encoding="utf-8").partition("\n\n")[0]
+        first_core, *_ = Path("/proc/cpuinfo").read_text(encoding="utf-8").split("\n\n")
         pairs = (line.partition(":") for line in first_core.splitlines())
         facts = {key.strip(): value.strip() for key, _, value in pairs}
     name = facts.get("model name") or platform.processor() or platform.machine()

@@ -24,4 +24,4 @@ def find_runs(path: PathLike, depth: int = _DEEPEST) -> list[RunFolder]:
 
 
 def _natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(20), path.name)

@@ -1,5 +1,6 @@
 """A run's folder: what is in it, and who may write to it."""
 
+import itertools
 import json
 import os
 import re
@@ -52,7 +53,7 @@ class RunFolder:
         if self.holds_run or any(file.exists() for file in ours) or self.checkpoints.files():
             raise InputError(
                 f"{self.path} already holds a run, which is never overwritten. Choose another "
-                f"folder, or carry on with: surefoot resume {self.path}"
+                f"folder, or resume it with: surefoot resume {self.path}"
             )
 
     @contextmanager
@@ -96,21 +97,20 @@ class RunFolder:
 
 def folder_name(*names: str) -> str:
     """Names of algorithms and envs, joined into one that every file system takes."""
-    return "-".join(re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]) for name in names)
+    return "-".join(re.sub(r"[^\w.-]+", "-", name.split(":")[-1]) for name in names)
 
 
 def new_run_path(*names: str) -> Path:
     """A folder under `runs/` that no other run has, even one started at the same moment."""
     stem = folder_name(*names, time.strftime("%Y%m%d-%H%M%S"))
-    path, attempt = Path("runs") / stem, 1
+    path, attempts = Path("runs") / stem, itertools.count(2)
     try:
         path.parent.mkdir(exist_ok=True)
         while True:
             with suppress(FileExistsError):
                 path.mkdir()
                 return path
-            attempt += 1
-            path = path.with_name(f"{stem}-{attempt}")
+            path = path.with_name(f"{stem}-{next(attempts)}")
     except OSError as error:
         raise InputError(f"Cannot make {path}: {error.strerror}. Give --out.") from None
 

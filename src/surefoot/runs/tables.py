@@ -88,7 +88,7 @@ def read_table(path: Path, limit: int | None = None) -> Table:
         except (ValueError, csv.Error) as error:
             raise InputError(
                 f"{path} is not as Surefoot wrote it, at line {rows.line_num}: {error}. "
-                "Mend that line, or delete the file to go on without its rows."
+                "Fix that line, or delete the file to go on without its rows."
             ) from None
         table.columns = columns or table.columns
     return table

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from surefoot.runs.atomic import reporting_write_errors
 from surefoot.runs.tables import Table
@@ -30,30 +31,28 @@ class EventFile:
     """Written afresh from the tables when a run resumes, so that no point is there twice."""
 
     def __init__(self, folder: Path, tables: Mapping[str, Table]) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import RecordWriter
-
-        self._event, self._tables = Event, tables
-        self._next_rows = dict.fromkeys(tables, 0)
-        self._path = (folder / f"events.out.tfevents.{int(time.time())}.surefoot").absolute()
+        self._tables, self._next_rows = tables, dict.fromkeys(tables, 0)
+        self._path = folder / f"events.out.tfevents.{int(time.time())}.surefoot"
         with reporting_write_errors(self._path):
             for earlier in folder.glob("events.out.tfevents.*.surefoot"):
                 earlier.unlink()
-            self._writer = RecordWriter(str(self._path))
-            opening = Event(wall_time=time.time(), file_version="brain.Event:2")
-            self._writer.write(opening.SerializeToString())
+            self._path.write_bytes(_record({}, file_version="brain.Event:2"))
 
     def flush(self) -> None:
-        """Write the new rows."""
-        with reporting_write_errors(self._path):
-            for step, values in thinned_rows(self._tables, self._next_rows):
-                event = self._event(wall_time=time.time(), step=step)
-                for tag, value in values.items():
-                    event.summary.value.add(tag=tag, simple_value=value)
-                self._writer.write(event.SerializeToString())
-            self._writer.flush()
+        """Append the new rows. A resumed run writes them all again, so they need no fsync."""
+        rows = thinned_rows(self._tables, self._next_rows)
+        if records := [_record(values, step=step) for step, values in rows]:
+            with reporting_write_errors(self._path), self._path.open("ab") as file:
+                file.writelines(records)
 
-    def close(self) -> None:
-        """Close the file."""
-        with reporting_write_errors(self._path):
-            self._writer.close()
+
+def _record(values: Mapping[str, float], **fields: Any) -> bytes:
+    """An event as the file holds it: its length and its bytes, each followed by a checksum."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
+
+    event = Event(wall_time=time.time(), **fields)
+    for tag, value in values.items():
+        event.summary.value.add(tag=tag, simple_value=value)
+    parts = event.ByteSize().to_bytes(8, "little"), event.SerializeToString()
+    return b"".join(part + masked_crc32c(part).to_bytes(4, "little") for part in parts)

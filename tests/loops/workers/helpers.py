@@ -71,7 +71,7 @@ def running(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
 
 def local_workers() -> list[psutil.Process]:
     children = running(psutil.Process().children())
-    return [child for child in children if "local_main" in " ".join(child.cmdline())]
+    return [child for child in children if "processes.child" in " ".join(child.cmdline())]
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 120) -> None:

@@ -1,6 +1,8 @@
 import os
 import shutil
+import signal
 import socket
+import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -11,7 +13,6 @@ import pytest
 
 import surefoot as sf
 from surefoot.loops.workers.ray.cluster import private_folder, private_variables
-from surefoot.processes.children import kill_group, start_module
 from tests.loops.workers.helpers import PPO, Signs, running, wait_until
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
@@ -19,12 +20,14 @@ pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extr
 
 @contextmanager
 def scenario(name, path, variables=()):
-    module, environment = "tests.loops.workers.ray_scenarios", os.environ | dict(variables)
-    with start_module(module, name, str(path), environment=environment, stderr=None) as process:
+    command = [sys.executable, "-m", "tests.loops.workers.ray_scenarios", name, str(path)]
+    environment, root = os.environ | dict(variables), Path(__file__).parents[3]
+    with subprocess.Popen(command, cwd=root, env=environment, process_group=0) as process:
         try:
             yield process
         finally:
-            kill_group(process)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 @pytest.mark.end_to_end

@@ -90,9 +90,6 @@ class Session:
             self._progress.close(self._history)
             if self._wandb:
                 self._wandb.close()
-            if self._storage:
-                with suppress(SurefootError):
-                    self._storage.close()
         run = self._result(reason)
         self._summarise(run)
         if signals.stop == signal.SIGTERM:

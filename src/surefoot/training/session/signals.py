@@ -5,11 +5,11 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1")
-
 
 class Signals:
     """While entered, signals only raise flags. Off the main thread, it does nothing."""
+
+    names: tuple[str, ...] = ("SIGINT", "SIGTERM", "SIGUSR1")
 
     def __init__(self) -> None:
         self.stop: int | None = None
@@ -21,7 +21,7 @@ class Signals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
+            for number in (number for number in signal.Signals if number.name in self.names):
                 if signal.getsignal(number) is not None:  # One set from C could not be put back.
                     self._previous[number] = signal.signal(number, self._note)
         return self
@@ -38,3 +38,12 @@ class Signals:
         elif number == signal.SIGINT:
             self.is_forced = True
             raise KeyboardInterrupt
+
+
+class ExitOnSigterm(Signals):
+    """Between runs there is nothing to save, but envs must be closed and the status be 143."""
+
+    names = ("SIGTERM",)
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        raise SystemExit(128 + number)

@@ -67,13 +67,9 @@ class Storage:
         self.folder.checkpoints.save(history.step, tree, loop.blocks, self._settings.keep)
         self._note_checkpoint()
 
-    def close(self) -> None:
-        """Close the log files."""
-        self._events.close()
-
 
 def write_curve(folder: RunFolder, settings: RunSettings, history: History) -> None:
     """Draw `curve.png`."""
     names = algorithm_name(type(settings.algorithm)), settings.env.id
-    title = " on ".join(name.rpartition(":")[2] for name in names if name)
+    title = " on ".join(name.split(":")[-1] for name in names if name)
     save_curve(folder.curve_file, history.tables, title)

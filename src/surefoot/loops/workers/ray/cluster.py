@@ -8,27 +8,23 @@ import os
 import secrets
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from surefoot.errors import TrainingError
-from surefoot.processes.children import (
-    kill_group,
-    read_message,
-    start_module,
-    take_standard_streams,
-    write_message,
-)
+from surefoot.processes.child import send
+from surefoot.processes.supervisor import Supervisor
 
 # Ray probes for accelerators unless told how many there are, and for TPUs it asks the cloud.
 NO_ACCELERATORS: dict[str, Any] = {"num_gpus": 0, "resources": {"TPU": 0}}
 _SECONDS_TO_STOP = 20.0
+_TAIL_BYTES = 2000
 _LONGEST_FOLDER = 36  # Ray puts sockets deep inside it, and their paths have a limit.
 
 
@@ -60,33 +56,24 @@ def private_folder() -> Path:
 def private_cluster(n_cpus: int, timeout: float) -> Iterator[tuple[str, dict[str, str]]]:
     """Start a cluster and stop it after. Gives its address, and the variables to join it with."""
     folder = private_folder()
-    variables, log = private_variables(folder), folder / "head.log"
-    with log.open("wb") as file:
-        environment = {**os.environ, **variables}
-        head: Any = start_module(__name__, str(n_cpus), environment=environment, stderr=file)
-    with head, ThreadPoolExecutor(1) as reader:
-        address = None
-        try:
-            with suppress(TimeoutError):
-                address = reader.submit(read_message, head.stdout).result(timeout)
-            if address is None:
-                printed = log.read_text("utf-8", "replace")[-2000:] if log.exists() else ""
-                raise TrainingError(
-                    "The private Ray cluster did not start. Without --ray, workers are local "
-                    f"processes and need none. Ray printed:\n{printed}"
-                )
-            yield address.decode(), variables
-        finally:
-            head.stdin.close()
-            with suppress(subprocess.TimeoutExpired):
-                head.wait(_SECONDS_TO_STOP)
-            kill_group(head)
-            shutil.rmtree(folder, ignore_errors=True)
+    variables, printed = private_variables(folder), deque[int](maxlen=_TAIL_BYTES)
+    head = Supervisor(variables)
+    try:
+        head.start(0, partial(_keep_up, n_cpus), printed.extend)
+        if address := dict(head.receive(timeout)).get(0):
+            yield address, variables
+    finally:
+        head.close(_SECONDS_TO_STOP)
+        shutil.rmtree(folder, ignore_errors=True)
+    if not address:
+        raise TrainingError(
+            "The private Ray cluster did not start. Without --ray, workers are local "
+            f"processes and need none. Ray printed:\n{bytes(printed).decode(errors='replace')}"
+        )
 
 
-def _serve(n_cpus: int) -> None:
+def _keep_up(n_cpus: int, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
     """Keep a cluster up until the learner's end of the pipe closes."""
-    incoming, outgoing = take_standard_streams()
     import ray
 
     try:
@@ -99,14 +86,10 @@ def _serve(n_cpus: int) -> None:
         )
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         with suppress(OSError):
-            write_message(outgoing, context.address_info["gcs_address"].encode())
+            send(outgoing, context.address_info["gcs_address"])
             incoming.read()
     finally:
         ray.shutdown()
     shutil.rmtree(os.environ["RAY_TMPDIR"], ignore_errors=True)
     if sys.platform != "win32" and os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)  # Whatever Ray has left in our group.
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]))

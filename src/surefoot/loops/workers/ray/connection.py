@@ -43,7 +43,10 @@ def connection(settings: RunSettings) -> Iterator[None]:
             cluster = private_cluster(n_cpus, settings.parallel.start_timeout)
             address, own = stack.enter_context(cluster)
             variables = {name: value for name, value in own.items() if name.startswith("RAY_")}
-            stack.enter_context(_on_loopback(ray))
+            # What RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 does, for a Ray that is already imported.
+            constants = ray._private.ray_constants
+            stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+            constants.ENABLE_RAY_CLUSTER = False
             stack.callback(_reread_token, ray)
         else:
             _check_reachable(address)
@@ -59,7 +62,7 @@ def connection(settings: RunSettings) -> Iterator[None]:
 
 def _check_reachable(address: str) -> None:
     """Ray would retry a wrong address for minutes."""
-    host, _, port = address.rpartition("://")[2].rpartition(":")
+    host, _, port = address.split("://")[-1].rpartition(":")
     if address == "auto":
         return
     if not (host and port.isdigit() and int(port) < 2**16):
@@ -82,17 +85,6 @@ def _reread_token(ray: Any) -> None:
     """Ray reads its token once, but each private cluster has its own."""
     ray._raylet.Config.initialize("")
     ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
-
-
-@contextmanager
-def _on_loopback(ray: Any) -> Iterator[None]:
-    """What RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 does, for a Ray that is already imported."""
-    constants = ray._private.ray_constants
-    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
-    try:
-        yield
-    finally:
-        constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextmanager

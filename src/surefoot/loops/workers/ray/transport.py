@@ -62,8 +62,9 @@ class RayTransport(Transport):
 
     def receive(self, seconds: float) -> list[tuple[int, bytes | None]]:
         workers = {reference: index for index, reference in self._awaited.items()}
-        if not (workers and self._ray.wait(list(workers), timeout=seconds)[0]):
+        if not workers:
             return []
+        self._ray.wait(list(workers), timeout=seconds)
         ready, _ = self._ray.wait(list(workers), num_returns=len(workers), timeout=0)
         return [(workers[reference], self._fetch(workers[reference])) for reference in ready]
 
