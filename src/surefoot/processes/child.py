@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
 
@@ -31,15 +31,10 @@ def messages(pipe: IO[bytes]) -> Iterator[Any]:
             yield pickle.load(pipe)
 
 
-@contextmanager
-def signals_held() -> Iterator[None]:
-    """A child started inside gets no Ctrl-C until it is ready to ignore it."""
-    mask = getattr(signal, "pthread_sigmask", lambda *_: ())
-    before = mask(getattr(signal, "SIG_BLOCK", 0), [signal.SIGINT])
-    try:
-        yield
-    finally:
-        mask(getattr(signal, "SIG_SETMASK", 0), before)
+def hold_signals(is_held: bool) -> None:
+    """A child that is started while they are held gets no Ctrl-C until it is ready for it."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_BLOCK if is_held else signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 def serve(make_server: Callable[[], Any], incoming: IO[bytes], outgoing: IO[bytes]) -> None:
@@ -72,8 +67,7 @@ def _main() -> None:
     os.dup2(2, 1)
     faulthandler.enable()
     signal.signal(signal.SIGINT, lambda *_: None)  # An env's subprocesses would inherit SIG_IGN.
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    hold_signals(False)
     with suppress(KeyboardInterrupt):  # A run that Ctrl-C stopped has been saved.
         pickle.load(incoming)(incoming, outgoing)
 

@@ -78,7 +78,8 @@ class _Child:
         if sys.platform == "win32":
             group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         # A fork is unsafe after JAX, and multiprocessing's spawn would rerun the user's script.
-        with child.signals_held():
+        child.hold_signals(True)
+        try:
             self.popen: Any = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", child.__name__],
                 stdin=subprocess.PIPE,
@@ -87,6 +88,8 @@ class _Child:
                 env={**os.environ, **variables, "PYTHONPATH": path},
                 **group,
             )
+        finally:
+            child.hold_signals(False)
         jobs = (self._write, self._read, self._pass_on_prints)
         self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
         for thread in self._threads:

@@ -13,7 +13,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from surefoot.errors import InputError
+from surefoot.runs.atomic import write_json
 from surefoot.runs.checkpoints import Checkpoints
+from surefoot.runs.format import FORMAT
+from surefoot.runs.format.migrations import migrate
 from surefoot.runs.tables import FIRST_COLUMNS, Table, read_table
 from surefoot.runs.tensor_file import UnreadableError, check_format
 
@@ -77,14 +80,20 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         """The run's settings, as plain data."""
-        self.read_meta()
-        return _read_json(self.config_file)
+        written_in = self.read_meta()["format"]
+        return migrate("config", _read_json(self.config_file), written_in)
 
     def read_meta(self) -> dict[str, Any]:
         """Where and with what the run was made."""
         meta = _read_json(self.meta_file)
-        check_format(meta.get("format"), self.path)
-        return meta
+        meta["format"] = check_format(meta.get("format"), self.path)
+        return migrate("meta", meta, meta["format"])
+
+    def upgrade(self) -> None:
+        """Mark the run as of today's format, so that an older Surefoot leaves it alone."""
+        if (meta := self.read_meta())["format"] < FORMAT:
+            write_json(self.config_file, self.read_config())
+            write_json(self.meta_file, meta | {"format": FORMAT})
 
     def table_file(self, name: str) -> Path:
         """The CSV file of `episodes`, `updates` or `evals`."""

@@ -55,13 +55,13 @@ class Table(Sequence[dict[str, Any]]):
             if not math.isnan(value)
         }
 
-    def lines(self, start: int) -> Iterator[str]:
+    def lines(self, start: int) -> Iterator[bytes]:
         """The CSV lines of the rows from `start` on."""
         cells = [
             map(_whole_cell if name in _WHOLE_NUMBERS else _real_cell, column[start:])
             for name, column in self.columns.items()
         ]
-        return (",".join(row) + "\n" for row in zip(*cells, strict=True))
+        return ((",".join(row) + "\n").encode() for row in zip(*cells, strict=True))
 
 
 def _real_cell(value: float) -> str:
@@ -107,18 +107,14 @@ class TableFile:
         if len(table.columns) != self._columns_written:
             header = io.StringIO()
             csv.writer(header, lineterminator="\n").writerow(table.columns)
-            with replacing(self.path) as temporary, _open(temporary, "w") as file:
-                file.write(header.getvalue())
+            with replacing(self.path) as temporary, temporary.open("wb") as file:
+                file.write(header.getvalue().encode())
                 file.writelines(table.lines(0))
         elif sync or len(table) > self._rows_written:
             self._columns_written = 0  # If this append fails halfway, the next call rewrites.
-            with reporting_write_errors(self.path), _open(self.path, "a") as file:
+            with reporting_write_errors(self.path), self.path.open("ab") as file:
                 file.writelines(table.lines(self._rows_written))
                 if sync:
                     file.flush()
                     os.fsync(file.fileno())
         self._rows_written, self._columns_written = len(table), len(table.columns)
-
-
-def _open(path: Path, mode: str) -> Any:
-    return path.open(mode, encoding="utf-8", newline="")

@@ -144,10 +144,8 @@ def _in_processes(
                     progress.say(" | ".join(map(_latest_episode, busy.values())))
         finally:
             children.close(0 if busy else _SECONDS_TO_QUIT)
-    if signals.stop == signal.SIGTERM:
-        raise SystemExit(128 + signal.SIGTERM)
     if signals.stop:
-        raise KeyboardInterrupt
+        raise KeyboardInterrupt if signals.stop == signal.SIGINT else SystemExit(128 + signals.stop)
 
 
 def _latest_episode(folder: RunFolder) -> str:

@@ -19,6 +19,7 @@ class Storage:
 
     def __init__(self, folder: RunFolder, settings: CheckpointSettings, history: History) -> None:
         self.folder, self._settings, self._history = folder, settings, history
+        folder.upgrade()
         self._files = [TableFile(folder.table_file(name), t) for name, t in history.tables.items()]
         self._events = EventFile(folder.root, history.tables)
         self._saved_best: Policy | None = None
