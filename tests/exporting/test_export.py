@@ -195,9 +195,9 @@ def test_refuses_bad_requests(tmp_path):
 
 
 def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch):
-    from surefoot.analysis import onnx_tracing
+    from surefoot.exporting.onnx import tracing
 
-    monkeypatch.setitem(onnx_tracing._RULES, "argmax", onnx_tracing._RULES["argmin"])
+    monkeypatch.setitem(tracing._RULES, "argmax", tracing._RULES["argmin"])
     with pytest.raises(sf.SurefootError, match="act differently"):
         export_policy(random_policy("q-learning", Discrete(3), Discrete(3)), tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
