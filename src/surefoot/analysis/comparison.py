@@ -1,7 +1,7 @@
 """Comparing methods over seeds and envs."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from itertools import combinations
 from typing import Any
 
@@ -52,6 +52,12 @@ class Method:
     cells: dict[str, Cell]
     iqm: Estimate
 
+    def to_data(self) -> dict[str, Any]:
+        """Its entry under `groups`."""
+        runs = [score.to_data() for cell in self.cells.values() for score in cell.scores]
+        interval = [self.iqm.low, self.iqm.high]
+        return {"name": self.label, "iqm": self.iqm.value, "interval": interval, "runs": runs}
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -73,6 +79,12 @@ class Pair:
         if self.has_enough_seeds and self.probability.low > 0.5:
             return self.first
         return self.second if self.has_enough_seeds and self.probability.high < 0.5 else None
+
+    def to_data(self) -> dict[str, Any]:
+        """Its entry under `pairs`."""
+        value, *interval = astuple(self.probability)
+        verdict = {"enough_seeds": self.has_enough_seeds, "winner": self.winner}
+        return asdict(self) | {"probability": value, "interval": interval} | verdict
 
 
 @dataclass(frozen=True)
@@ -98,8 +110,8 @@ class Comparison:
             "scored": self.scoring.subject,
             "mode": self.mode,
             "normalised": len(self.envs) > 1,
-            "groups": [_method_data(method) for method in self.methods],
-            "pairs": [_pair_data(pair) for pair in self.pairs],
+            "groups": [method.to_data() for method in self.methods],
+            "pairs": [pair.to_data() for pair in self.pairs],
             "table": [cell.to_data() for cell in self.cells],
             "notes": self.notes,
         }
@@ -211,31 +223,3 @@ def _score_notes(cells: list[Cell], scoring: Scoring) -> Iterator[str]:
         differing = differing_settings([score.run for score in same_env])
         if keys := [key for key in differing if key.startswith(changes)]:
             yield f"The runs on {env} are scored on envs that differ in {', '.join(keys)}."
-
-
-def _method_data(method: Method) -> dict[str, Any]:
-    scores = [score for cell in method.cells.values() for score in cell.scores]
-    return {
-        "name": method.label,
-        "iqm": method.iqm.value,
-        "interval": [method.iqm.low, method.iqm.high],
-        "runs": [
-            {
-                "run": s.run.name,
-                "env": s.run.env,
-                "score": s.value,
-                "step": s.step,
-                "from": s.source,
-            }
-            for s in scores
-        ],
-    }
-
-
-def _pair_data(pair: Pair) -> dict[str, Any]:
-    return asdict(pair) | {
-        "probability": pair.probability.value,
-        "interval": [pair.probability.low, pair.probability.high],
-        "enough_seeds": pair.has_enough_seeds,
-        "winner": pair.winner,
-    }

@@ -50,7 +50,9 @@ def locate(run: LoggedRun, metric: str) -> tuple[str, str] | None:
     places = [("episodes", metric), ("updates", metric), ("evals", metric)]
     if metric.startswith("eval."):
         places.insert(0, ("evals", metric.removeprefix("eval.")))
-    return next((place for place in places if place[1] in run.table(place[0]).columns), None)
+    return next(
+        ((name, column) for name, column in places if column in run.table(name).columns), None
+    )
 
 
 def unknown_metric(metric: str, runs: Sequence[LoggedRun]) -> InputError:
@@ -69,15 +71,16 @@ def read_curve(run: LoggedRun, metric: str, axis: str) -> Curve | None:
     """A run's finite values of a metric, or None if it has none yet."""
     if not (place := locate(run, metric)):
         return None
-    table, along = run.table(place[0]), AXES[axis]
+    name, column = place
+    table, along = run.table(name), AXES[axis]
     if along in table.columns:
         x = table.column(along)
     elif episodes := run.table("episodes"):  # Only this table has all three axes.
-        steps, places = (np.append(0, episodes.column(name)) for name in ("step", along))
+        steps, places = (np.append(0, episodes.column(key)) for key in ("step", along))
         x = np.interp(table.column("step"), steps, places)
     else:
         return None
-    y = table.column(place[1])
+    y = table.column(column)
     finite = np.isfinite(x) & np.isfinite(y)
     return Curve(x[finite], y[finite]) if finite.any() else None
 

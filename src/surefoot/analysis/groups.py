@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from surefoot.config.merging import flatten
+from surefoot.config.classes import short_name
+from surefoot.config.merging import flatten, within
 from surefoot.errors import InputError
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import RunFolder
@@ -42,12 +43,12 @@ class LoggedRun:
     @property
     def env(self) -> str:
         """The env's name, without its file or module."""
-        return str(self.settings.get("env.id") or "env").rpartition(":")[2]
+        return short_name(str(self.settings.get("env.id") or "env"))
 
     @property
     def algorithm(self) -> str:
         """The algorithm's name, without its file or module."""
-        return str(self.settings.get("algorithm.name")).rpartition(":")[2]
+        return short_name(str(self.settings.get("algorithm.name")))
 
     @property
     def name(self) -> str:
@@ -145,7 +146,7 @@ def _labels(runs: list[LoggedRun]) -> dict[LoggedRun, str]:
 
 
 def _telling_settings(runs: list[LoggedRun]) -> list[str]:
-    return [key for key in differing_settings(runs) if key.partition(".")[0] not in _INCIDENTAL]
+    return [key for key in differing_settings(runs) if not within(key, *_INCIDENTAL)]
 
 
 def _describe(run: LoggedRun, keys: list[str]) -> str:

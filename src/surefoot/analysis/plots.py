@@ -143,7 +143,7 @@ def _draw_run(axes: Axes, curve: Curve, window: int, style: dict[str, Any]) -> A
         raw = curve.thinned(_MOST_POINTS)
         axes.plot(raw.x, raw.y, ".", color=style["color"], markersize=3, alpha=0.25)
     shown = curve.smoothed(window).thinned(_MOST_POINTS)
-    return axes.plot(shown.x, shown.y, zorder=3, **style, **_markers(len(shown.x)))[0]
+    return _draw_line(axes, shown.x, shown.y, style)
 
 
 def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, Any]) -> Any:
@@ -155,8 +155,10 @@ def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, A
         axes.vlines(x, low, high, color=colour, alpha=0.4, linewidth=4)
     if x[-1] < _ABOUT_AS_LONG * band.x[-1]:  # From here on, the mean is of fewer seeds.
         axes.plot(band.x[len(x) - 1 :], band.mean[len(x) - 1 :], ":", color=colour)
-    return axes.plot(x, mean, zorder=3, **style, **_markers(len(x)))[0]
+    return _draw_line(axes, x, mean, style)
 
 
-def _markers(n_points: int) -> dict[str, Any]:
-    return {"marker": "o", "markersize": 4} if n_points <= _MOST_MARKERS else {}
+def _draw_line(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]) -> Any:
+    marker = "o" if len(x) <= _MOST_MARKERS else None
+    (line,) = axes.plot(x, y, zorder=3, marker=marker, markersize=4, **style)
+    return line

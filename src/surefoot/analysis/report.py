@@ -3,15 +3,16 @@
 import base64
 import html
 import json
+import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from surefoot.analysis import wording
 from surefoot.analysis.comparison import Cell, Comparison
 from surefoot.analysis.curves import locate, read_curve
-from surefoot.analysis.groups import LoggedRun, differing_settings, show_setting, split
-from surefoot.analysis.plots import draw
+from surefoot.analysis.groups import LoggedRun, differing_settings, show_setting
 from surefoot.analysis.scores import Score
 from surefoot.config.merging import flatten
 
@@ -94,6 +95,8 @@ def _data_url(content: bytes, media_type: str) -> str:
 
 
 def _curves(comparison: Comparison) -> Iterator[str]:
+    from surefoot.analysis.plots import draw  # It brings matplotlib.
+
     groups, metric = [cell.group for cell in comparison.cells], comparison.scoring.metric
     runs = [run for group in groups for run in group.runs]
     metric = metric if any(locate(run, metric) for run in runs) else "reward"
@@ -145,7 +148,7 @@ def _latest_video(run: LoggedRun) -> Path | None:
         found = (run.folder.path / "videos").glob(pattern) if run.folder else ()
         # A link could put any of the sender's files into the page.
         videos = [f for f in found if f.suffix in _VIDEO_TYPES and not f.is_symlink()]
-        if videos := [f for f in videos if f.stem.partition("-")[2].isdigit()]:
+        if videos := [f for f in videos if re.fullmatch(r"\w+-\d+", f.stem)]:
             return max(videos, key=lambda file: (len(file.stem), file.name))
     return None
 
@@ -177,19 +180,16 @@ def _run_facts(score: Score) -> list[str]:
 
 def _versions(cells: list[Cell]) -> str:
     """A row for each package and piece of hardware, which says who had what if they differ."""
-    facts = []
+    users: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for cell in cells:
         for run in cell.group.runs:
             meta = run.folder.read_meta() if run.folder else {}
             own = {"git commit": meta.get("git_commit"), **meta.get("versions", {})}
-            own |= flatten(meta.get("hardware", {}))
-            facts += [(name, str(value), _cell_name(cell)) for name, value in own.items() if value]
+            for name, value in (own | flatten(meta.get("hardware", {}))).items():
+                if value:
+                    users[name][str(value)][_cell_name(cell)] = None
     rows = [["Name", "Version"]]
-    for name, same_name in split(facts, lambda fact: fact[0]).items():
-        values = split(same_name, lambda fact: fact[1])
-        described = (
-            f"{value} ({', '.join(dict.fromkeys(fact[2] for fact in users))})"
-            for value, users in values.items()
-        )
+    for name, values in users.items():
+        described = (f"{value} ({', '.join(groups)})" for value, groups in values.items())
         rows.append([name, "; ".join(described if len(values) > 1 else values)])
     return _table(rows)

@@ -50,6 +50,15 @@ class Score:
     step: int
     source: str  # `evals.csv`, `episodes.csv`, `updates.csv` or `evaluation`.
 
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.value):
+            raise InputError(f"The score of {self.run.name} is {self.value}. Leave that run out.")
+
+    def to_data(self) -> dict[str, Any]:
+        """As `--json` prints it."""
+        run = {"run": self.run.name, "env": self.run.env}
+        return run | {"score": self.value, "step": self.step, "from": self.source}
+
 
 def score_run(run: LoggedRun, scoring: Scoring) -> Score | None:
     """None if the run has not got far enough to have a score."""
@@ -68,10 +77,10 @@ def score_run(run: LoggedRun, scoring: Scoring) -> Score | None:
         # A folder of logs alone has no policy to say which row is its own.
         rows = [row for row in evals if row["step"] == step] if step else evals[-1:]
         if rows and column in rows[-1]:
-            return _checked(Score(run, rows[-1][column], rows[-1]["step"], "evals.csv"))
+            return Score(run, rows[-1][column], rows[-1]["step"], "evals.csv")
     if evals and column not in (*evals.columns, "length") and not scoring.sources:
         raise unknown_metric(scoring.metric, [run])
-    return _checked(Score(run, _evaluate(run, metric, scoring), step, "evaluation"))
+    return Score(run, _evaluate(run, metric, scoring), step, "evaluation")
 
 
 def _policy_step(run: LoggedRun, best: bool) -> int:
@@ -93,11 +102,11 @@ def _from_training(run: LoggedRun, metric: str, count: int) -> Score | None:
         if not run.table("episodes"):
             return None
         raise unknown_metric(metric, [run])
-    table = run.table(place[0])
-    values = table.column(place[1])
+    name, column = place
+    values = run.table(name).column(column)
     if not len(values := values[~np.isnan(values)][-count:]):
         return None
-    return _checked(Score(run, float(values.mean()), table[-1]["step"], f"{place[0]}.csv"))
+    return Score(run, float(values.mean()), run.table(name)[-1]["step"], f"{name}.csv")
 
 
 def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
@@ -117,9 +126,3 @@ def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
         known = ", ".join(name for name in figures if not name.startswith("info_"))
         raise InputError(f"Evaluating {run.name} gives no '{metric}'. It gives: {known}.")
     return figures[metric]
-
-
-def _checked(score: Score) -> Score:
-    if not math.isfinite(score.value):
-        raise InputError(f"The score of {score.run.name} is {score.value}. Leave that run out.")
-    return score

@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot.analysis.comparison import Comparison
 from surefoot.analysis.output_files import file_kind, write_file
+from surefoot.analysis.report import as_html
 from surefoot.analysis.wording import one_line, paper_rows
 from surefoot.runs.folder import PathLike
 
@@ -33,9 +34,8 @@ _MARKDOWN = str.maketrans(
 def as_csv(comparison: Comparison) -> str:
     """A row for each env and method, with the numbers unrounded in columns of their own."""
     rows, text = [cell.to_data() for cell in comparison.cells], io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows(map(_csv_cell, row.values()) for row in rows)
+    body = (map(_csv_cell, row.values()) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([rows[0], *body])
     return text.getvalue()
 
 
@@ -62,13 +62,7 @@ def as_latex(comparison: Comparison) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _as_html(comparison: Comparison) -> str:
-    from surefoot.analysis.report import as_html  # It brings matplotlib.
-
-    return as_html(comparison)
-
-
-_WRITERS = {"html": _as_html, "csv": as_csv, "md": as_markdown, "tex": as_latex}
+_WRITERS = {"html": as_html, "csv": as_csv, "md": as_markdown, "tex": as_latex}
 
 
 def check_output(path: PathLike) -> None:

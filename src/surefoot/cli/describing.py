@@ -1,53 +1,40 @@
 """The commands that only tell: `config` and `list`."""
 
 import json as json_module
-from typing import Annotated
-
-import typer
+from typing import Annotated, Any
 
 from surefoot.cli import common
-from surefoot.cli.common import Configs, Debug, Json, Quiet, Sets, Verbose
+from surefoot.cli.common import Configs, Sets
+from surefoot.cli.flags import command, switch
 
 
+@command
 def config(
     algorithm: common.AlgorithmName = None,
     env: common.EnvName = None,
     no_preset: common.NoPreset = False,
     config: Configs = None,
     set_: Sets = None,
-    schema: Annotated[
-        bool, typer.Option("--schema", help="Print the JSON Schema of the settings instead.")
-    ] = False,
-    json: Json = False,
-    quiet: Quiet = False,
-    verbose: Verbose = False,
-    debug: Debug = False,
-) -> None:
+    schema: Annotated[bool, switch("--schema", "Print the settings' JSON Schema instead.")] = False,
+    json: bool = False,
+) -> tuple[Any, str]:
     """Print the settings that `train` would use, in a form that --config reads."""
-    with common.running(verbose=verbose, debug=debug):
-        given = common.sources(config, set_)
+    given = common.sources(config, set_)
 
-        from surefoot.settings.reference import json_schema
-        from surefoot.settings.resolving import resolve
-        from surefoot.training.build import completed
+    from surefoot.settings.reference import json_schema
+    from surefoot.settings.resolving import resolve
+    from surefoot.training.build import completed
 
-        settings = resolve(algorithm, env, given, preset=not no_preset).settings
-        data = json_schema(type(settings.algorithm)) if schema else completed(settings).to_data()
-    print(json_module.dumps(data, indent=None if json else 2))
+    settings = resolve(algorithm, env, given, preset=not no_preset).settings
+    data = json_schema(type(settings.algorithm)) if schema else completed(settings).to_data()
+    return None, json_module.dumps(data, indent=None if json else 2)
 
 
-def list_algorithms(
-    json: Json = False, quiet: Quiet = False, verbose: Verbose = False, debug: Debug = False
-) -> None:
+@command
+def list_algorithms() -> tuple[Any, str]:
     """List the algorithms, what each supports, and their presets."""
-    with common.running(verbose=verbose, debug=debug):
-        from surefoot.settings.reference import support_matrix, support_table
+    from surefoot.settings.reference import support_matrix, support_table
 
-        matrix = support_matrix()
-    if json:
-        common.print_json({"algorithms": matrix})
-    else:
-        print(support_table(matrix))
-        print("\nPresets:")
-        for name, row in matrix.items():
-            print(f"  {name}: {', '.join(row['presets']) or 'none'}")
+    matrix = support_matrix()
+    presets = (f"  {name}: {', '.join(row['presets']) or 'none'}" for name, row in matrix.items())
+    return {"algorithms": matrix}, "\n".join([support_table(matrix), "", "Presets:", *presets])

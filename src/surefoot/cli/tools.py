@@ -3,18 +3,19 @@
 import json as json_module
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from surefoot.cli import common
+from surefoot.cli import common, flags
 from surefoot.cli.common import Configs, Debug, Json, Quiet, Sets, Trust, Verbose
+from surefoot.cli.flags import command, option, switch
 
 
 def check(
     env: common.EnvName = None,
-    steps: Annotated[str, typer.Option(metavar="N", help="Random steps to take.")] = "2000",
-    seed: Annotated[str | None, typer.Option(metavar="S", help="Seeds env and actions.")] = None,
+    steps: Annotated[str, option("N", "How many steps of random actions to take.")] = "2000",
+    seed: Annotated[str | None, option("S", "The seed of the env and of the actions.")] = None,
     config: Configs = None,
     set_: Sets = None,
     json: Json = False,
@@ -22,7 +23,7 @@ def check(
     verbose: Verbose = False,
     debug: Debug = False,
 ) -> None:
-    """Say whether an env is fit to train on, and with what."""
+    """Check an env for common mistakes, and list the algorithms that can train on it."""
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_, seed=seed)
 
@@ -38,83 +39,66 @@ def check(
         raise typer.Exit(2)
 
 
+@command
 def tune(
     algorithm: common.AlgorithmName = None,
     env: common.EnvName = None,
-    trials: Annotated[str, typer.Option(metavar="N", help="Trials in all.")] = "20",
-    steps: Annotated[str | None, typer.Option(metavar="N", help="Env steps of each run.")] = None,
-    seed: Annotated[str | None, typer.Option(metavar="S", help="The first seed.")] = None,
-    trial_seeds: Annotated[str, typer.Option(metavar="N", help="Runs in each trial.")] = "2",
-    final_seeds: Annotated[
-        str, typer.Option(metavar="N", help="Fresh runs that score the winner.")
-    ] = "3",
+    trials: Annotated[str, option("N", "How many combinations of settings to try.")] = "20",
+    steps: flags.Steps = None,
+    seed: Annotated[str | None, option("S", "The seed of each trial's first run.")] = None,
+    trial_seeds: Annotated[str, option("N", "Runs in each trial, each with its own seed.")] = "2",
+    final_seeds: Annotated[str, option("N", "Runs on new seeds that score the winner.")] = "3",
     metric: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="reward, length, is_success or a key in log.info."),
+        option("NAME", "What to optimise: reward, length, is_success or a log.info key."),
     ] = None,
-    minimize: Annotated[bool, typer.Option("--minimize", help="Less of it is better.")] = False,
-    space: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="What to search, in place of the usual.")
-    ] = None,
-    show_space: Annotated[
-        bool, typer.Option("--show-space", help="Print what would be searched, and stop.")
-    ] = False,
-    no_prune: Annotated[bool, typer.Option("--no-prune", help="Finish every trial.")] = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The study's folder. Default: under runs/.")
-    ] = None,
+    minimize: Annotated[bool, switch("--minimize", "A lower metric is better.")] = False,
+    space: Annotated[Path | None, option("FILE", "Your own search space, from a file.")] = None,
+    show_space: Annotated[bool, switch("--show-space", "Print the search space and exit.")] = False,
+    no_prune: Annotated[bool, switch("--no-prune", "Never stop a poor trial early.")] = False,
+    out: Annotated[Path | None, option("DIR", "The search's folder. Default: in runs/.")] = None,
     no_preset: common.NoPreset = False,
     config: Configs = None,
     set_: Sets = None,
-    json: Json = False,
-    quiet: Quiet = False,
-    verbose: Verbose = False,
-    debug: Debug = False,
-) -> None:
-    """Search for better settings. The same command carries on a stopped search."""
-    with common.running(verbose=verbose, debug=debug):
-        judged_by = {"eval.metric": metric, "eval.mode": "min" if minimize else None}
-        *files, fixed = common.sources(config, set_, steps=steps, seed=seed, **judged_by)
+    json: bool = False,
+    quiet: bool = False,
+) -> tuple[Any, str]:
+    """Tune hyperparameters. Run the same command again to resume a stopped search."""
+    judged_by = {"eval.metric": metric, "eval.mode": "min" if minimize else None}
+    *files, fixed = common.sources(config, set_, steps=steps, seed=seed, **judged_by)
 
-        from surefoot.tuning.search_loop import Effort, run_search
-        from surefoot.tuning.trials import Search
+    from surefoot.tuning.search_loop import Effort, run_search
+    from surefoot.tuning.trials import Search
 
-        sizes = {"trials": trials, "trial_seeds": trial_seeds, "final_seeds": final_seeds}
-        effort = Effort.parse(sizes | {"prune": not no_prune})
-        search = Search(algorithm, env, files, fixed, space, preset=not no_preset)
-        result = None if show_space else run_search(search, effort, out, progress=not quiet)
-    if result is None:
-        print(json_module.dumps(search.space_data(), indent=None if json else 2))
-    elif json:
-        common.print_json(result.to_data())
-    else:
-        print(result.to_text())
+    sizes = {"trials": trials, "trial_seeds": trial_seeds, "final_seeds": final_seeds}
+    effort = Effort.parse(sizes | {"prune": not no_prune})
+    search = Search(algorithm, env, files, fixed, space, preset=not no_preset)
+    if show_space:
+        return None, json_module.dumps(search.space_data(), indent=None if json else 2)
+    result = run_search(search, effort, out, progress=not quiet)
+    return result.to_data(), result.to_text()
 
 
+@command
 def export(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or a policy file.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
-    best: Annotated[bool, typer.Option("--best", help="The best policy, not the latest.")] = False,
+    run: flags.PolicyPath,
+    out: Annotated[Path, option("FILE", "The .onnx file to write.")],
+    best: flags.Best = False,
     mask: Annotated[
         bool | None,
-        typer.Option("--mask/--no-mask", help="Take an action mask. Default: as the env needs."),
+        switch(
+            "--mask/--no-mask", "Give the model an action mask input. Default: as the env needs."
+        ),
     ] = None,
     config: Configs = None,
     set_: Sets = None,
     trust: Trust = False,
-    json: Json = False,
-    quiet: Quiet = False,
-    verbose: Verbose = False,
-    debug: Debug = False,
-) -> None:
+    quiet: bool = False,
+) -> tuple[Any, str]:
     """Write a policy as an ONNX model, which runs without Surefoot or JAX."""
-    with common.running(verbose=verbose, debug=debug):
-        given = common.sources(config, set_)
+    given = common.sources(config, set_)
 
-        from surefoot.exporting.export import export_stored
+    from surefoot.exporting.export import export_stored
 
-        result = export_stored(run, out, given, best=best, trust=trust, mask=mask)
-    if json:
-        common.print_json(result.to_data())
-    elif not quiet:
-        print(result.to_text())
+    result = export_stored(run, out, given, best=best, trust=trust, mask=mask)
+    return result.to_data(), "" if quiet else result.to_text()

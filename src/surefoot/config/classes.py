@@ -32,7 +32,14 @@ def name_of(cls: type) -> str:
 
 def names_file(name: str) -> bool:
     """Whether `name` has the form `file.py:Class`."""
-    return name.rpartition(":")[0].endswith(".py")
+    source, _, _ = name.rpartition(":")
+    return source.endswith(".py")
+
+
+def short_name(name: str) -> str:
+    """`name` without its file or module."""
+    _, _, attribute = name.rpartition(":")
+    return attribute
 
 
 def absolute_name(name: str) -> str:

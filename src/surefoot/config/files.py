@@ -1,9 +1,11 @@
 """Reading JSON, YAML and TOML settings as people really save them."""
 
-import codecs
+import io
 import json
 import os
+import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,7 @@ def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
             raise ValueError(f"its name must end in one of {', '.join(_PARSERS)}")
         if len(raw) > MAX_BYTES:
             raise ValueError("it is over 1 MB")
-        text = _decode(raw)
+        text = io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read().lstrip("\ufeff")
         values = parse(text) if text.strip() else None
         _check_depth(values)
         if not isinstance(values, dict | None):
@@ -57,24 +59,10 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def _reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return _TOO_DEEP
+    if isinstance(error, UnicodeDecodeError):
+        line = error.object.count(b"\n", 0, error.start) + 1
+        return f"line {line} is not {error.encoding.upper()}; save it as UTF-8"
     return getattr(error, "strerror", None) or str(error)
-
-
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not {encoding.upper()}; save it as UTF-8") from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _check_depth(value: Any, depth: int = 1) -> None:
@@ -87,12 +75,10 @@ def _check_depth(value: Any, depth: int = 1) -> None:
 
 def _parse_json(text: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        mapping = {}
-        for key, value in pairs:
-            if key in mapping:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
                 raise ValueError(f"the key '{key}' is given twice")
-            mapping[key] = value
-        return mapping
+        return dict(pairs)
 
     try:
         return json.loads(text, object_pairs_hook=unique)
@@ -112,10 +98,10 @@ def _parse_toml(text: str) -> Any:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # tomllib gives a position but not the key, so quote the line.
-        position = str(error).partition("(at line ")[2].partition(",")[0]
-        line = text.split("\n")[int(position) - 1] if position else text.split("\n")[-1]
+        position = re.search(r"\(at line (?P<line>\d+)", str(error))
+        line = int(position["line"]) if position else text.count("\n") + 1
         reason = str(error).replace("Cannot overwrite a value", "a key is given twice")
-        raise ValueError(f"{reason}: {line.strip()[:80]}") from None
+        raise ValueError(f"{reason}, in {_quote(text, line)}") from None
 
 
 def _parse_yaml(text: str) -> Any:

@@ -26,12 +26,12 @@ def nest(
     """
     nested: dict[str, Any] = {}
     for key, value in values.items():
-        path = str(key).split(".")
-        if path[0] not in top_level:
-            section = next((name for name, keys in sections.items() if path[0] in keys), None)
+        first, *_ = path = str(key).split(".")
+        if first not in top_level:
+            section = next((name for name, keys in sections.items() if first in keys), None)
             if section is None:
                 known = [*top_level, *(name for keys in sections.values() for name in keys)]
-                raise InputError(f"Unknown setting '{key}'. {suggest(path[0], known)}")
+                raise InputError(f"Unknown setting '{key}'. {suggest(first, known)}")
             path.insert(0, section)
         _place(nested, path, value.to_data() if isinstance(value, Settings) else value)
     return nested
@@ -46,6 +46,21 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, str]:
+    """Each dotted key whose value differs, with the change in words."""
+    old, new = flatten(before), flatten(after)
+    return {
+        key: f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    }
+
+
+def within(key: str, *sections: str) -> bool:
+    """Whether a dotted key is one of `sections`, or lies inside one."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
 def _place(nested: dict[str, Any], path: list[str], value: Any, depth: int = 0) -> None:

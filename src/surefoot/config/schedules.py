@@ -34,9 +34,8 @@ class Schedule(Settings):
             raise ValueError(f"a {self.type} schedule takes no 'over'")
         if self.type == "exponential" and min(self.levels) <= 0:
             raise ValueError("an exponential schedule needs a start and an end above 0")
-        if self.points is not None and not (
-            self.points and all(a[0] < b[0] for a, b in pairwise(self.points))
-        ):
+        times = [time for time, _ in self.points or ()]
+        if self.type == "piecewise" and (not times or times != sorted(set(times))):
             raise ValueError("a piecewise schedule needs points whose times rise")
         return self
 
@@ -73,7 +72,7 @@ class Clock:
             return rate
         time = self.step if rate.unit == "steps" else self.episode
         if rate.points:
-            value = rate.points[0][1]
+            value, *_ = rate.levels
             for (since, before), (until, after) in pairwise(rate.points):
                 value += (after - before) * _clip((time - since) / (until - since))
             return value

@@ -5,7 +5,8 @@ import hashlib
 
 def derive_seed(seed: int, *purpose: int | str) -> int:
     """A 31-bit seed, which every simulator accepts, independent of those for other purposes."""
-    return derive_words(seed, *purpose)[0] >> 1
+    word, _ = derive_words(seed, *purpose)
+    return word >> 1
 
 
 def derive_words(seed: int, *purpose: int | str) -> tuple[int, int]:

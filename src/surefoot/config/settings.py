@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Number
 from typing import Annotated, Any, Self, get_args
@@ -25,7 +26,8 @@ def parse_count(value: Any) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
     if match := _COUNT.fullmatch(str(value).strip().replace("_", "")):
-        number = Decimal(match[1]) * _SUFFIXES[match[2].lower()]
+        digits, suffix = match.groups()
+        number = Decimal(digits) * _SUFFIXES[suffix.lower()]
         if number == number.to_integral_value():
             return int(number)
     raise ValueError("it must be a whole number, such as 1000, 1e6 or 1M")
@@ -33,12 +35,8 @@ def parse_count(value: Any) -> int:
 
 def parse_real(value: Any) -> float:
     """A finite number, from a number or its text."""
-    if isinstance(value, Number | str) and not isinstance(value, bool):
-        try:
-            number = float(str(value))
-        except ValueError:
-            number = math.nan
-        if math.isfinite(number):
+    with suppress(ValueError):
+        if isinstance(value, Number | str) and math.isfinite(number := float(str(value))):
             return number
     raise ValueError("it must be a finite number, such as 0.5 or 3e-4")
 

@@ -41,8 +41,9 @@ def _versions() -> dict[str, str]:
 
 def describe_platform(device: str) -> dict[str, Any]:
     """All that decides whether two runs round alike."""
+    cpu, _ = describe_cpu()
     hardware = {
-        "cpu": describe_cpu()[0],
+        "cpu": cpu,
         "threads": usable_cores(),
         "device": device,
         "system": f"{platform.system()} {platform.machine()}",
@@ -63,8 +64,6 @@ def platform_changes(meta: dict[str, Any], device: str) -> list[str]:
 def _git_commit() -> str | None:
     """The commit of the user's working folder, if it is in a repository."""
     with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "rev-parse", "HEAD"]
-        return subprocess.check_output(
-            command, stderr=subprocess.DEVNULL, text=True, timeout=5
-        ).strip()
+        done = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, timeout=5)
+        return done.stdout.decode().strip() if done.returncode == 0 else None
     return None

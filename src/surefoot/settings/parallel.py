@@ -19,12 +19,12 @@ class ParallelSettings(Settings):
         600.0, "Seconds of work after which a worker's earlier deaths no longer count."
     )
     max_lag: Count = setting(
-        16, "Asynchronous: experience from a policy more versions old than this is dropped."
+        16, "Asynchronous: drop experience whose policy is over this many versions old."
     )
     segment_steps: Count = setting(
         32, "With replay: steps from each of its envs that a worker sends at a time."
     )
     exploration_spread: Positive = setting(
-        2.0, "With replay: workers' exploration is scaled by factors from 1/this to this."
+        2.0, "With replay: at N, workers explore from 1/N to N times as much."
     )
     ray_cpus: NonNegative = setting(1.0, "CPUs that each worker reserves on a Ray cluster.")

@@ -93,7 +93,8 @@ def reference_page() -> str:
     lines = [
         "# Settings reference",
         "",
-        "Generated from the schema by `make docs`. [Settings](settings.md) says how to give them.",
+        "Generated from the schema by `make docs`. "
+        "[Settings](training/settings.md) says how to give them.",
         "",
         *_sections("Top level", RunSettings, ""),
         *_table("A schedule", Schedule),
@@ -130,7 +131,7 @@ def _table(title: str, model: type[Settings], remark: str = "") -> Iterator[str]
 
 
 def _summary(model: type) -> str:
-    return (model.__doc__ or "").strip().partition("\n")[0]
+    return next(iter((model.__doc__ or "").strip().splitlines()), "")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any
 from surefoot.algorithms.registry import BUILT_IN, algorithm_name, find_algorithm
 from surefoot.config.classes import name_of
 from surefoot.config.files import read_settings
-from surefoot.config.merging import merge, nest
+from surefoot.config.merging import flatten, merge, nest
 from surefoot.config.presets import find_preset
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import env_family
@@ -46,13 +46,13 @@ def resolve(
     An instance's own settings come just before the last source, which holds the flags.
     """
     given = [spelled_out(source) for source in (base or {}, *sources)]
-    cls = _algorithm_class(algorithm, given)
-    layers = [nest_keys(values, cls) for values in given]
+    cls = algorithm_class(algorithm, given)
+    under, *layers = (nest_keys(values, cls) for values in given)
     if isinstance(algorithm, Algorithm):
         own = {name: getattr(algorithm, name) for name in algorithm.model_fields_set}
-        layers.insert(max(len(layers) - 1, 1), {"algorithm": own})
-    chosen: dict[str, Any] = reduce(merge, layers[1:], {})
-    stated = merge(layers[0], chosen)
+        layers.insert(-1, {"algorithm": own})
+    chosen: dict[str, Any] = reduce(merge, layers, {})
+    stated = merge(under, chosen)
     if env_id is None and not env_is_object:
         env_id = stated.get("env", {}).get("id")
     preset_name, tuned = None, dict[str, Any]()
@@ -61,10 +61,8 @@ def resolve(
     values = reduce(merge, [nest_keys(cls.defaults, cls), nest_keys(tuned, cls), stated])
     values = merge(values, {"algorithm": {"name": algorithm_name(cls)}, "env": {"id": env_id}})
     if stated.get("steps") is None:
-        if values.get("max_episodes") or values.get("max_seconds"):
-            values["steps"] = None if values.get("max_episodes") else tuned.get("steps")
-        else:
-            values["steps"] = tuned.get("steps", DEFAULT_STEPS)
+        usual = tuned.get("steps", None if values.get("max_seconds") else DEFAULT_STEPS)
+        values["steps"] = None if values.get("max_episodes") else usual
     return Resolved(RunSettings.parse(values), preset_name, chosen)
 
 
@@ -106,8 +104,7 @@ def spelled_out(source: Source) -> dict[str, Any]:
         if isinstance(values.get(section), str):
             values[section] = {key: values[section]}
     if isinstance(algorithm := values.get("algorithm"), type | Algorithm):
-        cls = algorithm if isinstance(algorithm, type) else type(algorithm)
-        values["algorithm"] = {"name": algorithm_name(cls)}
+        values["algorithm"] = {"name": algorithm_name(algorithm_class(algorithm))}
     network = values.get("network")
     if isinstance(network, type):
         values["network"] = {"custom": name_of(network)}
@@ -121,11 +118,10 @@ def spelled_out(source: Source) -> dict[str, Any]:
     return values
 
 
-def _algorithm_class(algorithm: Any, sources: Sequence[Mapping[str, Any]]) -> type[Algorithm]:
+def algorithm_class(algorithm: Any, sources: Sequence[Mapping[str, Any]] = ()) -> type[Algorithm]:
+    """The class of a name, class or instance; for None, that which `sources` name last."""
     for values in reversed(sources):
-        section = values.get("algorithm")
-        named = section.get("name") if isinstance(section, Mapping) else None
-        algorithm = algorithm or values.get("algorithm.name") or named
+        algorithm = algorithm or flatten(values).get("algorithm.name")
     if isinstance(algorithm, str):
         return find_algorithm(algorithm)
     cls = algorithm if isinstance(algorithm, type) else type(algorithm)

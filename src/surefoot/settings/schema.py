@@ -38,9 +38,12 @@ class EvalSettings(Settings):
     every: CountOrZero = setting(100_000, "Steps between evaluations. 0 turns them off.")
     episodes: Count = setting(10, "Episodes in one evaluation.")
     steps: Count | None = setting(None, "Play this many steps, in place of `episodes`.")
-    metric: str = setting("reward", "What picks the best policy: `reward`, `length` or a measure.")
+    metric: str = setting(
+        "reward",
+        "What picks the best policy: `reward`, `length`, `is_success` or a `log.info` key.",
+    )
     mode: Literal["max", "min"] = setting("max", "Whether more or less of it is better.")
-    env_kwargs: JsonMapping = setting({}, "Laid over `env.kwargs` for the evaluation's envs.")
+    env_kwargs: JsonMapping = setting({}, "Overrides of `env.kwargs` for the evaluation's envs.")
     video: bool = setting(False, "Record each evaluation's first episode in `videos/`.")
     max_episode_steps: Count | None = setting(
         None, f"A time limit. Unset: the env's own, or {DEFAULT_EVAL_CAP:,} if it has none."
@@ -67,7 +70,7 @@ class LogSettings(Settings):
     )
     interval: Positive = setting(10.0, "Seconds between progress lines, when not on a terminal.")
     video_every: CountOrZero = setting(
-        0, "Record every so many of the first env's training episodes in `videos/`. 0: none."
+        0, "Record every Nth training episode of the first env in `videos/`. 0: none."
     )
     to: tuple[Literal["wandb"], ...] = setting((), "Services to send the logs to as well.")
 
@@ -82,6 +85,8 @@ def _check_device(device: str) -> str:
 def _read_algorithm(value: Any) -> Algorithm:
     if isinstance(value, Algorithm):
         return value
+    if not isinstance(value, dict):
+        raise ValueError("it must be a mapping")
     settings = dict(value)
     return find_algorithm(str(settings.pop("name", "")))(**settings)
 
@@ -102,12 +107,12 @@ class RunSettings(Settings):
     device: Annotated[str, AfterValidator(_check_device)] = setting(
         "auto", "`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes a GPU if JAX sees one."
     )
-    workers: CountOrZero = setting(0, "Processes that step the envs. 0: this one does.")
+    workers: CountOrZero = setting(0, "Worker processes that step the envs. 0: no workers.")
     ray: str | None = setting(None, "Run the workers on Ray: `local`, or a cluster's address.")
     max_episodes: Count | None = setting(None, "End the run after this many episodes.")
     max_seconds: Positive | None = setting(None, "Save and stop after this long; it can resume.")
-    target_reward: Real | None = setting(None, "End the run once this reward has held.")
-    target_episodes: Count = setting(10, "For how many episodes in a row it must hold.")
+    target_reward: Real | None = setting(None, "Stop early once episodes keep earning this reward.")
+    target_episodes: Count = setting(10, "Episodes in a row that must reach `target_reward`.")
     env: EnvSettings = setting(EnvSettings(), "The environment.")
     algorithm: Annotated[
         Algorithm,

@@ -1,41 +1,25 @@
 """Settings read back from a stored file, which may run the user's own code only if they ask."""
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from surefoot.algorithms.registry import algorithm_name, find_algorithm
-from surefoot.config.classes import absolute_name, name_of
-from surefoot.config.merging import flatten, merge
+from surefoot.config.classes import absolute_name
+from surefoot.config.merging import differences, flatten, merge, within
 from surefoot.envs.settings import EnvSettings
-from surefoot.envs.source import EnvSource, is_users_code
-from surefoot.envs.wrapper_list import foreign_wrappers
+from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
-from surefoot.kit import Algorithm
 from surefoot.settings.resolving import Source, read_sources, spelled_out
 from surefoot.settings.schema import RunSettings
+from surefoot.settings.trust import check_trust
 
 
 def read_stored_settings(
     stored: Mapping[str, Any], *, trust: bool, algorithm: Any = None, network: Any = None
 ) -> RunSettings:
     """Check stored settings. `algorithm` and `network` name the user's classes again."""
-    values = copy.deepcopy(dict(stored))
-    for section in ("algorithm", "network"):
-        if not isinstance(values.setdefault(section, {}), dict):
-            raise InputError(f"The stored settings are damaged: '{section}' is not a mapping.")
-    if isinstance(algorithm, Algorithm):
-        algorithm = type(algorithm)
-    if algorithm is not None:
-        cls = find_algorithm(algorithm) if isinstance(algorithm, str) else algorithm
-        values["algorithm"]["name"] = algorithm_name(cls)
-    elif ":" in str(name := values["algorithm"].get("name")) and not trust:
-        raise untrusted("algorithm", name, "algorithm= (--set algorithm.name=...)")
-    if network is not None:
-        values["network"]["custom"] = network if isinstance(network, str) else name_of(network)
-    elif (name := values["network"].get("custom")) and not trust:
-        raise untrusted("network", name, "network= (--set network.custom=...)")
-    return RunSettings.parse(values)
+    named = spelled_out({"algorithm": algorithm, "network": network})
+    check_trust(stored, {*flatten(named), "env.id", "env.wrappers"}, trust)
+    return RunSettings.parse(merge(stored, named))
 
 
 def revise_stored(
@@ -56,10 +40,8 @@ def revise_stored(
     for section, key in (("algorithm", "name"), ("network", "custom")):
         given.get(section, {}).pop(key, None)
     after = RunSettings.parse(merge(before.to_data(), given))
-    old, new = flatten(before.to_data()), flatten(after.to_data())
-    for key in old | new:
-        may_change = any(f"{key}.".startswith(f"{allowed}.") for allowed in changeable)
-        if old.get(key) != new.get(key) and not may_change:
+    for key in differences(before.to_data(), after.to_data()):
+        if not within(key, *changeable):
             raise InputError(
                 f"The setting '{key}' cannot be changed {occasion}. "
                 f"These can: {', '.join(changeable)}."
@@ -67,10 +49,17 @@ def revise_stored(
     return after, set(flatten(given))
 
 
+def named_keys(sources: Sequence[Source]) -> dict[str, Any]:
+    """What the user's own sources say, by dotted key, before their algorithm is known."""
+    full = {"custom": "network.custom", "wrappers": "env.wrappers", "id": "env.id"}
+    flat = (flatten(spelled_out(source)) for source in sources)
+    return {full.get(key, key): value for values in flat for key, value in values.items()}
+
+
 def named_code(sources: Sequence[Source]) -> tuple[Any, Any]:
     """The algorithm and the custom network that the user's own sources name, if any."""
-    flat = {key: v for source in sources for key, v in flatten(spelled_out(source)).items()}
-    return flat.get("algorithm.name"), flat.get("network.custom", flat.get("custom"))
+    named = named_keys(sources)
+    return named.get("algorithm.name"), named.get("network.custom")
 
 
 def stored_env(
@@ -85,6 +74,8 @@ def stored_env(
 
     `kwargs` are laid over the stored arguments.
     """
+    named = {"env.id": env is not None, "env.wrappers": wrappers_named}
+    check_trust({"env": vars(settings)}, [key for key in named if named[key]], trust)
     if isinstance(env, str):
         same = absolute_name(env) == settings.id
         # Another env would not understand the stored arguments.
@@ -99,17 +90,6 @@ def stored_env(
             "This was trained on a factory or an env object, which cannot be stored. "
             "Give it again with env= (--env)."
         )
-    elif is_users_code(settings.id) and not trust:
-        raise untrusted("env", settings.id, "env= (--env)")
-    if (names := foreign_wrappers(settings.wrappers)) and not (trust or wrappers_named):
-        raise untrusted("wrapper", names[0], "wrappers= (--set wrappers=...)")
     if kwargs:
         settings = settings.model_copy(update={"kwargs": {**settings.kwargs, **kwargs}})
     return EnvSource(settings, env)
-
-
-def untrusted(role: str, name: str, argument: str) -> InputError:
-    return InputError(
-        f"The stored settings name the {role} '{name}', and loading it would run that code. "
-        f"If you trust it, pass trust=True (--trust), or name it again with {argument}."
-    )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from surefoot.config.merging import flatten
+from surefoot.config.merging import differences, flatten
 from surefoot.errors import InputError
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.resolving import Resolved
@@ -35,13 +35,10 @@ def check_n_envs(resolved: Resolved, settings: RunSettings) -> None:
 
 
 def check_unchanged(folder: RunFolder, settings: RunSettings) -> None:
-    stored, given = flatten(folder.read_config()), flatten(settings.to_data())
+    stored = folder.read_config()
+    found = differences(stored, settings.to_data())
     # A setting that a later version added is absent from an older run's file.
-    changes = [
-        f"{key} was {stored[key]!r} and is now {given.get(key)!r}"
-        for key in stored
-        if stored[key] != given.get(key) and key not in _PLACEMENT
-    ]
+    changes = [found[key] for key in flatten(stored) if key in found and key not in _PLACEMENT]
     if changes:
         raise InputError(
             f"The settings have changed since the run in {folder.path} started: "

@@ -1,17 +1,17 @@
 """Starting a run, and carrying one on: the work behind `train` and `resume`."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import Schedule, Spaces
-from surefoot.learning.bound_algorithm import Weights
 from surefoot.loops.progress import Progress
 from surefoot.policies.policy import Policy
 from surefoot.runs.atomic import replacing, write_json
@@ -51,6 +51,46 @@ class Launch:
         return None if isinstance(self.env, str) else self.env
 
 
+class NewRun:
+    """A run that is yet to start: its settings, and the policy that it starts from."""
+
+    def __init__(
+        self, algorithm: Any, sources: Sequence[Source], launch: Launch, preset: bool, load: Any
+    ) -> None:
+        self._launch = launch
+        self._loaded = None if load is None else WarmStart(load, launch.trust)
+        base = self._loaded.settings_under(algorithm, launch.env, sources) if self._loaded else None
+        self.resolved = resolve(
+            algorithm,
+            launch.env if isinstance(launch.env, str) else None,
+            sources,
+            preset=preset,
+            env_is_object=launch.env_object is not None,
+            base=base,
+        )
+        self.origin = f"preset: {self.resolved.preset or 'none'}"
+
+    @contextmanager
+    def built(self) -> Iterator[RunParts]:
+        """Its parts. From here on, `weights` holds the loaded policy's, or None."""
+        launch, settings = self._launch, self.resolved.settings
+        with build_run(settings, launch.env_object, launch.eval_env, render=launch.render) as parts:
+            check_n_envs(self.resolved, parts.settings)
+            self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
+            yield parts
+
+    def furnish(self, folder: RunFolder, parts: RunParts) -> None:
+        """Write all that its folder holds before its `config.json` makes it a run."""
+        folder.check_is_free()
+        if self.weights:  # A run killed before its first checkpoint must start from these again.
+            write_tree(folder.start_file, "weights", to_named(self.weights))
+        diagram = network_svg(parts.bound.model(parts.bound.weight_shapes))
+        with replacing(folder.root / "network.svg") as file:
+            file.write_text(diagram, encoding="utf-8")
+        meta = describe_run(parts.device, preset=self.resolved.preset, loop=parts.loop.kind)
+        write_json(folder.meta_file, meta)
+
+
 def start_run(
     algorithm: Any,
     sources: Sequence[Source],
@@ -64,54 +104,28 @@ def start_run(
     """Train. `out` may be a function, which is called only once the input is known to be good."""
     if resume and (out is None or callable(out)):
         raise InputError("To resume, give the run's folder too (out=, --out).")
-    loaded = None if load is None else WarmStart(load, launch.trust)
-    resolved = resolve(
-        algorithm,
-        launch.env if isinstance(launch.env, str) else None,
-        sources,
-        preset=preset,
-        env_is_object=launch.env_object is not None,
-        base=loaded.settings_under(algorithm, launch.env, sources) if loaded else None,
-    )
-    if out is None and (resolved.settings.eval.video or resolved.settings.log.video_every):
+    new = NewRun(algorithm, sources, launch, preset, load)
+    if out is None and (new.resolved.settings.eval.video or new.resolved.settings.log.video_every):
         raise InputError("Videos are recorded in the run's folder, so give one (out=).")
     folder = None if out is None or callable(out) else RunFolder(out)
     if folder and not (resume and folder.holds_run):
         folder.check_is_free()
-    with ExitStack() as stack:
-        parts = stack.enter_context(
-            build_run(resolved.settings, launch.env_object, launch.eval_env, render=launch.render)
-        )
+    with new.built() as parts, ExitStack() as stack:
         settings = parts.settings
-        check_n_envs(resolved, settings)
-        weights = loaded.weights_for(parts.bound) if loaded else None
         if folder and resume and folder.holds_run:
             stack.enter_context(folder.locked())
             check_unchanged(folder, settings)
             return _carry_on(folder, parts, launch)
-        parts.loop.start(weights)
+        parts.loop.start(new.weights)
         signals = stack.enter_context(Signals())
         if out is not None:
             folder = RunFolder(out(settings) if callable(out) else out)
             stack.enter_context(folder.locked())
-            folder.check_is_free()
-            furnish(folder, parts, resolved.preset, weights)
+            new.furnish(folder, parts)
             write_json(folder.config_file, settings.to_data())
         progress = Progress(launch.progress)
-        _introduce(progress, parts, folder, f"preset: {resolved.preset or 'none'}")
+        introduce(progress, parts, folder, new.origin)
         return Session(parts, folder, progress, _factory(launch)).run(launch.callbacks, signals)
-
-
-def furnish(
-    folder: RunFolder, parts: RunParts, preset: str | None, weights: Weights | None
-) -> None:
-    """Write all that a new run's folder holds before its `config.json` makes it a run."""
-    if weights:  # A run killed before its first checkpoint must start from these again.
-        write_tree(folder.start_file, "weights", to_named(weights))
-    diagram = network_svg(parts.bound.model(parts.bound.weight_shapes))
-    with replacing(folder.root / "network.svg") as file:
-        file.write_text(diagram, encoding="utf-8")
-    write_json(folder.meta_file, describe_run(parts.device, preset=preset, loop=parts.loop.kind))
 
 
 def new_folder(settings: RunSettings) -> Path:
@@ -123,25 +137,25 @@ def resume_run(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run
     """Carry on the run in a folder. `sources` may change when it ends, saves and evaluates."""
     folder = RunFolder.existing(path)
     with folder.locked():
-        settings, named = revise_stored(
-            folder.read_config(), sources, CHANGEABLE, "when a run resumes", trust=launch.trust
-        )
-        source = stored_env(
-            settings.env, launch.env, trust=launch.trust, wrappers_named="env.wrappers" in named
-        )
-        if (
-            _is_plain_id(settings.env.id)
-            and _is_plain_id(launch.env)
-            and launch.env != settings.env.id
-        ):
-            raise InputError(
-                f"The run is on {settings.env.id}, not {launch.env}. To train its policy on "
-                "another env, start a new run with --load."
-            )
-        with build_run(
-            settings, launch.env_object, launch.eval_env, source, launch.render
-        ) as parts:
+        settings, source = reopen(folder.read_config(), sources, launch)
+        env, eval_env = launch.env_object, launch.eval_env
+        with build_run(settings, env, eval_env, source, launch.render) as parts:
             return _carry_on(folder, parts, launch)
+
+
+def reopen(
+    stored: Mapping[str, Any], sources: Sequence[Source], launch: Launch
+) -> tuple[RunSettings, EnvSource]:
+    """The settings that a stored run goes on with, and the source of its envs."""
+    env, trust = launch.env, launch.trust
+    settings, named = revise_stored(stored, sources, CHANGEABLE, "when a run resumes", trust=trust)
+    if _is_plain_id(settings.env.id) and _is_plain_id(env) and env != settings.env.id:
+        raise InputError(
+            f"The run is on {settings.env.id}, not {env}. To train its policy on "
+            "another env, start a new run with --load."
+        )
+    renamed = "env.wrappers" in named
+    return settings, stored_env(settings.env, env, trust=trust, wrappers_named=renamed)
 
 
 def _carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
@@ -177,7 +191,7 @@ def _carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
                 "; ".join(changes),
             )
         _store_changes(folder, earlier, settings)
-        _introduce(progress, parts, folder, f"from step {parts.history.step:,}")
+        introduce(progress, parts, folder, f"from step {parts.history.step:,}")
         return session.run(launch.callbacks, signals)
 
 
@@ -203,7 +217,8 @@ def _store_changes(folder: RunFolder, earlier: Mapping[str, Any], settings: RunS
             )
 
 
-def _introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, origin: str) -> None:
+def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, origin: str) -> None:
+    """Say what is about to be trained, and how."""
     settings = parts.settings
     name, count = algorithm_name(type(settings.algorithm)), settings.env.n_envs
     if folder:

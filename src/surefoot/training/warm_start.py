@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from surefoot.envs.source import is_users_code
-from surefoot.envs.wrapper_list import foreign_wrappers
-from surefoot.kit import Spaces
+from surefoot.algorithms.registry import algorithm_name
+from surefoot.kit import Algorithm, Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.policies.policy import Policy, inside, policy_file
 from surefoot.runs.folder import PathLike
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import read_tree
-from surefoot.settings.resolving import Source, spelled_out
-from surefoot.settings.stored import named_code, untrusted
+from surefoot.settings.resolving import Source, algorithm_class
+from surefoot.settings.stored import named_keys
+from surefoot.settings.trust import check_trust
 
 
 class WarmStart:
@@ -28,33 +28,19 @@ class WarmStart:
             self._spaces, self._trust = Spaces.from_data(tree["spaces"]), trust
 
     def settings_under(self, algorithm: Any, env: Any, sources: Sequence[Source]) -> dict[str, Any]:
-        """The stored settings that shape the policy. The user's own are laid over them."""
-        stored, given = self._settings, [spelled_out(source) for source in sources]
-        named_algorithm, named_network = named_code(given)
-        name, custom = stored["algorithm"]["name"], stored["network"]["custom"]
-        shaping = ["name", "normalize_observations", "scale_rewards"]
-        kept_env = ["wrappers", "channels", "atari", "browser"]
-        if env is None:
-            kept_env += ["id", "kwargs", "max_episode_steps"]
-        renames_wrappers = any("wrappers" in {*values, *values.get("env", ())} for values in given)
-        if not self._trust:
-            if ":" in name and not (algorithm or named_algorithm):
-                raise untrusted("algorithm", name, "the algorithm's argument")
-            if custom and not named_network:
-                raise untrusted("network", custom, "network= (--set network.custom=...)")
-            if env is None and is_users_code(stored["env"]["id"]):
-                raise untrusted("env", stored["env"]["id"], "the env's argument")
-            if (names := foreign_wrappers(stored["env"]["wrappers"])) and not renames_wrappers:
-                raise untrusted("wrapper", names[0], "wrappers= (--set wrappers=...)")
-        if str(algorithm or named_algorithm or name).lower() == name.lower():
-            shaping += ["dueling", "baseline"]
-        return {
-            "algorithm": {
-                key: value for key, value in stored["algorithm"].items() if key in shaping
-            },
-            "network": stored["network"],
-            "env": {key: stored["env"][key] for key in kept_env},
-        }
+        """The stored settings that carry over. The user's own are laid over them."""
+        stored, named = self._settings, named_keys(sources)
+        algorithm, own = algorithm or named.get("algorithm.name"), stored["algorithm"]
+        if algorithm is not None:
+            named["algorithm.name"] = algorithm_name(algorithm_class(algorithm))
+            if named["algorithm.name"] != own["name"]:
+                own = {key: own[key] for key in Algorithm.model_fields}
+        kept = ["wrappers", "channels", "atari", "browser"]
+        kept += ["id", "kwargs", "max_episode_steps"] if env is None else []
+        kept_env = {key: stored["env"][key] for key in kept}
+        base = {"algorithm": own, "network": stored["network"], "env": kept_env}
+        check_trust(base, named, self._trust)
+        return base
 
     def weights_for(self, bound: BoundAlgorithm) -> Weights:
         """The weights, checked against the new run's spaces and networks."""

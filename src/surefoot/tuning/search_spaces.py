@@ -2,85 +2,29 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import model_validator
 
-from surefoot.algorithms.registry import algorithm_name
+from surefoot.algorithms.registry import BUILT_IN, algorithm_name
 from surefoot.config.merging import flatten
+from surefoot.config.presets import tables_of
 from surefoot.config.settings import Positive, Real, Settings
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm
 from surefoot.settings.resolving import nest_keys
 
 
-def _log(low: float, high: float) -> dict[str, Any]:
-    return {"low": low, "high": high, "log": True}
-
-
-_GAMMA = {"gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999]}
-_LAMBDA = {"gae_lambda": [0.8, 0.9, 0.95, 0.98, 1.0]}
-_ENTROPY = {"ent_coef": _log(1e-5, 0.05)}
-_GRADIENT = {"learning_rate": _log(1e-4, 5e-3), **_GAMMA}
-_REPLAY = {"learning_rate": _log(1e-4, 3e-3), **_GAMMA, "batch_size": [64, 128, 256]}
-_SOFT_TARGETS = {**_REPLAY, "tau": _log(0.002, 0.05)}
-_EPSILONS = [{"type": "linear", "start": start, "end": 0.02} for start in (1.0, 0.3)]
-
-# A subclass, such as td3 of ddpg or a user's own, takes its nearest base's.
-_BUILT_IN: dict[str, dict[str, Any]] = {
-    "q-learning": {"learning_rate": _log(0.02, 0.8), **_GAMMA, "epsilon": [*_EPSILONS, 0.1]},
-    "reinforce": {"learning_rate": _log(3e-4, 2e-2), **_GAMMA, **_ENTROPY, "n_envs": [2, 4, 8, 16]},
-    "actor-critic": {**_GRADIENT, "critic_learning_rate": _log(3e-4, 1e-2), **_ENTROPY},
-    "a2c": {**_GRADIENT, **_LAMBDA, **_ENTROPY, "n_steps": [5, 8, 16, 32, 64]},
-    "impala": {**_GRADIENT, **_ENTROPY, "n_steps": [8, 16, 32, 64]},
-    "trpo": {
-        **_GRADIENT,
-        **_LAMBDA,
-        "max_kl": _log(0.002, 0.05),
-        "cg_damping": _log(0.01, 0.3),
-        "n_steps": [128, 256, 512, 1024],
-    },
-    "ppo": {
-        "learning_rate": _log(5e-5, 3e-3),
-        **_GAMMA,
-        **_LAMBDA,
-        **_ENTROPY,
-        "n_steps": [64, 128, 256, 512],
-        "batch_size": [64, 128, 256],
-        "n_epochs": [4, 10, 20],
-        "clip_range": [0.1, 0.2, 0.3],
-    },
-    "dqn": {
-        **_REPLAY,
-        "target_update_interval": [100, 250, 500, 1000, 2500],
-        "n_steps": [1, 3, 5],
-        "double": [False, True],
-        "dueling": [False, True],
-    },
-    "ddpg": {**_SOFT_TARGETS, "noise_std": _log(0.05, 0.5), "n_steps": [1, 3]},
-    "sac": {**_SOFT_TARGETS, "initial_temperature": _log(0.05, 1.0), "n_steps": [1, 3]},
-}
-
-
-@dataclass(frozen=True)
-class Choices:
+class Choices(list[Any]):
     """One of a list of values, each any JSON data."""
-
-    values: list[Any]
-
-    @property
-    def extremes(self) -> list[Any]:
-        """The values that must be valid for all to be."""
-        return self.values
 
     def draw(self, trial: Any, key: str) -> Any:
         """Ask an Optuna trial, which can store only plain values, for one."""
-        return json.loads(trial.suggest_categorical(key, list(map(json.dumps, self.values))))
+        return json.loads(trial.suggest_categorical(key, list(map(json.dumps, self))))
 
     def to_data(self) -> Any:
         """Its form in a file."""
-        return self.values
+        return list(self)
 
 
 class Range(Settings):
@@ -123,10 +67,15 @@ SearchSpace = dict[str, Choices | Range]
 
 
 def usual_space(cls: type[Algorithm]) -> dict[str, Any]:
-    """The built-in space for an algorithm, in the form of a file."""
-    names = (algorithm_name(base) for base in cls.__mro__ if issubclass(base, Algorithm))
-    general = {key: values for key, values in _GRADIENT.items() if key in cls.model_fields}
-    return next((_BUILT_IN[name] for name in names if name in _BUILT_IN), general)
+    """The built-in space for an algorithm, or else its nearest base's, in the form of a file."""
+    for name in (algorithm_name(base) for base in cls.__mro__ if issubclass(base, Algorithm)):
+        if name in BUILT_IN and "search" in tables_of(name):
+            return tables_of(name)["search"]
+    return {
+        key: entry
+        for key, entry in tables_of("custom")["search"].items()
+        if key in cls.model_fields
+    }
 
 
 def read_space(

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.merging import flatten
+from surefoot.config.merging import differences, flatten
 from surefoot.errors import InputError, import_extra
 from surefoot.runs.folder import RunFolder
 
@@ -35,7 +35,7 @@ def open_study(folder: Path, identity: Mapping[str, Any], direction: str) -> Ite
                 storage=storage, study_name=STUDY_NAME, direction=direction, load_if_exists=True
             )
         except Exception as error:  # SQLite, SQLAlchemy and Optuna each have their own.
-            reason = str(error).partition("\n")[0]
+            reason, _, _ = str(error).partition("\n")
             raise InputError(
                 f"Cannot open the study in {file}: {reason}. Choose another folder with --out."
             ) from None
@@ -54,15 +54,13 @@ def finished_trials(study: Any) -> list[Any]:
 
 
 def _check_same(folder: Path, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    before, now = flatten(stored), flatten(json.loads(json.dumps(given)))
-    # A setting that a later version added is absent from an older study.
-    keys = [key for key in before | now if key in before or key.startswith("space.")]
-    if changes := [key for key in keys if before.get(key) != now.get(key)]:
-        key = changes[0]
-        raise InputError(
-            f"The search in {folder} has other settings: {key} was {before.get(key)!r} and is now "
-            f"{now.get(key)!r}. Use the same ones to carry it on, or another folder with --out."
-        )
+    for key, change in differences(stored, json.loads(json.dumps(given))).items():
+        # A setting that a later version added is absent from an older study.
+        if key in flatten(stored) or key.startswith("space."):
+            raise InputError(
+                f"The search in {folder} has other settings: {change}. "
+                "Use the same ones to carry it on, or another folder with --out."
+            )
 
 
 def _requeue_unfinished(optuna: Any, study: Any) -> None:
@@ -78,12 +76,7 @@ def _requeue_unfinished(optuna: Any, study: Any) -> None:
 
 def close_trial(study: Any, trial: Any) -> None:
     """Give a trial the state that its attributes call for."""
-    from optuna.trial import TrialState
+    from optuna.trial import TrialState as State
 
-    outcome = trial.user_attrs[OUTCOME]
-    if outcome == "complete":
-        study.tell(trial.number, trial.user_attrs["score"])
-    else:
-        study.tell(
-            trial.number, state=TrialState.PRUNED if outcome == "pruned" else TrialState.FAIL
-        )
+    states = {"complete": State.COMPLETE, "pruned": State.PRUNED, "failed": State.FAIL}
+    study.tell(trial.number, trial.user_attrs.get("score"), states[trial.user_attrs[OUTCOME]])

@@ -5,7 +5,7 @@ from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.files import read_settings
-from surefoot.config.merging import flatten, merge
+from surefoot.config.merging import flatten, merge, within
 from surefoot.errors import InputError
 from surefoot.loops.history import measure_column
 from surefoot.policies.evaluation import evaluate, metrics
@@ -43,7 +43,7 @@ class Search:
         self.space: SearchSpace = {
             key: entry
             for key, entry in read_space(data, cls, flatten(self.settings.to_data())).items()
-            if not any(_overlap(key, other) for other in held)
+            if not any(within(key, other) or within(other, key) for other in held)
         }
         self._check_space()
 
@@ -54,9 +54,9 @@ class Search:
                 "holds. Name other settings in a file, with --space."
             )
         for key, entry in self.space.items():
-            if any(_overlap(key, other) for other in _NOT_SEARCHABLE):
+            if any(within(key, other) or within(other, key) for other in _NOT_SEARCHABLE):
                 raise InputError(f"'{key}' cannot be searched, since all trials must share it.")
-            for value in entry.extremes:
+            for value in entry if isinstance(entry, list) else entry.extremes:
                 try:
                     self._resolve({key: value})
                 except InputError as error:
@@ -139,8 +139,3 @@ def _restricted(values: Any, wanted: Any) -> Any:
     if not wanted.keys() <= values.keys():  # A short form, which `values` spells otherwise.
         return values
     return {key: _restricted(values[key], wanted[key]) for key in wanted}
-
-
-def _overlap(key: str, other: str) -> bool:
-    """Whether two dotted keys are the same, or one lies within the other."""
-    return f"{key}.".startswith(f"{other}.") or f"{other}.".startswith(f"{key}.")

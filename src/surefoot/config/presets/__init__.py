@@ -1,4 +1,4 @@
-"""Tuned settings: a TOML file for each algorithm, with a table for each env id or family."""
+"""A TOML file for each algorithm: tuned settings by env id or family, and a `search` table."""
 
 import tomllib
 from functools import cache
@@ -9,10 +9,15 @@ from surefoot.config.merging import merge
 
 
 @cache
-def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
-    """Every preset of an algorithm, by env id or family."""
+def tables_of(algorithm: str) -> dict[str, dict[str, Any]]:
+    """All that an algorithm's file holds."""
     file = files(__package__) / f"{algorithm}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
+
+def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
+    """Every preset of an algorithm, by env id or family."""
+    return {name: table for name, table in tables_of(algorithm).items() if name != "search"}
 
 
 def find_preset(

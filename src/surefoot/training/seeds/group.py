@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.machine import total_memory, usable_cores
 from surefoot.errors import InputError
 from surefoot.learning.choice import learning_for
@@ -16,17 +15,15 @@ from surefoot.loops.progress import Progress
 from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder
-from surefoot.settings.resolving import Source, resolve, spelled_out
-from surefoot.settings.stored import revise_stored, stored_env
+from surefoot.settings.resolving import Source, spelled_out
 from surefoot.training.build import RunParts, build_run
-from surefoot.training.changes import CHANGEABLE, check_n_envs, check_total, check_unchanged
+from surefoot.training.changes import check_total, check_unchanged
 from surefoot.training.seeds.pool import exiting_on_sigterm, run_all
-from surefoot.training.start import Launch, furnish, new_folder
-from surefoot.training.warm_start import WarmStart
+from surefoot.training.start import Launch, NewRun, introduce, new_folder, reopen
 
 _MOST_SEEDS = 10_000
 _PROCESS_BYTES = 10**9  # Python, JAX and its compiler.
-_SEED_RANGE = re.compile(r"\s*([0-9]{1,20})\s*(?:-\s*([0-9]{1,20})\s*)?")
+_SEED_RANGE = re.compile(r"\s*(?P<first>[0-9]{1,20})\s*(?:-\s*(?P<last>[0-9]{1,20})\s*)?")
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -34,7 +31,7 @@ def parse_seeds(text: str) -> list[int]:
     seeds: list[int] = []
     for part in text.split(","):
         match = _SEED_RANGE.fullmatch(part)
-        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
+        first, last = map(int, match.groups(match["first"])) if match else (1, 0)
         if not first <= last < 2**64:
             raise InputError(
                 f"Cannot read '{part}' in --seeds. Give seeds and rising ranges of them, between "
@@ -67,13 +64,9 @@ def train_seeds(
         raise InputError("To resume, give the group's folder too (--out).")
     if out is not None:
         RunFolder(out).check_is_free()
-    loaded = None if load is None else WarmStart(load, launch.trust)
-    base = loaded.settings_under(algorithm, launch.env, sources) if loaded else None
-    resolved = resolve(algorithm, launch.env, sources, preset=preset, base=base)
-    with exiting_on_sigterm(), build_run(resolved.settings, render=launch.render) as parts:
+    run = NewRun(algorithm, sources, launch, preset, load)
+    with exiting_on_sigterm(), run.built() as parts:
         settings = parts.settings
-        check_n_envs(resolved, settings)
-        weights = loaded and loaded.weights_for(parts.bound)
         group = RunFolder(out or new_folder(settings))
         plan = {RunFolder(group.path / f"seed-{n}"): settings.changed(seed=n) for n in numbers}
         new = {}
@@ -83,17 +76,10 @@ def train_seeds(
             else:
                 _check_is_free(folder, group)
                 new[folder] = own.to_data()
-        _create(new, parts, resolved.preset, weights)
+        _create(new, run, parts)
         at_once = 1 if launch.render else min(_room_for(parts), len(plan))
-        progress = Progress(launch.progress)
-        progress.say(f"Run: {group.path}")
-        progress.say(
-            f"Training {algorithm_name(type(settings.algorithm))} on {settings.env.id}; "
-            f"{len(plan)} seeds, {at_once} at a time; preset: {resolved.preset or 'none'}; "
-            f"device: {parts.device}"
-        )
-        progress.say(parts.bound.spaces.describe())
-        progress.say(f"Stepping each seed's envs in {parts.backend}.")
+        origin = f"{len(plan)} seeds, {at_once} at a time; {run.origin}"
+        introduce(Progress(launch.progress), parts, group, origin)
     # The stored settings are the ones that the user has just given, so their code is trusted.
     trusting = replace(launch, env=None, trust=True)
     placement = {"device": settings.device, "ray": settings.ray}
@@ -117,16 +103,10 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> d
         for folder in folders:
             with folder.locked():
                 stored = folder.read_config()
-            settings, named = revise_stored(
-                stored, sources, CHANGEABLE, "when a run resumes", trust=launch.trust
-            )
+            settings, source = reopen(stored, sources, launch)
             if checkpoints := folder.checkpoints.files():
                 check_total(settings, stored, int(checkpoints[-1].stem))
             if (experiment := json.dumps(stored | {"seed": None})) not in room:
-                renamed = "env.wrappers" in named
-                source = stored_env(
-                    settings.env, launch.env, trust=launch.trust, wrappers_named=renamed
-                )
                 with build_run(settings, source=source) as parts:
                     room[experiment] = _room_for(parts)
     at_once = min(len(folders), *room.values())
@@ -144,14 +124,11 @@ def _check_is_free(folder: RunFolder, group: RunFolder) -> None:
     folder.check_is_free()
 
 
-def _create(
-    configs: dict[RunFolder, Any], parts: RunParts, preset: str | None, weights: Any
-) -> None:
+def _create(configs: dict[RunFolder, Any], run: NewRun, parts: RunParts) -> None:
     """Store every run's settings before any trains, so that `resume` knows the whole group."""
     for folder, config in configs.items():
         with folder.locked():
-            folder.check_is_free()
-            furnish(folder, parts, preset, weights)
+            run.furnish(folder, parts)
             write_json(folder.root / "config.planned", config)
     # The slow writes are done, so the runs come to be at all but the same moment.
     for folder in configs:
