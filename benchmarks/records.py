@@ -26,10 +26,20 @@ def say(message: str) -> None:
     sys.stderr.write(f"{message}\n")  # One write, so that threads' lines stay whole.
 
 
+def _cpu_info() -> str:
+    """What Linux says about the CPU. Elsewhere, nothing."""
+    file = Path("/proc/cpuinfo")
+    return file.read_text("utf-8") if file.exists() else ""
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU is known to multiply bfloat16 numbers with instructions of its own."""
+    return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(_cpu_info().split())
+
+
 @cache
 def machine() -> str:
-    cpu_info = Path("/proc/cpuinfo")
-    named = cpu_info.exists() and re.search(r"model name\s*: (.+)", cpu_info.read_text("utf-8"))
+    named = re.search(r"model name\s*: (.+)", _cpu_info())
     cpu = named[1] if named else platform.processor() or platform.machine()
     memory = psutil.virtual_memory().total / 2**30
     return f"{cpu}, {len(usable_cores())} cores, {memory:.0f} GiB, {platform.system()}"

@@ -5,7 +5,7 @@
 
 Stop it at any time: the same command goes on from each run's last checkpoint. Runs are kept in
 runs/scores, and each row's results in benchmarks/results/scores. The exit status is 1 if a run
-failed; a missed target shows in the table.
+failed.
 """
 
 import argparse

@@ -12,7 +12,7 @@ from benchmarks.scores.rows import Row
 
 FOLDER = records.RESULTS / "scores"
 CURVE_POINTS = 40
-_HEADER = ("Env", "Algorithm", "Steps", "Target", "Score", "Each seed", "Minutes a seed", "Verdict")
+_HEADER = ("Env", "Algorithm", "Steps", "Score", "Over seeds", "Each seed", "Minutes a seed")
 
 
 def file_of(row: Row) -> Path:
@@ -53,22 +53,17 @@ def table(rows: Sequence[Row]) -> str:
 
 def _cells(row: Row) -> list[str]:
     task = f"{row.env} ({row.variant})" if row.variant else row.env
-    judged = f"{row.summary.__name__} of {row.n_seeds}" if row.n_seeds > 1 else "one seed"
-    cells = [task, row.algorithm, f"{row.steps:,}", f"{row.target:,g} ({judged})"]
+    cells = [task, row.algorithm, f"{row.steps:,}"]
     results = read_seeds(row).values()
     if not results:
-        return [*cells, "", "", "", "not run"]
+        return [*cells, "", "not run", "", ""]
     scores = [result["score"] for result in results]
-    minutes = mean(result["seconds"] for result in results) / 60
-    score = row.summary(scores)
-    verdict = "met" if score >= row.target else "short"
+    seeds = f"{row.summary.__name__} of {len(scores)}" if len(scores) > 1 else "one seed"
     if len(scores) < row.n_seeds:
-        verdict = f"unfinished: {len(scores)} of {row.n_seeds} seeds"
-    elif row.is_control:
-        verdict += (
-            ", as a control should be" if score < row.target else ", which a control must not"
-        )
-    return [*cells, _number(score), "; ".join(map(_number, scores)), f"{minutes:.1f}", verdict]
+        seeds += f" ({row.n_seeds - len(scores)} more to run)"
+    minutes = mean(result["seconds"] for result in results) / 60
+    each = "; ".join(map(_number, scores))
+    return [*cells, _number(row.summary(scores)), seeds, each, f"{minutes:.1f}"]
 
 
 def _number(score: float) -> str:
@@ -88,11 +83,9 @@ def plot(rows: Sequence[Row], file: Path) -> None:
         axes = figure.add_subplot(lines, columns, index)
         for result in seeds.values():
             axes.plot(result["curve"]["steps"], result["curve"]["returns"], linewidth=1)
-        if not row.counts_successes:
-            axes.axhline(row.target, color="grey", linestyle="--", linewidth=1)
         axes.set_title(row.name, fontsize=9)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.supxlabel("Steps (dashed: the target)")
+    figure.supxlabel("Steps")
     figure.supylabel("Training return")
     file.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(file, dpi=min(150, 1500 / figure.get_figwidth()))

@@ -1,4 +1,4 @@
-"""The scores that Surefoot's presets must reach, and how each one is judged."""
+"""The runs that are scored, and how each one is evaluated."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +11,11 @@ EVALUATION_SEED = 1_000_000
 
 @dataclass(frozen=True)
 class Row:
-    """An algorithm on an env, and the score that its final policy must reach."""
+    """An algorithm on an env, and how its final policy is scored."""
 
     env: str
     algorithm: str
     steps: int
-    target: float
     n_seeds: int = 5
     summary: Callable[[Sequence[float]], float] = median
     episodes: int = 100
@@ -28,8 +27,6 @@ class Row:
     sample: bool = False
     # The score is then the share of episodes whose return is above 0, not the mean return.
     counts_successes: bool = False
-    # A control lacks what the task needs, and ought to fall short.
-    is_control: bool = False
 
     @property
     def name(self) -> str:
@@ -59,47 +56,46 @@ class Row:
 
 
 def _without_velocities(algorithm: str) -> list[Row]:
-    row = Row("CartPole-v1", algorithm, 500_000, 400, 3, settings_file=f"{algorithm}-lstm.toml")
+    row = Row("CartPole-v1", algorithm, 500_000, n_seeds=3, settings_file=f"{algorithm}-lstm.toml")
     return [
         replace(row, variant="no-velocity-lstm"),
-        replace(row, variant="no-velocity-control", assignments=("memory=none",), is_control=True),
+        replace(row, variant="no-velocity-control", assignments=("memory=none",)),
     ]
 
 
 ROWS = [
-    *(Row("CartPole-v1", algorithm, 100_000, 475) for algorithm in ("ppo", "trpo", "dqn")),
+    *(Row("CartPole-v1", algorithm, 100_000) for algorithm in ("ppo", "trpo", "dqn")),
     *(
-        Row("CartPole-v1", algorithm, 500_000, 475)
+        Row("CartPole-v1", algorithm, 500_000)
         for algorithm in ("reinforce", "pg", "actor-critic", "a2c", "impala")
     ),
-    *(Row("Acrobot-v1", algorithm, 300_000, -100) for algorithm in ("ppo", "trpo", "dqn")),
-    Row("MountainCar-v0", "dqn", 200_000, -115),
-    *(Row("Pendulum-v1", algorithm, 300_000, -200) for algorithm in ("ppo", "trpo")),
-    *(Row("Pendulum-v1", algorithm, 20_000, -200) for algorithm in ("ddpg", "td3", "sac")),
-    Row("LunarLander-v3", "ppo", 1_000_000, 200, 3),
-    Row("LunarLander-v3", "dqn", 500_000, 200, 3),
-    Row("FrozenLake-v1", "q-learning", 1_000_000, 0.70, episodes=1000),
-    Row("Taxi-v4", "q-learning", 1_000_000, 7.5, episodes=1000),
-    Row("CartPole-v1", "q-learning", 1_000_000, 195, episodes=1000, variant="discretised"),
+    *(Row("Acrobot-v1", algorithm, 300_000) for algorithm in ("ppo", "trpo", "dqn")),
+    Row("MountainCar-v0", "dqn", 200_000),
+    *(Row("Pendulum-v1", algorithm, 300_000) for algorithm in ("ppo", "trpo")),
+    *(Row("Pendulum-v1", algorithm, 20_000) for algorithm in ("ddpg", "td3", "sac")),
+    Row("LunarLander-v3", "ppo", 1_000_000, n_seeds=3),
+    Row("LunarLander-v3", "dqn", 500_000, n_seeds=3),
+    Row("FrozenLake-v1", "q-learning", 1_000_000, episodes=1000),
+    Row("Taxi-v4", "q-learning", 1_000_000, episodes=1000),
+    Row("CartPole-v1", "q-learning", 1_000_000, episodes=1000, variant="discretised"),
     *_without_velocities("ppo"),
     *_without_velocities("dqn"),
-    Row("Hopper-v5", "trpo", 500_000, 1500, 3, variant="500k"),
-    Row("Hopper-v5", "trpo", 2_000_000, 3050, 5, mean, variant="2M"),
-    Row("Walker2d-v5", "trpo", 2_000_000, 3500, 5, mean),
-    Row("Hopper-v5", "ppo", 1_000_000, 2300, 3, mean),
-    Row("Walker2d-v5", "ppo", 1_000_000, 2800, 3, mean),
-    Row("HalfCheetah-v5", "ppo", 1_000_000, 3000, 3, mean),
-    *(Row("HalfCheetah-v5", algorithm, 100_000, 4000, 1) for algorithm in ("sac", "td3", "ddpg")),
-    Row("BreakoutNoFrameskip-v4", "trpo", 300_000, 3, 1, episodes=30, sample=True),
-    Row("PongNoFrameskip-v4", "trpo", 2_000_000, -10, 1, episodes=30),
-    Row("PongNoFrameskip-v4", "ppo", 2_000_000, 10, 1, episodes=30),
-    Row("PongNoFrameskip-v4", "dqn", 500_000, 0, 1, episodes=30),
+    Row("Hopper-v5", "trpo", 500_000, n_seeds=3, variant="500k"),
+    Row("Hopper-v5", "trpo", 2_000_000, n_seeds=5, summary=mean, variant="2M"),
+    Row("Walker2d-v5", "trpo", 2_000_000, n_seeds=5, summary=mean),
+    Row("Hopper-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
+    Row("Walker2d-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
+    Row("HalfCheetah-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
+    *(Row("HalfCheetah-v5", algorithm, 100_000, n_seeds=1) for algorithm in ("sac", "td3", "ddpg")),
+    Row("BreakoutNoFrameskip-v4", "trpo", 300_000, n_seeds=1, episodes=30, sample=True),
+    Row("PongNoFrameskip-v4", "trpo", 2_000_000, n_seeds=1, episodes=30),
+    Row("PongNoFrameskip-v4", "ppo", 2_000_000, n_seeds=1, episodes=30),
+    Row("PongNoFrameskip-v4", "dqn", 500_000, n_seeds=1, episodes=30),
     Row(
         "miniwob/click-test-v1",
         "ppo",
         10_000,
-        0.8,
-        1,
+        n_seeds=1,
         variant="one-click",
         assignments=("env.browser.max_steps=1",),
         counts_successes=True,

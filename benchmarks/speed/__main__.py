@@ -1,18 +1,19 @@
-"""Measure Surefoot's speed and memory beside Stable-Baselines3's and SBX's.
+"""Measure Surefoot's speed and memory beside those of Stable-Baselines3, SBX and rejax.
 
     python -m benchmarks.speed --peers .venv-peers/bin/python --reuse-winners
     python -m benchmarks.speed 'ppo-*' --only-surefoot --repeats 1
 
 Run it with nothing else running. Each measurement has a process of its own, and a rate is env
-steps a second after warm-up, training included. Results merge into benchmarks/results/speed.json.
-The exit status is 1 if a measurement could not be made; a missed target shows in the table.
+steps a second after warm-up, training included. Each row is saved as soon as it is measured, in
+benchmarks/results/speed.json. Rows that have the same peer share its measurement when they are
+picked together. The exit status is 1 if a measurement could not be made.
 """
 
 import argparse
 import sys
 import time
+from collections.abc import Iterator
 from fnmatch import fnmatch
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,10 @@ from benchmarks.processes import MeasurementError
 from benchmarks.records import say
 from benchmarks.speed import overheads, races
 from benchmarks.speed.peer_choice import Peer, find_winner
+from benchmarks.speed.tables import tables
 
 RESULTS_FILE = records.RESULTS / "speed.json"
-RACE_ROWS = [name for race in races.RACES.values() for name in race.targets]
-NAMES = [*RACE_ROWS, *overheads.CHECKS]
+NAMES = [*races.ROWS, *overheads.CHECKS]
 
 
 def parse_options() -> argparse.Namespace:
@@ -43,6 +44,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--repeats", type=int, default=3, metavar="N", help="take the median of N (default: 3)")
     add("--reuse-winners", action="store_true", help="trust the recorded best peer and threads")
+    add("--bfloat16", action="store_true", help="run those rows even on a CPU that lacks it")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--only-surefoot", action="store_true", help="for tuning: run no peer, record nothing")
     mode("--only-winners", action="store_true", help="find and record the best peers, and stop")
@@ -56,7 +58,7 @@ def parse_options() -> argparse.Namespace:
     options.names = [name for name in NAMES if any(fnmatch(name, each) for each in patterns)]
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
-    if not (options.only_surefoot or options.table) and set(options.names) & set(RACE_ROWS):
+    if not (options.only_surefoot or options.table) and set(options.names) & set(races.ROWS):
         if not (options.peers and Path(options.peers).is_file()):
             parser.error("give --peers the path of the peers' Python, or pass --only-surefoot")
         options.peers = str(Path(options.peers).absolute())
@@ -72,39 +74,35 @@ def choose_peer(name: str, options: argparse.Namespace) -> Peer:
     winner = records.read(RESULTS_FILE).get("winners", {}).get(name)
     if not (winner and options.reuse_winners):
         race = races.RACES[name]
-        winner = find_winner(options.peers, race.workload, race.whole_process)
+        winner = find_winner(options.peers, race.workload, race.timed)
         record("winners", {name: winner})
     elif winner["machine"] != records.machine():
         say(f"  The winner was found on other hardware ({winner['machine']}).")
     return Peer(**winner["peer"])
 
 
-def measure(name: str, options: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    """The selected rows of one race or check."""
+def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The selected rows of one race or check, each as soon as it is complete."""
     if name in overheads.CHECKS:
-        return {name: overheads.run_check(overheads.CHECKS[name], options.repeats)}
+        yield name, overheads.run_check(overheads.CHECKS[name], options.repeats)
+        return
     peer = None if options.only_surefoot else choose_peer(name, options)
-    if options.only_winners:
-        return {}
-    race = races.RACES[name]
-    names = [row for row in race.targets if row in options.names]
-    return races.run_race(race, names, options.repeats, peer, options.peers)
+    if not options.only_winners:
+        race = races.RACES[name]
+        names = [row for row in race.rows if row in options.names]
+        yield from races.run_race(race, names, options.repeats, peer, options.peers)
 
 
-def tables(rows: dict[str, dict[str, Any]]) -> str:
-    """The rows as Markdown, with the hardware and versions below them."""
-    raced = [races.cells(name, rows[name]) for name in RACE_ROWS if name in rows]
-    checked = [overheads.lines(name, rows[name]) for name in overheads.CHECKS if name in rows]
-    parts = [records.markdown_table(races.HEADER, raced)] if raced else []
-    if checked:
-        parts.append(records.markdown_table(overheads.HEADER, chain.from_iterable(checked)))
-    for label, key in (
-        ("Hardware", "machine"),
-        ("Versions", "versions"),
-        ("Peers", "peer_versions"),
-    ):
-        parts += dict.fromkeys(f"{label}: {row[key]}." for row in rows.values() if key in row)
-    return "\n\n".join(parts)
+def without_bfloat16(names: list[str]) -> list[str]:
+    skipped = [
+        name for name, row in races.ROWS.items() if name in names and row.precision != "float32"
+    ]
+    if skipped:
+        say(
+            f"Skipping {', '.join(skipped)}: no bfloat16 instructions were found on this CPU. "
+            "Pass --bfloat16 to measure them anyway."
+        )
+    return [name for name in names if name not in skipped]
 
 
 def main() -> int:
@@ -114,7 +112,10 @@ def main() -> int:
         print(tables({name: row for name, row in recorded.items() if name in options.names}))
         return 0
 
-    selected = [name for name, race in races.RACES.items() if set(race.targets) & {*options.names}]
+    provenance = records.provenance() | {"has_bfloat16": records.has_bfloat16()}
+    if not (provenance["has_bfloat16"] or options.bfloat16):
+        options.names = without_bfloat16(options.names)
+    selected = [name for name, race in races.RACES.items() if set(race.rows) & {*options.names}]
     if not options.only_winners:
         selected += [name for name in overheads.CHECKS if name in options.names]
     rows: dict[str, dict[str, Any]] = {}
@@ -123,16 +124,14 @@ def main() -> int:
         say(name)
         start = time.perf_counter()
         try:
-            measured = measure(name, options)
+            for row, values in measure(name, options):
+                rows[row] = values | provenance
+                if not options.only_surefoot:
+                    record("rows", {row: rows[row]})
         except MeasurementError as error:
             say(str(error))
             failed.append(name)
-            continue
         say(f"  took {time.perf_counter() - start:.0f} s")
-        measured = {row: values | records.provenance() for row, values in measured.items()}
-        rows |= measured
-        if measured and not options.only_surefoot:
-            record("rows", measured)
     print(tables(rows))
     if failed:
         say(f"Could not measure: {', '.join(failed)}.")

@@ -1,10 +1,11 @@
-"""Measure the rate that no library could beat on a workload, and print it as JSON."""
+"""Measure the rates that no library could beat on a workload, and print them as JSON."""
 
 import argparse
 import json
 import time
 import timeit
 from itertools import cycle
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -49,17 +50,15 @@ def matrix_flops_per_second() -> float:
     return 2 * _MATRIX_SIDE**3 / seconds
 
 
-def ceiling(workload: Workload) -> dict[str, float | str]:
-    """The lower of two rates: the env alone, and the FLOPs alone at the machine's matrix speed."""
+def ceilings(workload: Workload) -> dict[str, Any]:
+    """Two rates: Gymnasium's env alone, and the FLOPs alone at the machine's matrix speed."""
     with make_env(workload) as env:
-        limits = {}
-        if workload.backend != "compiled":
-            cores = min(max(workload.workers, 1), len(usable_cores()))
-            limits["env alone"] = cores * max(env_rate(env) for _ in range(_ENV_TRIES))
+        cores = min(max(workload.workers, 1), len(usable_cores()))
+        alone = cores * max(env_rate(env) for _ in range(_ENV_TRIES))
         speed = matrix_flops_per_second()
-        limits[f"FLOPs at {speed / 1e9:,.0f} GFLOP/s"] = speed / flops_per_step(workload, env)
-    limit = min(limits, key=limits.__getitem__)
-    return {"rate": limits[limit], "limit": limit}
+        rate = speed / flops_per_step(workload, env)
+    limit = f"FLOPs at {speed / 1e9:,.0f} GFLOP/s"
+    return {"env_alone": alone, "ceiling": {"rate": rate, "limit": limit}}
 
 
 def bare_q_learning(workload: Workload) -> dict[str, float]:
@@ -80,7 +79,7 @@ def bare_q_learning(workload: Workload) -> dict[str, float]:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (ceiling, bare_q_learning)}
+    measures = {measure.__name__: measure for measure in (ceilings, bare_q_learning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("workload", type=Workload.from_json)

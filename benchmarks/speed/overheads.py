@@ -1,37 +1,38 @@
-"""The rows that need no peer: overheads, memory and scaling, each held to a bound."""
+"""The rows that need no peer: overheads, memory and scaling."""
 
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks.processes import MeasurementError, run_module
 from benchmarks.speed import workloads
-from benchmarks.speed.races import command_seconds, measure_speed
+from benchmarks.speed.races import command_seconds, measure_surefoot
 from benchmarks.speed.workloads import Workload
 
 
 @dataclass(frozen=True)
-class Bound:
-    """A figure, and the limit that it must keep to."""
+class Figure:
+    """What a number in the table means."""
 
     description: str
-    limit: float
     unit: str = "×"
-    at_least: bool = False
 
 
 @dataclass(frozen=True)
 class Check:
-    """A measurement that gives one figure for each of its bounds."""
+    """A measurement that gives one number for each of its figures."""
 
     measure: Callable[[], list[float]]
-    bounds: list[Bound]
+    figures: list[Figure]
     # Sizes come out the same each time, unlike times.
     needs_repeats: bool = True
+
+
+def measure_speed(workload: Workload) -> dict[str, float]:
+    return measure_surefoot("training", workload)
 
 
 def q_learning_overhead() -> list[float]:
@@ -56,18 +57,28 @@ def cost_of_ten_seeds() -> list[float]:
 
 def atari_replay_kilobytes() -> list[float]:
     workload = workloads.DQN_BREAKOUT_FILLING
-    size = run_module("speed.time_surefoot", "replay_growth", workload.to_json()).report["bytes"]
+    size = measure_surefoot("replay_growth", workload)["bytes"]
     if size < 100:
         raise MeasurementError("Memory did not grow as the replay filled, so its size is unknown.")
     return [size / 1000]
 
 
+def worker_megabytes() -> list[float]:
+    workload = replace(workloads.PPO_HOPPER_WORKERS, steps=2 * 2048)
+    return [measure_speed(workload)["largest_worker_mb"]]
+
+
+def memory_of_resuming() -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        training, resuming = (
+            measure_surefoot(measure, workloads.DQN_LARGE_REPLAY, f"{folder}/run")["peak_mb"]
+            for measure in ("stored_run", "resumed_run")
+        )
+    return [training, resuming / training]
+
+
 def checkpoint_percentage() -> list[float]:
-    workload = workloads.DQN_CARTPOLE_DEFAULTS
-    return [
-        100
-        * run_module("speed.time_surefoot", "checkpoint_share", workload.to_json()).report["share"]
-    ]
+    return [100 * measure_surefoot("checkpoint_share", workloads.DQN_CARTPOLE_DEFAULTS)["share"]]
 
 
 def cost_of_a_longer_run(workload: Workload) -> list[float]:
@@ -92,8 +103,8 @@ def _longer_run(workload: Workload, wording: str) -> Check:
     return Check(
         partial(cost_of_a_longer_run, workload),
         [
-            Bound(f"Time a step in a run ten times as long ({wording})", 1.2),
-            Bound(f"Peak memory in a run ten times as long ({wording})", 1.1),
+            Figure(f"Time a step in a run ten times as long ({wording})"),
+            Figure(f"Peak memory in a run ten times as long ({wording})"),
         ],
     )
 
@@ -101,22 +112,35 @@ def _longer_run(workload: Workload, wording: str) -> Check:
 CHECKS = {
     "q-learning": Check(
         q_learning_overhead,
-        [Bound("Q-learning's time on FrozenLake, against a bare NumPy loop", 2)],
+        [Figure("Q-learning's time on FrozenLake, against a bare NumPy loop")],
     ),
     "eight-workers": Check(
         gain_from_eight_workers,
-        [Bound("Rate of 8 workers against 1, on an env that sleeps 5 ms a step", 6, at_least=True)],
+        [Figure("Rate of 8 workers against 1, on an env that sleeps 5 ms a step")],
     ),
     "ten-seeds": Check(
-        cost_of_ten_seeds, [Bound("Time of ten PPO seeds against one, whole process, cold", 4)]
+        cost_of_ten_seeds, [Figure("Time of ten PPO seeds against one, whole process, cold")]
     ),
     "atari-replay": Check(
         atari_replay_kilobytes,
-        [Bound("Resident memory of an Atari transition in replay", 7.5, " KB")],
+        [Figure("Resident memory of an Atari transition in replay", " KB")],
+        needs_repeats=False,
+    ),
+    "worker-memory": Check(
+        worker_megabytes,
+        [Figure("Resident memory of one worker, PPO with 4 Hopper envs", " MB")],
+        needs_repeats=False,
+    ),
+    "resume-memory": Check(
+        memory_of_resuming,
+        [
+            Figure("Peak memory of training DQN with a replay of 1 GB", " MB"),
+            Figure("Peak memory of resuming that run, against training's"),
+        ],
         needs_repeats=False,
     ),
     "checkpoints": Check(
-        checkpoint_percentage, [Bound("Time in checkpoints, DQN's defaults on CartPole", 5, "%")]
+        checkpoint_percentage, [Figure("Time in checkpoints, DQN's defaults on CartPole", "%")]
     ),
     "longer-run-compiled": _longer_run(
         replace(workloads.PPO_CARTPOLE_COMPILED, steps=150 * 512), "PPO, compiled"
@@ -126,26 +150,12 @@ CHECKS = {
     ),
     "larger-replay": Check(
         cost_of_a_larger_replay,
-        [Bound("Time a step with a full replay ten times as large (prioritized DQN)", 1.25)],
+        [Figure("Time a step with a full replay ten times as large (prioritized DQN)")],
     ),
 }
 
 
 def run_check(check: Check, repeats: int) -> dict[str, Any]:
     laps = [check.measure() for _ in range(repeats if check.needs_repeats else 1)]
-    figures = zip(check.bounds, zip(*laps, strict=True), strict=True)
-    return {"figures": [vars(bound) | {"values": values} for bound, values in figures]}
-
-
-HEADER = ("Check", "What is measured", "Measured", "Target")
-
-
-def lines(name: str, record: dict[str, Any]) -> list[list[str]]:
-    """A check's rows of the table. Every figure is the median of its repeats."""
-    rows = []
-    for figure in record["figures"]:
-        value, limit, unit = median(figure["values"]), figure["limit"], figure["unit"]
-        side, met = ("least", value >= limit) if figure["at_least"] else ("most", value <= limit)
-        target = f"at {side} {limit:g}{unit}: {'met' if met else 'short'}"
-        rows.append([name, figure["description"], f"{value:.2f}{unit}", target])
-    return rows
+    columns = zip(check.figures, zip(*laps, strict=True), strict=True)
+    return {"figures": [vars(figure) | {"values": values} for figure, values in columns]}

@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import psutil
 
 import surefoot as sf
+from benchmarks.speed.stopwatch import calls_per_second
 from benchmarks.speed.workloads import Workload
 
 # This many times the checkpoints lifts their cost clear of the noise in a run's time.
@@ -20,8 +22,13 @@ _MORE_CHECKPOINTS = 20
 
 
 def train(workload: Workload, steps: int, **options: Any) -> Any:
+    network: dict[str, Any] = {}
     if workload.hidden:
-        options["network"] = {"hidden": list(workload.hidden), "activation": workload.activation}
+        network |= {"hidden": list(workload.hidden), "activation": workload.activation}
+    if workload.precision != "float32":
+        network["precision"] = workload.precision
+    if network:
+        options["network"] = network
     return sf.train(
         workload.algorithm,
         workload.env,
@@ -44,7 +51,7 @@ def timed_train(workload: Workload, **options: Any) -> tuple[int, float]:
     return run.steps, time.perf_counter() - start
 
 
-def speed(workload: Workload) -> dict[str, float]:
+def training(workload: Workload) -> dict[str, float]:
     """Steps a second with training included, and the memory that it took."""
     measure = _speed_between_updates if workload.slow_start else _speed_of_a_call
     return measure(workload) | {"peak_mb": _peak_resident_bytes() / 1e6}
@@ -78,7 +85,31 @@ def _speed_between_updates(workload: Workload) -> dict[str, float]:
     return {
         "rate": (last_step - first_step) / (end - start),
         "workers_mb": sum(worker_bytes) / 1e6,
+        "largest_worker_mb": max(worker_bytes, default=0) / 1e6,
     }
+
+
+def acting(workload: Workload) -> dict[str, float]:
+    """Calls a second of a trained policy's `act`, on one observation."""
+    policy = train(workload, workload.warm_up).policy
+    with gym.make(workload.env) as env:
+        observation, _ = env.reset(seed=0)
+    return {"rate": calls_per_second(policy.act, observation)}
+
+
+def stored_run(workload: Workload, folder: str) -> dict[str, float]:
+    """Train into `folder`, and report the peak memory, its last checkpoint included."""
+    train(workload, workload.warm_up + workload.steps, out=folder)
+    return {"peak_mb": _peak_resident_bytes() / 1e6}
+
+
+def resumed_run(workload: Workload, folder: str) -> dict[str, float]:
+    """Take the run that `stored_run` left in `folder` further, and report the peak memory."""
+    stored = workload.warm_up + workload.steps
+    run = sf.resume(folder, stored + workload.steps, trust=True, progress=False)
+    if run.resumed_from != stored:
+        raise ValueError(f"The run went on from step {run.resumed_from}, not from {stored}.")
+    return {"peak_mb": _peak_resident_bytes() / 1e6}
 
 
 def _peak_resident_bytes() -> int:
@@ -121,12 +152,14 @@ def checkpoint_share(workload: Workload) -> dict[str, float]:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (speed, replay_growth, checkpoint_share)}
+    known = (training, acting, stored_run, resumed_run, replay_growth, checkpoint_share)
+    measures = {measure.__name__: measure for measure in known}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("workload", type=Workload.from_json)
+    parser.add_argument("folder", nargs="*", help="for the measures that store a run")
     options = parser.parse_args()
-    print(json.dumps(measures[options.measure](options.workload)))
+    print(json.dumps(measures[options.measure](options.workload, *options.folder)))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ class Workload:
     # None leaves the network to the library: on Atari, the Nature CNN.
     hidden: tuple[int, ...] | None = (64, 64)
     activation: str = "tanh"
+    # Only Surefoot is run in bfloat16.
+    precision: str = "float32"
     backend: str = "gymnasium"
     workers: int = 0
     # Where starting a run is slow, Surefoot is timed between updates and not over a whole call.
@@ -33,6 +35,9 @@ class Workload:
 
     def with_settings(self, **settings: Any) -> Self:
         return replace(self, settings=self.settings | settings)
+
+    def in_bfloat16(self) -> Self:
+        return replace(self, precision="bfloat16")
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -174,6 +179,13 @@ DQN_BREAKOUT_FILLING = replace(
     DQN_BREAKOUT.with_settings(learning_starts=50_000, buffer_size=50_000),
     warm_up=1000,
     steps=12_000,
+)
+# The replay is full, at a gigabyte, and learning has begun.
+DQN_LARGE_REPLAY = replace(
+    DQN_CARTPOLE.with_settings(buffer_size=60_000, learning_starts=60_000),
+    env="benchmarks/speed/wide_env.py:WideEnv",
+    warm_up=60_000,
+    steps=400,
 )
 DQN_CARTPOLE_DEFAULTS = Workload(
     algorithm="dqn",

@@ -1,4 +1,4 @@
-"""Train one workload with Stable-Baselines3 or SBX, and print its rate as JSON.
+"""Time one workload with Stable-Baselines3 or SBX, and print its rate as JSON.
 
 This runs in the peers' environment. Imports come late: JAX sizes its thread pool as it starts.
 """
@@ -6,10 +6,12 @@ This runs in the peers' environment. Imports come late: JAX sizes its thread poo
 import argparse
 import json
 import time
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from benchmarks.processes import pin, usable_cores
+from benchmarks.speed.stopwatch import calls_per_second
 from benchmarks.speed.workloads import Workload
 
 WINDOW_SECONDS = 3.5
@@ -94,18 +96,21 @@ def steady_rate(model: Any, warm_up: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", type=Workload.from_json)
-    parser.add_argument("library", choices=["sb3", "sbx"])
     parser.add_argument("threads", type=int)
+    parser.add_argument("library", choices=["sb3", "sbx"])
+    parser.add_argument("timed", choices=["training", "process", "acting"])
     parser.add_argument("--subprocesses", action="store_true", help="a process for each env")
-    parser.add_argument("--whole", action="store_true", help="train all the steps, untimed")
     options = parser.parse_args()
     envs = make_envs(options.workload, options.subprocesses)
     model = make_model(options.workload, envs, options.library, options.threads)
     report: dict[str, Any] = {
         "versions": ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
     }
-    if options.whole:
+    if options.timed == "process":  # The caller times it.
         model.learn(options.workload.steps)
+    elif options.timed == "acting":
+        predict = partial(model.predict, deterministic=True)
+        report["rate"] = calls_per_second(predict, envs.reset()[0])
     else:
         report["rate"] = steady_rate(model, options.workload.warm_up)
     envs.close()
