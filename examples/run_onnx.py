@@ -4,7 +4,7 @@
     python examples/run_onnx.py policy.onnx CartPole-v1
 
 ENV is a Gymnasium id or file.py:Class. This example serves plain spaces, with or without memory
-and masks; docs/export.md names the inputs and outputs of Dict and Tuple spaces.
+and masks; docs/models/export.md names the inputs and outputs of Dict and Tuple spaces.
 """
 
 import argparse

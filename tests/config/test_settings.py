@@ -101,7 +101,7 @@ def test_schedules_in_python_and_under_jit(schedule, clock, value):
 def test_the_generated_docs_are_current():
     assert (DOCS / "settings-reference.md").read_text("utf-8") == reference_page(), "make docs"
     assert "| None" not in reference_page()
-    assert support_table(support_matrix()) in (DOCS / "algorithms.md").read_text("utf-8")
+    assert support_table(support_matrix()) in (DOCS / "algorithms/choosing.md").read_text("utf-8")
 
 
 def test_the_json_schema_has_the_algorithms_own_settings():
