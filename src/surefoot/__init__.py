@@ -4,6 +4,7 @@ The names in `__all__`, and those in `surefoot.kit.__all__`, are the whole publi
 Each is imported when first used, so that importing the package costs nothing.
 """
 
+# ruff: noqa: F401
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -28,40 +29,6 @@ if TYPE_CHECKING:
     from surefoot.training.api import resume, train
     from surefoot.training.result import Episode, Interrupted, Run
 
-__all__ = [
-    "A2C",
-    "DDPG",
-    "DQN",
-    "IMPALA",
-    "PG",
-    "PPO",
-    "SAC",
-    "TD3",
-    "TRPO",
-    "ActorCritic",
-    "Agent",
-    "Algorithm",
-    "Episode",
-    "Evaluation",
-    "InputError",
-    "Interrupted",
-    "JaxEnv",
-    "JaxStep",
-    "Network",
-    "NetworkSetup",
-    "Policy",
-    "QLearning",
-    "Reinforce",
-    "Run",
-    "SurefootError",
-    "TrainingError",
-    "evaluate",
-    "load",
-    "plot",
-    "resume",
-    "train",
-]
-
 _HOMES = {
     "algorithms.a2c": ("A2C", "ActorCritic"),
     "algorithms.ddpg": ("DDPG", "TD3"),
@@ -83,6 +50,7 @@ _HOMES = {
     "policies.policy": ("Policy", "load"),
     "training.result": ("Episode", "Interrupted", "Run"),
 }
+__all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
