@@ -134,7 +134,9 @@ CHECKS = {
     "resume-memory": Check(
         memory_of_resuming,
         [
-            Figure("Peak memory of training DQN with a replay of 1 GB", " MB"),
+            Figure(
+                "Peak memory of training DQN with 30,000 observations of 16 KB in replay", " MB"
+            ),
             Figure("Peak memory of resuming that run, against training's"),
         ],
         needs_repeats=False,

@@ -180,11 +180,11 @@ DQN_BREAKOUT_FILLING = replace(
     warm_up=1000,
     steps=12_000,
 )
-# The replay is full, at a gigabyte, and learning has begun.
+# The replay is full, of 16 KB observations, and learning has begun.
 DQN_LARGE_REPLAY = replace(
-    DQN_CARTPOLE.with_settings(buffer_size=60_000, learning_starts=60_000),
+    DQN_CARTPOLE.with_settings(buffer_size=30_000, learning_starts=30_000),
     env="benchmarks/speed/wide_env.py:WideEnv",
-    warm_up=60_000,
+    warm_up=30_000,
     steps=400,
 )
 DQN_CARTPOLE_DEFAULTS = Workload(
