@@ -12,7 +12,8 @@ from weakref import WeakValueDictionary
 
 import cloudpickle
 
-from surefoot.config.settings import suggest
+from surefoot.config.mistakes import brief, suggest
+from surefoot.config.working_folder import serve
 from surefoot.errors import InputError
 
 _FILE_MODULE_PREFIX = "surefoot_user_"
@@ -45,12 +46,17 @@ def short_name(name: str) -> str:
 def absolute_name(name: str) -> str:
     """`name` with its file's path made absolute, so that it holds in any working folder."""
     file, _, attribute = name.rpartition(":")
-    return f"{Path(file).expanduser().resolve()}:{attribute}" if names_file(name) else name
+    return f"{_resolved(file)}:{attribute}" if names_file(name) else name
+
+
+def find_named(name: str, role: str) -> Any:
+    """Import whatever is called `name`."""
+    return _named.get(name) or _import_attribute(name, role)
 
 
 def find_class(name: str, bases: type | tuple[type, ...], role: str) -> Any:
     """Import the class called `name`. Anything but a subclass of `bases` is refused, uncalled."""
-    found: Any = _named.get(name) or _import_attribute(name, role)
+    found = find_named(name, role)
     if not (isinstance(found, type) and issubclass(found, bases)):
         expected = bases if isinstance(bases, tuple) else (bases,)
         wording = " or ".join(base.__name__ for base in expected)
@@ -61,9 +67,12 @@ def find_class(name: str, bases: type | tuple[type, ...], role: str) -> Any:
 def import_module(source: str, role: str) -> ModuleType:
     """Import a module by name, or a file by path."""
     if source.endswith(".py"):
-        return _import_file(Path(source).expanduser().resolve(), role)
+        return _import_file(_resolved(source), role)
     if not all(part.isidentifier() for part in source.split(".")):
         raise InputError(f"The {role}'s module, '{source}', is not a module name or a .py file.")
+    package, _, _ = source.partition(".")
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        serve(package)
     try:
         return importlib.import_module(source)
     except ModuleNotFoundError as error:
@@ -88,10 +97,21 @@ def _import_attribute(name: str, role: str) -> Any:
         raise InputError(f"{source} has no {role} called '{attribute}'. {hint}") from None
 
 
+def _resolved(file: str) -> Path:
+    try:
+        path = Path(file).expanduser().resolve()
+        path.is_file()  # Raises for a name that is too long.
+    except (OSError, ValueError, RuntimeError):
+        raise InputError(f"{brief(file)} cannot be the name of a file.") from None
+    return path
+
+
 def _import_file(path: Path, role: str) -> ModuleType:
     if not path.is_file():
         raise InputError(f"The {role}'s file, {path}, does not exist.")
     name = _FILE_MODULE_PREFIX + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    if path.is_relative_to(Path.cwd()):
+        serve(name)
     if name not in sys.modules:
         spec: Any = importlib.util.spec_from_file_location(name, path)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -7,16 +7,29 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from surefoot.config.merging import ARGUMENT_KEYS
+from surefoot.config.mistakes import brief
 from surefoot.errors import InputError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 10_000_000
+_MAX_DIGITS = 4000  # Python reads and prints no longer number.
 _TOO_DEEP = f"it is nested over {MAX_DEPTH} levels deep"
-_TOO_MANY = f"it holds over {MAX_VALUES:,} values, once aliases are expanded"
+_TOO_MANY = f"it holds over {MAX_VALUES:,} values, once any aliases are expanded"
+_TOO_LONG = f"it holds over {MAX_CHARACTERS:,} characters, once aliases and keys are written out"
+_TOO_MANY_DIGITS = f"it holds a number of over {_MAX_DIGITS:,} digits"
+# Comments and strings. No end is required, so that an unclosed one is passed over only once.
+_TOML_TEXT = re.compile(
+    r"""\#.*|"{3}(?:\\[\s\S]|[^"\\]|"(?!""))*+"{0,5}|'{3}(?:[^']|'(?!''))*+'{0,5}"""
+    r"""|"(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?"""
+)
+_YAML_TEXT = re.compile(r"""(?<!\S)\#.*|"[^"\n]*+"?|'[^'\n]*+'?""")
 
 
 def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
@@ -32,7 +45,7 @@ def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
             raise ValueError("it is over 1 MB")
         text = io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read().lstrip("\ufeff")
         values = parse(text) if text.strip() else None
-        _check_depth(values)
+        _check_size(values)
         if not isinstance(values, dict | None):
             raise ValueError("it must hold a mapping of settings, such as 'steps: 1e6'")
     except (OSError, ValueError, RecursionError) as error:
@@ -46,13 +59,14 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals and text):
-            raise InputError(f"--set takes KEY=VALUE, such as gamma=0.9; got '{assignment}'.")
+            raise InputError(f"--set takes KEY=VALUE, such as gamma=0.9; got {brief(assignment)}.")
         if key in values:
-            raise InputError(f"The setting '{key}' is given twice. Keep one of them.")
+            raise InputError(f"The setting {brief(key)} is given twice. Keep one of them.")
         try:
             values[key] = _parse_yaml(text)
+            _check_size({key: values[key]})
         except (ValueError, RecursionError) as error:
-            raise InputError(f"Cannot read the value of {key}: {_reason(error)}") from None
+            raise InputError(f"Cannot read the value of {key:.80}: {_reason(error)}") from None
     return values
 
 
@@ -62,22 +76,41 @@ def _reason(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         line = error.object.count(b"\n", 0, error.start) + 1
         return f"line {line} is not {error.encoding.upper()}; save it as UTF-8"
-    return getattr(error, "strerror", None) or str(error)
+    return getattr(error, "strerror", None) or str(error)[:400]
 
 
-def _check_depth(value: Any, depth: int = 1) -> None:
-    if isinstance(value, dict | list):
-        if depth > MAX_DEPTH:
+def _check_size(settings: Any) -> None:
+    """Refuse what would be costly to check or to store. Plain data for an env may be longer."""
+    n_values = n_characters = 0
+    waiting = [(settings, 1, 0, False)]
+    while waiting:
+        value, depth, key_length, is_argument = waiting.pop()
+        if isinstance(value, dict):
+            for key, item in value.items():
+                # At the top, a dotted key stands for that many mappings.
+                parts = key.split(".", MAX_DEPTH) if isinstance(key, str) and depth == 1 else [key]
+                length = key_length + (len(key) if isinstance(key, str) else 1)
+                n_values, n_characters = n_values + len(parts), n_characters + length
+                holds_arguments = is_argument or not ARGUMENT_KEYS.isdisjoint(parts)
+                waiting.append((item, depth + len(parts), length, holds_arguments))
+            waiting += [(key, depth, 0, True) for key in value if not isinstance(key, str)]
+        elif isinstance(value, list | tuple | set):
+            n_values += 0 if is_argument else len(value)
+            inner = (item for item in value if type(item) not in (float, str, bool, type(None)))
+            waiting += [(item, depth + 1, key_length, is_argument) for item in inner]
+        elif isinstance(value, int) and value.bit_length() > 3.3 * _MAX_DIGITS:
+            raise ValueError(_TOO_MANY_DIGITS)
+        if depth > MAX_DEPTH + (not isinstance(value, dict | list | tuple)):
             raise ValueError(_TOO_DEEP)
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_depth(item, depth + 1)
+        if n_values > MAX_VALUES or n_characters > MAX_CHARACTERS:
+            raise ValueError(_TOO_MANY if n_values > MAX_VALUES else _TOO_LONG)
 
 
 def _parse_json(text: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         for key, count in Counter(key for key, _ in pairs).items():
             if count > 1:
-                raise ValueError(f"the key '{key}' is given twice")
+                raise ValueError(f"the key {brief(key)} is given twice")
         return dict(pairs)
 
     try:
@@ -94,48 +127,71 @@ def _quote(text: str, line: int) -> str:
 
 
 def _parse_toml(text: str) -> Any:
+    # The library's time and memory grow with the square of the number of dots in a key.
+    phrases = re.findall(r"([^=,\n\[\]{}]++)(=|\]+ *$)?", _TOML_TEXT.sub("_", text), re.MULTILINE)
+    if any(phrase.count(".") > MAX_DEPTH for phrase, _ in phrases):
+        raise ValueError(_TOO_DEEP)
+    if sum(phrase.count(".") + 1 for phrase, ends_key in phrases if ends_key) > MAX_VALUES:
+        raise ValueError(_TOO_MANY)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # tomllib gives a position but not the key, so quote the line.
         position = re.search(r"\(at line (?P<line>\d+)", str(error))
         line = int(position["line"]) if position else text.count("\n") + 1
-        reason = str(error).replace("Cannot overwrite a value", "a key is given twice")
+        reason = str(error).replace("Cannot overwrite a value", "a key is given twice")[-200:]
         raise ValueError(f"{reason}, in {_quote(text, line)}") from None
 
 
 def _parse_yaml(text: str) -> Any:
     from ruamel.yaml import YAML, YAMLError
 
+    # The library is slow to reach the limits, so first count, roughly, what is far beyond them.
+    bare = _YAML_TEXT.sub("_", text)
+    if len(re.findall(r",|[:-]\s|(?=: \S)", bare)) > MAX_VALUES:
+        raise ValueError(_TOO_MANY)
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", bare))
+    if any(depth > 4 * MAX_DEPTH for depth in depths):
+        raise ValueError(_TOO_DEEP)
     try:
         _check_yaml_size(YAML(typ="safe", pure=True).parse(text))
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error)
-        raise ValueError(problem + (f" ({_quote(text, mark.line + 1)})" if mark else "")) from None
-    except (TypeError, LookupError, AssertionError) as error:
+        raise ValueError(
+            problem[:200] + (f" ({_quote(text, mark.line + 1)})" if mark else "")
+        ) from None
+    except (TypeError, LookupError, AssertionError, AttributeError, ArithmeticError) as error:
         raise ValueError(f"it is not plain YAML data ({error})") from None
 
 
 def _check_yaml_size(events: Iterable[Any]) -> None:
     """Measure a document from its events, before any alias is expanded."""
-    from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+    from ruamel.yaml import events as kinds
 
-    total, sizes = 0, dict[str, int]()
-    open_collections: list[tuple[str, int]] = []
+    n_values = n_characters = 0
+    sizes: dict[str, tuple[int, int]] = {}  # Of what each anchor marks.
+    open_collections: list[tuple[str, int, int]] = []
     for event in events:
-        total += sizes.get(event.anchor, 1) if isinstance(event, AliasEvent) else 1
-        if isinstance(event, CollectionStartEvent):
-            open_collections.append((event.anchor, total))
-            sizes[event.anchor] = MAX_VALUES  # An alias to an unfinished collection is a cycle.
-        elif isinstance(event, CollectionEndEvent):
-            anchor, total_at_start = open_collections.pop()
-            sizes[anchor] = total - total_at_start
+        values, characters = 1, 0
+        if isinstance(event, kinds.AliasEvent):
+            values, characters = sizes.get(event.anchor, (1, 0))
+        elif isinstance(event, kinds.ScalarEvent):
+            values, characters = sizes[event.anchor] = 1, len(event.value)
+            if characters > _MAX_DIGITS and re.fullmatch(r"[-+\d_:.]*", event.value):
+                raise ValueError(_TOO_MANY_DIGITS)
+        elif isinstance(event, kinds.CollectionStartEvent):
+            open_collections.append((event.anchor, n_values, n_characters))
+            sizes[event.anchor] = MAX_VALUES, 0  # An alias to an unfinished collection is a cycle.
+        elif isinstance(event, kinds.CollectionEndEvent):
+            anchor, values_before, characters_before = open_collections.pop()
+            sizes[anchor] = n_values - values_before, n_characters - characters_before
+        n_values, n_characters = n_values + values, n_characters + characters
         if len(open_collections) > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
-        if total > MAX_VALUES:
-            raise ValueError(_TOO_MANY)
+        if n_values > MAX_VALUES or n_characters > MAX_CHARACTERS:
+            raise ValueError(_TOO_MANY if n_values > MAX_VALUES else _TOO_LONG)
 
 
 _PARSERS = {".json": _parse_json, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".toml": _parse_toml}

@@ -1,23 +1,27 @@
-"""The base of every settings class, its number types, and the wording of its errors."""
+"""The base of every settings class, and its number types."""
 
-import difflib
 import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache, reduce
 from numbers import Integral, Number
-from typing import Annotated, Any, Self, get_args
+from types import UnionType
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from surefoot.config.mistakes import MOST_MISTAKES, bad_value, key_of, listed, unknown_key
+from surefoot.config.mistakes import suggest as suggest
 from surefoot.errors import InputError
 
 # Step counters are 32-bit on the device; the margin lets a run round up to a whole rollout.
 MAX_COUNT = 2_000_000_000
-_COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)([km]?)", re.IGNORECASE)
+_COUNT = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?)([km]?)", re.IGNORECASE)
+_LONGEST_COUNT = 100
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
 
 
@@ -25,7 +29,8 @@ def parse_count(value: Any) -> int:
     """A whole number from `1000000`, `1e6`, `"1_000_000"` or `"1M"`."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
-    if match := _COUNT.fullmatch(str(value).strip().replace("_", "")):
+    text = str(value).strip().replace("_", "")
+    if len(text) <= _LONGEST_COUNT and (match := _COUNT.fullmatch(text)):
         digits, suffix = match.groups()
         number = Decimal(digits) * _SUFFIXES[suffix.lower()]
         if number == number.to_integral_value():
@@ -81,6 +86,17 @@ Positive = Annotated[float, Field(gt=0), _within(parse_real, math.ulp(0), math.i
 JsonMapping = Annotated[dict[str, Any], BeforeValidator(parse_json_data)]
 
 
+def as_choice(value: Any, choices: Iterable[Any]) -> Any:
+    """The choice that `value` spells in any letter case, such as `LeakyReLU`; or else `value`."""
+
+    def letters(name: str) -> str:
+        return name.lower().replace("_", "").replace("-", "")
+
+    if not isinstance(value, str) or value in (choices := list(choices)):
+        return value
+    return next((c for c in choices if isinstance(c, str) and letters(c) == letters(value)), value)
+
+
 def setting(default: Any, description: str) -> Any:
     """Declare a setting's default and its help."""
     return Field(default, description=description)
@@ -92,6 +108,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell_choices(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        choices = ((name, own) for name, own in _named_choices(cls).items() if name in values)
+        return values | {name: _with_choices_respelled(values[name], own) for name, own in choices}
 
     @classmethod
     def parse(cls, values: Any, prefix: str = "") -> Self:
@@ -112,15 +136,6 @@ class Settings(BaseModel):
         return type(other) is type(self) and vars(other) == vars(self)
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence offering the known name nearest to `name`, or all of them."""
-    names = list(known)
-    by_lower_case = {candidate.lower(): candidate for candidate in names}
-    if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.55):
-        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
-    return f"Choose from: {', '.join(names)}."
-
-
 def section_type(annotation: Any) -> type[Settings] | None:
     """The settings class within an annotation such as `list[Layer] | None`, if there is one."""
     if isinstance(annotation, type) and issubclass(annotation, Settings):
@@ -129,24 +144,41 @@ def section_type(annotation: Any) -> type[Settings] | None:
 
 
 def explain(error: ValidationError, model: type[Settings], prefix: str = "") -> str:
-    """One line for each fault, naming the key, the value and what is allowed."""
-    lines = (_explain_fault(fault, model, prefix) for fault in error.errors())
-    return "\n".join(dict.fromkeys(lines))
+    """One line for each mistake, naming the key, the value and what is allowed."""
+    by_key: dict[str, list[Any]] = {}
+    for fault in error.errors(include_url=False)[: 4 * MOST_MISTAKES]:
+        by_key.setdefault(key_of(fault, prefix), []).append(fault)
+    return listed(_explain_key(key, faults, model) for key, faults in by_key.items())
 
 
-def _explain_fault(fault: Mapping[str, Any], model: type[Settings], prefix: str) -> str:
-    path = fault["loc"]
-    key = ".".join(str(part) for part in (prefix, *path) if part != "")
-    if fault["type"] == "extra_forbidden":
-        for part in path[:-1]:
-            if part in model.model_fields:
-                model = section_type(model.model_fields[part].annotation) or model
-        return f"Unknown setting '{key}'. {suggest(str(path[-1]), model.model_fields)}"
-    if fault["type"] == "missing":
-        return f"The setting '{key}' is required."
-    reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    if fault["type"] == "model_type":
-        reason = "it must be a mapping of settings"
-    if isinstance(fault["input"], dict) and fault["type"] == "value_error":
-        return f"Bad settings{f' in {key}' if key else ''}: {reason}."
-    return f"Bad value {fault['input']!r:.80} for {key}: {reason}."
+def _explain_key(key: str, faults: list[Any], model: type[Settings]) -> str:
+    if faults[0]["type"] != "extra_forbidden":
+        return bad_value(key, faults)
+    for part in faults[0]["loc"][:-1]:
+        if part in model.model_fields:
+            model = section_type(model.model_fields[part].annotation) or model
+    return unknown_key(key, list(model.model_fields))
+
+
+@cache
+def _named_choices(model: type[Settings]) -> dict[str, Any]:
+    """The annotations of the fields that take a name from a list."""
+
+    def has_choices(annotation: Any) -> bool:
+        return get_origin(annotation) is Literal or any(map(has_choices, get_args(annotation)))
+
+    fields = model.model_fields.items()
+    return {name: field.annotation for name, field in fields if has_choices(field.annotation)}
+
+
+def _with_choices_respelled(value: Any, annotation: Any) -> Any:
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return as_choice(value, members)
+    if origin in (tuple, list) and isinstance(value, list | tuple) and len({*members} - {...}) == 1:
+        return [_with_choices_respelled(item, members[0]) for item in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _with_choices_respelled(item, members[-1]) for key, item in value.items()}
+    if origin in (Union, UnionType, Annotated) and str not in members:
+        return reduce(_with_choices_respelled, members, value)
+    return value

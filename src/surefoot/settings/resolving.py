@@ -10,13 +10,13 @@ from surefoot.algorithms.registry import BUILT_IN, algorithm_name, find_algorith
 from surefoot.config.classes import name_of
 from surefoot.config.files import read_settings
 from surefoot.config.merging import flatten, merge, nest
+from surefoot.config.mistakes import brief
 from surefoot.config.presets import find_preset
-from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import env_family
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm
-from surefoot.networks.settings import NetworkSettings
 from surefoot.settings.schema import DEFAULT_STEPS, RunSettings
+from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 """Settings with nested, dotted or bare keys, or the path of a file of them."""
@@ -47,14 +47,23 @@ def resolve(
     """
     given = [spelled_out(source) for source in (base or {}, *sources)]
     cls = algorithm_class(algorithm, given)
-    under, *layers = (nest_keys(values, cls) for values in given)
-    if isinstance(algorithm, Algorithm):
-        own = {name: getattr(algorithm, name) for name in algorithm.model_fields_set}
-        layers.insert(-1, {"algorithm": own})
-    chosen: dict[str, Any] = reduce(merge, layers, {})
-    stated = merge(under, chosen)
-    if env_id is None and not env_is_object:
-        env_id = stated.get("env", {}).get("id")
+    with naming_unknown_keys(cls) as unknown:
+        under, *layers = (nest_keys(values, cls, unknown) for values in given)
+        if isinstance(algorithm, Algorithm):
+            own = {name: getattr(algorithm, name) for name in algorithm.model_fields_set}
+            layers.insert(-1, {"algorithm": own})
+        chosen: dict[str, Any] = reduce(merge, layers, {})
+        stated = merge(under, chosen)
+        if env_id is None and not env_is_object:
+            env_id = stated.get("env", {}).get("id")
+        preset_name, values = _over_defaults(stated, cls, env_id, preset)
+        return Resolved(RunSettings.parse(values), preset_name, chosen)
+
+
+def _over_defaults(
+    stated: dict[str, Any], cls: type[Algorithm], env_id: Any, preset: bool
+) -> tuple[str | None, dict[str, Any]]:
+    """The name of the preset that applies, and all the values."""
     preset_name, tuned = None, dict[str, Any]()
     if preset and cls.presets and isinstance(env_id, str):
         preset_name, tuned = find_preset(cls.presets, env_id, env_family(env_id))
@@ -63,37 +72,38 @@ def resolve(
     if stated.get("steps") is None:
         usual = tuned.get("steps", None if values.get("max_seconds") else DEFAULT_STEPS)
         values["steps"] = None if values.get("max_episodes") else usual
-    return Resolved(RunSettings.parse(values), preset_name, chosen)
+    return preset_name, values
 
 
-def read_sources(sources: Iterable[Source], cls: type[Algorithm]) -> dict[str, Any]:
-    """The sources as one nested mapping, with no defaults."""
-    return reduce(merge, (nest_keys(spelled_out(source), cls) for source in sources), {})
+def read_sources(
+    sources: Iterable[Source], cls: type[Algorithm], unknown: list[str] | None = None
+) -> dict[str, Any]:
+    """The sources as one nested mapping, with no defaults. `unknown` is as for `nest_keys`."""
+    return reduce(merge, (nest_keys(spelled_out(source), cls, unknown) for source in sources), {})
 
 
-def nest_keys(values: Mapping[str, Any], cls: type[Algorithm]) -> dict[str, Any]:
-    """Nest dotted keys, and put each bare key in the first section that has it."""
-    sections = {
-        "algorithm": cls.model_fields,
-        "env": EnvSettings.model_fields,
-        "network": NetworkSettings.model_fields,
-    }
-    try:
-        nested = nest(values, RunSettings.model_fields, sections)
-    except InputError as error:
-        raise InputError(f"{error}{_who_has(values, cls)}") from None
+def nest_keys(
+    values: Mapping[str, Any], cls: type[Algorithm], unknown: list[str] | None = None
+) -> dict[str, Any]:
+    """Nest dotted keys, and put each bare key in the first section that has it.
+
+    Keys that neither a run nor this algorithm has are refused, or else moved to `unknown`.
+    """
+    if unknown is None:
+        with naming_unknown_keys(cls) as unknown:
+            return nest_keys(values, cls, unknown)
+    nested = nest(values, RunSettings.model_fields, bare_sections(cls))
     for name in ("algorithm", "env"):
         if not isinstance(nested.get(name, {}), Mapping):
-            raise InputError(f"Bad value {nested[name]!r:.80} for {name}: it must be a mapping.")
+            raise InputError(f"Bad value {brief(nested[name])} for {name}: it must be a mapping.")
+    for prefix, section, known in (
+        ("", nested, RunSettings.model_fields.keys()),
+        ("algorithm.", nested.get("algorithm", {}), {"name", *cls.model_fields}),
+    ):
+        for key in [key for key in section if key not in known]:
+            unknown.append(f"{prefix}{key}")
+            del section[key]
     return nested
-
-
-def _who_has(values: Mapping[str, Any], cls: type[Algorithm]) -> str:
-    """A hint for a key that belongs to other algorithms."""
-    for key in values.keys() - cls.model_fields.keys() - RunSettings.model_fields.keys():
-        if owners := [name for name in BUILT_IN if key in find_algorithm(name).model_fields]:
-            return f" ('{key}' is for {', '.join(owners)}, not {algorithm_name(cls)}.)"
-    return ""
 
 
 def spelled_out(source: Source) -> dict[str, Any]:
@@ -127,7 +137,11 @@ def algorithm_class(algorithm: Any, sources: Sequence[Mapping[str, Any]] = ()) -
     cls = algorithm if isinstance(algorithm, type) else type(algorithm)
     if not issubclass(cls, Algorithm):
         raise InputError(
-            ("No algorithm is named." if algorithm is None else f"{algorithm!r} is no algorithm.")
+            (
+                "No algorithm is named."
+                if algorithm is None
+                else f"{brief(algorithm)} is no algorithm."
+            )
             + f" Give a subclass of sf.Algorithm, or one of: {', '.join(BUILT_IN)}."
         )
     return cls

@@ -1,5 +1,6 @@
 """All of a run's settings."""
 
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,6 +12,7 @@ from pydantic import (
 )
 
 from surefoot.algorithms.registry import algorithm_name, find_algorithm
+from surefoot.config.mistakes import WordedError
 from surefoot.config.settings import (
     Count,
     CountOrZero,
@@ -20,10 +22,12 @@ from surefoot.config.settings import (
     Real,
     Seed,
     Settings,
+    as_choice,
     setting,
 )
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.tally import SUCCESS, Reduction
+from surefoot.errors import InputError
 from surefoot.kit import Algorithm
 from surefoot.networks.settings import NetworkSettings
 from surefoot.settings.parallel import ParallelSettings
@@ -76,8 +80,8 @@ class LogSettings(Settings):
 
 
 def _check_device(device: str) -> str:
-    kind, _, number = device.partition(":")
-    if device not in ("auto", "cpu", "gpu") and not (kind == "gpu" and number.isdigit()):
+    kind, _, number = (device := device.lower()).partition(":")
+    if device not in ("auto", "cpu", "gpu") and not (kind == "gpu" and number.isdecimal()):
         raise ValueError("it must be auto, cpu, gpu or gpu:N")
     return device
 
@@ -88,7 +92,13 @@ def _read_algorithm(value: Any) -> Algorithm:
     if not isinstance(value, dict):
         raise ValueError("it must be a mapping")
     settings = dict(value)
-    return find_algorithm(str(settings.pop("name", "")))(**settings)
+    if not isinstance(name := settings.pop("name", None), str):
+        raise WordedError("The setting 'algorithm.name' is required.")
+    cls = find_algorithm(name)
+    try:
+        return cls(**settings)
+    except InputError as error:  # As a ValueError, it is told with the other sections' mistakes.
+        raise WordedError(str(error)) from None
 
 
 def _write_algorithm(algorithm: Algorithm) -> dict[str, Any]:
@@ -107,8 +117,14 @@ class RunSettings(Settings):
     device: Annotated[str, AfterValidator(_check_device)] = setting(
         "auto", "`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes a GPU if JAX sees one."
     )
+    acting: Literal["native", "jax"] = setting(
+        "native",
+        "How actions are computed between env steps. `native` falls back on JAX where it must.",
+    )
     workers: CountOrZero = setting(0, "Worker processes that step the envs. 0: no workers.")
-    ray: str | None = setting(None, "Run the workers on Ray: `local`, or a cluster's address.")
+    ray: Annotated[str, AfterValidator(partial(as_choice, choices=("local", "auto")))] | None = (
+        setting(None, "Run the workers on Ray: `local`, or a cluster's address.")
+    )
     max_episodes: Count | None = setting(None, "End the run after this many episodes.")
     max_seconds: Positive | None = setting(None, "Save and stop after this long; it can resume.")
     target_reward: Real | None = setting(None, "Stop early once episodes keep earning this reward.")
@@ -129,9 +145,11 @@ class RunSettings(Settings):
     @model_validator(mode="after")
     def _check_metric(self) -> Self:
         known = ("reward", "length", SUCCESS, *self.log.info)
-        if self.eval.metric not in known:
+        if (metric := as_choice(self.eval.metric, known)) != self.eval.metric:
+            vars(self)["eval"] = self.eval.model_copy(update={"metric": metric})
+        if metric not in known:
             raise ValueError(
-                f"eval.metric is '{self.eval.metric}', but must be one of {', '.join(known)}; "
+                f"eval.metric is '{metric:.80}', but must be one of {', '.join(known)}; "
                 "to use another key of the env's info, add it to log.info"
             )
         return self
