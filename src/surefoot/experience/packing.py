@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.acting.layout import Column
 from surefoot.experience import stored_shapes
 
 _WIDEST_PACKED = 128
@@ -42,10 +43,24 @@ class Packing:
         """The size of one packed row."""
         return 4 * self._width + sum(math.prod(s) * dtype.itemsize for s, dtype in self._bulky)
 
+    @property
+    def ports(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        """The shape and the type of one row of each packed array."""
+        return [((self._width,), np.dtype(np.int32)), *self._bulky]
+
+    @cached_property
+    def columns(self) -> Any:
+        """The tree with each leaf's `Column`."""
+        return self._treedef.unflatten(
+            Column(None, place, dtype)
+            if isinstance(place, int)
+            else Column(place if shape else place.start, 0, dtype)
+            for (shape, dtype), place in zip(self._leaves, self._places, strict=True)
+        )
+
     def zeros(self, *rows: int, xp: Any = np) -> list[Any]:
         """Packed storage for `rows`."""
-        bulky = (xp.zeros((*rows, *shape), dtype) for shape, dtype in self._bulky)
-        return [xp.zeros((*rows, self._width), np.int32), *bulky]
+        return [xp.zeros((*rows, *shape), dtype) for shape, dtype in self.ports]
 
     def pack(self, tree: Any) -> list[jax.Array]:
         """The packed form of a tree of JAX arrays with any leading axes."""
@@ -62,11 +77,16 @@ class Packing:
 
     def unpack(self, arrays: list[Any]) -> Any:
         """The inverse of `pack`."""
-        return self._tree(arrays, lambda words: words != 0)
+
+        def read(column: Column) -> Any:
+            is_word = column.dtype == bool and column.place is not None
+            return column.view(arrays) != 0 if is_word else column.view(arrays)
+
+        return jax.tree.map(read, self.columns)
 
     def views(self, arrays: list[np.ndarray]) -> Any:
         """A tree of writable NumPy views into packed storage. Packed flags appear as integers."""
-        return self._tree(arrays, lambda words: words)
+        return jax.tree.map(lambda column: column.view(arrays), self.columns)
 
     @cached_property
     def stored(self) -> "Packing":
@@ -80,13 +100,3 @@ class Packing:
         own, theirs = self.zeros(*arrays[0].shape[:-1]), source.views([*map(np.asarray, arrays)])
         jax.tree.map(lambda new, old: np.copyto(new, old, "unsafe"), self.views(own), theirs)
         return own
-
-    def _tree(self, arrays: list[Any], read_flags: Any) -> Any:
-        leaves = []
-        for (shape, dtype), place in zip(self._leaves, self._places, strict=True):
-            if isinstance(place, int):
-                leaves.append(arrays[place])
-            else:
-                words = arrays[0][..., place if shape else place.start]
-                leaves.append(read_flags(words) if dtype == "?" else words.view(dtype))
-        return self._treedef.unflatten(leaves)

@@ -44,7 +44,8 @@ class Weights(eqx.Module):
 class BoundAlgorithm:
     """Shapes and pure functions, with no state. Get one from `bind`."""
 
-    def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
+    def __init__(self, algorithm: Algorithm, setup: Setup, acts_natively: bool) -> None:
+        self.acts_natively = acts_natively
         self.algorithm, self.setup, self.spaces = algorithm, setup, setup.spaces
         self.state_shapes, normaliser = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), jax.eval_shape(self.init, key_data(0))
@@ -189,7 +190,9 @@ def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
     return jnp.where(condition.reshape(condition.shape + extra_axes), if_true, if_false)
 
 
-def bind(algorithm: Algorithm, spaces: Spaces, network: NetworkSettings) -> BoundAlgorithm:
+def bind(
+    algorithm: Algorithm, spaces: Spaces, network: NetworkSettings, acting: str = "native"
+) -> BoundAlgorithm:
     """Fit an algorithm to spaces. Equal settings share the result, and its compiled programs."""
     check_fit(type(algorithm), spaces)
     if not algorithm.has_network:
@@ -198,11 +201,11 @@ def bind(algorithm: Algorithm, spaces: Spaces, network: NetworkSettings) -> Boun
                 f"{type(algorithm).__name__} has no network, and so no memory or other network "
                 "settings. Leave them out, or use dqn."
             )
-        return _cached_binding(algorithm, Setup(spaces, network))
+        return _cached_binding(algorithm, Setup(spaces, network), acting == "native")
     network = with_defaults(
         network, spaces.observation, algorithm.default_hidden, algorithm.default_activation
     )
-    return _cached_binding(algorithm, Setup(spaces, network))
+    return _cached_binding(algorithm, Setup(spaces, network), acting == "native")
 
 
 _cached_binding = lru_cache(maxsize=16)(BoundAlgorithm)

@@ -10,12 +10,13 @@ import jax
 import numpy as np
 from jax import Array
 
+from surefoot.acting.layout import Segment, arrays_of
 from surefoot.experience.frames import Frames
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compiling import program
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.off_policy import OffPolicyLearning, Turn, follow_schedule
-from surefoot.learning.segment import Segment, segment_layout
+from surefoot.learning.segment import segment_layout
 from surefoot.learning.transfer import Bundle, Courier
 from surefoot.maths.keys import key_data
 from surefoot.maths.looping import python_while_loop
@@ -27,14 +28,14 @@ class Programs:
     """A `Learning`'s functions, compiled to take and give the state bundled, in place."""
 
     def __init__(self, learning: Learning) -> None:
-        self._weights = Bundle(learning.shapes.weights)
+        self.weights = Bundle(learning.shapes.weights)
         self._rest = Bundle(_without_weights(learning.shapes))
-        self.n_weights = len(self._weights)
+        self.n_weights = len(self.weights)
         layout = segment_layout(learning.bound)
 
         def learn(state: LearnerState, arrays: list[Array], *rest: Array) -> Any:
             *packed, outcome, window = arrays
-            split = len(layout.seen.zeros(0))
+            split = len(layout.seen.ports)
             seen, decision, next_seen = packed[:split], packed[split:-split], packed[-split:]
             batch = layout.batch(
                 {"seen": seen, "decision": decision, "next_seen": next_seen, "outcome": outcome}
@@ -53,11 +54,11 @@ class Programs:
         self, state: LearnerState, join: Callable[..., list[Any]] = Bundle.join
     ) -> list[Any]:
         """The state as a few arrays. The first `n_weights` are those that acting needs."""
-        return join(self._weights, state.weights) + join(self._rest, _without_weights(state))
+        return join(self.weights, state.weights) + join(self._rest, _without_weights(state))
 
     def unbundle(self, arrays: list[Any], split: Callable[..., Any] = Bundle.split) -> LearnerState:
         """The inverse of `bundle`."""
-        weights = split(self._weights, arrays[: self.n_weights])
+        weights = split(self.weights, arrays[: self.n_weights])
         return _with_weights(split(self._rest, arrays[self.n_weights :]), weights)
 
     def _reading(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,9 +91,9 @@ _programs = lru_cache(maxsize=16)(Programs)
 class DeviceState:
     """Owns a `LearnerState` and, for images, the frames that its replay points to."""
 
-    def __init__(self, learning: Learning, seed: int, totals: np.ndarray) -> None:
+    def __init__(self, learning: Learning, seed: int) -> None:
         self.learning, self._seed, self._programs = learning, seed, _programs(learning)
-        self._constants = jax.device_put((totals, key_data(seed, "learn")))
+        self._key = jax.device_put(key_data(seed, "learn"))
         self._courier, self._frames = Courier(), None
         if learning.frames_on_host:
             images = learning.bound.spaces.observation.images
@@ -107,6 +108,10 @@ class DeviceState:
         self._leaves = leaves
         self.weight_leaves = leaves[: self._programs.n_weights]
 
+    def set_totals(self, totals: np.ndarray) -> None:
+        """Let schedules span a run of this many steps and episodes."""
+        self._constants = jax.device_put(totals), self._key
+
     def start(self, weights: Weights | None) -> None:
         """Make the first state."""
         state = self.learning.init(key_data(self._seed, "init"), weights)
@@ -114,14 +119,13 @@ class DeviceState:
 
     def weights(self) -> Weights:
         """A NumPy copy of the policy."""
-        return jax.tree.map(np.array, self.state.weights)
+        return jax.tree.map(np.array, self._programs.weights.to_host(self.weight_leaves))
 
     def learn(self, segment: Segment, window: Window) -> list[float]:
         """Take in a segment. Gives the report."""
         if self._frames is not None:
             return self._learn_from_frames(self._frames, segment, window)
-        arrays = [*segment["seen"], *segment["decision"], *segment["next_seen"], segment["outcome"]]
-        arrays = self._courier.send([*arrays, np.array(window, np.int32)])
+        arrays = self._courier.send([*arrays_of(segment), np.array(window, np.int32)])
         leaves, report = self._programs.learn(self._leaves, arrays, *self._constants)
         self._hold(leaves)
         return self._courier.fetch(report).tolist()

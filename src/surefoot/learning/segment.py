@@ -1,53 +1,51 @@
-"""A stretch of experience from Python envs, packed to cross into compiled calls."""
+"""A stretch of experience from Python envs: how it is acted in, learned from and stored."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 
+from surefoot.acting.layout import Actor, Segment
 from surefoot.experience.packing import Packing
-from surefoot.kit import Batch, Clock, Decision, Memory
-from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.learning.compiling import program
-from surefoot.learning.transfer import Bundle
+from surefoot.kit import Batch, Clock, Decision, Memory, Seen
+from surefoot.learning.acting import make_actor
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.maths.keys import counted_key
-
-Segment = dict[str, Any]
-"""`[T, envs, ...]` arrays: lists of packed ones under `seen`, `decision` and `next_seen`, and
-under `outcome` the reward, terminated, truncated and valid of each row."""
-TRUNCATED, VALID = 2, 3
 
 
 class SegmentLayout:
-    """How a bound algorithm's rows are packed, and its one compiled call for each step."""
+    """How an algorithm's rows are packed. Get one from `segment_layout`."""
 
     def __init__(self, bound: BoundAlgorithm) -> None:
         self.bound, row = bound, bound.row_shapes
-        # The step and episode counts ride along with what is seen, to save an argument.
-        self.seen = Packing((row.seen, np.zeros(2, np.int32)))
-        self.decision = Packing(Decision(row.action, row.memory, row.extras))
+        self._decision_shapes = Decision(row.action, row.memory, row.extras)
+        self.seen, self.decision = Packing(row.seen), Packing(self._decision_shapes)
         self._packings = {"seen": self.seen, "decision": self.decision, "next_seen": self.seen}
-        self.weights = Bundle(bound.weight_shapes)
-        self.act = program(self._act, "tiny" if bound.is_tiny else "usual")
+        self.actor = cache(self._actor)
 
-    def _act(
-        self, weights: list[Array], memory: Memory, packed: list[Array], constants: Array
-    ) -> tuple[list[Array], Memory]:
-        """`constants` are the bits of the key, the run's totals and the scale of exploration."""
-        seen, counts = self.seen.unpack(packed)
-        key_words, pace = jnp.split(constants, [2])
-        clock = Clock(*counts[0], *pace.view(np.float32))
-        key = counted_key(key_words, clock.step)
-        decision, memory = self.bound.decide(self.weights.split(weights), memory, seen, key, clock)
-        return self.decision.pack(decision), memory
+    def _actor(self, n_envs: int) -> Actor:
+        """What explores in a number of envs."""
+        constants, memory = ((7,), np.dtype(np.int32)), self.bound.memory_shapes
+        return make_actor(
+            self.bound, self._explore, n_envs, constants, memory, self._decision_shapes
+        )
+
+    def _explore(
+        self, weights: Weights, constants: Array, memory: Memory, seen: Seen
+    ) -> tuple[Decision, Memory]:
+        """`constants` are as a `Collector` fills them."""
+        clock = Clock(*constants[:2], *constants[2:5].view(np.float32))
+        key = counted_key(constants[5:].view(np.uint32), clock.step)
+        return self.bound.decide(weights, memory, seen, key, clock)
 
     def batch(self, segment: Segment) -> Batch:
         """A segment as a batch, of NumPy or of JAX arrays."""
-        (seen, _), (next_seen, _) = map(self.seen.unpack, (segment["seen"], segment["next_seen"]))
+        seen, decision, next_seen = (
+            own.unpack(segment[name]) for name, own in self._packings.items()
+        )
         reward, *flags = (segment["outcome"][..., column] for column in range(4))
-        decision = self.decision.unpack(segment["decision"])
         return self.bound.batch(seen, decision, next_seen, reward, *(f != 0 for f in flags))
 
     def to_stored(self, segment: Segment) -> Segment:
@@ -59,6 +57,16 @@ class SegmentLayout:
         """The inverse of `to_stored`."""
         parts = self._packings.items()
         return segment | {name: own.repack(segment[name], own.stored) for name, own in parts}
+
+    def collector_to_stored(self, snapshot: dict[str, Any]) -> dict[str, Any]:
+        """A `Collector`'s snapshot as a file holds it, with each memory under its name."""
+        memory = jax.tree.structure(self.bound.memory_shapes).unflatten(snapshot["memory"])
+        return snapshot | {"arrays": self.to_stored(snapshot["arrays"]), "memory": memory}
+
+    def collector_from_stored(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """The inverse of `collector_to_stored`."""
+        memory = jax.tree.leaves(stored["memory"])
+        return stored | {"arrays": self.from_stored(stored["arrays"]), "memory": memory}
 
 
 segment_layout = lru_cache(maxsize=16)(SegmentLayout)

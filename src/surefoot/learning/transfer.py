@@ -71,6 +71,15 @@ class Bundle:
     def __len__(self) -> int:
         return len(self._groups)
 
+    @property
+    def ports(self) -> list[Any]:
+        """The shape and the type of each bundled array."""
+        groups = ([self._shapes[index] for index in group] for group in self._groups)
+        return [
+            ((first.size + sum(x.size for x in rest),) if rest else first.shape, first.dtype)
+            for first, *rest in groups
+        ]
+
     def join(self, tree: Any, xp: Any = jnp) -> list[Any]:
         """The bundled form of a tree."""
         leaves = self._structure.flatten_up_to(tree)

@@ -35,6 +35,10 @@ class History:
         self.logged_step = 0
         self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
         self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
+        self.spans = self.totals
+        """The steps and episodes that whole-run schedules span."""
+        self._seconds_in_all = settings.max_seconds if min(self.totals) == math.inf else None
+        self._earlier_share = 0.0
         self._target = settings.target_reward, settings.target_episodes
         self._row_every = settings.log.every
         self._rates = settings.algorithm.rates()
@@ -52,8 +56,23 @@ class History:
         return time.monotonic() - self._started + self._earlier_seconds
 
     def totals_array(self) -> np.ndarray:
-        """The run's length in steps and in episodes, as compiled code takes it."""
-        return np.array(self.totals, np.float32)
+        """`spans`, as compiled code takes it."""
+        return np.array(self.spans, np.float32)
+
+    def follow_clock(self) -> bool:
+        """In a run that only time ends, make `spans` such that the share of steps is that of time.
+
+        Gives whether it did.
+        """
+        if self._seconds_in_all:
+            self.spans = max(self.step, 1) / max(self._share_of_time, 1e-9), math.inf
+        return bool(self._seconds_in_all)
+
+    @property
+    def _share_of_time(self) -> float:
+        """A resumed run spreads what is left of its schedules over the time that it is given."""
+        here = min(self.seconds_here / (self._seconds_in_all or math.inf), 1)
+        return self._earlier_share + (1 - self._earlier_share) * here
 
     def add_episode(self, step: int, reward: float, length: int, info: Mapping[str, float]) -> None:
         """Count an episode that ended at `step`."""
@@ -117,7 +136,7 @@ class History:
         if not (pending := self.pending):
             return
         step, episode = pending["moment"]
-        clock = Clock(step, episode, *self.totals)
+        clock = Clock(step, episode, *self.spans)
         row = {"step": pending["step"], "updates": self.updates}
         for name, total, latest in zip(
             pending["names"], pending["sums"], pending["latest"], strict=True
@@ -135,13 +154,17 @@ class History:
         shapes = {name: [len(table), len(table.columns)] for name, table in self.tables.items()}
         counters = self.step, self.episode, self.updates, self.streak, self.target_met
         saved = dict(zip(_STORED_NAMES, (*counters, self.logged_step, self.pending), strict=True))
-        return saved | {"seconds": self.seconds, "tables": shapes}
+        return saved | {
+            "seconds": self.seconds,
+            "share_of_time": self._share_of_time,
+            "tables": shapes,
+        }
 
     def restore(self, snapshot: Mapping[str, Any], tables: Mapping[str, Table] | None) -> None:
         """Take back a snapshot, with the rows that its tables had."""
         *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
         self.step, self.episode, self.updates, self.streak, self.target_met = counters
-        self._earlier_seconds = snapshot["seconds"]
+        self._earlier_seconds, self._earlier_share = snapshot["seconds"], snapshot["share_of_time"]
         for name, table in (tables or {}).items():
             n_rows, n_columns = snapshot["tables"][name]
             if len(table) < n_rows:

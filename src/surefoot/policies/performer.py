@@ -1,54 +1,67 @@
 """A policy acting without learning, on a batch of envs."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot.acting.function import Call, zeros
+from surefoot.acting.layout import Actor
 from surefoot.experience.packing import Packing
-from surefoot.kit import Memory, Outputs, Seen
+from surefoot.kit import Action, Memory, Outputs, Seen
+from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.compiling import program
-from surefoot.learning.transfer import Bundle, Courier
+from surefoot.learning.transfer import Bundle
 from surefoot.maths.distributions import FORBIDDEN
 from surefoot.maths.keys import as_key
 
 
+class _Choice(eqx.Module):
+    action: Action
+
+
 class Programs:
-    """A bound algorithm's compiled functions for evaluation."""
+    """An algorithm's functions for evaluation."""
 
     def __init__(self, bound: BoundAlgorithm) -> None:
-        self._bound = bound
+        self._bound, self.seen = bound, Packing(bound.spaces.blank_seen())
         self.weights = Bundle(bound.weight_shapes)
-        # Beside what is seen: the seed of the episode's draws, and the step within it.
-        self.seen = Packing((bound.spaces.blank_seen(), np.zeros(2, np.uint32)))
-        self.action = Packing(bound.spaces.action.blank())
         self.memory_shapes = jax.eval_shape(
             lambda weights: bound.model(weights).blank_memory(), bound.weight_shapes
         )
-        self.act = program(self._act, "tiny" if bound.is_tiny else "usual", static_argnums=3)
-        self.describe = jax.jit(self._describe)
+        self.actor, self.describe = cache(self._actor), jax.jit(self._describe)
+
+    def _actor(self, n_envs: int, greedy: bool) -> Actor:
+        def act(
+            weights: Weights, draws: Array, memory: Memory, seen: Seen
+        ) -> tuple[_Choice, Memory]:
+            outputs, memory = self._run(weights, memory, seen)
+            model = self._bound.model(weights)
+            if greedy:
+                return _Choice(model.choose(outputs, None)), memory
+            return _Choice(jax.vmap(model.choose)(outputs, as_key(draws))), memory
+
+        draws, choice = (
+            ((n_envs, 2), np.dtype(np.uint32)),
+            _Choice(self._bound.spaces.action.blank()),
+        )
+        return make_actor(self._bound, act, n_envs, draws, self.memory_shapes, choice)
 
     def _run(self, weights: Weights, memory: Memory, seen: Seen) -> tuple[Outputs, Memory]:
         return self._bound.model(weights).step(weights.normaliser.seen(seen), memory)
 
-    def _act(
-        self, leaves: list[Array], memory: Memory, packed: list[Array], greedy: bool
-    ) -> tuple[list[Array], Memory]:
-        weights, (seen, draws) = self.weights.split(leaves), self.seen.unpack(packed)
-        outputs, memory = self._run(weights, memory, seen)
-        model = self._bound.model(weights)
-        if greedy:
-            return self.action.pack(model.choose(outputs, None)), memory
-        return self.action.pack(jax.vmap(model.choose)(outputs, as_key(draws))), memory
-
-    def _describe(self, leaves: list[Array], memory: Memory, packed: list[Array]) -> dict[str, Any]:
-        weights = self.weights.split(leaves)
-        seen, _ = self.seen.unpack(packed)
-        outputs, _ = self._run(weights, memory, seen)
+    def _describe(
+        self, leaves: list[Array], memory: list[Array], packed: list[Array]
+    ) -> dict[str, Any]:
+        weights, named = (
+            self.weights.split(leaves),
+            jax.tree.structure(self.memory_shapes).unflatten(memory),
+        )
+        outputs, _ = self._run(weights, named, self.seen.unpack(packed))
         unit, facts = weights.normaliser.reward_unit, {}
         if outputs.value is not None:
             facts["value"] = outputs.value * unit
@@ -67,26 +80,38 @@ class Performer:
     """The `Recorder` of evaluation: it keeps only what each env shows now."""
 
     def __init__(self, bound: BoundAlgorithm, weights: Weights, n_envs: int) -> None:
-        self._programs, self._spaces = _programs(bound), bound.spaces
-        self._courier = Courier()
-        self._leaves = self._programs.weights.to_device(weights)
+        self._programs, self._spaces, self._n_envs = _programs(bound), bound.spaces, n_envs
+        self._weights = self._programs.weights.join(weights, np)
+        self.draws = np.zeros((n_envs, 2), np.uint32)
+        """For each env: the seed of its episode's draws, and the step within it."""
         self._packed = self._programs.seen.zeros(n_envs)
-        self._seen, self.draws = self._programs.seen.views(self._packed)
-        self._write = self._spaces.observation.writer(self._seen.observation)
+        seen = self._programs.seen.views(self._packed)
+        self._mask, self._first = seen.mask, seen.first  # A record's fields are slow.
+        self._mask[...], self._has_masks = True, bound.spaces.observation.holds_mask
+        self._write = self._spaces.observation.writer(seen.observation)
         self._decode = self._spaces.action.decoder()
-        self._chosen = self._programs.action.zeros(n_envs)
-        self._action = self._programs.action.views(self._chosen)
-        self._memory = jax.tree.map(
-            lambda x: np.zeros((n_envs, *x.shape), x.dtype), self._programs.memory_shapes
-        )
+        shapes = jax.tree.leaves(self._programs.memory_shapes)
+        self._memory = [np.zeros((n_envs, *x.shape), x.dtype) for x in shapes]
+        self._next_memory = [memory.copy() for memory in self._memory]
+        self._calls: dict[bool, tuple[Call, np.ndarray, np.ndarray]] = {}
+
+    def _bind(self, greedy: bool) -> tuple[Call, np.ndarray, np.ndarray]:
+        actor = self._programs.actor(self._n_envs, greedy)
+        chosen = zeros(actor.decision, self._n_envs)
+        inputs, outputs = (self.draws, *self._memory, *self._packed), (*chosen, *self._next_memory)
+        call = actor.function.bind([x[None] for x in inputs], [x[None] for x in outputs])
+        call.set_weights(self._weights)
+        self._calls[greedy] = call, actor.choices.view(chosen), actor.reals.view(chosen)
+        return self._calls[greedy]
 
     def show(
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
     ) -> None:
         self._write(env, observation)
-        flat = self._spaces.read_mask(observation, mask, is_final)
-        self._seen.mask[env] = True if flat is None else flat
-        self._seen.first[env] = first
+        if mask is not None or self._has_masks:
+            flat, self._has_masks = self._spaces.read_mask(observation, mask, is_final), True
+            self._mask[env] = True if flat is None else flat
+        self._first[env] = first
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
@@ -101,15 +126,16 @@ class Performer:
 
     def act(self, greedy: bool) -> list[Any]:
         """Each env's action. Memory moves on by a step."""
-        shown = self._courier.send(self._packed)
-        chosen, self._memory = self._programs.act(self._leaves, self._memory, shown, greedy)
-        for stored, new in zip(self._chosen, chosen, strict=True):
-            stored[...] = self._courier.fetch(new)
+        call, choices, reals = self._calls.get(greedy) or self._bind(greedy)
+        call(0)
+        if self._memory:
+            for memory, next_memory in zip(self._memory, self._next_memory, strict=True):
+                memory[...] = next_memory
         if not greedy:
             self.draws[:, 1] += 1
-        return self._decode(self._action.choices, self._action.reals)
+        return self._decode(choices, reals)
 
     def describe(self) -> dict[str, np.ndarray]:
         """Whichever of `value`, `q_values` and `probabilities` the model has. Memory stays."""
-        facts = self._programs.describe(self._leaves, self._memory, self._packed)
+        facts = self._programs.describe(self._weights, self._memory, self._packed)
         return {name: np.array(values) for name, values in facts.items()}

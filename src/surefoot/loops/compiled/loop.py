@@ -79,6 +79,8 @@ class CompiledLoop(Loop):
 
     def advance(self, limit: Limit) -> None:
         program, history = self._program, self._history
+        if history.follow_clock():
+            self._constants["totals"] = jax.device_put(history.totals_array())
         most_reports = max(min(limit.update - history.updates, program.most_reports), 1)
         bounds = Bounds(self._ticks, limit.settled_step, limit.episode, most_reports)
         self.is_sound, began = False, time.monotonic()

@@ -1,16 +1,18 @@
-"""Acting on the host, and writing what happens into a segment's NumPy arrays."""
+"""Acting on the host, and writing what happens into a segment's NumPy arrays. It needs no JAX."""
 
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.learning.segment import TRUNCATED, VALID, Segment, segment_layout
-from surefoot.learning.transfer import Courier
+from surefoot.acting.function import for_every_row, zeros
+from surefoot.acting.layout import TRUNCATED, VALID, Actor, Segment, arrays_of
+from surefoot.spaces.pair import Spaces
 
 _FIRST_ROWS_FOR_EPISODES = 64
+# Writing several numbers at once this way takes a third of NumPy's time.
+_COUNTS, _OUTCOME = struct.Struct("2i"), struct.Struct("4f")
 
 
 class Collector:
@@ -18,57 +20,70 @@ class Collector:
 
     def __init__(
         self,
-        bound: BoundAlgorithm,
-        n_envs: int,
+        actor: Actor,
+        spaces: Spaces,
         rows: int | None,
-        key: np.ndarray,
-        totals: np.ndarray,
+        key: Sequence[int],
         exploration: float = 1.0,
     ) -> None:
         """With `rows` None, it grows to hold a round of one whole episode from each env."""
-        self.layout, self.n_envs, self.rows = segment_layout(bound), n_envs, rows
-        self.row = 0
-        self.active = [True] * n_envs if rows is None else None
-        self._spaces, self._courier = bound.spaces, Courier()
-        self._decode = self._spaces.action.decoder()
-        pace = np.append(totals, exploration).astype(np.float32)
-        self._constants = jax.device_put(np.append(key, pace.view(np.uint32)))
-        self._memory = self._next_memory = jax.device_put(bound.blank_memory(n_envs))
-        self._has_masks = self._spaces.observation.holds_mask
+        self.n_envs, self.rows, self.row = actor.n_envs, rows, 0
+        self.active = [True] * self.n_envs if rows is None else None
+        self._actor, self._spaces, self._decode = actor, spaces, spaces.action.decoder()
+        # The step and the episode; the run's length in each; the scale of exploration; the key.
+        self._constants = np.frombuffer(
+            bytearray(struct.pack("2i3f2I", 0, 0, 0, 0, exploration, *key)), np.int32
+        )
+        self._memory, self._next_memory = (zeros(actor.memory, self.n_envs) for _ in range(2))
+        self._has_masks = spaces.observation.holds_mask
+        self._placed: set[int] = set()  # The envs whose next row is not where this step led.
+        self._weights: Sequence[Any] = ()
         self._allocate(rows or _FIRST_ROWS_FOR_EPISODES)
 
     def _allocate(self, rows: int, earlier: Segment | None = None) -> None:
-        shape, layout = (rows + 1, self.n_envs), self.layout
+        shape, actor = (rows + 1, self.n_envs), self._actor
+        seen, decision, next_seen = (
+            zeros(x, *shape) for x in (actor.seen, actor.decision, actor.seen)
+        )
+        self._outcome = np.zeros((*shape, 4), np.float32)
         self._arrays: Segment = {
-            "seen": layout.seen.zeros(*shape),
-            "decision": layout.decision.zeros(*shape),
-            "next_seen": layout.seen.zeros(*shape),
-            "outcome": np.zeros((*shape, 4), np.float32),
+            "seen": seen,
+            "decision": decision,
+            "next_seen": next_seen,
+            "outcome": self._outcome,
         }
-        self._seen, self._counts = layout.seen.views(self._arrays["seen"])
-        self._next_seen, _ = layout.seen.views(self._arrays["next_seen"])
+        self._seen, self._next_seen = actor.shown.views(seen), actor.shown.views(next_seen)
         self._seen.mask[...] = self._next_seen.mask[...] = True
-        action = layout.decision.views(self._arrays["decision"]).action
-        self._choices, self._reals = action.choices, action.reals  # A record's fields are slow.
-        self._outcome = self._arrays["outcome"]
-        self._carried = list(zip(self._arrays["seen"], self._arrays["next_seen"], strict=True))
-        self._write_seen = self._spaces.observation.writer(self._seen.observation)
-        self._write_next = self._spaces.observation.writer(self._next_seen.observation)
+        self._choices, self._reals = actor.choices.view(decision), actor.reals.view(decision)
+        self._carried = [(now[1:], after) for now, after in zip(seen, next_seen, strict=True)]
+        self._write_seen, self._write_next = map(
+            self._spaces.observation.writer, (self._seen, self._next_seen)
+        )
+        self._call = actor.function.bind(
+            [*(for_every_row(x, rows + 1) for x in (self._constants, *self._memory)), *seen],
+            [*decision, *(for_every_row(x, rows + 1) for x in self._next_memory)],
+        )
+        if self._weights:
+            self._call.set_weights(self._weights)
         if earlier is not None:
-            for new, old in zip(*map(jax.tree.leaves, (self._arrays, earlier)), strict=True):
+            for new, old in zip(arrays_of(self._arrays), arrays_of(earlier), strict=True):
                 new[: len(old)] = old
 
-    def act(self, weights: list[Array], step: int, episode: int) -> list[Any]:
-        """Each env's action, from weights bundled by `layout.weights`.
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Act with these bundled weights from now on."""
+        self._weights = weights
+        self._call.set_weights(weights)
 
-        It can be called again for the same row, with the same result.
-        """
+    def set_totals(self, totals: np.ndarray) -> None:
+        """Let schedules span a run of this many steps and episodes."""
+        self._constants[2:4] = totals.view(np.int32)
+
+    def act(self, step: int, episode: int) -> list[Any]:
+        """Each env's action. It can be called again for the same row, with the same result."""
         row = self.row
-        self._counts[row, 0] = step, episode
-        shown = self._courier.send([array[row] for array in self._arrays["seen"]])
-        decision, self._next_memory = self.layout.act(weights, self._memory, shown, self._constants)
-        for stored, new in zip(self._arrays["decision"], decision, strict=True):
-            stored[row] = self._courier.fetch(new)
+        _COUNTS.pack_into(self._constants, 0, step, episode)
+        self._call(row)
+        self._placed.clear()
         return self._decode(self._choices[row], self._reals[row])
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
@@ -76,6 +91,7 @@ class Collector:
 
     def begin(self, env: int, observation: Any, mask: Any) -> None:
         self._show_at((self.row + 1, env), observation, mask, True)
+        self._placed.add(env)
 
     def _show_at(self, place: tuple[int, int], observation: Any, mask: Any, first: bool) -> None:
         self._write_seen(place, observation)
@@ -97,18 +113,27 @@ class Collector:
             self._next_seen.mask[place] = self._read_mask(
                 observation, mask, terminated or truncated
             )
-        self._outcome[place] = reward, terminated, truncated, 1
-        for seen, next_seen in self._carried:
-            seen[self.row + 1, env] = next_seen[place]
+        offset = _OUTCOME.size * (self.row * self.n_envs + env)
+        _OUTCOME.pack_into(self._outcome, offset, reward, terminated, truncated, 1)
 
     def hold(self, env: int) -> None:
         for seen in self._arrays["seen"]:
             seen[self.row + 1, env] = seen[self.row, env]
+        self._placed.add(env)
 
     def commit(self, ended: list[int]) -> bool:
         """Move on to the next row. Gives whether the segment is complete."""
-        self.row += 1
-        self._memory = self._next_memory
+        row, self.row = self.row, self.row + 1
+        for following, led_to in self._carried:
+            if self._placed:
+                for env in range(self.n_envs):
+                    if env not in self._placed:
+                        following[row, env] = led_to[row, env]
+            else:
+                following[row] = led_to[row]
+        if self._memory:
+            for memory, next_memory in zip(self._memory, self._next_memory, strict=True):
+                memory[...] = next_memory
         if self.active is None:
             return self.row == self.rows
         for env in ended:
@@ -120,10 +145,7 @@ class Collector:
     def take_segment(self) -> Segment:
         """A copy of the rows so far, padded with invalid ones; collecting starts over."""
         rows = self.rows or max(1 << (self.row - 1).bit_length(), _FIRST_ROWS_FOR_EPISODES)
-        segment = {
-            name: [array[:rows].copy() for array in self._arrays[name]]
-            for name in ("seen", "decision", "next_seen")
-        } | {"outcome": self._outcome[:rows].copy()}
+        segment = _each_array(self._arrays, lambda array: array[:rows].copy())
         for seen in self._arrays["seen"]:
             seen[0] = seen[self.row]
         self._outcome[: self.row + 1] = 0
@@ -134,10 +156,8 @@ class Collector:
 
     def is_showing(self, env: int, observation: Any) -> bool:
         self._write_next((self.row, env), observation)  # That row is not yet in use.
-        pairs = zip(
-            *map(jax.tree.leaves, (self._seen.observation, self._next_seen.observation)),
-            strict=True,
-        )
+        parts = [(x.reals, x.symbols, *x.images) for x in (self._seen, self._next_seen)]
+        pairs = zip(*parts, strict=True)
         return all(np.array_equal(a[self.row, env], b[self.row, env]) for a, b in pairs)
 
     def abandon(self, env: int) -> None:
@@ -147,10 +167,9 @@ class Collector:
     def snapshot(self) -> dict[str, Any]:
         """The unfinished segment, and the memory."""
         self._outcome[self.row, :, VALID] = 0  # Whatever a failed step wrote does not count.
-        so_far = jax.tree.map(lambda array: array[: self.row + 1], self._arrays)
         return {
-            "arrays": self.layout.to_stored(so_far),
-            "memory": jax.tree.map(np.asarray, self._memory),
+            "arrays": _each_array(self._arrays, lambda array: array[: self.row + 1]),
+            "memory": self._memory,
             "row": self.row,
             "active": self.active,
         }
@@ -158,7 +177,12 @@ class Collector:
     def restore(self, snapshot: dict[str, Any]) -> None:
         """The inverse of `snapshot`."""
         self.row, self.active = snapshot["row"], snapshot["active"]
-        self._memory = jax.device_put(snapshot["memory"])
+        self._memory = [np.array(memory) for memory in snapshot["memory"]]
         self._has_masks = True
         rows = self.rows or max(1 << self.row.bit_length(), _FIRST_ROWS_FOR_EPISODES)
-        self._allocate(rows, self.layout.from_stored(snapshot["arrays"]))
+        self._allocate(rows, snapshot["arrays"])
+
+
+def _each_array(segment: Segment, change: Callable[[np.ndarray], np.ndarray]) -> Segment:
+    packed = {name: [*map(change, segment[name])] for name in ("seen", "decision", "next_seen")}
+    return packed | {"outcome": change(segment["outcome"])}

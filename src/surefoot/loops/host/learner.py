@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from surefoot.config.seeds import derive_words
 from surefoot.envs.pools.pool import Restorable
 from surefoot.envs.tally import Finished
 from surefoot.kit import Replay
@@ -10,9 +11,9 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
+from surefoot.learning.segment import segment_layout
 from surefoot.loops.history import History
 from surefoot.loops.host.collector import Collector
-from surefoot.maths.keys import key_data
 from surefoot.runs.checkpoints import Snapshot
 
 
@@ -32,6 +33,10 @@ class HostLearner(ABC):
     @abstractmethod
     def start(self, weights: Weights | None) -> None:
         """Make the first state, from a saved policy if one is given."""
+
+    @abstractmethod
+    def follow_totals(self) -> None:
+        """Let schedules span the run's length as the history now gives it."""
 
     @abstractmethod
     def act(self) -> list[Any]:
@@ -67,13 +72,14 @@ class SegmentLearner(HostLearner):
     """Fills segments with one compiled call a step, and learns from each with one more."""
 
     def __init__(self, bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> None:
-        self.history, totals = history, history.totals_array()
+        self.history, self._layout = history, segment_layout(bound)
         self._learning = learning_for(bound, n_envs, True)
-        self.device_state = DeviceState(self._learning, seed, totals)
-        rows = self._learning.segment_rows
+        self.device_state = DeviceState(self._learning, seed)
+        rows, key = self._learning.segment_rows, derive_words(seed, "act")
         self.recorder = self._collector = Collector(
-            bound, n_envs, rows, key_data(seed, "act"), totals
+            self._layout.actor(n_envs), bound.spaces, rows, key
         )
+        self.follow_totals()
         needs = self._learning.needs
         self._replay = needs if isinstance(needs, Replay) else None
         self._begin_window(0, 0)
@@ -88,10 +94,16 @@ class SegmentLearner(HostLearner):
 
     def start(self, weights: Weights | None) -> None:
         self.device_state.start(weights)
+        self._collector.set_weights(self.device_state.weight_leaves)
+
+    def follow_totals(self) -> None:
+        totals = self.history.totals_array()
+        self.device_state.set_totals(totals)
+        self._collector.set_totals(totals)
 
     def act(self) -> list[Any]:
         history = self.history
-        return self._collector.act(self.device_state.weight_leaves, history.step, history.episode)
+        return self._collector.act(history.step, history.episode)
 
     def advance(self, n_steps: int, finished: list[Finished]) -> None:
         history = self.history
@@ -104,6 +116,7 @@ class SegmentLearner(HostLearner):
             segment = self._collector.take_segment()
             if window.step > window.start_step:  # A vector env may have only been resetting.
                 report = self.device_state.learn(segment, window)
+                self._collector.set_weights(self.device_state.weight_leaves)
                 moment = self._learning.moment_of(window)
                 history.add_report(window.step, report, self._learning.reports, moment)
             self.is_sound = True
@@ -114,11 +127,13 @@ class SegmentLearner(HostLearner):
 
     def snapshot(self) -> Snapshot:
         snapshot = self.device_state.snapshot()
-        snapshot.tree |= {"collector": self._collector.snapshot(), "window": self._window_start}
+        collector = self._layout.collector_to_stored(self._collector.snapshot())
+        snapshot.tree |= {"collector": collector, "window": self._window_start}
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
         self.device_state.restore(snapshot)
-        self._collector.restore(snapshot.tree["collector"])
+        self._collector.restore(self._layout.collector_from_stored(snapshot.tree["collector"]))
+        self._collector.set_weights(self.device_state.weight_leaves)
         self._begin_window(*snapshot.tree["window"])
         self.settled = self._replay is not None or self._collector.row == 0

@@ -53,6 +53,8 @@ class HostLoop(Loop):
     def advance(self, limit: Limit) -> None:
         history, learner, pool = self._history, self.learner, self._pool
         recorder, deadline = learner.recorder, time.monotonic() + limit.seconds
+        if history.follow_clock():
+            learner.follow_totals()
         with locating_faults(pool, lambda: history.step + 1):
             while True:
                 actions, active = learner.act(), learner.active

@@ -49,7 +49,7 @@ class TableLearner(HostLearner):
         self._read_state = joint_state_reader(bound.spaces.observation)
         self._read_mask = joint_mask_reader(bound.spaces)
         self._decode = joint_action_decoder(bound.spaces.action)
-        self._clock = Clock(0, 0, *history.totals)
+        self.follow_totals()
         self._places: list[Place] = [(0, None)] * n_envs
         self._next_places = self._places.copy()
         self._choices = [0] * n_envs
@@ -63,6 +63,9 @@ class TableLearner(HostLearner):
         first, _ = self._bound.init(key_data(self._seed, "init"))
         self._table = np.array((weights or first).policy.table, np.float32)
         self._visited = bytearray(len(self._table))
+
+    def follow_totals(self) -> None:
+        self._clock = Clock(0, 0, *self.history.spans)
 
     def _place(self, observation: Any, mask: Any, is_final: bool = False) -> Place:
         return self._read_state(observation), self._read_mask(observation, mask, is_final)

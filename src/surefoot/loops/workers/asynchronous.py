@@ -92,8 +92,7 @@ class ReplayLoop(AsynchronousLoop):
         segment, worker, lag = delivery.segment, delivery.worker, self._lag(delivery)
         window = self._count(segment, [delivery])
         if self._has_gap[worker]:  # No return or sequence may run across what was dropped.
-            seen, _ = segment_layout(self._bound).seen.views(segment["seen"])
-            seen.first[0] = True
+            segment_layout(self._bound).seen.views(segment["seen"]).first[0] = True
         self._has_gap[worker] = self._is_stale(delivery)
         if self._has_gap[worker]:
             self._note_dropped(delivery)

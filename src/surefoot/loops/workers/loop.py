@@ -9,13 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from surefoot.acting.layout import Segment
+from surefoot.acting.native import NativeFunction
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
-from surefoot.learning.segment import Segment, segment_layout
+from surefoot.learning.segment import segment_layout
 from surefoot.loops.history import History
 from surefoot.loops.loop import Limit, Loop
 from surefoot.loops.workers.crew import Crew
@@ -53,23 +55,26 @@ class WorkerLoop(Loop):
         self._history, self._settings, self._bound = history, settings, bound
         self._shares = share_out(self._settings)
         self._learning = learning_for(bound, self._columns(), True)
-        self._device_state = DeviceState(self._learning, settings.seed, history.totals_array())
+        self._device_state = DeviceState(self._learning, settings.seed)
+        self._device_state.set_totals(history.totals_array())
+        self._layout = segment_layout(bound)
         self._job, self._output = pack(self._describe_job(source)), Output()
         self._is_launched = False
         self._version = 0
         self._published_version, self._published = -1, list[np.ndarray]()
 
     def _describe_job(self, source: EnvSource) -> Job:
-        settings, network = self._settings, self._bound.setup.network
+        settings, bound = self._settings, self._bound
         is_replay = isinstance(self._learning.needs, Replay)
+        actors = {share.n_envs: self._layout.actor(share.n_envs) for share in self._shares}
+        is_native = all(isinstance(actor.function, NativeFunction) for actor in actors.values())
         return Job(
-            algorithm=self._bound.algorithm,
-            network=network,
+            actors=actors if is_native else None,
+            model=None if is_native else (bound.algorithm, bound.setup.network),
             spaces=self._bound.spaces.to_data(),
             source=source,
             reductions=settings.log.info,
             seed=settings.seed,
-            totals=self._history.totals_array(),
             rows=settings.parallel.segment_steps if is_replay else self._learning.segment_rows,
             uses_x64=bool(jax.config.read("jax_enable_x64")),
         )
@@ -106,7 +111,8 @@ class WorkerLoop(Loop):
         self._launch()
         self._device_state.restore(snapshot)
         self._version = snapshot.tree["version"]
-        crew = _with_segments(snapshot.tree["crew"], segment_layout(self._bound).from_stored)
+        layout = self._layout
+        crew = _converted(snapshot.tree["crew"], layout.from_stored, layout.collector_from_stored)
         return self._crew.open(self._order(), crew)
 
     def keep_output_in(self, folder: Path) -> None:
@@ -116,7 +122,8 @@ class WorkerLoop(Loop):
         if self._published_version != self._version:
             self._published = [np.array(x) for x in self._device_state.weight_leaves]
             self._published_version = self._version
-        return Order(self._history.step, self._history.episode, self._version, self._published)
+        history = self._history
+        return Order(history.step, history.episode, history.spans, self._version, self._published)
 
     def _assign(self) -> None:
         for index in self._workers_to_assign():
@@ -125,6 +132,8 @@ class WorkerLoop(Loop):
     def advance(self, limit: Limit) -> None:
         history, deadline = self._history, time.monotonic() + limit.seconds
         self._output.release(None)
+        if history.follow_clock():
+            self._device_state.set_totals(history.totals_array())
         while True:
             if not self._take_deliveries():
                 self._crew.mend(self._order)
@@ -165,7 +174,8 @@ class WorkerLoop(Loop):
 
     def snapshot(self) -> Snapshot:
         snapshot = self._device_state.snapshot()
-        crew = _with_segments(self._crew.snapshot(), segment_layout(self._bound).to_stored)
+        layout = self._layout
+        crew = _converted(self._crew.snapshot(), layout.to_stored, layout.collector_to_stored)
         snapshot.tree |= {"crew": crew, "version": self._version}
         return snapshot
 
@@ -175,6 +185,12 @@ class WorkerLoop(Loop):
             self._crew.close()
 
 
-def _with_segments(crew: dict[str, Any], convert: Callable[[Segment], Segment]) -> dict[str, Any]:
-    waiting = [each | {"segment": convert(each["segment"])} for each in crew["deliveries"]]
-    return crew | {"deliveries": waiting}
+def _converted(
+    crew: dict[str, Any], segment: Callable[[Any], Any], collector: Callable[[Any], Any]
+) -> dict[str, Any]:
+    """A crew's snapshot, to or from the form in which it is stored."""
+    states = [
+        each and each | {"collector": collector(each["collector"])} for each in crew["states"]
+    ]
+    waiting = [each | {"segment": segment(each["segment"])} for each in crew["deliveries"]]
+    return crew | {"states": states, "deliveries": waiting}

@@ -23,6 +23,7 @@ class Order:
 
     step: int
     episode: int
+    spans: tuple[float, float]  # As in `History`.
     version: int
     weights: list[Any] | None  # None if the worker has this version already.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from surefoot.learning.segment import VALID, Segment
+from surefoot.acting.layout import VALID, Segment
 
 
 def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:

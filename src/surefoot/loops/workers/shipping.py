@@ -12,27 +12,23 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
-import equinox as eqx
 import gymnasium as gym
-import numpy as np
 
+from surefoot.acting.layout import Actor
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
-from surefoot.kit import Algorithm
-from surefoot.networks.settings import NetworkSettings
 
 
 @dataclass(frozen=True)
 class Job:
     """All that the workers of a run have in common."""
 
-    algorithm: Algorithm
-    network: NetworkSettings
+    actors: dict[int, Actor] | None  # Native ones, by their number of envs. They need no JAX.
+    model: Any  # Otherwise: the algorithm and the network's settings.
     spaces: dict[str, Any]
     source: EnvSource
     reductions: dict[str, Any]
     seed: int
-    totals: np.ndarray
     rows: int | None
     uses_x64: bool
 
@@ -97,6 +93,8 @@ class _Pickler(cloudpickle.Pickler):
                 if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     self.registered.append(module)
+        import equinox as eqx  # Not at the top, since a worker only unpacks.
+
         reduced = super().reducer_override(item)
         if reduced is NotImplemented or not isinstance(item, type(eqx.Module)):
             return reduced

@@ -29,11 +29,27 @@ def _fill_in(settings: Tree, defaults: Tree) -> None:
             _fill_in(section, value)
 
 
+def _loop(kind: str, tree: Tree) -> Tree:
+    return tree.get({"checkpoint": "loop", "agent": "learner"}.get(kind, ""), {})
+
+
+def _segments(loop: Tree) -> list[Tree]:
+    """The host's or the workers' unfinished segments, and those that wait to be learned from."""
+    crew = loop.get("crew", {"states": [], "deliveries": []})
+    collectors = [
+        each["collector"] for each in (loop, *crew["states"]) if "collector" in (each or ())
+    ]
+    return [
+        *(each["arrays"] for each in collectors),
+        *(each["segment"] for each in crew["deliveries"]),
+    ]
+
+
 def _named_arrays(kind: str, tree: Tree) -> list[Tree]:
     """The mappings within a tree that `to_named` wrote."""
     if kind in ("config", "meta"):
         return []
-    loop = tree.get("loop") or tree.get("learner") or {}
+    loop = _loop(kind, tree)
     found = [tree.get("weights"), loop.get("state"), loop.get("play")]
     found.append(tree if kind == "weights" else tree.get("evaluations", {}).get("best"))
     return [arrays for arrays in found if arrays]
@@ -44,6 +60,12 @@ def _to_format_2(kind: str, tree: Tree) -> None:
         joined = with_joined_moments(arrays)
         arrays.clear()
         arrays.update(joined)
+    if "history" in tree and kind in ("checkpoint", "agent"):
+        tree["history"]["share_of_time"] = 0.0
+    for segment in _segments(_loop(kind, tree)):
+        for name in ("seen", "next_seen"):  # Two words for the step and the episode have gone.
+            words, *bulky = segment[name]
+            segment[name] = [words[..., :-2].copy(), *bulky]
 
 
 _STEPS: dict[int, Callable[[str, Tree], None]] = {2: _to_format_2}

@@ -3,18 +3,17 @@
 import time
 from typing import Any
 
-import jax
+import numpy as np
 
-from surefoot.config.seeds import derive_seed
+from surefoot.config.seeds import derive_seed, derive_words
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.opening import open_pool
 from surefoot.errors import InputError
-from surefoot.kit import Spaces
-from surefoot.learning.bound_algorithm import bind
 from surefoot.loops.host.collector import Collector
 from surefoot.loops.workers.messages import SLICE_SECONDS, Delivery, Open, Order
+from surefoot.loops.workers.remote.jax_actor import follow_x64, jax_actor
 from surefoot.loops.workers.shipping import unpack
-from surefoot.maths.keys import key_data
+from surefoot.spaces.pair import Spaces
 
 
 class Worker:
@@ -22,8 +21,9 @@ class Worker:
 
     def __init__(self, request: Open) -> None:
         job, share = unpack(request.job), request.share
-        jax.config.update("jax_enable_x64", job.uses_x64)
-        bound = bind(job.algorithm, Spaces.from_data(job.spaces), job.network)
+        follow_x64(job.uses_x64)
+        spaces = Spaces.from_data(job.spaces)
+        actor = job.actors[share.n_envs] if job.actors else jax_actor(job.model, spaces, share)
         self._job, self._share = job, share
         self._pool = open_pool(job.source, share.n_envs, job.reductions)
         if self._pool.size != share.n_envs:
@@ -31,16 +31,14 @@ class Worker:
                 f"The factory made {self._pool.size} envs here and {share.n_envs} before. "
                 "Let it make the same number at each call."
             )
-        key = key_data(job.seed, "act", share.index, request.life)
-        self._collector = Collector(
-            bound, share.n_envs, job.rows, key, job.totals, share.exploration
-        )
+        key = derive_words(job.seed, "act", share.index, request.life)
+        self._collector = Collector(actor, spaces, job.rows, key, share.exploration)
         self._step = self._oldest_version = 0
         self._episodes: list[list[Any]] = []
         self.afresh = self._begin(request)
         self._follow(request.order)
         # Compile now, while the longer timeout holds.
-        self._collector.act(self._weights, self._step, request.order.episode)
+        self._collector.act(self._step, request.order.episode)
 
     def _begin(self, request: Open) -> str | None:
         share, state = self._share, request.state
@@ -58,7 +56,8 @@ class Worker:
 
     def _follow(self, order: Order) -> None:
         if order.weights is not None:
-            self._weights = jax.device_put(order.weights)
+            self._collector.set_weights(order.weights)
+        self._collector.set_totals(np.array(order.spans, np.float32))
         if self._collector.row == 0:
             self._oldest_version = order.version
         # The step picks the random draws, so it must never go back.
@@ -71,7 +70,7 @@ class Worker:
         deadline = time.monotonic() + SLICE_SECONDS
         with locating_faults(pool, lambda: self._step + 1, first_env):
             while True:
-                actions = collector.act(self._weights, self._step, order.episode)
+                actions = collector.act(self._step, order.episode)
                 n_steps, finished = pool.step(actions, collector, collector.active)
                 pool.current = None
                 self._step += n_steps

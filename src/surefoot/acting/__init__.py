@@ -1,0 +1,1 @@
+"""Computing actions between env steps. Nothing here imports JAX."""

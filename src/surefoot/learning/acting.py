@@ -1,0 +1,119 @@
+"""Making an `Actor` of a traced step: as machine code where that can be done, or else on JAX."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.acting.function import Call, Function, Port
+from surefoot.acting.layout import Actor, Shown
+from surefoot.acting.native import NativeFunction, compiled
+from surefoot.experience.packing import Packing
+from surefoot.kit import Memory, Seen
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.compiling import program
+from surefoot.learning.transfer import Bundle, Courier
+from surefoot.lowering.llvm import llvm_source
+from surefoot.lowering.program import Program, UnsupportedError
+from surefoot.lowering.translation import work_of
+
+logger = logging.getLogger("surefoot")
+
+# Past this many multiplications a step, XLA's threads and tuned kernels repay the cost of its call.
+_MOST_NATIVE_WORK = 3_000_000
+
+Step = Callable[[Weights, jax.Array, Memory, Seen], tuple[Any, Memory]]
+"""From the weights, some constants, the memory and what is seen, to a decision and a memory."""
+
+
+def make_actor(
+    bound: BoundAlgorithm, step: Step, n_envs: int, constants: Port, memory: Memory, decision: Any
+) -> Actor:
+    """`memory` and `decision` have the shapes of one env's. The decision holds an `action`."""
+    bundle, seen, decided = (
+        Bundle(bound.weight_shapes),
+        Packing(bound.spaces.blank_seen()),
+        Packing(decision),
+    )
+    memory_shapes, memory_tree = jax.tree.flatten(memory)
+    memory_ports = [(x.shape, x.dtype) for x in memory_shapes]
+
+    def act(weights: list[Any], constants: Any, *arrays: Any) -> list[Any]:
+        before, shown = arrays[: len(memory_ports)], [*arrays[len(memory_ports) :]]
+        decision, after = step(
+            bundle.split(weights), constants, memory_tree.unflatten(before), seen.unpack(shown)
+        )
+        return [*decided.pack(decision), *memory_tree.flatten_up_to(after)]
+
+    inputs = [
+        constants,
+        *(((n_envs, *shape), dtype) for shape, dtype in (*memory_ports, *seen.ports)),
+    ]
+    jitted = program(act, "tiny" if bound.is_tiny else "usual")
+    function = _lowered(bound, jitted, bundle.ports, inputs) or _JaxFunction(jitted)
+    where, action = seen.columns, decided.columns.action
+    parts = where.observation
+    shown = Shown(parts.reals, parts.symbols, parts.images, where.mask, where.first)
+    return Actor(
+        function,
+        n_envs,
+        seen.ports,
+        decided.ports,
+        memory_ports,
+        shown,
+        action.choices,
+        action.reals,
+    )
+
+
+def _lowered(
+    bound: BoundAlgorithm, jitted: Any, weights: list[Port], inputs: list[Port]
+) -> Function | None:
+    def on_jax(reason: str) -> None:
+        logger.debug("Acting runs on JAX, since %s.", reason)
+
+    if not bound.acts_natively:
+        return on_jax("the setting 'acting' is 'jax'")
+    shapes = [jax.ShapeDtypeStruct(*port) for port in (*weights, *inputs)]
+    flat = Program.of(jitted.trace(shapes[: len(weights)], *shapes[len(weights) :]).jaxpr)
+    if (work := work_of(flat)) > _MOST_NATIVE_WORK:
+        return on_jax(f"a step takes {work:,} multiplications, and JAX is faster at that size")
+    try:
+        compiled(source := llvm_source(flat))
+    except UnsupportedError as error:
+        return on_jax(f"there is no native form of {error}")
+    except OSError as error:
+        return on_jax(f"this system does not let new code run ({error})")
+    logger.debug("Acting runs as native code on the CPU.")
+    needed = flat.needed_for(flat.outputs)
+    read = [
+        port if slot in needed else None for port, slot in zip(weights, flat.inputs, strict=False)
+    ]
+    return NativeFunction(source, read, [*inputs, *((x.shape, x.dtype) for x in flat.outputs)])
+
+
+@dataclass(frozen=True)
+class _JaxFunction(Function):
+    jitted: Any
+
+    def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Call:
+        return _JaxCall(self.jitted, inputs, outputs)
+
+
+class _JaxCall(Call):
+    def __init__(
+        self, jitted: Any, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+    ) -> None:
+        self._jitted, self._inputs, self._outputs = jitted, inputs, outputs
+        self._courier = Courier()
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        self._weights = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in weights]
+
+    def __call__(self, row: int) -> None:
+        results = self._jitted(self._weights, *self._courier.send([x[row] for x in self._inputs]))
+        for output, result in zip(self._outputs, results, strict=True):
+            output[row] = self._courier.fetch(result)

@@ -1,0 +1,1 @@
+"""From a traced JAX function to code that runs without JAX: machine code, or C."""

@@ -1,0 +1,162 @@
+"""Code under construction: the few things that both LLVM and C are asked to write."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partialmethod
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+BOOL = np.dtype(bool)
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Memory that holds numbers of one type."""
+
+    name: str
+    dtype: np.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A value in the code: one number, or a vector of `lanes`. Its operators write code."""
+
+    code: "Code"
+    text: str
+    dtype: np.dtype
+    lanes: int = 1
+
+    def _with(self, operation: str, other: Any) -> "Number":
+        return self.code.combine(operation, self, self.like(other))
+
+    def _after(self, operation: str, other: Any) -> "Number":
+        return self.code.combine(operation, self.like(other), self)
+
+    __add__ = __radd__ = partialmethod(_with, "add")
+    __mul__ = __rmul__ = partialmethod(_with, "mul")
+    __sub__, __rsub__ = partialmethod(_with, "sub"), partialmethod(_after, "sub")
+    __truediv__, __rtruediv__ = partialmethod(_with, "div"), partialmethod(_after, "div")
+    __and__, __or__ = partialmethod(_with, "and"), partialmethod(_with, "or")
+    __xor__ = partialmethod(_with, "xor")
+    __lshift__, __rshift__ = partialmethod(_with, "shl"), partialmethod(_with, "shr")
+    __lt__, __gt__ = partialmethod(_with, "lt"), partialmethod(_with, "gt")
+    equals = partialmethod(_with, "eq")
+
+    def like(self, value: Any) -> "Number":
+        """`value` as a number of this type, unless it is a `Number` already."""
+        return value if isinstance(value, Number) else self.code.constant(value, self.dtype)
+
+    def to(self, dtype: Any) -> "Number":
+        """The nearest value of another type."""
+        if dtype == self.dtype:
+            return self
+        return self._with("ne", 0) if dtype == BOOL else self.code.cast(self, np.dtype(dtype))
+
+    def bits_as(self, dtype: Any) -> "Number":
+        """The same bits, read as another type of the same size."""
+        return self.code.reinterpret(self, np.dtype(dtype))
+
+    def unless(self, condition: "Number", other: Any) -> "Number":
+        """This number, but `other` where `condition` holds."""
+        return self.code.select(condition, self.like(other), self)
+
+    def at_least(self, low: Any) -> "Number":
+        """The larger of the two."""
+        return self.unless(self < low, low)
+
+    def at_most(self, high: Any) -> "Number":
+        """The smaller of the two."""
+        return self.unless(self > high, high)
+
+
+Index = Any
+"""A place in a buffer: a Python integer, or a `Number` if it is known only as the code runs."""
+Variable = tuple[Callable[[], Number], Callable[[Number], None]]
+"""The functions that read and assign a variable."""
+
+
+class Code(ABC):
+    """The body of one function. A single number mixes freely with vectors."""
+
+    lanes: int
+    """How many numbers one instruction should handle."""
+    index_type: np.dtype
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._numbers = count()
+
+    def new_name(self, prefix: str) -> str:
+        """A name that nothing else has."""
+        return f"{prefix}{next(self._numbers)}"
+
+    def index(self, place: Index) -> Number:
+        """A place as a `Number`."""
+        return place if isinstance(place, Number) else self.constant(place, self.index_type)
+
+    def loop(self, times: int) -> Iterator[Index]:
+        """What is written in a `for` over this runs that many times."""
+        return self._loop(times) if times > 1 else iter(range(times))
+
+    def tiles(self, length: int, width: int) -> Iterator[tuple[Index, int]]:
+        """The same over a length cut into tiles. Gives each one's start and width."""
+        n_whole, rest = divmod(length, width)
+        for tile in self.loop(n_whole):
+            yield tile * width if width > 1 else tile, width
+        if rest:
+            yield n_whole * width, rest
+
+    @abstractmethod
+    def _loop(self, times: int) -> Iterator[Number]: ...
+
+    @abstractmethod
+    def constant(self, value: Any, dtype: np.dtype) -> Number:
+        """One fixed number."""
+
+    @abstractmethod
+    def table(self, values: np.ndarray) -> Buffer:
+        """A buffer of fixed numbers."""
+
+    @abstractmethod
+    def scratch(self, size: int, dtype: np.dtype) -> Buffer:
+        """A buffer for results along the way."""
+
+    @abstractmethod
+    def variable(self, initial: Number, lanes: int = 1) -> Variable:
+        """A number that a loop may change."""
+
+    @abstractmethod
+    def load(self, buffer: Buffer, place: Index, lanes: int = 1) -> Number:
+        """`lanes` numbers from `place` on; or, for a vector of places, the number at each."""
+
+    @abstractmethod
+    def store(self, buffer: Buffer, place: Index, number: Number, lanes: int = 1) -> None:
+        """The inverse of `load`."""
+
+    @abstractmethod
+    def combine(self, operation: str, a: Number, b: Number) -> Number:
+        """One of `COMPARISONS`, or add, sub, mul, div, rem, and, or, xor, shl or shr."""
+
+    @abstractmethod
+    def select(self, condition: Number, if_true: Number, if_false: Number) -> Number:
+        """One number or the other."""
+
+    @abstractmethod
+    def cast(self, number: Number, dtype: np.dtype) -> Number:
+        """See `Number.to`."""
+
+    @abstractmethod
+    def reinterpret(self, number: Number, dtype: np.dtype) -> Number:
+        """See `Number.bits_as`."""
+
+    @abstractmethod
+    def call(self, function: str, *numbers: Number) -> Number:
+        """A function of C's maths library, such as `exp`."""
+
+    def multiply_add(self, a: Number, b: Number, c: Number) -> Number:
+        """a b + c."""
+        return a * b + c

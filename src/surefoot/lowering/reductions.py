@@ -1,0 +1,176 @@
+"""The JAX operations that sum or search along axes: reductions, products and convolutions.
+
+Each result is summed in index order, so it does not depend on the batch's size or on the tiling.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from surefoot.lowering import arrays
+from surefoot.lowering.arithmetic import larger, smaller
+from surefoot.lowering.arrays import Array, View, entry, loops, reshaped, transposed
+from surefoot.lowering.code import BOOL, Code, Number
+from surefoot.lowering.layout import pad, windows
+from surefoot.lowering.operation import Operation, Rule
+from surefoot.lowering.program import UnsupportedError
+
+# A tile of a product keeps this many rows of this many vectors in registers.
+_TILE_ROWS, _TILE_VECTORS = 3, 4
+
+
+def _extreme(dtype: np.dtype, sign: int) -> Any:
+    if dtype == BOOL or dtype.kind == "f":
+        return sign > 0 if dtype == BOOL else sign * math.inf
+    return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
+
+
+_FOLDS: dict[str, tuple[Callable[[Number, Number], Number], Callable[[np.dtype], Any]]] = {
+    "sum": (operator.add, lambda _: 0),
+    "prod": (operator.mul, lambda _: 1),
+    "max": (larger, partial(_extreme, sign=-1)),
+    "min": (smaller, partial(_extreme, sign=1)),
+    "or": (operator.or_, lambda _: 0),
+    "and": (operator.and_, lambda dtype: np.array(-1).astype(dtype).item()),
+}
+
+
+def _axes_last(x: Array, axes: Sequence[int]) -> Array:
+    return transposed(x, [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes])
+
+
+def _fold_last(name: str, op: Operation, x: Array) -> Array:
+    """Reduce the axes of `x` that follow those of the result."""
+    code, (combine, identity) = op.code, _FOLDS[name]
+    result, reduced = arrays.empty(code, op.shape, op.dtype), x.shape[len(op.shape) :]
+    if math.prod(reduced) == 1:
+        return reshaped(code, x, op.shape)
+    for outer in loops(code, op.shape):
+        read, write = code.variable(code.constant(identity(op.dtype), op.dtype))
+        for inner in loops(code, reduced):
+            write(combine(read(), entry(code, x, (*outer, *inner))))
+        code.store(result.buffer, result.place(outer), read())
+    return result
+
+
+def _reduce(name: str, op: Operation, x: Array) -> Array:
+    return _fold_last(name, op, _axes_last(x, op.params["axes"]))
+
+
+def _pool(name: str, op: Operation, x: Array) -> Array:
+    code, params, (_, identity) = op.code, op.params, _FOLDS[name]
+    if max(params["base_dilation"]) > 1:
+        raise UnsupportedError("with a dilated base")
+    x = pad(code, x, arrays.constant(code, identity(op.dtype), op.dtype), params["padding"])
+    geometry = (params[key] for key in ("window_dimensions", "window_strides", "window_dilation"))
+    return _fold_last(name, op, windows(code, x, op.shape, *geometry))
+
+
+def _position(is_better: Callable[[Number, Number], Number], op: Operation, x: Array) -> Array:
+    code, x = op.code, _axes_last(x, op.params["axes"])
+    result = arrays.empty(code, op.shape, op.dtype)
+    for outer in loops(code, op.shape):
+        best, set_best = code.variable(entry(code, x, (*outer, 0)))
+        where, set_where = code.variable(code.index(0))
+        for index in code.loop(x.shape[-1]):
+            value = entry(code, x, (*outer, index))
+            wins = is_better(value, best())
+            set_best(best().unless(wins, value))
+            set_where(where().unless(wins, index))
+        code.store(result.buffer, result.place(outer), where().to(op.dtype))
+    return result
+
+
+def _cumulative_sum(op: Operation, x: Array) -> Array:
+    code, axes, result = op.code, [op.params["axis"]], arrays.empty(op.code, op.shape, op.dtype)
+    x, target = _axes_last(x, axes), arrays.stored(code, _axes_last(result, axes))
+    *others, length = x.shape
+    for outer in loops(code, others):
+        total, set_total = code.variable(code.constant(0, op.dtype))
+        for turn in code.loop(length):
+            indices = (*outer, length - 1 - turn if op.params["reverse"] else turn)
+            set_total(total() + entry(code, x, indices))
+            code.store(target.buffer, target.place(indices), total())
+    return result
+
+
+def _multiply(code: Code, left: Array, right: Array, dtype: np.dtype) -> View:
+    """`[B, M, K]` by `[B, K, N]`."""
+    (batch, n_rows, n_terms), n_columns = left.shape, right.shape[-1]
+    left, right = arrays.stored(code, left), arrays.stored(code, right)
+    if code.lanes > 1 and n_columns > 1 and right.strides[-1] != 1:
+        right = arrays.copied(code, right)
+    result = arrays.empty(code, (batch, n_rows, n_columns), dtype)
+    height, width = (_TILE_ROWS, _TILE_VECTORS * code.lanes) if code.lanes > 1 else (1, 1)
+    for matrix in code.loop(batch):
+        for column, lanes in code.tiles(n_columns, width):
+            for top, count in code.tiles(n_rows, height):
+                rows = [top + row if row else top for row in range(count)]
+                sums = [code.variable(code.constant(0, dtype), lanes) for _ in rows]
+                for term in code.loop(n_terms):
+                    weights = entry(code, right, (matrix, term, column), lanes).to(dtype)
+                    for row, (read, write) in zip(rows, sums, strict=True):
+                        value = entry(code, left, (matrix, row, term)).to(dtype)
+                        write(code.multiply_add(value, weights, read()))
+                for row, (read, _) in zip(rows, sums, strict=True):
+                    code.store(result.buffer, result.place((matrix, row, column)), read(), lanes)
+    return result
+
+
+def _grouped(code: Code, x: Array, *groups: Sequence[int]) -> Array:
+    """`x` with one axis for each group of its axes."""
+    ordered = transposed(x, [axis for group in groups for axis in group])
+    return reshaped(code, ordered, [math.prod(x.shape[axis] for axis in group) for group in groups])
+
+
+def _product(op: Operation, left: Array, right: Array) -> Array:
+    (left_summed, right_summed), (left_shared, right_shared) = op.params["dimension_numbers"]
+
+    def free(x: Array, *taken: int) -> list[int]:
+        return [axis for axis in range(len(x.shape)) if axis not in taken]
+
+    code = op.code
+    rows = _grouped(code, left, left_shared, free(left, *left_shared, *left_summed), left_summed)
+    others = free(right, *right_shared, *right_summed)
+    columns = _grouped(code, right, right_shared, right_summed, others)
+    return reshaped(code, _multiply(code, rows, columns, op.dtype), op.shape)
+
+
+def _convolve(op: Operation, images: Array, weight: Array) -> Array:
+    """Every window is laid out as a row, and then it is a product for each group of channels."""
+    code, params, groups = op.code, op.params, op.params["feature_group_count"]
+    if max(params["lhs_dilation"]) > 1 or params["batch_group_count"] > 1:
+        raise UnsupportedError("as a transposed convolution")
+    image_order, weight_order, result_order = params["dimension_numbers"]
+    images, weight = transposed(images, image_order), transposed(weight, weight_order)
+    images = pad(
+        code, images, arrays.constant(code, 0, images.dtype), [(0, 0), (0, 0), *params["padding"]]
+    )
+    (count, _, *places), (filters, channels, *window) = (
+        [op.shape[a] for a in result_order],
+        weight.shape,
+    )
+    steps, dilation = (1, channels, *params["window_strides"]), (1, 1, *params["rhs_dilation"])
+    seen = windows(code, images, (count, groups, *places), (1, channels, *window), steps, dilation)
+    rank = len(op.shape)
+    rows = _grouped(code, seen, [1], [0, *range(2, rank)], range(rank, 2 * rank))
+    by_group = reshaped(code, weight, (groups, filters // groups, rows.shape[-1]))
+    product = _multiply(code, rows, transposed(by_group, (0, 2, 1)), op.dtype)
+    product_by_place = reshaped(code, transposed(product, (1, 0, 2)), (count, *places, filters))
+    standard = transposed(product_by_place, (0, rank - 1, *range(1, rank - 1)))
+    return transposed(standard, np.argsort(result_order).tolist())
+
+
+REDUCTION_RULES: dict[str, Rule] = {
+    **{f"reduce_{name}": partial(_reduce, name) for name in _FOLDS},
+    **{f"reduce_window_{name}": partial(_pool, name) for name in ("sum", "max", "min")},
+    "argmax": partial(_position, operator.gt),
+    "argmin": partial(_position, operator.lt),
+    "conv_general_dilated": _convolve,
+    "cumsum": _cumulative_sum,
+    "dot_general": _product,
+}

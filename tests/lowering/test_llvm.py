@@ -1,0 +1,96 @@
+"""Machine code gives the numbers that JAX gives."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_allclose, assert_array_equal
+
+from surefoot.acting.native import NativeFunction
+from surefoot.lowering.llvm import llvm_source
+from surefoot.lowering.program import Program, UnsupportedError
+from tests.lowering.operations import FUNCTIONS, whole
+
+X = np.random.default_rng(0).normal(size=(5, 4, 6)).astype(np.float32)
+
+
+def natively(function, *inputs):
+    program = Program.of(jax.make_jaxpr(function)(*inputs))
+    ports = [(slot.shape, slot.dtype) for slot in (*program.inputs, *program.outputs)]
+    outputs = [np.zeros((1, *slot.shape), slot.dtype) for slot in program.outputs]
+    NativeFunction(llvm_source(program), [], ports).bind([x[None] for x in inputs], outputs)(0)
+    return [output[0] for output in outputs]
+
+
+MORE = {
+    "entries out of range": lambda x: [
+        jnp.take(x, whole(x)[0], 1),
+        jnp.take(x, whole(x), mode="clip"),
+    ],
+    "whole numbers at their limits": lambda x: [
+        lax.div(whole(x), whole(x) % 3),
+        lax.rem(whole(x), whole(x) % 3),
+        whole(x) << 9 * whole(x),
+        (1e30 * x).astype(jnp.int32),
+        ~whole(x).astype(jnp.uint8),
+    ],
+    "bfloat16": lambda x: [
+        jnp.dot(x.astype("bfloat16"), x.T.astype("bfloat16"), preferred_element_type="float32")
+    ],
+    "nothing": lambda x: [x[:, :0].sum(1), jnp.concatenate([x[:, :0], x], 1), x[:0] + 1],
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS | MORE)
+def test_agrees_with_jax(name):
+    function = jax.vmap((FUNCTIONS | MORE)[name])
+    for found, expected in zip(natively(function, X), jax.jit(function)(X), strict=True):
+        assert_allclose(found, expected, atol=1e-5, rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(1, 1, 1), (7, 5, 71), (4, 64, 64)])
+def test_a_product_is_the_same_whatever_the_batch(rows, terms, columns):
+    random = np.random.default_rng(1)
+    left, right = (np.float32(random.normal(size=s)) for s in ((rows, terms), (terms, columns)))
+    (product,), (last,) = natively(jnp.dot, left, right), natively(jnp.dot, left[-1:], right)
+    assert_allclose(product, left.astype(float) @ right, atol=1e-5)
+    assert_array_equal(product[-1:], last)
+
+
+def test_exp_and_tanh_are_right_to_a_few_roundings_everywhere():
+    x = np.float32(np.concatenate([np.linspace(-86, 88, 20_001), np.geomspace(1e-20, 3, 20_000)]))
+    exp, tanh = natively(lambda x: (jnp.exp(x), jnp.tanh(x)), x)
+    assert_allclose(exp, np.exp(x.astype(float)), rtol=3e-7)
+    assert_allclose(tanh, np.tanh(x.astype(float)), rtol=6e-7)
+    ends = np.float32([-np.inf, -1e30, 89, np.inf, np.nan])
+    exp, tanh = natively(lambda x: (jnp.exp(x), jnp.tanh(x)), ends)
+    assert_array_equal(exp, [0, 0, np.inf, np.inf, np.nan])
+    assert_array_equal(tanh, [-1, -1, 1, 1, np.nan])
+
+
+def test_random_draws_are_jaxs_own():
+    def draw(words):
+        keys = jax.random.wrap_key_data(words)
+        first, second = jax.random.split(jax.random.fold_in(keys[0], 7))
+        seeded = jax.random.fold_in(jax.random.key(words[0, 0].astype(jnp.int32)), 1)
+        exact = [
+            jax.vmap(lambda key: jax.random.bits(key, (3, 5)))(keys),
+            jax.random.key_data(seeded),
+            jax.random.randint(first, (9,), -3, 40),
+            jax.random.categorical(second, jnp.zeros((50, 4))),
+        ]
+        return [*exact, jax.random.normal(first, (5000,))]
+
+    words = np.uint32([[2**32 - 1, 5], [6, 7]])
+    (*found, normal), (*expected, jaxs_normal) = natively(draw, words), jax.jit(draw)(words)
+    for own, jaxs in zip(found, expected, strict=True):
+        assert_array_equal(own, jaxs)
+    assert_allclose(normal, jaxs_normal, rtol=1e-5)
+
+
+def test_what_has_no_translation_is_named():
+    with pytest.raises(UnsupportedError, match="'sort'"):
+        natively(jnp.sort, X)
+    with pytest.raises(UnsupportedError, match="on float16"):
+        natively(lambda x: x.astype("float16").astype("float32"), X)
