@@ -15,6 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import surefoot as sf
 from surefoot.learning.device_state import DeviceState
+from surefoot.learning.segment import segment_layout
 from tests.support import Corridor, Wander, assert_same_runs, read_csv, tiny_ppo, train
 
 both_loops = pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
@@ -122,7 +123,7 @@ def test_a_vector_env_gives_only_real_transitions(mode, hidden, monkeypatch):
     stored, learn = [], DeviceState.learn
 
     def spy(trainer, segment, *rest):
-        layout = sf.training.collector.segment_layout(trainer.learning.bound)
+        layout = segment_layout(trainer.learning.bound)
         batch = layout.batch(segment)
         pairs = np.concatenate([s.observation.reals for s in (batch.seen, batch.next_seen)], -1)
         stored.extend(pairs[:, 0][batch.valid[:, 0]].tolist())

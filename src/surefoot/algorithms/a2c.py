@@ -4,6 +4,8 @@ One gradient step on each short rollout: the actor climbs E[log π(a|s) · A], a
 toward V + A. With λ = 0, A is the one-step TD error; with λ = 1, the n-step return less V.
 """
 
+from dataclasses import replace
+
 from jax import Array
 
 from surefoot import kit
@@ -59,8 +61,8 @@ class A2C(kit.Algorithm):
             lambda policy, part: self.loss(policy, part, clock), state.policy
         )
         rates = clock.read(self.learning_rate), clock.read(self.critic_learning_rate)
-        moved = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
-        return Update(State(*moved), statistics)
+        policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
+        return Update(replace(state, policy=policy, optimiser=optimiser), statistics)
 
 
 class ActorCritic(A2C):

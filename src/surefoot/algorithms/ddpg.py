@@ -5,6 +5,7 @@ TD3 curbs the critic's optimism: it takes the lower of two critics, blurs the ta
 moves the actor less often. Actions here run from -1 to 1, which stand for the env's bounds.
 """
 
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import equinox as eqx
@@ -30,13 +31,17 @@ class DDPG(kit.OffPolicyAlgorithm):
     noise_std: Rate = setting(0.1, "Its scale, with the action's bounds at ±1.")
     noise_theta: Fraction = setting(0.15, "The share of Ornstein-Uhlenbeck noise lost each step.")
 
+    @property
+    def optimiser(self) -> kit.Adam:
+        return kit.Adam()
+
     @classmethod
     def refusal(cls, spaces: kit.Spaces) -> str | None:
         return kit.refuse_unless_bounded(spaces)
 
     def init(self, setup: kit.Setup, key: Array) -> State:
         policy = kit.ContinuousModel(setup, key, n_critics=self.n_critics, stochastic=False)
-        optimisers = kit.Adam().init(policy.actor), kit.Adam().init(policy.critics)
+        optimisers = self.optimiser.init(policy.actor), self.optimiser.init(policy.critics)
         extras = {"steps": jnp.zeros((), jnp.int32), "actor_loss": jnp.zeros((), jnp.float32)}
         return State(policy, optimisers, target=policy, extras=extras)
 
@@ -87,7 +92,7 @@ class DDPG(kit.OffPolicyAlgorithm):
         (loss, mean_q), gradient = jax.value_and_grad(critic_loss, has_aux=True)(
             state.policy.critics
         )
-        critics, critic_optimiser = kit.Adam().step(
+        critics, critic_optimiser = self.optimiser.step(
             state.policy.critics,
             gradient,
             critic_optimiser,
@@ -103,7 +108,7 @@ class DDPG(kit.OffPolicyAlgorithm):
 
         def move_actor(actor: Any, optimiser: Any, target: Any, _: Array) -> tuple[Any, ...]:
             loss, gradient = jax.value_and_grad(actor_loss)(actor)
-            actor, optimiser = kit.Adam().step(actor, gradient, optimiser, rate)
+            actor, optimiser = self.optimiser.step(actor, gradient, optimiser, rate)
             return actor, optimiser, kit.soft_update(target, with_actor(actor), self.tau), loss
 
         steps = state.extras["steps"] + 1
@@ -114,8 +119,11 @@ class DDPG(kit.OffPolicyAlgorithm):
             if self.policy_delay == 1
             else jax.lax.cond(is_due, move_actor, lambda *same: same, *slow)
         )
-        extras = {"steps": steps, "actor_loss": latest_actor_loss}
-        state = State(with_actor(actor), (actor_optimiser, critic_optimiser), target, extras)
+        extras = state.extras | {"steps": steps, "actor_loss": latest_actor_loss}
+        optimisers = actor_optimiser, critic_optimiser
+        state = replace(
+            state, policy=with_actor(actor), optimiser=optimisers, target=target, extras=extras
+        )
         return Update(
             state, {"critic_loss": loss, "actor_loss": latest_actor_loss, "mean_q": mean_q}
         )

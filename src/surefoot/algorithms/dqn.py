@@ -106,7 +106,8 @@ class DQN(kit.OffPolicyAlgorithm):
         policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, rate)
         target = state.target if self.tau == 1 else kit.soft_update(state.target, policy, self.tau)
         statistics = {"loss": loss, "mean_q": batch.mean(q)}
-        return Update(State(policy, optimiser, target), statistics, errors=q - targets)
+        state = replace(state, policy=policy, optimiser=optimiser, target=target)
+        return Update(state, statistics, errors=q - targets)
 
 
 def _take(q_values: Array, number: Array) -> Array:

@@ -4,6 +4,8 @@ A rollout may come from an older policy μ. V-trace weighs each TD error by π(a
 so the learner need not wait for its workers. When μ = π, it is A2C.
 """
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -67,7 +69,7 @@ class IMPALA(kit.Algorithm):
         batch = batch.with_extras(target=target, advantage=advantage)
         gradient, statistics = batch.gradient(loss, state.policy)
         rates = clock.read(self.learning_rate), clock.read(self.critic_learning_rate)
-        moved = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
+        policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
         statistics["mean_value"] = batch.mean(current.value)
         statistics["mean_rho"] = batch.mean(jnp.minimum(ratio, self.max_rho))
-        return Update(State(*moved), statistics)
+        return Update(replace(state, policy=policy, optimiser=optimiser), statistics)

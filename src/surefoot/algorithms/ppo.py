@@ -4,6 +4,7 @@ With r = π(a|s) / π_old(a|s), it climbs E[min(r A, clip(r, 1 - ε, 1 + ε) A)]
 minibatches on each rollout. The clip removes the gain from moving the policy far.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -91,8 +92,8 @@ class PPO(kit.Algorithm):
                 lambda policy, part: self.loss(policy, part, clock), state.policy
             )
             rates = clock.read(self.learning_rate), clock.read(self.critic_learning_rate)
-            moved = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
-            return State(*moved), statistics
+            policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
+            return replace(state, policy=policy, optimiser=optimiser), statistics
 
         def strayed(statistics: dict[str, Array]) -> Any:
             return self.target_kl is not None and statistics["kl"] > 1.5 * self.target_kl

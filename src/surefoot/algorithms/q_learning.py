@@ -3,6 +3,7 @@
 After each step, Q(s, a) moves the share α of the way to r + γ max Q(s', ·).
 """
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import equinox as eqx
@@ -77,7 +78,9 @@ class QLearning(kit.Algorithm):
                 "visited": visited.at[row].max(step.valid),
             }
             policy = eqx.tree_at(lambda p: p.table, policy, table)
-            return State(policy, extras=extras), jnp.stack([q, error])
+            return replace(state, policy=policy, extras=state.extras | extras), jnp.stack(
+                [q, error]
+            )
 
         # One env after another, since several may be in the same state.
         state, results = jax.lax.scan(learn, state, jax.tree.map(lambda x: x[0], batch))

@@ -4,6 +4,7 @@ Both climb E[π(a|s) / π_old(a|s) · (G - b(s))], where G is the discounted ret
 baseline. At the first step the ratio is 1, and its gradient is that of log π(a|s).
 """
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -90,7 +91,8 @@ class Reinforce(kit.Algorithm):
             step, (policy.actor, optimisers["actor"]), length=self.n_epochs
         )
         policy = eqx.tree_at(lambda p: p.actor, policy, actor)
-        return Update(State(policy, optimisers), statistics | jax.tree.map(jnp.mean, by_epoch))
+        state = replace(state, policy=policy, optimiser=optimisers)
+        return Update(state, statistics | jax.tree.map(jnp.mean, by_epoch))
 
 
 class PG(Reinforce):

@@ -4,6 +4,7 @@ It maximises reward plus α times entropy. Two critics regress on r + γ (min Q_
 α log π(a'|s')), the actor climbs min Q(s, a) - α log π(a|s), and α holds the entropy at a target.
 """
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import equinox as eqx
@@ -28,6 +29,10 @@ class SAC(kit.OffPolicyAlgorithm):
     initial_temperature: kit.Positive = setting(1.0, "Where a tuned temperature starts.")
     target_entropy: kit.Real | None = setting(None, "What `auto` aims for. Unset: -action size.")
 
+    @property
+    def optimiser(self) -> kit.Adam:
+        return kit.Adam()
+
     @classmethod
     def refusal(cls, spaces: kit.Spaces) -> str | None:
         return kit.refuse_unless_bounded(spaces)
@@ -36,11 +41,11 @@ class SAC(kit.OffPolicyAlgorithm):
         policy = kit.ContinuousModel(setup, key, n_critics=2, stochastic=True)
         log_alpha = jnp.log(jnp.float32(self.initial_temperature))
         parts = {"actor": policy.actor, "critics": policy.critics, "log_alpha": log_alpha}
-        optimisers = {name: kit.Adam().init(part) for name, part in parts.items()}
+        optimisers = {name: self.optimiser.init(part) for name, part in parts.items()}
         return State(policy, optimisers, target=policy.critics, extras={"log_alpha": log_alpha})
 
     def sync_targets(self, state: State) -> State:
-        return State(state.policy, state.optimiser, state.policy.critics, state.extras)
+        return replace(state, target=state.policy.critics)
 
     def act(
         self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
@@ -63,7 +68,7 @@ class SAC(kit.OffPolicyAlgorithm):
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
         rate, critic_rate = clock.read(self.learning_rate), clock.read(self.critic_learning_rate)
-        adam, optimisers = kit.Adam(), dict(state.optimiser)
+        adam, optimisers = self.optimiser, dict(state.optimiser)
         target_key, actor_key = jax.random.split(key)
         log_alpha = state.extras["log_alpha"]
         alpha = jnp.exp(log_alpha) if self.ent_coef == "auto" else self.ent_coef
@@ -103,4 +108,6 @@ class SAC(kit.OffPolicyAlgorithm):
             "entropy": entropy,
             "temperature": alpha,
         }
-        return Update(State(policy, optimisers, target, {"log_alpha": log_alpha}), statistics)
+        extras = state.extras | {"log_alpha": log_alpha}
+        state = replace(state, policy=policy, optimiser=optimisers, target=target, extras=extras)
+        return Update(state, statistics)

@@ -5,12 +5,16 @@ gradient of L and F the Fisher matrix, the step is x = F⁻¹g scaled by √(2δ
 until it really improves L within the limit.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
@@ -39,13 +43,17 @@ class TRPO(kit.Algorithm):
     vf_epochs: Count = setting(5, "The value function's passes over each rollout.")
     batch_size: Count = setting(64, "The most steps in one of its minibatches.")
 
+    @property
+    def optimiser(self) -> kit.Adam:
+        return kit.Adam()
+
     def experience(self) -> kit.Rollouts:
         return kit.Rollouts(self.n_steps)
 
     def init(self, setup: kit.Setup, key: Array) -> State:
         policy = kit.ActorCriticModel(setup, key, may_share=False)
         skipped = jnp.zeros((), jnp.int32)
-        return State(policy, kit.Adam().init(policy.critic), extras={"skipped": skipped})
+        return State(policy, self.optimiser.init(policy.critic), extras={"skipped": skipped})
 
     def surrogate(self, distribution: kit.Distribution, batch: Batch, clock: Clock) -> Array:
         """What the step maximises."""
@@ -67,6 +75,7 @@ class TRPO(kit.Algorithm):
             rate=clock.read(self.learning_rate),
             n_epochs=self.vf_epochs,
             batch_size=self.batch_size,
+            optimiser=self.optimiser,
         )
         policy = eqx.tree_at(lambda p: (p.actor, p.critic), state.policy, (actor, critic))
         skipped = state.extras["skipped"] + (statistics["step_size"] == 0)
@@ -77,7 +86,8 @@ class TRPO(kit.Algorithm):
             "mean_value": batch.mean(value),
             "explained_variance": kit.explained_variance(value, returns, batch.valid),
         }
-        return Update(State(policy, optimiser, extras={"skipped": skipped}), statistics)
+        extras = state.extras | {"skipped": skipped}
+        return Update(replace(state, policy=policy, optimiser=optimiser, extras=extras), statistics)
 
     def improve(self, actor: Any, batch: Batch, clock: Clock) -> tuple[Any, dict[str, Array]]:
         """One trust-region step, or the actor untouched if none is safe."""
@@ -89,7 +99,7 @@ class TRPO(kit.Algorithm):
             new = part.unroll(unflatten(parameters))
             return self.surrogate(new, part, clock), part.mean(part.extras["old"].kl(new))
 
-        sample = jax.tree.map(lambda x: x[:, :: self.sub_sampling_factor], batch)
+        sample = _one_column_in(self.sub_sampling_factor, batch)
 
         def fisher_product(vector: Array) -> Array:
             def on(part: Batch) -> Array:
@@ -156,3 +166,11 @@ class TRPO(kit.Algorithm):
             "line_search_improvement": improvements,
             "line_search_kl": kls,
         }
+
+
+def _one_column_in(factor: int, batch: Batch) -> Batch:
+    """The columns cycle through the envs, so a stride coprime to the width meets them all."""
+    width = batch.valid.shape[1]
+    stride = next(n for n in count(factor) if math.gcd(n, width) == 1)
+    chosen = np.arange(-(-width // factor)) * stride % width
+    return batch if factor == 1 else jax.tree.map(lambda x: x[:, chosen], batch)

@@ -13,17 +13,20 @@ from surefoot.envs.jax_env import JaxEnv, JaxStep
 from surefoot.envs.tally import SUCCESS
 from surefoot.errors import InputError
 from surefoot.maths.keys import counted_key
+from surefoot.maths.moments import add_without_loss
 from surefoot.spaces.arrays import Action, Seen
 from surefoot.spaces.observations import MASK_KEY
 from surefoot.spaces.pair import Spaces
+from surefoot.spaces.runaway import RUNAWAY_ACTION, action_limit
 
 # The columns of a step's log. The length is 0 unless an episode ended; measures follow.
 FAULT, LENGTH, REWARD = range(3)
 FAULTS = (
     "",
-    "The observation holds NaN or infinity",
-    "The reward is NaN or infinite",
-    "The action mask allows no action",
+    "The observation holds NaN or infinity (in {}). Fix the env.",
+    "The reward is NaN or infinite (in {}). Fix the env.",
+    "The action mask allows no action (in {}). Fix the env.",
+    RUNAWAY_ACTION,
 )
 
 
@@ -34,6 +37,7 @@ class Worlds(eqx.Module):
     seen: Seen
     length: Array
     totals: Array  # The reward, then each measure.
+    totals_error: Array
 
 
 class Result(eqx.Module):
@@ -84,7 +88,7 @@ class JaxEnvBatch:
             lambda x, like: jnp.asarray(x, like.dtype), step.state, self._step_shapes.state
         )
         totals = jnp.zeros(1 + len(self.reductions), jnp.float32)
-        return Worlds(state, self._seen(step, first=True), jnp.zeros((), jnp.int32), totals)
+        return Worlds(state, self._seen(step, first=True), jnp.zeros((), jnp.int32), totals, totals)
 
     def _seen(self, step: JaxStep, first: bool) -> Seen:
         observations, actions = self.spaces.observation, self.spaces.action
@@ -121,22 +125,34 @@ class JaxEnvBatch:
         if self.time_limit is not None:
             truncated |= length >= self.time_limit
 
-        totals, reported = [world.totals[0] + reward], [world.totals[0] + reward]
-        for so_far, (name, reduction) in zip(
-            world.totals[1:], self.reductions.items(), strict=True
-        ):
-            value = jnp.asarray(step.info[name], jnp.float32).reshape(())
-            totals.append(jnp.where(length == 1, value, _COMBINE[reduction](so_far, value)))
-            reported.append(totals[-1] / length if reduction == "mean" else totals[-1])
+        measures = (
+            jnp.asarray(step.info[name], jnp.float32).reshape(()) for name in self.reductions
+        )
+        values, kinds = jnp.stack([reward, *measures]), np.array(["sum", *self.reductions.values()])
+        sums, errors = add_without_loss(world.totals, world.totals_error, values)
+        totals = jnp.stack(
+            [
+                total
+                if kind in ("sum", "mean")
+                else jnp.where(length == 1, value, _KEEP[kind](so_far, value))
+                for kind, total, so_far, value in zip(
+                    kinds, sums, world.totals, values, strict=True
+                )
+            ]
+        )
+        reported = jnp.where(kinds == "mean", totals / length, totals)
 
         is_finite = _is_finite(world.seen) & _is_finite(seen)
+        ran_away = ~(jnp.abs(action.reals) <= action_limit(self.spaces.action)).all()
         fault = jnp.select(
-            [~is_finite, ~jnp.isfinite(reward), self._is_stuck(world.seen)], [1, 2, 3]
+            [ran_away, ~is_finite, ~jnp.isfinite(reward), self._is_stuck(world.seen)], [4, 1, 2, 3]
         )
         log = jnp.stack([fault, length * (terminated | truncated), *reported], dtype=jnp.float32)
         # Nothing is chosen in a final state, so its mask may be empty.
         final = Seen(seen.observation, seen.mask | self._is_stuck(seen), seen.first)
-        stepped = Worlds(step.state, seen, length, jnp.stack(totals))
+        stepped = Worlds(
+            step.state, seen, length, totals, jnp.where(jnp.isfinite(errors), errors, 0)
+        )
         return stepped, Result(final, reward, terminated, truncated), log
 
     def _is_stuck(self, seen: Seen) -> Array:
@@ -149,13 +165,7 @@ class JaxEnvBatch:
         return (log[:, FAULT] != 0).any()
 
 
-_COMBINE: dict[str, Any] = {
-    "sum": jnp.add,
-    "mean": jnp.add,
-    "last": lambda _, value: value,
-    "max": jnp.maximum,
-    "min": jnp.minimum,
-}
+_KEEP: dict[str, Any] = {"last": lambda _, value: value, "max": jnp.maximum, "min": jnp.minimum}
 
 
 def _checked(step: Any, method: str) -> JaxStep:

@@ -35,6 +35,7 @@ class Batch(eqx.Module):
     weight: Any = None  # From prioritized replay: importance weights.
     burn_in: "Batch | None" = None  # From replay with memory: the rows just before these.
     sequence_length: int = eqx.field(static=True, default=1)  # 1 without memory.
+    is_whole: bool = eqx.field(static=True, default=False)  # Never cut into slices.
 
     @property
     def ended(self) -> Array:
@@ -126,7 +127,7 @@ class Batch(eqx.Module):
     def _slices(self) -> "Batch | None":
         """Groups of sequences along a new first axis, or None if one pass over all is faster."""
         limit = _IMAGES_PER_SLICE if runs_on_cpu() else 64 * _IMAGES_PER_SLICE
-        if not self.seen.observation.images or self.valid.size <= limit:
+        if self.is_whole or not self.seen.observation.images or self.valid.size <= limit:
             return None
         sequences = self.sequences()
         width = max(limit // len(sequences.valid), 1)

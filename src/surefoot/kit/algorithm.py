@@ -1,6 +1,7 @@
 """What an algorithm is: its settings, the experience that it wants, and pure functions."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, get_args
 
 import equinox as eqx
@@ -53,6 +54,8 @@ class Algorithm(Settings):
     has_network: ClassVar[bool] = True
     default_hidden: ClassVar[tuple[int, ...]] = (64, 64)
     default_activation: ClassVar[str] = "tanh"
+    whole_batches: ClassVar[bool] = False
+    """Whether a loss compares rows, so that a batch of images must not be cut into slices."""
     running_totals: ClassVar[tuple[str, ...]] = ()
     """Statistics that are logged by their latest value rather than their mean."""
 
@@ -103,7 +106,7 @@ class Algorithm(Settings):
         """Copy the policy into the target network, if there is one."""
         if state.target is None:
             return state
-        return State(state.policy, state.optimiser, state.policy, state.extras)
+        return replace(state, target=state.policy)
 
     def blank_memory(self, policy: Model) -> Memory:
         """What `act` carries for one env; it is zeroed at each episode's start."""

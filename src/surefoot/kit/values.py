@@ -13,6 +13,8 @@ from surefoot.maths.returns import generalised_advantages
 from surefoot.networks.actor_critic import Critic
 from surefoot.networks.model import Model
 
+_ADAM = Adam()
+
 
 def next_values(policy: Model, batch: Batch, value: Array) -> Array:
     """V of the state that each row of a rollout led to, given each row's own `value`.
@@ -56,8 +58,9 @@ def fit_critic(
     rate: Any,
     n_epochs: int,
     batch_size: int,
+    optimiser: Adam = _ADAM,
 ) -> tuple[Critic, Any, Array]:
-    """Regress on `batch.extras["return"]` with `Adam()`. Also gives the mean squared error."""
+    """Regress on `batch.extras["return"]`. Also gives the mean squared error."""
 
     def loss(critic: Critic, batch: Batch) -> tuple[Array, dict[str, Array]]:
         error = batch.mean((batch.unroll(critic) - batch.extras["return"]) ** 2)
@@ -66,7 +69,7 @@ def fit_critic(
     def step(carry: tuple[Critic, Any], minibatch: Batch) -> tuple[Any, dict[str, Array]]:
         critic, optimiser_state = carry
         gradient, statistics = minibatch.gradient(loss, critic)
-        return Adam().step(critic, gradient, optimiser_state, rate), statistics
+        return optimiser.step(critic, gradient, optimiser_state, rate), statistics
 
     (critic, optimiser_state), statistics = run_epochs(
         step, (critic, optimiser_state), batch, key, n_epochs=n_epochs, batch_size=batch_size

@@ -175,6 +175,7 @@ class BoundAlgorithm:
             next_seen=normaliser.seen(batch.next_seen),
             extras=extras,
             reward=batch.reward / normaliser.reward_unit,
+            is_whole=self.algorithm.whole_batches,
             burn_in=batch.burn_in and self.prepare(normaliser, batch.burn_in, None),
         )
 

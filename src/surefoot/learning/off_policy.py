@@ -16,14 +16,17 @@ from surefoot.experience.replay import ReplayBuffer
 from surefoot.experience.stored_shapes import LONGEST_SEGMENT
 from surefoot.kit import Batch, Clock, Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
+from surefoot.learning.compiling import program
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.reports import COUNT
 from surefoot.maths.keys import counted_key
 from surefoot.maths.looping import while_loop
 from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.named_arrays import from_named, to_named
+from surefoot.runs.tensor_file import pieces
 
 T = TypeVar("T")
+_ROWS = "replay.rows."
 _BYTES_BESIDE_A_ROW = 16  # Its links and its priority.
 
 
@@ -192,13 +195,26 @@ class OffPolicyLearning(Learning):
         return to_named(_with_rows(state, rows))
 
     def from_arrays(self, arrays: dict[str, np.ndarray]) -> LearnerState:
-        packing, capacity = self.buffer.packing, self.buffer.capacity
-        count = min(int(arrays.get("replay.count", 0)), capacity)
-        shapes = _with_rows(self.shapes, packing.stored.zeros(count))
-        state = from_named(shapes, arrays, "The checkpoint")
-        rows = packing.repack(state.replay.rows, packing.stored)
-        rows = [np.pad(x, [(0, capacity - count)] + [(0, 0)] * (x.ndim - 1)) for x in rows]
+        """Replay's rows go to the device a piece at a time, so that there is no second copy."""
+        packing, names = self.buffer.packing, [name for name in arrays if name.startswith(_ROWS)]
+        stored = [arrays[name] for name in names]
+        # With no rows, only their width is left to check.
+        outline = arrays | {name: np.zeros((0, *arrays[name].shape[1:])) for name in names}
+        state = from_named(
+            _with_rows(self.shapes, packing.stored.zeros(0)), outline, "The checkpoint"
+        )
+        rows = packing.zeros(self.buffer.capacity, xp=jnp)
+        write = program(_write_rows, "once", donate_argnums=0)
+        for piece in pieces(min(int(state.replay.count), self.buffer.capacity), packing.row_bytes):
+            new = packing.repack([array[piece] for array in stored], packing.stored)
+            rows = jax.block_until_ready(write(rows, new, np.int32(piece.start)))
         return jax.device_put(_with_rows(state, rows))
+
+
+def _write_rows(rows: list[Array], new: list[Array], start: Array) -> list[Array]:
+    return [
+        jax.lax.dynamic_update_slice_in_dim(*pair, start, 0) for pair in zip(rows, new, strict=True)
+    ]
 
 
 def _with_rows(state: LearnerState, rows: list[Any]) -> LearnerState:

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+_SMALL_SHARE = 1e-3
+
 
 def masked_mean(values: Array, valid: Array) -> Array:
     """The mean over `valid`'s axes of the rows where it is true; 0 if there are none."""
@@ -40,18 +42,28 @@ def huber(error: Array) -> Array:
     return 0.5 * capped**2 + jnp.abs(error) - capped
 
 
+def add_without_loss(total: Array, error: Array, term: Array) -> tuple[Array, Array]:
+    """`total + term`, and its rounding error, which the next call takes back (Kahan, 1965)."""
+    corrected = term - error
+    rounded = total + corrected
+    return rounded, (rounded - total) - corrected
+
+
 class RunningMoments(eqx.Module):
     """The mean and variance of all the rows seen so far (Chan et al., 1979)."""
 
     mean: Array
     variance: Array
     count: Array
+    mean_error: Array
+    variance_error: Array
+    count_error: Array
 
     @classmethod
     def start(cls, shape: tuple[int, ...] = ()) -> "RunningMoments":
         """Mean 0 and variance 1, which the first rows replace."""
-        ones = np.ones(shape, np.float32)
-        return cls(*jax.device_put((np.zeros_like(ones), ones, np.zeros((), np.float32))))
+        zeros, none = np.zeros(shape, np.float32), np.zeros((), np.float32)
+        return cls(*jax.device_put((zeros, zeros + 1, none, zeros, zeros, none)))
 
     def including(self, values: Array, valid: Array) -> "RunningMoments":
         """These moments with the valid rows of `values` added."""
@@ -59,5 +71,22 @@ class RunningMoments(eqx.Module):
         added = valid.sum(dtype=jnp.float32)
         share = added / jnp.maximum(self.count + added, 1)
         shift = mean - self.mean
-        pooled = (1 - share) * self.variance + share * (variance + (1 - share) * shift**2)
-        return RunningMoments(self.mean + share * shift, pooled, self.count + added)
+        new_variance = variance + (1 - share) * shift**2
+        plain = self.mean + share * shift, (1 - share) * self.variance + share * new_variance
+        # A small share of a difference is lost beside a float32. A large one may cancel it exactly.
+        steps = share * (shift + self.mean_error), share * (new_variance - self.variance)
+        sums = map(
+            add_without_loss,
+            (self.mean, self.variance),
+            (self.mean_error, self.variance_error),
+            steps,
+        )
+        (mean, mean_error), (variance, variance_error) = (
+            (
+                jnp.where(share < _SMALL_SHARE, total, usual),
+                jnp.where(share < _SMALL_SHARE, error, 0),
+            )
+            for (total, error), usual in zip(sums, plain, strict=True)
+        )
+        count, count_error = add_without_loss(self.count, self.count_error, added)
+        return RunningMoments(mean, variance, count, mean_error, variance_error, count_error)

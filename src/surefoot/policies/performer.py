@@ -18,6 +18,7 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.transfer import Bundle
 from surefoot.maths.distributions import FORBIDDEN
 from surefoot.maths.keys import as_key
+from surefoot.spaces.runaway import guarded_decoder
 
 
 class _Choice(eqx.Module):
@@ -89,7 +90,7 @@ class Performer:
         self._mask, self._first = seen.mask, seen.first  # A record's fields are slow.
         self._mask[...], self._has_masks = True, bound.spaces.observation.holds_mask
         self._write = self._spaces.observation.writer(seen.observation)
-        self._decode = self._spaces.action.decoder()
+        self._decode = guarded_decoder(bound.spaces.action)
         shapes = jax.tree.leaves(self._programs.memory_shapes)
         self._memory = [np.zeros((n_envs, *x.shape), x.dtype) for x in shapes]
         self._next_memory = [memory.copy() for memory in self._memory]

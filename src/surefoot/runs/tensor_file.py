@@ -1,9 +1,11 @@
 """The one stored format: a tree of JSON data and arrays in a checksummed safetensors file."""
 
 import json
+import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,35 @@ from surefoot.runs.format import FORMAT
 from surefoot.runs.format.migrations import migrate
 
 _TENSOR = "$tensor"
+_PIECE_BYTES = 16 * 2**20
 
 
 class UnreadableError(InputError):
     """A stored file is missing, damaged, or not one that this version can read."""
+
+
+@dataclass(frozen=True)
+class Bulk:
+    """Replay's rows, left in their file to be read a piece at a time."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        # Opened for each piece, as all that is read through one mapping stays resident.
+        with safe_open(self.path, "numpy") as file:
+            return file.get_slice(self.name)[slice(*rows.indices(len(self))[:2])]
+
+
+def pieces(n_rows: int, row_bytes: int) -> Iterator[slice]:
+    """Ranges of rows that are small enough to hold a second copy of."""
+    step = max(_PIECE_BYTES // max(row_bytes, 1), 1)
+    return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
 def check_format(found: Any, path: Path) -> int:
@@ -65,10 +92,17 @@ def write_tree(path: Path, kind: str, tree: Mapping[str, Any]) -> int:
 def read_tree(path: Path, kind: str, checksum: int | None = None) -> dict[str, Any]:
     """Read and verify what `write_tree` wrote. `checksum` is the one that it must have."""
     with _opened(path, kind) as (file, header, text):
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        tensors = {name: _tensor(path, file, name) for name in file.keys()}  # noqa: SIM118
         if {header["crc32"], checksum or header["crc32"]} != {_checksum(text, tensors)}:
             raise ValueError("its checksum does not match")
         return _migrated(text, header, tensors.__getitem__)
+
+
+def _tensor(path: Path, file: Any, name: str) -> Any:
+    shape = tuple(file.get_slice(name).get_shape())
+    if ".replay.rows." not in name or 4 * math.prod(shape) <= _PIECE_BYTES:
+        return file.get_tensor(name)
+    return Bulk(path, name, shape, file.get_slice(name)[:1].dtype)
 
 
 def read_outline(path: Path, kind: str) -> dict[str, Any]:
@@ -102,9 +136,11 @@ def _opened(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any], str]]:
         ) from None
 
 
-def _checksum(text: str, tensors: Mapping[str, np.ndarray]) -> int:
+def _checksum(text: str, tensors: Mapping[str, Any]) -> int:
     checksum = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {tensor.dtype} {tensor.shape}".encode(), checksum)
-        checksum = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, checksum)
+        row_bytes = math.prod(tensor.shape[1:]) * tensor.dtype.itemsize
+        for rows in pieces(len(tensor), row_bytes) if tensor.shape else [...]:
+            checksum = zlib.crc32(tensor[rows].reshape(-1).view(np.uint8).data, checksum)
     return checksum

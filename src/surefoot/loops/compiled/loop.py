@@ -113,7 +113,7 @@ class CompiledLoop(Loop):
         faults = chunk.ticks[chunk.n_ticks - 1, :, FAULT]
         env = int(np.argmax(faults != 0))
         where = f"env {env} at step {self._history.step + env + 1}"
-        return TrainingError(f"{FAULTS[int(faults[env])]} (in {where}). Fix the env.")
+        return TrainingError(FAULTS[int(faults[env])].format(where))
 
     def weights(self) -> Weights:
         return jax.tree.map(np.array, self._learner.weights)

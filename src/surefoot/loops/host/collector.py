@@ -9,6 +9,7 @@ import numpy as np
 from surefoot.acting.function import for_every_row, zeros
 from surefoot.acting.layout import TRUNCATED, VALID, Actor, Segment, arrays_of
 from surefoot.spaces.pair import Spaces
+from surefoot.spaces.runaway import guarded_decoder
 
 _FIRST_ROWS_FOR_EPISODES = 64
 # Writing several numbers at once this way takes a third of NumPy's time.
@@ -29,7 +30,7 @@ class Collector:
         """With `rows` None, it grows to hold a round of one whole episode from each env."""
         self.n_envs, self.rows, self.row = actor.n_envs, rows, 0
         self.active = [True] * self.n_envs if rows is None else None
-        self._actor, self._spaces, self._decode = actor, spaces, spaces.action.decoder()
+        self._actor, self._spaces, self._decode = actor, spaces, guarded_decoder(spaces.action)
         # The step and the episode; the run's length in each; the scale of exploration; the key.
         self._constants = np.frombuffer(
             bytearray(struct.pack("2i3f2I", 0, 0, 0, 0, exploration, *key)), np.int32

@@ -6,6 +6,7 @@ from typing import Any
 from surefoot.config.seeds import derive_words
 from surefoot.envs.pools.pool import Restorable
 from surefoot.envs.tally import Finished
+from surefoot.errors import TrainingError
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
@@ -82,6 +83,9 @@ class SegmentLearner(HostLearner):
         self.follow_totals()
         needs = self._learning.needs
         self._replay = needs if isinstance(needs, Replay) else None
+        # A replay schedule looks ahead, and must not count past the end either.
+        ahead = self._replay and (self._replay.train_freq, self._replay.target_update_interval or 0)
+        self._last_step = 2**31 - 1 - n_envs - max(ahead or (0,))
         self._begin_window(0, 0)
 
     def _begin_window(self, step: int, episode: int) -> None:
@@ -103,6 +107,11 @@ class SegmentLearner(HostLearner):
 
     def act(self) -> list[Any]:
         history = self.history
+        if history.step >= self._last_step:
+            raise TrainingError(
+                f"Step {history.step:,} is the last that Surefoot's 32-bit counters allow. Save "
+                "the policy, and start a new run from it with load= (--load)."
+            )
         return self._collector.act(history.step, history.episode)
 
     def advance(self, n_steps: int, finished: list[Finished]) -> None:

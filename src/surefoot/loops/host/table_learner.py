@@ -9,7 +9,7 @@ import numpy as np
 from surefoot.algorithms.q_learning import QLearning
 from surefoot.config.seeds import derive_words
 from surefoot.envs.tally import Finished
-from surefoot.kit import Clock
+from surefoot.kit import Clock, QTable
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.reports import ReportLayout
 from surefoot.loops.history import History
@@ -35,8 +35,9 @@ class _Sums:
 
 def fits_table_learner(bound: BoundAlgorithm) -> bool:
     """Whether the algorithm acts and updates as `QLearning` does."""
-    cls = type(bound.algorithm)
-    return all(getattr(cls, name) is getattr(QLearning, name) for name in ("act", "update"))
+    cls, names = type(bound.algorithm), ("act", "update", "experience")
+    is_plain = all(getattr(cls, name) is getattr(QLearning, name) for name in names)
+    return is_plain and type(bound.weight_shapes.policy) is QTable
 
 
 class TableLearner(HostLearner):

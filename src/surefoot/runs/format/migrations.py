@@ -1,7 +1,10 @@
 """The one chain through which every stored file is brought up to today's format."""
 
+import re
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from surefoot.runs.format import DEFINITION, FORMAT
 from surefoot.runs.format.moments import with_joined_moments
@@ -58,8 +61,14 @@ def _named_arrays(kind: str, tree: Tree) -> list[Tree]:
 def _to_format_2(kind: str, tree: Tree) -> None:
     for arrays in _named_arrays(kind, tree):
         joined = with_joined_moments(arrays)
+        for name, array in arrays.items():  # Long sums now keep what rounding took from them.
+            if re.fullmatch(r"normaliser\.(observations|returns)\.\w+|worlds\.totals", name):
+                joined[f"{name}_error"] = np.zeros_like(array)
         arrays.clear()
         arrays.update(joined)
+    if kind == "meta":  # None stands for "not recorded".
+        for key in ("settings", "chosen", "used_preset", "identity", "code_changed_at", "owner"):
+            tree.setdefault(key, None)
     if "history" in tree and kind in ("checkpoint", "agent"):
         tree["history"]["share_of_time"] = 0.0
     for segment in _segments(_loop(kind, tree)):
