@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from surefoot.envs.jax_adapters import AsGymnasium, GymnaxEnv, is_gymnax, make_gymnax
+from surefoot.envs.jax_adapters import AsGymnasium, GymnaxEnv, make_gymnax
 from surefoot.envs.jax_env import JaxEnv, JaxStep
+from surefoot.envs.kinds import is_gymnax
 from surefoot.envs.twins import TWINS
 from surefoot.envs.wrapper_list import wrapper_chain
 from surefoot.errors import InputError

@@ -74,7 +74,7 @@ def test_every_spelling_becomes_the_same_plain_data(entry, expected):
         ("my.module.Class", "module:Class"),
         (dict, "subclass of gymnasium.Wrapper"),
         ({"type": ["grey"]}, "must be a name"),
-        ({"type": "TransformReward", "func": abs}, "cannot be stored as JSON"),
+        ({"type": "clip_reward", "low": abs}, "cannot be stored as JSON"),
     ],
 )
 def test_bad_entries_are_refused_with_their_place_and_a_reason(entry, reason):

@@ -17,19 +17,27 @@ from surefoot.algorithms.registry import fitting_algorithms
 from surefoot.checking import findings
 from surefoot.checking.findings import Finding
 from surefoot.checking.random_play import RandomPlay
-from surefoot.config.settings import Count, Settings
+from surefoot.config.settings import MAX_COUNT, Count, Settings
+from surefoot.envs.edge.exits import EnvExitError, refusing_exit
+from surefoot.envs.edge.time_limits import has_time_limit
+from surefoot.envs.kinds import OLD_API
 from surefoot.envs.pools.env_list import EnvList
-from surefoot.envs.source import OLD_API, EnvSource, has_time_limit
+from surefoot.envs.pools.opening import open_pool
+from surefoot.envs.pools.pool import Pool
+from surefoot.envs.pools.vector import VectorPool
+from surefoot.envs.source import EnvSource
 from surefoot.errors import SurefootError
 from surefoot.kit import Spaces
 from surefoot.settings.resolving import Source, resolve
-from surefoot.settings.schema import RunSettings
+from surefoot.settings.schema import EvalSettings, RunSettings
 from surefoot.spaces.observations import BadValueError
 from surefoot.spaces.pair import brief
+from surefoot.training.build import build_run
 
 logger = logging.getLogger("surefoot")
 # Gymnasium's advice on wrappers and bounds does not apply here, or is given by our own checks.
 _NOT_OUR_CONCERN = re.compile("unwrapped version|probably too (low|high)|symmetric and normalized")
+_COMPILED = "Training uses a compiled form of this env, which is faster than the speed below."
 _SAID_ALREADY = {
     "outside-space": re.compile("within the observation space|dtype"),
     "unseeded": re.compile("eterministic|np_random|random (number )?generat"),
@@ -91,16 +99,21 @@ class _Request(Settings):
     steps: Count
 
 
-def check_env(env: str | None, sources: Sequence[Source] = (), steps: int | str = 2000) -> Report:
+def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000) -> Report:
     """Step the env that the settings describe, behind its wrappers, and report on it."""
+    name, given = (env, None) if isinstance(env, str) else (None, env)
     # No algorithm is needed, but a file made for `train` may hold one's settings.
-    settings = resolve(None, env, sources, preset=False, base={"algorithm": "ppo"}).settings
-    request, report = _Request.parse({"steps": steps}), Report(str(settings.env.id))
+    base = {"algorithm": "ppo", "env": {"n_envs": 1}}
+    settings = resolve(
+        None, name, sources, preset=False, env_is_object=given is not None, base=base
+    ).settings
+    request, report = _Request.parse({"steps": steps}), Report(settings.env.id or "your env")
     try:
-        with closing(EnvSource(settings.env)) as source:
+        with refusing_exit(), closing(EnvSource(settings.env, given)) as source:
             _examine(source, settings, request.steps, report)
     except SurefootError as error:
         topic = "bad-value" if isinstance(error, BadValueError) else "unusable"
+        topic = "raised" if isinstance(error, EnvExitError) else topic
         report.findings.append(
             Finding("error", "old-api" if str(error) == OLD_API else topic, str(error))
         )
@@ -112,22 +125,22 @@ def check_env(env: str | None, sources: Sequence[Source] = (), steps: int | str 
 
 
 def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Report) -> None:
-    # Only one env is open at a time, since some hold a device or a port.
     with closing(_open(source, settings)) as pool:
         spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
         report.observation_space = brief(pool.observation_space)
         report.action_space = brief(pool.action_space)
-        play = RandomPlay(spaces, settings.seed)
+        play = RandomPlay(spaces, pool.size, settings.seed)
         try:
             play.run(pool, steps)
         except BadValueError as error:
             where = f"step {len(play.shown):,}" if play.shown else "the first reset"
             raise BadValueError(f"{error} (at {where}). Fix the env.") from None
-        is_limited = has_time_limit(pool.envs[0])
-    report.steps, report.episodes = len(play.actions), len(play.episodes)
+        is_limited = has_time_limit(pool.first)
+    report.steps, report.episodes = play.steps, len(play.episodes)
     if play.episodes:
         report.random_reward = float(np.mean([episode.reward for episode in play.episodes]))
     report.steps_per_second = report.steps / max(play.env_seconds, 1e-9)
+    spaces = _rehearse(source, settings, report)
     randomness = _judge_randomness(source, settings, play)
     report.exact_resume = randomness is None
     report.findings += [
@@ -137,16 +150,30 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
         *findings.judge_endings(play, is_limited),
         *filter(None, [randomness]),
     ]
-    with closing(source.make()) as env:
-        report.findings += list(_ask_gymnasium(env, play, report.findings))
-    if source.compiled() is not None:
-        message = "Training uses a compiled form of this env, which is faster than the speed below."
-        report.findings.append(Finding("note", "compiled", message))
+    with closing(_open(source, settings)) as pool:
+        if isinstance(pool, EnvList):
+            report.findings += list(_ask_gymnasium(pool.first.env, play, report.findings))
     report.algorithms = fitting_algorithms(spaces)
 
 
-def _open(source: EnvSource, settings: RunSettings) -> EnvList:
-    return EnvList([source.make()], settings.log.info, may_replay=settings.env.restore)
+def _rehearse(source: EnvSource, settings: RunSettings, report: Report) -> Spaces:
+    """Build all that `train` would, so that whatever it refuses or warns of is found here too."""
+
+    def note(message: str) -> None:
+        report.findings.append(Finding("warning", "notice", message))
+
+    if settings.eval.every == EvalSettings().every:  # As in a long run, which needs a second copy.
+        settings = settings.changed(steps=MAX_COUNT)
+    with build_run(settings, source=source, notify=note) as parts:
+        if parts.evaluation_envs is not None:
+            parts.evaluation_envs.open()
+        if parts.loop.kind == "compiled":
+            report.findings.append(Finding("note", "compiled", _COMPILED))
+        return parts.bound.spaces
+
+
+def _open(source: EnvSource, settings: RunSettings) -> Pool:
+    return open_pool(source, 1, settings.log.info)
 
 
 def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay) -> Finding | None:
@@ -161,6 +188,8 @@ def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay
                 "so no run can be repeated or resumed exactly. Call super().reset(seed=seed) in "
                 "reset, and draw only from self.np_random.",
             )
+        if isinstance(pool, VectorPool):
+            return Finding("note", "resume", "On resuming, a vector env's episodes start afresh.")
     for step in play.last_snapshots:
         with closing(_open(source, settings)) as pool:
             if failure := play.restore_failure(pool, step):
@@ -181,7 +210,7 @@ def _ask_gymnasium(env: gym.Env, play: RandomPlay, known: Sequence[Finding]) -> 
         warnings.simplefilter("always")
         try:
             env_checker.check_env(env, skip_render_check=True, skip_close_check=True)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # It ignores masks, so an env may rightly refuse its actions.
             if not play.has_masks:
                 complaints.append(str(error) or type(error).__name__)

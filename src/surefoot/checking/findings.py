@@ -141,7 +141,7 @@ def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[Finding]:
     danger = (
         "Random play ended every episode, but a trained agent may not"
         if lengths
-        else f"No episode ended in {len(play.actions):,} steps"
+        else f"No episode ended in {play.steps:,} steps"
     )
     yield Finding(
         "warning",

@@ -4,53 +4,69 @@ import hashlib
 import time
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import jax
 import numpy as np
 
-from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.pools.pool import Pool
 from surefoot.envs.tally import Finished
 from surefoot.kit import Spaces
 from surefoot.spaces.nesting import Path, leaves, pick
+from surefoot.spaces.observations import MASK_KEY
 
 _MOST_SECONDS = 20
 _SNAPSHOTS = 4
 _STEPS_COMPARED = 100
 
 
-class Watcher:
-    """A `Recorder` for one env. It checks each value as training does, and fingerprints it."""
+class Outcome(NamedTuple):
+    """What one env's step led to."""
 
-    def __init__(self, spaces: Spaces) -> None:
+    fingerprint: bytes
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
+class Watcher:
+    """A `Recorder` that checks each value as training does, and fingerprints it."""
+
+    def __init__(self, spaces: Spaces, size: int) -> None:
         self._spaces, self._encoded = spaces, spaces.observation.blank(1)
         self._write = spaces.observation.writer(self._encoded)
-        self.mask: np.ndarray | None = None
-        self.fingerprint = b""  # Of what the coming action is chosen for.
-        self.outcome: tuple[Any, ...] = ()  # Of the last step.
-        self.expected = b""  # What a restored env must show.
+        self.masks: list[np.ndarray | None] = [None] * size
+        self.fingerprints = [b""] * size  # Of what the coming actions are chosen for.
+        self.outcome: list[Outcome] = []  # Of each env that took the last step.
+        self.expected = self.fingerprints  # What restored envs must show.
+
+    def take_step(self, pool: Pool, actions: list[Any]) -> list[Finished]:
+        """Step every env. Gives the episodes that ended."""
+        self.outcome = []
+        _, finished = pool.step(actions, self)
+        return finished
 
     def show(
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
     ) -> None:
-        self.fingerprint = self._fingerprint(observation)
-        self.mask = self._spaces.read_mask(observation, mask, is_final)
+        self.fingerprints[env] = self._fingerprint(observation)
+        self.masks[env] = self._spaces.read_mask(observation, mask, is_final)
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
         self.show(env, observation, mask, is_final=terminated or truncated)
-        self.outcome = (self.fingerprint, reward, bool(terminated), bool(truncated))
+        self.outcome.append(Outcome(self.fingerprints[env], reward, terminated, truncated))
 
     def begin(self, env: int, observation: Any, mask: Any) -> None:
         self.show(env, observation, mask)
 
     def hold(self, env: int) -> None:
-        """The one env never sits out."""
+        """No env ever sits out."""
 
     def is_showing(self, env: int, observation: Any) -> bool:
-        return self._fingerprint(observation) == self.expected
+        return self._fingerprint(observation) == self.expected[env]
 
     def abandon(self, env: int) -> None:
         """`restore` reports the failure itself."""
@@ -88,18 +104,19 @@ class BoxRecord:
 class RandomPlay(Watcher):
     """All that was seen in random play."""
 
-    def __init__(self, spaces: Spaces, seed: int) -> None:
-        super().__init__(spaces)
-        self.seed, self._random = seed, np.random.default_rng(seed)
+    def __init__(self, spaces: Spaces, size: int, seed: int) -> None:
+        super().__init__(spaces, size)
+        self._seeds, self._random = [seed + env for env in range(size)], np.random.default_rng(seed)
         self._decode = spaces.action.decoder()
         self.boxes: dict[Path, BoxRecord] = {
             path: BoxRecord(leaf)
             for path, leaf in leaves(spaces.observation.space, "observation")
             if isinstance(leaf, gym.spaces.Box)
         }
-        self.actions: list[Any] = []
-        self.outcomes: list[tuple[Any, ...]] = []
-        self.shown: list[bytes] = []  # Before each step.
+        self.steps = 0  # Summed over envs.
+        self.actions: list[list[Any]] = []
+        self.outcomes: list[list[Outcome]] = []
+        self.shown: list[list[bytes]] = []  # Before each step.
         self.episodes: list[Finished] = []
         self.snapshots: dict[int, Any] = {}  # By the number of steps before each.
         self.has_masks = False
@@ -108,46 +125,47 @@ class RandomPlay(Watcher):
     @property
     def rewards(self) -> np.ndarray:
         """Each step's reward."""
-        return np.array([reward for _, reward, _, _ in self.outcomes])
+        return np.array([each.reward for step in self.outcomes for each in step])
 
     @property
     def was_truncated(self) -> bool:
         """Whether the env cut any episode short."""
-        return any(truncated for *_, truncated in self.outcomes)
+        return any(each.truncated for step in self.outcomes for each in step)
 
-    def run(self, pool: EnvList, steps: int) -> None:
+    def run(self, pool: Pool, steps: int) -> None:
         """Take `steps` random steps, or fewer on a slow env."""
-        pool.start(self, [self.seed])
+        pool.start(self, self._seeds)
         deadline = time.monotonic() + _MOST_SECONDS
-        while (step := len(self.actions)) < steps and (not step or time.monotonic() < deadline):
+        while self.steps < steps and (not self.steps or time.monotonic() < deadline):
             # Ever sparser, since the play may end at any time, and a snapshot holds an episode.
-            if step > 1.5 * max(self.snapshots, default=0):
+            if (step := len(self.actions)) > 1.5 * max(self.snapshots, default=0):
                 self.snapshots[step] = pool.snapshot()
-            action = self._draw()
-            self.shown.append(self.fingerprint)
+            actions = list(map(self._draw, self.masks))
+            self.shown.append(self.fingerprints.copy())
             started = time.perf_counter()
-            _, finished = pool.step([action], self)
-            self.episodes += finished
+            self.episodes += self.take_step(pool, actions)
             self.env_seconds += time.perf_counter() - started
-            self.actions.append(action)
+            self.actions.append(actions)
             self.outcomes.append(self.outcome)
+            self.steps += len(self.outcome)
 
     def show(
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
     ) -> None:
         started = time.perf_counter()
         super().show(env, observation, mask, first, is_final)
-        self.has_masks |= self.mask is not None
+        self.has_masks |= self.masks[env] is not None
         for path, box in self.boxes.items():
-            box.include(pick(observation, path))
+            if not (is_final and path == (MASK_KEY,)):
+                box.include(pick(observation, path))
         if self.shown:  # Within a timed step, and not the env's own time.
             self.env_seconds -= time.perf_counter() - started
 
-    def _draw(self) -> Any:
+    def _draw(self, mask: np.ndarray | None) -> Any:
         codec = self._spaces.action
         scores = self._random.uniform(0.1, 1, codec.mask_width)
-        if self.mask is not None:
-            scores *= self.mask
+        if mask is not None:
+            scores *= mask
         ends = accumulate(codec.options, initial=0)
         choices = [scores[start:stop].argmax() for start, stop in pairwise(ends)]
         reals = self._random.uniform(-1, 1, (1, codec.n_reals))
@@ -158,28 +176,28 @@ class RandomPlay(Watcher):
         """The steps of the snapshots that are worth restoring."""
         return list(self.snapshots)[-_SNAPSHOTS:]
 
-    def repeats_from_seed(self, pool: EnvList) -> bool:
+    def repeats_from_seed(self, pool: Pool) -> bool:
         """Whether a new env, given the same seed and actions, does the same."""
-        watcher = Watcher(self._spaces)
-        pool.start(watcher, [self.seed])
+        watcher = Watcher(self._spaces, pool.size)
+        pool.start(watcher, self._seeds)
         return self._follows(pool, watcher, 0, 3 * _STEPS_COMPARED)
 
-    def restore_failure(self, pool: EnvList, step: int) -> str | None:
+    def restore_failure(self, pool: Pool, step: int) -> str | None:
         """Why a new env cannot be brought to `step` as resuming would, and go on the same."""
-        watcher = Watcher(self._spaces)
+        watcher = Watcher(self._spaces, pool.size)
         watcher.expected = self.shown[step]
-        if failure := pool.restore(self.snapshots[step], watcher, [self.seed]):
+        if failure := pool.restore(self.snapshots[step], watcher, self._seeds):
             return failure
-        watcher.fingerprint = watcher.expected
+        watcher.fingerprints = watcher.expected.copy()
         goes_on = self._follows(pool, watcher, step, _STEPS_COMPARED)
         return None if goes_on else "a restored env went on differently"
 
-    def _follows(self, pool: EnvList, watcher: Watcher, start: int, steps: int) -> bool:
+    def _follows(self, pool: Pool, watcher: Watcher, start: int, steps: int) -> bool:
         deadline = time.monotonic() + _MOST_SECONDS / _SNAPSHOTS
         for step in range(start, min(start + steps, len(self.actions))):
-            if watcher.fingerprint != self.shown[step]:
+            if watcher.fingerprints != self.shown[step]:
                 return False
-            pool.step([self.actions[step]], watcher)
+            watcher.take_step(pool, self.actions[step])
             if watcher.outcome != self.outcomes[step]:
                 return False
             if time.monotonic() > deadline:

@@ -24,14 +24,6 @@ from surefoot.errors import InputError, import_extra
 _compiled: dict[int, tuple[Callable[..., Any], Callable[..., Any]]] = {}
 
 
-def is_gymnax(candidate: Any) -> bool:
-    """Whether `candidate` is a gymnax env. gymnax is not imported."""
-    return any(
-        base.__name__ == "Environment" and base.__module__.startswith("gymnax.")
-        for base in type(candidate).__mro__
-    )
-
-
 def make_gymnax(name: str, kwargs: Mapping[str, Any]) -> "GymnaxEnv":
     """The env `gymnax/Name`. Each argument goes to its constructor, or else to its params."""
     name = name.removeprefix("gymnax/")

@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from surefoot.errors import InputError, TrainingError, import_extra, missing_ext
 
 _CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
 _DEFAULT_FPS = 30
+_FASTEST_GIF = 50  # Viewers slow a frame of under 20 ms to 100 ms, so faster ones are dropped.
 _INSTALL_GL = "Without a display, MuJoCo needs OSMesa or EGL: apt-get install libosmesa6"
 
 
@@ -40,7 +42,7 @@ class Camera(gym.Wrapper):
         super().__init__(env)
         self.choose_file: Callable[[], Path | None] = lambda: None
         self._file: Path | None = None
-        self._writer: Any = None
+        self._encoder: Any = None
         self._is_first_step = False
 
     def reset(self, **arguments: Any) -> Any:
@@ -61,35 +63,45 @@ class Camera(gym.Wrapper):
     def _shoot(self) -> None:
         if self._file is None:
             return
-        frame = np.ascontiguousarray(self.env.render(), np.uint8)
+        frame = np.asarray(self.env.render())
+        if frame.dtype.kind == "f" and frame.max() <= 1:
+            frame = frame * 255
         try:
-            if self._writer is None:
-                self._writer = self._open(self._file, frame)
-            self._writer.send(frame)
+            if self._encoder is None:
+                self._encoder = self._open(self._file, frame)
+            self._encoder.stdin.write(frame.astype(np.uint8).tobytes())
         except OSError as error:
-            raise TrainingError(f"Cannot write the video {self._file}: {error}") from None
+            file = self._file
+            self.finish()
+            raise TrainingError(f"Cannot write the video {file}: {error}") from None
 
     def _open(self, file: Path, frame: np.ndarray) -> Any:
+        """imageio's own writer would fork this process, which JAX does not allow."""
         file.parent.mkdir(parents=True, exist_ok=True)
-        codec, pixels = _CODECS[file.suffix.lower()]
-        writer = self._ffmpeg.write_frames(
-            str(file.absolute()),
-            size=frame.shape[1::-1],
-            fps=self.metadata.get("render_fps") or _DEFAULT_FPS,
-            codec=codec,
-            pix_fmt_out=pixels,
-            macro_block_size=1,
-            ffmpeg_log_level="error",
-            output_params=["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"],  # H.264 needs even sides.
+        (codec, pixels), (height, width, _) = _CODECS[file.suffix.lower()], frame.shape
+        fps = self.metadata.get("render_fps") or _DEFAULT_FPS
+        filters = "pad=ceil(iw/2)*2:ceil(ih/2)*2"  # H.264 needs even sides.
+        if codec == "gif" and fps > _FASTEST_GIF:
+            filters += f",fps={_FASTEST_GIF}:eof_action=pass"
+        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -"
+        target = f"-vf {filters} -vcodec {codec} -pix_fmt {pixels}"
+        arguments = f"-y -v error {source} {target}".split()
+        return subprocess.Popen(
+            [self._ffmpeg.get_ffmpeg_exe(), *arguments, file.absolute()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C must not end it before the file is whole.
         )
-        writer.send(None)
-        return writer
 
     def finish(self) -> None:
         """Close the file being written."""
-        if self._writer is not None:
-            self._writer.close()
-        self._file = self._writer = None
+        file, encoder, self._file, self._encoder = self._file, self._encoder, None, None
+        if encoder is not None:
+            _, complaint = encoder.communicate()
+            if encoder.returncode:
+                reason = complaint.decode(errors="replace").strip()
+                raise TrainingError(f"Cannot write the video {file}: {reason:.300}")
 
     def close(self) -> None:
         self.finish()

@@ -1,17 +1,23 @@
 """The `env` section of a run's settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
 from surefoot.config.classes import absolute_name
-from surefoot.config.settings import Count, CountOrZero, JsonMapping, Settings, setting
+from surefoot.config.settings import Count, CountOrZero, Settings, setting
+from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
 from surefoot.envs.wrapper_list import normalise_wrapper
 
 
 class AtariSettings(Settings):
     """The preprocessing of Atari ids."""
 
+    preprocess: bool | Literal["auto"] = setting(
+        "auto",
+        "False gives the bare game. `auto`: true, unless a short id such as `Pong-v4` comes with "
+        "wrappers or kwargs that do its preprocessing.",
+    )
     noop_max: CountOrZero = setting(30, "Start each game with up to this many no-op frames.")
     fire_on_reset: bool = setting(True, "Press FIRE to start each game and each life.")
     frame_skip: Count = setting(4, "Frames an action is held for.")
@@ -36,23 +42,28 @@ class BrowserSettings(Settings):
     max_steps: Count = setting(10, "Cut an episode after this many clicks.")
 
 
-class EnvSettings(Settings):
+class EnvSettings(SettingsWithArguments):
     """The environment, and what stands between it and the agent."""
 
+    argument_fields = ("kwargs", "wrappers")
+
     id: Annotated[str, AfterValidator(absolute_name)] | None = setting(
-        None, "A Gymnasium id, `module:Id`, `file.py:Class` or `gymnax/Id`."
+        None, "A Gymnasium id, `module:Id`, `file.py:Class`, `file.py:function` or `gymnax/Id`."
     )
     n_envs: Count = setting(1, "Copies of the env stepped side by side.")
     backend: Literal["auto", "gymnasium", "compiled"] = setting(
         "auto", "`auto` trains on a fast JAX copy of the env, if one exists and fits the settings."
     )
-    kwargs: JsonMapping = setting({}, "Arguments for the env's constructor.")
-    wrappers: tuple[Annotated[dict[str, Any], BeforeValidator(normalise_wrapper)], ...] = setting(
+    kwargs: EnvArguments = setting({}, "Arguments for the env's constructor.")
+    wrappers: tuple[Annotated[EnvArguments, BeforeValidator(normalise_wrapper)], ...] = setting(
         (), "Wrappers, innermost first: each a name, or a mapping of `type` and arguments."
     )
     max_episode_steps: Count | None = setting(None, "A time limit in place of the env's own.")
     channels: Literal["auto", "first", "last", "none"] = setting(
         "auto", "Where images have their channels. `none` reads images as plain numbers."
+    )
+    autoreset: Literal["auto", "next_step", "same_step", "disabled"] = setting(
+        "auto", "When a vector env resets an env whose episode has ended. `auto`: as it declares."
     )
     restore: bool = setting(
         True, "On resuming, replay each unfinished episode's actions. Turn off for real devices."

@@ -1,80 +1,74 @@
 """From whatever the user calls an env to envs that can be stepped."""
 
-from typing import Any
+import importlib
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from surefoot.config.classes import find_class, import_module, names_file
-from surefoot.envs.jax_adapters import AsGymnasium, GymnaxEnv, is_gymnax, make_gymnax
-from surefoot.envs.jax_env import JaxEnv
+from surefoot.config.classes import import_module, names_file
+from surefoot.config.settings import suggest
+from surefoot.envs.arguments import check_given
+from surefoot.envs.edge.exits import close_env, refusing_exit
+from surefoot.envs.edge.time_limits import with_time_limit
+from surefoot.envs.kinds import as_env, has_env_methods, is_env_class, is_jax_env, not_an_env
+from surefoot.envs.names import EnvName, is_registered, resolve_env_name
 from surefoot.envs.settings import EnvSettings
-from surefoot.envs.simulators.atari import is_atari, make_atari, make_native_atari
-from surefoot.envs.simulators.browser import is_browser, make_browser
-from surefoot.envs.twins import TWINS
+from surefoot.envs.simulators.atari import is_preprocessed, make_atari, make_native_atari
+from surefoot.envs.simulators.browser import make_browser
 from surefoot.envs.wrapper_list import wrapper_chain
-from surefoot.errors import InputError, missing_extra
+from surefoot.errors import InputError, import_extra, missing_extra
 
-OLD_API = (
-    "The env uses the old Gym API. Port it to Gymnasium's: subclass gymnasium.Env, let "
-    "reset(seed=None, options=None) return (observation, info), and let step return "
-    "(observation, reward, terminated, truncated, info). Or wrap it with Shimmy."
-)
-_GYMNAX_PREFIX = "gymnax/"
-_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+if TYPE_CHECKING:
+    from surefoot.envs.jax_env import JaxEnv
 
 
 def env_family(env_id: str | None) -> str | None:
     """The family whose presets apply to an id: `atari`, `mujoco`, `browser`, or None."""
-    if env_id is None:
-        return None
-    if is_atari(env_id):
-        return "atari"
-    if is_browser(env_id):
-        return "browser"
-    return "mujoco" if _extra_for(env_id) == "mujoco" else None
+    return None if env_id is None else resolve_env_name(env_id).family
 
 
 def is_users_code(env_id: str | None) -> bool:
     """Whether making this id imports a module or a file of the user's choice."""
-    return env_id is not None and ":" in env_id and not is_atari(env_id)
-
-
-def has_time_limit(env: Any) -> bool:
-    """Whether something is known to cut this env's episodes short."""
-    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
-        env = env.env
-    if isinstance(env, AsGymnasium):
-        return bool(env.max_episode_steps)
-    # An Atari emulator cuts a game at its frame limit.
-    return isinstance(env, gym.wrappers.TimeLimit) or hasattr(env, "ale")
+    return env_id is not None and resolve_env_name(env_id).runs_users_code
 
 
 class EnvSource:
     """Makes the envs that `settings` describe: from their id, or from the object `given`."""
 
     def __init__(self, settings: EnvSettings, given: Any = None) -> None:
-        self.settings = settings
-        self._wrap = wrapper_chain(settings.wrappers)
-        self.origin = _interpret(settings, given)
+        self.settings, self.given = settings, given
+        check_given(settings.kwargs, "The env's", "env_kwargs=")
+        with refusing_exit():
+            self._wrap = wrapper_chain(settings.wrappers)
+            self.origin = _named(settings) if given is None else _given(given, settings)
+            """An id, a factory, or a live env."""
+        self._folder = _folder_of(settings.id) if given is None else None
         self._spare: Any = None
+        self._undo = ExitStack()
 
     @property
     def is_single_object(self) -> bool:
         """Whether the user gave a live env, which cannot be copied and is theirs to close."""
         return isinstance(self.origin, gym.Env | VectorEnv)
 
-    def compiled(self) -> JaxEnv | None:
+    def compiled(self) -> "JaxEnv | None":
         """The pure-JAX form of the env, if it has one that these settings leave unchanged."""
-        settings = self.settings
-        if settings.wrappers:
+        if self.settings.wrappers:
             return None
-        if isinstance(self.origin, str):
-            entry_point = getattr(gym.registry.get(self.origin), "entry_point", None)
-            is_stock = str(entry_point).startswith("gymnasium.") and not settings.kwargs
-            return TWINS.get(self.origin) if is_stock else None
-        peeked = self._peek()
-        return peeked if isinstance(peeked, JaxEnv) else None
+        if not isinstance(self.origin, str):
+            return self._peek() if is_jax_env(self._peek()) else None
+        if self.settings.kwargs or not resolve_env_name(self.origin).is_stock:
+            return None
+        from surefoot.envs.twins import TWINS
+
+        return TWINS.get(self.origin)
 
     @property
     def has_twin(self) -> bool:
@@ -85,7 +79,8 @@ class EnvSource:
         """The vector env that was given or asked for; None if envs are made one by one."""
         settings = self.settings
         if isinstance(self.origin, str):
-            if not (is_atari(self.origin) and settings.atari.native):
+            name = resolve_env_name(self.origin)
+            if not (settings.atari.native and _is_preprocessed(name, settings)):
                 return None
         elif not isinstance(self._peek(), VectorEnv):
             return None
@@ -95,7 +90,7 @@ class EnvSource:
                 "Apply them to its envs yourself, or give an id or a factory of single envs."
             )
         if isinstance(self.origin, str):
-            return make_native_atari(self.origin, settings.atari, settings.kwargs, n_envs)
+            return make_native_atari(name.id, settings.atari, settings.kwargs, n_envs)
         return self._take()
 
     def make(self) -> gym.Env:
@@ -103,23 +98,26 @@ class EnvSource:
         env, limit = self._take(), self.settings.max_episode_steps
         if isinstance(env, VectorEnv):
             raise InputError("One env is needed here, not a vector env. Give an id or a factory.")
-        if isinstance(env, JaxEnv):
+        if is_jax_env(env):
+            from surefoot.envs.jax_adapters import AsGymnasium
+
             env = AsGymnasium(env, limit)
-        elif limit is not None and getattr(env.spec, "max_episode_steps", None) != limit:
-            env = gym.wrappers.TimeLimit(env, limit)
+        elif limit is not None:
+            env = with_time_limit(env, limit, self._undo)
         env = self._wrap(env)
         if self.settings.wrappers:  # Noted, so that none is applied twice.
             vars(env)["surefoot_wrappers"] = self.settings.wrappers
         return env
 
     def close(self) -> None:
-        """Close an env that was made only to see what kind it is."""
+        """Close an env that was made only to see what kind it is, and give back own time limits."""
         spare, self._spare = self._spare, None
+        self._undo.close()
         if isinstance(spare, gym.Env | VectorEnv) and spare is not self.origin:
-            spare.close()
+            close_env(spare)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_spare": None}
+        return vars(self) | {"_spare": None, "_undo": ExitStack()}
 
     def _peek(self) -> Any:
         if self._spare is None:
@@ -132,86 +130,126 @@ class EnvSource:
 
     def _build(self) -> Any:
         origin, settings = self.origin, self.settings
-        if isinstance(origin, gym.Env | VectorEnv | JaxEnv):
+        if self.is_single_object or is_jax_env(origin):
             return origin
         try:
-            if isinstance(origin, str):
-                return _make_by_id(origin, settings)
-            return _checked(origin(**settings.kwargs))
+            with refusing_exit(), _importing_from(self._folder):
+                if isinstance(origin, str):
+                    return _make_by_id(resolve_env_name(origin), settings)
+                return as_env(origin(**settings.kwargs))
         except TypeError as error:
             if not any(sign in str(error) for sign in ("keyword argument", "required", "takes no")):
                 raise
+            given = settings.to_data()["kwargs"]
             raise InputError(
-                f"Cannot make the env with env.kwargs = {settings.kwargs}: {error}"
+                f"Cannot make the env with env.kwargs = {given!s:.300}: {error!s:.600}"
             ) from None
 
 
-def _interpret(settings: EnvSettings, given: Any) -> Any:
-    """An id, a factory, or a live env."""
-    if given is None:
-        if settings.id is None:
-            raise InputError("No env is named. Give one, or set env.id.")
-        if settings.id.startswith(_GYMNAX_PREFIX):
-            return make_gymnax(settings.id.removeprefix(_GYMNAX_PREFIX), settings.kwargs)
-        if not is_users_code(settings.id):
-            return settings.id
-        source, _, name = settings.id.rpartition(":")
-        module = import_module(source, "env")
-        if not name.isidentifier() or (name in gym.registry and not hasattr(module, name)):
-            return settings.id if not names_file(settings.id) else name
-        if _has_env_methods(cls := getattr(module, name, None)) and not _is_env_class(cls):
-            raise InputError(OLD_API)
-        return find_class(settings.id, (gym.Env, JaxEnv), "env")
-    if callable(given) and (isinstance(given, type) or not _has_env_methods(given)):
+def _given(given: Any, settings: EnvSettings) -> Any:
+    if callable(given) and (isinstance(given, type) or not has_env_methods(given)):
+        if isinstance(given, type) and has_env_methods(given) and not is_env_class(given):
+            raise not_an_env(given)
         return given
     if settings.kwargs:
         raise InputError("env.kwargs cannot reach an env that is already made. Give its factory.")
-    return _checked(given)
+    return as_env(given)
 
 
-def _has_env_methods(candidate: Any) -> bool:
-    return hasattr(candidate, "step") and hasattr(candidate, "reset")
+def _named(settings: EnvSettings) -> Any:
+    if settings.id is None:
+        raise InputError("No env is named. Give one, or set env.id.")
+    name = resolve_env_name(settings.id)
+    if name.kind == "gymnax":
+        from surefoot.envs.jax_adapters import make_gymnax
+
+        return make_gymnax(name.id, settings.kwargs)
+    return settings.id if name.code is None else _in_users_code(name.code, name.id)
 
 
-def _is_env_class(cls: Any) -> bool:
-    return isinstance(cls, type) and issubclass(cls, gym.Env | JaxEnv)
-
-
-def _checked(env: Any) -> Any:
-    match env:
-        case (first, params) if is_gymnax(first):
-            return GymnaxEnv(first, params)
-    if is_gymnax(env):
-        return GymnaxEnv(env)
-    if not isinstance(env, gym.Env | VectorEnv | JaxEnv):
+def _in_users_code(code: str, name: str) -> Any:
+    """The class or function that `name` points to, or else the id that its module registers."""
+    module, attribute = import_module(code, "env"), name.removeprefix(f"{code}:")
+    found = reduce(lambda owner, key: getattr(owner, key, None), attribute.split("."), module)
+    if isinstance(found, type):
+        if is_env_class(found):
+            return found
+        if has_env_methods(found):
+            raise not_an_env(found)
+    elif callable(found) and not inspect.isbuiltin(found):
+        return found
+    if is_registered(attribute) or (found is None and not attribute.isidentifier()):
+        return attribute if names_file(name) else name
+    if found is not None:
         raise InputError(
-            OLD_API
-            if _has_env_methods(env)
-            else f"{env!r:.80} is not an env. Give an id, a factory, a Gymnasium env or vector "
-            "env, or a JaxEnv."
+            f"The env '{name}' must be a subclass of Env or JaxEnv, or a function that returns one."
         )
-    for name in ("observation_space", "action_space"):
-        if not hasattr(env, name):
-            raise InputError(f"{type(env).__name__} has no {name}. Set it in its constructor.")
-    return env
+    own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+    hint = suggest(attribute, own) if own else "It defines no class or function."
+    raise InputError(f"{code} has no env called '{attribute}'. {hint}")
 
 
-def _make_by_id(env_id: str, settings: EnvSettings) -> gym.Env:
-    if is_atari(env_id):
-        return make_atari(env_id, settings.atari, settings.kwargs)
-    if is_browser(env_id):
-        return make_browser(env_id, settings.browser, settings.kwargs)
+def _folder_of(env_id: str | None) -> str | None:
+    if env_id is None or not names_file(env_id):
+        return None
+    return str(Path(str(resolve_env_name(env_id).code)).parent)
+
+
+@contextmanager
+def _importing_from(folder: str | None) -> Iterator[None]:
+    """A factory may import its file's neighbours only when it is called."""
+    with ExitStack() as stack:
+        if folder is not None:
+            sys.path.insert(0, folder)
+            stack.callback(sys.path.remove, folder)
+        yield
+
+
+def _is_preprocessed(name: EnvName, settings: EnvSettings) -> bool:
+    return name.kind == "atari" and is_preprocessed(name.id, settings)
+
+
+def _make_by_id(name: EnvName, settings: EnvSettings) -> gym.Env:
+    if _is_preprocessed(name, settings):
+        return make_atari(name.id, settings.atari, settings.kwargs)
+    if name.kind == "browser":
+        return make_browser(name.id, settings.browser, settings.kwargs)
+    if name.kind == "atari":
+        import_extra("ale_py", "atari", f"The env {name.id}")
     # Surefoot checks every step itself, so Gymnasium's checker would only cost time.
     arguments: Any = {"max_episode_steps": settings.max_episode_steps, "disable_env_checker": True}
     try:
-        return _checked(gym.make(env_id, **(arguments | settings.kwargs)))
+        _, _, bare = name.id.rpartition(":")
+        if package := name.package or name.code:
+            _register_ids(package, bare, is_users=name.runs_users_code)
+        return as_env(gym.make(bare, **(arguments | settings.kwargs)))
     except (gym.error.Error, ImportError) as error:
         is_missing = isinstance(error, gym.error.DependencyNotInstalled | ImportError)
-        if is_missing and (extra := _extra_for(env_id)):
-            raise missing_extra(extra, env_id) from error
-        raise InputError(f"Cannot make the env '{env_id}': {error}") from None
+        if is_missing and name.extra:
+            raise missing_extra(name.extra, name.id) from error
+        reason = f"{str(error).strip()}{_advice(name, error)}"
+        raise InputError(f"Cannot make the env '{name.id}': {reason}") from None
 
 
-def _extra_for(env_id: str) -> str | None:
-    entry_point = str(getattr(gym.registry.get(env_id), "entry_point", ""))
-    return next((extra for root, extra in _EXTRAS.items() if entry_point.startswith(root)), None)
+def _register_ids(package: str, bare: str, is_users: bool) -> None:
+    """Some packages, such as MinAtar, leave that to a plugin hook which Gymnasium has dropped."""
+    from importlib.metadata import entry_points
+
+    if is_users:
+        import_module(package, "env")
+    elif not is_registered(bare):
+        importlib.import_module(package)
+    if not is_registered(bare):
+        for hook in entry_points(group="gymnasium.envs"):
+            if f"{hook.module}.".startswith(f"{package}.") and hook.attr:
+                hook.load()()
+
+
+def _advice(name: EnvName, error: Exception) -> str:
+    if name.package and isinstance(error, ImportError):
+        return f". Install its package with: pip install {name.package}"
+    is_unknown = isinstance(error, gym.error.NameNotFound | gym.error.NamespaceNotFound)
+    if not is_unknown or name.package or name.code:
+        return ""
+    advice = f" If a package or a file registers it, name that too: package:{name.id}"
+    return advice if "ale_py" in sys.modules else f"{advice}. Atari games need the 'atari' extra."

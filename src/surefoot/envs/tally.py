@@ -1,10 +1,11 @@
 """Adding up an episode: its reward, its length, and the env's own measures from `info`."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from surefoot.envs.edge.time_limits import CUT_SHORT
+from surefoot.envs.edge.values import read_number
 from surefoot.envs.wrappers import PAID
 from surefoot.spaces.observations import BadValueError
 
@@ -22,28 +23,16 @@ class Finished:
     info: dict[str, float]
 
 
-def read_reward(reward: Any) -> float:
-    """A reward as a finite float."""
-    try:
-        number = float(reward.item() if hasattr(reward, "item") else reward)
-    except (TypeError, ValueError):
-        raise BadValueError(f"The reward must be one number, not {reward!r:.80}") from None
-    if not abs(number) < 3e38:  # The largest float32.
-        raise BadValueError(f"The reward is {'NaN' if math.isnan(number) else 'infinite'}")
-    return number
-
-
 def read_measures(info: Mapping[str, Any], keys: Any, ended: bool) -> dict[str, float]:
     """The entries of one step's `info` that its episode's tally needs."""
     measures = {}
-    for key in (*keys, SUCCESS, PAID) if ended else keys:
+    for key in (*keys, SUCCESS, PAID, CUT_SHORT) if ended else keys:
         if (value := info.get(key)) is not None:
             try:
-                measures[key] = float(value.item() if hasattr(value, "item") else value)
-            except (TypeError, ValueError):
-                raise BadValueError(
-                    f"info['{key}'] must be one number to be logged, not {value!r:.80}"
-                ) from None
+                measures[key] = read_number(value, f"To be logged, info['{key}']")
+            except BadValueError:
+                if key in keys:  # One that nobody asked for may hold anything.
+                    raise
     return measures
 
 

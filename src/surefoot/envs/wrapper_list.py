@@ -6,13 +6,15 @@ Checking imports none of the user's code, so that a stored policy loads without 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
 from surefoot.config.classes import absolute_name, find_class, name_of
 from surefoot.config.settings import Count, Real, Settings, parse_json_data, suggest
+from surefoot.envs.arguments import check_given
 from surefoot.errors import InputError
+from surefoot.spaces.wording import brief
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -124,11 +126,11 @@ ARGUMENTS: dict[str, type[Settings]] = {
 
 
 def normalise_wrapper(entry: Any) -> dict[str, Any]:
-    """Any spelling of one wrapper, as plain JSON data: `{"type": name, **arguments}`."""
+    """Any spelling of one wrapper, as `{"type": name, **arguments}`."""
     kind, arguments = _split(entry)
     name = _standard_name(kind)
-    arguments = parse_json_data(arguments)
     if name in ARGUMENTS:
+        arguments = parse_json_data(arguments)
         _built_in_arguments(name, arguments)
     return {"type": name, **arguments}
 
@@ -136,7 +138,13 @@ def normalise_wrapper(entry: Any) -> dict[str, Any]:
 def foreign_wrappers(entries: Iterable[Any]) -> list[str]:
     """The names among `entries` that are the user's own code."""
     names = (normalise_wrapper(entry)["type"] for entry in entries)
-    return [name for name in names if name not in ARGUMENTS and not _is_gymnasiums(name)]
+    return [name for name in names if _is_users(name)]
+
+
+class _Step(NamedTuple):
+    label: str
+    wrap: Callable[..., Any]
+    is_users: bool
 
 
 def wrapper_chain(entries: Iterable[Any]) -> Callable[["gym.Env"], "gym.Env"]:
@@ -149,7 +157,8 @@ def wrapper_chain(entries: Iterable[Any]) -> Callable[["gym.Env"], "gym.Env"]:
             raise InputError(f"Bad value for env.wrappers.{index}: {error}.") from None
         name = arguments.pop("type")
         label = f"The wrapper '{name}' (env.wrappers.{index})"
-        steps.append((label, _constructor(name, arguments, label)))
+        check_given(arguments, f"{label}: its", "wrappers=")
+        steps.append(_Step(label, _constructor(name, arguments, label), _is_users(name)))
     return partial(_apply, steps)
 
 
@@ -192,6 +201,10 @@ def _gymnasium_names() -> list[str]:
     import gymnasium.wrappers
 
     return [name for name in gymnasium.wrappers.__all__ if name[0].isupper()]
+
+
+def _is_users(name: str) -> bool:
+    return name not in ARGUMENTS and not _is_gymnasiums(name)
 
 
 def _is_gymnasiums(name: str) -> bool:
@@ -251,21 +264,26 @@ def _without_lists(value: Any, parameter: inspect.Parameter | None) -> Any:
     return np.array(value, np.float32) if "ndarray" in str(parameter.annotation) else tuple(value)
 
 
-def _apply(steps: list[tuple[str, Callable[..., Any]]], env: "gym.Env") -> "gym.Env":
+def _apply(steps: list[_Step], env: "gym.Env") -> "gym.Env":
     import gymnasium as gym
 
+    from surefoot.envs.edge.reading import Edge, TidyEdge
     from surefoot.envs.wrappers import RecordPaid
 
-    if steps:
-        env = RecordPaid(env)
-    for label, wrap in steps:
+    for before, step in zip([None, *steps], steps, strict=False):
+        # A library's wrapper needs tidy observations. The user's was written for the env's own.
+        if before is None:
+            env = RecordPaid(Edge(env) if step.is_users else TidyEdge(env))
+        elif before.is_users and not step.is_users:
+            env = TidyEdge(env)
         try:
-            env = wrap(env)
+            env = step.wrap(env)
         except (AssertionError, TypeError, ValueError, gym.error.Error) as error:
             env.close()
             reason = str(error).rstrip(".") or "one of its checks failed"
             raise InputError(
-                f"{label} cannot be applied: {reason}. At that place in the list, observations "
-                f"are {env.observation_space!s:.200} and actions are {env.action_space!s:.200}."
+                f"{step.label} cannot be applied: {reason}. At that place in the list, "
+                f"observations are {brief(env.observation_space)} and actions are "
+                f"{brief(env.action_space)}."
             ) from error
     return env

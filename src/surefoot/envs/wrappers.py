@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces, wrappers
 
+from surefoot.envs.edge.reading import Transition
 from surefoot.errors import TrainingError, import_extra
 from surefoot.spaces.actions import is_unbounded
 from surefoot.spaces.observations import MASK_KEY
@@ -20,8 +21,6 @@ PAID = "surefoot.paid"
 LIFE_LOST = "surefoot.life_lost"
 
 _MAX_JOINT_CHOICES = 2**31 - 1
-
-Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
 class RecordPaid(gym.Wrapper):

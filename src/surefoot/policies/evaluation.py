@@ -1,6 +1,7 @@
 """Scoring a policy on real envs."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,14 @@ import numpy as np
 
 from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import Count, Seed, Settings
+from surefoot.envs.edge.time_limits import CUT_SHORT, LastResort, has_time_limit
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.global_generators import borrowing_global_generators
+from surefoot.envs.pools.notices import notices
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.rendering import check_video_file
-from surefoot.envs.source import EnvSource, has_time_limit
+from surefoot.envs.source import EnvSource
 from surefoot.envs.tally import Finished
 from surefoot.errors import InputError
 from surefoot.kit import Spaces
@@ -28,6 +32,13 @@ from surefoot.policies.watching import Watch
 from surefoot.runs.folder import PathLike
 from surefoot.settings.schema import DEFAULT_EVAL_CAP
 
+logger = logging.getLogger("surefoot")
+_CUT = (
+    "Evaluation cut %d of %d episodes short at %s steps, since the env has no time limit, so their "
+    "scores are partial. To play longer, set eval.max_episode_steps, or evaluate's "
+    "max_episode_steps."
+)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -36,7 +47,10 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     info: dict[str, float]
-    """The mean over episodes of each of the env's own measures."""
+    """The mean over episodes of each of the env's own measures.
+
+    `cut_short` is there if any episode was cut for want of a time limit, and gives their share.
+    """
 
     @property
     def mean(self) -> float:
@@ -54,7 +68,13 @@ class Evaluation:
         return float(np.std(self.returns))
 
     def __repr__(self) -> str:
-        return f"<Evaluation: {self.mean:.6g} ± {self.std:.4g} over {len(self.returns)} episodes>"
+        cut = f", {_cut_episodes(self)} cut short" if CUT_SHORT in self.info else ""
+        score = f"{self.mean:.6g} ± {self.std:.4g}"
+        return f"<Evaluation: {score} over {len(self.returns)} episodes{cut}>"
+
+
+def _cut_episodes(result: Evaluation) -> int:
+    return round(result.info[CUT_SHORT] * len(result.returns))
 
 
 def metrics(result: Evaluation) -> dict[str, float]:
@@ -73,39 +93,49 @@ class Evaluator:
         reductions: Mapping[str, str],
         watch: Watch,
     ) -> None:
-        self._bound, self.watch = bound, watch
-        self._pool = open_pool(
-            source,
-            n_envs,
-            reductions,
-            lambda index, env: watch.attach(index, _with_time_limit(env)),
-        )
+        self._bound, self.watch, self._has_told_of_cuts = bound, watch, False
+        with borrowing_global_generators(0):
+            self.pool = pool = open_pool(
+                source,
+                n_envs,
+                reductions,
+                lambda index, env: watch.attach(index, _with_time_limit(env)),
+            )
         try:
             watch.check_attached()
-            pool, own = self._pool, bound.spaces
-            found = Spaces(pool.observation_space, pool.action_space, own.channels)
-            own.check_serves(found, "the env to evaluate on")
+            found = Spaces(pool.observation_space, pool.action_space, bound.spaces.channels)
+            bound.spaces.check_serves(found, "the env to evaluate on")
         except InputError:
             self.close()
             raise
 
     def run(
-        self, weights: Weights, seed: int, episodes: int, steps: int | None, greedy: bool = True
+        self,
+        weights: Weights,
+        seed: int,
+        episodes: int,
+        steps: int | None,
+        greedy: bool = True,
+        between_steps: Callable[[], None] = lambda: None,
     ) -> Evaluation:
         """Play `episodes`, or for `steps`. Episode k is seeded with `seed + k`.
 
         Each env plays a fixed share of the episodes, so that short ones are not favoured.
         """
-        pool, size = self._pool, self._pool.size
+        pool, size = self.pool, self.pool.size
         performer = Performer(self._bound, weights, size)
         playing, played, taken = list(range(size)), dict[int, Finished](), 0
         if isinstance(pool, EnvList):
             pool.next_seed = lambda env: seed + playing[env] + size
         performer.draws[:, 0] = [derive_seed(seed + number, "sample") for number in playing]
         active = [steps is not None or number < episodes for number in playing]
-        with locating_faults(pool, lambda: taken + 1, role="evaluation env"):
+        with (
+            borrowing_global_generators(derive_seed(seed, "global")),
+            locating_faults(pool, lambda: taken + 1, role="evaluation env"),
+        ):
             pool.start(performer, [seed + number for number in playing])
             while any(active) and (steps is None or taken < steps):
+                between_steps()
                 n_steps, finished = pool.step(performer.act(greedy), performer, active)
                 taken += n_steps
                 for episode in finished:
@@ -114,12 +144,19 @@ class Evaluator:
                     playing[env] += size
                     active[env] = steps is not None or playing[env] < episodes
                     performer.draws[env] = derive_seed(seed + playing[env], "sample"), 0
-        return _summarise([played[number] for number in sorted(played)] or pool.unfinished())
+        result = _summarise([played[number] for number in sorted(played)] or pool.unfinished())
+        if CUT_SHORT in result.info and not self._has_told_of_cuts:
+            self._has_told_of_cuts = True
+            logger.warning(
+                _CUT, _cut_episodes(result), len(result.returns), f"{DEFAULT_EVAL_CAP:,}"
+            )
+        return result
 
     def close(self) -> None:
         """Close the envs."""
         self.watch.finish()
-        self._pool.close()
+        with borrowing_global_generators(0):
+            self.pool.close()
 
 
 class _Request(Settings):
@@ -149,7 +186,8 @@ def evaluate(
     """Score a policy on `env`, by default its own, behind the wrappers that it was trained with.
 
     Episode k is seeded with `seed + k`, whatever `n_envs` is. With `steps`, it plays for that long
-    and counts the episodes that ended. An env without a time limit is cut at 10,000 steps.
+    and counts the episodes that ended. An env without a time limit is cut at 10,000 steps,
+    with a warning.
     `wrappers` replaces the stored list, and `info` the stored `log.info`.
     `video` is an .mp4 or .gif file to record into; a notebook shows it, and takes True for no file.
     `render` shows the episodes in a window.
@@ -169,9 +207,12 @@ def evaluate(
     size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
     watch = Watch(video=bool(video), window=render)
     with ExitStack() as stack:
+        stack.callback(source.close)
         file = _video_file(video, stack)
         evaluator = Evaluator(trained.bound, source, 1 if watch else size, reductions, watch)
         with closing(evaluator):
+            for notice in notices(evaluator.pool):
+                logger.warning("%s", notice)
             watch.record(lambda: file)
             result = evaluator.run(
                 trained.weights, request.seed, request.episodes, request.steps, greedy
@@ -200,15 +241,12 @@ def _is_wrapped_already(env: gym.Env, trained: Trained) -> bool:
 
 
 def _with_time_limit(env: gym.Env) -> gym.Env:
-    return env if has_time_limit(env) else gym.wrappers.TimeLimit(env, DEFAULT_EVAL_CAP)
+    return env if has_time_limit(env) else LastResort(env, DEFAULT_EVAL_CAP)
 
 
 def _summarise(episodes: list[Finished]) -> Evaluation:
     keys = dict.fromkeys(key for episode in episodes for key in episode.info)
-    return Evaluation(
-        returns=[episode.reward for episode in episodes],
-        lengths=[episode.length for episode in episodes],
-        info={
-            key: float(np.mean([e.info[key] for e in episodes if key in e.info])) for key in keys
-        },
-    )
+    info = {key: float(np.mean([e.info[key] for e in episodes if key in e.info])) for key in keys}
+    if CUT_SHORT in info:
+        info[CUT_SHORT] = float(np.mean([CUT_SHORT in episode.info for episode in episodes]))
+    return Evaluation([e.reward for e in episodes], [e.length for e in episodes], info)

@@ -21,6 +21,7 @@ from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import read_tree, write_tree
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import read_stored_settings, stored_env
+from surefoot.spaces.wording import brief
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Trained:
         self, env: Any, kwargs: dict[str, Any] | None = None, **changes: Any
     ) -> EnvSource:
         """The source of its env, or of `env`, with more `kwargs` and other `env` settings."""
-        settings = EnvSettings.parse(self.settings.env.to_data() | changes, "env")
+        settings = EnvSettings.parse(vars(self.settings.env) | changes, "env")
         return stored_env(
             settings,
             self.factory if env is None else env,
@@ -144,7 +145,7 @@ class Policy:
         return facts[name][0]
 
     def _lacks(self, name: str) -> InputError:
-        return InputError(f"This {self._name} policy for {self.action_space} has no {name}.")
+        return InputError(f"This {self._name} policy for {brief(self.action_space)} has no {name}.")
 
 
 def inside(policy: Policy) -> Trained:

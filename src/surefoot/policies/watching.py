@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
+from surefoot.envs.edge.reading import Edge
 from surefoot.envs.rendering import Camera, in_window
 from surefoot.errors import InputError
 from surefoot.loops.history import History
@@ -26,6 +27,8 @@ class Watch:
         if index:
             return env
         self._is_attached = True
+        if self:
+            env = Edge(env)
         if self._video:
             env = self._camera = Camera(env)
         return in_window(env) if self._window else env

@@ -12,6 +12,7 @@ from surefoot.config.files import read_settings
 from surefoot.config.merging import flatten, merge, nest
 from surefoot.config.mistakes import brief
 from surefoot.config.presets import find_preset
+from surefoot.envs.names import resolve_env_name
 from surefoot.envs.source import env_family
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm
@@ -64,6 +65,8 @@ def _over_defaults(
     stated: dict[str, Any], cls: type[Algorithm], env_id: Any, preset: bool
 ) -> tuple[str | None, dict[str, Any]]:
     """The name of the preset that applies, and all the values."""
+    if isinstance(env_id, str):
+        env_id = resolve_env_name(env_id).id
     preset_name, tuned = None, dict[str, Any]()
     if preset and cls.presets and isinstance(env_id, str):
         preset_name, tuned = find_preset(cls.presets, env_id, env_family(env_id))

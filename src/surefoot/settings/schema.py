@@ -16,7 +16,6 @@ from surefoot.config.mistakes import WordedError
 from surefoot.config.settings import (
     Count,
     CountOrZero,
-    JsonMapping,
     NonNegative,
     Positive,
     Real,
@@ -25,6 +24,7 @@ from surefoot.config.settings import (
     as_choice,
     setting,
 )
+from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.tally import SUCCESS, Reduction
 from surefoot.errors import InputError
@@ -36,8 +36,10 @@ DEFAULT_STEPS = 100_000
 DEFAULT_EVAL_CAP = 10_000
 
 
-class EvalSettings(Settings):
+class EvalSettings(SettingsWithArguments):
     """Evaluation during training: greedy, on the real env, with envs and seeds of its own."""
+
+    argument_fields = ("env_kwargs",)
 
     every: CountOrZero = setting(100_000, "Steps between evaluations. 0 turns them off.")
     episodes: Count = setting(10, "Episodes in one evaluation.")
@@ -47,7 +49,7 @@ class EvalSettings(Settings):
         "What picks the best policy: `reward`, `length`, `is_success` or a `log.info` key.",
     )
     mode: Literal["max", "min"] = setting("max", "Whether more or less of it is better.")
-    env_kwargs: JsonMapping = setting({}, "Overrides of `env.kwargs` for the evaluation's envs.")
+    env_kwargs: EnvArguments = setting({}, "Overrides of `env.kwargs` for the evaluation's envs.")
     video: bool = setting(False, "Record each evaluation's first episode in `videos/`.")
     max_episode_steps: Count | None = setting(
         None, f"A time limit. Unset: the env's own, or {DEFAULT_EVAL_CAP:,} if it has none."

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable, Mapping
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 from surefoot.errors import InputError
-from surefoot.spaces.arrays import Action
 from surefoot.spaces.discrete import options_and_starts
 from surefoot.spaces.nesting import assemble, label, leaves
 from surefoot.spaces.observations import BadValueError, Part
+from surefoot.spaces.wording import brief
+
+if TYPE_CHECKING:
+    from surefoot.spaces.arrays import Action
 
 
 class ActionCodec:
@@ -37,7 +39,7 @@ class ActionCodec:
                 self.choice_parts.append(Part(path, leaf, columns, starts, options))
                 self.options += tuple(options.tolist())
         if not (self.options or self.n_reals):
-            raise InputError(f"The action space, {space}, is empty: there is nothing to do.")
+            raise InputError(f"The action space, {brief(space)}, is empty: there is nothing to do.")
         self.mask_width = sum(self.options)
         self._mask_offsets = [0, *accumulate(self.options)][:-1]
 
@@ -49,8 +51,10 @@ class ActionCodec:
             for index in np.flatnonzero(~_is_bounded(part.space))
         ]
 
-    def blank(self, *batch: int) -> Action:
+    def blank(self, *batch: int) -> "Action":
         """NumPy zeros in the shape of `batch` actions."""
+        from surefoot.spaces.arrays import Action
+
         zeros: Any = np.zeros
         return Action(
             zeros((*batch, len(self.options)), np.int32), zeros((*batch, self.n_reals), np.float32)
@@ -82,7 +86,7 @@ class ActionCodec:
 
         return decode
 
-    def decode(self, action: Action) -> Any:
+    def decode(self, action: "Action") -> Any:
         """One action in the structure of its space, inside `jit`."""
         parts = {}
         for part in self.real_parts:
@@ -97,7 +101,7 @@ class ActionCodec:
         flat = xp.concatenate([xp.ravel(xp.asarray(part)) for part in _mask_parts(mask)]) != 0
         if flat.shape != (self.mask_width,):
             raise BadValueError(
-                f"The action mask has {flat.size} entries, but {self.space!s:.80} needs "
+                f"The action mask has {flat.size} entries, but {brief(self.space)} needs "
                 f"{self.mask_width}: one for each option of each discrete choice"
             )
         return flat
@@ -145,6 +149,8 @@ class BoxScale:
 
     def to_bounds_traced(self, unit: Any) -> Any:
         """The same for one action, inside `jit`."""
+        import jax.numpy as jnp
+
         half_range, centre = self.half_range.astype(np.float32), self.centre.astype(np.float32)
         values = unit * half_range + centre
         values = jnp.round(values) if self.is_integer else values

@@ -47,6 +47,8 @@ def joint_mask_reader(spaces: Spaces) -> Callable[[Any, Any, bool], list[int] | 
         if mask is None and not holds_mask:
             return None
         flat: Any = spaces.read_mask(observation, mask, is_final)
+        if flat is None:
+            return None
         joint = reduce(np.logical_and.outer, np.split(flat, ends)) if ends.size else flat
         return [option for option, allowed in enumerate(joint.ravel().tolist()) if allowed]
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from surefoot.errors import InputError
 
 Path = tuple[str | int, ...]
-_FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def leaves(space: gym.Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -20,7 +20,7 @@ def leaves(space: gym.Space, role: str, path: Path = ()) -> Iterator[tuple[Path,
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):
             yield from leaves(part, role, (*path, index))
-    elif isinstance(space, _FIXED_SIZE):
+    elif isinstance(space, FIXED_SIZE):
         yield path, space
     else:
         wrapper = "TransformAction" if role == "action" else "TransformObservation"
@@ -29,6 +29,32 @@ def leaves(space: gym.Space, role: str, path: Path = ()) -> Iterator[tuple[Path,
             f"size. Turn it into a Box or a discrete space with gymnasium.wrappers.{wrapper}"
             + (", or leave it out with the 'keep' wrapper." if path and role != "action" else ".")
         )
+
+
+def without_text(space: gym.Space) -> gym.Space:
+    """`space` without its Dicts' entries of text, which no network reads; unless they are all."""
+    if not (isinstance(space, spaces.Dict) and text_entries(space)):
+        return space
+    kept = [(key, without_text(part)) for key, part in space.items() if not _is_text(part)]
+    return spaces.Dict(kept)
+
+
+def text_entries(space: gym.Space, path: Path = ()) -> list[Path]:
+    """The entries that `without_text` leaves out."""
+    if not isinstance(space, spaces.Dict) or _is_text(space):
+        return []
+    return [
+        found
+        for key, part in space.items()
+        for found in ([(*path, key)] if _is_text(part) else text_entries(part, (*path, key)))
+    ]
+
+
+def _is_text(space: gym.Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
+        return len(space) > 0 and all(map(_is_text, parts))
+    return space.dtype is not None and space.dtype.kind == "U"
 
 
 def assemble(space: gym.Space, parts: dict[Path, Any], path: Path = ()) -> Any:

@@ -3,19 +3,24 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
-import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 from surefoot.errors import InputError
-from surefoot.spaces.arrays import Observation
 from surefoot.spaces.discrete import options_and_starts
 from surefoot.spaces.images import ImageLayout, image_layout
 from surefoot.spaces.nesting import Path, assemble, label, leaves, pick
+from surefoot.spaces.wording import brief
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from surefoot.spaces.arrays import Observation
 
 MASK_KEY = "action_mask"
 
@@ -51,7 +56,9 @@ class ObservationCodec:
             if not (self.holds_mask and path[0] == MASK_KEY and len(space) > 1):  # type: ignore[arg-type]
                 self._add_part(path, leaf, channels)
         if not (self.n_reals or self.symbol_options or self.image_parts):
-            raise InputError(f"The observation space, {space}, is empty: there is nothing to see.")
+            raise InputError(
+                f"The observation space, {brief(space)}, is empty: there is nothing to see."
+            )
 
     def _add_part(self, path: Path, leaf: Any, channels: str) -> None:
         if not isinstance(leaf, spaces.Box):
@@ -71,19 +78,24 @@ class ObservationCodec:
         """The layout of each image."""
         return [part.image for part in self.image_parts if part.image]
 
-    def blank(self, *batch: int) -> Observation:
+    def blank(self, *batch: int) -> "Observation":
         """NumPy zeros in the shape of `batch` observations."""
-        zeros: Any = np.zeros
-        return Observation(
-            zeros((*batch, self.n_reals), np.float32),
-            zeros((*batch, len(self.symbol_options)), np.int32),
-            tuple(zeros((*batch, *image.shape), image.dtype) for image in self.images),
-        )
+        from surefoot.spaces.arrays import Observation
 
-    def writer(self, target: Observation) -> Callable[[Any, Any], None]:
+        return Observation(**self._zeros(batch))
+
+    def _zeros(self, batch: tuple[int, ...]) -> dict[str, Any]:
+        return {
+            "reals": np.zeros((*batch, self.n_reals), np.float32),
+            "symbols": np.zeros((*batch, len(self.symbol_options)), np.int32),
+            "images": tuple(np.zeros((*batch, *image.shape), image.dtype) for image in self.images),
+        }
+
+    def writer(self, target: Any) -> Callable[[Any, Any], None]:
         """A function `(index, observation)` that checks an observation and stores it in `target`.
 
-        It runs at every env step, so all that can be decided is decided here.
+        `target` has an `Observation`'s three fields. The function runs at every env step, so all
+        that can be decided is decided here.
         """
         writers = [_real_writer(part, target.reals) for part in self.real_parts]
         writers += [_symbol_writer(part, target.symbols) for part in self.symbol_parts]
@@ -100,10 +112,17 @@ class ObservationCodec:
 
         return write
 
-    def encode(self, observation: Any) -> Observation:
-        """One observation of JAX arrays, inside `jit`."""
+    def checker(self) -> Callable[[Any], None]:
+        """A function that checks an observation as `writer` does, and keeps nothing."""
+        return partial(self.writer(SimpleNamespace(**self._zeros((1,)))), 0)
 
-        def value(part: Part) -> jax.Array:
+    def encode(self, observation: Any) -> "Observation":
+        """One observation of JAX arrays, inside `jit`."""
+        import jax.numpy as jnp
+
+        from surefoot.spaces.arrays import Observation
+
+        def value(part: Part) -> "Array":
             try:
                 array = jnp.asarray(pick(observation, part.path))
                 _check_shape(array, part)
@@ -122,7 +141,7 @@ class ObservationCodec:
         )
         return Observation(_join(reals, jnp.float32), _join(symbols, jnp.int32), tuple(images))
 
-    def restructure(self, observation: Observation) -> Any:
+    def restructure(self, observation: "Observation") -> Any:
         """One encoded observation, back in the nesting and shapes of its space."""
         parts = {}
         for part in self.real_parts:
@@ -137,14 +156,16 @@ class ObservationCodec:
         return assemble(self.space, parts)
 
 
-def _join(arrays: Sequence[jax.Array], dtype: Any) -> jax.Array:
+def _join(arrays: Sequence["Array"], dtype: Any) -> "Array":
+    import jax.numpy as jnp
+
     return jnp.concatenate(arrays, dtype=dtype) if arrays else jnp.zeros(0, dtype)
 
 
 def _misfit(part: Part, error: Exception) -> BadValueError:
     reason = "it is missing" if isinstance(error, LookupError) else str(error)
     name = label("observation", part.path)
-    return BadValueError(f"The {name} does not fit its space, {part.space!s:.80}: {reason}")
+    return BadValueError(f"The {name} does not fit its space, {brief(part.space)}: {reason}")
 
 
 def _check_shape(array: Any, part: Part) -> None:
@@ -177,15 +198,22 @@ def _real_writer(part: Part, reals: Any) -> Callable[[Any, Any], None]:
 
 def _symbol_writer(part: Part, symbols: Any) -> Callable[[Any, Any], None]:
     columns = symbols[..., part.columns]
+    is_single = isinstance(part.space, spaces.Discrete)
+    members = range(part.space.start, part.space.start + part.space.n) if is_single else range(0)
 
     def write(index: Any, value: Any) -> None:
+        if type(value) in (int, np.int64) and int(value) in members:
+            columns[index] = value - members.start
+            return
         value = np.asarray(value)
+        if value.dtype.kind == "O":
+            value = value.astype(float)
         _check_shape(value, part)
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             raise _not_finite(part)
         counted = value.ravel() - part.starts
         if ((counted < 0) | (counted >= part.options)).any():
-            raise ValueError(f"it is {value.tolist()}")
+            raise ValueError(f"it is {value.tolist()!s:.80}")
         columns[index] = counted
 
     return write

@@ -1,9 +1,7 @@
 """An env's two spaces with their codecs, and their stored form."""
 
 import json
-import re
-import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,8 +9,12 @@ from gymnasium import spaces
 
 from surefoot.errors import InputError
 from surefoot.spaces.actions import ActionCodec
-from surefoot.spaces.arrays import Seen
-from surefoot.spaces.observations import MASK_KEY, ObservationCodec
+from surefoot.spaces.nesting import without_text
+from surefoot.spaces.observations import MASK_KEY, BadValueError, ObservationCodec
+from surefoot.spaces.wording import brief
+
+if TYPE_CHECKING:
+    from surefoot.spaces.arrays import Seen
 
 
 class Spaces:
@@ -25,24 +27,33 @@ class Spaces:
                     f"The {role} space must be a Gymnasium space, not {space!r:.80}. "
                     "For an env on the old Gym API, take its spaces from gymnasium.spaces."
                 )
-        self.observation = ObservationCodec(observation, channels)
+        self.observation = ObservationCodec(without_text(observation), channels)
         self.action = ActionCodec(action)
         self.channels = channels
         self._identity = json.dumps(self.to_data())
 
-    def blank_seen(self, *batch: int) -> Seen:
+    def blank_seen(self, *batch: int) -> "Seen":
         """NumPy arrays in the shape of what a policy sees, with every action allowed."""
+        from surefoot.spaces.arrays import Seen
+
         mask: Any = np.ones((*batch, self.action.mask_width), bool)
         first: Any = np.zeros(batch, bool)
         return Seen(self.observation.blank(*batch), mask, first)
 
     def read_mask(self, observation: Any, mask: Any, is_final: bool) -> np.ndarray | None:
         """The flat mask, from `mask` or else from the observation. None allows every action."""
-        if mask is None and self.observation.holds_mask:
-            mask = observation[MASK_KEY]
-        if mask is None or not self.action.options:
-            return None
-        return self.action.read_mask(mask, is_final)
+        try:
+            if mask is None and self.observation.holds_mask:
+                mask = observation[MASK_KEY]
+            if mask is None or not self.action.options:
+                return None
+            return self.action.read_mask(mask, is_final)
+        except (BadValueError, KeyError) as error:
+            if is_final:  # Nothing is chosen there, so the env owes no mask.
+                return None
+            if isinstance(error, KeyError):
+                raise BadValueError(f"The observation has no '{MASK_KEY}'") from None
+            raise
 
     def check_serves(self, other: "Spaces", whose: str) -> None:
         """Refuse `other` unless a policy for these spaces can act in it."""
@@ -53,9 +64,10 @@ class Spaces:
             role, expected, found = "action", self.action.space, other.action.space
         else:
             return
+        own = "differs in some entries" if brief(found) == brief(expected) else None
         raise InputError(
-            f"The {role} space of {whose} is {found!s:.200}, but the policy's is "
-            f"{expected!s:.200}. Use an env with the same spaces and wrappers."
+            f"The {role} space of {whose} is {brief(found)}, but the policy's "
+            f"{own or f'is {brief(expected)}'}. Use an env with the same spaces and wrappers."
         )
 
     def describe(self) -> str:
@@ -80,11 +92,6 @@ class Spaces:
 
     def __hash__(self) -> int:
         return hash(self._identity)
-
-
-def brief(space: gym.Space) -> str:
-    """A space in one line, without its long arrays of bounds."""
-    return textwrap.shorten(re.sub(r"\[[^()]{40,}?\]", "[...]", str(space)), 160)
 
 
 def _describe(space: Any) -> dict[str, Any]:

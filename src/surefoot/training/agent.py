@@ -1,5 +1,6 @@
 """An agent for those who step the world themselves."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 import gymnasium as gym
 import jax
 
-from surefoot.envs.tally import Finished, read_reward
+from surefoot.envs.edge.observations import Endings
+from surefoot.envs.edge.values import read_flag, read_reward
+from surefoot.envs.pools.notices import text_notices
+from surefoot.envs.tally import Finished
 from surefoot.errors import InputError
 from surefoot.kit import Spaces
 from surefoot.learning.bound_algorithm import bind
@@ -23,6 +27,8 @@ from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import read_stored_settings
 from surefoot.spaces.observations import BadValueError
 from surefoot.training.api import as_sources
+
+logger = logging.getLogger("surefoot")
 
 
 class Agent:
@@ -48,6 +54,8 @@ class Agent:
                 "apply. Wrap the env yourself, or use sf.train."
             )
         spaces = Spaces(observation_space, action_space, run.env.channels)
+        for notice in text_notices(observation_space):
+            logger.warning(notice)
         self._build(run.changed(env={"n_envs": 1}), spaces)
         with self._on_device():
             self._learner.start(None)
@@ -59,6 +67,7 @@ class Agent:
             self._settings = settings.changed(network=self._bound.setup.network)
             self._history = History(settings)
             self._learner = host_learner(self._bound, 1, settings.seed, self._history)
+        self._endings = Endings(spaces.observation.space)
         self._awaits_result = False
         self._episode_reward, self._episode_length = 0.0, 0
         self._next_mask: Any = None
@@ -96,6 +105,10 @@ class Agent:
             raise InputError("observe was called with no action to go with it. Call act first.")
         try:
             reward = read_reward(reward)
+            terminated = read_flag(terminated, "terminated")
+            truncated = read_flag(truncated, "truncated")
+            if terminated or truncated:
+                next_obs, terminated = self._endings.read(next_obs, terminated)
             self._learner.recorder.record(0, next_obs, next_mask, reward, terminated, truncated)
         except BadValueError as error:
             raise InputError(f"{error} (at step {self.steps + 1}).") from None

@@ -38,7 +38,8 @@ def train(
 
     Args:
         algorithm: A name such as "ppo", or an `Algorithm` class or instance.
-        env: An id, a factory, an env, a vector env or a `JaxEnv`; or the `env` settings.
+        env: An id, `file.py:name`, a factory, an env, a vector env or a `JaxEnv`; or the
+            `env` settings.
         steps: Env steps to train for.
         out: The run's folder. Without it, nothing is written.
         config: Settings files or mappings; later ones win, and keyword settings win over all.
@@ -46,7 +47,7 @@ def train(
         load: A policy, its file or its run, to start from.
         resume: Whether to carry on if `out` already holds this run.
         trust: Whether `load` may run your own code that its file names.
-        env_kwargs: Arguments for the env's constructor.
+        env_kwargs: Arguments for the env's constructor or factory, which gets them as they are.
         eval_env: What to evaluate on, if not copies of `env`.
         on_episode: Called with each `Episode`. Like the next two, it stops the run with False.
         on_update: Called with the step and each row of statistics.
@@ -81,6 +82,7 @@ def resume(
     steps: int | float | str | None = None,
     *,
     env: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
     eval_env: Any = None,
     trust: bool = False,
     on_episode: Callable[[Episode], Any] | None = None,
@@ -93,8 +95,11 @@ def resume(
 
     Give `env` again if the run was trained on a factory or an object. If it used your own code,
     name that again (`env=`, `algorithm=`, `network=`, `wrappers=`), or pass `trust`. `settings`
-    may change when the run ends, saves and evaluates. The other arguments are as for `train`.
+    may change when the run ends, saves and evaluates. `env_kwargs` gives again the env's arguments
+    that could not be stored, such as a DataFrame. The other arguments are as for `train`.
     """
+    if env_kwargs is not None:
+        settings["env.kwargs"] = env_kwargs
     if steps is not None:
         settings["steps"] = steps
     callbacks = Callbacks(on_episode, on_update, on_eval)

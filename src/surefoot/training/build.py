@@ -1,6 +1,7 @@
 """Opening a run's envs, and choosing its device and its loop."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import jax
 
 from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.pools.global_generators import GlobalDraws
+from surefoot.envs.pools.notices import SMALL_CODES, holds_small_codes, notices
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
@@ -19,11 +22,12 @@ from surefoot.loops.compiled.loop import CompiledLoop
 from surefoot.loops.history import History
 from surefoot.loops.host.loop import HostLoop
 from surefoot.loops.loop import Loop
-from surefoot.policies.evaluation import Evaluator
 from surefoot.policies.watching import Watch
 from surefoot.runs.weights_and_biases import import_wandb
 from surefoot.settings.schema import RunSettings
+from surefoot.training.evaluation_envs import EvaluationEnvs, plan_evaluation
 
+logger = logging.getLogger("surefoot")
 _ON_A_TWIN = ", on the env's compiled twin (backend=gymnasium trains on the real one)"
 
 
@@ -35,7 +39,7 @@ class RunParts:
     history: History
     bound: BoundAlgorithm
     loop: Loop
-    evaluator: Evaluator | None
+    evaluation_envs: EvaluationEnvs | None
     watch: Watch
     device: str
     backend: str  # In words, for the user.
@@ -48,8 +52,12 @@ def build_run(
     eval_env: Any = None,
     source: EnvSource | None = None,
     render: bool = False,
+    notify: Callable[[str], None] = logger.warning,
 ) -> Iterator[RunParts]:
-    """Build a run's parts on its device, and close them after. `env` is given if it has no id."""
+    """Build a run's parts on its device, and close them after. `env` is given if it has no id.
+
+    `notify` is told whatever the user should know about the env.
+    """
     with ExitStack() as stack:
         device = find_device(settings.device)
         stack.enter_context(jax.default_device(device))
@@ -59,7 +67,9 @@ def build_run(
             import_wandb()
         watch = Watch(video=bool(settings.log.video_every), window=render)
         stack.callback(watch.finish)
-        compiled = _compiled_env(settings, source, watch)
+        draws = GlobalDraws(notify)
+        with draws.watching():
+            compiled = _compiled_env(settings, source, watch)
         if render:  # Stored, so that the run resumes in the same loop without a window.
             settings = settings.changed(env={"backend": "gymnasium"})
         in_workers = bool(settings.workers or settings.ray)
@@ -70,12 +80,20 @@ def build_run(
             settings = plan_workers(settings, source)
         # With workers, one env is made here only to read its spaces.
         n_envs = 1 if in_workers else settings.env.n_envs
-        envs: Any = compiled or open_pool(source, n_envs, settings.log.info, watch.attach)
+        with draws.watching():
+            pool = None if compiled else open_pool(source, n_envs, settings.log.info, watch.attach)
+        envs: Any = compiled or pool
+        if pool:
+            stack.callback(pool.close)
+        for notice in notices(envs):
+            notify(notice)
+        settings = _with_channels(settings, envs, notify)
         if in_workers:
             envs.close()
-        elif not compiled:
-            stack.callback(envs.close)
-            settings = settings.changed(env={"n_envs": envs.size})
+            pool = None
+        elif pool:
+            pool.global_draws = draws
+            settings = settings.changed(env={"n_envs": pool.size})
         watch.check_attached()
         bound = _bind(settings, envs)
         settings = settings.changed(network=bound.setup.network)
@@ -92,11 +110,9 @@ def build_run(
         else:
             loop, backend = HostLoop(bound, envs, settings.seed, history), "the host loop"
         stack.callback(loop.close)
-        evaluator = _evaluator(settings, bound, source, env, eval_env)
-        if evaluator:
-            stack.callback(evaluator.close)
+        evaluation = plan_evaluation(settings, bound, source, eval_env, pool, stack, notify)
         yield RunParts(
-            settings, history, bound, loop, evaluator, watch, device_name(device), backend
+            settings, history, bound, loop, evaluation, watch, device_name(device), backend
         )
 
 
@@ -105,7 +121,19 @@ def completed(settings: RunSettings) -> RunSettings:
     if settings.env.id is None:
         return settings
     with closing(open_pool(EnvSource(settings.env), 1, {})) as envs:
+        settings = _with_channels(settings, envs, logger.debug)
         return settings.changed(network=_bind(settings, envs).setup.network)
+
+
+def _with_channels(settings: RunSettings, envs: Any, notify: Callable[[str], None]) -> RunSettings:
+    """Grids of codes are no pictures, unless a network was chosen, or trained, to read them so."""
+    network = settings.network
+    if settings.env.channels != "auto" or network.cnn != "auto" or network.custom or network.layers:
+        return settings
+    if not holds_small_codes(envs, Spaces(envs.observation_space, envs.action_space).observation):
+        return settings
+    notify(SMALL_CODES)
+    return settings.changed(env={"channels": "none"})
 
 
 def _bind(settings: RunSettings, envs: Any) -> BoundAlgorithm:
@@ -148,25 +176,3 @@ def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> Jax
     if backend == "compiled":
         raise InputError(f"env.backend cannot be 'compiled': {obstacle}. Use 'auto'.")
     return None
-
-
-def _evaluator(
-    settings: RunSettings, bound: BoundAlgorithm, source: EnvSource, env: Any, eval_env: Any
-) -> Evaluator | None:
-    evaluation, own = settings.eval, source.settings
-    if not evaluation.every or (eval_env is None and source.is_single_object):
-        return None
-    changes: dict[str, Any] = {
-        "kwargs": (own.kwargs if eval_env is None else {}) | evaluation.env_kwargs,
-        "max_episode_steps": evaluation.max_episode_steps or own.max_episode_steps,
-        "atari": own.atari.model_copy(update={"native": False}),
-    }
-    if isinstance(eval_env, str):
-        changes["id"], env = eval_env, None
-    elif eval_env is not None:
-        env = eval_env
-    eval_source = EnvSource(own.model_copy(update=changes), None if isinstance(env, str) else env)
-    if source.is_single_object and env is source.origin:
-        raise InputError("eval_env is the training env itself. Give it an env of its own.")
-    n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
-    return Evaluator(bound, eval_source, n_envs, settings.log.info, Watch(evaluation.video))

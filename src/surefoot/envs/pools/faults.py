@@ -1,8 +1,9 @@
 """Saying in which env, and at which step, something went wrong."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+from surefoot.envs.edge.exits import EnvExitError, refusing_exit
 from surefoot.envs.pools.pool import Pool
 from surefoot.errors import InputError, SurefootError, TrainingError, blame_user
 from surefoot.spaces.observations import BadValueError
@@ -15,7 +16,8 @@ def locating_faults(
     """Add the env's index and the step to whatever goes wrong in a pool. Step 0 is the start."""
     pool.current = None
     try:
-        yield
+        with refusing_exit(), pool.global_draws.watching() if pool.global_draws else nullcontext():
+            yield
     except Exception as error:
         at = step()
         if pool.current is None:
@@ -25,6 +27,8 @@ def locating_faults(
         if isinstance(error, BadValueError):
             kind = TrainingError if at else InputError
             raise kind(f"{error} (in {where}). Fix the env; 'surefoot check' may help.") from None
+        if isinstance(error, EnvExitError):
+            raise EnvExitError(f"In {where}: {error}") from error.__cause__
         if not isinstance(error, SurefootError):
             blame_user(error, f"Raised in {where}.")
         raise

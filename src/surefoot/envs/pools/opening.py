@@ -6,11 +6,25 @@ from contextlib import ExitStack
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv
 
+from surefoot.envs.edge.exits import close_env, refusing_exit
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
+
+
+class SecondCopyError(InputError):
+    """An env could be made, but not once more."""
+
+    def __init__(self, cause: BaseException | str) -> None:
+        if isinstance(cause, BaseException):  # It is text once it has been pickled.
+            cause = (
+                f"Making another copy of the env failed ({type(cause).__name__}: {cause}). If it "
+                "can exist only once, as with a port or a licence, free that in its close(), set "
+                "n_envs=1, and set eval.every to 0, or to steps to evaluate only at the end."
+            )
+        super().__init__(cause)
 
 
 def open_pool(
@@ -20,23 +34,31 @@ def open_pool(
     finish: Callable[[int, gym.Env], gym.Env] = lambda index, env: env,
 ) -> Pool:
     """`n_envs` envs, or as many as a live env has. `finish` may wrap each single env."""
-    owns_envs = not source.is_single_object
-    vector = source.vector(n_envs)
-    if vector is not None and type(vector) is not SyncVectorEnv:
-        return VectorPool(vector, reductions, owns_envs=owns_envs)
-    with ExitStack() as on_failure:
+    owns_envs, settings = not source.is_single_object, source.settings
+    with refusing_exit(), ExitStack() as on_failure:
+        vector = source.vector(n_envs)
+        if vector is not None and type(vector) is not SyncVectorEnv:
+            return VectorPool(vector, reductions, settings.autoreset, owns_envs=owns_envs)
         # Stepping a SyncVectorEnv's envs ourselves gives true final states and exact resume.
         envs = [] if vector is None else list(vector.envs)
         while vector is None and len(envs) < (n_envs if owns_envs else 1):
-            envs.append(source.make())
+            try:
+                envs.append(source.make())
+            except Exception as error:
+                if envs:
+                    raise SecondCopyError(error) from error
+                raise
+            if len({id(env.unwrapped) for env in envs}) < len(envs):
+                break
             if owns_envs:
-                on_failure.callback(envs[-1].close)
+                on_failure.callback(close_env, envs[-1])
         if len({id(env.unwrapped) for env in envs}) < len(envs):
+            on_failure.pop_all()  # It is the user's own.
             raise InputError(
                 "The factory gave the same env twice. Let it make a new one at each call, "
                 "or set n_envs=1."
             )
         envs = [finish(index, env) for index, env in enumerate(envs)]
-        pool = EnvList(envs, reductions, owns_envs=owns_envs, may_replay=source.settings.restore)
+        pool = EnvList(envs, reductions, owns_envs=owns_envs, may_replay=settings.restore)
         on_failure.pop_all()
     return pool

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 
+from surefoot.envs.pools.global_generators import GlobalDraws
 from surefoot.envs.tally import Finished
 
 
@@ -48,6 +49,17 @@ class Pool(ABC):
     observation_space: gym.Space
     action_space: gym.Space
     current: int | None = None  # The env being called, for error messages.
+    owns_envs: bool  # Whether `close` closes them.
+    global_draws: GlobalDraws | None = None  # Set, to be told of draws that no seed decides.
+
+    @property
+    @abstractmethod
+    def first(self) -> Any:
+        """The first env, or the vector env, with all of its wrappers."""
+
+    @abstractmethod
+    def identities(self) -> set[int]:
+        """The `id` of each innermost env."""
 
     @abstractmethod
     def start(self, recorder: Recorder, seeds: Sequence[int]) -> None:
@@ -76,4 +88,4 @@ class Pool(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Close the envs that Surefoot made."""
+        """Close the envs that Surefoot made. Only `snapshot` may follow."""

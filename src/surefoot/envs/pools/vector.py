@@ -5,38 +5,51 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
 
+from surefoot.envs.edge import vectors
+from surefoot.envs.edge.exits import close_env
+from surefoot.envs.edge.observations import Endings
+from surefoot.envs.edge.reading import reset_arguments
+from surefoot.envs.edge.values import read_info, read_reward, reset_parts, step_parts
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
-from surefoot.envs.tally import Finished, Tally, read_measures, read_reward
+from surefoot.envs.tally import Finished, Tally, read_measures
 from surefoot.envs.wrappers import LIFE_LOST
 from surefoot.spaces.nesting import assemble, leaves, pick
 from surefoot.spaces.observations import MASK_KEY
-
-_METHOD = "action_masks"
 
 
 class VectorPool(Pool):
     """In next-step mode, the step that only resets an env is no transition, and is not recorded."""
 
-    def __init__(self, envs: VectorEnv, reductions: Mapping[str, str], *, owns_envs: bool) -> None:
+    def __init__(
+        self, envs: VectorEnv, reductions: Mapping[str, str], autoreset: str, *, owns_envs: bool
+    ) -> None:
+        """`autoreset` is the setting of that name."""
         self.envs, self.size = envs, envs.num_envs
         self.observation_space = envs.single_observation_space
         self.action_space = envs.single_action_space
-        self._reductions, self._owns_envs = reductions, owns_envs
+        self._reductions, self.owns_envs = reductions, owns_envs
         # Vector envs of one kind share their metadata, so the attribute is the surer witness.
-        declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
+        declared = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
+        mode = declared if autoreset == "auto" else AutoresetMode[autoreset.upper()]
+        self.mode_is_assumed = mode is None
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._action_parts = list(leaves(self.action_space, "action"))
-        self._call: Any = getattr(envs.unwrapped, "call", None)
-        self._has_mask_method = bool(self._call and all(self._call("has_wrapper_attr", _METHOD)))
+        self._endings = Endings(self.observation_space)
+        self._masks: vectors.VectorMasks | None = None
+
+    @property
+    def first(self) -> VectorEnv:
+        return self.envs
+
+    def identities(self) -> set[int]:
+        return {id(self.envs.unwrapped)}
 
     def start(self, recorder: Recorder, seeds: Sequence[int] | None) -> None:
         self._tallies = [Tally(self._reductions) for _ in range(self.size)]
         self._resetting = [False] * self.size
-        for index, (observation, mask, _) in enumerate(
-            self._split(*self.envs.reset(seed=seeds[0] if seeds else None))
-        ):
+        arguments = reset_arguments(self.envs)(seeds[0] if seeds else None, None)
+        for index, (observation, mask) in enumerate(self._reset(arguments)):
             self.current = index
             recorder.show(index, observation, mask)
 
@@ -46,32 +59,42 @@ class VectorPool(Pool):
     def step(
         self, actions: list[Any], recorder: Recorder, active: Sequence[bool] | None = None
     ) -> tuple[int, list[Finished]]:
-        self.current = None
-        observations, rewards, terminated, truncated, infos = self.envs.step(self._stack(actions))
-        ended, results = np.logical_or(terminated, truncated), []
-        for index, (observation, mask, info) in enumerate(self._split(observations, infos)):
-            self.current = index
+        self.current, size, results = None, self.size, []
+        result = self.envs.step(self._stack(actions))
+        observations, rewards, terminated, truncated, batched = step_parts(result)
+        rewards = vectors.each_env(rewards, size, "rewards")
+        terminated = vectors.read_flags(terminated, size, "terminated")
+        truncated = vectors.read_flags(truncated, size, "truncated")
+        ended = [done or cut for done, cut in zip(terminated, truncated, strict=True)]
+        infos = [vectors.info_of(batched, index) for index in range(size)]
+        if self.mode_is_assumed and any(vectors.final_observation(i) is not None for i in infos):
+            self._mode, self.mode_is_assumed = AutoresetMode.SAME_STEP, False
+        restarts = self._mode == AutoresetMode.SAME_STEP
+        shown = self._shown(observations, infos, [False] * size if restarts else ended)
+        for index, ((observation, mask), info) in enumerate(zip(shown, infos, strict=True)):
+            self.current, start, over = index, (observation, mask), terminated[index]
+            if ended[index]:
+                if restarts:
+                    observation = vectors.final_observation(info)
+                    info = read_info(info["final_info"]) if "final_info" in info else info
+                    mask = info.get(MASK_KEY) if info is not infos[index] else None
+                observation, over = self._endings.read(observation, over)
+                start = start if restarts else (observation, None)  # It may allow nothing.
             if self._resetting[index] or (active is not None and not active[index]):
-                if ended[index] and self._mode != AutoresetMode.SAME_STEP:
-                    mask = None  # A final state may allow nothing.
-                recorder.begin(index, observation, mask)
+                recorder.begin(index, *start)
                 continue
-            start = (observation, mask)
-            if restarted := ended[index] and self._mode == AutoresetMode.SAME_STEP:
-                observation, info = info["final_obs"], info.get("final_info", {})
-                mask = info.get(MASK_KEY)
-            reward, over = read_reward(rewards[index]), terminated[index] or info.get(LIFE_LOST)
-            recorder.record(index, observation, mask, reward, bool(over), truncated[index])
-            if restarted:
+            reward, mask = read_reward(rewards[index]), None if over else mask
+            over = over or bool(info.get(LIFE_LOST))
+            recorder.record(index, observation, mask, reward, over, truncated[index])
+            if ended[index] and restarts:
                 recorder.begin(index, *start)
             results.append((index, reward, read_measures(info, self._reductions, ended[index])))
-        if self._mode == AutoresetMode.DISABLED and ended.any():
-            started = self._split(*self.envs.reset(options={"reset_mask": ended}))
+        if self._mode == AutoresetMode.DISABLED and any(ended):
+            started = self._reset({"options": {"reset_mask": np.array(ended)}})
             for index in np.flatnonzero(ended).tolist():
-                observation, mask, _ = started[index]
-                recorder.begin(index, observation, mask)
+                recorder.begin(index, *started[index])
 
-        self._resetting = (ended & (self._mode == AutoresetMode.NEXT_STEP)).tolist()
+        self._resetting = ended if self._mode == AutoresetMode.NEXT_STEP else [False] * size
         for index, reward, measures in results:
             self._tallies[index].add(reward, measures)
         return len(results), [self._tallies[i].finish(i) for i, _, _ in results if ended[i]]
@@ -83,14 +106,21 @@ class VectorPool(Pool):
         }
         return assemble(self.action_space, parts)
 
-    def _split(self, observations: Any, infos: Any) -> list[tuple[Any, Any, dict[str, Any]]]:
-        """Each env's observation, mask and info."""
-        own_infos = [_info_of(infos, index) for index in range(self.size)]
-        masks = self._call(_METHOD) if self._has_mask_method else [None] * self.size
-        rows = zip(
-            iterate(self.envs.observation_space, observations), masks, own_infos, strict=True
-        )
-        return [(observation, info.get(MASK_KEY, mask), info) for observation, mask, info in rows]
+    def _reset(self, arguments: dict[str, Any]) -> list[tuple[Any, Any]]:
+        observations, batched = reset_parts(self.envs.reset(**arguments))
+        infos = [vectors.info_of(batched, index) for index in range(self.size)]
+        return self._shown(observations, infos, [False] * self.size)
+
+    def _shown(
+        self, observations: Any, infos: list[Mapping[str, Any]], ended: list[bool]
+    ) -> list[tuple[Any, Any]]:
+        """Each env's observation and mask."""
+        self._masks = self._masks or vectors.VectorMasks(self.envs)
+        rows = vectors.split_observations(self.envs, observations)
+        return [
+            (row, info.get(MASK_KEY, mask))
+            for row, mask, info in zip(rows, self._masks.read(ended), infos, strict=True)
+        ]
 
     def unfinished(self) -> list[Finished]:
         return [tally.finish(index) for index, tally in enumerate(self._tallies) if tally.length]
@@ -105,20 +135,6 @@ class VectorPool(Pool):
         return "a vector env's state cannot be reached"
 
     def close(self) -> None:
-        if self._owns_envs:
-            self.envs.close()
-
-
-def _info_of(infos: Any, index: int) -> dict[str, Any]:
-    """One env's share of a vector env's info, where `_key` says which envs gave `key`."""
-    if not isinstance(infos, Mapping):
-        return infos[index]
-    info = {}
-    for key, values in infos.items():
-        given = infos.get(f"_{key}")
-        if not str(key).startswith("_") and (given is None or given[index]):
-            if isinstance(values, Mapping):
-                info[key] = _info_of(values, index)
-            elif np.ndim(values):
-                info[key] = values[index]
-    return info
+        if self.owns_envs:
+            self.owns_envs = False
+            close_env(self.envs)

@@ -9,11 +9,11 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from surefoot.config.settings import suggest
-from surefoot.envs.settings import AtariSettings
+from surefoot.envs.settings import AtariSettings, EnvSettings
 from surefoot.envs.wrappers import LIFE_LOST, PAID, Transition
 from surefoot.errors import InputError, import_extra
 
-_ID = re.compile(r"ale_py:.+|ALE/[^:]+|\w+NoFrameskip(-v\d+)?")
+_ID = re.compile(r"ale_py:[\w/-]+|ALE/[^:]+|\w+NoFrameskip(-v\d+)?")
 # Long enough for a game to notice the button, even with sticky actions.
 _FIRE_FRAMES = 4
 _REPLACED_BY_SETTING = {
@@ -33,6 +33,14 @@ _NATIVE_KWARGS = (*_SHARED_KWARGS, "num_threads")
 def is_atari(env_id: str) -> bool:
     """Whether `env_id` has the form of an Atari id. Nothing is imported."""
     return _ID.fullmatch(env_id) is not None
+
+
+def is_preprocessed(env_id: str, settings: EnvSettings) -> bool:
+    """Whether Surefoot preprocesses this game. With a short id, the user may do so instead."""
+    if settings.atari.preprocess != "auto":
+        return bool(settings.atari.preprocess)
+    own_kwargs = settings.kwargs.keys() - {*_SINGLE_KWARGS, *_NATIVE_KWARGS}
+    return is_atari(env_id) or not (settings.wrappers or own_kwargs)
 
 
 def make_atari(env_id: str, settings: AtariSettings, kwargs: dict[str, Any]) -> gym.Env:
@@ -231,7 +239,8 @@ def _check_kwargs(kwargs: dict[str, Any], allowed: tuple[str, ...], subject: str
         if key in _REPLACED_BY_SETTING:
             raise InputError(
                 f"Atari preprocessing decides env.kwargs.{key}. Set env.atari."
-                f"{_REPLACED_BY_SETTING[key]} instead, or pass a factory for the bare game."
+                f"{_REPLACED_BY_SETTING[key]} instead, or for the bare game pass a factory or "
+                "set env.atari.preprocess=false."
             )
         if key not in allowed:
             hint = "Set env.atari.native=false." if key in _SINGLE_KWARGS else suggest(key, allowed)

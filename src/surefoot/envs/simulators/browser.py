@@ -48,7 +48,8 @@ class _PageArguments(Settings):
 
 def is_browser(env_id: str) -> bool:
     """Whether `env_id` has the form of a MiniWoB id. Nothing is imported."""
-    return env_id.removeprefix("miniwob:").startswith(_PREFIX)
+    bare = env_id.removeprefix("miniwob:")
+    return bare.startswith(_PREFIX) and ":" not in bare
 
 
 def make_browser(env_id: str, settings: BrowserSettings, kwargs: dict[str, Any]) -> gym.Env:

@@ -1,11 +1,12 @@
 """Evaluation during training: when it is due, and which policy has been best."""
 
 import logging
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from surefoot.config.seeds import derive_seed
-from surefoot.config.settings import MAX_COUNT
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.loops.history import measure_column
 from surefoot.policies.evaluation import Evaluation, metrics
@@ -19,7 +20,7 @@ class PeriodicEvaluation:
     """Every evaluation plays the same episodes, so that two policies compare fairly."""
 
     def __init__(self, parts: RunParts) -> None:
-        self._evaluator, self._bound, self._history = parts.evaluator, parts.bound, parts.history
+        self._envs, self._bound, self._history = parts.evaluation_envs, parts.bound, parts.history
         self._settings = parts.settings
         self.last_step = 0
         self.best: Weights | None = None
@@ -29,22 +30,32 @@ class PeriodicEvaluation:
     def next_step(self) -> int:
         """The step from which the next one is due."""
         every = self._settings.eval.every
-        return (self.last_step // every + 1) * every if self._evaluator and every else MAX_COUNT
+        if self._envs is None or self._envs.only_at_end:
+            return sys.maxsize
+        return (self.last_step // every + 1) * every
 
     @property
     def is_behind(self) -> bool:
         """Whether training has gone on since the last one."""
-        return self._evaluator is not None and self.last_step < self._history.step
+        return self._envs is not None and self.last_step < self._history.step
 
-    def run(self, weights: Weights, videos: Path | None) -> Evaluation:
+    def run(
+        self,
+        weights: Weights,
+        videos: Path | None,
+        between_steps: Callable[[], None] = lambda: None,
+    ) -> Evaluation:
         """Evaluate the present policy, log it, and keep it if it is the best so far."""
-        assert self._evaluator is not None
-        settings, step = self._settings, self._history.step
+        assert self._envs is not None
+        evaluator, settings, step = self._envs.open(), self._settings, self._history.step
         seed = derive_seed(settings.seed, "eval") // 2  # With room to count up.
         first_episode_only = iter([videos and videos / f"eval-{step:010d}.mp4"])
-        self._evaluator.watch.record(lambda: next(first_episode_only, None))
-        result = self._evaluator.run(weights, seed, settings.eval.episodes, settings.eval.steps)
-        self._evaluator.watch.finish()
+        evaluator.watch.record(lambda: next(first_episode_only, None))
+        try:
+            sizes = settings.eval.episodes, settings.eval.steps
+            result = evaluator.run(weights, seed, *sizes, between_steps=between_steps)
+        finally:
+            evaluator.watch.finish()
         row = {
             "step": step,
             "mean": result.mean,

@@ -1,0 +1,57 @@
+"""Discrete actions for envs that expect Python's integers, and for those that expect NumPy's."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.envs.kinds import layers
+
+_TAKE_ANY_INTEGER = ("gymnasium.", "ale_py.", "surefoot.")
+
+
+class Choice(int):
+    """An `int` that also answers as the `np.int64` which `action_space.sample()` would give."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this, after the real type."""
+        return np.int64
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy widens a float32 or uint8 array for any integer but an exact `int`."""
+        plain = [int(value) if type(value) is Choice else value for value in inputs]
+        return getattr(ufunc, method)(*plain, **options)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """An env that sends or saves its action needs no Surefoot on the other side."""
+        return int, (int(self),)
+
+
+def _from_numpy(name: str) -> property:
+    return property(lambda choice: getattr(np.int64(int(choice)), name))
+
+
+for _name in set(dir(np.int64)) - set(dir(int)):
+    if not _name.startswith("_"):
+        setattr(Choice, _name, _from_numpy(_name))
+
+_choice: Callable[[int], Choice] = lru_cache(maxsize=4096)(Choice)
+
+
+def choice_maker(env: gym.Env) -> Callable[[int], int] | None:
+    """What turns an `int` into this env's action; None if it is handed over as it is."""
+    own = [each for each in layers(env) if not type(each).__module__.startswith(_TAKE_ANY_INTEGER)]
+    if not (own and isinstance(env.action_space, gym.spaces.Discrete)):
+        return None
+    return None if any(map(_wants_exact_int, own)) else _choice
+
+
+def _wants_exact_int(env: gym.Env) -> bool:
+    """No subclass passes `type(action) is int`, so a `step` that may ask gets a real one."""
+    names = set(getattr(getattr(env.step, "__code__", None), "co_names", ()))
+    return {"type", "int"} <= names and names.isdisjoint({"item", "astype", "tolist"})

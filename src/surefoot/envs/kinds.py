@@ -1,0 +1,116 @@
+"""Telling what kind of env an object is, without importing the libraries that it may be from."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from surefoot.errors import InputError
+
+OLD_API = (
+    "The env uses the old Gym API. Port it to Gymnasium's: subclass gymnasium.Env, let "
+    "reset(seed=None, options=None) return (observation, info), and let step return "
+    "(observation, reward, terminated, truncated, info). Or wrap it with Shimmy."
+)
+_AS_JAX_ENV = "Wrap its reset and step in a subclass of sf.JaxEnv."
+# By package: an attribute that marks its envs wherever they are defined, what they are, the remedy.
+_OTHER_LIBRARIES = {
+    "pettingzoo": (
+        "possible_agents",
+        "a PettingZoo env, which has several agents",
+        "Wrap it in a gymnasium.Env that plays all agents but one.",
+    ),
+    "brax": ("observation_size", "a brax env", _AS_JAX_ENV),
+    "pgx": ("num_players", "a pgx env", _AS_JAX_ENV),
+    "jumanji": ("discount_spec", "a dm_env or Jumanji env", "Wrap it in a gymnasium.Env."),
+    "stable_baselines3": (
+        "step_wait",
+        "a Stable-Baselines3 VecEnv",
+        "Give the class or function that makes one of its envs, and set n_envs. In place of "
+        "VecNormalize, set normalize_observations and scale_rewards.",
+    ),
+}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """`env` and all that it wraps, outermost first."""
+    yield env
+    while isinstance(env, gym.Wrapper | VectorWrapper):
+        yield (env := env.env)
+
+
+def is_jax_env(candidate: Any) -> bool:
+    """Whether it is a `JaxEnv`. None can exist before their module, and JAX, are imported."""
+    module = sys.modules.get("surefoot.envs.jax_env")
+    return module is not None and isinstance(candidate, module.JaxEnv)
+
+
+def is_gymnax(candidate: Any) -> bool:
+    """Whether `candidate` is a gymnax env."""
+    return _descends(type(candidate), "gymnax", "Environment")
+
+
+def has_env_methods(candidate: Any) -> bool:
+    """Whether it looks like an env, or the class of one, of whatever library."""
+    return hasattr(candidate, "step") and hasattr(candidate, "reset")
+
+
+def is_env_class(cls: type) -> bool:
+    """Whether `as_env` takes its instances."""
+    return (
+        issubclass(cls, gym.Env | VectorEnv)
+        or _descends(cls, "surefoot", "JaxEnv")
+        or _descends(cls, "gymnax", "Environment")
+        or _has_shimmy_for(cls)
+    )
+
+
+def as_env(env: Any) -> Any:
+    """A Gymnasium env, a vector env or a `JaxEnv`. Anything else is refused for what it is."""
+    parts = env if isinstance(env, tuple) and len(env) == 2 else (env,)
+    if is_gymnax(parts[0]):
+        from surefoot.envs.jax_adapters import GymnaxEnv
+
+        return GymnaxEnv(*parts)
+    if _has_shimmy_for(type(env)):
+        shimmy = importlib.import_module("shimmy")
+        takes_seed = "seed" in inspect.signature(env.unwrapped.reset).parameters
+        env = getattr(shimmy, f"GymV{26 if takes_seed else 21}CompatibilityV0")(env=env)
+    if not (isinstance(env, gym.Env | VectorEnv) or is_jax_env(env)):
+        raise not_an_env(env)
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise InputError(f"{type(env).__name__} has no {name}. Set it in its constructor.")
+    return env
+
+
+def not_an_env(candidate: Any) -> InputError:
+    """The error for an object, or a class, that Surefoot cannot step."""
+    cls = candidate if isinstance(candidate, type) else type(candidate)
+    if not has_env_methods(candidate):
+        return InputError(
+            f"{candidate!r:.80} is not an env. Give an id, a factory that returns an env, a "
+            "Gymnasium env or vector env, or a JaxEnv."
+        )
+    for package, (mark, what, remedy) in _OTHER_LIBRARIES.items():
+        is_marked = mark in dir(candidate) and not hasattr(candidate, "reward_range")
+        if _descends(cls, package) or is_marked:
+            return InputError(
+                f"{cls.__name__} is {what}. Surefoot cannot step it as it is. {remedy}"
+            )
+    return InputError(OLD_API)
+
+
+def _has_shimmy_for(cls: type) -> bool:
+    return _descends(cls, "gym", "Env") and importlib.util.find_spec("shimmy") is not None
+
+
+def _descends(cls: type, package: str, name: str | None = None) -> bool:
+    return any(
+        f"{base.__module__}.".startswith(f"{package}.") and name in (None, base.__name__)
+        for base in cls.__mro__
+    )

@@ -1,0 +1,104 @@
+"""What an env's name stands for. Making an env and trusting it both go by this one answer."""
+
+import importlib
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import gymnasium as gym
+from gymnasium.envs.registration import find_highest_version, parse_env_id
+
+from surefoot.config.classes import absolute_name, names_file
+from surefoot.envs.simulators.atari import is_atari
+from surefoot.envs.simulators.browser import is_browser
+
+GYMNAX_PREFIX = "gymnax/"
+_EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+# Ids that say by themselves which package registers them.
+_PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "MinAtar/": "minatar"}
+_MAY_BE_A_GAME = re.compile(r"[A-Z]\w+(-v[04])?")
+
+
+@dataclass(frozen=True)
+class EnvName:
+    """A name, resolved."""
+
+    kind: Literal["registered", "atari", "browser", "gymnax", "code"]
+    id: str  # In full: with its version, and with its file's absolute path.
+    code: str | None = None  # The user's module or file, which making the env imports.
+    package: str | None = None  # A well-known package that must register the id first.
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether making the env imports a module or a file that the name chose."""
+        return self.kind == "code"
+
+    @property
+    def extra(self) -> str | None:
+        """The extra that installs the simulator of one of Gymnasium's own envs."""
+        entry_point = _entry_point(self.id)
+        return next((name for root, name in _EXTRAS.items() if entry_point.startswith(root)), None)
+
+    @property
+    def family(self) -> str | None:
+        """The family whose presets apply: `atari`, `mujoco`, `browser`, or None."""
+        if self.kind in ("atari", "browser"):
+            return self.kind
+        return "mujoco" if self.extra == "mujoco" else None
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it is one of Gymnasium's own envs."""
+        return _entry_point(self.id).startswith("gymnasium.")
+
+
+def resolve_env_name(name: str) -> EnvName:
+    """What `name` would make. Nothing of the user's is imported."""
+    module, colon, bare = name.rpartition(":")
+    if not names_file(name):
+        if is_atari(name):
+            return EnvName("atari", _with_version(name, "ale_py"))
+        if is_browser(name):
+            return EnvName("browser", name)
+        if name.startswith(GYMNAX_PREFIX):
+            return EnvName("gymnax", name)
+        for prefix, package in _PACKAGES.items():
+            if bare.startswith(prefix) and module in ("", package):
+                return EnvName("registered", _with_version(name), package=package)
+    if colon:
+        name = absolute_name(name)
+        code, _, _ = name.rpartition(":")
+        return EnvName("code", name, code=code)
+    name = _with_version(name)
+    if name not in gym.registry and _MAY_BE_A_GAME.fullmatch(name):
+        _register("ale_py")
+        name = _with_version(name)
+    return EnvName("atari" if _entry_point(name).startswith("ale_py") else "registered", name)
+
+
+def is_registered(env_id: str) -> bool:
+    """Whether Gymnasium knows this id, with or without its version."""
+    return _with_version(env_id) in gym.registry
+
+
+def _with_version(env_id: str, package: str | None = None) -> str:
+    """An id without a version stands for the latest, as in `gymnasium.make`."""
+    module, colon, bare = env_id.rpartition(":")
+    with suppress(gym.error.Error):
+        namespace, name, version = parse_env_id(bare)
+        if version is None:
+            if package:
+                _register(package)
+            if (latest := find_highest_version(namespace, name)) is not None:
+                return f"{module}{colon}{bare}-v{latest}"
+    return env_id
+
+
+def _register(package: str) -> None:
+    with suppress(ImportError):  # Making the env says what to install.
+        importlib.import_module(package)
+
+
+def _entry_point(env_id: str) -> str:
+    return str(getattr(gym.registry.get(env_id), "entry_point", ""))

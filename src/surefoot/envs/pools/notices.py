@@ -1,0 +1,79 @@
+"""What a user should know about envs that can be trained on, but perhaps not as they meant."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.kinds import is_jax_env, layers
+from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.vector import VectorPool
+from surefoot.spaces.nesting import label, pick, text_entries
+from surefoot.spaces.observations import ObservationCodec
+
+_LARGEST_GRID, _LARGEST_CODE = 32, 31
+# The attribute that holds a wrapper's running statistics, and our setting that does its job.
+_RUNNING = {"obs_rms": "normalize_observations", "return_rms": "scale_rewards"}
+SMALL_CODES = (
+    "The observation is declared as pixels from 0 to 255, but is a grid of small codes, so it is "
+    "read as plain numbers (env.channels=none). To read it as a picture, set env.channels to "
+    "first or last."
+)
+
+
+def text_notices(space: Any) -> Iterator[str]:
+    """One for each entry of an observation space that is left out."""
+    for path in text_entries(space):
+        yield (
+            f"The {label('observation', path)} is text, which the policy does not see. If it "
+            "matters, turn it into numbers with a wrapper."
+        )
+
+
+def notices(envs: Any) -> Iterator[str]:
+    """All that can be said without stepping `envs`, a pool or a `JaxEnv`."""
+    yield from text_notices(envs.observation_space)
+    if isinstance(envs, VectorPool) and envs.mode_is_assumed:
+        yield (
+            "The vector env declares no autoreset mode, so it is taken to reset an env on the step "
+            "after its episode ends. If it resets in the same step, set env.autoreset=same_step, "
+            "or every episode loses a step. To confirm the guess, set env.autoreset=next_step."
+        )
+    for layer in () if is_jax_env(envs) else layers(envs.first):
+        for statistics, setting in _RUNNING.items():
+            if statistics in vars(layer) and getattr(layer, "update_running_mean", True):
+                yield (
+                    f"{type(layer).__name__} keeps running statistics that are not saved, so "
+                    "evaluation, a loaded policy and a resumed run start from empty ones. Remove "
+                    f"it, and set {setting}=true, which is saved with the policy."
+                )
+
+
+def holds_small_codes(envs: Any, codec: ObservationCodec) -> bool:
+    """Whether every image is a small grid whose first values are tiny beside its bound of 255."""
+    if not codec.images or not all(
+        image.brightest == 255 and max(image.shape[1:]) <= _LARGEST_GRID for image in codec.images
+    ):
+        return False
+    look = _FirstLook(codec)
+    if is_jax_env(envs):
+        import jax
+
+        look.show(0, envs.reset(jax.random.key(0)).observation, None)
+    else:
+        with locating_faults(envs, lambda: 0):
+            envs.start(look, list(range(envs.size)))
+    return all(0 < highest <= _LARGEST_CODE for highest in look.highest)
+
+
+class _FirstLook:
+    """As much of a `Recorder` as starting a pool needs."""
+
+    def __init__(self, codec: ObservationCodec) -> None:
+        self._check, self._parts = codec.checker(), codec.image_parts
+        self.highest = np.zeros(len(self._parts))
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        self._check(observation)
+        found = [np.max(np.asarray(pick(observation, part.path))) for part in self._parts]
+        self.highest = np.maximum(self.highest, found)

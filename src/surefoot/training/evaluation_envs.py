@@ -1,0 +1,133 @@
+"""When a run's evaluation gets envs of its own: at the start, only at the end, or never."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
+
+from surefoot.envs.arguments import check_given, unshared
+from surefoot.envs.edge.exits import EnvExitError
+from surefoot.envs.pools.global_generators import borrowing_global_generators
+from surefoot.envs.pools.opening import SecondCopyError, open_pool
+from surefoot.envs.pools.pool import Pool
+from surefoot.envs.source import EnvSource
+from surefoot.errors import InputError, SurefootError
+from surefoot.learning.bound_algorithm import BoundAlgorithm
+from surefoot.policies.evaluation import Evaluator
+from surefoot.policies.watching import Watch
+from surefoot.settings.schema import EvalSettings, RunSettings
+
+_ONLY_AT_THE_END = (
+    "Another copy of the env cannot be made while training has it open ({}), so the policy is "
+    "evaluated only at the end. To say so, set n_envs=1 and eval.every to steps."
+)
+_ONE_ENV = (
+    "The factory gives the same env at every call, so evaluation is off, as for a single env "
+    "object. Let it make a new env each time, or give eval_env."
+)
+
+
+class EvaluationEnvs:
+    """An env may hold a port or a licence, so none is made before it must be."""
+
+    def __init__(
+        self, settings: RunSettings, bound: BoundAlgorithm, source: EnvSource, training: Pool | None
+    ) -> None:
+        self._settings, self._bound, self._source = settings, bound, source
+        self._training = training
+        self._evaluator: Evaluator | None = None
+        self.only_at_end = False
+
+    def open(self) -> Evaluator:
+        """The evaluator. If it was left until the end, the training envs are closed first."""
+        if self._evaluator is None:
+            if self.only_at_end and self._training is not None:
+                self._training.close()
+            settings, evaluation = self._settings, self._settings.eval
+            n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
+            watch = Watch(evaluation.video)
+            try:
+                self._evaluator = Evaluator(
+                    self._bound, self._source, n_envs, settings.log.info, watch
+                )
+            except Exception as error:
+                if self.only_at_end and _is_envs_own(error):
+                    raise SecondCopyError(error) from error
+                raise
+        return self._evaluator
+
+    def close(self) -> None:
+        """Close whatever was opened."""
+        with closing(self._source):
+            if self._evaluator is not None:
+                self._evaluator.close()
+
+
+def plan_evaluation(
+    settings: RunSettings,
+    bound: BoundAlgorithm,
+    source: EnvSource,
+    eval_env: Any,
+    training: Pool | None,
+    stack: ExitStack,
+    notify: Callable[[str], None],
+) -> EvaluationEnvs | None:
+    """The evaluation's envs, which `stack` closes. `training` is the pool in this process."""
+    evaluation = settings.eval
+    if not evaluation.every or (eval_env is None and source.is_single_object):
+        return None
+    envs = EvaluationEnvs(settings, bound, _source(evaluation, source, eval_env), training)
+    stack.callback(envs.close)
+    is_copy = eval_env is None and not (evaluation.env_kwargs or evaluation.video)
+    is_due_midway = settings.steps is None or settings.steps > evaluation.every
+    # Only a second call tells whether a function makes new envs.
+    if training and is_copy and not is_due_midway and isinstance(source.origin, str | type):
+        envs.only_at_end = True
+        return envs
+    try:
+        pool = envs.open().pool
+    except Exception as error:
+        if not (training and _is_envs_own(error)) or (not is_copy and _can_copy(source, eval_env)):
+            raise
+        if is_due_midway and evaluation.every != EvalSettings().every:
+            raise SecondCopyError(error) from error
+        if is_due_midway:
+            notify(_ONLY_AT_THE_END.format(f"{type(error).__name__}: {error}"))
+        envs.only_at_end = True
+        return envs
+    if training is None or pool.identities().isdisjoint(training.identities()):
+        return envs
+    pool.owns_envs = False
+    if eval_env is not None:
+        raise InputError("eval_env is the training env itself. Give it an env of its own.")
+    training.owns_envs = False
+    notify(_ONE_ENV)
+    return None
+
+
+def _source(evaluation: EvalSettings, source: EnvSource, eval_env: Any) -> EnvSource:
+    own = source.settings
+    check_given(evaluation.env_kwargs, "The evaluation env's", "eval={'env_kwargs': ...}")
+    changes: dict[str, Any] = {
+        "kwargs": (unshared(own.kwargs) if eval_env is None else {}) | evaluation.env_kwargs,
+        "max_episode_steps": evaluation.max_episode_steps or own.max_episode_steps,
+        "atari": own.atari.model_copy(update={"native": False}),
+    }
+    if isinstance(eval_env, str):
+        return EnvSource(own.model_copy(update=changes | {"id": eval_env}))
+    return EnvSource(own.model_copy(update=changes), source.given if eval_env is None else eval_env)
+
+
+def _is_envs_own(error: Exception) -> bool:
+    return isinstance(error, EnvExitError) or not isinstance(error, SurefootError)
+
+
+def _can_copy(source: EnvSource, eval_env: Any) -> bool:
+    """Whether a plain second copy can be made, so that the evaluation's settings are to blame."""
+    if eval_env is not None:
+        return True
+    try:
+        with borrowing_global_generators(0):
+            open_pool(source, 1, {}).close()
+    except Exception:
+        return False
+    return True
