@@ -109,7 +109,7 @@ def start(name):
     network = NetworkSettings(hidden=[3], activation="tanh")
     bound = bind(ALGORITHMS[name], kit.Spaces(box, box), network)
     state = learning_for(bound, ROWS, False).init(key_data(0)).algorithm
-    random = np.random.default_rng(4)
+    random = np.random.default_rng(7)
     policy, target = jax.tree.map(
         lambda x: np.float32(random.normal(0, 0.6, x.shape)), (state.policy, state.target)
     )
@@ -152,7 +152,8 @@ def expected_targets(name):
         if name == "td3":
             noise = NOISE * normal_draws(KEY)
             action = action + noise.clip(-NOISE_CLIP, NOISE_CLIP)
-            assert (abs(noise) > NOISE_CLIP).any() and (abs(action) > 1).any(), "both clips bind"
+            for excess in (abs(noise) - NOISE_CLIP, abs(action) - 1):
+                assert excess[~TERMINATED].max() > 0.1, "both clips bind"
         next_q = q_values(arrays(state.target.critics), NEXT_STATE, action.clip(-1, 1))
         entropy_term = 0
     assert len(next_q) == (1 if name == "ddpg" else 2)
@@ -187,12 +188,15 @@ def test_the_actor_climbs_the_first_critic_as_just_updated(name):
     state, _ = start(name)
     due = updates(name)[ALGORITHMS[name].policy_delay - 1]
 
+    def values(actor):
+        return q_values(arrays(due.state.policy.critics), STATE, np.tanh(forward(actor, STATE)))
+
     def loss(actor):
-        action = np.tanh(forward(actor, STATE))
-        first_critic, *_ = q_values(arrays(due.state.policy.critics), STATE, action)
+        first_critic, *_ = values(actor)
         return -first_critic.mean()
 
     actor = arrays(state.policy.actor)
+    assert name == "ddpg" or values(actor).argmin(0).any(), "the second critic is lower somewhere"
     assert due.statistics["actor_loss"] == pytest.approx(loss(actor), abs=1e-4)
     assert_same(due.state.policy.actor, first_adam_step(loss, actor, ACTOR_RATE))
 
