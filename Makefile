@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PIP_CONSTRAINT := $(CURDIR)/constraints.txt
 
-.PHONY: demo test test-all lint bench docs
+.PHONY: demo test test-all test-newest lint bench docs
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -12,6 +12,17 @@ test: lint
 
 test-all: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "" $(ARGS)
+
+# A plain install on a later Python takes newer JAX and Gymnasium than constraints.txt pins.
+# These tests cover what a new version is likeliest to break.
+NEWEST_TESTS := tests/algorithms/test_targets.py tests/cli tests/envs tests/exporting \
+	tests/runs/test_stored_formats.py tests/spaces tests/training/test_train.py
+
+test-newest: | .venv-newest/bin/python
+	PIP_CONSTRAINT= .venv-newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager \
+		-e ".[atari,onnx]" hypothesis pytest pytest-xdist
+	.venv-newest/bin/python -m pip list | grep -iE '^(jax|gymnasium|numpy) '
+	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(NEWEST_TESTS) $(ARGS)
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -27,6 +38,9 @@ docs: .venv/.core
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv-newest/bin/python:
+	.ci/python3.13 -m venv .venv-newest
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
