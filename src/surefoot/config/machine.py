@@ -1,11 +1,13 @@
 """What this machine offers: memory and cores."""
 
+import math
 import os
 import platform
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
+from surefoot.config.cgroups import cpu_quotas, memory_limits
 from surefoot.errors import InputError
 
 _USABLE_SHARE = 0.9
@@ -22,16 +24,18 @@ def check_fits_in_memory(size: int, subject: str, remedy: str, limit: int | None
 
 
 def total_memory() -> int:
-    """The machine's memory in bytes, or the container's share of it."""
+    """The machine's memory in bytes, or the container's or job's share of it."""
     import psutil
 
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text(encoding="ascii")))
-    return total
+    return min([psutil.virtual_memory().total, *memory_limits()])
 
 
 def usable_cores() -> int:
+    """How many cores this process can keep busy, given any container's or job's quota."""
+    return min([visible_cores(), *map(math.ceil, cpu_quotas())])
+
+
+def visible_cores() -> int:
     """The cores that this process may run on, which is also how many threads XLA uses."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
