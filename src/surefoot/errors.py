@@ -1,11 +1,25 @@
 """The errors that Surefoot raises. Each message names the cause and the remedy."""
 
 import importlib
+import re
 from types import ModuleType
+
+# Controls but for tabs and line ends, marks that reorder text, and bytes that are not UTF-8.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)"
+)
+
+
+def printable(text: str) -> str:
+    """`text`, with whatever a terminal would obey spelled out instead."""
+    return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
 class SurefootError(Exception):
     """The base of every error that Surefoot raises."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # It may quote a name from someone else's run.
 
 
 class InputError(SurefootError):

@@ -4,7 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surefoot.runs.checkpoints import Checkpoints
-from surefoot.runs.tables import Table, TableFile, read_table
+from surefoot.runs.logs.reading import read_log
+from surefoot.runs.logs.resuming import ResumedLog
+from surefoot.runs.logs.writing import LogFile
+from surefoot.runs.tables import Table
 from surefoot.runs.tensor_file import UnreadableError, read_tree, write_tree
 
 TREE = {
@@ -54,10 +57,10 @@ def test_a_block_is_written_once_and_kept_while_a_checkpoint_needs_it(tmp_path):
 
 def test_a_log_takes_a_late_column_and_a_reader_skips_a_cut_line(tmp_path):
     table, path = Table(["step"]), tmp_path / "updates.csv"
-    log = TableFile(path, table)
+    log = LogFile(path, ResumedLog(table))
     for row in ({"step": 1}, {"step": 2, "a,b": 0.1}, {"step": 3}):
         table.append(row)
         log.flush()
     assert path.read_text() == 'step,"a,b"\n1,\n2,0.1\n3,\n'
     path.write_text(path.read_text() + "4,0.")
-    assert list(read_table(path)) == list(table)
+    assert list(read_log(path).table) == list(table)

@@ -152,7 +152,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, whole, stoppe
             "pickle": pickle.dumps({"weights": 1}),
             "cut": raw[:-20],
             "flipped": raw[:-1] + bytes([raw[-1] ^ 1]),
-            "newer": raw.replace(b'format\\": 1', b'format\\": 7'),
+            "newer": raw.replace(b'format\\": %d' % tensor_file.FORMAT, b'format\\": 7'),
         }[damage]
     )
     assert resume(stopped).resumed_from == 200

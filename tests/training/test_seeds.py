@@ -1,3 +1,4 @@
+import operator
 import os
 import signal
 import subprocess
@@ -146,6 +147,10 @@ def wait_until(condition):
     pytest.fail("It never happened.")
 
 
+def has_trained(folder, beyond):
+    return folder.read_table("episodes")[-1]["step"] > beyond
+
+
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
@@ -158,6 +163,7 @@ def is_alive(process):
     [
         ("SIGINT", 130),
         pytest.param("SIGTERM", 143, marks=pytest.mark.exhaustive),
+        pytest.param("SIGUSR2", 128 + getattr(signal, "SIGUSR2", 0), marks=pytest.mark.end_to_end),
         pytest.param("SIGKILL", -9, marks=pytest.mark.exhaustive),
     ],
 )
@@ -172,10 +178,14 @@ def test_a_stopped_group_is_completed_by_resume(tmp_path, cores, name, status):
     folders = [RunFolder(tmp_path / f"seed-{n}") for n in range(3)]
     parent = subprocess.Popen(command, start_new_session=True)
     try:
-        wait_until(lambda: all(folder.read_table("episodes", 1) for folder in folders[:2]))
+        wait_until(lambda: all(folder.read_table("episodes") for folder in folders[:2]))
         children = psutil.Process(parent.pid).children(recursive=True)
-        # A terminal sends Ctrl-C to the whole process group.
-        (os.killpg if name == "SIGINT" else os.kill)(parent.pid, getattr(signal, name))
+        os.killpg(parent.pid, signal.SIGUSR1)
+        wait_until(lambda: all(len(folder.checkpoints.files()) > 1 for folder in folders[:2]))
+        asked = [int(folder.checkpoints.files()[-1].stem) for folder in folders[:2]]
+        wait_until(lambda: all(has_trained(*pair) for pair in zip(folders, asked, strict=False)))
+        # A terminal or a scheduler signals the whole process group.
+        (os.killpg if name in ("SIGINT", "SIGUSR2") else os.kill)(parent.pid, getattr(signal, name))
         assert parent.wait(120) == status
         wait_until(lambda: not any(map(is_alive, children)))
     finally:
@@ -183,7 +193,7 @@ def test_a_stopped_group_is_completed_by_resume(tmp_path, cores, name, status):
             os.killpg(parent.pid, signal.SIGKILL)
         parent.wait()
     saved = [int(folder.checkpoints.files()[-1].stem) for folder in folders[:2]]
-    assert all(saved) == (name != "SIGKILL")
+    assert all(map(operator.gt, saved, asked)) == (name != "SIGKILL")
     cores(1)
     result = resume_group(tmp_path, [{"steps": max(saved) + 10}], LAKE)
     assert [run["resumed_from"] for run in result["runs"]] == [*saved, 0]

@@ -20,12 +20,17 @@ import typer
 
 from surefoot.cli.compile_cache import use_compile_cache
 from surefoot.errors import InputError, SurefootError, is_users_fault
+from surefoot.processes.signals import stopping_cleanly
+from surefoot.processes.terminal import say
 
 AlgorithmName = Annotated[
     str | None, typer.Argument(metavar="ALGORITHM", help="A name such as ppo, or file.py:Class.")
 ]
 EnvName = Annotated[
-    str | None, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id or file.py:Class.")
+    str | None,
+    typer.Argument(
+        metavar="ENV", help="A Gymnasium id, module:Id, file.py:Class or file.py:function."
+    ),
 ]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 Configs = Annotated[
@@ -46,13 +51,13 @@ Debug = Annotated[bool, typer.Option("--debug", help="The same, and a traceback 
 
 def sources(configs: Sequence[Path] | None, sets: Sequence[str] | None, **flags: Any) -> list[Any]:
     """The sources of settings, in the order that they win. Flags that were not given are None."""
-    from surefoot.config.files import parse_assignments
+    from surefoot.config.files import parse_assignments, read_settings
 
     given = {key: value for key, value in flags.items() if value is not None}
     assigned = parse_assignments(sets or ())
     if twice := given.keys() & assigned.keys():
         raise InputError(f"The setting '{min(twice)}' is given twice, by its flag and by --set.")
-    return [*(configs or ()), assigned | given]
+    return [*map(read_settings, configs or ()), assigned | given]
 
 
 def print_json(data: Any) -> None:
@@ -69,11 +74,9 @@ def running(*, verbose: bool = False, debug: bool = False) -> Iterator[None]:
     logger, handler = logging.getLogger("surefoot"), _ToStandardError()
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG if verbose or debug else logging.WARNING)
-    if "" not in sys.path:
-        sys.path.append("")  # So that `module:Id` finds a module in the working folder.
     use_compile_cache()
     try:
-        with redirect_stdout(sys.stderr):
+        with stopping_cleanly(), redirect_stdout(sys.stderr):
             yield
     except KeyboardInterrupt:
         raise typer.Exit(128 + signal.SIGINT) from None
@@ -102,17 +105,17 @@ class _ToStandardError(logging.Handler):
     """Looks up `sys.stderr` each time, since the live display stands in for it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
+        say(record.getMessage())
 
 
 def _report(error: Exception, debug: bool) -> None:
     is_ours = isinstance(error, SurefootError)
     if debug or is_users_fault(error) or (not is_ours and _came_through_users_code(error)):
-        traceback.print_exception(error)
+        say("".join(traceback.format_exception(error)).rstrip())
     elif is_ours:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
     else:
-        print(f"Error: {type(error).__name__}: {error} (--debug shows where)", file=sys.stderr)
+        say(f"Error: {type(error).__name__}: {error} (--debug shows where)")
 
 
 def _came_through_users_code(error: Exception) -> bool:

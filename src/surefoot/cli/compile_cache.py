@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from surefoot.config.machine import describe_cpu
+from surefoot.processes.cache_repair import keep_cache_whole
+from surefoot.processes.locks import has_locks
 
 _MOST_BYTES = 2**30
 
@@ -28,9 +30,12 @@ def use_compile_cache() -> None:
             if hasattr(os, "getuid") and level.stat().st_uid != os.getuid():
                 return
             level.chmod(0o700)
+        if not has_locks(folder):  # After a kill, JAX would wait for its lock at every compile.
+            return
         os.environ |= {
             "JAX_COMPILATION_CACHE_DIR": str(folder),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
             # JAX locks the cache against other processes only when it has a size limit.
             "JAX_COMPILATION_CACHE_MAX_SIZE": str(_MOST_BYTES),
         }
+        keep_cache_whole()

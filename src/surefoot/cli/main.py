@@ -2,14 +2,38 @@
 
 import atexit
 import gc
+import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from surefoot.cli import analysing, describing, evaluating, tools, training
+from surefoot.processes.signals import Handler
+from surefoot.processes.terminal import guarded_streams, say
+
+
+class _Commands(TyperGroup):
+    """All that is printed, `--help` included, passes through the guarded streams."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        status: Any = 0
+        with guarded_streams() as results:
+            try:
+                return super().main(*arguments, **options)
+            except SystemExit as ending:
+                status = ending.code
+                raise
+            finally:
+                results.flush()
+                if results.failure:
+                    say(f"Error: Cannot write the result to standard output: {results.failure}.")
+                    sys.exit(status or 1)
+
 
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -50,5 +74,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # A console may lack "±" or "λ".
+    if hasattr(signal, "SIGUSR1"):  # It asks for a checkpoint, and must never end the process.
+        signal.signal(signal.SIGUSR1, Handler())
     atexit.register(gc.freeze)  # A last search of all JAX's objects would take most of a second.
     app(prog_name="surefoot")

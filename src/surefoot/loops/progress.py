@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from surefoot.loops.history import History
+from surefoot.processes.terminal import Outlet, say
 from surefoot.settings.schema import RunSettings
 
 logger = logging.getLogger("surefoot")
@@ -36,7 +37,7 @@ class Progress:
     def say(self, message: str) -> None:
         """Show one line."""
         if self._shown:
-            print(message, file=sys.stderr, flush=True)
+            say(message)
         else:
             logger.info(message)
 
@@ -48,7 +49,7 @@ class Progress:
         """Show the present state, if it is time to."""
         if not self._shown:
             return
-        now, is_live = time.monotonic(), in_notebook() or sys.stderr.isatty()
+        now, is_live = time.monotonic(), in_notebook() or Outlet(sys.stderr).isatty()
         share = self._share_done(history)
         if now - self._last_sampled >= _LIVE_INTERVAL:
             self._last_sampled = now
@@ -103,7 +104,8 @@ class Progress:
         from rich.progress_bar import ProgressBar
 
         if self._live is None:
-            console = Console(file=sys.stderr, highlight=False)
+            outlet: Any = Outlet(sys.stderr)
+            console = Console(file=outlet, highlight=False)
             self._live = Live(
                 console=console, auto_refresh=False, transient=True, redirect_stdout=False
             )

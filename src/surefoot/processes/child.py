@@ -10,12 +10,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
+from types import FrameType
 from typing import IO, Any
 
+from surefoot.processes.cache_repair import keep_cache_whole
+from surefoot.processes.signals import Handler, release_signals
+from surefoot.processes.terminal import guarded_streams
+
 Program = Callable[[IO[bytes], IO[bytes]], None]
-"""Takes the pipes from and to the parent."""
+"""Takes the pipes from and to the parent. It starts with signals held."""
 _PR_SET_PDEATHSIG = 1
-_SECONDS_TO_BE_SAVED = 10.0
+_SECONDS_TO_BE_SAVED = 60.0
 
 
 def send(pipe: IO[bytes], message: Any) -> None:
@@ -31,19 +36,31 @@ def messages(pipe: IO[bytes]) -> Iterator[Any]:
             yield pickle.load(pipe)
 
 
-def hold_signals(is_held: bool) -> None:
-    """A child that is started while they are held gets no Ctrl-C until it is ready for it."""
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_BLOCK if is_held else signal.SIG_UNBLOCK, [signal.SIGINT])
+class _LeftToParent(Handler):
+    """A scheduler signals all of a job's processes at once, and the parent has yet to save us."""
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGTERM:  # If the parent does not stop, it was meant for us alone.
+            timer = threading.Timer(_SECONDS_TO_BE_SAVED, os._exit, (128 + number,))
+            timer.daemon = True
+            timer.start()
+
+    def _takes(self, number: int, present: Any) -> bool:
+        return number == signal.SIGTERM or super()._takes(number, present)
+
+
+def leave_signals_to_parent() -> None:
+    """For the rest of this process's life."""
+    _LeftToParent().__enter__()
+    release_signals()
 
 
 def serve(make_server: Callable[[], Any], incoming: IO[bytes], outgoing: IO[bytes]) -> None:
     """A `Program` that gives each request to a server's `answer`, and dies with its parent."""
     if sys.platform == "linux":  # This works even on a child that is stuck in native code.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    # A scheduler signals all of a job's processes at once, and the parent has yet to save us.
-    exit_later = (_SECONDS_TO_BE_SAVED, os._exit, (128 + signal.SIGTERM,))
-    signal.signal(signal.SIGTERM, lambda *_: threading.Timer(*exit_later).start())
+    leave_signals_to_parent()
+    keep_cache_whole()
     requests: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     server = make_server()
@@ -66,9 +83,9 @@ def _main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
-    signal.signal(signal.SIGINT, lambda *_: None)  # An env's subprocesses would inherit SIG_IGN.
-    hold_signals(False)
-    with suppress(KeyboardInterrupt):  # A run that Ctrl-C stopped has been saved.
+    # A run that Ctrl-C stopped has been saved.
+    with guarded_streams(), suppress(KeyboardInterrupt):
+        sys.stdout = sys.stderr
         pickle.load(incoming)(incoming, outgoing)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from surefoot.processes import child
 from surefoot.processes.child import Program, messages, send
+from surefoot.processes.signals import signals_held
 
 _SECONDS_FOR_LAST_WORDS = 2.0
 OnPrint = Callable[[bytes], None]
@@ -78,8 +79,7 @@ class _Child:
         if sys.platform == "win32":
             group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         # A fork is unsafe after JAX, and multiprocessing's spawn would rerun the user's script.
-        child.hold_signals(True)
-        try:
+        with signals_held():
             self.popen: Any = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", child.__name__],
                 stdin=subprocess.PIPE,
@@ -88,8 +88,6 @@ class _Child:
                 env={**os.environ, **variables, "PYTHONPATH": path},
                 **group,
             )
-        finally:
-            child.hold_signals(False)
         jobs = (self._write, self._read, self._pass_on_prints)
         self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
         for thread in self._threads:

@@ -1,15 +1,26 @@
-"""Writing a file so that a crash leaves the old one or the new one, never a part."""
+"""Writing a run's files: a crash leaves the old one or the new one, and no link is followed."""
 
 import json
+import logging
 import os
-from collections.abc import Iterator
+import shutil
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 from safetensors import SafetensorError
 
 from surefoot.errors import TrainingError
+
+logger = logging.getLogger("surefoot")
+Result = TypeVar("Result")
+_PAUSES = (0.02, 0.05, 0.1, 0.25, 0.5)  # A virus scanner or a viewer lets go within these.
+
+
+class FileInUseError(TrainingError):
+    """Windows lets nobody change a file that another program has open."""
 
 
 @contextmanager
@@ -24,25 +35,78 @@ def reporting_write_errors(path: Path) -> Iterator[None]:
         ) from error
 
 
+def patiently(path: Path, change: Callable[[], Result]) -> Result:
+    """Make a change to `path`, trying again for a second while another program has it open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return change()
+        time.sleep(pause)
+    try:
+        return change()
+    except PermissionError as error:
+        raise FileInUseError(
+            f"Cannot change {path}: it is open in another program, or read-only ({error.strerror})."
+        ) from error
+
+
+class FilesInUse:
+    """Lets training go on past files that other programs have open, with one warning for each."""
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+
+    @contextmanager
+    def tolerated(self, remedy: str) -> Iterator[None]:
+        """Turn a `FileInUseError` into a warning that ends in `remedy`."""
+        try:
+            yield
+        except FileInUseError as error:
+            if str(error) not in self._warned:
+                self._warned.add(str(error))
+                logger.warning("%s %s", error, remedy)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path to write to; then sync it, and move it over `path`."""
+    """Give a new temporary file to write to; then sync it, and move it over `path`."""
     temporary = path.with_name(path.name + ".tmp")
     with reporting_write_errors(path):
         try:
+            temporary.unlink(missing_ok=True)  # It may be a link to a file elsewhere.
+            temporary.touch(exist_ok=False)
             yield temporary
-            with temporary.open("rb+") as written:
+            with patiently(path, lambda: temporary.open("rb+")) as written:
                 os.fsync(written.fileno())
-            temporary.replace(path)
+            patiently(path, lambda: temporary.replace(path))
         finally:
-            temporary.unlink(missing_ok=True)
+            with suppress(OSError):
+                temporary.unlink()
     _sync_folder(path.parent)
+
+
+def open_to_append(path: Path) -> IO[bytes]:
+    """Open the folder's own file of that name, in place of any link to another."""
+    if path.is_symlink() or path.is_fifo():
+        path.unlink()
+    elif path.is_file() and (facts := path.stat()).st_nlink > 1 and facts.st_size:
+        with replacing(path) as copy:
+            shutil.copyfile(path, copy)
+    no_links = getattr(os, "O_NOFOLLOW", 0)
+    return open(path, "ab", opener=lambda name, flags: os.open(name, flags | no_links, 0o666))
+
+
+def remove(path: Path) -> None:
+    """Delete a file, if it is there."""
+    with reporting_write_errors(path):
+        patiently(path, lambda: path.unlink(missing_ok=True))
 
 
 def write_json(path: Path, data: Any) -> None:
     """Write readable JSON, atomically."""
+    text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
     with replacing(path) as temporary:
-        temporary.write_text(json.dumps(data, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        # The bytes of a file's name that are not UTF-8 become JSON's own escapes.
+        temporary.write_text(text, "utf-8", "backslashreplace")
 
 
 def _sync_folder(folder: Path) -> None:

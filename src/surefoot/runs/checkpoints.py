@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.runs.atomic import reporting_write_errors
+from surefoot.runs.atomic import FilesInUse, remove, reporting_write_errors
 from surefoot.runs.tensor_file import UnreadableError, read_outline, read_tree, write_tree
 
 logger = logging.getLogger("surefoot")
@@ -34,10 +34,11 @@ class Checkpoints:
         self.folder = folder
         self._blocks_folder = folder / "blocks"
         self._checksums: dict[str, int] = {}  # Of the blocks on disk.
+        self._in_use = FilesInUse()
 
     def files(self) -> list[Path]:
         """Every checkpoint, oldest first."""
-        files = (file for file in self.folder.glob(f"*{_SUFFIX}") if file.stem.isdigit())
+        files = (file for file in self.folder.glob(f"*{_SUFFIX}") if file.stem.isdecimal())
         return sorted(files, key=lambda file: int(file.stem))
 
     def save(
@@ -52,7 +53,7 @@ class Checkpoints:
         used = {name: self._checksums[name] for name in blocks}
         write_tree(self.folder / f"{step:010d}{_SUFFIX}", "checkpoint", {**tree, "blocks": used})
         for file in self.files()[:-keep]:
-            file.unlink()
+            self._drop(file)
         if self._blocks_folder.is_dir():
             self._drop_unused_blocks()
 
@@ -63,7 +64,11 @@ class Checkpoints:
                 needed |= set(read_outline(file, "checkpoint").get("blocks", ()))
         for file in self._blocks_folder.glob(f"*{_SUFFIX}"):
             if file.stem not in needed:
-                file.unlink()
+                self._drop(file)
+
+    def _drop(self, file: Path) -> None:
+        with self._in_use.tolerated("It will be deleted at a later checkpoint."):
+            remove(file)
 
     def load_newest(self) -> dict[str, Any] | None:
         """The newest whole checkpoint, with its blocks under `blocks`; None if there never was one.
@@ -100,7 +105,7 @@ class Checkpoints:
         """Delete the temporary files of writes that a kill cut off."""
         for file in self.folder.rglob("*"):
             if file.suffix == ".tmp" or file.name.startswith(".tmp"):
-                file.unlink()
+                self._drop(file)
 
     def _block_file(self, name: str) -> Path:
         return self._blocks_folder / f"{Path(name).name}{_SUFFIX}"

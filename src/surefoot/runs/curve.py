@@ -8,6 +8,7 @@ from threading import Thread
 
 import numpy as np
 
+from surefoot.errors import printable
 from surefoot.runs.atomic import replacing
 from surefoot.runs.tables import Table
 
@@ -50,7 +51,7 @@ def save_curve(path: Path, tables: Mapping[str, Table], title: str) -> None:
     axes.plot(steps[shown], smoothed[shown], color="C0", label=f"mean of {window}")
     if evals := tables["evals"]:
         axes.plot(evals.column("step"), evals.column("mean"), "o-", color="C1", label="evaluation")
-    axes.set_title(title, parse_math=False)
+    axes.set_title(printable(title), parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")

@@ -6,19 +6,20 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from surefoot.errors import InputError
 from surefoot.runs.atomic import write_json
 from surefoot.runs.checkpoints import Checkpoints
 from surefoot.runs.format import FORMAT
 from surefoot.runs.format.migrations import migrate
-from surefoot.runs.tables import FIRST_COLUMNS, Table, read_table
-from surefoot.runs.tensor_file import UnreadableError, check_format
+from surefoot.runs.locking import holding_lock
+from surefoot.runs.logs.reading import read_log
+from surefoot.runs.logs.resuming import read_checked
+from surefoot.runs.tables import FIRST_COLUMNS, Table
+from surefoot.runs.tensor_file import UnreadableError, check_format, read_outline
 
 PathLike = str | os.PathLike[str]
 
@@ -61,22 +62,25 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Make the folder and hold its lock, which the system drops if the process dies."""
-        lock = FileLock(self.root / ".lock", blocking=False)
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another process is writing the run in {self.path}, and holds its lock. "
-                "Wait for it, or stop it first."
-            ) from None
-        except OSError as error:
-            raise InputError(f"Cannot use {self.path} as a run's folder: {error}") from None
-        try:
+        """Make the folder and hold its lock, which ends with the process."""
+        for name in ("checkpoints", "checkpoints/blocks", "videos", "workers", "wandb"):
+            if (self.root / name).is_symlink():
+                raise InputError(
+                    f"{self.path / name} is a link, and Surefoot never writes through one. Put a "
+                    "real folder in its place. To keep a run elsewhere, link its whole folder."
+                )
+        with ExitStack() as stack:
+            try:
+                self.root.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(holding_lock(self.root / ".lock"))
+            except BlockingIOError:
+                raise InputError(
+                    f"Another process is writing the run in {self.path}, and holds its lock. "
+                    "Wait for it, or stop it first."
+                ) from None
+            except OSError as error:
+                raise InputError(f"Cannot use {self.path} as a run's folder: {error}") from None
             yield
-        finally:
-            lock.release()
 
     def read_config(self) -> dict[str, Any]:
         """The run's settings, as plain data."""
@@ -99,9 +103,15 @@ class RunFolder:
         """The CSV file of `episodes`, `updates` or `evals`."""
         return self.root / f"{name}.csv"
 
-    def read_table(self, name: str, limit: int | None = None) -> Table:
+    def read_table(self, name: str) -> Table:
         """One of the run's logs. It may be read while the run goes on."""
-        return read_table(self.table_file(name), limit)
+        file = self.table_file(name)
+        # A folder of logs needs no checkpoint, so one that is damaged is passed over.
+        with suppress(UnreadableError, LookupError, TypeError, ValueError, AttributeError):
+            return read_checked(
+                file, read_outline(self.checkpoints.files()[-1], "checkpoint")
+            ).table
+        return read_log(file).table
 
 
 def folder_name(*names: str) -> str:

@@ -1,20 +1,11 @@
-"""A run's logs: growing tables of numbers, and their CSV files."""
+"""A run's logs: growing tables of numbers."""
 
-import csv
-import io
 import math
-import os
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from surefoot.errors import InputError
-from surefoot.runs.atomic import replacing, reporting_write_errors
 
 _WHOLE_NUMBERS = frozenset({"step", "episode", "episodes", "length", "updates", "target_updates"})
 FIRST_COLUMNS = {
@@ -29,6 +20,18 @@ class Table(Sequence[dict[str, Any]]):
 
     def __init__(self, columns: Iterable[str]) -> None:
         self.columns = {name: array("d") for name in columns}
+
+    @classmethod
+    def of(cls, columns: Mapping[str, np.ndarray]) -> "Table":
+        """A table of these columns."""
+        table = cls(())
+        table.columns = {name: array("d", own.tobytes()) for name, own in columns.items()}
+        return table
+
+    def truncate(self, n_rows: int) -> None:
+        """Drop all but the first rows."""
+        for column in self.columns.values():
+            del column[n_rows:]
 
     def append(self, row: Mapping[str, float]) -> None:
         """Add a row. A new name starts a new column."""
@@ -70,51 +73,3 @@ def _real_cell(value: float) -> str:
 
 def _whole_cell(value: float) -> str:
     return _real_cell(value).removesuffix(".0")
-
-
-def read_table(path: Path, limit: int | None = None) -> Table:
-    """The first `limit` rows of a log. A last line that is still being written is left out."""
-    table = Table(FIRST_COLUMNS.get(path.stem, ("step",)))
-    with suppress(FileNotFoundError), path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.reader(line for line in file if line.endswith("\n") and line.strip())
-        try:
-            header = next(rows, [])
-            columns = {name: array("d") for name in header}
-            for row in islice(rows, limit):
-                for column, cell in zip(columns.values(), row, strict=True):
-                    column.append(float(cell or "nan"))
-            if header and not columns.keys() >= table.columns.keys():
-                raise ValueError(f"it needs the columns {', '.join(table.columns)}")
-        except (ValueError, csv.Error) as error:
-            raise InputError(
-                f"{path} is not as Surefoot wrote it, at line {rows.line_num}: {error}. "
-                "Fix that line, or delete the file to go on without its rows."
-            ) from None
-        table.columns = columns or table.columns
-    return table
-
-
-class TableFile:
-    """Keeps a CSV file up to date with a table."""
-
-    def __init__(self, path: Path, table: Table) -> None:
-        self.path, self.table = path, table
-        self._rows_written = self._columns_written = 0
-
-    def flush(self, sync: bool = False) -> None:
-        """Write the new rows. The first call, and any after a new column, rewrites the file."""
-        table = self.table
-        if len(table.columns) != self._columns_written:
-            header = io.StringIO()
-            csv.writer(header, lineterminator="\n").writerow(table.columns)
-            with replacing(self.path) as temporary, temporary.open("wb") as file:
-                file.write(header.getvalue().encode())
-                file.writelines(table.lines(0))
-        elif sync or len(table) > self._rows_written:
-            self._columns_written = 0  # If this append fails halfway, the next call rewrites.
-            with reporting_write_errors(self.path), self.path.open("ab") as file:
-                file.writelines(table.lines(self._rows_written))
-                if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
-        self._rows_written, self._columns_written = len(table), len(table.columns)

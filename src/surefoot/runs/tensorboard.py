@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from surefoot.runs.atomic import reporting_write_errors
+from surefoot.errors import printable
+from surefoot.runs.atomic import FilesInUse, open_to_append, remove, reporting_write_errors
 from surefoot.runs.tables import Table
 
 _GROUPS = {"episodes": "episode", "updates": "update", "evals": "eval"}
@@ -33,17 +35,21 @@ class EventFile:
     def __init__(self, folder: Path, tables: Mapping[str, Table]) -> None:
         self._tables, self._next_rows = tables, dict.fromkeys(tables, 0)
         self._path = folder / f"events.out.tfevents.{int(time.time())}.surefoot"
-        with reporting_write_errors(self._path):
-            for earlier in folder.glob("events.out.tfevents.*.surefoot"):
-                earlier.unlink()
-            self._path.write_bytes(_record({}, file_version="brain.Event:2"))
+        self._unwritten, self._in_use = [_record({}, file_version="brain.Event:2")], FilesInUse()
+        for earlier in folder.glob("events.out.tfevents.*.surefoot"):
+            with self._in_use.tolerated("TensorBoard may show some points twice."):
+                remove(earlier)
 
     def flush(self) -> None:
         """Append the new rows. A resumed run writes them all again, so they need no fsync."""
         rows = thinned_rows(self._tables, self._next_rows)
-        if records := [_record(values, step=step) for step, values in rows]:
-            with reporting_write_errors(self._path), self._path.open("ab") as file:
-                file.writelines(records)
+        self._unwritten += (_record(values, step=step) for step, values in rows)
+        if self._unwritten:
+            # While another program has the file open, the rows wait for the next call.
+            with reporting_write_errors(self._path), suppress(PermissionError):
+                with open_to_append(self._path) as file:
+                    file.writelines(self._unwritten)
+                self._unwritten = []
 
 
 def _record(values: Mapping[str, float], **fields: Any) -> bytes:
@@ -53,6 +59,6 @@ def _record(values: Mapping[str, float], **fields: Any) -> bytes:
 
     event = Event(wall_time=time.time(), **fields)
     for tag, value in values.items():
-        event.summary.value.add(tag=tag, simple_value=value)
+        event.summary.value.add(tag=printable(tag), simple_value=value)
     parts = event.ByteSize().to_bytes(8, "little"), event.SerializeToString()
     return b"".join(part + masked_crc32c(part).to_bytes(4, "little") for part in parts)

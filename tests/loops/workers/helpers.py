@@ -74,6 +74,13 @@ def local_workers() -> list[psutil.Process]:
     return [child for child in children if "processes.child" in " ".join(child.cmdline())]
 
 
+def signal_the_job(number: int) -> None:
+    """Signal this process and all that it has started, as a scheduler does."""
+    for process in running([*psutil.Process().children(recursive=True), psutil.Process()]):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 def wait_until(condition: Callable[[], object], seconds: float = 120) -> None:
     deadline = time.monotonic() + seconds
     while not condition():

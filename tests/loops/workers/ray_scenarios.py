@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 import surefoot as sf
 from surefoot.loops.workers.ray.cluster import NO_ACCELERATORS
@@ -20,6 +21,7 @@ from tests.loops.workers.helpers import (
     Signs,
     recent_accuracy,
     running,
+    signal_the_job,
     wait_until,
 )
 
@@ -113,6 +115,33 @@ def private_clusters(folder):
         assert state() == before
         assert run.policy.value([1.0]) == local.policy.value([1.0])
         wait_until(lambda: not running(started), 30)
+
+
+def signals_to_the_whole_job(folder):
+    """It also runs as if under `uv run`, whose switch Ray has read before the run begins."""
+    import ray
+    from ray._private.runtime_env import uv_runtime_env_hook
+
+    def watch(step, row):
+        if step == ROLLOUT:
+            check_is_private()
+            assert not ray.get_runtime_context().runtime_env
+        signal_the_job(signal.SIGUSR1 if step == ROLLOUT else signal.SIGTERM)
+
+    def hook(_):
+        raise AssertionError("Ray would start the workers through uv.")
+
+    uv_runtime_env_hook._get_uv_run_cmdline = lambda: ["uv", "run", "surefoot"]
+    uv_runtime_env_hook.hook = hook
+    options = PPO | {"workers": 1}
+    with pytest.raises(SystemExit, match="143"):
+        sf.train("ppo", Signs, 3 * ROLLOUT, ray="local", out=folder, on_update=watch, **options)
+    assert ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    wait_until(lambda: len(family()) == 1, 30)
+    resumed = sf.resume(folder, env=Signs, ray=None, progress=False)
+    assert resumed.resumed_from == 2 * ROLLOUT
+    unbroken = sf.train("ppo", Signs, 3 * ROLLOUT, **options)
+    assert resumed.policy.value([1.0]) == unbroken.policy.value([1.0])
 
 
 def train_until_killed(folder):

@@ -2,10 +2,12 @@ import os
 import re
 import signal
 
+import psutil
 import pytest
 
 import surefoot as sf
 from tests.loops.workers.helpers import PPO, ROLLOUT, Signs, claim, local_workers
+from tests.support import assert_same_runs
 
 
 def test_a_killed_and_a_hung_worker_are_replaced_with_fresh_seeds(tmp_path, caplog):
@@ -34,6 +36,21 @@ def test_a_killed_and_a_hung_worker_are_replaced_with_fresh_seeds(tmp_path, capl
     seeds = re.findall(r"seeded with (\d+)", printed)
     assert len(set(seeds)) == len(seeds) == 6
     assert not local_workers()
+
+
+@pytest.mark.end_to_end
+def test_signals_to_the_whole_job_save_the_workers_too(tmp_path, caplog):
+    def send(step, _):
+        for process in (*local_workers(), psutil.Process()):
+            process.send_signal(signal.SIGUSR1 if step == ROLLOUT else signal.SIGTERM)
+
+    options = PPO | {"workers": 1}
+    with pytest.raises(SystemExit, match="143"):
+        sf.train("ppo", Signs, 3 * ROLLOUT, out=tmp_path / "a", on_update=send, **options)
+    assert sf.resume(tmp_path / "a", env=Signs, progress=False).resumed_from == 2 * ROLLOUT
+    sf.train("ppo", Signs, 3 * ROLLOUT, out=tmp_path / "b", **options)
+    assert_same_runs(tmp_path / "a", tmp_path / "b")
+    assert not caplog.text
 
 
 def test_repeated_deaths_end_the_run_saved_with_the_workers_own_error(tmp_path):

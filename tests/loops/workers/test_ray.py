@@ -62,6 +62,12 @@ def test_a_private_cluster_does_not_outlive_kill_9(tmp_path):
     assert not Path(folder).exists()
 
 
+@pytest.mark.exhaustive
+def test_a_private_cluster_ignores_uv_and_outlasts_signals_to_the_whole_job(tmp_path):
+    with scenario("signals_to_the_whole_job", tmp_path) as process:
+        assert process.wait(300) == 0
+
+
 def test_a_wrong_address_is_bad_input():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

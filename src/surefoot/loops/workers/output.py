@@ -6,6 +6,10 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from surefoot.errors import TrainingError
+from surefoot.processes.terminal import Outlet
+from surefoot.runs.atomic import open_to_append
+
 _MOST_HELD_BYTES = 2**20
 _TAIL_BYTES = 2000
 
@@ -48,10 +52,10 @@ class Output:
             return self._tails.pop(index, b"").decode(errors="replace").strip()
 
     def _pass_on(self, index: int, text: bytes) -> None:
-        with suppress(OSError, ValueError):  # A full disk is reported by the run's own files.
+        with suppress(OSError, TrainingError):  # A full disk is reported by the run's own files.
             if self._folder is None:
-                sys.stderr.write(text.decode(errors="replace"))
+                Outlet(sys.stderr).write(text.decode(errors="replace"))
             else:
                 self._folder.mkdir(exist_ok=True)
-                with (self._folder / f"{index}.log").open("ab") as file:
+                with open_to_append(self._folder / f"{index}.log") as file:
                     file.write(text)

@@ -18,18 +18,18 @@ from typing import Any
 from surefoot.errors import InputError, SurefootError, TrainingError, is_users_fault
 from surefoot.loops.progress import Progress
 from surefoot.processes.child import serve
+from surefoot.processes.signals import Signals, stopping_cleanly
 from surefoot.processes.supervisor import Supervisor
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.resolving import Source
-from surefoot.training.session.signals import ExitOnSigterm, Signals
 from surefoot.training.start import Launch, resume_run
 
 logger = logging.getLogger("surefoot")
 _SECONDS_BETWEEN_LOOKS = 0.1
-_SECONDS_BETWEEN_STOPS = 5
+_SECONDS_BETWEEN_STOPS = 1
 _SECONDS_TO_QUIT = 10
 _TAIL_BYTES = 4096
-exiting_on_sigterm = ExitOnSigterm
+exiting_on_sigterm = stopping_cleanly
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def run_all(
         server = partial(_Server, sources, launch, logger.getEffectiveLevel())
         ended = _in_processes(deque(folders), server, at_once, progress, interval)
     try:
-        with exiting_on_sigterm(), closing(ended):
+        with stopping_cleanly(), closing(ended):
             for folder, outcome in ended:
                 outcomes[folder] = outcome
                 if isinstance(outcome, _Failure):
@@ -84,7 +84,8 @@ def run_all(
 
 def _attempt(folder: RunFolder, sources: Sequence[Source], launch: Launch) -> Outcome:
     try:
-        return resume_run(folder.path, sources, launch).summary()
+        with stopping_cleanly():
+            return resume_run(folder.path, sources, launch).summary()
     except Exception as error:
         is_ours = isinstance(error, SurefootError)
         is_traced = is_users_fault(error) or not is_ours or logger.isEnabledFor(logging.DEBUG)
@@ -103,9 +104,6 @@ class _Server:
         self._handler = logging.StreamHandler()
         logger.addHandler(self._handler)
         logger.setLevel(log_level)
-        ExitOnSigterm().__enter__()  # For the life of the process.
-        if hasattr(signal, "SIGUSR1"):
-            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
 
     def answer(self, folder: RunFolder) -> Outcome:
         name = folder.path.name.replace("%", "%%")
@@ -131,7 +129,7 @@ def _in_processes(
                     if (folder := busy.pop(index, None)) and (outcome or not signals.stop):
                         yield folder, outcome or _Failure(f"its process {fate}.")
                 if signals.stop and time.monotonic() >= next_stop:
-                    # More than once, since Python drops an exit raised inside a finaliser.
+                    # More than once, since a child that is still starting lets it pass.
                     next_stop = time.monotonic() + _SECONDS_BETWEEN_STOPS
                     for index in busy:
                         children.send(index, signal.SIGTERM)
@@ -144,8 +142,9 @@ def _in_processes(
                     progress.say(" | ".join(map(_latest_episode, busy.values())))
         finally:
             children.close(0 if busy else _SECONDS_TO_QUIT)
+    signals.exit_unless_ctrl_c()
     if signals.stop:
-        raise KeyboardInterrupt if signals.stop == signal.SIGINT else SystemExit(128 + signals.stop)
+        raise KeyboardInterrupt
 
 
 def _latest_episode(folder: RunFolder) -> str:

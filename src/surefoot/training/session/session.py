@@ -13,17 +13,22 @@ from surefoot.learning.bound_algorithm import Weights
 from surefoot.loops.history import measure_column
 from surefoot.loops.loop import Limit
 from surefoot.loops.progress import Progress, in_notebook
+from surefoot.policies.evaluation import Evaluation
 from surefoot.policies.policy import Policy, Trained
+from surefoot.processes.signals import Abandoned, Signals
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import preload_drawing
 from surefoot.runs.folder import RunFolder
+from surefoot.runs.logs.reading import stand_in
+from surefoot.runs.logs.resuming import ResumedLog, read_to_resume
+from surefoot.runs.logs.writing import LogFile
+from surefoot.runs.tables import FIRST_COLUMNS
 from surefoot.runs.weights_and_biases import WandbLog
 from surefoot.training.build import RunParts
 from surefoot.training.result import Interrupted, Run
 from surefoot.training.session.callbacks import Callbacks, Dispatcher
 from surefoot.training.session.periodic_evaluation import PeriodicEvaluation
-from surefoot.training.session.signals import Signals
-from surefoot.training.session.storage import Storage, write_curve
+from surefoot.training.session.storage import Storage, repair_policy, write_curve
 
 logger = logging.getLogger("surefoot")
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -46,18 +51,18 @@ class Session:
         self._preloading: Thread | None = None
         self._resumed_from: int | None = None
         self._has_checkpoint = False
+        self._saved_step: int | None = None
+        self._logs: dict[str, ResumedLog] = {}
 
     def restore(self, checkpoint: dict[str, Any] | None) -> None:
         """Go on from a checkpoint of this folder's run. With None, the loop starts at step 0."""
         self._resumed_from = 0
         if checkpoint is None or self._folder is None:
             return
-        saved = checkpoint["history"]
-        tables = {
-            name: self._folder.read_table(name, n_rows)
-            for name, (n_rows, _) in saved["tables"].items()
-        }
-        self._history.restore(saved, tables)
+        self._history.restore(checkpoint["history"], None)
+        for name in FIRST_COLUMNS:
+            self._logs[name] = read_to_resume(self._folder.table_file(name), checkpoint)
+            self._history.tables[name] = self._logs[name].table
         self._evaluations.restore(checkpoint["evaluations"])
         afresh = self._loop.restore(Snapshot(checkpoint["loop"], checkpoint["blocks"]))
         self._resumed_from, self._has_checkpoint = self._history.step, True
@@ -71,29 +76,39 @@ class Session:
     def run(self, callbacks: Callbacks, signals: Signals) -> Run:
         """Train until the run ends or is stopped. Whatever happens, save what can be saved."""
         self._dispatcher, self._signals = Dispatcher(callbacks, self._history), signals
+        folder, history = self._folder, self._history
+        if folder and self._has_checkpoint:
+            repair_policy(folder.policy_file, self._policy(self._loop.weights(), history.step))
+            repair_policy(folder.best_file, self._best_policy())
         if (reason := self._goal_reached()) and self._is_wrapped_up():
-            self._progress.say(f"The run is already finished, at step {self._history.step:,}.")
-            if self._folder and not self._folder.curve_file.exists():
-                write_curve(self._folder, self._settings, self._history)
+            self._progress.say(f"The run is already finished, at step {history.step:,}.")
+            for name, log in self._logs.items():
+                if folder and stand_in(folder.table_file(name)).exists():
+                    LogFile(folder.table_file(name), log).flush(sync=True)
+            if folder and not folder.curve_file.exists():
+                write_curve(folder, self._settings, history)
             return self._result(reason)
-        if self._folder:
-            self._storage = Storage(self._folder, self._settings.checkpoint, self._history)
+        if folder:
+            self._storage = Storage(folder, self._settings.checkpoint, history, self._logs)
         try:
             reason = self._train()
         except BaseException as error:
-            if not signals.is_forced:
-                self._save_after(error)
-            if signals.is_forced or not isinstance(error, KeyboardInterrupt):
+            is_saved = not signals.is_forced and self._save_after(error)
+            if isinstance(error, KeyboardInterrupt) and not signals.is_forced:
+                signals.stop = signals.stop or signal.SIGINT
+            elif signals.stop and is_saved and isinstance(error, Exception):
+                # A signal to the whole job also ends the env's simulator.
+                logger.warning("While the run was stopping: %s: %s", type(error).__name__, error)
+            else:
                 raise
-            signals.stop, reason = signals.stop or signal.SIGINT, "signal"
+            reason = "signal"
         finally:
             self._progress.close(self._history)
             if self._wandb:
                 self._wandb.close()
         run = self._result(reason)
         self._summarise(run)
-        if signals.stop == signal.SIGTERM:
-            raise SystemExit(128 + signal.SIGTERM)
+        signals.exit_unless_ctrl_c()
         if signals.stop and not in_notebook():
             raise Interrupted(run)
         return run
@@ -136,11 +151,11 @@ class Session:
             self._dispatcher.deliver()
             if self._evaluations.is_behind:
                 self._evaluate()
-        if self._folder:
-            self._folder.curve_file.unlink(missing_ok=True)
+        if storage:
+            storage.drop_curve()
             self._save()
-            write_curve(self._folder, self._settings, history)
-        return reason
+            write_curve(storage.folder, self._settings, history)
+        return reason if self._is_wrapped_up() or not self._signals.stop else "signal"
 
     def _goal_reached(self) -> str | None:
         history, (steps, episodes) = self._history, self._history.totals
@@ -182,8 +197,10 @@ class Session:
     def _evaluate(self) -> None:
         if self._preloading:
             self._preloading.join()
-        videos = self._folder.videos if self._folder else None
-        result = self._evaluations.run(self._loop.weights(), videos)
+        while not (result := self._attempt_evaluation()):
+            if self._signals.stop:
+                return  # The resumed run begins with it.
+            self._save()
         measures = "".join(f", {key} {value:.4g}" for key, value in result.info.items())
         self._progress.say(
             f"Evaluation at step {self._history.step:,}: "
@@ -194,9 +211,31 @@ class Session:
             self._storage.write_logs()
         self._dispatcher.deliver()
 
+    def _attempt_evaluation(self) -> Evaluation | None:
+        """None if a signal broke in, which leaves all as it was: an evaluation can be slow."""
+        signals, evaluations, evals = (
+            self._signals,
+            self._evaluations,
+            self._history.tables["evals"],
+        )
+        before, n_rows, weights = evaluations.snapshot(), len(evals), self._loop.weights()
+
+        def between_steps() -> None:
+            is_unsaved = self._storage and self._saved_step != self._history.step
+            if signals.stop or (signals.wants_checkpoint and is_unsaved):
+                raise Abandoned
+
+        try:
+            with signals.abandoning():
+                return evaluations.run(weights, self._folder and self._folder.videos, between_steps)
+        except Abandoned:
+            evaluations.restore(before)
+            evals.truncate(n_rows)
+            return None
+
     def _save(self) -> None:
         if self._storage:
-            self._signals.wants_checkpoint = False
+            self._signals.wants_checkpoint, self._saved_step = False, self._history.step
             policy = self._policy(self._loop.weights(), self._history.step)
             self._storage.write_checkpoint(
                 policy,
@@ -206,10 +245,10 @@ class Session:
                 evaluations=self._evaluations.snapshot(),
             )
 
-    def _save_after(self, error: BaseException) -> None:
+    def _save_after(self, error: BaseException) -> bool:
         """Save if the state is sound, without hiding the error that stopped the run."""
         if self._folder is None or self._storage is None:
-            return
+            return False
         with suppress(SurefootError):
             if self._loop.is_sound:
                 self._save()
@@ -217,6 +256,8 @@ class Session:
                     logger.warning("The run was saved at step %d.", self._history.step)
             self._storage.write_logs()
             write_curve(self._folder, self._settings, self._history)
+            return self._loop.is_sound
+        return False
 
     def _policy(self, weights: Weights, step: int) -> Policy:
         return Policy(Trained(self._settings, self._bound, weights, step, factory=self._factory))
@@ -241,7 +282,7 @@ class Session:
         )
 
     def _summarise(self, run: Run) -> None:
-        history, finished = self._history, self._goal_reached()
+        history, finished = self._history, self._goal_reached() and self._is_wrapped_up()
         rewards = self._progress.rewards(history)
         self._progress.say(
             f"{'Finished' if finished else 'Stopped'} after {run.steps:,} steps, "

@@ -1,30 +1,52 @@
 """Keeping a run's folder up to date as it trains."""
 
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.settings import MAX_COUNT
 from surefoot.loops.history import History
 from surefoot.policies.policy import Policy
+from surefoot.runs.atomic import FileInUseError, FilesInUse, remove
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import save_curve
 from surefoot.runs.folder import RunFolder
-from surefoot.runs.tables import TableFile
+from surefoot.runs.logs.resuming import ResumedLog, describe_log
+from surefoot.runs.logs.writing import LogFile
+from surefoot.runs.tensor_file import UnreadableError, read_tree
 from surefoot.runs.tensorboard import EventFile
 from surefoot.settings.schema import CheckpointSettings, RunSettings
 
+logger = logging.getLogger("surefoot")
+_REMEDY = "The checkpoints hold it too: close the file, and the next save or 'resume' writes it."
+
 
 class Storage:
-    """Making one cuts the folder's logs back to the rows that `history` has."""
+    """Its first write cuts the folder's logs back to the rows that `history` has."""
 
-    def __init__(self, folder: RunFolder, settings: CheckpointSettings, history: History) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        settings: CheckpointSettings,
+        history: History,
+        resumed: Mapping[str, ResumedLog],
+    ) -> None:
         self.folder, self._settings, self._history = folder, settings, history
         folder.upgrade()
-        self._files = [TableFile(folder.table_file(name), t) for name, t in history.tables.items()]
+        self._files = [
+            LogFile(folder.table_file(name), resumed.get(name, ResumedLog(table)))
+            for name, table in history.tables.items()
+        ]
         self._events = EventFile(folder.root, history.tables)
         self._saved_best: Policy | None = None
+        self._in_use = FilesInUse()
         self._note_checkpoint()
         folder.checkpoints.clear_leftovers()
+        for link in filter(Path.is_symlink, folder.videos.glob("*")):  # ffmpeg would follow it.
+            remove(link)
 
     def _note_checkpoint(self) -> None:
         history, settings = self._history, self._settings
@@ -53,24 +75,47 @@ class Storage:
 
     def write_best(self, best: Policy | None) -> None:
         """Bring `best.safetensors` in line with the best policy so far."""
-        if best is None:
-            self.folder.best_file.unlink(missing_ok=True)
-        elif self._saved_best is None or self._saved_best.steps != best.steps:
-            best.save(self.folder.best_file)
-        self._saved_best = best
+        with self._in_use.tolerated(_REMEDY):
+            if best is None:
+                remove(self.folder.best_file)
+            elif self._saved_best is None or self._saved_best.steps != best.steps:
+                best.save(self.folder.best_file)
+            self._saved_best = best
 
     def write_checkpoint(self, policy: Policy, loop: Snapshot, **parts: Any) -> None:
         """The checkpoint comes last, so that all that it counts on is on disk before it."""
         history = self._history
         self.write_logs(sync=True)
-        policy.save(self.folder.policy_file)
-        tree = {"loop": loop.tree, "history": history.snapshot(), **parts}
+        with self._in_use.tolerated(_REMEDY):
+            policy.save(self.folder.policy_file)
+        logs = {name: describe_log(table) for name, table in history.tables.items()}
+        tree = {"loop": loop.tree, "history": history.snapshot(), "logs": logs, **parts}
         self.folder.checkpoints.save(history.step, tree, loop.blocks, self._settings.keep)
         self._note_checkpoint()
+
+    def drop_curve(self) -> None:
+        """Delete `curve.png`, which would pass for that of the finished run."""
+        with suppress(FileInUseError):  # Writing the new one gives the warning.
+            remove(self.folder.curve_file)
+
+
+def repair_policy(file: Path, policy: Policy | None) -> None:
+    """Write a checkpoint's policy again, if its file is missing, damaged or left behind."""
+    if policy is None:
+        return
+    with suppress(UnreadableError):
+        if read_tree(file, "policy")["steps"] >= policy.steps:
+            return
+    with FilesInUse().tolerated(_REMEDY):
+        policy.save(file)
+        logger.warning(
+            "%s was missing, damaged or out of date, and is restored from the checkpoint.", file
+        )
 
 
 def write_curve(folder: RunFolder, settings: RunSettings, history: History) -> None:
     """Draw `curve.png`."""
     names = algorithm_name(type(settings.algorithm)), settings.env.id
     title = " on ".join(name.split(":")[-1] for name in names if name)
-    save_curve(folder.curve_file, history.tables, title)
+    with FilesInUse().tolerated("To draw the curve, use 'surefoot plot'."):
+        save_curve(folder.curve_file, history.tables, title)

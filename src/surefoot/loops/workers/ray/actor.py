@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping
 
 from surefoot.loops.workers.remote.service import Service
+from surefoot.processes.child import leave_signals_to_parent
 
 
 class WorkerActor:
@@ -13,6 +14,7 @@ class WorkerActor:
     def __init__(self, index: int, variables: Mapping[str, str]) -> None:
         import ray
 
+        leave_signals_to_parent()
         os.environ.update(variables)
         self._node = ray.get_runtime_context().get_node_id()
         self._printed = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115

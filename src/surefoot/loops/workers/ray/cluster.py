@@ -73,7 +73,11 @@ def private_cluster(n_cpus: int, timeout: float) -> Iterator[tuple[str, dict[str
 
 
 def _keep_up(n_cpus: int, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-    """Keep a cluster up until the learner's end of the pipe closes."""
+    """Keep a cluster up until the learner's end of the pipe closes.
+
+    Signals stay held, here and so in Ray's own processes: one sent to the whole job must leave the
+    cluster up until the learner has saved its workers.
+    """
     import ray
 
     try:
@@ -84,7 +88,6 @@ def _keep_up(n_cpus: int, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
             log_to_driver=False,
             **NO_ACCELERATORS,
         )
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         with suppress(OSError):
             send(outgoing, context.address_info["gcs_address"])
             incoming.read()

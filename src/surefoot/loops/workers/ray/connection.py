@@ -39,14 +39,13 @@ def connection(settings: RunSettings) -> Iterator[None]:
     with ExitStack() as stack:
         variables = {"RAY_USAGE_STATS_ENABLED": "0"}
         if address == PRIVATE:
+            # Under `uv run`, Ray would start each worker through uv, which asks package indexes.
+            _switch_off(ray, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", stack)
             n_cpus = max(math.ceil(settings.workers * settings.parallel.ray_cpus), 1)
             cluster = private_cluster(n_cpus, settings.parallel.start_timeout)
             address, own = stack.enter_context(cluster)
             variables = {name: value for name, value in own.items() if name.startswith("RAY_")}
-            # What RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 does, for a Ray that is already imported.
-            constants = ray._private.ray_constants
-            stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
-            constants.ENABLE_RAY_CLUSTER = False
+            _switch_off(ray, "ENABLE_RAY_CLUSTER", stack)  # So that we too listen on loopback only.
             stack.callback(_reread_token, ray)
         else:
             _check_reachable(address)
@@ -58,6 +57,13 @@ def connection(settings: RunSettings) -> Iterator[None]:
             except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                 raise _cannot_join(address, error) from None
         yield
+
+
+def _switch_off(ray: Any, name: str, stack: ExitStack) -> None:
+    """Turn off, until `stack` closes, a switch that Ray reads from its variable only at import."""
+    constants = ray._private.ray_constants
+    stack.callback(setattr, constants, name, getattr(constants, name))
+    setattr(constants, name, False)
 
 
 def _check_reachable(address: str) -> None:

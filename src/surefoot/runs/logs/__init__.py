@@ -1,0 +1,1 @@
+"""A run's CSV logs: written as training goes, and read however they were saved since."""

@@ -1,0 +1,92 @@
+"""Finding a log's header and rows in a file that a spreadsheet or pandas may have saved."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+_SEPARATORS = ",;\t| "
+_MOST_LINES_ABOVE_THE_HEADER = 50
+_FORMULA = r"(?='*(?:\s*[=+@-]|[\t\r]))"
+
+
+class LogError(ValueError):
+    """Why a log cannot be read, and what to do about it."""
+
+
+@dataclass
+class Sheet:
+    """A file's cells, as text."""
+
+    header: list[str]
+    rows: dict[int, list[str]]  # By line number, without the empty ones.
+    has_title: bool
+    is_ended: bool  # Whether its last line has a line end.
+
+
+def header_line(names: Sequence[str]) -> str:
+    """A log's first line. A name that a spreadsheet would run as a formula gets an apostrophe."""
+    return csv_line([re.sub(f"^{_FORMULA}", "'", name) for name in names]) + "\n"
+
+
+def column_name(cell: str) -> str:
+    """The name that a cell of the header stands for."""
+    return re.sub(f"^'{_FORMULA}", "", cell)
+
+
+def csv_line(cells: Sequence[str]) -> str:
+    """Cells, quoted where they need it."""
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def find_sheet(text: str, required: Sequence[str], known: Sequence[str]) -> Sheet:
+    """The header is the first line that has the `required` names, whatever separates them.
+
+    Names that differ from the `known` ones only in case or spaces are put right.
+    """
+    spellings = {name.strip().casefold(): name for name in known}
+
+    def named(cell: str) -> str:
+        name = column_name(cell)
+        # NumPy writes its header as a comment.
+        return name if name in known else spellings.get(name.strip("# ").casefold(), name.strip())
+
+    candidates = {}
+    for separator in _SEPARATORS:
+        for line, cells in islice(_rows(text, separator), _MOST_LINES_ABOVE_THE_HEADER):
+            header = [named(cell) for cell in cells]
+            n_found = len(set(required).intersection(header))
+            # A title may hold the word "step", so spaces count only where nothing else does.
+            rank = n_found, separator != " ", len(header) > 1, -line
+            candidates.setdefault(rank, (line, separator, header))
+    header_at, separator, header = candidates[max(candidates)]
+    if missing := [name for name in required if name not in header]:
+        lines = [cells for _, cells in _rows(text, ",")]
+        if text.startswith('"') and {len(cells) for cells in lines} == {1}:  # All in one column.
+            return find_sheet("".join(f"{cell}\n" for [cell] in lines), required, known)
+        raise LogError(
+            f"its header has no column '{missing[0]}'. It needs the columns {', '.join(required)}, "
+            "with commas, semicolons or tabs between them. Put them back, and save it as CSV."
+        )
+    rows = dict(_rows(text, separator, is_strict=True))
+    body = {line: cells for line, cells in rows.items() if line > header_at}
+    return Sheet(
+        header, body, has_title=min(rows) < header_at, is_ended=text.endswith(("\n", "\r"))
+    )
+
+
+def _rows(text: str, separator: str, is_strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, each with the line that it starts on."""
+    lines, line = io.StringIO(text, newline=""), 1
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=is_strict)
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise LogError(f"line {line} is not CSV ({error}). Look for a stray quote.") from None
