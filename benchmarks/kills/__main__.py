@@ -3,6 +3,8 @@
     python -m benchmarks.kills --kills 100
     python -m benchmarks.kills --quick
 
+Half of the kills are SIGKILL. The others are the signals of terminals and schedulers, sent to the
+learner or to all of its processes, and after these the run must have saved.
 A killed run must go on from its newest checkpoint, and end with the same bits in its policy and
 the same log rows, times aside, as an unbroken run that took its checkpoints at other steps.
 A run of every case is recorded in benchmarks/results/kills.json. The exit status is 1 on any fault.
@@ -17,7 +19,14 @@ from fnmatch import fnmatch
 
 from benchmarks import records
 from benchmarks.kills.cases import CASES
-from benchmarks.kills.comparison import QUICK_KILLS, kill_and_compare, quick_check, table, totals
+from benchmarks.kills.comparison import (
+    QUICK_KILLS,
+    STOPS,
+    kill_and_compare,
+    quick_check,
+    table,
+    totals,
+)
 
 RESULTS_FILE = records.RESULTS / "kills.json"
 
@@ -40,8 +49,9 @@ def main() -> int:
     if not cases or options.kills < 1:
         parser.error("that leaves nothing to kill; --help lists the cases")
 
-    # A shell's background job ignores SIGINT, and the runs would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A shell's background job and nohup ignore some of these, and the runs would inherit that.
+    for name in STOPS:
+        signal.signal(signal.Signals[name], signal.default_int_handler)
     tallies = (
         quick_check() if options.quick else kill_and_compare(cases, options.kills, options.seed)
     )

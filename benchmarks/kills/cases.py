@@ -37,6 +37,7 @@ CASES = [
     Case("ppo-compiled", "ppo", "CartPole-v1", 128, f"{_COMPILED} {_PPO} {_EVALUATED}"),
     Case("dqn-prioritized", "dqn", "CartPole-v1", 70, f"{_HOST} {_DQN} prioritized=true n_envs=2"),
     Case("ppo-lstm", "ppo", "CartPole-v1", 64, f"{_HOST} {_PPO} memory=lstm {_EVALUATED}"),
+    Case("ppo-workers", "ppo", "CartPole-v1", 64, f"{_HOST} {_PPO} workers=2 {_EVALUATED}"),
     Case("ppo-box2d", "ppo", "LunarLander-v3", 64, f"{_HOST} {_PPO}"),
     Case("trpo-mujoco", "trpo", "Hopper-v5", 64, f"{_HOST} {_ROLLOUTS} vf_epochs=1"),
     Case("a2c-compiled", "a2c", "Pendulum-v1", 128, f"{_COMPILED} {_ROLLOUTS}"),

@@ -2,12 +2,11 @@
 
 import random
 import shutil
-import signal
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import cycle, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +14,30 @@ from safetensors.numpy import load_file
 
 from benchmarks import records
 from benchmarks.kills.cases import QUICK_CASES, Case
-from benchmarks.kills.killer import Kill, Killer, newest_checkpoint
+from benchmarks.kills.killer import Kill, Killer, Moment, newest_checkpoint
 from benchmarks.processes import MeasurementError, run, surefoot
 from benchmarks.records import say
 
 QUICK_KILLS = 4
-# A kill in start-up is timed by an earlier start, so it cannot come first.
-_KILLS_OF_A_RUN = (
-    Kill("SIGKILL", "writing"),
-    Kill("SIGKILL", "training"),
-    Kill("SIGTERM", "training"),
-    Kill("SIGKILL", "starting"),
-    Kill("SIGKILL", "training"),
-    Kill("SIGINT", "training"),
-    Kill("SIGKILL", "writing"),
-    Kill("SIGKILL", "training"),
-)
+STOPS = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGINT", "SIGUSR2", "SIGXCPU", "SIGQUIT")
+_STOP_MOMENTS: tuple[Moment, ...] = ("training", "writing", "training", "starting", "training")
+
+
+def _stops() -> Iterator[Kill]:
+    """Each signal that a run can catch, at each moment, to the learner and to the whole job."""
+    for name, moment, is_to_the_job in zip(
+        cycle(STOPS), cycle(_STOP_MOMENTS), cycle([True, False])
+    ):
+        # Python can drop a KeyboardInterrupt that is raised inside an import.
+        is_droppable = (name, moment) == ("SIGINT", "starting")
+        yield Kill(name, "training" if is_droppable else moment, is_to_the_job)
+
+
+def _kills_of_a_run(stops: Iterator[Kill]) -> Iterator[Kill]:
+    """A kill in start-up is timed by an earlier start, so it cannot come first."""
+    for moment in ("writing", "training", "starting", "training"):
+        yield Kill("SIGKILL", moment)
+        yield next(stops)
 
 
 @dataclass
@@ -39,8 +46,10 @@ class Tally:
 
     kills: int = 0
     sigkills: int = 0
+    to_the_job: int = 0
     before_the_end: int = 0
     left_tmp: int = 0
+    signals: list[str] = field(default_factory=list)
     # For each killed run, the step that its last sitting went on from.
     resumed_from: list[int] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -78,11 +87,11 @@ class Trial:
         self._unbroken, self._killed = folder / "unbroken", folder / "killed"
         self._tally = Tally()
 
-    def run(self, kills: int) -> Tally:
+    def run(self, kills: int, stops: Iterator[Kill]) -> Tally:
         try:
             steps = self._train_unbroken()
             while self._tally.kills < kills and not self._tally.faults:
-                self._kill_one_run(_KILLS_OF_A_RUN[: kills - self._tally.kills], steps)
+                self._kill_one_run(islice(_kills_of_a_run(stops), kills - self._tally.kills), steps)
                 self._finish_and_compare()
                 shutil.rmtree(self._killed)
         except MeasurementError as error:
@@ -101,7 +110,7 @@ class Trial:
             raise MeasurementError("The unbroken run left too little to compare with.")
         return report["steps"]
 
-    def _kill_one_run(self, kills: Sequence[Kill], steps: int) -> None:
+    def _kill_one_run(self, kills: Iterator[Kill], steps: int) -> None:
         command = self._command(self._killed, self._case.interval)
         killer, tally = Killer(command, self._killed, self._cache, self._chance), self._tally
         for number, kill in enumerate(kills):
@@ -110,14 +119,20 @@ class Trial:
             if outcome is not None:
                 tally.kills += 1
                 tally.sigkills += kill.signal == "SIGKILL"
+                tally.to_the_job += kill.is_to_the_job
+                tally.signals.append(kill.signal)
                 tally.before_the_end += unfinished
                 tally.left_tmp += outcome.left_tmp
             if not unfinished:
                 if number == 0:
                     raise MeasurementError("The run finished before it could be killed.")
                 return
-            if kill.signal != "SIGKILL" and outcome.status != 128 + signal.Signals[kill.signal]:
-                tally.faults.append(f"{kill.signal} gave {outcome.status}: {outcome.messages}")
+            if outcome.status != kill.status:
+                tally.faults.append(f"{kill} gave {outcome.status}: {outcome.messages}")
+            elif kill.signal != "SIGKILL" and kill.moment != "starting":
+                logged = [int(row["step"]) for row in _untimed_rows(self._killed / "episodes.csv")]
+                if max(logged, default=0) > newest_checkpoint(self._killed):
+                    tally.faults.append(f"{kill} did not save all that had been trained.")
 
     def _finish_and_compare(self) -> None:
         newest = newest_checkpoint(self._killed)
@@ -131,12 +146,12 @@ class Trial:
 
 def kill_and_compare(cases: Sequence[Case], kills: int, seed: int = 0) -> dict[str, Tally]:
     """Share `kills` among the cases. All is well if no tally has a fault."""
-    chance, tallies = random.Random(seed), {}
+    chance, stops, tallies = random.Random(seed), _stops(), {}
     with tempfile.TemporaryDirectory() as folder:
         for index, case in enumerate(cases[:kills]):
             start = time.perf_counter()
             trial = Trial(case, Path(folder, case.name), Path(folder, "cache"), chance)
-            tally = tallies[case.name] = trial.run(len(range(index, kills, len(cases))))
+            tally = tallies[case.name] = trial.run(len(range(index, kills, len(cases))), stops)
             say(f"{case.name}: {tally.kills} kills in {time.perf_counter() - start:.0f} s")
             for fault in tally.faults:
                 say(f"  {fault}")
@@ -149,12 +164,20 @@ def quick_check() -> dict[str, Tally]:
 
 
 def totals(tallies: dict[str, Tally]) -> dict[str, int]:
-    counts = ("kills", "sigkills", "before_the_end", "left_tmp")
+    counts = ("kills", "sigkills", "to_the_job", "before_the_end", "left_tmp")
     summed = {name: sum(getattr(tally, name) for tally in tallies.values()) for name in counts}
     return summed | {"faults": sum(len(tally.faults) for tally in tallies.values())}
 
 
 def table(tallies: dict[str, Tally]) -> str:
-    header = ("Case", "Kills", "SIGKILL", "Before the end", "Left a .tmp", "Faults")
+    header = (
+        "Case",
+        "Kills",
+        "SIGKILL",
+        "To the whole job",
+        "Before the end",
+        "Left a .tmp",
+        "Faults",
+    )
     rows = [[name, *totals({name: tally}).values()] for name, tally in tallies.items()]
     return records.markdown_table(header, [*rows, ["All", *totals(tallies).values()]])

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import psutil
+
 from benchmarks.processes import ROOT, MeasurementError, environment, failure
 
 Moment = Literal["starting", "training", "writing"]
@@ -21,6 +23,13 @@ _POLL_SECONDS, _WRITE_POLL_SECONDS = 0.002, 0.0001
 class Kill(NamedTuple):
     signal: str
     moment: Moment
+    is_to_the_job: bool = False  # To every process at once, as a scheduler sends it.
+
+    @property
+    def status(self) -> int:
+        """What the run must exit with. SIGUSR1 stops nothing, so SIGTERM follows it."""
+        number = signal.Signals["SIGTERM" if self.signal == "SIGUSR1" else self.signal]
+        return -number if self.signal == "SIGKILL" else 128 + number
 
 
 class Outcome(NamedTuple):
@@ -62,7 +71,10 @@ class Killer:
             try:
                 self._wait_for(kill.moment, process, old_partials)
                 was_running = process.poll() is None
-                process.send_signal(signal.Signals[kill.signal])
+                _send(process, signal.Signals[kill.signal], kill.is_to_the_job)
+                if kill.signal == "SIGUSR1":
+                    self._wait_for_checkpoint(process)
+                    _send(process, signal.SIGTERM, kill.is_to_the_job)
                 _wait_until(lambda: False, process)
             finally:
                 process.kill()
@@ -95,6 +107,14 @@ class Killer:
     def _wait_for_checkpoint(self, process: subprocess.Popen) -> float:
         before = newest_checkpoint(self._run)
         return _wait_until(lambda: newest_checkpoint(self._run) > before, process)
+
+
+def _send(process: subprocess.Popen, number: int, is_to_the_job: bool) -> None:
+    if is_to_the_job and process.poll() is None:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
+    process.send_signal(number)
 
 
 def _wait_until(
