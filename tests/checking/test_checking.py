@@ -81,3 +81,17 @@ def test_ends_with_the_speed_and_the_algorithms(env, fits):
     assert "No problems found." in earlier
     assert speed.endswith("steps/s")
     assert fits in algorithms
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("backend=compiled", "no compiled twin"),
+        ("eval.env_kwargs.mass=1", "mass"),
+        ("eval.video=true", "cannot be rendered"),
+        ("algorithm=sac", "needs Box actions"),
+    ],
+)
+def test_fails_on_whatever_train_would_refuse(setting, words):
+    result = check(f"{ENVS}:Sound", "--set", setting)
+    assert (result.exit_code, words in result.stderr) == (2, True)

@@ -7,6 +7,7 @@ import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 
 import surefoot as sf
 from tests.support import Corridor, surefoot, tiny_ppo, train
@@ -84,3 +85,16 @@ def test_wandb_keeps_one_id_across_resumes(tmp_path, monkeypatch):
         f"run-{json.loads((run / 'meta.json').read_text())['id']}"
     }
     assert all(b"episode/reward" in log.read_bytes() for log in logs)
+
+
+@pytest.mark.parametrize("fps", [30, 125])
+def test_a_gif_plays_at_the_envs_speed_and_nothing_forks(fps, tmp_path, monkeypatch, recwarn):
+    monkeypatch.setitem(Drawn.metadata, "render_fps", fps)
+    monkeypatch.setattr(Drawn, "render", lambda env: np.full((8, 8, 3), env.position, np.uint8))
+    policy = tiny_ppo(Corridor, 50).policy
+    sf.evaluate(policy, Drawn(fps - 1), episodes=1, video=tmp_path / "second.gif")
+    assert not [warning for warning in recwarn if "fork" in str(warning.message)]
+    with Image.open(tmp_path / "second.gif") as gif:
+        delays = [frame.info["duration"] for frame in ImageSequence.Iterator(gif)]
+    assert min(delays) >= 20  # Viewers stretch anything shorter.
+    assert sum(delays) == pytest.approx(1000, abs=20)

@@ -1,0 +1,83 @@
+"""What `train` says of an env that it can train on, but perhaps not as was meant."""
+
+import random
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import surefoot as sf
+from surefoot.checking.check import check_env
+from surefoot.settings.resolving import resolve
+from surefoot.training.build import build_run
+from tests.support import Corridor, tiny_ppo
+
+
+@pytest.mark.parametrize(
+    ("draw", "whose"), [(np.random.rand, "NumPy's"), (random.random, "Python")]
+)
+def test_a_global_generator_is_warned_of_once_and_left_to_training(draw, whose, caplog):
+    def env():
+        draw()
+        return Corridor(5, lambda env: {"reward": draw()})
+
+    def run(every):
+        np.random.seed(0)
+        random.seed(0)
+        return tiny_ppo(env, 150, eval={"every": every, "episodes": 2})
+
+    plain, evaluated = run(0), run(50)
+    assert [whose in message for message in caplog.messages] == [True, True]
+    assert plain.statistics == evaluated.statistics
+    assert len({row["mean"] for row in evaluated.evals}) == 1
+    first, same, other = (sf.evaluate(plain.policy, seed=seed).mean for seed in (1, 1, 2))
+    assert first == same != other
+
+
+def test_a_tidy_env_gets_no_notice(caplog):
+    tiny_ppo(Corridor, 100, eval={"every": 50})
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "setting"),
+    [("NormalizeObservation", "normalize_observations"), ("NormalizeReward", "scale_rewards")],
+)
+def test_statistics_that_are_not_saved_are_warned_of(wrapper, setting, caplog):
+    tiny_ppo(Corridor, 50, wrappers=[wrapper])
+    tiny_ppo(lambda: getattr(gym.wrappers, wrapper)(Corridor()), 50)
+    assert [wrapper in line and f"{setting}=true" in line for line in caplog.messages] == [True] * 2
+    findings = check_env(Corridor, [{"wrappers": [wrapper]}], 10).findings
+    assert any(setting in finding.message for finding in findings if finding.topic == "notice")
+
+
+class Grid(Corridor):
+    observation_space = spaces.Dict(
+        {"image": spaces.Box(0, 255, (5, 5, 3), np.uint8), "mission": spaces.Text(9)}
+    )
+
+    def reset(self, seed=None):
+        return {"image": np.full((5, 5, 3), self.length, np.uint8), "mission": "go"}, {}
+
+
+@pytest.mark.parametrize(
+    ("highest", "chosen", "channels"),
+    [(8, {}, "none"), (200, {}, "auto"), (0, {}, "auto"), (8, {"cnn": "tiny"}, "auto")],
+)
+def test_small_codes_are_no_pixels_and_text_is_left_out(highest, chosen, channels, caplog):
+    settings = resolve("ppo", None, [chosen], env_is_object=True).settings
+    with build_run(settings, lambda: Grid(highest)) as parts:
+        assert parts.settings.env.channels == channels
+        assert list(parts.bound.spaces.observation.space) == ["image"]
+    assert "observation['mission'] is text" in caplog.text
+    assert ("small codes" in caplog.text) == (channels == "none")
+
+
+def test_minigrid_trains_by_its_bare_id_and_its_policy_takes_the_envs_observations(tmp_path):
+    pytest.importorskip("minigrid")
+    run = tiny_ppo("MiniGrid-Empty-5x5-v0", 50, out=tmp_path)
+    policy = sf.load(tmp_path)
+    observation, _ = policy.make_env().reset(seed=0)
+    assert run.config["env"]["channels"] == "none"
+    assert policy.act(observation) in policy.action_space
