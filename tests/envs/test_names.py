@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 
 import gymnasium as gym
 import pytest
@@ -14,8 +16,9 @@ from surefoot.cli.main import app
 from surefoot.envs.names import resolve_env_name
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
+from surefoot.runs.format.migrations import migrate
 from surefoot.settings.resolving import resolve
-from tests.support import surefoot, tiny_ppo, train
+from tests.support import Corridor, surefoot, tiny_ppo, train
 
 FACTORY = """
 import gymnasium as gym
@@ -128,6 +131,16 @@ def test_a_short_atari_id_leaves_room_for_ones_own_preprocessing(settings, shape
     assert make("Pong-v4", **settings).observation_space.shape == shape
 
 
+@pytest.mark.parametrize(
+    ("name", "shape"), [("Pong-v4", (210, 160, 3)), ("ALE/Pong-v5", (4, 84, 84))]
+)
+def test_a_run_of_format_1_keeps_the_frames_that_it_saw(name, shape):
+    pytest.importorskip("ale_py")
+    config = migrate("config", {"algorithm": {}, "env": {"id": name, "atari": {}}}, written_in=1)
+    assert make(name, **config["env"]).observation_space.shape == shape
+
+
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("name", ["minatar:MinAtar/Breakout-v1", "MinAtar/Breakout"])
 def test_minatar_is_registered_on_the_way(name):
     pytest.importorskip("minatar")
@@ -162,6 +175,20 @@ def test_another_librarys_env_is_called_what_it_is(cls, words):
         with pytest.raises(sf.InputError, match=words) as caught:
             train("ppo", env)
         assert "old Gym" not in str(caught.value)
+
+
+def test_an_old_gym_env_goes_through_shimmy_if_that_is_installed(tmp_path, monkeypatch):
+    old = lookalike("gym.core", unwrapped=property(lambda env: env), reset=lambda env: 0)
+    monkeypatch.setitem(sys.modules, "shimmy", None)
+    with pytest.raises(sf.InputError, match=r"old Gym API.*Shimmy"):
+        EnvSource(EnvSettings(), old)
+    shimmy = ModuleType("shimmy")
+    shimmy.__spec__, shimmy.GymV21CompatibilityV0 = (
+        ModuleSpec("shimmy", None),
+        lambda env: Corridor(3),
+    )
+    monkeypatch.setitem(sys.modules, "shimmy", shimmy)
+    assert EnvSource(EnvSettings(), old).make().length == 3
 
 
 def test_a_registered_env_of_another_library_is_called_what_it_is(monkeypatch):

@@ -13,6 +13,7 @@ from jax import Array
 
 from surefoot import kit
 from surefoot.kit import Batch, Chance, Clock, Schedule, State, Update, setting
+from surefoot.spaces.wording import brief
 
 
 class QLearning(kit.Algorithm):
@@ -35,7 +36,8 @@ class QLearning(kit.Algorithm):
     def refusal(cls, spaces: kit.Spaces) -> str | None:
         if spaces.observation.n_reals or spaces.observation.images:
             return (
-                f"it needs discrete observations, and these are {spaces.observation.space!s:.80}. "
+                f"it needs discrete observations, and these are "
+                f"{brief(spaces.observation.space)}. "
                 "The 'discretise' wrapper would make them so"
             )
         return kit.refuse_unless_discrete(spaces)

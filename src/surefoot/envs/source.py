@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from surefoot.config.classes import import_module, names_file
@@ -218,11 +219,19 @@ def _make_by_id(name: EnvName, settings: EnvSettings) -> gym.Env:
         import_extra("ale_py", "atari", f"The env {name.id}")
     # Surefoot checks every step itself, so Gymnasium's checker would only cost time.
     arguments: Any = {"max_episode_steps": settings.max_episode_steps, "disable_env_checker": True}
+    _, _, bare = name.id.rpartition(":")
     try:
-        _, _, bare = name.id.rpartition(":")
         if package := name.package or name.code:
             _register_ids(package, bare, is_users=name.runs_users_code)
         return as_env(gym.make(bare, **(arguments | settings.kwargs)))
+    except TypeError as error:
+        if "gymnasium.Env" not in str(error):
+            raise
+        creator = gym.spec(resolve_env_name(bare).id).entry_point
+        cls = load_env_creator(creator) if isinstance(creator, str) else creator
+        if has_env_methods(cls):
+            raise not_an_env(cls) from None
+        raise InputError(f"Cannot make the env '{name.id}': {error}") from None
     except (gym.error.Error, ImportError) as error:
         is_missing = isinstance(error, gym.error.DependencyNotInstalled | ImportError)
         if is_missing and name.extra:

@@ -51,18 +51,21 @@ class Tally:
         self.reward += reward
         self.length += 1
         if measures:
-            for key, value in measures.items():
-                so_far, count = self.measures.get(key, (value, 0))
-                if count:
-                    value = _COMBINE[self.reductions.get(key, "last")](so_far, value)
-                self.measures[key] = value, count + 1
+            self.add_measures(measures)
+
+    def add_measures(self, measures: dict[str, float]) -> None:
+        """The part of `add` that most steps do not need."""
+        for key, value in measures.items():
+            so_far, count = self.measures.get(key, (value, 0))
+            if count:
+                value = _COMBINE[self.reductions.get(key, "last")](so_far, value)
+            self.measures[key] = value, count + 1
 
     def finish(self, env: int) -> Finished:
         """Close the episode, and start counting the next."""
-        info = {
-            key: value / count if self.reductions.get(key) == "mean" else value
-            for key, (value, count) in self.measures.items()
-        }
+        info = {}
+        for key, (value, count) in self.measures.items():
+            info[key] = value / count if self.reductions.get(key) == "mean" else value
         finished = Finished(env, info.pop(PAID, self.reward), self.length, info)
         self.reward, self.length, self.measures = 0.0, 0, {}
         return finished

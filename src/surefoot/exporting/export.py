@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.envs.edge.reading import EnvReader
 from surefoot.envs.source import env_family, is_users_code
 from surefoot.errors import InputError, SurefootError, import_extra
 from surefoot.policies.policy import Policy, inside, load
@@ -19,6 +20,7 @@ from surefoot.settings.resolving import Source
 from surefoot.settings.stored import named_code, revise_stored
 from surefoot.spaces.nesting import assemble, leaves, pick
 from surefoot.spaces.observations import MASK_KEY
+from surefoot.spaces.wording import brief
 
 _TRIAL_OBSERVATIONS = 16
 _TOLERANCE = 1e-3
@@ -96,7 +98,9 @@ def export_policy(policy: Policy, out: PathLike, *, mask: bool | None = None) ->
 def _mask_input(policy: Policy, wanted: bool | None) -> Any:
     spaces = inside(policy).bound.spaces
     if wanted and not spaces.action.options:
-        raise InputError(f"A mask needs discrete actions, not {policy.action_space}. Drop --mask.")
+        raise InputError(
+            f"A mask needs discrete actions, not {brief(policy.action_space)}. Drop --mask."
+        )
     if wanted is None and spaces.action.options and not spaces.observation.holds_mask:
         wanted = _env_gives_masks(policy)
         if wanted is None:
@@ -113,8 +117,8 @@ def _env_gives_masks(policy: Policy) -> bool | None:
         return False
     try:
         with closing(policy.make_env()) as env:
-            _, info = env.reset(seed=0)
-            return MASK_KEY in info or env.has_wrapper_attr("action_masks")
+            _, mask = EnvReader(env).begin(0)
+            return mask is not None
     except InputError:
         return None
 

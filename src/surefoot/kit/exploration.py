@@ -9,6 +9,7 @@ from jax import Array
 
 from surefoot.maths.distributions import FORBIDDEN, forbid
 from surefoot.spaces.pair import Spaces
+from surefoot.spaces.wording import brief
 
 _MOST_ACTIONS = 100_000
 
@@ -31,7 +32,7 @@ def refuse_unless_discrete(spaces: Spaces) -> str | None:
     """The refusal of an algorithm that gives each action a value."""
     if spaces.action.n_reals:
         return (
-            f"it needs discrete actions, and these are {spaces.action.space}. "
+            f"it needs discrete actions, and these are {brief(spaces.action.space)}. "
             "The 'discretise_actions' wrapper would make them so"
         )
     if math.prod(spaces.action.options) > _MOST_ACTIONS:
@@ -42,7 +43,7 @@ def refuse_unless_discrete(spaces: Spaces) -> str | None:
 def refuse_unless_bounded(spaces: Spaces) -> str | None:
     """The refusal of an algorithm that squashes real actions into their bounds."""
     if spaces.action.options:
-        return f"it needs Box actions, and these are {spaces.action.space}"
+        return f"it needs Box actions, and these are {brief(spaces.action.space)}"
     if unbounded := spaces.action.unbounded():
         return (
             f"it needs bounded actions, and {unbounded[0]} is unbounded. "

@@ -170,7 +170,9 @@ def load(
     settings = read_stored_settings(
         tree["settings"], trust=trust, algorithm=algorithm, network=network
     )
-    bound = bind(settings.algorithm, Spaces.from_data(tree["spaces"]), settings.network)
+    bound = bind(
+        settings.algorithm, Spaces.from_data(tree["spaces"]), settings.network, settings.acting
+    )
     weights = from_named(bound.weight_shapes, tree["weights"], str(file))
     return Policy(Trained(settings, bound, weights, tree["steps"], trust))
 

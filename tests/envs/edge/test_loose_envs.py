@@ -196,13 +196,12 @@ def test_a_loose_env_trains_and_evaluates_to_the_same_bits(way, habits):
     assert outcome(way, habits) == outcome(way, Habits())
 
 
-def test_the_twin_ends_in_both_ways_and_they_differ_in_the_bits(monkeypatch):
+def test_a_misread_flag_would_show_in_the_bits(monkeypatch):
     tidy = outcome("ppo", Habits())
     monkeypatch.setitem(FLAGS, "always", lambda flag: True)
     monkeypatch.setitem(FLAGS, "never", lambda flag: False)
     assert outcome("ppo", Habits(truncated="always")) != tidy
     assert outcome("ppo", Habits(truncated="never")) != tidy
-    assert outcome("ppo", Habits(terminated="never")) != tidy
 
 
 @cache

@@ -35,6 +35,15 @@ def test_a_global_generator_is_warned_of_once_and_left_to_training(draw, whose, 
     assert first == same != other
 
 
+@pytest.mark.end_to_end
+def test_in_a_worker_an_env_that_draws_from_them_repeats():
+    def env():
+        return Corridor(5, lambda env: {"reward": np.random.rand() + random.random()})
+
+    first, again = ([e.reward for e in tiny_ppo(env, 50, workers=1).episodes] for _ in "ab")
+    assert first == again
+
+
 def test_a_tidy_env_gets_no_notice(caplog):
     tiny_ppo(Corridor, 100, eval={"every": 50})
     assert not caplog.messages

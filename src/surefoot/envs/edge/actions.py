@@ -52,6 +52,8 @@ def choice_maker(env: gym.Env) -> Callable[[int], int] | None:
 
 
 def _wants_exact_int(env: gym.Env) -> bool:
-    """No subclass passes `type(action) is int`, so a `step` that may ask gets a real one."""
+    """Whether its `step` may ask `type(action) is int`, as YAML does, which no subclass passes."""
     names = set(getattr(getattr(env.step, "__code__", None), "co_names", ()))
-    return {"type", "int"} <= names and names.isdisjoint({"item", "astype", "tolist"})
+    return ({"type", "int"} <= names or "yaml" in names) and names.isdisjoint(
+        {"item", "astype", "tolist"}
+    )

@@ -27,8 +27,12 @@ class Endings:
         terminated, as in Stable-Baselines3.
         """
         if observation is None or (terminated and not self.is_usable(observation)):
-            return _stand_in(self._space), True
+            return self.stand_in(), True
         return observation, terminated
+
+    def stand_in(self) -> Any:
+        """What takes the place of a final observation that cannot be used."""
+        return _stand_in(self._space)
 
     def is_usable(self, observation: Any) -> bool:
         """Whether it could be shown to a policy."""

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import seeding
 
 from surefoot.envs.edge.actions import choice_maker
@@ -14,10 +15,9 @@ from surefoot.envs.edge.observations import Endings, filled, tidier
 from surefoot.envs.edge.values import (
     LARGEST_REWARD,
     explain_wrappers_error,
-    read_flag,
     read_info,
-    read_number,
     read_reward,
+    read_step,
     reset_parts,
     step_parts,
 )
@@ -26,6 +26,7 @@ from surefoot.errors import InputError
 from surefoot.spaces.observations import MASK_KEY
 
 MASK_SOURCE = "action_masks"
+_NO, _USUAL_REWARDS = np.False_, frozenset({float, np.float64, np.float32})
 _INFO = (dict, type(None), Mapping)
 Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 
@@ -37,7 +38,8 @@ class Edge(gym.Wrapper):
         super().__init__(env)
         self._choice = choice_maker(env)
         self._reset_arguments = reset_arguments(env)
-        self._endings = Endings(env.observation_space)
+        self._sees_box = isinstance(env.observation_space, gym.spaces.Box)
+        self.endings = Endings(env.observation_space)
 
     @property
     def spec(self) -> Any:
@@ -49,8 +51,10 @@ class Edge(gym.Wrapper):
         except (TypeError, ValueError) as error:
             explain_wrappers_error(error)
             raise
+        if type(info) is dict and (type(observation) is np.ndarray or not self._sees_box):
+            return observation, info
         # The old API's lone observation may happen to have two entries.
-        if not (isinstance(info, _INFO) or self._endings.is_usable(observation)):
+        if not (isinstance(info, _INFO) or self.endings.is_usable(observation)):
             raise InputError(OLD_API)
         return filled(self.env.observation_space, observation), read_info(info)
 
@@ -62,19 +66,7 @@ class Edge(gym.Wrapper):
         except ValueError as error:
             explain_wrappers_error(error)
             raise
-        if type(result) is not tuple or len(result) != 5:
-            result = step_parts(result)
-        observation, reward, terminated, truncated, info = result
-        if type(reward) is not float:
-            is_float = isinstance(reward, (float, int))
-            reward = float(reward) if is_float else read_number(reward, "The reward")
-        if terminated is not False and terminated is not True:
-            terminated = read_flag(terminated, "terminated")
-        if truncated is not False and truncated is not True:
-            truncated = read_flag(truncated, "truncated")
-        if type(info) is not dict:
-            info = read_info(info)
-        return observation, reward, terminated, truncated, info
+        return read_step(result)
 
 
 class TidyEdge(Edge):
@@ -91,12 +83,16 @@ class TidyEdge(Edge):
     def step(self, action: Any) -> Transition:
         observation, reward, terminated, truncated, info = Edge.step(self, action)
         if terminated or truncated:
-            observation, terminated = self._endings.read(observation, terminated)
+            observation, terminated = self.endings.read(observation, terminated)
         return self._tidy(observation), reward, terminated, truncated, info
 
 
 class EnvReader(Edge):
-    """The outermost edge: what training, evaluation and `check` get from one env."""
+    """The outermost edge: what training, evaluation and `check` get from one env.
+
+    The final observation of a terminated episode may be anything. Whoever stores it checks it
+    anyway, and takes `endings.stand_in()` if that fails.
+    """
 
     _own_mask: Callable[[], Any] | None = None
     _has_begun = False
@@ -110,13 +106,33 @@ class EnvReader(Edge):
         return observation, self._own_mask() if mask is None and self._own_mask else mask
 
     def advance(self, action: Any) -> tuple[Any, Any, float, bool, bool, Mapping[str, Any]]:
-        """Step the env. Gives the observation, its mask, the reward, both flags and the info."""
-        observation, reward, terminated, truncated, info = self.step(action)
-        if not -LARGEST_REWARD < reward < LARGEST_REWARD:
+        """Step the env. Gives the observation, its mask, the reward, both flags and the info.
+
+        It runs at every step, so it repeats `Edge.step` rather than pay for the call.
+        """
+        if self._choice is not None and type(action) is int:
+            action = self._choice(action)
+        try:
+            result = self.env.step(action)
+        except ValueError as error:
+            explain_wrappers_error(error)
+            raise
+        if type(result) is not tuple or len(result) != 5:
+            result = step_parts(result)
+        observation, reward, terminated, truncated, info = result
+        goes_on = (terminated is False or terminated is _NO) and (
+            truncated is False or truncated is _NO
+        )
+        if goes_on and type(info) is dict and type(reward) in _USUAL_REWARDS:
+            reward, terminated, truncated = float(reward), False, False
+        else:
+            observation, reward, terminated, truncated, info = read_step(result)
+        if not abs(reward) < LARGEST_REWARD:
             read_reward(reward)
         mask = info.get(MASK_KEY)
         if terminated or truncated:
-            observation, terminated = self._endings.read(observation, terminated)
+            if observation is None:
+                observation, terminated = self.endings.read(observation, terminated)
             mask = None if terminated else final_mask(mask, self._own_mask)
         elif mask is None and self._own_mask is not None:
             mask = self._own_mask()

@@ -11,12 +11,13 @@ from surefoot.errors import InputError
 from surefoot.spaces.observations import BadValueError
 
 LARGEST_REWARD = 3e38  # The largest float32.
+_SCALARS = (float, int, np.floating, np.integer)
 
 
 def read_number(value: Any, name: str) -> float:
     """A number of any type, alone or as the one entry of an array or a list."""
     try:
-        if isinstance(value, float | int | np.generic):
+        if isinstance(value, _SCALARS):
             return float(value)
         return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
     except OverflowError:
@@ -50,6 +51,20 @@ def read_info(info: Any) -> Any:
     return info if isinstance(info, Mapping) else {}
 
 
+def read_step(result: Any) -> tuple[Any, float, bool, bool, Any]:
+    """What `step` gives, with a float, two bools and a mapping. The reward may be any float."""
+    if type(result) is not tuple or len(result) != 5:
+        result = step_parts(result)
+    observation, reward, terminated, truncated, info = result
+    return (
+        observation,
+        reward if type(reward) is float else read_number(reward, "The reward"),
+        terminated if type(terminated) is bool else read_flag(terminated, "terminated"),
+        truncated if type(truncated) is bool else read_flag(truncated, "truncated"),
+        info if type(info) is dict else read_info(info),
+    )
+
+
 def step_parts(result: Any) -> tuple[Any, Any, Any, Any, Any]:
     """The five things that `step` gives."""
     match result:
@@ -65,6 +80,8 @@ def step_parts(result: Any) -> tuple[Any, Any, Any, Any, Any]:
 
 def reset_parts(result: Any) -> tuple[Any, Any]:
     """The two things that `reset` gives."""
+    if type(result) is tuple and len(result) == 2:
+        return result
     match result:
         case (observation, info):
             return observation, info

@@ -11,6 +11,7 @@ from surefoot.envs.pools.journal import LONGEST_EPISODE, Journal, Randomness, pr
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.tally import Finished, Tally, read_measures
 from surefoot.envs.wrappers import LIFE_LOST
+from surefoot.spaces.observations import BadValueError
 
 
 class EnvList(Pool):
@@ -64,8 +65,13 @@ class EnvList(Pool):
             action = actions[index]
             given = action if type(action) is int else private_copy(action)
             observation, mask, reward, terminated, truncated, info = env.advance(given)
-            ended, over = terminated or truncated, terminated or bool(info.get(LIFE_LOST))
-            recorder.record(index, observation, mask, reward, over, truncated)
+            ended, over = terminated or truncated, terminated or info.get(LIFE_LOST, False)
+            try:
+                recorder.record(index, observation, mask, reward, over, truncated)
+            except BadValueError:
+                if not terminated:
+                    raise
+                recorder.record(index, env.endings.stand_in(), None, reward, over, truncated)
             measures = read_measures(info, keys, ended) if keys or ended else None
             journal = None
             if ended:
@@ -75,12 +81,16 @@ class EnvList(Pool):
 
         finished = []
         for index, action, reward, measures, journal in results:
-            self._tallies[index].add(reward, measures)
+            tally = self._tallies[index]
+            tally.reward += reward
+            tally.length += 1
+            if measures:
+                tally.add_measures(measures)
             if journal is None:
                 self._journals[index].write(action)
             else:
                 self._journals[index] = journal
-                finished.append(self._tallies[index].finish(index))
+                finished.append(tally.finish(index))
         return len(results), finished
 
     def unfinished(self) -> list[Finished]:

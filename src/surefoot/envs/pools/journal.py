@@ -72,7 +72,9 @@ class Randomness:
 
     def next_journal(self, previous: Journal) -> Journal:
         """The journal of the episode that the coming reset starts."""
-        states = {name: getattr(self._core, name).bit_generator.state for name in self._names}
+        states = {}
+        for name in self._names:
+            states[name] = getattr(self._core, name).bit_generator.state
         emulator = self._emulator and self._emulator.cloneState(include_rng=True)
         return Journal(previous.first_seed, states, emulator)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.envs.names import resolve_env_name
+from surefoot.envs.simulators.atari import is_atari
 from surefoot.runs.format import DEFINITION, FORMAT
 from surefoot.runs.format.moments import with_joined_moments
 
@@ -58,7 +60,16 @@ def _named_arrays(kind: str, tree: Tree) -> list[Tree]:
     return [arrays for arrays in found if arrays]
 
 
+def _keep_short_atari_ids_bare(settings: Any) -> None:
+    """Format 1 preprocessed `ALE/Pong-v5` and `PongNoFrameskip-v4`, but not `Pong-v4`."""
+    match settings:
+        case {"env": {"id": str(name), "atari": dict(atari)}}:
+            if not is_atari(name) and resolve_env_name(name).kind == "atari":
+                atari["preprocess"] = False
+
+
 def _to_format_2(kind: str, tree: Tree) -> None:
+    _keep_short_atari_ids_bare(tree if kind == "config" else tree.get("settings"))
     for arrays in _named_arrays(kind, tree):
         joined = with_joined_moments(arrays)
         for name, array in arrays.items():  # Long sums now keep what rounding took from them.

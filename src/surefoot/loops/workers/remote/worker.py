@@ -7,6 +7,7 @@ import numpy as np
 
 from surefoot.config.seeds import derive_seed, derive_words
 from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.global_generators import seed_global_generators
 from surefoot.envs.pools.opening import open_pool
 from surefoot.errors import InputError
 from surefoot.loops.host.collector import Collector
@@ -25,6 +26,10 @@ class Worker:
         spaces = Spaces.from_data(job.spaces)
         actor = job.actors[share.n_envs] if job.actors else jax_actor(job.model, spaces, share)
         self._job, self._share = job, share
+        # This process is Surefoot's own, so even an env that draws from these repeats.
+        seed_global_generators(
+            derive_seed(job.seed, "global", share.index, request.life, request.order.step)
+        )
         self._pool = open_pool(job.source, share.n_envs, job.reductions)
         if self._pool.size != share.n_envs:
             raise InputError(
