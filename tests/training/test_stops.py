@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -118,10 +119,14 @@ def test_logs_that_a_spreadsheet_saved_resume_to_the_same_run(whole, stopped, ca
     assert not caplog.text
 
 
-def test_a_log_that_is_refused_is_left_as_it_is(stopped):
-    text = (stopped / "episodes.csv").read_text().replace("reward", "score")
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [("reward", "score", "no column 'reward'"), (r"(\n\d+,2,)[^,]*", r"\1", "2 has no reward")],
+)
+def test_a_log_that_is_refused_is_left_as_it_is(old, new, cause, stopped):
+    text = re.sub(old, new, (stopped / "episodes.csv").read_text())
     (stopped / "episodes.csv").write_text(text)
-    with pytest.raises(sf.InputError, match="no column 'reward'"):
+    with pytest.raises(sf.InputError, match=cause):
         resume(stopped)
     assert (stopped / "episodes.csv").read_text() == text
 

@@ -67,6 +67,8 @@ FORMS = {
     "german thousands": spelled(lambda cell: grouped(cell, ".,"), separator=";"),
     "french thousands": spelled(lambda cell: grouped(cell, "\u202f,"), separator=";"),
     "minus signs": spelled(lambda cell: cell.replace("-", "\N{MINUS SIGN}")),
+    "negatives in brackets": CLEAN.replace("-1234.5", "(1234.5)"),
+    "an exponent left with its point": saved(separator=";").replace(".", ",").replace("1e", "1.0e"),
     "counts as floats": spelled(lambda cell: str(float(cell))),
     "numpy": "# " + spelled(lambda cell: f"{float(cell):.18e}"),
     "missing as a word": CLEAN.replace("0.25,", "0.25,NA"),
@@ -136,6 +138,15 @@ def test_the_other_logs_are_put_back_in_order(name, header, tmp_path):
     rest = ",0" * (header.count(",") - 1)
     table = read(tmp_path, f"{header}\n3,30{rest}\n1,10{rest}\n2,20{rest}\n", name).table
     assert list(table.column("step")) == [10, 20, 30]
+
+
+def test_our_names_are_known_in_other_spellings_unless_both_are_there(tmp_path):
+    own = ["step", "value_loss", "kl"]
+    log = read(tmp_path, "Step,Value Loss,KL,kl\n1,2,mine,3\n", "updates", own)
+    assert (list(log.table), log.notes) == (
+        [{"step": 1, "value_loss": 2, "kl": 3}],
+        {"KL": ["mine"]},
+    )
 
 
 def test_notes_follow_their_rows_and_a_users_numbers_can_be_plotted(tmp_path):

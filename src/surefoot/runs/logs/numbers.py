@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from surefoot.runs.logs.sheet import LogError
@@ -17,17 +18,21 @@ _PATTERNS = {
     )
     for mark, group in _GROUP_MARKS.items()
 }
+_NEGATIVE = re.compile(r"^(?:\(([0-9][^()]*)\)|([0-9][^e]*)-)$")  # As accountants write it.
 _SHORTENED = re.compile(r"[0-9][.,]([0-9]+)e\+?([0-9]{1,4})")
 
 
 def _tidy(cell: str) -> str:
-    return cell.strip().removeprefix("'").replace("\N{MINUS SIGN}", "-").lower()
+    text = unicodedata.normalize("NFKC", cell).strip().removeprefix("'").lower()
+    return _NEGATIVE.sub(r"-\1\2", text.replace("\N{MINUS SIGN}", "-"))
 
 
 def read_number(cell: str, mark: str) -> float | None:
     """A cell's value, given the decimal mark. NaN if it is blank, and None if it is text."""
     if (text := _tidy(cell)) in _MISSING:
         return math.nan
+    if "e" in text:  # A number with an exponent has no thousands.
+        text = re.sub("[.,]", mark, text)
     if not _PATTERNS[mark].fullmatch(text):
         return None
     return float(re.sub(_GROUP_MARKS[mark], "", text).replace(mark, "."))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.errors import InputError
 from surefoot.runs.logs.reading import Log, read_log
 from surefoot.runs.tables import FIRST_COLUMNS, Table
 
@@ -49,6 +50,12 @@ def read_to_resume(path: Path, checkpoint: Mapping[str, Any]) -> ResumedLog:
     log, own = read_checked(path, checkpoint), _own_columns(path, checkpoint)
     count = _rows_before(path, log.table, checkpoint)
     kept = {name: log.table.column(name)[:count] for name in log.table.columns}
+    for name in FIRST_COLUMNS["episodes"] if path.stem == "episodes" else ():
+        if len(blank := kept["episode"][np.isnan(kept[name])]):
+            raise InputError(
+                f"Cannot resume with {path}: episode {blank[0]:.0f} has no {name}. "
+                "Fill that cell in, or delete the row."
+            )
     filled = [name for name, values in kept.items() if not np.isnan(values).all()]
     # Format 1 does not name its columns.
     names = own or dict.fromkeys([*FIRST_COLUMNS[path.stem], *filled])

@@ -48,17 +48,10 @@ def find_sheet(text: str, required: Sequence[str], known: Sequence[str]) -> Shee
 
     Names that differ from the `known` ones only in case or spaces are put right.
     """
-    spellings = {name.strip().casefold(): name for name in known}
-
-    def named(cell: str) -> str:
-        name = column_name(cell)
-        # NumPy writes its header as a comment.
-        return name if name in known else spellings.get(name.strip("# ").casefold(), name.strip())
-
     candidates = {}
     for separator in _SEPARATORS:
         for line, cells in islice(_rows(text, separator), _MOST_LINES_ABOVE_THE_HEADER):
-            header = [named(cell) for cell in cells]
+            header = _names(cells, known)
             n_found = len(set(required).intersection(header))
             # A title may hold the word "step", so spaces count only where nothing else does.
             rank = n_found, separator != " ", len(header) > 1, -line
@@ -77,6 +70,15 @@ def find_sheet(text: str, required: Sequence[str], known: Sequence[str]) -> Shee
     return Sheet(
         header, body, has_title=min(rows) < header_at, is_ended=text.endswith(("\n", "\r"))
     )
+
+
+def _names(cells: Sequence[str], known: Sequence[str]) -> list[str]:
+    def bare(name: str) -> str:
+        return re.sub(r"^#|[\s_]", "", name).casefold()  # NumPy writes its header as a comment.
+
+    names = [column_name(cell) for cell in cells]
+    absent = {bare(name): name for name in known if name not in names}
+    return [name if name in known else absent.get(bare(name), name.strip()) for name in names]
 
 
 def _rows(text: str, separator: str, is_strict: bool = False) -> Iterator[tuple[int, list[str]]]:
