@@ -13,6 +13,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.envs.settings import EnvSettings
+from surefoot.policies.stored_evaluation import evaluate_stored
 from tests.support import Corridor, tiny_ppo
 
 DATA = {
@@ -100,6 +101,18 @@ def test_every_constructor_gets_what_was_passed(tmp_path, got):
         got.clear()
         sf.evaluate(policy, Taker, 1, env_kwargs={"goal": (7,)})
         assert written(got[0]) == written(DATA | {"goal": (7,)})
+
+
+def test_eval_keeps_the_evaluations_arguments_for_an_env_that_is_named_again(tmp_path):
+    def lengths(env, **flags):
+        return evaluate_stored(tmp_path, [flags], env=env, best=False, trust=False).lengths
+
+    name = "tests.support:Corridor"
+    tiny_ppo(name, 50, out=tmp_path, eval={"episodes": 1, "env_kwargs": {"length": 3}})
+    assert (lengths(name), lengths(name, **{"env.kwargs.length": 4})) == ([3], [4])
+    (tmp_path / "other.py").write_text("from tests.support import Corridor as Other")
+    other = f"{tmp_path}/other.py:Other"
+    assert (lengths(other), lengths(other, **{"eval.env_kwargs.length": 5})) == ([2], [5])
 
 
 def test_objects_arrive_as_themselves(got):

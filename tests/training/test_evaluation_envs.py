@@ -40,6 +40,24 @@ def test_no_second_copy_is_made_for_an_evaluation_at_the_end(tmp_path, caplog):
     assert len(sf.resume(tmp_path, 100, env=Rig, progress=False).evals) == 2
 
 
+def test_an_env_that_cannot_be_closed_is_itself_evaluated_at_the_end(monkeypatch):
+    monkeypatch.delattr(Rig, "close")
+    assert on_one_env(Rig).evals[0]["mean"] == 11
+    Rig.is_open = False
+    report = check_env(Rig, steps=10)
+    assert (report.errors, "n_envs=1" in report.to_text()) == ([], True)
+
+
+def test_an_env_whose_close_frees_nothing_is_saved_and_told_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(Rig, "close", lambda env: None)
+    with pytest.raises(sf.InputError, match=r"close\(\).*eval\.every"):
+        on_one_env(Rig, out=tmp_path)
+    assert sf.load(tmp_path).steps == 50
+    for every, n_errors in ((100_000, 1), (0, 0)):
+        Rig.is_open = False
+        assert len(check_env(Rig, [{"eval.every": every}], 10).errors) == n_errors
+
+
 def test_a_function_or_other_arguments_wait_until_the_end_too():
     assert on_one_env(lambda: Rig()).evals[0]["mean"] == 11
     assert on_one_env(Rig, eval={"env_kwargs": {"length": 3}}).evals[0]["mean"] == 18

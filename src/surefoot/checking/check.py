@@ -20,9 +20,9 @@ from surefoot.checking.random_play import RandomPlay
 from surefoot.config.settings import MAX_COUNT, Count, Settings
 from surefoot.envs.edge.exits import EnvExitError, refusing_exit
 from surefoot.envs.edge.time_limits import has_time_limit
-from surefoot.envs.kinds import OLD_API
+from surefoot.envs.kinds import OLD_API, can_close
 from surefoot.envs.pools.env_list import EnvList
-from surefoot.envs.pools.opening import open_pool
+from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource
@@ -37,6 +37,7 @@ from surefoot.training.build import build_run
 logger = logging.getLogger("surefoot")
 # Gymnasium's advice on wrappers and bounds does not apply here, or is given by our own checks.
 _NOT_OUR_CONCERN = re.compile("unwrapped version|probably too (low|high)|symmetric and normalized")
+_ANSWERS = {True: "yes", False: "no", None: "not tested"}
 _COMPILED = "Training uses a compiled form of this env, which is faster than the speed below."
 _SAID_ALREADY = {
     "outside-space": re.compile("within the observation space|dtype"),
@@ -88,7 +89,7 @@ class Report:
         return "\n".join(
             [
                 *lines,
-                f"Exact resume: {'yes' if self.exact_resume else 'no'}",
+                f"Exact resume: {_ANSWERS[self.exact_resume]}",
                 f"Speed: {self.steps_per_second:,.0f} steps/s",
                 f"Algorithms that fit: {', '.join(self.algorithms)}",
             ]
@@ -135,21 +136,24 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
         except BadValueError as error:
             where = f"step {len(play.shown):,}" if play.shown else "the first reset"
             raise BadValueError(f"{error} (at {where}). Fix the env.") from None
-        is_limited = has_time_limit(pool.first)
+        is_limited, frees_itself = has_time_limit(pool.first), can_close(pool.first)
     report.steps, report.episodes = play.steps, len(play.episodes)
     if play.episodes:
         report.random_reward = float(np.mean([episode.reward for episode in play.episodes]))
     report.steps_per_second = report.steps / max(play.env_seconds, 1e-9)
+    try:
+        _open(source, settings).close()
+    except Exception as error:
+        if frees_itself and settings.eval.every:
+            raise SecondCopyError(error) from error
+        report.findings.append(Finding("warning", "notice", str(SecondCopyError(error))))
+        report.findings += findings.judge_play(play, spaces, is_limited)
+        report.algorithms = fitting_algorithms(spaces)
+        return
     spaces = _rehearse(source, settings, report)
     randomness = _judge_randomness(source, settings, play)
     report.exact_resume = randomness is None
-    report.findings += [
-        *findings.judge_observations(play, spaces),
-        *findings.judge_rewards(play),
-        *findings.judge_actions(play, spaces),
-        *findings.judge_endings(play, is_limited),
-        *filter(None, [randomness]),
-    ]
+    report.findings += [*findings.judge_play(play, spaces, is_limited), *filter(None, [randomness])]
     with closing(_open(source, settings)) as pool:
         if isinstance(pool, EnvList):
             report.findings += list(_ask_gymnasium(pool.first.env, play, report.findings))

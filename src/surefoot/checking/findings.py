@@ -25,6 +25,14 @@ class Finding:
     message: str
 
 
+def judge_play(play: RandomPlay, spaces: Spaces, has_time_limit: bool) -> Iterator[Finding]:
+    """All that one random play shows."""
+    yield from judge_observations(play, spaces)
+    yield from judge_rewards(play)
+    yield from judge_actions(play, spaces)
+    yield from judge_endings(play, has_time_limit)
+
+
 def judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
     """Values beyond their bounds, of another type, or far from unit scale."""
     for path, box in play.boxes.items():

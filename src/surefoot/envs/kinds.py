@@ -43,6 +43,11 @@ def layers(env: Any) -> Iterator[Any]:
         yield (env := env.env)
 
 
+def can_close(env: Any) -> bool:
+    """Whether the innermost env has a `close` of its own, with which to free what it holds."""
+    return type(env.unwrapped).close is not gym.Env.close
+
+
 def is_jax_env(candidate: Any) -> bool:
     """Whether it is a `JaxEnv`. None can exist before their module, and JAX, are imported."""
     module = sys.modules.get("surefoot.envs.jax_env")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
 from surefoot.config.classes import absolute_name, find_class, name_of
-from surefoot.config.settings import Count, Real, Settings, parse_json_data, suggest
+from surefoot.config.settings import Count, Real, Settings, as_choice, parse_json_data, suggest
 from surefoot.envs.arguments import check_given
 from surefoot.errors import InputError
 from surefoot.spaces.wording import brief
@@ -178,6 +178,11 @@ def _standard_name(kind: Any) -> str:
     if isinstance(kind, str) and kind in ARGUMENTS:
         return kind
     import gymnasium as gym
+
+    if kind not in _gymnasium_names():  # Gymnasium's `ClipReward` is not our `clip_reward`.
+        kind = as_choice(kind, [*ARGUMENTS, *_gymnasium_names()])
+        if isinstance(kind, str) and kind in ARGUMENTS:
+            return kind
 
     if isinstance(kind, type) and issubclass(kind, gym.Wrapper):
         kind = name_of(kind)

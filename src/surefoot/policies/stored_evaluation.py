@@ -1,17 +1,20 @@
 """Evaluating a stored policy under settings from files and flags."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 
+from surefoot.config.classes import short_name
+from surefoot.config.merging import within
 from surefoot.learning.compiling import find_device
 from surefoot.policies.evaluation import Evaluation, evaluate
 from surefoot.policies.policy import Policy, inside, load, policy_file
 from surefoot.runs.folder import PathLike
 from surefoot.runs.tensor_file import read_outline
 from surefoot.settings.resolving import Source
+from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import named_code, revise_stored
 
 _CHANGEABLE = ("env", "eval", "log.info", "device")
@@ -36,11 +39,23 @@ def evaluate_stored(
             max_episode_steps=None
             if "env.max_episode_steps" in named
             else evaluation.max_episode_steps,
-            env_kwargs={
-                key: value
-                for key, value in evaluation.env_kwargs.items()
-                if env is None and f"env.kwargs.{key}" not in named
-            },
+            env_kwargs=_env_kwargs(settings, env, named),
             wrappers=settings.env.wrappers if "env.wrappers" in named else None,
             **options,
         )
+
+
+def _env_kwargs(settings: RunSettings, env: str | None, named: Collection[str]) -> dict[str, Any]:
+    """What is laid over the stored `env.kwargs`: those for evaluation, and above all the user's."""
+
+    def given(section: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in arguments.items()
+            if any(within(name, f"{section}.{key}") for name in named)
+        }
+
+    own, for_evaluation = settings.env.id, settings.eval.env_kwargs
+    if env is not None and own is not None and short_name(env) != short_name(own):
+        for_evaluation = given("eval.env_kwargs", for_evaluation)  # Another env has its own.
+    return for_evaluation | given("env.kwargs", settings.env.kwargs)

@@ -6,9 +6,11 @@ from typing import Any
 
 from surefoot.envs.arguments import check_given, unshared
 from surefoot.envs.edge.exits import EnvExitError
+from surefoot.envs.kinds import can_close
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
+from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError, SurefootError
 from surefoot.learning.bound_algorithm import BoundAlgorithm
@@ -40,20 +42,29 @@ class EvaluationEnvs:
     def open(self) -> Evaluator:
         """The evaluator. If it was left until the end, the training envs are closed first."""
         if self._evaluator is None:
-            if self.only_at_end and self._training is not None:
-                self._training.close()
-            settings, evaluation = self._settings, self._settings.eval
-            n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
-            watch = Watch(evaluation.video)
+            left_open = self._end_training() if self.only_at_end else None
             try:
-                self._evaluator = Evaluator(
-                    self._bound, self._source, n_envs, settings.log.info, watch
-                )
+                self._evaluator = self._make(self._source)
             except Exception as error:
-                if self.only_at_end and _is_envs_own(error):
+                if not (self.only_at_end and _is_envs_own(error)):
+                    raise
+                if left_open is None:
                     raise SecondCopyError(error) from error
-                raise
+                self._evaluator = self._make(EnvSource(EnvSettings(), left_open))
         return self._evaluator
+
+    def _end_training(self) -> Any:
+        """Close the training envs. Gives one that has no `close`, and could serve evaluation."""
+        assert self._training is not None
+        env, evaluation = self._training.first, self._settings.eval
+        self._training.close()
+        is_alike = not (evaluation.env_kwargs or evaluation.max_episode_steps)
+        return env if is_alike and not can_close(env) else None
+
+    def _make(self, source: EnvSource) -> Evaluator:
+        settings, evaluation = self._settings, self._settings.eval
+        n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
+        return Evaluator(self._bound, source, n_envs, settings.log.info, Watch(evaluation.video))
 
     def close(self) -> None:
         """Close whatever was opened."""
@@ -110,6 +121,7 @@ def _source(evaluation: EvalSettings, source: EnvSource, eval_env: Any) -> EnvSo
     changes: dict[str, Any] = {
         "kwargs": (unshared(own.kwargs) if eval_env is None else {}) | evaluation.env_kwargs,
         "max_episode_steps": evaluation.max_episode_steps or own.max_episode_steps,
+        "wrappers": tuple(map(unshared, own.wrappers)),
         "atari": own.atari.model_copy(update={"native": False}),
     }
     if isinstance(eval_env, str):

@@ -26,7 +26,7 @@ from surefoot.errors import InputError
 from surefoot.spaces.observations import MASK_KEY
 
 MASK_SOURCE = "action_masks"
-_NO, _USUAL_REWARDS = np.False_, frozenset({float, np.float64, np.float32})
+_NO, _USUAL_REWARDS = np.False_, frozenset({float, int, np.float64, np.float32})
 _INFO = (dict, type(None), Mapping)
 Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 
@@ -123,10 +123,17 @@ class EnvReader(Edge):
         goes_on = (terminated is False or terminated is _NO) and (
             truncated is False or truncated is _NO
         )
-        if goes_on and type(info) is dict and type(reward) in _USUAL_REWARDS:
-            reward, terminated, truncated = float(reward), False, False
-        else:
-            observation, reward, terminated, truncated, info = read_step(result)
+        if (
+            goes_on
+            and type(info) is dict
+            and type(reward) in _USUAL_REWARDS
+            and abs(reward) < LARGEST_REWARD
+        ):
+            mask = info.get(MASK_KEY)
+            if mask is None and self._own_mask is not None:
+                mask = self._own_mask()
+            return observation, mask, float(reward), False, False, info
+        observation, reward, terminated, truncated, info = read_step(result)
         if not abs(reward) < LARGEST_REWARD:
             read_reward(reward)
         mask = info.get(MASK_KEY)
