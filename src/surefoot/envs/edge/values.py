@@ -83,7 +83,7 @@ def reset_parts(result: Any) -> tuple[Any, Any]:
     if type(result) is tuple and len(result) == 2:
         return result
     match result:
-        case (observation, info):
+        case tuple((observation, info)) | list((observation, info)):  # Not an array.
             return observation, info
         case None:
             raise InputError("The env's reset returned None. Let it return (observation, info).")
