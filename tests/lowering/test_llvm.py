@@ -8,7 +8,7 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 from surefoot.acting.native import NativeFunction
-from surefoot.lowering.llvm import llvm_source
+from surefoot.lowering.llvm import lower
 from surefoot.lowering.program import Program, UnsupportedError
 from tests.lowering.operations import FUNCTIONS, whole
 
@@ -19,7 +19,7 @@ def natively(function, *inputs):
     program = Program.of(jax.make_jaxpr(function)(*inputs))
     ports = [(slot.shape, slot.dtype) for slot in (*program.inputs, *program.outputs)]
     outputs = [np.zeros((1, *slot.shape), slot.dtype) for slot in program.outputs]
-    NativeFunction(llvm_source(program), [], ports).bind([x[None] for x in inputs], outputs)(0)
+    NativeFunction(lower(program, lanes=16), [], ports).bind([x[None] for x in inputs], outputs)(0)
     return [output[0] for output in outputs]
 
 
@@ -38,6 +38,19 @@ MORE = {
     "bfloat16": lambda x: [
         jnp.dot(x.astype("bfloat16"), x.T.astype("bfloat16"), preferred_element_type="float32")
     ],
+    "sorting": lambda x: [jnp.sort(x.at[0, 0].set(np.nan), 0), jnp.argsort(whole(x).ravel() // 5)],
+    "updates": lambda x: [
+        x.at[whole(x)[0, :3] % 9].add(x[:3], mode="drop"),
+        x.at[1, 2:4].set(7) + x,
+        x.at[:, whole(x)[0] % 6].max(x),
+        lax.dynamic_update_slice(x, x[:2, :2], (whole(x)[0, 0], 3)),
+        lax.cummax(x, 1),
+    ],
+    "long sums": lambda x: [jnp.tile(x, (9, 7)).sum(axis) / 9 for axis in (0, 1, None)],
+    "a loop that swaps": lambda x: lax.fori_loop(
+        0, 3, lambda i, c: (c[1], c[0].T.reshape(4, 6) + i), (x, -x)
+    ),
+    "gradients": lambda x: [jax.grad(lambda w: jnp.tanh(x @ w.T @ w).sum() / 9)(x)],
     "nothing": lambda x: [x[:, :0].sum(1), jnp.concatenate([x[:, :0], x], 1), x[:0] + 1],
 }
 
@@ -47,6 +60,22 @@ def test_agrees_with_jax(name):
     function = jax.vmap((FUNCTIONS | MORE)[name])
     for found, expected in zip(natively(function, X), jax.jit(function)(X), strict=True):
         assert_allclose(found, expected, atol=1e-5, rtol=1e-5, strict=True)
+
+
+def test_loops_and_branches_leave_their_inputs_alone_and_update_in_place():
+    def fill(log, limit):
+        def step(carry):
+            count, seen, log = carry
+            value = lax.cond(count % 2 == 0, lambda: log[count - 1], lambda: log[0] + count)
+            return count + 1, seen + (old := log[count]), log.at[count].set(value + old)
+
+        return lax.while_loop(lambda carry: carry[0] < limit, step, (1, 0.0, log))[:0:-1]
+
+    log, limit = np.arange(100_000, dtype=np.float32), np.array(50, np.int32)
+    for found, expected in zip(natively(fill, log, limit), jax.jit(fill)(log, limit), strict=True):
+        assert_array_equal(found, expected)
+    assert_array_equal(log, np.arange(100_000))
+    assert lower(Program.of(jax.make_jaxpr(fill)(log, limit)), n_in_place=1).scratch_bytes == 0
 
 
 @pytest.mark.parametrize(("rows", "terms", "columns"), [(1, 1, 1), (7, 5, 71), (4, 64, 64)])
@@ -90,7 +119,7 @@ def test_random_draws_are_jaxs_own():
 
 
 def test_what_has_no_translation_is_named():
-    with pytest.raises(UnsupportedError, match="'sort'"):
-        natively(jnp.sort, X)
+    with pytest.raises(UnsupportedError, match="'fft'"):
+        natively(lambda x: jnp.fft.rfft(x).real, X)
     with pytest.raises(UnsupportedError, match="on float16"):
         natively(lambda x: x.astype("float16").astype("float32"), X)

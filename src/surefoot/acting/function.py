@@ -15,7 +15,7 @@ class Call(ABC):
 
     @abstractmethod
     def set_weights(self, weights: Sequence[Any]) -> None:
-        """Take NumPy or JAX arrays. Once JAX has overwritten them, they must be given again."""
+        """Take NumPy or JAX arrays. They must be given again after each change."""
 
     @abstractmethod
     def __call__(self, row: int) -> None:

@@ -52,14 +52,14 @@ class ReplayBuffer:
         self.has_memory = self.length > 1
         self.burn_in = burn_in if self.has_memory else 0
 
-    def empty(self) -> ReplayState:
-        """A buffer with nothing in it."""
+    def empty(self, xp: Any = jnp) -> ReplayState:
+        """A buffer with nothing in it. `xp` is the module whose arrays hold its rows."""
         links = None
         if self.has_memory or self.needs.n_steps > 1:
             sizes = (self.capacity, self.capacity, self.n_envs)
             links = Links(*(jnp.full(size, _NONE, jnp.int32) for size in sizes))
         return ReplayState(
-            rows=self.packing.zeros(self.capacity, xp=jnp),
+            rows=self.packing.zeros(self.capacity, xp=xp),
             count=jnp.zeros((), jnp.int32),
             links=links,
             priorities=SumTree.empty(self.capacity) if self.needs.priorities else None,

@@ -1,6 +1,5 @@
 """Making an `Actor` of a traced step: as machine code where that can be done, or else on JAX."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,20 +9,13 @@ import numpy as np
 
 from surefoot.acting.function import Call, Function, Port
 from surefoot.acting.layout import Actor, Shown
-from surefoot.acting.native import NativeFunction, compiled
+from surefoot.acting.native import NativeFunction
 from surefoot.experience.packing import Packing
 from surefoot.kit import Memory, Seen
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compiling import program
-from surefoot.learning.transfer import Bundle, Courier
-from surefoot.lowering.llvm import llvm_source
-from surefoot.lowering.program import Program, UnsupportedError
-from surefoot.lowering.translation import work_of
-
-logger = logging.getLogger("surefoot")
-
-# Past this many multiplications a step, XLA's threads and tuned kernels repay the cost of its call.
-_MOST_NATIVE_WORK = 3_000_000
+from surefoot.learning.engines import native_source, on_jax
+from surefoot.learning.transfer import Courier
 
 Step = Callable[[Weights, jax.Array, Memory, Seen], tuple[Any, Memory]]
 """From the weights, some constants, the memory and what is seen, to a decision and a memory."""
@@ -34,7 +26,7 @@ def make_actor(
 ) -> Actor:
     """`memory` and `decision` have the shapes of one env's. The decision holds an `action`."""
     bundle, seen, decided = (
-        Bundle(bound.weight_shapes),
+        bound.weight_bundle,
         Packing(bound.spaces.blank_seen()),
         Packing(decision),
     )
@@ -72,22 +64,13 @@ def make_actor(
 def _lowered(
     bound: BoundAlgorithm, jitted: Any, weights: list[Port], inputs: list[Port]
 ) -> Function | None:
-    def on_jax(reason: str) -> None:
-        logger.debug("Acting runs on JAX, since %s.", reason)
-
-    if not bound.acts_natively:
-        return on_jax("the setting 'acting' is 'jax'")
+    if not bound.is_native:
+        return on_jax("Acting", "the setting 'engine' is 'jax'")
     shapes = [jax.ShapeDtypeStruct(*port) for port in (*weights, *inputs)]
-    flat = Program.of(jitted.trace(shapes[: len(weights)], *shapes[len(weights) :]).jaxpr)
-    if (work := work_of(flat)) > _MOST_NATIVE_WORK:
-        return on_jax(f"a step takes {work:,} multiplications, and JAX is faster at that size")
-    try:
-        compiled(source := llvm_source(flat))
-    except UnsupportedError as error:
-        return on_jax(f"there is no native form of {error}")
-    except OSError as error:
-        return on_jax(f"this system does not let new code run ({error})")
-    logger.debug("Acting runs as native code on the CPU.")
+    traced = jitted.trace(shapes[: len(weights)], *shapes[len(weights) :]).jaxpr
+    if not (native := native_source("Acting", traced)):
+        return None
+    flat, source = native
     needed = flat.needed_for(flat.outputs)
     read = [
         port if slot in needed else None for port, slot in zip(weights, flat.inputs, strict=False)

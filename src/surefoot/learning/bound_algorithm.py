@@ -24,8 +24,10 @@ from surefoot.kit import (
     Setup,
     Spaces,
 )
+from surefoot.learning.transfer import Bundle
 from surefoot.maths.keys import as_key, key_data
 from surefoot.maths.moments import RunningMoments
+from surefoot.networks.layers import runs_on_cpu
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.plans import with_defaults
 from surefoot.networks.settings import NetworkSettings
@@ -44,8 +46,8 @@ class Weights(eqx.Module):
 class BoundAlgorithm:
     """Shapes and pure functions, with no state. Get one from `bind`."""
 
-    def __init__(self, algorithm: Algorithm, setup: Setup, acts_natively: bool) -> None:
-        self.acts_natively = acts_natively
+    def __init__(self, algorithm: Algorithm, setup: Setup, is_native: bool) -> None:
+        self.is_native = is_native  # Whether native code may run what it can.
         self.algorithm, self.setup, self.spaces = algorithm, setup, setup.spaces
         self.state_shapes, normaliser = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), jax.eval_shape(self.init, key_data(0))
@@ -87,6 +89,19 @@ class BoundAlgorithm:
         """Whether acting takes next to no arithmetic."""
         n_weights = sum(leaf.size for leaf in jax.tree.leaves(self.weight_shapes))
         return n_weights <= _MOST_WEIGHTS_IF_TINY and not self.spaces.observation.images
+
+    def why_learning_needs_jax(self) -> str | None:
+        """The reason, if one is known before anything is traced."""
+        if not self.is_native:
+            return "the setting 'engine' is 'jax'"
+        if not runs_on_cpu():
+            return "the device is a GPU"
+        return None if self.is_tiny else "the networks are large, or read images"
+
+    @cached_property
+    def weight_bundle(self) -> Bundle:
+        """How weights travel between learning and acting."""
+        return Bundle(self.weight_shapes, joins=not (self.is_native and self.is_tiny))
 
     @cached_property
     def memory_shapes(self) -> Memory:
@@ -192,7 +207,7 @@ def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
 
 
 def bind(
-    algorithm: Algorithm, spaces: Spaces, network: NetworkSettings, acting: str = "native"
+    algorithm: Algorithm, spaces: Spaces, network: NetworkSettings, engine: str = "native"
 ) -> BoundAlgorithm:
     """Fit an algorithm to spaces. Equal settings share the result, and its compiled programs."""
     check_fit(type(algorithm), spaces)
@@ -202,11 +217,11 @@ def bind(
                 f"{type(algorithm).__name__} has no network, and so no memory or other network "
                 "settings. Leave them out, or use dqn."
             )
-        return _cached_binding(algorithm, Setup(spaces, network), acting == "native")
+        return _cached_binding(algorithm, Setup(spaces, network), engine == "native")
     network = with_defaults(
         network, spaces.observation, algorithm.default_hidden, algorithm.default_activation
     )
-    return _cached_binding(algorithm, Setup(spaces, network), acting == "native")
+    return _cached_binding(algorithm, Setup(spaces, network), engine == "native")
 
 
 _cached_binding = lru_cache(maxsize=16)(BoundAlgorithm)

@@ -14,10 +14,11 @@ from surefoot.acting.layout import Segment, arrays_of
 from surefoot.experience.frames import Frames
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compiling import program
+from surefoot.learning.engines import InPlace
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.off_policy import OffPolicyLearning, Turn, follow_schedule
 from surefoot.learning.segment import segment_layout
-from surefoot.learning.transfer import Bundle, Courier
+from surefoot.learning.transfer import Bundle
 from surefoot.maths.keys import key_data
 from surefoot.maths.looping import python_while_loop
 from surefoot.networks.normaliser import Normaliser
@@ -28,21 +29,24 @@ class Programs:
     """A `Learning`'s functions, compiled to take and give the state bundled, in place."""
 
     def __init__(self, learning: Learning) -> None:
-        self.weights = Bundle(learning.shapes.weights)
-        self._rest = Bundle(_without_weights(learning.shapes))
+        self.weights = learning.bound.weight_bundle
+        self._rest = Bundle(_without_weights(learning.shapes), self.weights.joins)
         self.n_weights = len(self.weights)
         layout = segment_layout(learning.bound)
 
-        def learn(state: LearnerState, arrays: list[Array], *rest: Array) -> Any:
-            *packed, outcome, window = arrays
+        def learn(leaves: list[Array], arrays: list[Array]) -> Any:
+            *packed, outcome, window, totals, key = arrays
             split = len(layout.seen.ports)
             seen, decision, next_seen = packed[:split], packed[split:-split], packed[-split:]
             batch = layout.batch(
                 {"seen": seen, "decision": decision, "next_seen": next_seen, "outcome": outcome}
             )
-            return learning.learn(state, batch, Window(*window), *rest)
+            state, report = learning.learn(
+                self.unbundle(leaves), batch, Window(*window), totals, key
+            )
+            return self.bundle(state), [report]
 
-        self.learn = self._in_place(learn)
+        self.learn = InPlace("Learning", learn)
         if isinstance(learning, OffPolicyLearning):  # The steps of `learn`, for frames on the host.
             self.remember = self._in_place(lambda *args: (learning.remember(*args), None))
             self.update = self._in_place(learning.update_from_replay)
@@ -93,8 +97,9 @@ class DeviceState:
 
     def __init__(self, learning: Learning, seed: int) -> None:
         self.learning, self._seed, self._programs = learning, seed, _programs(learning)
-        self._key = jax.device_put(key_data(seed, "learn"))
-        self._courier, self._frames = Courier(), None
+        self._key = key_data(seed, "learn")
+        self._runners: dict[int, Callable[..., Any]] = {}  # By the segment's number of rows.
+        self._frames, self._last_rows = None, 0
         if learning.frames_on_host:
             images = learning.bound.spaces.observation.images
             self._frames = Frames(images, learning.n_envs, learning.needs.buffer_size)
@@ -110,7 +115,7 @@ class DeviceState:
 
     def set_totals(self, totals: np.ndarray) -> None:
         """Let schedules span a run of this many steps and episodes."""
-        self._constants = jax.device_put(totals), self._key
+        self._constants = totals, self._key
 
     def start(self, weights: Weights | None) -> None:
         """Make the first state."""
@@ -125,10 +130,15 @@ class DeviceState:
         """Take in a segment. Gives the report."""
         if self._frames is not None:
             return self._learn_from_frames(self._frames, segment, window)
-        arrays = self._courier.send([*arrays_of(segment), np.array(window, np.int32)])
-        leaves, report = self._programs.learn(self._leaves, arrays, *self._constants)
-        self._hold(leaves)
-        return self._courier.fetch(report).tolist()
+        arrays = [*arrays_of(segment), np.array(window, np.int32), *self._constants]
+        if (rows := len(segment["outcome"])) not in self._runners:
+            obstacle = self.learning.bound.why_learning_needs_jax()
+            self._runners[rows] = self._programs.learn.runner(self._leaves, arrays, obstacle)
+        leaves, (report,) = self._runners[rows](self._leaves, arrays)
+        if leaves is not self._leaves or rows != self._last_rows:
+            self._hold(leaves)
+        self._last_rows = rows
+        return report.tolist()
 
     def _learn_from_frames(self, frames: Frames, segment: Segment, window: Window) -> list[float]:
         """`learn` in steps, returning to the host for each minibatch's images."""

@@ -57,6 +57,8 @@ class Learning(ABC):
         self.bound, self.algorithm, self.n_envs = bound, bound.algorithm, n_envs
         self.needs: Any = self.algorithm.experience()
         self.reports = ReportLayout()
+        # Native code works in NumPy's memory, so what is large is made there, and never copied.
+        self._xp: Any = jnp if bound.why_learning_needs_jax() else np
         self.learn = jax.jit(self._learn)
         self.shapes: LearnerState = jax.eval_shape(
             self._with_room, bound.state_shapes, bound.weight_shapes.normaliser
@@ -84,9 +86,9 @@ class Learning(ABC):
             algorithm = eqx.tree_at(lambda state: state.policy, algorithm, weights.policy)
             synced = self.algorithm.sync_targets(self.bound.whole_state(algorithm))
             algorithm, normaliser = self.bound.state_arrays(synced), weights.normaliser
-        return self._with_room(*to_device((algorithm, normaliser)))
+        return self._with_room(*to_device((algorithm, normaliser)), self._xp)
 
-    def _with_room(self, algorithm: Any, normaliser: Normaliser) -> LearnerState:
+    def _with_room(self, algorithm: Any, normaliser: Normaliser, xp: Any = jnp) -> LearnerState:
         returns, count = to_device((np.zeros(self.n_envs, np.float32), np.int32(0)))
         return LearnerState(algorithm, normaliser, returns, None, count)
 

@@ -104,8 +104,8 @@ class OffPolicyLearning(Learning):
     def moment_of(self, window: Window) -> list[int]:
         return [window.step, window.episode]
 
-    def _with_room(self, algorithm: Any, normaliser: Normaliser) -> LearnerState:
-        return replace(super()._with_room(algorithm, normaliser), replay=self.buffer.empty())
+    def _with_room(self, algorithm: Any, normaliser: Normaliser, xp: Any = jnp) -> LearnerState:
+        return replace(super()._with_room(algorithm, normaliser), replay=self.buffer.empty(xp))
 
     def trace(self) -> tuple[LearnerState, Any]:
         if not self.frames_on_host:
@@ -195,7 +195,7 @@ class OffPolicyLearning(Learning):
         return to_named(_with_rows(state, rows))
 
     def from_arrays(self, arrays: dict[str, np.ndarray]) -> LearnerState:
-        """Replay's rows go to the device a piece at a time, so that there is no second copy."""
+        """Replay's rows are read a piece at a time, so that there is no second copy."""
         packing, names = self.buffer.packing, [name for name in arrays if name.startswith(_ROWS)]
         stored = [arrays[name] for name in names]
         # With no rows, only their width is left to check.
@@ -203,12 +203,18 @@ class OffPolicyLearning(Learning):
         state = from_named(
             _with_rows(self.shapes, packing.stored.zeros(0)), outline, "The checkpoint"
         )
-        rows = packing.zeros(self.buffer.capacity, xp=jnp)
-        write = program(_write_rows, "once", donate_argnums=0)
+        rows = packing.zeros(self.buffer.capacity, xp=self._xp)
+        write = _fill_rows if self._xp is np else program(_write_rows, "once", donate_argnums=0)
         for piece in pieces(min(int(state.replay.count), self.buffer.capacity), packing.row_bytes):
             new = packing.repack([array[piece] for array in stored], packing.stored)
             rows = jax.block_until_ready(write(rows, new, np.int32(piece.start)))
-        return jax.device_put(_with_rows(state, rows))
+        return _with_rows(jax.device_put(state), rows)
+
+
+def _fill_rows(rows: list[np.ndarray], new: list[np.ndarray], start: int) -> list[np.ndarray]:
+    for array, part in zip(rows, new, strict=True):
+        array[start : start + len(part)] = part
+    return rows
 
 
 def _write_rows(rows: list[Array], new: list[Array], start: Array) -> list[Array]:

@@ -1,5 +1,6 @@
 """Getting small arrays into and out of a compiled call, which can cost more than the call."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -23,7 +24,7 @@ class Courier:
         self._may_share = runs_on_cpu()
         self._slots: dict[int, Any] = {}  # NumPy's view of some memory, and JAX's.
 
-    def send(self, arrays: list[np.ndarray]) -> list[Any]:
+    def send(self, arrays: Sequence[np.ndarray]) -> list[Any]:
         """Arguments that hold the values of `arrays`."""
         arguments = []
         for position, array in enumerate(arrays):
@@ -53,15 +54,16 @@ class Bundle:
     """A tree's small arrays joined into one for each dtype, and its large ones as they are.
 
     Each array that a compiled call takes or gives costs several microseconds, whatever its size.
+    Native code has no such cost, so for it nothing is joined.
     """
 
-    def __init__(self, shapes: Any) -> None:
-        self._shapes = jax.tree.leaves(shapes)
+    def __init__(self, shapes: Any, joins: bool = True) -> None:
+        self._shapes, self.joins = jax.tree.leaves(shapes), joins
         self._structure: Any = jax.tree.structure(shapes)
         by_dtype: dict[Any, list[int]] = {}
         self._groups: list[list[int]] = []
         for index, leaf in enumerate(self._shapes):
-            if leaf.size > _LARGEST_JOINED or not isinstance(leaf.dtype, np.dtype):
+            if not joins or leaf.size > _LARGEST_JOINED or not isinstance(leaf.dtype, np.dtype):
                 self._groups.append([index])
             elif by_dtype.setdefault(leaf.dtype, [index]) == [index]:
                 self._groups.append(by_dtype[leaf.dtype])
@@ -101,7 +103,7 @@ class Bundle:
 
     def to_device(self, tree: Any) -> list[Any]:
         """`join` on the host, which compiles nothing, with the result on the device."""
-        return jax.device_put(self.join(tree, np))
+        return jax.device_put(self.join(tree, np)) if self.joins else self.join(tree)
 
     def to_host(self, arrays: list[Any]) -> Any:
         """`split` on the host. On a CPU, the leaves are views."""

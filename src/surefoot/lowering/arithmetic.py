@@ -46,13 +46,13 @@ def _negate(x: Number) -> Number:
 
 
 def larger(a: Number, b: Number) -> Number:
-    """The maximum."""
-    return a | b if a.dtype == BOOL else a.at_least(b)
+    """The maximum, which is NaN if either is."""
+    return a.unless((a < b) | b.is_nan, b)
 
 
 def smaller(a: Number, b: Number) -> Number:
-    """The minimum."""
-    return a & b if a.dtype == BOOL else a.at_most(b)
+    """The minimum, which is NaN if either is."""
+    return a.unless((a > b) | b.is_nan, b)
 
 
 def _select(which: Number, first: Number, *others: Number) -> Number:
@@ -98,6 +98,7 @@ _ENTRY_RULES: dict[str, Callable[..., Any]] = {
     **{name: partial(_call, name) for name in (*_LIBRARY, "pow")},
     **{name: partial(_divide, name) for name in ("div", "rem")},
     "abs": lambda x: x.unless(x < 0, _negate(x)),
+    "add_any": partial(_combine, "add"),
     "clamp": lambda low, x, high: x.at_least(low).at_most(high),
     "is_finite": lambda x: (x - x).equals(0),
     "logistic": lambda x: 1 / (1 + _call("exp", _negate(x))),

@@ -23,7 +23,7 @@ class View:
     buffer: Buffer
     shape: Shape
     strides: Shape
-    offset: int = 0
+    offset: Index = 0
 
     @classmethod
     def whole(cls, buffer: Buffer, shape: Sequence[int]) -> "View":
@@ -38,10 +38,10 @@ class View:
 
     def place(self, indices: Sequence[Index]) -> Index:
         """Where an entry lies in the buffer."""
-        fixed, moving = self.offset, []
-        for index, stride in zip(indices, self.strides, strict=True):
+        fixed, moving = 0, []
+        for index, stride in zip((self.offset, *indices), (1, *self.strides), strict=True):
             if not isinstance(index, Number):
-                fixed += index * stride
+                fixed += int(index) * stride
             elif stride:
                 moving.append(index if stride == 1 else index * stride)
         first, *rest = [*moving, fixed] if fixed or not moving else moving
@@ -70,12 +70,17 @@ def views_in(array: Array) -> Iterator[View]:
             yield from views_in(operand)
 
 
+def depth(array: Array) -> int:
+    """The most operations that lie between the array and memory."""
+    return 0 if isinstance(array, View) else 1 + max(map(depth, array.operands), default=0)
+
+
 def restrided(array: Array, shape: Sequence[int], locate: Callable[[View], Any]) -> Array:
     """The array in another layout. `locate` gives each of its views a new offset and strides."""
     shape = tuple(map(int, shape))
     if isinstance(array, View):
         offset, strides = locate(array)
-        return View(array.buffer, shape, tuple(map(int, strides)), int(offset))
+        return View(array.buffer, shape, tuple(map(int, strides)), offset)
     operands = tuple(restrided(operand, shape, locate) for operand in array.operands)
     return replace(array, operands=operands, shape=shape)
 
@@ -86,20 +91,25 @@ def transposed(array: Array, order: Sequence[int]) -> Array:
     return restrided(array, shape, lambda view: (view.offset, [view.strides[a] for a in order]))
 
 
-def sliced(array: Array, starts: Sequence[int], shape: Sequence[int], steps: Any = None) -> Array:
+def sliced(array: Array, starts: Sequence[Index], shape: Sequence[int], steps: Any = None) -> Array:
     """A block of the array."""
 
     def locate(view: View) -> Any:
-        return view.place([*map(int, starts)]), np.multiply(view.strides, steps or 1)
+        return view.place(starts), np.multiply(view.strides, steps or 1)
 
     return restrided(array, shape, locate)
 
 
-def along(array: Array, axis: int, start: int, length: int) -> Array:
+def along(array: Array, axis: int, start: Index, length: int) -> Array:
     """A range along one axis."""
     starts, shape = [0] * len(array.shape), list(array.shape)
     starts[axis], shape[axis] = start, length
     return sliced(array, starts, shape)
+
+
+def row(code: Code, array: Array, index: Index) -> Any:
+    """One entry of the first axis."""
+    return reshaped(code, along(array, 0, index, 1), array.shape[1:])
 
 
 def broadcast(code: Code, array: Array, shape: Shape, axes: Sequence[int] | None = None) -> Array:
@@ -160,6 +170,11 @@ def entry(code: Code, array: Array, indices: Sequence[Index], lanes: int = 1) ->
     )
 
 
+def in_order(array: Array) -> bool:
+    """Whether `entry` can give several lanes of it."""
+    return all(view.strides[-1] in (0, 1) for view in views_in(array))
+
+
 def loops(code: Code, shape: Sequence[int]) -> Iterator[tuple[Index, ...]]:
     """Nested loops over every entry of `shape`."""
     if not shape:
@@ -177,13 +192,35 @@ def assign(code: Code, target: Any, array: Array) -> None:
     sizes, _ = _merged_axes([target, *views_in(array)])
     shape = sizes or [1]
     target, array = reshaped(code, target, shape), reshaped(code, array, shape)
-    in_order = target.strides[-1] == 1 and all(v.strides[-1] in (0, 1) for v in views_in(array))
+    width = code.lanes if target.strides[-1] == 1 and in_order(array) else 1
     for outer in loops(code, shape[:-1]):
-        for start, lanes in code.tiles(shape[-1], code.lanes if in_order else 1):
+        for start, lanes in code.tiles(shape[-1], width):
             indices = (*outer, start)
             code.store(
                 target.buffer, target.place(indices), entry(code, array, indices, lanes), lanes
             )
+
+
+def assign_all(code: Code, targets: Sequence[View], results: Sequence[Array]) -> None:
+    """Assign as if at once: a result may be computed from any of the targets."""
+    changes = [pair for pair in zip(targets, results, strict=True) if not same_memory(*pair)]
+    overwritten = {target.buffer for target, _ in changes}
+    safe = [
+        copied(code, result)
+        if any(v.buffer in overwritten and not same_memory(target, v) for v in views_in(result))
+        else result
+        for target, result in changes
+    ]
+    for (target, _), result in zip(changes, safe, strict=True):
+        assign(code, target, result)
+
+
+def same_memory(view: View, array: Array) -> bool:
+    """Whether each entry of the array is the view's, where it lies."""
+    if not isinstance(array, View) or (array.buffer, array.offset) != (view.buffer, view.offset):
+        return False
+    _, (own, theirs) = _merged_axes([view, array])
+    return own == theirs
 
 
 def empty(code: Code, shape: Sequence[int], dtype: np.dtype) -> View:

@@ -13,12 +13,13 @@ BOOL = np.dtype(bool)
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     """Memory that holds numbers of one type."""
 
     name: str
     dtype: np.dtype
+    is_fixed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +65,17 @@ class Number:
         """This number, but `other` where `condition` holds."""
         return self.code.select(condition, self.like(other), self)
 
+    @property
+    def is_nan(self) -> "Number":
+        """Whether it is NaN."""
+        return self._with("ne", self)
+
     def at_least(self, low: Any) -> "Number":
-        """The larger of the two."""
+        """The larger of the two; NaN only if this one is."""
         return self.unless(self < low, low)
 
     def at_most(self, high: Any) -> "Number":
-        """The smaller of the two."""
+        """The smaller of the two; NaN only if this one is."""
         return self.unless(self > high, high)
 
 
@@ -84,6 +90,8 @@ class Code(ABC):
 
     lanes: int
     """How many numbers one instruction should handle."""
+    accumulators: int
+    """How many such vectors a loop can keep in registers."""
     index_type: np.dtype
 
     def __init__(self) -> None:
@@ -110,8 +118,19 @@ class Code(ABC):
         if rest:
             yield n_whole * width, rest
 
+    def _loop(self, times: int) -> Iterator[Number]:
+        read, write = self.variable(self.index(0))
+        for _ in self.repeat(lambda: read() < times):
+            yield (index := read())
+            write(index + 1)
+
     @abstractmethod
-    def _loop(self, times: int) -> Iterator[Number]: ...
+    def repeat(self, test: Callable[[], Number]) -> Iterator[None]:
+        """The same for as long as a condition holds, which `test` writes the code of."""
+
+    @abstractmethod
+    def branch(self, condition: Number) -> Iterator[None]:
+        """The same once if the condition holds, and else not at all."""
 
     @abstractmethod
     def constant(self, value: Any, dtype: np.dtype) -> Number:
@@ -123,7 +142,7 @@ class Code(ABC):
 
     @abstractmethod
     def scratch(self, size: int, dtype: np.dtype) -> Buffer:
-        """A buffer for results along the way."""
+        """A buffer for results along the way. Its memory may be reused once it is let go."""
 
     @abstractmethod
     def variable(self, initial: Number, lanes: int = 1) -> Variable:
@@ -131,7 +150,7 @@ class Code(ABC):
 
     @abstractmethod
     def load(self, buffer: Buffer, place: Index, lanes: int = 1) -> Number:
-        """`lanes` numbers from `place` on; or, for a vector of places, the number at each."""
+        """`lanes` numbers from `place` on."""
 
     @abstractmethod
     def store(self, buffer: Buffer, place: Index, number: Number, lanes: int = 1) -> None:

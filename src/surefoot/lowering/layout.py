@@ -8,7 +8,7 @@ import numpy as np
 
 from surefoot.lowering import arrays
 from surefoot.lowering.arrays import Array, View, along, assign, broadcast, reshaped, sliced
-from surefoot.lowering.code import Code, Number
+from surefoot.lowering.code import Code
 from surefoot.lowering.operation import Operation, Rule
 from surefoot.lowering.program import UnsupportedError
 
@@ -82,50 +82,6 @@ def _pad(op: Operation, x: Array, fill: Array) -> Array:
     return pad(op.code, x, fill, [margins for *margins, _ in op.params["padding_config"]])
 
 
-def _look_up(op: Operation, x: Array, terms: Sequence[tuple[int, int, Array]]) -> Array:
-    """Entries of `x`. Each term adds to the index on an axis, after it is held within a limit."""
-    code, source = op.code, arrays.stored(op.code, x)
-
-    def fetch(*numbers: Number) -> Number:
-        indices: list[Any] = [0] * len(x.shape)
-        for (axis, last, _), number in zip(terms, numbers, strict=True):
-            indices[axis] += number.to(code.index_type).at_least(0).at_most(last)
-        return code.load(source.buffer, source.place(indices))
-
-    return op.map(fetch, *(numbers for *_, numbers in terms))
-
-
-def _dynamic_slice(op: Operation, x: Array, *starts: Array) -> Array:
-    terms = []
-    for axis, start in enumerate(starts):
-        terms.append((axis, x.shape[axis] - op.shape[axis], start))
-        terms.append((axis, x.shape[axis], op.counter(axis, np.int32)))
-    return _look_up(op, x, terms)
-
-
-def _gather(op: Operation, x: Array, indices: Array) -> Array:
-    code, dims, sizes = op.code, op.params["dimension_numbers"], op.params["slice_sizes"]
-    index_axes = [axis for axis in range(len(op.shape)) if axis not in dims.offset_dims]
-    dropped = (*dims.collapsed_slice_dims, *dims.operand_batching_dims)
-    kept = [axis for axis in range(len(x.shape)) if axis not in dropped]
-    batching = (index_axes[axis] for axis in dims.start_indices_batching_dims)
-    counted = zip((*kept, *dims.operand_batching_dims), (*dims.offset_dims, *batching), strict=True)
-    terms = [(axis, x.shape[axis], op.counter(where, np.int32)) for axis, where in counted]
-    columns = unstack(code, arrays.stored(code, indices), len(indices.shape) - 1)
-    starts = [broadcast(code, column, op.shape, index_axes) for column in columns]
-    lasts = [x.shape[axis] - sizes[axis] for axis in dims.start_index_map]
-    found = _look_up(op, x, [*terms, *zip(dims.start_index_map, lasts, starts, strict=True)])
-    if op.params["mode"].name != "FILL_OR_DROP":
-        return found
-
-    def filled(number: Number, *starts: Number) -> Number:
-        for start, last in zip(starts, lasts, strict=True):
-            number = number.unless((start < 0) | (start > last), op.params["fill_value"])
-        return number
-
-    return op.map(filled, found, *starts)
-
-
 def windows(code: Code, x: Array, shape: Any, window: Any, steps: Any, dilation: Any) -> Array:
     """`x` as `[*shape, *window]`: what a sliding window covers at each of its places."""
 
@@ -143,8 +99,6 @@ LAYOUT_RULES: dict[str, Rule] = {
         op.code, x, op.shape, op.params["broadcast_dimensions"]
     ),
     "concatenate": lambda op, *parts: join(op.code, parts, op.params["dimension"]),
-    "dynamic_slice": _dynamic_slice,
-    "gather": _gather,
     "iota": lambda op: op.counter(op.params["dimension"], op.dtype),
     "pad": _pad,
     "reshape": _reshape,

@@ -1,38 +1,43 @@
-"""A program as LLVM's text, from which `acting.native` makes machine code."""
+"""A program as LLVM's text, from which `machine` makes machine code."""
 
 import struct
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from surefoot.lowering import arrays, series
+from surefoot.lowering import series
 from surefoot.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
-from surefoot.lowering.program import Program
-from surefoot.lowering.translation import translate
+from surefoot.lowering.machine import Source
+from surefoot.lowering.program import Program, Slot
+from surefoot.lowering.translation import translate, view_of
 
 _INTRINSICS = ("sqrt", "floor", "ceil", "rint", "round", "fmuladd")
 _SERIES = {"exp": series.exp, "tanh": series.tanh}
-_LARGEST_ON_STACK = 256
+_LARGEST_ON_STACK = 16
+_ALIGNMENT = 64
 _BYTE = np.dtype(np.uint8)
 
 
-def llvm_source(program: Program) -> str:
-    """The function `run(table)`, where the table is as `acting.native` fills it."""
-    code = _Llvm()
-    table = Buffer("%table", code.index_type)
-    row, views = code.load(table, 0), []
-    for number, slot in enumerate([*program.inputs, *program.outputs]):
-        address = code.load(table, 1 + 2 * number) + row * code.load(table, 2 + 2 * number)
-        pointer = code.write(f"inttoptr i64 {address.text} to ptr")
-        views.append(arrays.View.whole(Buffer(pointer, slot.dtype), slot.shape))
-    inputs, outputs = views[: len(program.inputs)], views[len(program.inputs) :]
-    for target, result in zip(outputs, translate(code, program, inputs), strict=True):
-        arrays.assign(code, target, result)
-    # Wider vectors lower some processors' clock, which would slow the env more than they gain.
-    width = '"prefer-vector-width"="256" "min-legal-vector-width"="256"'
-    head = f"define void @run(ptr %table) nounwind {width} {{"
-    return "\n".join([*code.globals, head, *code.locals, *code.lines, "ret void", "}"])
+def lower(program: Program, n_in_place: int = 0, lanes: int = 8) -> Source:
+    """The first `n_in_place` outputs overwrite as many of the first inputs."""
+    code, table = _Llvm(lanes), Buffer("%table", np.dtype(np.int64))
+    needed, views = program.needed_for(program.outputs), []
+    for number, slot in enumerate([*program.inputs, *program.outputs[n_in_place:]]):
+        address = code.load(table, 2 * number) + Number(code, "%row", table.dtype) * code.load(
+            table, 2 * number + 1
+        )
+        # What is never read may be of any type.
+        like = slot if slot in needed else Slot(slot.shape, _BYTE)
+        views.append(view_of(code.write(f"inttoptr i64 {address.text} to ptr"), like))
+    n_inputs = len(program.inputs)
+    translate(code, program, views[:n_inputs], [*views[:n_in_place], *views[n_inputs:]])
+    width = f'"prefer-vector-width"="{32 * lanes}" "min-legal-vector-width"="{32 * lanes}"'
+    head = f"define void @program(ptr %table, i64 %row, ptr %scratch) nounwind noinline {width} {{"
+    text = "\n".join([*code.globals, head, *code.locals, *code.lines, "ret void", "}"])
+    return Source(text, code.scratch_bytes)
 
 
 def _type(dtype: np.dtype, lanes: int = 1) -> str:
@@ -48,10 +53,12 @@ def _in_memory(dtype: np.dtype) -> np.dtype:
 
 
 class _Llvm(Code):
-    lanes, index_type = 8, np.dtype(np.int64)
+    index_type = np.dtype(np.int64)
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int) -> None:
         super().__init__()
+        self.lanes, self.accumulators = lanes, 16 if lanes == 16 else 12
+        self.scratch_bytes, self._free = 0, defaultdict[int, list[int]](list)
         self.globals: dict[str, None] = {}
         self.locals: list[str] = []
 
@@ -97,13 +104,31 @@ class _Llvm(Code):
         return Number(self, vector, one.dtype, lanes)
 
     def _loop(self, times: int) -> Iterator[Number]:
-        read, write = self.variable(self.index(0))
-        body, after = self.new_name("body"), self.new_name("after")
-        self.lines += [f"br label %{body}", f"{body}:"]
+        """With its test at the end, which saves a jump at each turn."""
+        (read, write), body = self.variable(self.index(0)), self.new_name("body")
+        self._enter(body)
         yield (index := read())
         write(following := index + 1)
-        goes_on = following < times
-        self.lines += [f"br i1 {goes_on.text}, label %{body}, label %{after}", f"{after}:"]
+        self._fork(following < times, body)
+
+    def repeat(self, test: Callable[[], Number]) -> Iterator[None]:
+        self._enter(start := self.new_name("test"))
+        self._fork(test() ^ True, after := self.new_name("after"))
+        yield
+        self.lines += [f"br label %{start}", f"{after}:"]
+
+    def branch(self, condition: Number) -> Iterator[None]:
+        self._fork(condition ^ True, after := self.new_name("after"))
+        yield
+        self._enter(after)
+
+    def _enter(self, label: str) -> None:
+        self.lines += [f"br label %{label}", f"{label}:"]
+
+    def _fork(self, condition: Number, label: str) -> None:
+        """Jump if the condition holds, and else go on."""
+        on = self.new_name("on")
+        self.lines += [f"br i1 {condition.text}, label %{label}, label %{on}", f"{on}:"]
 
     def constant(self, value: Any, dtype: np.dtype) -> Number:
         if dtype.kind == "f":
@@ -115,16 +140,22 @@ class _Llvm(Code):
         self.globals[f'{name} = private constant [{values.nbytes} x i8] c"\\{data}", align 64'] = (
             None
         )
-        return Buffer(name, values.dtype)
+        return Buffer(name, values.dtype, is_fixed=True)
 
     def scratch(self, size: int, dtype: np.dtype) -> Buffer:
-        layout = f"[{size} x {_type(_in_memory(dtype))}]"
         if size <= _LARGEST_ON_STACK:
-            self.locals.append(f"{(name := self.new_name('%small'))} = alloca {layout}")
-        else:
-            name = self.new_name("@large")
-            self.globals[f"{name} = private global {layout} zeroinitializer, align 64"] = None
-        return Buffer(name, dtype)
+            name = self.new_name("%small")
+            self.locals.append(f"{name} = alloca [{size} x {_type(_in_memory(dtype))}]")
+            return Buffer(name, dtype)
+        # Memory that was just let go is reused first, as it is still in the cache.
+        n_bytes = -(-size * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+        if not (free := self._free[n_bytes]):
+            free.append(self.scratch_bytes)
+            self.scratch_bytes += n_bytes
+        start = free.pop()
+        buffer = Buffer(self.write(f"getelementptr i8, ptr %scratch, i64 {start}"), dtype)
+        weakref.finalize(buffer, free.append, start)
+        return buffer
 
     def variable(self, initial: Number, lanes: int = 1) -> Variable:
         name, kind = self.new_name("%variable"), _type(initial.dtype, lanes)
@@ -141,8 +172,6 @@ class _Llvm(Code):
         return f"ptr {self.write(f'getelementptr {step}')}, align {buffer.dtype.itemsize}"
 
     def load(self, buffer: Buffer, place: Index, lanes: int = 1) -> Number:
-        if self.index(place).lanes > 1:
-            return self._lane_by_lane(lambda one: self.load(buffer, one), place)
         held = _in_memory(buffer.dtype)
         instruction = f"load {_type(held, lanes)}, {self._address(buffer, place)}"
         return self._result(instruction, held, lanes).to(buffer.dtype)

@@ -19,6 +19,7 @@ class Operation:
     params: dict[str, Any]
     shape: Shape
     dtype: np.dtype
+    is_transposed_next: bool
 
     def map(self, function: Callable[..., Number], *operands: Array) -> Array:
         """The result whose entries are `function` of the operands' entries."""

@@ -1,6 +1,7 @@
-"""A traced function as a flat list of operations: the start of machine code, C and ONNX alike."""
+"""A traced function as a list of operations: the start of machine code, C and ONNX alike."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,6 @@ _CALLS = (
     *("custom_jvp_call", "custom_vjp_call"),
 )
 _UNCHANGED = ("copy", "device_put", "optimization_barrier", "stop_gradient")
-_MOST_STEPS = 100_000
 
 
 class UnsupportedError(Exception):
@@ -34,10 +34,25 @@ class Step:
     inputs: Sequence[Slot]
     outputs: Sequence[Slot]
 
+    @property
+    def work(self) -> int:
+        """How many multiplications it takes if it is a product or a convolution, and else 0."""
+        terms = 0
+        if self.name == "dot_general":
+            (left, _), ((summed, _), _) = self.inputs, self.params["dimension_numbers"]
+            terms = math.prod(left.shape[axis] for axis in summed)
+        elif self.name == "conv_general_dilated":
+            (_, weight), (filters, *_) = self.inputs, self.params["dimension_numbers"].rhs_spec
+            terms = math.prod(weight.shape) // weight.shape[filters]
+        return terms * sum(math.prod(slot.shape) for slot in self.outputs)
+
 
 @dataclass(frozen=True)
 class Program:
-    """Steps in running order, with no calls, loops or branches left among them."""
+    """Steps in running order, with every call written out.
+
+    A `scan`, `while` or `cond` step holds the programs that it runs under `params["programs"]`.
+    """
 
     inputs: Sequence[Slot]
     steps: Sequence[Step]
@@ -45,10 +60,17 @@ class Program:
 
     @classmethod
     def of(cls, traced: Any) -> "Program":
-        """The program of what `jax.make_jaxpr` gave."""
+        """The program of what `jax.make_jaxpr` gave, without what no output needs."""
         inputs, steps = [_slot(aval) for aval in traced.in_avals], list[Step]()
         outputs = _inline(traced, inputs, steps)
         return cls(inputs, steps, outputs).keeping(outputs)
+
+    def all_steps(self) -> Iterator[Step]:
+        """Its steps, and those of the programs within them."""
+        for step in self.steps:
+            yield step
+            for inner in step.params.get("programs", ()):
+                yield from inner.all_steps()
 
     def needed_for(self, outputs: Iterable[Slot]) -> set[Slot]:
         """All that these outputs are computed from, and they themselves."""
@@ -91,41 +113,27 @@ def _expand(step: Step, steps: list[Step]) -> Sequence[Slot]:
         return step.inputs
     if step.name in _CALLS:
         return _inline(step.params.get("jaxpr") or step.params["call_jaxpr"], step.inputs, steps)
+    params = step.params
     if step.name == "cond":
-        # Nothing has side effects, so every branch can be computed and one result chosen.
-        which, *operands = step.inputs
-        results = [_inline(branch, operands, steps) for branch in step.params["branches"]]
-        for output, *cases in zip(step.outputs, *results, strict=True):
-            steps.append(Step("select_n", {}, [which, *cases], [output]))
-        return step.outputs
-    if step.name == "scan" and 0 < step.params["length"] < _MOST_STEPS - len(steps):
-        return _unroll(step, steps)
-    steps.append(step)
+        params = {"programs": [Program.of(branch) for branch in params["branches"]]}
+    elif step.name == "while":
+        programs = [Program.of(params[part]) for part in ("cond_jaxpr", "body_jaxpr")]
+        params = params | {"programs": programs}
+    elif step.name == "scan":
+        body = Program.of(params["jaxpr"])
+        # JAX's versions count a scan's parts differently, but what is scanned has an extra axis.
+        n_carried, n_whole = (
+            _same_rank(step.outputs, body.outputs),
+            _same_rank(step.inputs, body.inputs),
+        )
+        params = params | {
+            "programs": [body],
+            "n_fixed": n_whole - n_carried,
+            "n_carried": n_carried,
+        }
+    steps.append(replace(step, params=params))
     return step.outputs
 
 
-def _unroll(scan: Step, steps: list[Step]) -> list[Slot]:
-    """A scan has a fixed length, so its body can be written out for each turn."""
-    body, turns = scan.params["jaxpr"], range(scan.params["length"])
-
-    # JAX's versions count a scan's parts differently, but only what is scanned has an extra axis.
-    def n_whole(slots: Sequence[Slot], inner: Sequence[Any]) -> int:
-        return sum(len(slot.shape) == each.ndim for slot, each in zip(slots, inner, strict=True))
-
-    n_carried, n_unscanned = (
-        n_whole(scan.outputs, body.out_avals),
-        n_whole(scan.inputs, body.in_avals),
-    )
-    n_fixed = n_unscanned - n_carried
-    fixed, carried = scan.inputs[:n_fixed], scan.inputs[n_fixed:n_unscanned]
-    columns = []
-    for scanned in scan.inputs[n_unscanned:]:
-        columns.append([Slot(scanned.shape[1:], scanned.dtype) for _ in turns])
-        steps.append(Step("unstack", {"axis": 0}, [scanned], columns[-1]))
-    rows = {}
-    for turn in reversed(turns) if scan.params["reverse"] else turns:
-        results = _inline(body, [*fixed, *carried, *(column[turn] for column in columns)], steps)
-        carried, rows[turn] = results[:n_carried], results[n_carried:]
-    for output, *parts in zip(scan.outputs[n_carried:], *map(rows.get, turns), strict=True):
-        steps.append(Step("stack", {"axis": 0}, parts, [output]))
-    return [*carried, *scan.outputs[n_carried:]]
+def _same_rank(outer: Sequence[Slot], inner: Sequence[Slot]) -> int:
+    return sum(len(a.shape) == len(b.shape) for a, b in zip(outer, inner, strict=True))

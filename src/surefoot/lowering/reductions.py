@@ -1,6 +1,6 @@
 """The JAX operations that sum or search along axes: reductions, products and convolutions.
 
-Each result is summed in index order, so it does not depend on the batch's size or on the tiling.
+The order of a sum depends neither on the batch's size nor on the width of the processor's vectors.
 """
 
 import math
@@ -19,8 +19,8 @@ from surefoot.lowering.layout import pad, windows
 from surefoot.lowering.operation import Operation, Rule
 from surefoot.lowering.program import UnsupportedError
 
-# A tile of a product keeps this many rows of this many vectors in registers.
-_TILE_ROWS, _TILE_VECTORS = 3, 4
+_TILE_VECTORS = 4  # The width of a tile of a product. Its sums all stay in registers.
+_PARTIAL_SUMS = 16
 
 
 def _extreme(dtype: np.dtype, sign: int) -> Any:
@@ -45,16 +45,41 @@ def _axes_last(x: Array, axes: Sequence[int]) -> Array:
 
 def _fold_last(name: str, op: Operation, x: Array) -> Array:
     """Reduce the axes of `x` that follow those of the result."""
-    code, (combine, identity) = op.code, _FOLDS[name]
-    result, reduced = arrays.empty(code, op.shape, op.dtype), x.shape[len(op.shape) :]
+    code, (combine, identity), rank = op.code, _FOLDS[name], len(op.shape)
+    reduced = x.shape[rank:]
     if math.prod(reduced) == 1:
         return reshaped(code, x, op.shape)
+    if code.lanes > 1 and reduced[-1] >= 2 * _PARTIAL_SUMS and arrays.in_order(x):
+        return _fold_long_rows(name, op, x)
+    # The results that lie side by side are computed side by side.
+    shape = op.shape or (1,)
+    result, x = arrays.empty(code, shape, op.dtype), reshaped(code, x, (*shape, *reduced))
+    x = _axes_last(x, [len(shape) - 1])
+    width = _TILE_VECTORS * code.lanes if code.lanes > 1 and arrays.in_order(x) else 1
+    for outer in loops(code, shape[:-1]):
+        for start, lanes in code.tiles(shape[-1], width):
+            read, write = code.variable(code.constant(identity(op.dtype), op.dtype), lanes)
+            for inner in loops(code, reduced):
+                write(combine(read(), entry(code, x, (*outer, *inner, start), lanes)))
+            code.store(result.buffer, result.place((*outer, start)), read(), lanes)
+    return reshaped(code, result, op.shape)
+
+
+def _fold_long_rows(name: str, op: Operation, x: Array) -> Array:
+    """Each row as a few partial results, which are then reduced."""
+    code, (combine, identity) = op.code, _FOLDS[name]
+    start = arrays.constant(code, identity(op.dtype), op.dtype)
+    parts = arrays.copied(code, arrays.broadcast(code, start, (*op.shape, _PARTIAL_SUMS)))
+    *middle, length = x.shape[len(op.shape) :]
     for outer in loops(code, op.shape):
-        read, write = code.variable(code.constant(identity(op.dtype), op.dtype))
-        for inner in loops(code, reduced):
-            write(combine(read(), entry(code, x, (*outer, *inner))))
-        code.store(result.buffer, result.place(outer), read())
-    return result
+        place = parts.place((*outer, 0))
+        for inner in loops(code, middle):
+            for column, lanes in code.tiles(length, _PARTIAL_SUMS):
+                term = entry(code, x, (*outer, *inner, column), lanes)
+                code.store(
+                    parts.buffer, place, combine(code.load(parts.buffer, place, lanes), term), lanes
+                )
+    return _fold_last(name, op, parts)
 
 
 def _reduce(name: str, op: Operation, x: Array) -> Array:
@@ -85,27 +110,29 @@ def _position(is_better: Callable[[Number, Number], Number], op: Operation, x: A
     return result
 
 
-def _cumulative_sum(op: Operation, x: Array) -> Array:
+def _accumulate(name: str, op: Operation, x: Array) -> Array:
+    combine, identity = _FOLDS[name]
     code, axes, result = op.code, [op.params["axis"]], arrays.empty(op.code, op.shape, op.dtype)
     x, target = _axes_last(x, axes), arrays.stored(code, _axes_last(result, axes))
     *others, length = x.shape
     for outer in loops(code, others):
-        total, set_total = code.variable(code.constant(0, op.dtype))
+        total, set_total = code.variable(code.constant(identity(op.dtype), op.dtype))
         for turn in code.loop(length):
             indices = (*outer, length - 1 - turn if op.params["reverse"] else turn)
-            set_total(total() + entry(code, x, indices))
+            set_total(combine(total(), entry(code, x, indices)))
             code.store(target.buffer, target.place(indices), total())
     return result
 
 
-def _multiply(code: Code, left: Array, right: Array, dtype: np.dtype) -> View:
+def _multiply(code: Code, dtype: np.dtype, left: Array, right: Array) -> View:
     """`[B, M, K]` by `[B, K, N]`."""
     (batch, n_rows, n_terms), n_columns = left.shape, right.shape[-1]
     left, right = arrays.stored(code, left), arrays.stored(code, right)
     if code.lanes > 1 and n_columns > 1 and right.strides[-1] != 1:
         right = arrays.copied(code, right)
     result = arrays.empty(code, (batch, n_rows, n_columns), dtype)
-    height, width = (_TILE_ROWS, _TILE_VECTORS * code.lanes) if code.lanes > 1 else (1, 1)
+    width = _TILE_VECTORS * code.lanes if code.lanes > 1 else 1
+    height = min(code.accumulators // -(-min(width, n_columns) // code.lanes), 8)
     for matrix in code.loop(batch):
         for column, lanes in code.tiles(n_columns, width):
             for top, count in code.tiles(n_rows, height):
@@ -137,7 +164,10 @@ def _product(op: Operation, left: Array, right: Array) -> Array:
     rows = _grouped(code, left, left_shared, free(left, *left_shared, *left_summed), left_summed)
     others = free(right, *right_shared, *right_summed)
     columns = _grouped(code, right, right_shared, right_summed, others)
-    return reshaped(code, _multiply(code, rows, columns, op.dtype), op.shape)
+    if op.is_transposed_next:  # As a weight's gradient is. AB = (BᵀAᵀ)ᵀ lies in order after that.
+        swapped = [transposed(x, (0, 2, 1)) for x in (columns, rows)]
+        return reshaped(code, transposed(_multiply(code, op.dtype, *swapped), (0, 2, 1)), op.shape)
+    return reshaped(code, _multiply(code, op.dtype, rows, columns), op.shape)
 
 
 def _convolve(op: Operation, images: Array, weight: Array) -> Array:
@@ -159,7 +189,7 @@ def _convolve(op: Operation, images: Array, weight: Array) -> Array:
     rank = len(op.shape)
     rows = _grouped(code, seen, [1], [0, *range(2, rank)], range(rank, 2 * rank))
     by_group = reshaped(code, weight, (groups, filters // groups, rows.shape[-1]))
-    product = _multiply(code, rows, transposed(by_group, (0, 2, 1)), op.dtype)
+    product = _multiply(code, op.dtype, rows, transposed(by_group, (0, 2, 1)))
     product_by_place = reshaped(code, transposed(product, (1, 0, 2)), (count, *places, filters))
     standard = transposed(product_by_place, (0, rank - 1, *range(1, rank - 1)))
     return transposed(standard, np.argsort(result_order).tolist())
@@ -168,9 +198,9 @@ def _convolve(op: Operation, images: Array, weight: Array) -> Array:
 REDUCTION_RULES: dict[str, Rule] = {
     **{f"reduce_{name}": partial(_reduce, name) for name in _FOLDS},
     **{f"reduce_window_{name}": partial(_pool, name) for name in ("sum", "max", "min")},
+    **{f"cum{name}": partial(_accumulate, name) for name in ("sum", "prod", "max", "min")},
     "argmax": partial(_position, operator.gt),
     "argmin": partial(_position, operator.lt),
     "conv_general_dilated": _convolve,
-    "cumsum": _cumulative_sum,
     "dot_general": _product,
 }

@@ -15,7 +15,6 @@ from surefoot.experience.packing import Packing
 from surefoot.kit import Action, Memory, Outputs, Seen
 from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.transfer import Bundle
 from surefoot.maths.distributions import FORBIDDEN
 from surefoot.maths.keys import as_key
 from surefoot.spaces.runaway import guarded_decoder
@@ -30,7 +29,7 @@ class Programs:
 
     def __init__(self, bound: BoundAlgorithm) -> None:
         self._bound, self.seen = bound, Packing(bound.spaces.blank_seen())
-        self.weights = Bundle(bound.weight_shapes)
+        self.weights = bound.weight_bundle
         self.memory_shapes = jax.eval_shape(
             lambda weights: bound.model(weights).blank_memory(), bound.weight_shapes
         )

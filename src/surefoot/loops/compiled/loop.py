@@ -1,9 +1,11 @@
 """The loop for pure-JAX envs: it returns to Python only between chunks, to log and to save."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import starmap
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,8 +17,8 @@ from surefoot.errors import TrainingError
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
-from surefoot.learning.learner import Window
-from surefoot.loops.compiled.program import Bounds, Chunk, CompiledProgram
+from surefoot.learning.learner import LearnerState, Window
+from surefoot.loops.compiled.program import Bounds, Chunk, CompiledProgram, Play, Reports
 from surefoot.loops.history import History
 from surefoot.loops.loop import Limit, Loop
 from surefoot.maths.keys import key_data
@@ -55,45 +57,52 @@ class CompiledLoop(Loop):
         self._program = build(bound, env, settings.env.n_envs, time_limit, reductions)
         self._learning = self._program.learning
         self._is_off_policy = isinstance(self._learning.needs, Replay)
-        keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
-        self._constants = jax.device_put(keys | {"totals": history.totals_array()})
+        self._keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
         self._ticks = 1
+        self._run: Callable[..., Any] | None = None
+
+    @property
+    def _state(self) -> tuple[LearnerState, Play]:
+        return self._program.state_tree.unflatten(self._leaves)
 
     @property
     def settled(self) -> bool:
-        return self._is_off_policy or not np.asarray(self._play.row)
+        _, play = self._state
+        return self._is_off_policy or not np.asarray(play.row)
 
     def start(self, weights: Weights | None) -> None:
-        self._learner = self._learning.init(key_data(self._seed, "init"), weights)
-        self._play = self._program.start(self._constants["env"])
+        learner = self._learning.init(key_data(self._seed, "init"), weights)
+        self._leaves = jax.tree.leaves((learner, self._program.start(self._keys["env"])))
 
     def restore(self, snapshot: Snapshot) -> str | None:
         program, packing = self._program, self._program.packing
-        shapes = jax.eval_shape(program.start, self._constants["env"])
-        shapes = replace(shapes, segment=packing.stored.zeros(program.rows, program.envs.size))
+        shapes = replace(
+            program.play_shapes, segment=packing.stored.zeros(program.rows, program.envs.size)
+        )
         play = from_named(shapes, snapshot.tree["play"], "The checkpoint")
         segment = packing.repack(play.segment, packing.stored)
-        self._play = jax.device_put(replace(play, segment=segment))
-        self._learner = self._learning.from_arrays(snapshot.tree["state"])
+        learner = self._learning.from_arrays(snapshot.tree["state"])
+        self._leaves = jax.tree.leaves((learner, jax.device_put(replace(play, segment=segment))))
         return None
 
     def advance(self, limit: Limit) -> None:
         program, history = self._program, self._history
-        if history.follow_clock():
-            self._constants["totals"] = jax.device_put(history.totals_array())
+        history.follow_clock()
         most_reports = max(min(limit.update - history.updates, program.most_reports), 1)
         bounds = Bounds(self._ticks, limit.settled_step, limit.episode, most_reports)
+        arguments = [np.array(bounds, np.int32), history.totals_array(), *self._keys.values()]
+        if self._run is None:
+            obstacle = program.bound.why_learning_needs_jax()
+            self._run = program.run.runner(self._leaves, arguments, obstacle)
         self.is_sound, began = False, time.monotonic()
-        (self._learner, self._play), *logs = program.run(
-            (self._learner, self._play), np.array(bounds, np.int32), self._constants
-        )
-        chunk, reports = jax.tree.map(np.asarray, logs)
+        self._leaves, logs = self._run(self._leaves, arguments)
+        chunk, reports = Chunk(*logs[: len(Chunk._fields)]), Reports(*logs[len(Chunk._fields) :])
         pace = chunk.n_ticks / max(time.monotonic() - began, 1e-6)
         self._ticks = int(max(min(pace * limit.seconds, 8 * self._ticks, program.most_ticks), 1))
 
         self._log_episodes(chunk)
-        windows = starmap(Window, reports.windows[: reports.count].tolist())
-        for window, report in zip(windows, reports.packed[: reports.count].tolist(), strict=True):
+        windows = starmap(Window, reports.windows[: reports.size].tolist())
+        for window, report in zip(windows, reports.packed[: reports.size].tolist(), strict=True):
             moment = self._learning.moment_of(window)
             history.add_report(window.step, report, self._learning.reports, moment)
         if chunk.faulted:
@@ -116,9 +125,10 @@ class CompiledLoop(Loop):
         return TrainingError(FAULTS[int(faults[env])].format(where))
 
     def weights(self) -> Weights:
-        return jax.tree.map(np.array, self._learner.weights)
+        learner, _ = self._state
+        return jax.tree.map(np.array, learner.weights)
 
     def snapshot(self) -> Snapshot:
-        packing = self._program.packing
-        play = replace(self._play, segment=packing.stored.repack(self._play.segment, packing))
-        return Snapshot({"state": self._learning.to_arrays(self._learner), "play": to_named(play)})
+        packing, (learner, play) = self._program.packing, self._state
+        play = replace(play, segment=packing.stored.repack(play.segment, packing))
+        return Snapshot({"state": self._learning.to_arrays(learner), "play": to_named(play)})

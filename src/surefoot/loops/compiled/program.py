@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from surefoot.envs.jax_batch import JaxEnvBatch, Worlds
@@ -14,6 +15,7 @@ from surefoot.experience.packing import Packing
 from surefoot.kit import Clock, Episodes, Memory, Replay
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compiling import program
+from surefoot.learning.engines import InPlace
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.reports import COUNT
 from surefoot.maths.keys import counted_key
@@ -41,7 +43,7 @@ class Bounds(NamedTuple):
     reports: Any
 
 
-class Chunk(eqx.Module):
+class Chunk(NamedTuple):
     """What one call logs of its steps."""
 
     ticks: Array  # [ticks, envs, ...], as `JaxEnvBatch.step` gives them.
@@ -50,12 +52,12 @@ class Chunk(eqx.Module):
     faulted: Array
 
 
-class Reports(eqx.Module):
+class Reports(NamedTuple):
     """What one call logs of its updates."""
 
     packed: Array
     windows: Array
-    count: Array
+    size: Array
     diverged: Array
 
 
@@ -69,7 +71,9 @@ class CompiledProgram:
         self.most_reports = min(self.most_ticks, 2048)
         self.packing = Packing(self.bound.row_shapes)
         self.start = program(self._start, "once")
-        self.run = program(self._run, donate_argnums=0)
+        self.run = InPlace("The compiled loop", self._run_flat)
+        self.play_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
+        self.state_tree: Any = jax.tree.structure((learning.shapes, self.play_shapes))
 
     def _start(self, key: Array) -> Play:
         size, counts = self.envs.size, jnp.zeros(2, jnp.int32)
@@ -82,6 +86,15 @@ class CompiledProgram:
             now=counts,
             window_start=counts,
         )
+
+    def _run_flat(
+        self, state: list[Array], arguments: list[Array]
+    ) -> tuple[list[Array], list[Array]]:
+        """`arguments` are the `Bounds`, the run's totals, and the keys to act, step and learn."""
+        bounds, *constants = arguments
+        named = dict(zip(("totals", "act", "env", "learn"), constants, strict=True))
+        after, *logs = self._run(self.state_tree.unflatten(state), bounds, named)
+        return jax.tree.leaves(after), jax.tree.leaves(logs)
 
     def _run(
         self, state: tuple[LearnerState, Play], bounds: Array, constants: Mapping[str, Array]
@@ -101,9 +114,9 @@ class CompiledProgram:
             window = jnp.concatenate([play.window_start, play.now])
             learner, play, report = self._learn(learner, play, constants)
             reports = Reports(
-                reports.packed.at[reports.count].set(report),
-                reports.windows.at[reports.count].set(window),
-                reports.count + 1,
+                reports.packed.at[reports.size].set(report),
+                reports.windows.at[reports.size].set(window),
+                reports.size + 1,
                 ~jnp.isfinite(report[COUNT]),
             )
             return learner, play, reports
@@ -132,7 +145,7 @@ class CompiledProgram:
         reports = Reports(packed, jnp.zeros((self.most_reports, 4), jnp.int32), zero, no)
         learner, play, chunk, reports = while_loop(
             lambda _, play, chunk, reports: (
-                may_go_on(play, chunk) & (reports.count < limit.reports) & ~reports.diverged
+                may_go_on(play, chunk) & (reports.size < limit.reports) & ~reports.diverged
             ),
             collect_then_learn,
             (*state, chunk, reports),

@@ -1,0 +1,129 @@
+"""Choosing what runs a traced function: native code where it is faster and can, and else JAX."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.learning import compiling
+from surefoot.learning.transfer import Courier
+from surefoot.lowering.llvm import lower
+from surefoot.lowering.machine import Routine, Source, aligned_zeros, compiled, widest_lanes
+from surefoot.lowering.program import Program, UnsupportedError
+
+logger = logging.getLogger("surefoot")
+
+# Past these many multiplications, XLA's threads and tuned kernels repay the cost of using it.
+_MOST_WORK_TO_ACT = 3_000_000
+_LARGEST_PRODUCT_TO_LEARN = 32_000_000
+_MOST_STEPS = 30_000
+_MOST_SCRATCH_BYTES = 2**27
+_DEBUGGING_FLAGS = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
+
+
+def on_jax(task: str, reason: str) -> None:
+    """Say, under `--verbose`, why a task does not run as native code."""
+    logger.debug("%s runs on JAX, since %s.", task, reason)
+
+
+def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program, Source] | None:
+    """The compiled form of a jaxpr, or None. One that changes nothing in place is a brief one."""
+    program = Program.of(traced)
+    works = [step.work for step in program.all_steps()]
+    work, most = (
+        (max(works), _LARGEST_PRODUCT_TO_LEARN) if n_in_place else (sum(works), _MOST_WORK_TO_ACT)
+    )
+    held = [slot.dtype for slot in program.needed_for(program.outputs).intersection(program.inputs)]
+    try:
+        if traced.effects or any(map(jax.config.values.get, _DEBUGGING_FLAGS)):
+            return on_jax(task, "it has callbacks, or JAX's debugging is on")
+        if work > most or len(works) > _MOST_STEPS:
+            return on_jax(task, f"JAX is faster at this size ({work:,} multiplications)")
+        if odd := [str(x) for x in held if not isinstance(x, np.dtype) or x.kind not in "biuf"]:
+            return on_jax(task, f"native code cannot hold arrays of {min(odd)}")
+        # Wide vectors lower some processors' clock, which costs an env more than acting gains.
+        source = lower(program, n_in_place, widest_lanes() if n_in_place else 8)
+        if source.scratch_bytes > _MOST_SCRATCH_BYTES:
+            return on_jax(task, "its arrays are large")
+        compiled(source)
+    except UnsupportedError as error:
+        return on_jax(task, f"there is no native form of {error}")
+    except OSError as error:
+        return on_jax(task, f"this system does not let new code run ({error})")
+    logger.debug("%s runs as native code.", task)
+    return program, source
+
+
+class InPlace:
+    """`state, results = function(state, arguments)` on lists of arrays, which consumes the state.
+
+    As native code it takes any arrays and gives NumPy's; the results hold until the next call.
+    """
+
+    def __init__(self, task: str, function: Callable[..., Any]) -> None:
+        self._task, self._jitted = task, compiling.program(function, donate_argnums=0)
+        self._sources: dict[Any, tuple[Program, Source] | None] = {}
+
+    def runner(
+        self, state: Sequence[Any], arguments: Sequence[Any], obstacle: str | None
+    ) -> Callable[..., Any]:
+        """The function for arrays of these shapes, for one caller. An obstacle calls for JAX."""
+        if obstacle:
+            on_jax(self._task, obstacle)
+            return _JaxRunner(self._jitted)
+        shapes = tuple(x.shape for x in arguments)
+        if shapes not in self._sources:
+            traced = self._jitted.trace(state, arguments).jaxpr
+            self._sources[shapes] = native_source(self._task, traced, len(state))
+        native = self._sources[shapes]
+        return _NativeRunner(*native, len(state)) if native else _JaxRunner(self._jitted)
+
+
+class _NativeRunner:
+    def __init__(self, program: Program, source: Source, n_state: int) -> None:
+        slots, n_arguments = (
+            [*program.inputs[n_state:], *program.outputs[n_state:]],
+            len(program.inputs) - n_state,
+        )
+        own = [aligned_zeros(slot.shape, slot.dtype) for slot in slots]
+        self._arguments, self._results = own[:n_arguments], own[n_arguments:]
+        self._routine = Routine(source, n_state + len(own), is_brief=False)
+        self._state_slots, self._state = program.inputs[:n_state], None
+        for number, array in enumerate(own, n_state):
+            self._routine.point(number, array)
+
+    def __call__(
+        self, state: list[Any], arguments: Sequence[Any]
+    ) -> tuple[list[Any], list[np.ndarray]]:
+        if state is not self._state:
+            for number, slot in enumerate(self._state_slots):
+                state[number] = _writable(state[number], slot)
+                self._routine.point(number, state[number])
+            self._state: Any = state
+        for own, new in zip(self._arguments, arguments, strict=True):
+            own[...] = new
+        self._routine()
+        return state, self._results
+
+
+def _writable(array: Any, slot: Any) -> np.ndarray:
+    """The array itself if native code may overwrite it, and else a copy."""
+    if not (isinstance(array, np.ndarray) and array.flags.carray):
+        array, given = aligned_zeros(array.shape, array.dtype), array
+        array[...] = given
+    if (array.shape, array.dtype) != (slot.shape, slot.dtype):
+        raise ValueError(f"Native code needs an array of {slot.dtype}{list(slot.shape)}.")
+    return array
+
+
+class _JaxRunner:
+    def __init__(self, jitted: Any) -> None:
+        self._jitted, self._courier = jitted, Courier()
+
+    def __call__(
+        self, state: list[Any], arguments: Sequence[Any]
+    ) -> tuple[list[Any], list[np.ndarray]]:
+        state, results = self._jitted(state, self._courier.send(arguments))
+        return state, [self._courier.fetch(result) for result in results]
