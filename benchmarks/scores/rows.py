@@ -63,6 +63,10 @@ def _without_velocities(algorithm: str) -> list[Row]:
     ]
 
 
+def _in_bfloat16(row: Row) -> Row:
+    return replace(row, variant="bfloat16", assignments=("precision=bfloat16",))
+
+
 ROWS = [
     *(Row("CartPole-v1", algorithm, 100_000) for algorithm in ("ppo", "trpo", "dqn")),
     *(
@@ -91,6 +95,8 @@ ROWS = [
     Row("PongNoFrameskip-v4", "trpo", 2_000_000, n_seeds=1, episodes=30),
     Row("PongNoFrameskip-v4", "ppo", 2_000_000, n_seeds=1, episodes=30),
     Row("PongNoFrameskip-v4", "dqn", 500_000, n_seeds=1, episodes=30),
+    _in_bfloat16(Row("HalfCheetah-v5", "sac", 100_000, n_seeds=1)),
+    _in_bfloat16(Row("PongNoFrameskip-v4", "dqn", 500_000, n_seeds=1, episodes=30)),
     Row(
         "miniwob/click-test-v1",
         "ppo",

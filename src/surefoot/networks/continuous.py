@@ -38,7 +38,9 @@ class QCritic(eqx.Module):
         self.torso = Torso(setup.spaces, network, name, torso_key, layers[:split])
         inputs = self.torso.size + setup.spaces.action.n_reals
         plan = list(enumerate(layers))[split:]
-        self.stack = Stack(plan, (inputs,), network.activation or "relu", name, stack_key)
+        self.stack = Stack(
+            plan, (inputs,), network.activation or "relu", name, stack_key, network.precision
+        )
         self.head = Dense(self.stack.size, 1, head_key, 0.1)
 
 

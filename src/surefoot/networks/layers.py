@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot.networks.products import product
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
@@ -44,9 +46,9 @@ def filled(shape: int | tuple[int, ...], value: float = 0.0) -> Array:
     return jax.device_put(np.full(shape, value, np.float32))
 
 
-def affine(x: Array, weight: Array, bias: Array) -> Array:
+def affine(x: Array, weight: Array, bias: Array, precision: str) -> Array:
     """x W + b over the last axis, as one matrix product."""
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) @ weight + bias[None]
+    rows = product(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), weight, precision) + bias[None]
     return rows.reshape(*x.shape[:-1], len(bias))
 
 
@@ -56,16 +58,23 @@ class Dense(eqx.Module):
     weight: Array
     bias: Array
     activation: str = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
 
     def __init__(
-        self, inputs: int, outputs: int, key: Array, scale: float = 1.0, activation: str = "none"
+        self,
+        inputs: int,
+        outputs: int,
+        key: Array,
+        scale: float = 1.0,
+        activation: str = "none",
+        precision: str = "float32",
     ) -> None:
         self.weight = initial_weights(key, inputs, outputs, scale)
         self.bias = filled(outputs)
-        self.activation = activation
+        self.activation, self.precision = activation, precision
 
     def __call__(self, x: Array) -> Array:
-        return ACTIVATIONS[self.activation](affine(x, self.weight, self.bias))
+        return ACTIVATIONS[self.activation](affine(x, self.weight, self.bias, self.precision))
 
 
 class Conv(eqx.Module):
@@ -76,6 +85,7 @@ class Conv(eqx.Module):
     stride: int = eqx.field(static=True)
     same_padding: bool = eqx.field(static=True)
     activation: str = eqx.field(static=True)
+    precision: str = eqx.field(static=True, default="float32")
 
     def __call__(self, x: Array) -> Array:
         images = x.reshape(-1, *x.shape[-3:])
@@ -83,20 +93,25 @@ class Conv(eqx.Module):
             window = self.weight.shape[:2]
             pads = jax.lax.padtype_to_pads(images.shape[1:3], window, (self.stride,) * 2, "SAME")
             images = jnp.pad(images, [(0, 0), *pads, (0, 0)])
-        y = (convolve_by_product if runs_on_cpu() else convolve)(images, self.weight, self.stride)
+        method = convolve_by_product if runs_on_cpu() else convolve
+        y = method(images, self.weight, self.stride, self.precision)
         y = ACTIVATIONS[self.activation](y + self.bias[None, None, None])
         return y.reshape(*x.shape[:-3], *y.shape[1:])
 
 
-def convolve(images: Array, weight: Array, stride: int) -> Array:
+def convolve(images: Array, weight: Array, stride: int, precision: str = "float32") -> Array:
     """An unpadded convolution of `[N, H, W, C]` images, by XLA's own operation."""
     layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(
-        images, weight, (stride, stride), "VALID", dimension_numbers=layout
+    factors = images.astype(precision), weight.astype(precision)
+    result = jax.lax.conv_general_dilated(
+        *factors, (stride, stride), "VALID", dimension_numbers=layout
     )
+    return result.astype(jnp.float32)
 
 
-def convolve_by_product(images: Array, weight: Array, stride: int) -> Array:
+def convolve_by_product(
+    images: Array, weight: Array, stride: int, precision: str = "float32"
+) -> Array:
     """The same as one matrix product: inside a loop, XLA's CPU convolution is ten times slower.
 
     Folding each stride-by-stride block of pixels into the channels leaves a convolution of
@@ -116,7 +131,9 @@ def convolve_by_product(images: Array, weight: Array, stride: int) -> Array:
     laid = _windows(blocks, reach // down, reach // across)
     patches = jnp.concatenate(laid, axis=-1)
     matrix = folded.reshape(filters, down * across, -1).T.reshape(patches.shape[-1], -1)
-    shares = (patches.reshape(-1, len(matrix)) @ matrix).reshape(*patches.shape[:3], -1)
+    shares = product(patches.reshape(-1, len(matrix)), matrix, precision).reshape(
+        *patches.shape[:3], -1
+    )
     windows = enumerate(_windows(shares, down, across))
     return reduce(jnp.add, (x[..., n * filters : (n + 1) * filters] for n, x in windows))
 

@@ -25,8 +25,9 @@ def stress_motion(stack: Stack, pixels: Array, colours: int) -> tuple[Stack, Arr
     """Layers and pixels that together give `stack(pixels @ motion_matrix)`."""
     matrix = motion_matrix(pixels.shape[-1], colours)
     # A convolution has far fewer weights than a batch has pixels, and mixing either is the same.
-    # An accelerator rounds its products too coarsely for the background to cancel that way.
-    if not (stack.layers and isinstance(stack.layers[0], Conv) and runs_on_cpu()):
+    # A GPU, or bfloat16, rounds products too coarsely for the background to cancel that way.
+    first = next(iter(stack.layers), None)
+    if not (isinstance(first, Conv) and first.precision == "float32" and runs_on_cpu()):
         return stack, (pixels.reshape(-1, len(matrix)) @ matrix).reshape(pixels.shape)
-    mixed = (stack.layers[0].weight[:, :, None] * matrix[None, None, :, :, None]).sum(3)
+    mixed = (first.weight[:, :, None] * matrix[None, None, :, :, None]).sum(3)
     return eqx.tree_at(lambda stack: stack.layers[0].weight, stack, mixed), pixels

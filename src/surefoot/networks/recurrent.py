@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.networks.layers import affine, initial_weights
+from surefoot.networks.products import product
 
 
 class Recurrent(eqx.Module):
@@ -17,11 +18,12 @@ class Recurrent(eqx.Module):
     bias: Array
     is_lstm: bool = eqx.field(static=True)
     name: str = eqx.field(static=True)  # Its entry in the policy's memory.
+    precision: str = eqx.field(static=True)
 
     def __init__(
-        self, kind: str, inputs: int, size: int, key: Array, scale: float, name: str
+        self, kind: str, inputs: int, size: int, key: Array, scale: float, name: str, precision: str
     ) -> None:
-        self.is_lstm, self.name = kind == "lstm", name
+        self.is_lstm, self.name, self.precision = kind == "lstm", name, precision
         gates = 4 if self.is_lstm else 3
         input_key, state_key = jax.random.split(key)
         # The gain makes each gate's share of the matrix about orthogonal.
@@ -44,7 +46,7 @@ class Recurrent(eqx.Module):
             state = self._lstm(driven, state) if self.is_lstm else self._gru(driven, state)
             return state, state
 
-        driven = affine(x, self.input_weight, self.bias)
+        driven = affine(x, self.input_weight, self.bias, self.precision)
         if len(x) == 1:
             state, _ = step(state, (driven[0], first[0]))
             states = state[None]
@@ -52,15 +54,18 @@ class Recurrent(eqx.Module):
             _, states = jax.lax.scan(step, state, (driven, first))
         return states[..., : len(self.state_weight)], states
 
+    def _recalled(self, output: Array) -> Array:
+        return product(output, self.state_weight, self.precision)
+
     def _lstm(self, driven: Array, state: Array) -> Array:
         output, cell = jnp.split(state, 2, axis=-1)
-        keep, write, show, candidate = jnp.split(driven + output @ self.state_weight, 4, axis=-1)
+        keep, write, show, candidate = jnp.split(driven + self._recalled(output), 4, axis=-1)
         cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
         return jnp.concatenate([jax.nn.sigmoid(show) * jnp.tanh(cell), cell], axis=-1)
 
     def _gru(self, driven: Array, state: Array) -> Array:
         keep, reset, candidate = jnp.split(driven, 3, axis=-1)
-        past_keep, past_reset, past_candidate = jnp.split(state @ self.state_weight, 3, axis=-1)
+        past_keep, past_reset, past_candidate = jnp.split(self._recalled(state), 3, axis=-1)
         keep = jax.nn.sigmoid(keep + past_keep)
         candidate = jnp.tanh(candidate + jax.nn.sigmoid(reset + past_reset) * past_candidate)
         return keep * state + (1 - keep) * candidate

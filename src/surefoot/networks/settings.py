@@ -121,6 +121,10 @@ class NetworkSettings(Settings):
     burn_in: CountOrZero = setting(4, "With memory and replay: steps that only refresh the memory.")
     dropout: Fraction = setting(0.0, "The dropout rate after each dense layer; off in evaluation.")
     layer_norm: bool = setting(False, "Normalise each dense layer before its activation.")
+    precision: Literal["float32", "bfloat16"] = setting(
+        "float32",
+        "Of the factors in matrix products. Weights, sums and the optimiser stay float32.",
+    )
     layers: tuple[Layer, ...] | None = setting(None, "Every layer, in place of `cnn` and `hidden`.")
     custom: NetworkClass | None = setting(
         None, "Your own `sf.Network`, as `module:Class` or `file.py:Class`. It comes first."

@@ -32,6 +32,7 @@ class Stack(eqx.Module):
         activation: str,
         name: str,
         key: Array,
+        precision: str = "float32",
     ) -> None:
         """`plan` pairs each layer with its index in the whole network, for messages and names."""
         layers, shapes = [], [shape]
@@ -39,7 +40,8 @@ class Stack(eqx.Module):
             if layer.type != "flatten":
                 shapes.append(_output_shape(layer, shapes[-1], index))
                 layer_key = jax.random.fold_in(key, index)
-                layers.append(_build(layer, shapes[-2], activation, f"{name}_{index}", layer_key))
+                own = f"{name}_{index}"
+                layers.append(_build(layer, shapes[-2], activation, own, layer_key, precision))
         self.layers, self.shapes = tuple(layers), tuple(shapes)
 
     @property
@@ -84,22 +86,24 @@ def _window(layer: Layer) -> tuple[int, int]:
     return kernel, layer.stride or (1 if layer.type == "conv" else kernel)
 
 
-def _build(layer: Layer, shape: tuple[int, ...], activation: str, name: str, key: Array) -> Any:
+def _build(
+    layer: Layer, shape: tuple[int, ...], activation: str, name: str, key: Array, precision: str
+) -> Any:
     inputs, size = shape[-1], layer.size or 0
     kernel, stride = _window(layer)
     gain = layer.init_scale or _HIDDEN_GAIN
     match layer.type:
         case "dense":
-            return Dense(inputs, size, key, gain, layer.activation or activation)
+            return Dense(inputs, size, key, gain, layer.activation or activation, precision)
         case "conv":
             weight = initial_weights(key, kernel * kernel * inputs, size, gain)
             weight = weight.reshape(kernel, kernel, inputs, size)
-            bias = filled(size)
-            return Conv(weight, bias, stride, layer.padding == "same", layer.activation or "relu")
+            pads, activation = layer.padding == "same", layer.activation or "relu"
+            return Conv(weight, filled(size), stride, pads, activation, precision)
         case "max_pool" | "avg_pool":
             return Pool(kernel, stride, takes_max=layer.type == "max_pool")
         case "layer_norm":
             return LayerNorm(filled(inputs, 1), filled(inputs), layer.activation or "none")
         case "dropout":
             return Dropout(layer.rate or 0.0, salt=zlib.crc32(name.encode()) >> 1)
-    return Recurrent(layer.type, inputs, size, key, layer.init_scale or 1.0, name)
+    return Recurrent(layer.type, inputs, size, key, layer.init_scale or 1.0, name, precision)

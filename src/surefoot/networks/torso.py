@@ -36,15 +36,16 @@ class Encoder(eqx.Module):
         plan: Sequence[tuple[int, Layer]],
         name: str,
         key: Array,
-        frame_differences: bool,
+        network: NetworkSettings,
     ) -> None:
-        self.frame_differences = frame_differences
+        self.frame_differences = network.frame_differences
         stacks = []
         for number, image in enumerate(codec.images):
             channels, height, width = image.shape
             image_key = jax.random.fold_in(key, number)
             shape = (height, width, channels)
-            stacks.append(Stack(plan, shape, "relu", f"{name}_image{number}", image_key))
+            own = f"{name}_image{number}"
+            stacks.append(Stack(plan, shape, "relu", own, image_key, network.precision))
         self.convolutions = tuple(stacks)
         self.layouts = tuple(codec.images)
         self.symbol_options = codec.symbol_options
@@ -122,11 +123,11 @@ class Torso(eqx.Module):
         if network.custom:
             self.encoder = CustomEncoder(codec, network, encoder_key)
         else:
-            self.encoder = Encoder(
-                codec, plan[:split], name, encoder_key, network.frame_differences
-            )
+            self.encoder = Encoder(codec, plan[:split], name, encoder_key, network)
         activation = network.activation or "tanh"
-        self.stack = Stack(plan[split:], (self.encoder.size,), activation, name, stack_key)
+        self.stack = Stack(
+            plan[split:], (self.encoder.size,), activation, name, stack_key, network.precision
+        )
 
     @property
     def size(self) -> int:
