@@ -165,7 +165,7 @@ Q_LEARNING_FROZEN_LAKE = Workload(
 )
 PPO_SLEEPING = Workload(
     algorithm="ppo",
-    env="benchmarks/speed/sleeping_env.py:SleepingEnv",
+    env="benchmarks/speed/envs/sleeping.py:SleepingEnv",
     n_envs=8,
     settings={"n_steps": 64, "n_epochs": 4, "batch_size": 128},
     warm_up=512,
@@ -183,7 +183,7 @@ DQN_BREAKOUT_FILLING = replace(
 # The replay is full, of 16 KB observations, and learning has begun.
 DQN_LARGE_REPLAY = replace(
     DQN_CARTPOLE.with_settings(buffer_size=30_000, learning_starts=30_000),
-    env="benchmarks/speed/wide_env.py:WideEnv",
+    env="benchmarks/speed/envs/wide.py:WideEnv",
     warm_up=30_000,
     steps=400,
 )
