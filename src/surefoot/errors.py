@@ -1,6 +1,7 @@
 """The errors that Surefoot raises. Each message names the cause and the remedy."""
 
 import importlib
+import logging
 import re
 from types import ModuleType
 
@@ -13,6 +14,16 @@ _UNPRINTABLE = re.compile(
 def printable(text: str) -> str:
     """`text`, with whatever a terminal would obey spelled out instead."""
     return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def _keep_printable(record: logging.LogRecord) -> bool:
+    if (shown := printable(record.getMessage())) != record.getMessage():
+        record.msg, record.args = shown, ()
+    return True
+
+
+# Without a handler of the user's, Python itself writes this logger's warnings to the terminal.
+logging.getLogger("surefoot").addFilter(_keep_printable)
 
 
 class SurefootError(Exception):

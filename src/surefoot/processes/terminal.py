@@ -1,6 +1,5 @@
 """Writing to standard output and error: stored text stays text, and a failed write ends nothing."""
 
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -82,13 +81,3 @@ def guarded_streams() -> Iterator[Outlet]:
         finally:
             results.flush()
             messages.flush()
-
-
-def _keep_printable(record: logging.LogRecord) -> bool:
-    if (shown := printable(record.getMessage())) != record.getMessage():
-        record.msg, record.args = shown, ()
-    return True
-
-
-# Without a handler of the user's, Python itself writes this logger's warnings to the terminal.
-logging.getLogger("surefoot").addFilter(_keep_printable)

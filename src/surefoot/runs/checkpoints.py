@@ -4,12 +4,13 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from surefoot.runs.atomic import FilesInUse, remove, reporting_write_errors
+from surefoot.runs.atomic import FilesInUse, patiently, remove, reporting_write_errors
 from surefoot.runs.tensor_file import UnreadableError, read_outline, read_tree, write_tree
 
 logger = logging.getLogger("surefoot")
@@ -84,7 +85,8 @@ class Checkpoints:
                 continue
             for unreadable, fault in faults.items():
                 logger.warning("%s Falling back to the previous checkpoint, %s.", fault, file.name)
-                unreadable.replace(unreadable.with_suffix(".unreadable"))
+                aside = unreadable.with_suffix(".unreadable")
+                patiently(unreadable, partial(unreadable.replace, aside))
             return tree
         if faults:
             raise UnreadableError(

@@ -219,6 +219,7 @@ class Session:
             self._history.tables["evals"],
         )
         before, n_rows, weights = evaluations.snapshot(), len(evals), self._loop.weights()
+        videos = self._folder.videos if self._folder else None
 
         def between_steps() -> None:
             is_unsaved = self._storage and self._saved_step != self._history.step
@@ -227,7 +228,7 @@ class Session:
 
         try:
             with signals.abandoning():
-                return evaluations.run(weights, self._folder and self._folder.videos, between_steps)
+                return evaluations.run(weights, videos, between_steps)
         except Abandoned:
             evaluations.restore(before)
             evals.truncate(n_rows)
