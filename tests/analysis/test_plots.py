@@ -92,3 +92,27 @@ assert not {"jax", "matplotlib.pyplot"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert {file.name for file in tmp_path.iterdir()} == {"runs", "a.png", "a.html"}
+
+
+def test_forty_groups_leave_room_for_the_curves_and_can_be_told_apart(tmp_path):
+    for number in range(40):
+        write_run(tmp_path / f"{number}", algorithm={"gamma": number / 100})
+    figure = plot(tmp_path, window=1)
+    figure.draw_without_rendering()
+    (axes,), (legend,) = figure.axes, figure.legends
+    box = legend.get_window_extent()
+    assert figure.bbox.contains(box.x0, box.y0) and figure.bbox.contains(box.x1, box.y1)
+    assert box.y1 <= axes.get_tightbbox().y0
+    assert axes.bbox.height / figure.dpi > 3
+    assert len(legend.get_texts()) == len({line.get_color() for line in axes.lines}) == 40
+
+
+def test_a_users_text_stays_text_and_leaves_room(tmp_path):
+    from xml.dom import minidom
+
+    odd = "$\\bad{ \x1b[2J\udce9" + "long" * 99
+    runs = {odd: write_run(tmp_path / "a", on="\x00$x^$")}
+    (axes,) = plot(runs, x="Steps", out=tmp_path / "a.svg").axes
+    assert minidom.parse(str(tmp_path / "a.svg"))
+    assert axes.get_legend().get_texts()[0].get_text().startswith("$\\bad{  [2J long")
+    assert axes.get_position().width > 0.7

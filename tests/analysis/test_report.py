@@ -9,6 +9,7 @@ from surefoot.analysis import report
 from surefoot.analysis.comparison import compare
 from surefoot.analysis.tables import write_output
 from surefoot.envs.simulators.chromium import Chromium
+from surefoot.errors import InputError
 from tests.analysis.logs import write_group, write_run
 
 ODD = "\"'><img src=x onerror=document.title=1><b id=injected>"
@@ -53,3 +54,20 @@ def test_a_video_that_is_too_large_is_named_instead(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "_MOST_VIDEO_BYTES", 5)
     page = report.as_html(compare(run))
     assert "data:image/gif" not in page and "episode-000010.gif is too large" in page
+
+
+def test_the_page_warns_that_config_runs_code_and_holds_no_control_character(tmp_path):
+    page = report.as_html(compare(write_run(tmp_path / "a", name="p\x1b[2J\u202eo")))
+    assert "--config runs any code that its file names" in page
+    assert "\x1b" not in page and "\u202e" not in page
+
+
+def test_a_table_overwrites_no_log_and_follows_no_link(tmp_path):
+    result = compare(run := write_run(tmp_path / "a"))
+    with pytest.raises(InputError, match="is a run's log"):
+        write_output(result, run / "episodes.csv")
+    (tmp_path / "precious").write_text("mine")
+    (run / "table.csv").symlink_to(tmp_path / "precious")
+    write_output(result, run / "table.csv")
+    assert (tmp_path / "precious").read_text() == "mine"
+    assert (run / "table.csv").read_text().startswith("env,algorithm")

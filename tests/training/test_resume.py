@@ -161,15 +161,15 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, whole, stoppe
     assert_same_runs(whole, stopped)
 
 
-def test_with_no_whole_checkpoint_it_refuses_and_with_none_it_starts_over(whole, stopped):
+def test_with_no_whole_checkpoint_or_with_none_it_refuses(stopped):
     for file in checkpoints(stopped):
         file.write_bytes(b"")
     with pytest.raises(sf.InputError, match="No checkpoint of this run can be read"):
         resume(stopped)
     for file in checkpoints(stopped):
         file.unlink()
-    assert resume(stopped).resumed_from == 0
-    assert_same_runs(whole, stopped)
+    with pytest.raises(sf.InputError, match="checkpoints are missing"):
+        resume(stopped)
 
 
 def test_a_full_disk_is_a_clear_error_that_keeps_earlier_checkpoints(whole, stopped, monkeypatch):

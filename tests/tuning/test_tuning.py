@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 import surefoot as sf
 from surefoot.algorithms.registry import BUILT_IN
 from surefoot.cli.main import app
+from surefoot.config.presets import tables_of
+from surefoot.tuning.search_loop import is_behind
 from surefoot.tuning.trials import Search
 
 optuna = pytest.importorskip("optuna")
@@ -161,3 +163,40 @@ def test_refuses_a_damaged_study(tmp_path):
     (tmp_path / "study.db").write_text("not a database" * 20)
     result = invoke(LEVEL, 1, "--out", ".")
     assert (result.exit_code, "Cannot open the study" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("direction", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_a_trial_is_judged_on_its_latest_value(direction, sign):
+    study = optuna.create_study(direction=direction)
+    for level in (3, 4, 6, 7):
+        assert not is_behind(study, 3, -99 * sign)
+        looks, outcome = dict.fromkeys((1, 2, 3), sign * level), {"outcome": "complete"}
+        study.add_trial(optuna.create_trial(value=0, intermediate_values=looks, user_attrs=outcome))
+    peaks_then_collapses = {1: 0, 2: 9, 3: 4.9}
+    verdicts = [is_behind(study, look, sign * v) for look, v in peaks_then_collapses.items()]
+    assert verdicts == [False, False, True]
+    assert not is_behind(study, 3, sign * 5)
+
+
+def test_a_result_whose_study_is_gone_is_not_overwritten(caplog):
+    best = Path(tune(LEVEL, 1, "--out", "search")["config"])
+    Path("dial.py").write_text(f"{DIAL}# edited")
+    tune(LEVEL, 1, "--out", "search")
+    assert "the env has an edited file" in caplog.text
+    found = best.read_bytes()
+    Path("search/study.db").unlink()
+    result = invoke({"gamma": [0.5]}, 1, "--out", "search")
+    assert (result.exit_code, best.read_bytes()) == (2, found)
+    assert "never overwritten" in result.stderr
+
+
+def test_a_search_goes_on_with_its_own_settings_after_the_preset_is_retuned(monkeypatch):
+    def search(trials, initial_value, *more):
+        monkeypatch.setitem(tables_of("q-learning"), "Taxi-v4", {"initial_value": initial_value})
+        sizes = f"--trials {trials} --steps 20 --trial-seeds 1 --final-seeds 1 --out search"
+        quick = "--set eval.episodes=1 --set backend=gymnasium --set max_episode_steps=5"
+        return CliRunner().invoke(app, [*f"tune q-learning Taxi-v4 {sizes} {quick}".split(), *more])
+
+    assert search(1, 0.25).exit_code == search(2, 0.75).exit_code == 0
+    assert json.loads(Path("search/best.json").read_text())["algorithm"]["initial_value"] == 0.25
+    assert "initial_value was 0.25 and is now 0.0" in search(2, 0.75, "--no-preset").stderr

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.analysis.groups import Group, differing_settings, find_groups, split
+from surefoot.analysis.groups import Group, code_notes, differing_settings, find_groups, split
 from surefoot.analysis.scores import Score, Scoring, score_run
 from surefoot.analysis.statistics import (
     Estimate,
@@ -119,7 +119,7 @@ class Comparison:
 
 def compare(runs: Any, scoring: Scoring | None = None, mode: str | None = None) -> Comparison:
     """Score the runs, and compare their groups. `mode` says if `max` or `min` is better."""
-    if mode not in (None, "max", "min"):
+    if (mode := mode and mode.lower()) not in (None, "max", "min"):
         raise InputError(f"--mode is '{mode}', but must be max or min.")
     groups, scoring = find_groups(runs), scoring or Scoring()
     if scoring.env and len({group.env for group in groups}) > 1:
@@ -136,6 +136,7 @@ def compare(runs: Any, scoring: Scoring | None = None, mode: str | None = None) 
         methods.append(Method(label, {cell.group.env: cell for cell in own}, estimate_iqm(strata)))
     pairs = [pair for two in combinations(methods, 2) if (pair := _pair(*two, mode))]
     notes += [*_design_notes(methods, list(by_env)), *_score_notes(cells, scoring)]
+    notes += code_notes(groups)
     return Comparison(scoring, mode, list(by_env), methods, pairs, notes)
 
 

@@ -2,21 +2,27 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
+from surefoot.analysis import code_versions
 from surefoot.config.classes import short_name
 from surefoot.config.merging import flatten, within
 from surefoot.errors import InputError
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import RunFolder
+from surefoot.runs.meta import Record, read_record
 from surefoot.runs.tables import Table
 
 Item = TypeVar("Item")
 # Runs that differ only in these are seeds of one experiment.
-_INCIDENTAL = ("seed", "device", "ray", "max_seconds", "eval", "checkpoint", "log")
+_INCIDENTAL = ("seed", "device", "engine", "ray", "max_seconds", "eval", "checkpoint", "log")
 _MOST_SETTINGS_IN_A_LABEL = 3
+_NAMING_CODE = ("env.id", "env.wrappers", "algorithm.name", "network.custom")
+_FOLDER = re.compile(r'(?<=")[^"]*[/\\](?=[^"/\\]*\.py:)')
 
 
 @dataclass(eq=False)
@@ -28,6 +34,12 @@ class LoggedRun:
     origin: str = ""  # The folder of runs that it was named by, if any.
     label: str = ""  # The caller's own name for its group, if any.
     tables: dict[str, Table] = field(default_factory=dict)
+    record: Record = field(default_factory=Record)
+
+    @property
+    def identity(self) -> dict[str, str] | None:
+        """What tells its env and the user's code from others, if that was recorded."""
+        return self.record.identity
 
     def table(self, name: str) -> Table:
         """`episodes`, `updates` or `evals`, read when first needed."""
@@ -35,7 +47,7 @@ class LoggedRun:
             self.tables[name] = self.folder.read_table(name)
         return self.tables[name]
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, Any]:
         """The settings, with dotted keys."""
         return flatten(self.config)
@@ -72,11 +84,31 @@ def find_groups(runs: Any) -> list[Group]:
     if not found:
         raise InputError("No run was given. Give a run, its folder, or a folder of runs.")
     labels = {run: run.label for run in found}
-    unlabelled = (run for run in found if not run.label)
+    unlabelled = [run for run in found if not run.label]
     for same_algorithm in split(unlabelled, lambda run: run.algorithm).values():
         labels |= _labels(same_algorithm)
+    for alike in split(unlabelled, lambda run: (labels[run], run.env)).values():
+        for run, version in zip(alike, code_versions.versions(alike), strict=True):
+            labels[run] = _with_detail(labels[run], version)
     grouped = split(found, lambda run: (labels[run], run.env))
     return [Group(label, env, members) for (label, env), members in grouped.items()]
+
+
+def code_notes(groups: Sequence[Group]) -> Iterator[str]:
+    """Warnings about runs that look alike, but did not all run the same code."""
+    for group in groups:
+        if found := [*code_versions.differences(group.runs)]:
+            yield (
+                f"{group.label} on {group.env} pools runs that differ in {' and '.join(found)}. "
+                "Unless that is only their seed, compare them from separate folders."
+            )
+        for run in group.runs:
+            if steps := run.record.code_changed_at:
+                yield f"{run.name} was resumed with other code, at step {steps[-1]:,}."
+    for env, rivals in split(groups, lambda group: group.env).items():
+        firsts = [group.runs[0] for group in rivals]
+        if found := [*code_versions.differences(firsts, ["env"])]:
+            yield f"The groups on {env} differ in {found[0]}, so they may not face the same task."
 
 
 def split(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
@@ -107,12 +139,20 @@ def _read(runs: Any, label: str = "") -> Iterator[LoggedRun]:
             raise InputError(f"Cannot use {runs}: {reason}. Give a run's folder, or one of runs.")
         for folder in folders:
             origin = "" if folder.root == given.root else os.path.normpath(given.root)
-            yield LoggedRun(folder.read_config(), folder, origin, label)
+            yield LoggedRun(folder.read_config(), folder, origin, label, {}, read_record(folder))
     elif hasattr(runs, "stopped_by"):  # A Run, whose class cannot be imported without JAX.
+        from surefoot.policies.policy import inside
+        from surefoot.settings.identity import identify
         from surefoot.training.result import tables_of
 
         stored = runs.folder and RunFolder(runs.folder)
-        yield LoggedRun(runs.config, stored, "", label, tables_of(runs))
+        if stored and stored.holds_run:
+            record = read_record(stored)
+        else:
+            record = Record(
+                identity=identify(inside(runs.policy).settings, inside(runs.policy).factory)
+            )
+        yield LoggedRun(runs.config, stored, "", label, tables_of(runs), record)
     elif isinstance(runs, Mapping):
         for name, members in runs.items():
             yield from _read(members, str(name))
@@ -139,14 +179,28 @@ def _labels(runs: list[LoggedRun]) -> dict[LoggedRun, str]:
         variant = _describe(run, keys)
         if len(keys) > _MOST_SETTINGS_IN_A_LABEL:
             variant = f"variant {variants.index(variant) + 1}"
-        details = ", ".join(filter(None, [folders.get(run.origin), variant]))
-        return f"{run.algorithm} ({details})" if details else run.algorithm
+        return _with_detail(_with_detail(run.algorithm, folders.get(run.origin)), variant)
 
     return {run: label(run) for run in runs}
 
 
+def _with_detail(label: str, detail: str | None) -> str:
+    if not detail:
+        return label
+    return f"{label[:-1]}, {detail})" if label.endswith(")") else f"{label} ({detail})"
+
+
 def _telling_settings(runs: list[LoggedRun]) -> list[str]:
-    return [key for key in differing_settings(runs) if not within(key, *_INCIDENTAL)]
+    keys = [key for key in differing_settings(runs) if not within(key, *_INCIDENTAL)]
+    if any(run.identity is None for run in runs):
+        return keys
+    # The contents of the user's files are known, so it does not matter where they were kept.
+    return [
+        key
+        for key in keys
+        if key not in _NAMING_CODE
+        or len({_FOLDER.sub("", json.dumps(run.settings.get(key))) for run in runs}) > 1
+    ]
 
 
 def _describe(run: LoggedRun, keys: list[str]) -> str:

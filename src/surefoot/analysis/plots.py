@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure  # Not pyplot, which would choose a back end for the user.
 from matplotlib.ticker import EngFormatter
@@ -20,8 +21,10 @@ from surefoot.analysis.curves import (
     read_curve,
     unknown_metric,
 )
-from surefoot.analysis.groups import Group, find_groups, split
+from surefoot.analysis.groups import Group, code_notes, find_groups, split
 from surefoot.analysis.output_files import file_kind, write_file
+from surefoot.analysis.wording import one_line
+from surefoot.config.settings import as_choice
 from surefoot.errors import InputError
 from surefoot.runs.folder import PathLike
 
@@ -29,6 +32,12 @@ logger = logging.getLogger("surefoot")
 _MOST_POINTS = 2000
 _MOST_MARKERS = 30
 _MOST_COLUMNS = 3
+_MOST_IN_A_PANELS_LEGEND = 8
+_N_COLOURS = 10
+_LONGEST_TEXT = 80
+# The sizes of a legend's parts, in inches.
+_ROW, _LETTER, _SAMPLE = 0.19, 0.07, 0.6
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _ABOUT_AS_LONG = 0.95  # Even equal runs end their last episodes a little apart.
 
 
@@ -70,14 +79,16 @@ def plot(
     metrics = [metric] if isinstance(metric, str) else list(metric)
     if not metrics:
         raise InputError("metric is empty. Name at least one, such as 'reward'.")
-    if x not in AXES:
+    if (x := as_choice(x, AXES)) not in AXES:
         raise InputError(f"x is {x!r:.40}, but must be one of: {', '.join(AXES)}.")
     if window is not None and not (isinstance(window, int | np.integer) and window >= 1):
         raise InputError(f"window is {window!r:.40}, but must be a whole number, 1 or more.")
     kind = None if out is None else file_kind(out, ("png", "svg", "pdf"))
-    figure = draw(find_groups(runs), metrics, x, window)
+    figure = draw(groups := find_groups(runs), metrics, x, window)
+    for note in code_notes(groups):
+        logger.warning("%s", note)
     if title:
-        figure.suptitle(title, parse_math=False)
+        figure.suptitle("\n".join(map(one_line, title.splitlines())), **_AS_TEXT)
     if out is not None and kind:
         write_file(out, figure.to_bytes(kind))
     return figure
@@ -97,19 +108,27 @@ def draw(
     n_rows = math.ceil(len(panels) / n_columns)
     width, height = (7.0, 4.2) if len(panels) == 1 else (5.2, 3.6)
     figure = Plot(figsize=(width * n_columns, height * n_rows), layout="constrained")
+    shared: dict[str, Any] = {}
     for number, (env, metric) in enumerate(panels, 1):
         axes = figure.add_subplot(n_rows, n_columns, number, xlabel=x)
-        axes.set_title(env, parse_math=False)
+        axes.set_title(_shown(env), **_AS_TEXT)
         axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
-        _draw_panel(axes, by_env[env], labels, metric, x, window)
+        lines = _draw_panel(axes, by_env[env], labels, metric, x, window)
+        if len(labels) > _MOST_IN_A_PANELS_LEGEND:
+            shared |= lines
+        elif lines:
+            _add_legend(axes, lines)
+    if shared:
+        _add_legend_below(figure, shared)
     return figure
 
 
 def _draw_panel(
     axes: Axes, groups: list[Group], labels: list[str], metric: str, x: str, window: int | None
-) -> None:
+) -> dict[str, Any]:
+    """Gives each line by its text in the legend."""
     curves: dict[str, list[Curve]] = {}
     for group in groups:
         for run in group.runs:
@@ -117,25 +136,53 @@ def _draw_panel(
                 curves.setdefault(group.label, []).append(curve)
             else:
                 logger.warning("%s has logged no %s so far.", run.name, metric)
-    name = "evaluation reward" if metric == "eval" else metric
+    name = "evaluation reward" if metric == "eval" else _shown(metric)
     if not curves:
-        axes.set_ylabel(name, parse_math=False)
+        axes.set_ylabel(name, **_AS_TEXT)
         axes.text(0.5, 0.5, "Nothing is logged yet", ha="center", transform=axes.transAxes)
-        return
+        return {}
     window = window or default_window([curve for seeds in curves.values() for curve in seeds])
-    axes.set_ylabel(name + f" (mean of {window:,})" * (window > 1), parse_math=False)
+    axes.set_ylabel(name + f" (mean of {window:,})" * (window > 1), **_AS_TEXT)
     lines = {}
     for label, seeds in curves.items():
-        number = labels.index(label)
-        style = {"color": f"C{number % 10}", "linestyle": ("-", "--", "-.")[number // 10 % 3]}
+        style = _style(labels.index(label), len(labels))
         if len(seeds) == 1:
             lines[label] = _draw_run(axes, seeds[0], window, style)
         else:
             lines[f"{label}: {len(seeds)} seeds, 95% CI"] = _draw_seeds(axes, seeds, window, style)
+    return lines
+
+
+def _style(number: int, n_labels: int) -> dict[str, Any]:
+    """With many groups, as in a sweep, colours run in order, and dashes alternate."""
+    if n_labels <= _N_COLOURS:
+        return {"color": f"C{number}", "linestyle": "-"}
+    colour = colormaps["turbo"](0.05 + 0.9 * number / (n_labels - 1))
+    return {"color": colour, "linestyle": ("-", "--", "-.")[number % 3]}
+
+
+def _shown(text: str) -> str:
+    """The user's text on one line that a figure has room for."""
+    text, half = one_line(text), _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def _add_legend(place: Axes | Figure, lines: dict[str, Any], **options: Any) -> None:
     # The texts are set afterwards, since a legend hides a label that starts with an underscore.
-    legend = axes.legend(list(lines.values()), ["label"] * len(lines), fontsize="small")
+    legend = place.legend(list(lines.values()), ["label"] * len(lines), fontsize="small", **options)
     for text, label in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=label, parse_math=False)
+        text.set(text=_shown(label), **_AS_TEXT)
+
+
+def _add_legend_below(figure: Figure, lines: dict[str, Any]) -> None:
+    """The figure grows by the legend's height, so that the panels keep theirs."""
+    width, height = figure.get_size_inches()
+    column = _SAMPLE + _LETTER * max(len(_shown(label)) for label in lines)
+    n_columns = max(int(width / column), 1)
+    figure.set_size_inches(
+        max(width, column), height + _ROW * (math.ceil(len(lines) / n_columns) + 1)
+    )
+    _add_legend(figure, lines, loc="outside lower center", ncols=n_columns, frameon=False)
 
 
 def _draw_run(axes: Axes, curve: Curve, window: int, style: dict[str, Any]) -> Any:

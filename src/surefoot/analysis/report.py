@@ -19,6 +19,10 @@ from surefoot.config.merging import flatten
 _VIDEO_TYPES = {".mp4": "video/mp4", ".gif": "image/gif"}
 _MOST_VIDEO_BYTES = 15 * 10**6  # In all, so that the page can still be mailed.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:"
+_CONFIG_RUNS_CODE = (
+    "--config runs any code that its file names, and contacts any Ray cluster or service in it, "
+    "without asking for --trust. Read someone else's config.json before you train from it."
+)
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
        max-width: 68rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word; }
@@ -65,7 +69,7 @@ def as_html(comparison: Comparison) -> str:
         *_section("Mean ± standard error (seeds)", [_table(wording.paper_rows(comparison))]),
         *_section("Settings that differ", [_settings(cells)]),
         *_section("Videos", _videos(cells)),
-        *_section("Runs", [_runs(cells)]),
+        *_section("Runs", [_runs(cells), _tag("p", _CONFIG_RUNS_CODE, **{"class": "note"})]),
         *_section("Versions", [_versions(cells)]),
     ]
     return f"<!DOCTYPE html>\n{_tag('html', _tag('head', *head), _tag('body', *body), lang='en')}\n"
@@ -73,7 +77,9 @@ def as_html(comparison: Comparison) -> str:
 
 def _tag(name: str, *children: str, **attributes: str) -> _Markup:
     opening = name + "".join(f' {key}="{html.escape(text)}"' for key, text in attributes.items())
-    inner = "".join(c if isinstance(c, _Markup) else html.escape(c) for c in children)
+    inner = "".join(
+        c if isinstance(c, _Markup) else html.escape(wording.one_line(c)) for c in children
+    )
     return _Markup(f"<{opening}>" if name == "img" else f"<{opening}>{inner}</{name}>")
 
 

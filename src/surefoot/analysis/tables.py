@@ -88,4 +88,4 @@ def _csv_cell(value: Any) -> Any:
     if not isinstance(value, str):
         return "" if math.isnan(value) else value
     # A spreadsheet runs a cell that starts like a formula, and some split cells at semicolons.
-    return re.sub(r"(^|;)(?=\s*[=+\-@])", r"\1'", one_line(value))
+    return re.sub(r"(^|;)(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", one_line(value))

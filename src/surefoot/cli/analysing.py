@@ -1,6 +1,5 @@
 """The commands that read runs: `plot` and `compare`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ import typer
 from surefoot.cli import common, flags
 from surefoot.cli.common import Configs, Sets, Trust
 from surefoot.cli.flags import command, option
+from surefoot.processes.terminal import say
 
 Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders of runs.")]
 
@@ -33,7 +33,7 @@ def plot(
 
     plots.plot(runs, metric=metric or "reward", x=x, window=window, title=title, out=out)
     if not quiet:
-        print(f"Wrote {out}", file=sys.stderr)
+        say(f"Wrote {out}")
     return {"out": out}, ""
 
 
@@ -69,5 +69,5 @@ def compare(
     for file in out or ():
         tables.write_output(result, file)
         if not quiet:
-            print(f"Wrote {file}", file=sys.stderr)
+            say(f"Wrote {file}")
     return result.to_data(), wording.as_text(result)

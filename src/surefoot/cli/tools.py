@@ -1,7 +1,6 @@
 """The commands around training: `check`, `tune` and `export`."""
 
 import json as json_module
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 from surefoot.cli import common, flags
 from surefoot.cli.common import Configs, Debug, Json, Quiet, Sets, Trust, Verbose
 from surefoot.cli.flags import command, option, switch
+from surefoot.processes.terminal import say
 
 
 def check(
@@ -35,7 +35,7 @@ def check(
     else:
         print(report.to_text(with_notes=not quiet))
     if report.errors:
-        print(f"Error: {report.errors[0].message}", file=sys.stderr)
+        say(f"Error: {report.errors[0].message}")
         raise typer.Exit(2)
 
 

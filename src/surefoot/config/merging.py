@@ -1,6 +1,6 @@
 """Laying sources of settings over one another."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from surefoot.config.mistakes import brief
@@ -70,12 +70,19 @@ def without(values: Mapping[str, Any], keys: Collection[str], prefix: str = "") 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, str]:
     """Each dotted key whose value differs, with the change in words."""
-    old, new = flatten(before), flatten(after)
     return {
-        key: f"{key} was {brief(old.get(key))} and is now {brief(new.get(key))}"
-        for key in old | new
-        if old.get(key) != new.get(key) and repr(old.get(key)) != repr(new.get(key))  # NaN.
+        key: f"{key} was {brief(old)} and is now {brief(new)}"
+        for key, old, new in _differing(before, after, "")
     }
+
+
+def _differing(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for name in dict.fromkeys([*old, *new]):
+            if name != _TYPES_KEY:
+                yield from _differing(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new and repr(old) != repr(new):  # NaN is unequal to itself.
+        yield key, old, new
 
 
 def within(key: str, *sections: str) -> bool:

@@ -171,7 +171,7 @@ def load(
         tree["settings"], trust=trust, algorithm=algorithm, network=network
     )
     bound = bind(
-        settings.algorithm, Spaces.from_data(tree["spaces"]), settings.network, settings.acting
+        settings.algorithm, Spaces.from_data(tree["spaces"]), settings.network, settings.engine
     )
     weights = from_named(bound.weight_shapes, tree["weights"], str(file))
     return Policy(Trained(settings, bound, weights, tree["steps"], trust))

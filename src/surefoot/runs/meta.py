@@ -9,13 +9,43 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from surefoot.config.machine import describe_cpu, usable_cores
-from surefoot.runs.tensor_file import FORMAT
+from surefoot.config.machine import describe_cpu, visible_cores
+from surefoot.config.settings import Settings
+from surefoot.errors import InputError
+from surefoot.runs.atomic import write_json
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.format import FORMAT
+from surefoot.runs.tensor_file import UnreadableError
 
 _PACKAGES = (
     *("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium"),
     *("mujoco", "ale-py", "box2d", "gymnax"),
 )
+
+
+class Record(Settings):
+    """What `meta.json` holds about a run's settings and code. None: it was not recorded."""
+
+    settings: dict[str, Any] | None = None  # As last written to `config.json`, to notice edits.
+    chosen: list[str] | None = None  # The dotted keys that the user gave.
+    used_preset: bool | None = None
+    identity: dict[str, str] | None = None
+    code_changed_at: list[int] | None = None  # The steps from which it went on with other code.
+    owner: str | None = None  # A signature of the services that it contacts.
+
+
+def read_record(folder: RunFolder) -> Record:
+    """That part of a run's `meta.json`, checked."""
+    meta = folder.read_meta()
+    try:
+        return Record.parse({key: meta[key] for key in Record.model_fields if key in meta})
+    except InputError as error:
+        raise UnreadableError(f"{folder.meta_file} is damaged. {error}") from None
+
+
+def update_record(folder: RunFolder, **changes: Any) -> None:
+    """Change some fields of a run's `Record`."""
+    write_json(folder.meta_file, folder.read_meta() | changes)
 
 
 def describe_run(device: str, **facts: Any) -> dict[str, Any]:
@@ -44,7 +74,7 @@ def describe_platform(device: str) -> dict[str, Any]:
     cpu, _ = describe_cpu()
     hardware = {
         "cpu": cpu,
-        "threads": usable_cores(),
+        "threads": visible_cores(),
         "device": device,
         "system": f"{platform.system()} {platform.machine()}",
     }

@@ -17,6 +17,7 @@ from surefoot.envs.source import env_family
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm
 from surefoot.settings.schema import DEFAULT_STEPS, RunSettings
+from surefoot.settings.trust import CODE, check_trust
 from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
@@ -40,22 +41,31 @@ def resolve(
     preset: bool = True,
     env_is_object: bool = False,
     base: Mapping[str, Any] | None = None,
+    trust: bool = False,
 ) -> Resolved:
     """Later sources win: defaults, the preset, `base`, then each of `sources`.
 
     `algorithm` is a name, a class, an instance or None; it and `env_id` win over the sources.
     An instance's own settings come just before the last source, which holds the flags.
+    `base` comes from a stored run, so any code that only it names needs `trust`.
     """
-    given = [spelled_out(source) for source in (base or {}, *sources)]
-    cls = algorithm_class(algorithm, given)
+    base, given = spelled_out(base or {}), [spelled_out(source) for source in sources]
+    if not (algorithm := algorithm or _named_algorithm(given)):
+        algorithm = _named_algorithm([base])
+        check_trust({"algorithm": {"name": algorithm}}, ["algorithm.name"], (), trust)
+    cls = algorithm_class(algorithm)
     with naming_unknown_keys(cls) as unknown:
-        under, *layers = (nest_keys(values, cls, unknown) for values in given)
+        under, *layers = (nest_keys(values, cls, unknown) for values in (base, *given))
         if isinstance(algorithm, Algorithm):
             own = {name: getattr(algorithm, name) for name in algorithm.model_fields_set}
             layers.insert(-1, {"algorithm": own})
         chosen: dict[str, Any] = reduce(merge, layers, {})
+        is_env_named = env_id is not None or env_is_object
+        check_trust(
+            under, CODE, [*flatten(chosen), "algorithm.name", *["env.id"] * is_env_named], trust
+        )
         stated = merge(under, chosen)
-        if env_id is None and not env_is_object:
+        if not is_env_named:
             env_id = stated.get("env", {}).get("id")
         preset_name, values = _over_defaults(stated, cls, env_id, preset)
         return Resolved(RunSettings.parse(values), preset_name, chosen)
@@ -131,10 +141,13 @@ def spelled_out(source: Source) -> dict[str, Any]:
     return values
 
 
-def algorithm_class(algorithm: Any, sources: Sequence[Mapping[str, Any]] = ()) -> type[Algorithm]:
-    """The class of a name, class or instance; for None, that which `sources` name last."""
-    for values in reversed(sources):
-        algorithm = algorithm or flatten(values).get("algorithm.name")
+def _named_algorithm(sources: Sequence[Mapping[str, Any]]) -> Any:
+    names = (flatten(values).get("algorithm.name") for values in reversed(sources))
+    return next(filter(None, names), None)
+
+
+def algorithm_class(algorithm: Any) -> type[Algorithm]:
+    """The class of a name, a class or an instance."""
     if isinstance(algorithm, str):
         return find_algorithm(algorithm)
     cls = algorithm if isinstance(algorithm, type) else type(algorithm)

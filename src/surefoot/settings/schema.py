@@ -119,9 +119,9 @@ class RunSettings(Settings):
     device: Annotated[str, AfterValidator(_check_device)] = setting(
         "auto", "`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes a GPU if JAX sees one."
     )
-    acting: Literal["native", "jax"] = setting(
+    engine: Literal["native", "jax"] = setting(
         "native",
-        "How actions are computed between env steps. `native` falls back on JAX where it must.",
+        "`native` runs small networks as machine code, and the rest on JAX. `jax`: all on JAX.",
     )
     workers: CountOrZero = setting(0, "Worker processes that step the envs. 0: no workers.")
     ray: Annotated[str, AfterValidator(partial(as_choice, choices=("local", "auto")))] | None = (

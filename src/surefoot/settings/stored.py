@@ -1,16 +1,23 @@
 """Settings read back from a stored file, which may run the user's own code only if they ask."""
 
-from collections.abc import Collection, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from surefoot.config.classes import absolute_name
-from surefoot.config.merging import differences, flatten, merge, within
+from surefoot.config.classes import absolute_name, short_name
+from surefoot.config.merging import differences, flatten, merge, within, without
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
-from surefoot.settings.resolving import Source, read_sources, spelled_out
+from surefoot.settings.identity import wherever_kept
+from surefoot.settings.resolving import Resolved, Source, read_sources, spelled_out
 from surefoot.settings.schema import RunSettings
-from surefoot.settings.trust import check_trust
+from surefoot.settings.trust import CLASSES, CODE, SERVICES, check_trust
+from surefoot.settings.unknown_keys import naming_unknown_keys
+
+logger = logging.getLogger("surefoot")
+_NAMED_EACH_TIME = (*CLASSES, *SERVICES, "env.id", "device")
 
 
 def read_stored_settings(
@@ -18,7 +25,7 @@ def read_stored_settings(
 ) -> RunSettings:
     """Check stored settings. `algorithm` and `network` name the user's classes again."""
     named = spelled_out({"algorithm": algorithm, "network": network})
-    check_trust(stored, {*flatten(named), "env.id", "env.wrappers"}, trust)
+    check_trust(stored, CLASSES, flatten(named), trust)
     return RunSettings.parse(merge(stored, named))
 
 
@@ -36,17 +43,19 @@ def revise_stored(
     """
     algorithm, network = named_code(sources)
     before = read_stored_settings(stored, trust=trust, algorithm=algorithm, network=network)
-    given = read_sources(sources, type(before.algorithm))
-    for section, key in (("algorithm", "name"), ("network", "custom")):
-        given.get(section, {}).pop(key, None)
-    after = RunSettings.parse(merge(before.to_data(), given))
-    for key in differences(before.to_data(), after.to_data()):
+    with naming_unknown_keys(cls := type(before.algorithm)) as unknown:
+        given = read_sources(sources, cls, unknown)
+        named = set(flatten(given))
+        for section, key in (("algorithm", "name"), ("network", "custom")):
+            given.get(section, {}).pop(key, None)
+        after = RunSettings.parse(merge(before.to_data(), given))
+    for key in differences(wherever_kept(before.to_data()), wherever_kept(after.to_data())):
         if not within(key, *changeable):
             raise InputError(
                 f"The setting '{key}' cannot be changed {occasion}. "
                 f"These can: {', '.join(changeable)}."
             )
-    return after, set(flatten(given))
+    return after, named
 
 
 def named_keys(sources: Sequence[Source]) -> dict[str, Any]:
@@ -74,22 +83,63 @@ def stored_env(
 
     `kwargs` are laid over the stored arguments.
     """
-    named = {"env.id": env is not None, "env.wrappers": wrappers_named}
-    check_trust({"env": vars(settings)}, [key for key in named if named[key]], trust)
-    if isinstance(env, str):
-        same = absolute_name(env) == settings.id
-        # Another env would not understand the stored arguments.
-        kept = settings.kwargs if same or settings.id is None else {}
-        settings, env = settings.model_copy(update={"id": absolute_name(env), "kwargs": kept}), None
-    elif env is not None:
-        takes_kwargs = settings.id is None or isinstance(env, type)
-        if not (takes_kwargs and callable(env)):
-            settings = settings.model_copy(update={"kwargs": {}})
-    elif settings.id is None:
+    named = ["env.id"] * (env is not None) + ["env.wrappers"] * wrappers_named
+    check_trust({"env": vars(settings)}, CODE, named, trust)
+    if env is None and settings.id is None:
         raise InputError(
-            "This was trained on a factory or an env object, which cannot be stored. "
+            "This was trained on a factory or an env object, which cannot be stored as env.id. "
             "Give it again with env= (--env)."
         )
+    if env is not None and not _takes_stored_arguments(env, settings.id):
+        if (left := settings.kwargs.keys() - (kwargs or {})) and (
+            isinstance(env, str) or callable(env)
+        ):
+            logger.warning(
+                "This is not the env that was trained on, so it does not get that one's "
+                "env.kwargs (%s).",
+                ", ".join(sorted(left)),
+            )
+        settings = settings.model_copy(update={"kwargs": {}})
+    if isinstance(env, str):
+        settings, env = settings.model_copy(update={"id": absolute_name(env)}), None
     if kwargs:
         settings = settings.model_copy(update={"kwargs": {**settings.kwargs, **kwargs}})
     return EnvSource(settings, env)
+
+
+def is_same_code(env: Any, stored_name: str | None) -> bool:
+    """Whether a name, class or function is the user's code that was stored, wherever it is now."""
+    name = env if isinstance(env, str) else f":{getattr(env, '__name__', '')}"
+    if stored_name is None or ":" not in name or ":" not in stored_name:
+        return False
+    return short_name(name) == short_name(stored_name)
+
+
+def _takes_stored_arguments(env: Any, stored_id: str | None) -> bool:
+    if isinstance(env, str):
+        return stored_id is None or short_name(env) == short_name(stored_id)
+    return callable(env) and (
+        stored_id is None or isinstance(env, type) or is_same_code(env, stored_id)
+    )
+
+
+def resolve_as_before(
+    stored: Mapping[str, Any],
+    chosen_then: Collection[str] | None,
+    resolve_over: Callable[[Mapping[str, Any], bool], Resolved],
+    preset: bool,
+) -> Resolved:
+    """A command that is given again, with `stored` in place of today's defaults and preset.
+
+    So an upgrade changes nothing, and the result differs from `stored` only by what the user has
+    changed, added or left out. `resolve_over` takes a base, and whether to use the preset.
+    """
+    with suppress(InputError):  # They do not fit together, which the plain result will show.
+        resolved = resolve_over(without(stored, _NAMED_EACH_TIME), False)
+        if left_out := {*(chosen_then or ())} - {*flatten(resolved.chosen), *_NAMED_EACH_TIME}:
+            resolved = resolve_over(without(stored, {*_NAMED_EACH_TIME, *left_out}), preset)
+        if short_name(str(resolved.settings.env.id)) == short_name(
+            str(flatten(stored).get("env.id"))
+        ):
+            return resolved
+    return resolve_over({}, preset)

@@ -1,29 +1,84 @@
-"""The one check that keeps someone else's run from running code that the user has not named."""
+"""The one check that keeps someone else's run from doing anything that the user has not named."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from surefoot.config.merging import flatten
+from surefoot.config.classes import absolute_name
 from surefoot.envs.source import is_users_code
 from surefoot.envs.wrapper_list import foreign_wrappers
 from surefoot.errors import InputError
 
-# For each setting that can name code: its role, how to name it again, and the code in a value.
-_CODE: dict[str, tuple[str, str, Any]] = {
-    "algorithm.name": ("algorithm", "--set algorithm.name=...", lambda v: [v] * (":" in str(v))),
-    "network.custom": ("network", "--set network.custom=...", lambda name: [name]),
-    "env.id": ("env", "ENV or --env", lambda name: [name] * is_users_code(name)),
-    "env.wrappers": ("wrappers", "--set wrappers=...", foreign_wrappers),
+
+@dataclass(frozen=True)
+class _Risk:
+    """A setting that can make Surefoot run code or contact a service."""
+
+    role: str
+    names_in: Callable[[Any], list[Any]]  # Those in a value that need trust, as they resolve.
+    remedy: str
+    effect: str = "loading it would run that code"
+
+
+def _env_code(name: Any) -> list[str]:
+    name = absolute_name(str(name))
+    return [name] * is_users_code(name)
+
+
+def _wrapper_code(entries: Any) -> list[str]:
+    try:
+        return foreign_wrappers(entries)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The stored env.wrappers cannot be read: {error}.") from None
+
+
+_RISKS = {
+    "algorithm.name": _Risk(
+        "algorithm",
+        lambda name: [name] * (":" in str(name)),
+        "algorithm= (ALGORITHM, or --set algorithm.name=...)",
+    ),
+    "network.custom": _Risk("network", lambda name: [name], "network= (--set network.custom=...)"),
+    "env.id": _Risk("env", _env_code, "env= (ENV, or --env)"),
+    "env.wrappers": _Risk("wrapper", _wrapper_code, "wrappers= (--set wrappers=...)"),
+    "ray": _Risk(
+        "Ray cluster",
+        lambda address: [address] * (address != "local"),
+        "ray= (--set ray=ADDRESS; ray=null runs the workers here)",
+        "resuming a run that is not known to be yours would connect to it",
+    ),
+    "log.to": _Risk(
+        "service",
+        list,
+        "log= (--set 'log.to=[wandb]'; 'log.to=[]' sends nothing)",
+        "resuming a run that is not known to be yours would send its logs there",
+    ),
 }
+CLASSES = ("algorithm.name", "network.custom")
+"""What merely checking the settings imports."""
+CODE = (*CLASSES, "env.id", "env.wrappers")
+SERVICES = ("ray", "log.to")
 
 
-def check_trust(stored: Mapping[str, Any], named: Collection[str], trust: bool) -> None:
-    """Refuse stored settings that name code, except at the dotted keys that the user `named`."""
-    values = {} if trust else flatten(stored)
-    for key, (role, flag, code_in) in _CODE.items():
-        if key not in named and values.get(key) and (names := code_in(values[key])):
+def risky_names(settings: Mapping[str, Any], key: str) -> list[Any]:
+    """The code or the services that nested `settings` name at one of the keys above."""
+    value: Any = settings
+    for part in key.split("."):
+        value = value.get(part) if isinstance(value, Mapping) else None
+    return _RISKS[key].names_in(value) if value else []
+
+
+def check_trust(
+    stored: Mapping[str, Any], keys: Collection[str], named: Collection[str], trust: bool
+) -> None:
+    """Refuse what `stored` names at `keys`, which are about to be used, unless it is `named` anew.
+
+    Give it the settings as they will be used: nested, and with no short forms.
+    """
+    for key in () if trust else keys:
+        if key not in named and (names := risky_names(stored, key)):
+            risk = _RISKS[key]
             raise InputError(
-                f"The stored settings name the {role.removesuffix('s')} '{names[0]}', and loading "
-                "it would run that code. If you trust it, pass trust=True (--trust), or name it "
-                f"again with {role}= ({flag})."
+                f"The stored settings name the {risk.role} {names[0]!r:.400}, and {risk.effect}. "
+                f"If you trust it, pass trust=True (--trust), or name it again with {risk.remedy}."
             )

@@ -63,7 +63,7 @@ class Agent:
     def _build(self, settings: RunSettings, spaces: Spaces) -> None:
         self._device = find_device(settings.device)
         with self._on_device():
-            self._bound = bind(settings.algorithm, spaces, settings.network, settings.acting)
+            self._bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
             self._settings = settings.changed(network=self._bound.setup.network)
             self._history = History(settings)
             self._learner = host_learner(self._bound, 1, settings.seed, self._history)

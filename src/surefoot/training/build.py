@@ -138,7 +138,7 @@ def _with_channels(settings: RunSettings, envs: Any, notify: Callable[[str], Non
 
 def _bind(settings: RunSettings, envs: Any) -> BoundAlgorithm:
     spaces = Spaces(envs.observation_space, envs.action_space, settings.env.channels)
-    return bind(settings.algorithm, spaces, settings.network, settings.acting)
+    return bind(settings.algorithm, spaces, settings.network, settings.engine)
 
 
 def _check_differentiable(bound: BoundAlgorithm, envs_on_host: bool) -> None:

@@ -1,48 +1,140 @@
 """Starting a new run from a saved policy."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import jax
+
 from surefoot.algorithms.registry import algorithm_name
-from surefoot.kit import Algorithm, Spaces
-from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.config.merging import differences, within
+from surefoot.kit import Algorithm, Clock, Schedule, Spaces
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
 from surefoot.policies.policy import Policy, inside, policy_file
-from surefoot.runs.folder import PathLike
+from surefoot.runs.folder import PathLike, RunFolder
+from surefoot.runs.meta import read_record
 from surefoot.runs.named_arrays import from_named, to_named
-from surefoot.runs.tensor_file import read_tree
-from surefoot.settings.resolving import Source, algorithm_class
-from surefoot.settings.stored import named_keys
-from surefoot.settings.trust import check_trust
+from surefoot.runs.tensor_file import UnreadableError, read_tree
+from surefoot.settings.identity import Identity, identify, identity_changes, wherever_kept
+from surefoot.settings.resolving import Resolved, Source, algorithm_class
+from surefoot.settings.schema import RunSettings
+from surefoot.settings.stored import is_same_code, named_keys
+
+logger = logging.getLogger("surefoot")
+_SHAPING_OBSERVATIONS = ("wrappers", "channels", "atari", "browser", "$types")
+_MAKING_THE_ENV = ("id", "kwargs", "max_episode_steps")
 
 
 class WarmStart:
-    """A policy's weights, and the settings that they depend on."""
+    """A policy's weights, and the settings that they were learned with."""
 
     def __init__(self, policy: Policy | PathLike, trust: bool) -> None:
+        self._identity: Identity | None = None
         if isinstance(policy, Policy):
-            self._settings, self._weights = policy.config, to_named(inside(policy).weights)
-            self._spaces, self._trust = inside(policy).bound.spaces, trust or inside(policy).trust
-        else:
-            tree = read_tree(policy_file(policy), "policy")
-            self._settings, self._weights = tree["settings"], tree["weights"]
-            self._spaces, self._trust = Spaces.from_data(tree["spaces"]), trust
+            trained = inside(policy)
+            self._settings, self._weights = policy.config, to_named(trained.weights)
+            self._spaces, self._steps = trained.bound.spaces, policy.steps
+            self._live: RunSettings | None = trained.settings
+            self.trust = trust or trained.trust
+            if trained.factory is not None:
+                self._identity = identify(trained.settings, trained.factory)
+            return
+        tree = read_tree(file := policy_file(policy), "policy")
+        self._settings, self._weights, self._live = tree["settings"], tree["weights"], None
+        self._spaces, self._steps = Spaces.from_data(tree["spaces"]), tree["steps"]
+        self.trust = trust
+        run = RunFolder(file.parent)
+        if file.name in (run.policy_file.name, run.best_file.name):
+            with suppress(UnreadableError):
+                self._identity = read_record(run).identity
 
     def settings_under(self, algorithm: Any, env: Any, sources: Sequence[Source]) -> dict[str, Any]:
         """The stored settings that carry over. The user's own are laid over them."""
         stored, named = self._settings, named_keys(sources)
-        algorithm, own = algorithm or named.get("algorithm.name"), stored["algorithm"]
-        if algorithm is not None:
-            named["algorithm.name"] = algorithm_name(algorithm_class(algorithm))
-            if named["algorithm.name"] != own["name"]:
-                own = {key: own[key] for key in Algorithm.model_fields}
-        kept = ["wrappers", "channels", "atari", "browser"]
-        kept += ["id", "kwargs", "max_episode_steps"] if env is None else []
-        kept_env = {key: stored["env"][key] for key in kept}
-        base = {"algorithm": own, "network": stored["network"], "env": kept_env}
-        check_trust(base, named, self._trust)
-        return base
+        own, stored_env = stored["algorithm"], stored["env"]
+        is_same_algorithm = True
+        if (algorithm := algorithm or named.get("algorithm.name")) is not None:
+            name = algorithm_name(cls := algorithm_class(algorithm))
+            is_same_algorithm = name == own["name"] or is_same_code(name, own["name"])
+            fields = (cls if is_same_algorithm else Algorithm).model_fields
+            own = {key: value for key, value in own.items() if key in fields}
+        env, kept = named.get("env.id") if env is None else env, [*_SHAPING_OBSERVATIONS]
+        # The user's own env is named again to trust it or since it has moved, not to change it.
+        if env is None or is_same_code(env, stored_env["id"]):
+            kept += _MAKING_THE_ENV
+        if is_same_algorithm and ("id" in kept or env == stored_env["id"]):
+            kept.append("n_envs")
+        kept_env = {key: value for key, value in stored_env.items() if key in kept}
+        if self._live:  # Their arguments may be objects that cannot be stored.
+            kept_env |= {k: getattr(self._live.env, k) for k in ("kwargs", "wrappers") if k in kept}
+        return {"algorithm": own, "network": stored["network"], "env": kept_env}
+
+    def with_exploration_continued(self, resolved: Resolved) -> RunSettings:
+        """Other schedules start again, but a trained policy must not go back to random play."""
+        settings, chosen = resolved.settings, resolved.chosen.get("algorithm", {})
+        rates = settings.algorithm.rates().items()
+        schedules = {n: r for n, r in rates if isinstance(r, Schedule) and n not in chosen}
+        if not (schedules and self._steps):
+            return settings
+        read = _read_in_acting(
+            bind(settings.algorithm, self._spaces, settings.network, settings.engine)
+        )
+        names = [name for name, rate in schedules.items() if rate in read]
+        return settings.changed(algorithm={n: self._rest_of(n, schedules[n]) for n in names})
+
+    def _rest_of(self, name: str, schedule: Schedule) -> float | Schedule:
+        """What the loaded policy had yet to go through; only the last value, if that is unknown."""
+        done, total, last = self._steps, self._settings["steps"], schedule.levels[-1]
+        is_its_own = self._settings["algorithm"].get(name) == schedule.to_data()
+        if not is_its_own or schedule.unit != "steps" or (schedule.spans_run and not total):
+            return last
+        reached = float(Clock(done, total_steps=total or 1).read(schedule))
+        if schedule.points:
+            ahead = [(time - done, value) for time, value in schedule.points if time > done]
+            return schedule.model_copy(update={"points": ((0, reached), *ahead)}) if ahead else last
+        if schedule.end is None or done >= (schedule.over or total):
+            return last
+        left = schedule.over and schedule.over - done
+        return schedule.model_copy(update={"start": reached, "over": left})
 
     def weights_for(self, bound: BoundAlgorithm) -> Weights:
         """The weights, checked against the new run's spaces and networks."""
         self._spaces.check_serves(bound.spaces, "the env")
         return from_named(bound.weight_shapes, self._weights, "The policy to start from")
+
+    def compare(self, settings: RunSettings, identity: Identity) -> str:
+        """Warn of other code, and of arguments that were left behind. Gives all that differs."""
+        before, after = wherever_kept(self._settings), wherever_kept(settings.to_data())
+        if changes := identity_changes(self._identity, identity):
+            logger.warning("Since the loaded policy was trained, %s.", " and ".join(changes))
+        if left := sorted(before["env"]["kwargs"].keys() - after["env"]["kwargs"].keys()):
+            logger.warning(
+                "The loaded policy was trained with env.kwargs (%s) that this run does not have. "
+                "Give them again if this env needs them.",
+                ", ".join(left),
+            )
+        shared = before["algorithm"].keys() & after["algorithm"].keys()
+        sections = ["env", "network", *(f"algorithm.{key}" for key in shared)]
+        found = [
+            words for key, words in differences(before, after).items() if within(key, *sections)
+        ]
+        if not found:
+            return "The loaded policy's settings all carry over."
+        return f"The loaded policy's settings carry over, except: {'; '.join(found)}."
+
+
+def _read_in_acting(bound: BoundAlgorithm) -> list[Any]:
+    """The schedules that an algorithm explores by are those that its `act` asks the clock for."""
+    read = []
+
+    class Listening(Clock):
+        def read(self, rate: float | Schedule | None) -> Any:
+            read.append(rate)
+            return super().read(rate)
+
+    def act(weights: Weights, memory: Any, seen: Any) -> Any:
+        return bound.decide(weights, memory, seen, jax.random.key(0), Listening(0))
+
+    jax.eval_shape(act, bound.weight_shapes, bound.blank_memory(1), bound.spaces.blank_seen(1))
+    return read

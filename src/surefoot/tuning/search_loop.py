@@ -6,17 +6,27 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 from typing import Any
 
+from surefoot.config.merging import without
 from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import Count, Settings
 from surefoot.errors import InputError, TrainingError, import_extra
 from surefoot.loops.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import folder_name
+from surefoot.settings.identity import identify, identity_changes, wherever_kept
 from surefoot.training.build import completed
-from surefoot.tuning.studies import OUTCOME, close_trial, finished_trials, open_study
+from surefoot.tuning.studies import (
+    BEST_FILE,
+    OUTCOME,
+    RESULT_FILE,
+    check_same,
+    close_trial,
+    finished_trials,
+    open_study,
+)
 from surefoot.tuning.trials import Search
 
 logger = logging.getLogger("surefoot")
@@ -91,17 +101,11 @@ def run_search(
     # The same for the same command, so that running it again carries on.
     folder = out or Path("runs") / folder_name("tune", search.name, settings.env.id)
     say = Progress(progress).say
-    shared = {key: value for key, value in settings.to_data().items() if key != "device"}
-    identity = shared | {"space": search.space_data(), "trial_seeds": effort.trial_seeds}
-    with open_study(folder, identity, f"{settings.eval.mode}imize") as study:
+    with open_study(folder, f"{settings.eval.mode}imize") as study:
+        _agree_with(study, search, effort, folder)
         done = len(finished_trials(study))
         say(f"Study: {folder}" + (f", carrying on after {done} trials" if done else ""))
         say(f"Tuning {search.name} on {settings.env.id}: {', '.join(map(_short, search.space))}")
-        study.pruner = (
-            optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _FIRST_LOOK_TO_PRUNE_AT)
-            if effort.prune
-            else optuna.pruners.NopPruner()
-        )
         for count in range(done, effort.trials):
             # Seeded for each trial, so that a search that was stopped draws as an unbroken one.
             study.sampler = optuna.samplers.TPESampler(
@@ -114,6 +118,43 @@ def run_search(
         return _conclude(search, effort, study, folder, say)
 
 
+def is_behind(study: Any, moment: int, value: float) -> bool:
+    """Whether a trial's latest value is worse than the complete trials' median at that moment.
+
+    Optuna's median pruner judges the best value so far, and so spares a trial that has collapsed.
+    """
+    complete = [
+        trial for trial in finished_trials(study) if trial.user_attrs[OUTCOME] == "complete"
+    ]
+    if len(complete) < _TRIALS_BEFORE_PRUNING or moment < _FIRST_LOOK_TO_PRUNE_AT:
+        return False
+    others = (trial.intermediate_values.get(moment, math.nan) for trial in complete)
+    known = [other for other in others if not math.isnan(other)]
+    sign = 1 if study.direction.name == "MAXIMIZE" else -1
+    return math.isnan(value) or (bool(known) and sign * value < sign * median(known))
+
+
+def _agree_with(study: Any, search: Search, effort: Effort, folder: Path) -> None:
+    """Record all that a study's trials must share, or hold the search to what was recorded."""
+    stored, code = study.user_attrs, identify(search.settings)
+    if "identity" in stored:
+        settings = without(stored["identity"], ("space", "trial_seeds"))
+        search.carry_on_from(settings, stored.get("chosen"), stored.get("used_preset"))
+    shared = without(search.settings.to_data(), ["device"])
+    shared |= {"space": search.space_data(), "trial_seeds": effort.trial_seeds}
+    if "identity" in stored:
+        check_same(folder, wherever_kept(stored["identity"]), wherever_kept(shared))
+        if changes := identity_changes(stored.get("code"), code):
+            logger.warning(
+                "Your code has changed since this search began: %s. Its trials may not compare.",
+                " and ".join(changes),
+            )
+        return
+    facts = {"chosen": search.chosen_keys, "used_preset": search.uses_preset, "code": code}
+    for name, value in (facts | {"identity": shared}).items():
+        study.set_user_attr(name, value)
+
+
 def _run_trial(search: Search, effort: Effort, trial: Any, is_first: bool) -> str:
     """Note the trial's outcome in its attributes, and give it in words."""
     drawn = {key: entry.draw(trial, key) for key, entry in search.space.items()}
@@ -121,8 +162,9 @@ def _run_trial(search: Search, effort: Effort, trial: Any, is_first: bool) -> st
     scores: list[float] = []
 
     def is_promising(look: int, score: float) -> bool:
-        trial.report(fmean([*scores, score]), len(scores) * _LOOKS_APART + look)
-        return not trial.should_prune()
+        value, moment = fmean([*scores, score]), len(scores) * _LOOKS_APART + look
+        trial.report(value, moment)
+        return not (effort.prune and is_behind(trial.study, moment, value))
 
     outcome, summary = "pruned", "pruned"
     try:
@@ -150,7 +192,7 @@ def _conclude(search: Search, effort: Effort, study: Any, folder: Path, say: Any
             f"No trial finished. The last one failed with: {trials[-1].get('error')} "
             "Narrow the search space, or run more trials."
         )
-    best, config = study.best_trial, folder / "best.json"
+    best, config = study.best_trial, folder / BEST_FILE
     drawn = best.user_attrs["settings"]
     write_json(config.expanduser(), search.config(drawn))
     first = search.settings.seed + effort.trial_seeds
@@ -166,7 +208,7 @@ def _conclude(search: Search, effort: Effort, study: Any, folder: Path, say: Any
         fresh_scores=[_fresh_score(search, study, best, seed, say) for seed in seeds],
         trials=trials,
     )
-    write_json(folder.expanduser() / "result.json", tuned.to_data())
+    write_json(folder.expanduser() / RESULT_FILE, tuned.to_data())
     return tuned
 
 

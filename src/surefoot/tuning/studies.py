@@ -6,17 +6,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.merging import differences, flatten
+from surefoot.config.merging import differences, flatten, within
 from surefoot.errors import InputError, import_extra
 from surefoot.runs.folder import RunFolder
 
 STUDY_NAME = "surefoot"
+BEST_FILE, RESULT_FILE = "best.json", "result.json"
 OUTCOME = "outcome"  # A trial's attribute: complete, pruned or failed. Without it, it was cut off.
 
 
 @contextmanager
-def open_study(folder: Path, identity: Mapping[str, Any], direction: str) -> Iterator[Any]:
-    """The study in `folder`, new or carried on. `identity` is all that its trials must share."""
+def open_study(folder: Path, direction: str) -> Iterator[Any]:
+    """The study in `folder`, new or carried on."""
     optuna = import_extra("optuna", "tune", "Tuning")
     from sqlalchemy.engine import URL
 
@@ -40,10 +41,9 @@ def open_study(folder: Path, identity: Mapping[str, Any], direction: str) -> Ite
                 f"Cannot open the study in {file}: {reason}. Choose another folder with --out."
             ) from None
         if not finished_trials(study):  # Nothing is lost by starting again, perhaps differently.
+            _check_holds_no_result(folder)
             optuna.delete_study(study_name=STUDY_NAME, storage=storage)
             study = optuna.create_study(storage=storage, study_name=STUDY_NAME, direction=direction)
-            study.set_user_attr("identity", identity)
-        _check_same(folder, study.user_attrs.get("identity", {}), identity)
         _requeue_unfinished(optuna, study)
         yield study
 
@@ -53,10 +53,20 @@ def finished_trials(study: Any) -> list[Any]:
     return [t for t in study.trials if t.state.is_finished() and OUTCOME in t.user_attrs]
 
 
-def _check_same(folder: Path, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+def _check_holds_no_result(folder: Path) -> None:
+    for name in (BEST_FILE, RESULT_FILE):
+        if (folder.expanduser() / name).exists():
+            raise InputError(
+                f"{folder} holds a {name} but not the trials of its search (study.db), and a "
+                "result is never overwritten. Choose another folder with --out."
+            )
+
+
+def check_same(folder: Path, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Refuse to carry on a search with other settings."""
     for key, change in differences(stored, json.loads(json.dumps(given))).items():
         # A setting that a later version added is absent from an older study.
-        if key in flatten(stored) or key.startswith("space."):
+        if any(within(old, key) for old in flatten(stored)) or within(key, "space", "env.kwargs"):
             raise InputError(
                 f"The search in {folder} has other settings: {change}. "
                 "Use the same ones to carry it on, or another folder with --out."

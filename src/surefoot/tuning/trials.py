@@ -11,6 +11,7 @@ from surefoot.loops.history import measure_column
 from surefoot.policies.evaluation import evaluate, metrics
 from surefoot.runs.folder import PathLike
 from surefoot.settings.resolving import Resolved, Source, read_sources, resolve
+from surefoot.settings.stored import resolve_as_before
 from surefoot.training.result import Run
 from surefoot.training.session.callbacks import Callbacks
 from surefoot.training.start import Launch, start_run
@@ -36,6 +37,8 @@ class Search:
         self._algorithm, self._env, self._preset = algorithm, env, preset
         resolved = resolve(algorithm, env, [*files, fixed or {}], preset=preset)
         self.settings, self._chosen = resolved.settings, resolved.chosen
+        self.chosen_keys, self.uses_preset = list(flatten(self._chosen)), preset
+        self._kept: dict[str, Any] = {}  # An earlier sitting's settings, in place of the preset.
         cls = type(self.settings.algorithm)
         self.name = algorithm_name(cls)
         data = usual_space(cls) if space_file is None else read_settings(space_file)
@@ -61,6 +64,19 @@ class Search:
                     self._resolve({key: value})
                 except InputError as error:
                     raise InputError(f"The search space for {key} is not usable. {error}") from None
+
+    def carry_on_from(
+        self, stored: Mapping[str, Any], chosen: list[str] | None, used_preset: bool | None
+    ) -> None:
+        """Go on with a study's own settings, though an upgrade may have retuned the preset."""
+
+        def resolve_over(base: Mapping[str, Any], preset: bool) -> Resolved:
+            return resolve(self._algorithm, self._env, [self._chosen], preset=preset, base=base)
+
+        if used_preset in (None, self._preset):
+            settings = resolve_as_before(stored, chosen, resolve_over, self._preset).settings
+            if settings != self.settings:
+                self.settings, self._kept, self._preset = settings, settings.to_data(), False
 
     def space_data(self) -> dict[str, Any]:
         """The space, in the form that `--space` reads."""
@@ -99,7 +115,7 @@ class Search:
 
         run = start_run(
             self._algorithm,
-            [self._chosen, drawn, {"seed": seed, "eval.every": every}],
+            [self._kept, self._chosen, drawn, {"seed": seed, "eval.every": every}],
             Launch(env=self._env, callbacks=Callbacks(on_eval=on_eval), progress=False),
             preset=self._preset,
         )
@@ -129,7 +145,8 @@ class Search:
         return scores[wanted.metric]
 
     def _resolve(self, drawn: Mapping[str, Any]) -> Resolved:
-        return resolve(self._algorithm, self._env, [self._chosen, drawn], preset=self._preset)
+        sources = [self._kept, self._chosen, drawn]
+        return resolve(self._algorithm, self._env, sources, preset=self._preset)
 
 
 def _restricted(values: Any, wanted: Any) -> Any:
@@ -138,4 +155,5 @@ def _restricted(values: Any, wanted: Any) -> Any:
         return values
     if not wanted.keys() <= values.keys():  # A short form, which `values` spells otherwise.
         return values
-    return {key: _restricted(values[key], wanted[key]) for key in wanted}
+    keys = [*wanted, *{"$types"} & values.keys()]  # It says how to rebuild stored arguments.
+    return {key: _restricted(values[key], wanted.get(key)) for key in keys}

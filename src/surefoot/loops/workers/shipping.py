@@ -15,6 +15,7 @@ import cloudpickle
 import gymnasium as gym
 
 from surefoot.acting.layout import Actor
+from surefoot.config.working_folder import working_folders
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 
@@ -48,12 +49,13 @@ def pack(job: Job) -> bytes:
             packed, more_folders = _dumps(spec)
             specs.append(packed)
             folders += more_folders
-    return pickle.dumps((payload, specs, [*sys.path, *folders]))
+    return pickle.dumps((payload, specs, [*sys.path, *folders], working_folders()))
 
 
 def unpack(packed: bytes) -> Job:
     """The inverse of `pack`. It changes this process's import path and env registry."""
-    payload, specs, folders = pickle.loads(packed)
+    payload, specs, folders, finders = pickle.loads(packed)
+    sys.meta_path += finders
     sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     # An env's package may be imported later, and register its ids again.
     warnings.filterwarnings("ignore", ".*Overriding environment")

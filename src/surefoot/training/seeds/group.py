@@ -12,14 +12,19 @@ from surefoot.config.machine import total_memory, usable_cores
 from surefoot.errors import InputError
 from surefoot.learning.choice import learning_for
 from surefoot.loops.progress import Progress
+from surefoot.processes.signals import stopping_cleanly
 from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.settings.resolving import Source, spelled_out
 from surefoot.training.build import RunParts, build_run
 from surefoot.training.changes import check_total, check_unchanged
-from surefoot.training.seeds.pool import exiting_on_sigterm, run_all
-from surefoot.training.start import Launch, NewRun, introduce, new_folder, reopen
+from surefoot.training.launch import Launch
+from surefoot.training.new_run import NewRun
+from surefoot.training.results_guard import check_resumable
+from surefoot.training.resuming import reopen, store_changes
+from surefoot.training.seeds.pool import run_all
+from surefoot.training.start import new_folder
 
 _MOST_SEEDS = 10_000
 _PROCESS_BYTES = 10**9  # Python, JAX and its compiler.
@@ -34,8 +39,8 @@ def parse_seeds(text: str) -> list[int]:
         first, last = map(int, match.groups(match["first"])) if match else (1, 0)
         if not first <= last < 2**64:
             raise InputError(
-                f"Cannot read '{part}' in --seeds. Give seeds and rising ranges of them, between "
-                "0 and 2**64 - 1, such as 0-9 or 1,4,7-9."
+                f"Cannot read '{part:.80}' in --seeds. Give seeds and rising ranges of them, "
+                "between 0 and 2**64 - 1, such as 0-9 or 1,4,7-9."
             )
         if len(seeds) + last - first >= _MOST_SEEDS:
             raise InputError(f"--seeds names more than {_MOST_SEEDS:,} seeds. Give fewer.")
@@ -64,8 +69,10 @@ def train_seeds(
         raise InputError("To resume, give the group's folder too (--out).")
     if out is not None:
         RunFolder(out).check_is_free()
-    run = NewRun(algorithm, sources, launch, preset, load)
-    with exiting_on_sigterm(), run.built() as parts:
+    folders = (RunFolder(out / f"seed-{n}") for n in numbers if out and resume)
+    begun = next((folder for folder in folders if folder.holds_run), None)
+    run = NewRun(algorithm, sources, launch, preset, load, begun)
+    with stopping_cleanly(), run.built() as parts:
         settings = parts.settings
         group = RunFolder(out or new_folder(settings))
         plan = {RunFolder(group.path / f"seed-{n}"): settings.changed(seed=n) for n in numbers}
@@ -73,13 +80,17 @@ def train_seeds(
         for folder, own in plan.items():
             if resume and folder.holds_run:
                 check_unchanged(folder, own)
+                check_resumable(folder, folder.read_config())
             else:
                 _check_is_free(folder, group)
                 new[folder] = own.to_data()
         _create(new, run, parts)
+        for folder in plan.keys() - new.keys():  # Its files may have moved.
+            with folder.locked():
+                store_changes(folder, plan[folder])
         at_once = 1 if launch.render else min(_room_for(parts), len(plan))
-        origin = f"{len(plan)} seeds, {at_once} at a time; {run.origin}"
-        introduce(Progress(launch.progress), parts, group, origin)
+        remark = f"{len(plan)} seeds, {at_once} at a time; "
+        run.introduce(Progress(launch.progress), parts, group, remark)
     # The stored settings are the ones that the user has just given, so their code is trusted.
     trusting = replace(launch, env=None, trust=True)
     placement = {"device": settings.device, "ray": settings.ray}
@@ -99,11 +110,11 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> d
     """Carry on every run below `path`, including those that never started."""
     started, group, folders = time.monotonic(), RunFolder(path), find_runs(path)
     room: dict[str, int] = {}  # For each experiment, as its seeds need only one check.
-    with exiting_on_sigterm():
+    with stopping_cleanly():
         for folder in folders:
             with folder.locked():
                 stored = folder.read_config()
-            settings, source = reopen(stored, sources, launch)
+                settings, source = reopen(folder, sources, launch)
             if checkpoints := folder.checkpoints.files():
                 check_total(settings, stored, int(checkpoints[-1].stem))
             if (experiment := json.dumps(stored | {"seed": None})) not in room:
@@ -128,7 +139,7 @@ def _create(configs: dict[RunFolder, Any], run: NewRun, parts: RunParts) -> None
     """Store every run's settings before any trains, so that `resume` knows the whole group."""
     for folder, config in configs.items():
         with folder.locked():
-            run.furnish(folder, parts)
+            run.furnish(folder, parts, config)
             write_json(folder.root / "config.planned", config)
     # The slow writes are done, so the runs come to be at all but the same moment.
     for folder in configs:

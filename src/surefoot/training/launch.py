@@ -1,0 +1,46 @@
+"""What a new run and a resumed one are both given, and both say first."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from surefoot.algorithms.registry import algorithm_name
+from surefoot.envs.jax_env import JaxEnv
+from surefoot.loops.progress import Progress
+from surefoot.runs.folder import RunFolder
+from surefoot.training.build import RunParts
+from surefoot.training.session.callbacks import Callbacks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """All that a run is given besides its settings."""
+
+    env: Any = None  # An id, or an object that cannot be stored.
+    eval_env: Any = None
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    progress: bool = True
+    trust: bool = False
+    render: bool = False
+
+    @property
+    def env_object(self) -> Any:
+        """`env`, unless it is an id."""
+        return None if isinstance(self.env, str) else self.env
+
+    @property
+    def factory(self) -> Any:
+        """What `run.policy.make_env` can make more envs with, if the env has no id."""
+        return self.env_object if callable(self.env) or isinstance(self.env, JaxEnv) else None
+
+
+def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, origin: str) -> None:
+    """Say what is about to be trained, and how."""
+    settings = parts.settings
+    name, count = algorithm_name(type(settings.algorithm)), settings.env.n_envs
+    if folder:
+        progress.say(f"Run: {folder.path}")
+    progress.say(
+        f"Training {name} on {settings.env.id or 'your env'}; {origin}; device: {parts.device}"
+    )
+    progress.say(parts.bound.spaces.describe())
+    progress.say(f"Stepping {count} env{'s' * (count > 1)} in {parts.backend}.")

@@ -1,0 +1,134 @@
+"""Carrying on a stored run: what it goes on with, and what has changed since."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from surefoot.config.merging import differences, flatten
+from surefoot.envs.source import EnvSource
+from surefoot.errors import InputError, TrainingError
+from surefoot.kit import Schedule, Spaces
+from surefoot.loops.progress import Progress
+from surefoot.processes.signals import Signals
+from surefoot.runs.atomic import write_json
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.meta import platform_changes, read_record, update_record
+from surefoot.runs.named_arrays import from_named
+from surefoot.runs.tensor_file import read_tree
+from surefoot.settings.identity import identify, identity_changes
+from surefoot.settings.ownership import is_own, owners_mark
+from surefoot.settings.resolving import Source
+from surefoot.settings.schema import RunSettings
+from surefoot.settings.stored import is_same_code, revise_stored, stored_env
+from surefoot.settings.trust import SERVICES, check_trust
+from surefoot.training.build import RunParts
+from surefoot.training.changes import CHANGEABLE, check_length, check_not_edited, check_total
+from surefoot.training.launch import Launch, introduce
+from surefoot.training.result import Run
+from surefoot.training.results_guard import check_resumable, keep_later_results
+from surefoot.training.session.session import Session
+
+logger = logging.getLogger("surefoot")
+
+
+def reopen(
+    folder: RunFolder, sources: Sequence[Source], launch: Launch
+) -> tuple[RunSettings, EnvSource]:
+    """The settings that a stored run goes on with, and the source of its envs."""
+    stored, env, trust = folder.read_config(), launch.env, launch.trust
+    settings, named = revise_stored(stored, sources, CHANGEABLE, "when a run resumes", trust=trust)
+    config = settings.to_data()
+    check_trust(config, SERVICES, named, trust or is_own(folder, stored, read_record(folder).owner))
+    if _is_plain_id(settings.env.id) and _is_plain_id(env) and env != settings.env.id:
+        raise InputError(
+            f"The run is on {settings.env.id}, not {env}. To train its policy on "
+            "another env, start a new run with --load."
+        )
+    source = stored_env(settings.env, env, trust=trust, wrappers_named="env.wrappers" in named)
+    check_not_edited(folder, stored, config, named)
+    check_resumable(folder, stored)
+    check_length(settings)
+    if isinstance(env, str) and is_same_code(env, settings.env.id):  # Its file may have moved.
+        settings = settings.changed(env={"id": source.settings.id})
+    return settings, source
+
+
+def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
+    """Train on from the newest checkpoint of a folder that is locked."""
+    settings, progress = parts.settings, Progress(launch.progress)
+    earlier, checkpoint = folder.read_config(), folder.checkpoints.load_newest()
+    session = Session(parts, folder, progress, launch.factory)
+    if checkpoint is None:
+        weights = None
+        if folder.start_file.exists():
+            saved = read_tree(folder.start_file, "weights")
+            weights = from_named(parts.bound.weight_shapes, saved, str(folder.start_file))
+        parts.loop.start(weights)
+    else:
+        _check_fits(checkpoint, parts, earlier)
+    if settings.env.n_envs != (n_envs := flatten(earlier).get("env.n_envs", 1)):
+        raise InputError(
+            f"The run has {n_envs} envs, and this env makes {settings.env.n_envs}. "
+            "Give the same kind of env or factory that it started with."
+        )
+    with Signals() as signals:
+        session.restore(checkpoint)
+        del checkpoint
+        first_step, record = parts.history.step, read_record(folder)
+        identity = identify(settings, launch.env)
+        _warn_of_changes(folder, parts, edits := identity_changes(record.identity, identity))
+        keep_later_results(folder, earlier, first_step)
+        store_changes(folder, settings)
+        introduce(progress, parts, folder, f"from step {first_step:,}")
+        try:
+            return session.run(launch.callbacks, signals)
+        finally:
+            if edits and parts.history.step > first_step:
+                changed_at = [*(record.code_changed_at or ()), *[first_step] * (first_step > 0)]
+                with suppress(TrainingError):
+                    update_record(folder, identity=identity, code_changed_at=changed_at)
+
+
+def store_changes(folder: RunFolder, settings: RunSettings) -> None:
+    """Make `settings`, which have passed every check, the run's own."""
+    earlier, config, record = folder.read_config(), settings.to_data(), read_record(folder)
+    if (mark := owners_mark(str(folder.read_meta().get("id")), config)) and mark != record.owner:
+        update_record(folder, owner=mark)
+    if not differences(earlier, config):
+        return
+    write_json(folder.config_file, config)
+    update_record(folder, settings=config)
+    if any(config[total] != earlier.get(total) for total in ("steps", "max_episodes")):
+        rates = settings.algorithm.rates().items()
+        if names := [name for name, rate in rates if isinstance(rate, Schedule) and rate.spans_run]:
+            logger.warning(
+                "The schedule of %s now stretches to the new total.", " and ".join(names)
+            )
+
+
+def _check_fits(checkpoint: Mapping[str, Any], parts: RunParts, earlier: Mapping[str, Any]) -> None:
+    Spaces.from_data(checkpoint["spaces"]).check_serves(parts.bound.spaces, "the env")
+    if checkpoint["kind"] != parts.loop.kind:
+        raise InputError(
+            "The run was trained in another loop than this env gets. "
+            "Resume it on the env, id or factory that it started with."
+        )
+    check_total(parts.settings, earlier, checkpoint["history"]["step"])
+
+
+def _warn_of_changes(folder: RunFolder, parts: RunParts, edits: list[str]) -> None:
+    if changes := platform_changes(folder.read_meta(), parts.device):
+        logger.warning(
+            "The platform has changed (%s), so results may not match an unbroken run's to the bit.",
+            "; ".join(changes),
+        )
+    if edits:
+        logger.warning(
+            "Your code has changed since this run last trained: %s. It goes on with the new code.",
+            " and ".join(edits),
+        )
+
+
+def _is_plain_id(env: Any) -> bool:
+    return isinstance(env, str) and ":" not in env
