@@ -29,7 +29,6 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_BETWEEN_STOPS = 1
 _SECONDS_TO_QUIT = 10
 _TAIL_BYTES = 4096
-exiting_on_sigterm = stopping_cleanly
 
 
 @dataclass(frozen=True)
