@@ -84,3 +84,16 @@ def test_many_or_long_mistakes_make_a_short_message(source):
     with pytest.raises(sf.InputError) as refusal:
         resolve("ppo", None, [source])
     assert len(str(refusal.value)) < 4000
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"algorithm": "dqn" * 9000},
+        {"algorithm": "ppo", "env": "a/b.py:make" * 9000},
+        {"algorithm": "ppo", "network": "no'" * 9000 + ":Net"},
+    ],
+)
+def test_a_huge_name_is_refused_before_it_is_resolved(source):
+    with pytest.raises(sf.InputError, match=r"^The name .{,80} is over 2,000 characters long"):
+        resolve(None, None, [source])

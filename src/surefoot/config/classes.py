@@ -16,6 +16,7 @@ from surefoot.config.mistakes import brief, suggest
 from surefoot.config.working_folder import serve
 from surefoot.errors import InputError
 
+_LONGEST_NAME = 2000
 _FILE_MODULE_PREFIX = "surefoot_user_"
 # A class defined in a function or a notebook cannot be imported, so remember those given to us.
 _named: WeakValueDictionary[str, type] = WeakValueDictionary()
@@ -28,6 +29,13 @@ def name_of(cls: type) -> str:
         source = str(sys.modules[source].__file__)
     name = f"{source}:{cls.__qualname__}"
     _named[name] = cls
+    return name
+
+
+def checked_name(name: str) -> str:
+    """`name`, unless it is too long to be resolved quickly and quoted in a message."""
+    if len(name) > _LONGEST_NAME:
+        raise InputError(f"The name {brief(name)} is over {_LONGEST_NAME:,} characters long.")
     return name
 
 
@@ -45,13 +53,13 @@ def short_name(name: str) -> str:
 
 def absolute_name(name: str) -> str:
     """`name` with its file's path made absolute, so that it holds in any working folder."""
-    file, _, attribute = name.rpartition(":")
+    file, _, attribute = checked_name(name).rpartition(":")
     return f"{_resolved(file)}:{attribute}" if names_file(name) else name
 
 
 def find_named(name: str, role: str) -> Any:
     """Import whatever is called `name`."""
-    return _named.get(name) or _import_attribute(name, role)
+    return _named.get(name) or _import_attribute(checked_name(name), role)
 
 
 def find_class(name: str, bases: type | tuple[type, ...], role: str) -> Any:

@@ -154,7 +154,8 @@ def _parse_yaml(text: str) -> Any:
     if any(depth > 4 * MAX_DEPTH for depth in depths):
         raise ValueError(_TOO_DEEP)
     try:
-        _check_yaml_size(YAML(typ="safe", pure=True).parse(text))
+        if "*" in text or "%YAML" in text:  # Aliases, or the base-60 numbers of YAML 1.1.
+            _check_yaml_size(YAML(typ="safe", pure=True).parse(text))
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)

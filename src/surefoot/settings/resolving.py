@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from surefoot.algorithms.registry import BUILT_IN, algorithm_name, find_algorithm
-from surefoot.config.classes import name_of
+from surefoot.config.classes import checked_name, name_of
 from surefoot.config.files import read_settings
 from surefoot.config.merging import flatten, merge, nest
 from surefoot.config.mistakes import brief
@@ -149,7 +149,7 @@ def _named_algorithm(sources: Sequence[Mapping[str, Any]]) -> Any:
 def algorithm_class(algorithm: Any) -> type[Algorithm]:
     """The class of a name, a class or an instance."""
     if isinstance(algorithm, str):
-        return find_algorithm(algorithm)
+        return find_algorithm(checked_name(algorithm))
     cls = algorithm if isinstance(algorithm, type) else type(algorithm)
     if not issubclass(cls, Algorithm):
         raise InputError(

@@ -1,0 +1,1 @@
+"""Feeding mangled input to the parsers that Surefoot has of its own."""
