@@ -24,6 +24,7 @@ from benchmarks.fuzz.targets import TARGETS, Target
 from surefoot.errors import InputError
 
 _MOST_CPU_SECONDS = 2.0  # For one input.
+_YAML_SECONDS_A_CHARACTER = 2e-5  # The library is pure Python: a long text is slow, though linear.
 _MOST_BYTES = 300 * 10**6  # Beyond what the imports take.
 _LONGEST_MESSAGE = 4000
 
@@ -38,13 +39,14 @@ def _stop(*_: Any) -> None:
 
 def fault_of(target: Target, text: str) -> str | None:
     """What went wrong with one input, in words that are the same for faults of one cause."""
-    signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
+    seconds = _MOST_CPU_SECONDS + target.is_yaml * len(text) * _YAML_SECONDS_A_CHARACTER
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         target.parse(text)
     except InputError as error:
         return "a message too long to read" if len(str(error)) > _LONGEST_MESSAGE else None
     except _TooSlowError:
-        return f"over {_MOST_CPU_SECONDS} s"
+        return "too slow"
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}"

@@ -18,6 +18,7 @@ from surefoot.training.seeds.group import parse_seeds
 class Target(NamedTuple):
     parse: Callable[[str], Any]
     samples: tuple[str, ...]
+    is_yaml: bool = False
 
 
 def _settings(source: Any) -> None:
@@ -97,11 +98,11 @@ _CLASS_NAMES = ("nofile_zq.py:Mine", "~/zq/nofile_zq.py:Outer.Inner", "zq_nopack
 _LOG = "step,episode,reward,length,seconds\n10,1,0.5,10,0.1\n25,2,-1e-3,15,0.2\n30,3,,5,0.3\n"
 
 TARGETS = {
-    "set": Target(_flag, _FLAGS),
-    "yaml": Target(partial(_file, "yaml"), (_YAML,)),
+    "set": Target(_flag, _FLAGS, is_yaml=True),
+    "yaml": Target(partial(_file, "yaml"), (_YAML,), is_yaml=True),
     "toml": Target(partial(_file, "toml"), (_TOML,)),
     "json": Target(partial(_file, "json"), (_JSON,)),
-    "schedules": Target(_schedule, _SCHEDULES),
+    "schedules": Target(_schedule, _SCHEDULES, is_yaml=True),
     "counts": Target(lambda text: _settings({"steps": text}), ("1_000", "2.5e3", "1M", "10k")),
     "seeds": Target(parse_seeds, ("0-9", "1, 4,7-9")),
     "env-names": Target(resolve_env_name, ("Hopper", "gymnax/Catch", "a/b.py:make", "pkg:Id-v0")),

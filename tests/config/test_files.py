@@ -44,7 +44,7 @@ BAD_FILES = {
     "cycle.yaml": ("a: &a [*a]", "aliases"),
     "code.yaml": ("a: !!python/object/apply:print [1]", "constructor"),
     "tab.yaml": ("env:\n\tid: a", r"line 2: '\\tid: a'"),
-    "space.yaml": ("seed:\xa01\nsteps: 2", "line 2"),
+    "space.yaml": ("seed:\xa01\nsteps: 2", "line 1 has a non-breaking space"),
     "comma.json": ('{"seed": 1,}', "line 1.*trailing commas"),
     "list.yaml": ("- 1", "must hold a mapping"),
     "a.ini": ("seed = 1", r"must end in.*\.toml"),

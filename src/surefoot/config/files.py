@@ -123,7 +123,10 @@ def _parse_json(text: str) -> Any:
 def _quote(text: str, line: int) -> str:
     """A line, with its tabs and odd spaces made visible."""
     content = "".join(text.split("\n")[line - 1 : line])
-    return f"line {line}: {content[:80]!r}"
+    before, found, _ = text.partition("\xa0")
+    odd_line = before.count("\n") + 1
+    remark = f"; line {odd_line} has a non-breaking space" if found and odd_line <= line else ""
+    return f"line {line}: {content[:80]!r}{remark}"
 
 
 def _parse_toml(text: str) -> Any:
