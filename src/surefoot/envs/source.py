@@ -5,7 +5,6 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -171,7 +170,9 @@ def _named(settings: EnvSettings) -> Any:
 def _in_users_code(code: str, name: str) -> Any:
     """The class or function that `name` points to, or else the id that its module registers."""
     module, attribute = import_module(code, "env"), name.removeprefix(f"{code}:")
-    found = reduce(lambda owner, key: getattr(owner, key, None), attribute.split("."), module)
+    found: Any = module
+    for key in attribute.split("."):
+        found = getattr(found, key, None)
     if isinstance(found, type):
         if is_env_class(found):
             return found

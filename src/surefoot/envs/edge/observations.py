@@ -112,7 +112,7 @@ def _stand_in(space: Any, is_mask: bool = False) -> Any:
         return tuple(_stand_in(part, is_mask) for part in space)
     if not isinstance(space, FIXED_SIZE):
         return ""
-    values = np.full(space.shape, int(is_mask), space.dtype)
+    values: Any = np.full(space.shape or (), int(is_mask), np.dtype(space.dtype))
     if isinstance(space, spaces.Box):
         return np.asarray(values.clip(space.low, space.high))
     return values + getattr(space, "start", values.dtype.type(0))

@@ -42,7 +42,7 @@ class Edge(gym.Wrapper):
         self.endings = Endings(env.observation_space)
 
     @property
-    def spec(self) -> Any:
+    def spec(self) -> Any:  # type: ignore[override]
         return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -119,6 +119,7 @@ class EnvReader(Edge):
             raise
         if type(result) is not tuple or len(result) != 5:
             result = step_parts(result)
+        reward: Any
         observation, reward, terminated, truncated, info = result
         goes_on = (terminated is False or terminated is _NO) and (
             truncated is False or truncated is _NO

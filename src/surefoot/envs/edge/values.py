@@ -42,7 +42,8 @@ def read_flag(flag: Any, name: str) -> bool:
     if isinstance(entries, list | tuple | Mapping) and entries:
         if len(entries) > 1 or isinstance(entries, Mapping):
             raise BadValueError(f"{name} must be true or false, not {flag!r:.80}")
-        return read_flag(*entries, name=name)
+        (only,) = entries
+        return read_flag(only, name)
     return bool(entries)
 
 

@@ -36,7 +36,7 @@ class EnvList(Pool):
         self._randomness: dict[int, Randomness] = {}
 
     @property
-    def first(self) -> gym.Env:
+    def first(self) -> EnvReader:
         return self.envs[0]
 
     def identities(self) -> set[int]:
