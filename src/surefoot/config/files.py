@@ -154,10 +154,11 @@ def _parse_yaml(text: str) -> Any:
     if len(re.findall(r",|[:-]\s|(?=: \S)", bare)) > MAX_VALUES:
         raise ValueError(_TOO_MANY)
     depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", bare))
-    if any(depth > 4 * MAX_DEPTH for depth in depths):
+    if (depth := max(depths, default=0)) > 4 * MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     try:
-        if "*" in text or "%YAML" in text:  # Aliases, or the base-60 numbers of YAML 1.1.
+        # Only brackets, aliases and the base-60 numbers of YAML 1.1 can cost more than they show.
+        if depth > MAX_DEPTH or "*" in text or "%YAML" in text:
             _check_yaml_size(YAML(typ="safe", pure=True).parse(text))
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:

@@ -22,7 +22,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-_PLAIN = type(None) | bool | int | float | complex | str | bytes | range | PurePath | enum.Enum
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, enum.Enum)
 _MOST_ITEMS = 20_000
 _MOST_NUMBERS = 1_000_000  # Read from one array.
 _DEEPEST = 20
