@@ -1,77 +1,30 @@
-"""Exported policies act as `policy.act` does."""
+"""Policies exported to ONNX act as `policy.act` does."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
 from surefoot.exporting.export import export_policy
-from surefoot.kit import Spaces
-from surefoot.learning.bound_algorithm import bind
-from surefoot.policies.policy import Trained
-from surefoot.settings.resolving import resolve
 from surefoot.spaces.nesting import leaves, pick
+from tests.exporting.policies import (
+    MASKED,
+    SMALL,
+    THRUST,
+    UNMASKED,
+    VECTOR,
+    SortingNetwork,
+    random_policy,
+)
 
 onnxruntime = pytest.importorskip("onnxruntime")
-
-VECTOR, THRUST = Box(-3, 3, (5,)), Box(np.float32([2, -10]), np.float32([6, 10]))
-PICTURE = Box(0, 255, (20, 20, 3), np.uint8)
-FRAMES = Box(0, 255, (4, 24, 24), np.uint8)
-SMALL = {"hidden": [8]}
-CONVOLUTIONS = [
-    {"type": "conv", "size": 4, "kernel": 3, "stride": 2, "padding": "same"},
-    {"type": "max_pool", "kernel": 2},
-    {"type": "conv", "size": 4, "kernel": 2},
-    {"type": "avg_pool", "kernel": 2},
-    {"type": "dense", "size": 8, "activation": "gelu"},
-]
-
-
-class OwnNetwork(sf.Network):
-    convolution: eqx.nn.Conv2d
-    embedding: eqx.nn.Embedding
-
-    def __init__(self, setup):
-        self.convolution = eqx.nn.Conv2d(3, 2, 3, padding=1, key=setup.key)
-        self.embedding = eqx.nn.Embedding(4, 3, key=setup.key)
-
-    def __call__(self, observation):
-        planes = self.convolution(observation["camera"].transpose(2, 0, 1) / 255)
-        pooled = eqx.nn.MaxPool2d(4, 4)(planes).mean(0).ravel()
-        return jnp.concatenate([pooled, self.embedding(observation["gear"])])
-
-
-class SortingNetwork(sf.Network):
-    def __init__(self, setup):
-        pass
-
-    def __call__(self, observation):
-        return jnp.sort(observation)
-
-
-def random_policy(algorithm, observation_space, action_space, network=None):
-    """Every weight and statistic is random, so that none can be left out unnoticed."""
-    settings = resolve(algorithm, None, [{"network": network or {}}]).settings
-    spaces = Spaces(observation_space, action_space)
-    bound = bind(settings.algorithm, spaces, settings.network)
-    random = np.random.default_rng(0)
-
-    def draw(path, like):
-        values = random.normal(0, 0.3, like.shape).astype(like.dtype)
-        return 0.5 + abs(values) if "variance" in jax.tree_util.keystr(path) else values
-
-    weights = jax.tree.map_with_path(draw, bound.weight_shapes)
-    return sf.Policy(Trained(settings, bound, weights, 0))
 
 
 def open_exported(policy, folder, **options):
@@ -114,35 +67,14 @@ def names(ports):
     return [port["name"] for port in ports]
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "observation_space", "action_space", "network"),
-    [
-        ("ppo", VECTOR, THRUST, {"hidden": [8, 8], "layer_norm": True, "dropout": 0.2}),
-        ("ppo", PICTURE, THRUST, {"layers": CONVOLUTIONS}),
-        ("trpo", FRAMES, THRUST, {"cnn": "small", "frame_differences": True}),
-        ("sac", VECTOR, THRUST, SMALL | {"activation": "elu"}),
-        ("td3", VECTOR, THRUST, SMALL | {"memory": "gru"}),
-        ("a2c", VECTOR, Box(-5, 5, (2, 2), np.int16), SMALL | {"activation": "silu"}),
-        ("pg", Dict(camera=PICTURE, gear=Discrete(4)), THRUST, SMALL | {"custom": OwnNetwork}),
-    ],
-    ids=["dense", "convolutional", "motion", "sac", "td3-gru", "integer-box", "own-network"],
-)
-def test_agrees_with_the_policy(algorithm, observation_space, action_space, network, tmp_path):
-    assert_acts_alike(random_policy(algorithm, observation_space, action_space, network), tmp_path)
+@pytest.mark.parametrize("name", UNMASKED)
+def test_agrees_with_the_policy(name, tmp_path):
+    assert_acts_alike(random_policy(*UNMASKED[name]), tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "observation_space", "action_space", "network"),
-    [
-        ("ppo", VECTOR, Discrete(5, start=-1), SMALL),
-        ("dqn", VECTOR, MultiDiscrete([3, 4]), SMALL),
-        ("q-learning", Tuple([Discrete(5, start=2), Discrete(3)]), Discrete(4), None),
-    ],
-    ids=["logits", "q-network", "q-table"],
-)
-def test_obeys_masks(algorithm, observation_space, action_space, network, tmp_path):
-    policy = random_policy(algorithm, observation_space, action_space, network)
-    assert_acts_alike(policy, tmp_path, masked=True)
+@pytest.mark.parametrize("name", MASKED)
+def test_obeys_masks(name, tmp_path):
+    assert_acts_alike(random_policy(*MASKED[name]), tmp_path, masked=True)
 
 
 def test_carries_only_the_actors_memory(tmp_path):

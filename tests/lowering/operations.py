@@ -46,5 +46,12 @@ FUNCTIONS = {
     "counted loop": lambda x: [lax.fori_loop(0, 3, lambda i, c: jnp.tanh(c * x) + i, x)],
     "checkpoint": lambda x: [jax.checkpoint(jnp.tanh)(lax.stop_gradient(x))],
     "branches": lambda x: [lax.switch(whole(x)[0, 0], [jnp.sin, jnp.exp, jnp.negative], x)],
+    "a branch for the whole batch": lambda x: [
+        *lax.switch(jnp.int32(1), [lambda: (x, x > 0), lambda: (-x, x > 1), lambda: (x, x < 0)]),
+        lax.cond(jnp.sum(KERNEL) > 1, jnp.sin, jnp.cos, x),
+    ],
+    "rounding to bfloat16": lambda x: [
+        jnp.dot(x.astype("bfloat16"), x.T.astype("bfloat16"), preferred_element_type="float32")
+    ],
     "unused": lambda x: [(jnp.sort(x), x + 1)[1]],
 }

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot.exporting.onnx.graph import UnsupportedError, Value
+from surefoot.exporting.onnx.graph import Value
 from surefoot.exporting.onnx.layout import Operation, Rule
+from surefoot.lowering.program import UnsupportedError
 
 _SAME_NAME = (
     *("abs", "acos", "add", "asin", "atan", "ceil", "cos", "cosh", "div", "erf", "exp", "floor"),

@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from surefoot.errors import InputError
+from surefoot.lowering.program import UnsupportedError
 
 OPSET = 18
 BATCH_SIZE = "/batch_size"
 _UNSUPPORTED = "Unsupported"
-
-
-class UnsupportedError(Exception):
-    """An operation, or this use of it, has no translation."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +38,6 @@ class Graph:
         name = f"/{operation}_{next(self._numbers)}"
         self._nodes.append(helper.make_node(operation, _names(inputs), [name], **attributes))
         return name
-
-    def define(self, name: str, operation: str, *inputs: Value | str, **attributes: Any) -> None:
-        """Put a node before all others, to give a name that they have already used."""
-        self._nodes.insert(0, helper.make_node(operation, _names(inputs), [name], **attributes))
 
     def name_output(self, name: str, value: Value | str, dtype: Any) -> None:
         """Give `value` the name and the type under which it leaves the graph."""
@@ -96,25 +88,17 @@ class Graph:
         """A range along one axis."""
         return self.add("Slice", value, *(self.constant([n]) for n in (start, stop, axis)))
 
-    def needed_for(self, outputs: Iterable[Value | str]) -> set[str]:
-        """The names of all that these outputs are computed from, and their own."""
+    def to_model(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Any:
+        """The finished model. Its first input tells the batch size."""
+        first, *_ = inputs
+        self._nodes.insert(0, helper.make_node("Shape", [first.name], [BATCH_SIZE], start=0, end=1))
         needed = set(_names(outputs))
         for node in reversed(self._nodes):
             if node.output[0] in needed:
                 needed.update(node.input)
-        return needed
-
-    def to_model(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Any:
-        """The finished model. Its first input tells the batch size."""
-        self.define(BATCH_SIZE, "Shape", inputs[0], start=0, end=1)
-        needed = self.needed_for(outputs)
         nodes = [node for node in self._nodes if node.output[0] in needed]
         if missing := {n.attribute[0].s.decode() for n in nodes if n.op_type == _UNSUPPORTED}:
-            raise InputError(
-                f"The policy cannot be exported, since its network uses the JAX operation "
-                f"{' and '.join(sorted(missing))}, for which Surefoot has no ONNX form. Build it "
-                "from the operations listed in docs/models/export.md, or act with surefoot.load."
-            )
+            raise UnsupportedError(" and ".join(sorted(missing)))
         constants = [
             numpy_helper.from_array(array, name)
             for name, array in self._constants.items()

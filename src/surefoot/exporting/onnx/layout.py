@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.exporting.onnx.graph import Graph, UnsupportedError, Value
+from surefoot.exporting.onnx.graph import Graph, Value
+from surefoot.lowering.program import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -151,12 +152,7 @@ def _gather(op: Operation, x: Value, indices: Value) -> str:
     return graph.reshape(picked, op.shape)
 
 
-def _unchanged(op: Operation, *inputs: Value) -> list[str]:
-    return [value.name for value in inputs]
-
-
 LAYOUT_RULES: dict[str, Rule] = {
-    **dict.fromkeys(("copy", "device_put", "optimization_barrier", "stop_gradient"), _unchanged),
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
     "dynamic_slice": _dynamic_slice,
