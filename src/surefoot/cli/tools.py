@@ -82,7 +82,7 @@ def tune(
 @command
 def export(
     run: flags.PolicyPath,
-    out: Annotated[Path, option("FILE", "The .onnx file to write.")],
+    out: Annotated[Path, option("FILE", "The file to write: NAME.onnx, or NAME.c for C99.")],
     best: flags.Best = False,
     mask: Annotated[
         bool | None,
@@ -95,7 +95,7 @@ def export(
     trust: Trust = False,
     quiet: bool = False,
 ) -> tuple[Any, str]:
-    """Write a policy as an ONNX model, which runs without Surefoot or JAX."""
+    """Write a policy as an ONNX model or a C file, which runs without Surefoot or JAX."""
     given = common.sources(config, set_)
 
     from surefoot.exporting.export import export_stored
