@@ -15,11 +15,13 @@ from tests.lowering.operations import FUNCTIONS, whole
 X = np.random.default_rng(0).normal(size=(5, 4, 6)).astype(np.float32)
 
 
-def natively(function, *inputs):
+def natively(function, *inputs, lanes=16):
     program = Program.of(jax.make_jaxpr(function)(*inputs))
     ports = [(slot.shape, slot.dtype) for slot in (*program.inputs, *program.outputs)]
     outputs = [np.zeros((1, *slot.shape), slot.dtype) for slot in program.outputs]
-    NativeFunction(lower(program, lanes=16), [], ports).bind([x[None] for x in inputs], outputs)(0)
+    NativeFunction(lower(program, lanes=lanes), [], ports).bind([x[None] for x in inputs], outputs)(
+        0
+    )
     return [output[0] for output in outputs]
 
 
@@ -51,6 +53,10 @@ MORE = {
         0, 3, lambda i, c: (c[1], c[0].T.reshape(4, 6) + i), (x, -x)
     ),
     "gradients": lambda x: [jax.grad(lambda w: jnp.tanh(x @ w.T @ w).sum() / 9)(x)],
+    "transposing": lambda x: [
+        jnp.tile(x, (8, 8)).T.ravel(),
+        jnp.tile(x, (8, 1)).T @ jnp.tile(x, (8, 1)),
+    ],
     "nothing": lambda x: [x[:, :0].sum(1), jnp.concatenate([x[:, :0], x], 1), x[:0] + 1],
 }
 
@@ -123,3 +129,9 @@ def test_what_has_no_translation_is_named():
         natively(lambda x: jnp.fft.rfft(x).real, X)
     with pytest.raises(UnsupportedError, match="on float16"):
         natively(lambda x: x.astype("float16").astype("float32"), X)
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_a_matrix_is_transposed_in_squares(lanes):
+    x = np.arange(32 * 48, dtype=np.float32).reshape(32, 48)
+    assert_array_equal(natively(jnp.transpose, x, lanes=lanes), [x.T])

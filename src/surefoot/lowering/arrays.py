@@ -192,6 +192,9 @@ def assign(code: Code, target: Any, array: Array) -> None:
     sizes, _ = _merged_axes([target, *views_in(array)])
     shape = sizes or [1]
     target, array = reshaped(code, target, shape), reshaped(code, array, shape)
+    if _is_transposition(code, target, array):
+        _transpose_squares(code, target, array)
+        return
     width = code.lanes if target.strides[-1] == 1 and in_order(array) else 1
     for outer in loops(code, shape[:-1]):
         for start, lanes in code.tiles(shape[-1], width):
@@ -199,6 +202,24 @@ def assign(code: Code, target: Any, array: Array) -> None:
             code.store(
                 target.buffer, target.place(indices), entry(code, array, indices, lanes), lanes
             )
+
+
+def _is_transposition(code: Code, target: View, array: Array) -> bool:
+    if not (isinstance(array, View) and len(array.shape) == 2 and code.lanes > 1):
+        return False
+    in_squares = not any(size % code.lanes for size in array.shape)
+    return in_squares and array.strides[0] == 1 == target.strides[-1] != array.strides[-1]
+
+
+def _transpose_squares(code: Code, target: View, source: Any) -> None:
+    side = code.lanes
+    for top, left in loops(code, [size // side for size in target.shape]):
+        top, left = top * side, left * side
+        columns = [
+            code.load(source.buffer, source.place((top, left + n)), side) for n in range(side)
+        ]
+        for n, vector in enumerate(code.transpose(columns)):
+            code.store(target.buffer, target.place((top + n, left)), vector, side)
 
 
 def assign_all(code: Code, targets: Sequence[View], results: Sequence[Array]) -> None:

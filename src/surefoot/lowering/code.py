@@ -176,6 +176,10 @@ class Code(ABC):
     def call(self, function: str, *numbers: Number) -> Number:
         """A function of C's maths library, such as `exp`."""
 
+    def transpose(self, rows: list[Number]) -> list[Number]:
+        """The columns of a square of `lanes` vectors."""
+        return rows
+
     def multiply_add(self, a: Number, b: Number, c: Number) -> Number:
         """a b + c."""
         return a * b + c

@@ -250,5 +250,21 @@ class _Llvm(Code):
         self.globals[f"declare {callee}({', '.join([_type(dtype)] * len(numbers))})"] = None
         return self._result(f"call {callee}({arguments})", dtype, 1)
 
+    def transpose(self, rows: list[Number]) -> list[Number]:
+        """Interleaving the upper rows with the lower, once for each bit of an index, does it."""
+        half = self.lanes // 2
+
+        def interleaved(upper: Number, lower: Number, start: int) -> Number:
+            order = ", ".join(f"i32 {n}, i32 {n + self.lanes}" for n in range(start, start + half))
+            both, lanes = self._typed(upper, lower)
+            return self._result(
+                f"shufflevector {both}, <{lanes} x i32> <{order}>", upper.dtype, lanes
+            )
+
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [interleaved(*pair, start) for pair in pairs for start in (0, half)]
+        return rows
+
     def multiply_add(self, a: Number, b: Number, c: Number) -> Number:
         return self.call("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c

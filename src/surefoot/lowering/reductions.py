@@ -164,7 +164,10 @@ def _product(op: Operation, left: Array, right: Array) -> Array:
     rows = _grouped(code, left, left_shared, free(left, *left_shared, *left_summed), left_summed)
     others = free(right, *right_shared, *right_summed)
     columns = _grouped(code, right, right_shared, right_summed, others)
-    if op.is_transposed_next:  # As a weight's gradient is. AB = (BᵀAᵀ)ᵀ lies in order after that.
+    # AB = (BᵀAᵀ)ᵀ. Vectors run along the result's rows, which should be long, and end up in order.
+    (_, height, _), (*_, width) = rows.shape, columns.shape
+    is_tall = width < code.lanes <= height and arrays.in_order(transposed(rows, (0, 2, 1)))
+    if is_tall or (op.is_transposed_next and height >= min(width, code.lanes)):
         swapped = [transposed(x, (0, 2, 1)) for x in (columns, rows)]
         return reshaped(code, transposed(_multiply(code, op.dtype, *swapped), (0, 2, 1)), op.shape)
     return reshaped(code, _multiply(code, op.dtype, rows, columns), op.shape)

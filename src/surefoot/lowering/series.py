@@ -10,6 +10,17 @@ from surefoot.lowering.code import Number
 # ln 2 in two parts, the first of which has so few bits that its multiples are exact.
 _LN2_HEAD = 355 / 512
 _LN2_TAIL = math.log(2) - _LN2_HEAD
+_TANH_END = 7.99881172180175781
+_TANH_ABOVE = (
+    *(-2.76076847742355e-16, 2.00018790482477e-13, -8.60467152213735e-11, 5.12229709037114e-08),
+    *(1.48572235717979e-05, 6.37261928875436e-04, 4.89352455891786e-03),
+)
+_TANH_BELOW = (
+    1.19825839466702e-06,
+    1.18534705686654e-04,
+    2.26843463243900e-03,
+    4.89352518554385e-03,
+)
 
 
 def polynomial(coefficients: Sequence[float], x: Number) -> Number:
@@ -33,8 +44,7 @@ def exp(x: Number) -> Number:
 
 
 def tanh(x: Number) -> Number:
-    """By its series near 0, where the quotient would lose its digits."""
+    """By the rational function that Eigen and XLA use. It reaches ±1 where `x` is held."""
+    x = x.at_least(-_TANH_END).at_most(_TANH_END)
     square = x * x
-    quotient = 1 - 2 / (exp(x.at_least(-10).at_most(10) * 2) + 1)
-    series = polynomial([62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1], square) * x
-    return quotient.unless(square < 0.09, series)
+    return x * polynomial(_TANH_ABOVE, square) / polynomial(_TANH_BELOW, square)
