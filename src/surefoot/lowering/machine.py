@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.lowering.object_cache import cached
+
 _ALIGNMENT = 64
 # `run` is given the row, the scratch memory, and each array's address and bytes between rows.
 _RUN = """
@@ -61,18 +63,24 @@ def widest_lanes() -> int:
 def compiled(source: Source) -> Any:
     """The engine that holds the machine code. It raises OSError where no new code may run."""
     llvm = _llvm()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
-    )
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(*processor, opt=1, jit=True)
     is_x86 = machine.triple.startswith("x86")
-    run = _RUN.format(before=_FLUSH_TO_ZERO * is_x86, after=_RESTORE * is_x86)
-    module = llvm.parse_assembly(source.text + run)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    # The text is tiled and vectorised already, so all that it needs is registers for its variables.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-    engine = llvm.create_mcjit_compiler(module, machine)
+    text = source.text + _RUN.format(before=_FLUSH_TO_ZERO * is_x86, after=_RESTORE * is_x86)
+
+    def compile_text() -> bytes:
+        module = llvm.parse_assembly(text)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        # The text is tiled and vectorised already, so it needs only registers for its variables.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        return machine.emit_object(module)
+
+    code = cached(f"{llvm.llvm_version_info} {machine.triple} {processor} {text}", compile_text)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
 

@@ -1,0 +1,166 @@
+"""Native code does what JAX does, over the matrix of algorithms and spaces."""
+
+import logging
+import sys
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose
+
+import surefoot as sf
+from surefoot import kit
+from surefoot.algorithms.registry import BUILT_IN
+from surefoot.learning import engines
+from surefoot.learning.bound_algorithm import bind
+from surefoot.learning.choice import learning_for
+from surefoot.learning.device_state import DeviceState
+from surefoot.learning.learner import Window
+from surefoot.learning.segment import segment_layout
+from surefoot.loops.host.collector import Collector
+from surefoot.networks.settings import NetworkSettings
+from surefoot.policies.performer import Performer
+from surefoot.settings.resolving import resolve
+from tests.algorithms.test_matrix import CELLS, Strict, pair_for, settings_for
+from tests.support import TINY_DQN, Corridor, tiny_ppo, train
+
+CLOSE = {"rtol": 2e-3, "atol": 2e-4}
+# A mask is data that every row carries, so it does not change what is compiled.
+PROGRAMS = [cell[:3] for cell in CELLS if cell[3] == "none"]
+QUICK = {
+    *(("ppo", "nested", "lstm"), ("trpo", "flat", "none"), ("pg", "flat", "none")),
+    *(("dqn", "flat", "gru"), ("td3", "flat", "none"), ("sac", "flat", "none")),
+    ("impala", "pixels", "none"),
+}
+
+
+def play(name, space, memory, engine):
+    """The actions, reports and last state of a few updates, and then the policy's actions."""
+    settings = resolve(name, None, [settings_for(name, memory)]).settings
+    pair = kit.Spaces(*pair_for(name, space))
+    bound = bind(settings.algorithm, pair, settings.network, engine)
+    learning, env = learning_for(bound, 2, True), Strict(*pair_for(name, space), "info")
+    state = DeviceState(learning, seed=0)
+    collector = Collector(segment_layout(bound).actor(2), pair, learning.segment_rows or 6, (1, 2))
+    for part in (state, collector):
+        part.set_totals(np.float32([100, 100]))
+    state.start(None)
+    env.reset(seed=0)
+    actions, reports, start = [], [], 0
+
+    def shown():
+        observation, info = env.look()
+        return observation, info["action_mask"] if pair.action.options else None
+
+    for index in range(2):
+        collector.show(index, *shown())
+    for step in range(2, 26, 2):
+        collector.set_weights(state.weight_leaves)
+        actions += collector.act(step, 0)
+        for index in range(2):
+            collector.record(index, *shown(), np.sin(step + index), step == 8, step == 14)
+        if collector.commit([]):
+            reports.append(state.learn(collector.take_segment(), Window(start, 0, step, 0)))
+            start = step
+    performer = Performer(bound, state.weights(), 1)
+    for greedy in (True, False, False):
+        performer.show(0, *shown(), first=greedy)
+        actions += performer.act(greedy)
+    flat = [spaces.flatten(env.action_space, action) for action in actions]
+    return flat, np.concatenate(reports), learning.to_arrays(state.state)
+
+
+@pytest.mark.parametrize(
+    ("name", "space", "memory"),
+    [
+        pytest.param(*each, marks=() if each in QUICK else pytest.mark.exhaustive)
+        for each in PROGRAMS
+    ],
+)
+def test_acting_and_learning_agree_with_jax(name, space, memory, monkeypatch):
+    reasons = []
+    monkeypatch.setattr(engines, "on_jax", lambda *reason: reasons.append(reason))
+    actions, reports, state = play(name, space, memory, "native")
+    assert {why for _, why in reasons} <= {"the networks are large, or read images"}
+    jaxs_actions, jaxs_reports, jaxs_state = play(name, space, memory, "jax")
+    assert_allclose(actions, jaxs_actions, **CLOSE)
+    assert_allclose(reports, jaxs_reports, **CLOSE)
+    assert state.keys() == jaxs_state.keys()
+    for key in state.keys() - {"replay.rows.0"}:  # Those hold floats as words.
+        assert_allclose(state[key], jaxs_state[key], err_msg=key, **CLOSE)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in ("a2c", "dqn") else pytest.mark.exhaustive)
+        for name in BUILT_IN
+        if name != "q-learning"
+    ],
+)
+def test_the_compiled_loop_agrees_with_jax(name, caplog):
+    caplog.set_level(logging.DEBUG, "surefoot")
+    env = "Pendulum-v1" if name in ("ddpg", "td3", "sac") else "CartPole-v1"
+    settings = settings_for(name, "none") | {"max_episode_steps": 9, "backend": "compiled"}
+    own, jaxs = (train(name, env, 48, engine=engine, **settings) for engine in ("native", "jax"))
+    assert "The compiled loop runs as native code" in caplog.text
+    assert_allclose(*([(e.step, e.reward) for e in run.episodes] for run in (own, jaxs)), **CLOSE)
+    for row, jaxs_row in zip(own.statistics, jaxs.statistics, strict=True):
+        assert row == pytest.approx(jaxs_row, rel=2e-3, abs=2e-4)
+
+
+def test_replay_is_updated_in_place():
+    dqn = sf.DQN(buffer_size=10**6, prioritized=True, n_steps=3)
+    pair = kit.Spaces(Corridor.observation_space, Corridor.action_space)
+    learning = learning_for(bind(dqn, pair, NetworkSettings(hidden=[4])), 1, True)
+    batch = jax.tree.map(lambda x: np.zeros((4, 1, *x.shape), x.dtype), learning.bound.row_shapes)
+    rest = Window(*np.zeros(5, np.int32)), np.ones(2, np.float32), np.zeros(2, np.uint32)
+    traced = jax.make_jaxpr(learning.learn)(learning.shapes, batch, *rest)
+    _, source = engines.native_source("", traced, len(jax.tree.leaves(learning.shapes)))
+    assert source.scratch_bytes < 10**6
+
+
+class Unusual(sf.Network):
+    prints: bool = eqx.field(static=True)
+
+    def __init__(self, setup, prints):
+        self.prints = prints
+
+    def __call__(self, observation):
+        if self.prints:
+            jax.debug.print("seen")
+            return observation
+        return jax.scipy.special.gammaln(2 + jnp.abs(observation))
+
+
+@pytest.mark.parametrize(
+    ("prints", "reason"), [(False, "no native form of 'lgamma'"), (True, "callbacks")]
+)
+def test_what_cannot_be_native_runs_on_jax_and_says_why(prints, reason, caplog, capfd):
+    caplog.set_level(logging.DEBUG, "surefoot")
+    network = {"custom": Unusual, "kwargs": {"prints": prints}}
+    assert train("dqn", Corridor, 20, network=network, **TINY_DQN).updates > 0
+    for task in ("Acting", "Learning"):
+        assert any(
+            line.startswith(f"{task} runs on JAX") and reason in line for line in caplog.messages
+        )
+    assert ("seen" in capfd.readouterr().out) == prints
+
+
+@pytest.mark.parametrize("engine", ["native", "jax"])
+def test_a_worker_imports_jax_only_if_it_acts_on_it(engine):
+    def make_env():
+        import gymnasium as gym
+
+        class Reporting(gym.Wrapper):
+            def step(self, action):
+                *rest, _ = self.env.step(action)
+                return *rest, {"has_jax": "jax" in sys.modules}
+
+        return Reporting(gym.make("CartPole-v1", max_episode_steps=5))
+
+    run = tiny_ppo(make_env, 50, workers=1, engine=engine, log={"info": {"has_jax": "max"}})
+    assert {episode.info["has_jax"] for episode in run.episodes} == {engine == "jax"}
