@@ -15,7 +15,7 @@ test-all: lint
 
 # A plain install on a later Python takes newer JAX and Gymnasium than constraints.txt pins.
 # These tests cover what a new version is likeliest to break.
-NEWEST_TESTS := tests/algorithms/test_targets.py tests/cli tests/envs tests/exporting \
+NEWEST_TESTS := tests/algorithms/test_targets.py tests/cli tests/envs tests/exporting tests/lowering \
 	tests/runs/test_stored_formats.py tests/spaces tests/training/test_train.py
 
 test-newest: | .venv-newest/bin/python

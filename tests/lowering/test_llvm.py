@@ -35,6 +35,7 @@ MORE = {
         lax.rem(whole(x), whole(x) % 3),
         whole(x) << 9 * whole(x),
         (1e30 * x).astype(jnp.int32),
+        lax.div(whole(x) * 0 - 2**30 - 2**30, whole(x) % 3 - 2),
         ~whole(x).astype(jnp.uint8),
     ],
     "bfloat16": lambda x: [

@@ -125,7 +125,9 @@ def test_a_stored_name_is_not_imported_without_trust_nor_called_unless_it_fits(
     with pytest.raises(sf.InputError, match="trust"):
         sf.resume(tmp_path)
     assert not imported.exists()
-    with pytest.raises(sf.InputError, match="must be a subclass"):
+    with pytest.raises(
+        sf.InputError, match="has been edited" if key == "id" else "must be a subclass"
+    ):
         sf.resume(tmp_path, trust=True)
     assert imported.exists()
     assert not called.exists()

@@ -26,7 +26,8 @@ class _NativeCall(Call):
     def __init__(self, function: NativeFunction, arrays: list[np.ndarray]) -> None:
         n_weights = len(function.weights)
         self._routine = Routine(function.source, n_weights + len(arrays), is_brief=True)
-        self._rows, self._given = range(min(map(len, arrays))), None
+        self._rows = range(min(map(len, arrays)))
+        self._given: Sequence[Any] | None = None
         self._weights = {i: aligned_zeros(*port) for i, port in enumerate(function.weights) if port}
         for number, (array, port) in enumerate(zip(arrays, function.ports, strict=True), n_weights):
             if not _fits(array[0, ...], port):
@@ -36,7 +37,7 @@ class _NativeCall(Call):
     def set_weights(self, weights: Sequence[Any]) -> None:
         if weights is self._given:  # Native learning has changed them where they lie.
             return
-        self._given: Any = weights
+        self._given = weights
         for number, own in self._weights.items():
             array = weights[number]
             if not (isinstance(array, np.ndarray) and _fits(array, (own.shape, own.dtype))):

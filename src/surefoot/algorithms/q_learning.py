@@ -13,7 +13,6 @@ from jax import Array
 
 from surefoot import kit
 from surefoot.kit import Batch, Chance, Clock, Schedule, State, Update, setting
-from surefoot.spaces.wording import brief
 
 
 class QLearning(kit.Algorithm):
@@ -37,7 +36,7 @@ class QLearning(kit.Algorithm):
         if spaces.observation.n_reals or spaces.observation.images:
             return (
                 f"it needs discrete observations, and these are "
-                f"{brief(spaces.observation.space)}. "
+                f"{spaces.observation}. "
                 "The 'discretise' wrapper would make them so"
             )
         return kit.refuse_unless_discrete(spaces)

@@ -16,7 +16,7 @@ _LARGEST_JOINED = 50_000
 class AdamState(NamedTuple):
     """Our own record of Optax's state, so that what is stored does not depend on Optax."""
 
-    count: Any  # type: ignore[assignment]
+    count: Any
     mu: Any
     nu: Any
 

@@ -36,9 +36,12 @@ def make_actor(
     def act(weights: list[Any], constants: Any, *arrays: Any) -> list[Any]:
         before, shown = arrays[: len(memory_ports)], [*arrays[len(memory_ports) :]]
         decision, after = step(
-            bundle.split(weights), constants, memory_tree.unflatten(before), seen.unpack(shown)
+            bundle.split(weights),
+            constants,
+            jax.tree.unflatten(memory_tree, before),
+            seen.unpack(shown),
         )
-        return [*decided.pack(decision), *memory_tree.flatten_up_to(after)]
+        return [*decided.pack(decision), *jax.tree.leaves(after)]
 
     inputs = [
         constants,
@@ -65,7 +68,8 @@ def _lowered(
     bound: BoundAlgorithm, jitted: Any, weights: list[Port], inputs: list[Port]
 ) -> Function | None:
     if not bound.is_native:
-        return on_jax("Acting", "the setting 'engine' is 'jax'")
+        on_jax("Acting", "the setting 'engine' is 'jax'")
+        return None
     shapes = [jax.ShapeDtypeStruct(*port) for port in (*weights, *inputs)]
     traced = jitted.trace(shapes[: len(weights)], *shapes[len(weights) :]).jaxpr
     if not (native := native_source("Acting", traced)):

@@ -29,31 +29,40 @@ def on_jax(task: str, reason: str) -> None:
 
 
 def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program, Source] | None:
-    """The compiled form of a jaxpr, or None. One that changes nothing in place is a brief one."""
+    """The compiled form of a jaxpr, or None. One that changes nothing in place is taken to act."""
     program = Program.of(traced)
-    works = [step.work for step in program.all_steps()]
+    if not (reason := _obstacle(traced, program, learns=n_in_place > 0)):
+        try:
+            # Wide vectors lower some processors' clock, which costs an env more than acting gains.
+            source = lower(program, n_in_place, widest_lanes() if n_in_place else 8)
+            if source.scratch_bytes <= _MOST_SCRATCH_BYTES:
+                compiled(source)
+                logger.debug("%s runs as native code.", task)
+                return program, source
+            reason = "its arrays are large"
+        except UnsupportedError as error:
+            reason = f"there is no native form of {error}"
+        except OSError as error:
+            reason = f"this system does not let new code run ({error})"
+    on_jax(task, reason)
+    return None
+
+
+def _obstacle(traced: Any, program: Program, learns: bool) -> str | None:
+    if traced.effects or any(map(jax.config.values.get, _DEBUGGING_FLAGS)):
+        return "it has callbacks, or JAX's debugging is on"
+    works = [0, *(step.work for step in program.all_steps())]
     work, most = (
-        (max(works), _LARGEST_PRODUCT_TO_LEARN) if n_in_place else (sum(works), _MOST_WORK_TO_ACT)
+        (max(works), _LARGEST_PRODUCT_TO_LEARN) if learns else (sum(works), _MOST_WORK_TO_ACT)
     )
-    held = [slot.dtype for slot in program.needed_for(program.outputs).intersection(program.inputs)]
-    try:
-        if traced.effects or any(map(jax.config.values.get, _DEBUGGING_FLAGS)):
-            return on_jax(task, "it has callbacks, or JAX's debugging is on")
-        if work > most or len(works) > _MOST_STEPS:
-            return on_jax(task, f"JAX is faster at this size ({work:,} multiplications)")
-        if odd := [str(x) for x in held if not isinstance(x, np.dtype) or x.kind not in "biuf"]:
-            return on_jax(task, f"native code cannot hold arrays of {min(odd)}")
-        # Wide vectors lower some processors' clock, which costs an env more than acting gains.
-        source = lower(program, n_in_place, widest_lanes() if n_in_place else 8)
-        if source.scratch_bytes > _MOST_SCRATCH_BYTES:
-            return on_jax(task, "its arrays are large")
-        compiled(source)
-    except UnsupportedError as error:
-        return on_jax(task, f"there is no native form of {error}")
-    except OSError as error:
-        return on_jax(task, f"this system does not let new code run ({error})")
-    logger.debug("%s runs as native code.", task)
-    return program, source
+    if work > most:
+        return f"JAX is faster at this size ({work:,} multiplications)"
+    if len(works) > _MOST_STEPS:
+        return f"it has over {_MOST_STEPS:,} operations"
+    for slot in filter(program.needed_for(program.outputs).__contains__, program.inputs):
+        if not isinstance(slot.dtype, np.dtype) or slot.dtype.kind not in "biuf":
+            return f"native code cannot hold arrays of {slot.dtype}"
+    return None
 
 
 class InPlace:
@@ -90,7 +99,8 @@ class _NativeRunner:
         own = [aligned_zeros(slot.shape, slot.dtype) for slot in slots]
         self._arguments, self._results = own[:n_arguments], own[n_arguments:]
         self._routine = Routine(source, n_state + len(own), is_brief=False)
-        self._state_slots, self._state = program.inputs[:n_state], None
+        self._state_slots = program.inputs[:n_state]
+        self._state: list[Any] | None = None
         for number, array in enumerate(own, n_state):
             self._routine.point(number, array)
 
@@ -101,7 +111,7 @@ class _NativeRunner:
             for number, slot in enumerate(self._state_slots):
                 state[number] = _writable(state[number], slot)
                 self._routine.point(number, state[number])
-            self._state: Any = state
+            self._state = state
         for own, new in zip(self._arguments, arguments, strict=True):
             own[...] = new
         self._routine()

@@ -86,7 +86,8 @@ class Learning(ABC):
             algorithm = eqx.tree_at(lambda state: state.policy, algorithm, weights.policy)
             synced = self.algorithm.sync_targets(self.bound.whole_state(algorithm))
             algorithm, normaliser = self.bound.state_arrays(synced), weights.normaliser
-        return self._with_room(*to_device((algorithm, normaliser)), self._xp)
+        algorithm, normaliser = to_device((algorithm, normaliser))
+        return self._with_room(algorithm, normaliser, self._xp)
 
     def _with_room(self, algorithm: Any, normaliser: Normaliser, xp: Any = jnp) -> LearnerState:
         returns, count = to_device((np.zeros(self.n_envs, np.float32), np.int32(0)))

@@ -211,7 +211,7 @@ class OffPolicyLearning(Learning):
         return _with_rows(jax.device_put(state), rows)
 
 
-def _fill_rows(rows: list[np.ndarray], new: list[np.ndarray], start: int) -> list[np.ndarray]:
+def _fill_rows(rows: list[np.ndarray], new: list[np.ndarray], start: Any) -> list[np.ndarray]:
     for array, part in zip(rows, new, strict=True):
         array[start : start + len(part)] = part
     return rows

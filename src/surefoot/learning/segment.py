@@ -60,7 +60,9 @@ class SegmentLayout:
 
     def collector_to_stored(self, snapshot: dict[str, Any]) -> dict[str, Any]:
         """A `Collector`'s snapshot as a file holds it, with each memory under its name."""
-        memory = jax.tree.structure(self.bound.memory_shapes).unflatten(snapshot["memory"])
+        memory = jax.tree.unflatten(
+            jax.tree.structure(self.bound.memory_shapes), snapshot["memory"]
+        )
         return snapshot | {"arrays": self.to_stored(snapshot["arrays"]), "memory": memory}
 
     def collector_from_stored(self, stored: dict[str, Any]) -> dict[str, Any]:

@@ -160,17 +160,11 @@ class History:
             "tables": shapes,
         }
 
-    def restore(self, snapshot: Mapping[str, Any], tables: Mapping[str, Table] | None) -> None:
-        """Take back a snapshot, with the rows that its tables had."""
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Take back a snapshot's counters."""
         *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
         self.step, self.episode, self.updates, self.streak, self.target_met = counters
         self._earlier_seconds, self._earlier_share = snapshot["seconds"], snapshot["share_of_time"]
-        for name, table in (tables or {}).items():
-            n_rows, n_columns = snapshot["tables"][name]
-            if len(table) < n_rows:
-                logger.warning("%s.csv has lost %d rows.", name, n_rows - len(table))
-            table.columns = dict(list(table.columns.items())[:n_columns])
-            self.tables[name] = table
 
 
 def _diverged(step: int, report: Sequence[float], layout: ReportLayout) -> TrainingError:

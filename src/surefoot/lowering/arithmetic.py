@@ -29,9 +29,11 @@ def _call(name: str, first: Number, *others: Number) -> Number:
 def _divide(name: str, a: Number, b: Number) -> Number:
     if a.dtype.kind == "f":
         return _call("fmod", a, b) if name == "rem" else a / b
-    # A processor traps where XLA gives all ones, or the dividend.
+    # A processor traps on both of these. By 0, XLA gives all ones, or the dividend.
     by_zero, all_ones = b.equals(0), np.array(-1).astype(a.dtype).item()
-    return _combine(name, a, b.unless(by_zero, 1)).unless(by_zero, a if name == "rem" else all_ones)
+    overflows = b.equals(-1) & a.equals(np.iinfo(a.dtype).min) if a.dtype.kind == "i" else by_zero
+    result = _combine(name, a, b.unless(by_zero | overflows, 1))
+    return result.unless(by_zero, a if name == "rem" else all_ones)
 
 
 def _shift(name: str, x: Number, places: Number) -> Number:
@@ -106,6 +108,7 @@ _ENTRY_RULES: dict[str, Callable[..., Any]] = {
     "min": smaller,
     "neg": _negate,
     "not": lambda x: x ^ np.array(-1).astype(x.dtype).item(),
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
     "rsqrt": lambda x: 1 / _call("sqrt", x),
     "select_n": _select,
     "shift_left": partial(_shift, "shl"),

@@ -162,11 +162,6 @@ class C99(Code):
             # Only unsigned numbers may wrap around, and narrow ones would be promoted to signed.
             wide = f"(uint{max(8 * dtype.itemsize, 32)}_t)"
             return self._narrowed(f"{wide}{a.text} {symbol} {wide}{b.text}", dtype)
-        if operation in ("div", "rem") and dtype.kind == "i":
-            # The lowest number over -1 overflows.
-            by_minus_one = b.equals(-1)
-            usual = self._narrowed(f"{a.text} {symbol} {b.unless(by_minus_one, 1).text}", dtype)
-            return usual.unless(by_minus_one, 0 - a) if operation == "div" else usual
         return self._narrowed(f"{self._named(a)} {symbol} {b.text}", dtype)
 
     def _narrowed(self, expression: str, dtype: np.dtype) -> Number:

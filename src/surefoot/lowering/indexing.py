@@ -89,8 +89,9 @@ def _scatter(
     return x
 
 
-def _merge_sort(code: Code, length: int, key_at: Callable[[Number], Number], room: View) -> View:
+def _merge_sort(code: Code, keys: Array, room: View) -> View:
     """The places in rising order of their keys, stably. Passes use `room`'s halves by turns."""
+    (length,) = keys.shape
     for place in code.loop(length):
         code.store(room.buffer, place, code.index(place))
     passes = math.ceil(math.log2(length))
@@ -104,7 +105,7 @@ def _merge_sort(code: Code, length: int, key_at: Callable[[Number], Number], roo
                 right().unless(place.equals(start), start + run),
             )
             a, b = (code.load(room.buffer, source + at.at_most(length - 1)) for at in (i, j))
-            key_a, key_b = key_at(a), key_at(b)
+            key_a, key_b = entry(code, keys, [a]), entry(code, keys, [b])
             b_is_less = (key_b < key_a) | (key_a.is_nan > key_b.is_nan)
             takes_b = (j < (start + 2 * run).at_most(length)) & (b_is_less | i.equals(start + run))
             code.store(room.buffer, length - source + place, a.unless(takes_b, b))
@@ -123,9 +124,7 @@ def _sort(op: Operation, *operands: Array) -> list[Array]:
     *others, length = keys.shape
     room = arrays.empty(code, (2 * length,), code.index_type)
     for outer in loops(code, others):
-        places = _merge_sort(
-            code, length, lambda at, row=outer: entry(code, keys, (*row, at)), room
-        )  # type: ignore[misc]
+        places = _merge_sort(code, reduce(partial(arrays.row, code), outer, keys), room)
         for index in code.loop(length):
             place = entry(code, places, (index,))
             for source, result in zip(sources, results, strict=True):

@@ -109,7 +109,7 @@ class Routine:
     def point(self, number: int, array: np.ndarray, row_bytes: int = 0) -> None:
         """Say where an input or an output is. Its shape, type and order are not checked."""
         self._arrays[number] = array
-        self._table[2 + 2 * number : 4 + 2 * number] = array.ctypes.data, row_bytes
+        self._table[2 + 2 * number : 4 + 2 * number] = [array.ctypes.data, row_bytes]
 
     def __call__(self, row: int = 0) -> None:
         self._table[0] = row

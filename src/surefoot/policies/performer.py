@@ -59,7 +59,7 @@ class Programs:
     ) -> dict[str, Any]:
         weights, named = (
             self.weights.split(leaves),
-            jax.tree.structure(self.memory_shapes).unflatten(memory),
+            jax.tree.unflatten(jax.tree.structure(self.memory_shapes), memory),
         )
         outputs, _ = self._run(weights, named, self.seen.unpack(packed))
         unit, facts = weights.normaliser.reward_unit, {}

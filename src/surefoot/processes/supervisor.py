@@ -32,7 +32,9 @@ class Supervisor:
     def start(self, index: int, program: Program, on_print: OnPrint | None = None) -> None:
         """Run `program` in a new process. Without `on_print`, it shares our standard error."""
         self._children[index] = _Child(
-            self._variables, on_print, lambda *reply: self._replies.put((index, *reply))
+            self._variables,
+            on_print,
+            lambda sender, reply: self._replies.put((index, sender, reply)),
         )
         self.send(index, program)
 

@@ -63,7 +63,7 @@ class Outlet:
 
 def say(message: str) -> None:
     """Write a line of our own to standard error."""
-    print(message, file=Outlet(sys.stderr, printable), flush=True)  # type: ignore[call-overload]
+    print(message, file=Outlet(sys.stderr, printable), flush=True)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -36,7 +35,8 @@ def from_named(skeleton: Any, arrays: Mapping[str, np.ndarray], subject: str) ->
     def take(name: str, shape: tuple[int, ...], is_key: bool = False) -> Any:
         if name not in unused:
             raise misfit(f"'{name}' is missing, where shape {shape} is needed")
-        found: Any = jax.random.wrap_key_data(unused.pop(name)) if is_key else unused.pop(name)
+        found: Any = unused.pop(name)
+        found = jax.random.wrap_key_data(found) if is_key else found
         if found.shape != shape:
             raise misfit(f"'{name}' has shape {found.shape}, where shape {shape} is needed")
         return found
@@ -51,20 +51,20 @@ def from_named(skeleton: Any, arrays: Mapping[str, np.ndarray], subject: str) ->
         leaves.append(found if _is_key(like) else found.astype(like.dtype, copy=False))
     if unused:
         raise misfit(f"nothing here takes its '{min(unused)}'")
-    return jax.tree.structure(skeleton).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(skeleton), leaves)
 
 
 def _named_leaves(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     children = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
+    names = stored_names(type(node))
     for path, child in children:
         own = jax.tree_util.keystr(path, simple=True, separator=".")
         if path:
-            yield from _named_leaves(child, f"{name}.{stored_names(type(node)).get(own, own)}")
+            yield from _named_leaves(child, f"{name}.{names.get(own, own)}")
         else:
             yield name.removeprefix("."), child
 
 
-@cache
 def stored_names(cls: Any) -> dict[str, str]:
     """The stored name of each field of ours. A user's own fields are stored as they are called."""
     for base in cls.__mro__:

@@ -60,6 +60,9 @@ class ObservationCodec:
                 f"The observation space, {brief(space)}, is empty: there is nothing to see."
             )
 
+    def __str__(self) -> str:
+        return brief(self.space)
+
     def _add_part(self, path: Path, leaf: Any, channels: str) -> None:
         if not isinstance(leaf, spaces.Box):
             options, starts = options_and_starts(leaf)

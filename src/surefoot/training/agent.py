@@ -172,7 +172,7 @@ class Agent:
         )
         agent = cls.__new__(cls)
         agent._build(settings, Spaces.from_data(tree["spaces"]))
-        agent._history.restore(tree["history"], None)
+        agent._history.restore(tree["history"])
         agent._episode_reward, agent._episode_length = tree["episode"]
         agent._next_mask, agent._awaits_result = tree["next_mask"], tree["awaits_result"]
         with agent._on_device():

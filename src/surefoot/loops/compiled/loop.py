@@ -97,7 +97,7 @@ class CompiledLoop(Loop):
         self.is_sound, began = False, time.monotonic()
         self._leaves, logs = self._run(self._leaves, arguments)
         chunk, reports = Chunk(*logs[: len(Chunk._fields)]), Reports(*logs[len(Chunk._fields) :])
-        pace = chunk.n_ticks / max(time.monotonic() - began, 1e-6)
+        pace = int(chunk.n_ticks) / max(time.monotonic() - began, 1e-6)
         self._ticks = int(max(min(pace * limit.seconds, 8 * self._ticks, program.most_ticks), 1))
 
         self._log_episodes(chunk)

@@ -35,6 +35,7 @@ class Collector:
         self._constants = np.frombuffer(
             bytearray(struct.pack("2i3f2I", 0, 0, 0, 0, exploration, *key)), np.int32
         )
+        self._constant_bytes = self._constants.data
         self._memory, self._next_memory = (zeros(actor.memory, self.n_envs) for _ in range(2))
         self._has_masks = spaces.observation.holds_mask
         self._placed: set[int] = set()  # The envs whose next row is not where this step led.
@@ -47,6 +48,7 @@ class Collector:
             zeros(x, *shape) for x in (actor.seen, actor.decision, actor.seen)
         )
         self._outcome = np.zeros((*shape, 4), np.float32)
+        self._outcome_bytes = self._outcome.data
         self._arrays: Segment = {
             "seen": seen,
             "decision": decision,
@@ -82,7 +84,7 @@ class Collector:
     def act(self, step: int, episode: int) -> list[Any]:
         """Each env's action. It can be called again for the same row, with the same result."""
         row = self.row
-        _COUNTS.pack_into(self._constants, 0, step, episode)
+        _COUNTS.pack_into(self._constant_bytes, 0, step, episode)
         self._call(row)
         self._placed.clear()
         return self._decode(self._choices[row], self._reals[row])
@@ -115,7 +117,7 @@ class Collector:
                 observation, mask, terminated or truncated
             )
         offset = _OUTCOME.size * (self.row * self.n_envs + env)
-        _OUTCOME.pack_into(self._outcome, offset, reward, terminated, truncated, 1)
+        _OUTCOME.pack_into(self._outcome_bytes, offset, reward, terminated, truncated, 1)
 
     def hold(self, env: int) -> None:
         for seen in self._arrays["seen"]:

@@ -17,5 +17,5 @@ class LocalTransport(Supervisor, Transport):
         self._output = output
 
     def launch(self, index: int, is_replacement: bool) -> None:
-        program = partial(serve, partial(Service, index))
+        program = partial(serve, Service)
         self.start(index, program, partial(self._output.write, index))

@@ -48,7 +48,7 @@ def find_sheet(text: str, required: Sequence[str], known: Sequence[str]) -> Shee
 
     Names that differ from the `known` ones only in case or spaces are put right.
     """
-    candidates = {}
+    candidates: dict[Any, Any] = {}
     for separator in _SEPARATORS:
         for line, cells in islice(_rows(text, separator), _MOST_LINES_ABOVE_THE_HEADER):
             header = _names(cells, known)

@@ -59,7 +59,7 @@ class Session:
         self._resumed_from = 0
         if checkpoint is None or self._folder is None:
             return
-        self._history.restore(checkpoint["history"], None)
+        self._history.restore(checkpoint["history"])
         for name in FIRST_COLUMNS:
             self._logs[name] = read_to_resume(self._folder.table_file(name), checkpoint)
             self._history.tables[name] = self._logs[name].table

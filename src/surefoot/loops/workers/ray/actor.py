@@ -11,7 +11,7 @@ from surefoot.processes.child import leave_signals_to_parent
 class WorkerActor:
     """Its node may not see the run's folder, so its output travels with its replies."""
 
-    def __init__(self, index: int, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str]) -> None:
         import ray
 
         leave_signals_to_parent()
@@ -20,7 +20,7 @@ class WorkerActor:
         self._printed = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         for stream in (1, 2):
             os.dup2(self._printed.fileno(), stream)
-        self._service = Service(index)
+        self._service = Service()
 
     def answer(self, request: bytes) -> tuple[bytes, bytes, str]:
         """The reply, what has been printed since the last one, and the actor's node."""

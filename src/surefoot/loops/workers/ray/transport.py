@@ -44,7 +44,7 @@ class RayTransport(Transport):
         needs = self._replacement_needs() if is_replacement else {}
         options = {"num_cpus": self._parallel.ray_cpus, "scheduling_strategy": "SPREAD", **needs}
         # Ray's own restart would repeat the seed, so that is left off.
-        self._actors[index] = self._actor_class.options(**options).remote(index, self._variables)
+        self._actors[index] = self._actor_class.options(**options).remote(self._variables)
 
     def _replacement_needs(self) -> dict[str, Any]:
         """No CPU, since none may be free; and no node that may be dead without Ray knowing yet."""

@@ -14,7 +14,7 @@ from surefoot.loops.workers.remote.worker import Worker
 class Service:
     """Turns this process into a worker."""
 
-    def __init__(self, _index: int) -> None:
+    def __init__(self) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"  # A GPU is the learner's.
         # Acting waits for each result at once, so a hand-over between threads is pure cost.
         os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"
