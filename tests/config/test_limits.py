@@ -22,6 +22,7 @@ COSTLY_TO_PARSE = {
     ),
     "long-list.yaml": ("a: [" + "0," * 400_000 + "]", "100,000 values"),
     "many-lines.yaml": ("a:\n" + "- 0\n" * 200_000, "100,000 values"),
+    "padded.yaml": ("{b: [" + "c," * 90_000 + "], " + ALIASES[1:], "10,000,000 characters"),
     "base-60.yaml": ("%YAML 1.1\n---\na: 1" + ":1" * 3000, "4,000 digits"),
     "dotted.toml": (f"{DOTS} = 1", "32 levels"),
     "header.toml": (f"[{DOTS}]", "32 levels"),

@@ -7,7 +7,6 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,6 @@ _TOML_TEXT = re.compile(
     r"""\#.*|"{3}(?:\\[\s\S]|[^"\\]|"(?!""))*+"{0,5}|'{3}(?:[^']|'(?!''))*+'{0,5}"""
     r"""|"(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?"""
 )
-_YAML_TEXT = re.compile(r"""(?<!\S)\#.*|"[^"\n]*+"?|'[^'\n]*+'?""")
 
 
 def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
@@ -149,16 +147,10 @@ def _parse_toml(text: str) -> Any:
 def _parse_yaml(text: str) -> Any:
     from ruamel.yaml import YAML, YAMLError
 
-    # The library is slow to reach the limits, so first count, roughly, what is far beyond them.
-    bare = _YAML_TEXT.sub("_", text)
-    if len(re.findall(r",|[:-]\s|(?=: \S)", bare)) > MAX_VALUES:
-        raise ValueError(_TOO_MANY)
-    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", bare))
-    if (depth := max(depths, default=0)) > 4 * MAX_DEPTH:
-        raise ValueError(_TOO_DEEP)
     try:
-        # Only brackets, aliases and the base-60 numbers of YAML 1.1 can cost more than they show.
-        if depth > MAX_DEPTH or "*" in text or "%YAML" in text:
+        try:  # libyaml measures a megabyte at once, but it knows only YAML 1.1.
+            _check_yaml_size(YAML(typ="safe").parse(text))
+        except (YAMLError, UnicodeError):
             _check_yaml_size(YAML(typ="safe", pure=True).parse(text))
         return YAML(typ="safe", pure=True).load(text)
     except YAMLError as error:

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 
 from surefoot.lowering import arrays
-from surefoot.lowering.arithmetic import ARITHMETIC_RULES, round_to_bfloat16
 from surefoot.lowering.arrays import Array, View
 from surefoot.lowering.code import Buffer, Code, Number
-from surefoot.lowering.indexing import INDEXING_RULES, UPDATE_RULES
-from surefoot.lowering.layout import LAYOUT_RULES
-from surefoot.lowering.operation import Operation
 from surefoot.lowering.program import Program, Slot, Step, UnsupportedError
-from surefoot.lowering.randomness import KEY, RANDOM_RULES
-from surefoot.lowering.reductions import REDUCTION_RULES
+from surefoot.lowering.rules.arithmetic import ARITHMETIC_RULES, round_to_bfloat16
+from surefoot.lowering.rules.indexing import INDEXING_RULES, UPDATE_RULES
+from surefoot.lowering.rules.layout import LAYOUT_RULES
+from surefoot.lowering.rules.operation import Operation
+from surefoot.lowering.rules.randomness import KEY, RANDOM_RULES
+from surefoot.lowering.rules.reductions import REDUCTION_RULES
 
 _RULES = ARITHMETIC_RULES | INDEXING_RULES | LAYOUT_RULES | RANDOM_RULES | REDUCTION_RULES
 _CONTROL = ("cond", "scan", "while")

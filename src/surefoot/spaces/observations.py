@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from surefoot.spaces.arrays import Observation
 
 MASK_KEY = "action_mask"
+_SHORT = 48  # Up to this many numbers, Python checks them sooner than NumPy starts.
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class BadValueError(InputError):
@@ -113,7 +115,22 @@ class ObservationCodec:
                 except (ValueError, TypeError, LookupError, OverflowError) as error:
                     raise _misfit(part, error) from None
 
-        return write
+        is_vector = isinstance(self.space, spaces.Box) and self.space.shape == (self.n_reals,)
+        if not (is_vector and self.n_reals <= _SHORT):
+            return write
+        reals, shape = target.reals, self.space.shape
+
+        def write_vector(index: Any, value: Any) -> None:
+            """The commonest case in half the time. Whatever is doubtful goes the long way."""
+            is_plain = (
+                type(value) is np.ndarray and value.shape == shape and value.dtype.kind == "f"
+            )
+            if is_plain and math.hypot(*value.tolist()) < _LARGEST:
+                reals[index] = value
+            else:
+                write(index, value)
+
+        return write_vector
 
     def checker(self) -> Callable[[Any], None]:
         """A function that checks an observation as `writer` does, and keeps nothing."""
@@ -184,7 +201,7 @@ def _not_finite(part: Part) -> BadValueError:
 def _real_writer(part: Part, reals: Any) -> Callable[[Any, Any], None]:
     columns = reals[..., part.columns]
     flat_shape = columns.shape[-1:] if len(part.space.shape) == 1 else None
-    is_short = columns.shape[-1] <= 48  # Up to here, Python adds faster than NumPy starts.
+    is_short = columns.shape[-1] <= _SHORT
 
     def write(index: Any, value: Any) -> None:
         if getattr(value, "shape", ()) != flat_shape:

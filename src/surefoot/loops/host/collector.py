@@ -124,7 +124,7 @@ class Collector:
             seen[self.row + 1, env] = seen[self.row, env]
         self._placed.add(env)
 
-    def commit(self, ended: list[int]) -> bool:
+    def commit(self, ended: Sequence[int]) -> bool:
         """Move on to the next row. Gives whether the segment is complete."""
         row, self.row = self.row, self.row + 1
         for following, led_to in self._carried:

@@ -62,15 +62,16 @@ class HostLearner(ABC):
     def report(self) -> None:  # noqa: B027
         """Hand the history any updates that it has held back."""
 
-    def _count(self, n_steps: int, finished: list[Finished]) -> None:
+    def _log(self, finished: list[Finished]) -> list[int]:
+        """Add episodes that have just ended to the history. Gives their envs."""
         history = self.history
-        history.step += n_steps
         for episode in finished:
             history.add_episode(history.step, episode.reward, episode.length, episode.info)
+        return [episode.env for episode in finished]
 
 
 class SegmentLearner(HostLearner):
-    """Fills segments with one compiled call a step, and learns from each with one more."""
+    """Fills segments with one call of the actor a step, and learns from each in one call."""
 
     def __init__(self, bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> None:
         self.history, self._layout = history, segment_layout(bound)
@@ -116,8 +117,8 @@ class SegmentLearner(HostLearner):
 
     def advance(self, n_steps: int, finished: list[Finished]) -> None:
         history = self.history
-        self._count(n_steps, finished)
-        is_complete = self._collector.commit([episode.env for episode in finished])
+        history.step += n_steps
+        is_complete = self._collector.commit(self._log(finished) if finished else ())
         self.settled = is_complete or self._replay is not None
         if is_complete or history.step >= self._next_due:
             window = Window(*self._window_start, history.step, history.episode)

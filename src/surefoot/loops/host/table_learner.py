@@ -128,7 +128,9 @@ class TableLearner(HostLearner):
             sums.squared_errors += error * error
             sums.values += q
         self._places, self._next_places = self._next_places, self._places
-        self._count(n_steps, finished)
+        self.history.step += n_steps
+        if finished:
+            self._log(finished)
         if n_steps:
             sums.updates += 1
             sums.transitions += n_steps

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 _SEPARATORS = ",;\t| "
 _MOST_LINES_ABOVE_THE_HEADER = 50

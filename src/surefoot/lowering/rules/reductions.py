@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from surefoot.lowering import arrays
-from surefoot.lowering.arithmetic import larger, smaller
 from surefoot.lowering.arrays import Array, View, entry, loops, reshaped, transposed
 from surefoot.lowering.code import BOOL, Code, Number
-from surefoot.lowering.layout import pad, windows
-from surefoot.lowering.operation import Operation, Rule
 from surefoot.lowering.program import UnsupportedError
+from surefoot.lowering.rules.arithmetic import larger, smaller
+from surefoot.lowering.rules.layout import pad, windows
+from surefoot.lowering.rules.operation import Operation, Rule
 
 _TILE_VECTORS = 4  # The width of a tile of a product. Its sums all stay in registers.
 _PARTIAL_SUMS = 16

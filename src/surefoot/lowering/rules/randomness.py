@@ -8,9 +8,9 @@ import numpy as np
 from surefoot.lowering import arrays
 from surefoot.lowering.arrays import Array
 from surefoot.lowering.code import Number
-from surefoot.lowering.layout import stack, unstack
-from surefoot.lowering.operation import Operation, Rule
 from surefoot.lowering.program import UnsupportedError
+from surefoot.lowering.rules.layout import stack, unstack
+from surefoot.lowering.rules.operation import Operation, Rule
 from surefoot.lowering.series import polynomial
 
 KEY = np.dtype(np.uint64)

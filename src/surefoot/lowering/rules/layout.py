@@ -9,8 +9,8 @@ import numpy as np
 from surefoot.lowering import arrays
 from surefoot.lowering.arrays import Array, View, along, assign, broadcast, reshaped, sliced
 from surefoot.lowering.code import Code
-from surefoot.lowering.operation import Operation, Rule
 from surefoot.lowering.program import UnsupportedError
+from surefoot.lowering.rules.operation import Operation, Rule
 
 
 def _reshape(op: Operation, x: Array) -> Array:

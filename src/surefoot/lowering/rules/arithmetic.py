@@ -9,8 +9,8 @@ import numpy as np
 
 from surefoot.lowering.arrays import Array
 from surefoot.lowering.code import BOOL, COMPARISONS, Number
-from surefoot.lowering.operation import Operation, Rule
 from surefoot.lowering.program import UnsupportedError
+from surefoot.lowering.rules.operation import Operation, Rule
 
 _LIBRARY = (
     *("acos", "asin", "atan", "atan2", "ceil", "cos", "cosh", "erf", "erfc", "exp", "expm1"),

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from surefoot.lowering import arrays
-from surefoot.lowering.arithmetic import larger, smaller
 from surefoot.lowering.arrays import Array, View, assign, entry, loops, reshaped, sliced
 from surefoot.lowering.code import Code, Index, Number
-from surefoot.lowering.operation import Operation, Rule
 from surefoot.lowering.program import UnsupportedError
+from surefoot.lowering.rules.arithmetic import larger, smaller
+from surefoot.lowering.rules.operation import Operation, Rule
 
 
 def _within(code: Code, start: Number, last: int) -> Number:

@@ -1,0 +1,1 @@
+"""How each JAX operation is written as code."""
