@@ -1,6 +1,8 @@
 """Native code does what JAX does, over the matrix of algorithms and spaces."""
 
+import copy
 import logging
+import pickle
 import sys
 
 import equinox as eqx
@@ -164,3 +166,15 @@ def test_a_worker_imports_jax_only_if_it_acts_on_it(engine):
 
     run = tiny_ppo(make_env, 50, workers=1, engine=engine, log={"info": {"has_jax": "max"}})
     assert {episode.info["has_jax"] for episode in run.episodes} == {engine == "jax"}
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, lambda policy: pickle.loads(pickle.dumps(policy))]
+)
+def test_a_policy_that_has_acted_can_be_copied(clone):
+    policy = tiny_ppo(Corridor).policy
+    observations = np.float32([[-9], [0], [9]])
+    actions = [policy.act(observation) for observation in observations]
+    twin = clone(policy)
+    assert [twin.act(observation) for observation in observations] == actions
+    assert_allclose(twin.probabilities([5]), policy.probabilities([5]))

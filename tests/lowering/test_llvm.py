@@ -58,6 +58,9 @@ MORE = {
         jnp.tile(x, (8, 8)).T.ravel(),
         jnp.tile(x, (8, 1)).T @ jnp.tile(x, (8, 1)),
     ],
+    "the maths library": lambda x: [
+        f(x / 5) for f in (jnp.arcsinh, jnp.arctanh, jnp.cbrt, jnp.exp2)
+    ],
     "nothing": lambda x: [x[:, :0].sum(1), jnp.concatenate([x[:, :0], x], 1), x[:0] + 1],
 }
 

@@ -12,7 +12,7 @@ import pytest
 import surefoot as sf
 from surefoot.runs import atomic
 from surefoot.runs.folder import RunFolder
-from tests.support import Wander, assert_same_runs, read_csv, stop_after, tiny_ppo
+from tests.support import Wander, assert_same_runs, read_csv, stop_after, tiny_ppo, train
 
 EVALUATED = {"eval": {"every": 100, "episodes": 2}, "checkpoint": {"every": 0}}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="POSIX signals and links")
@@ -201,11 +201,25 @@ def test_appending_leaves_a_linked_file_alone(link, tmp_path):
 
 @posix_only
 @pytest.mark.parametrize("name", ["checkpoints", "checkpoints/blocks", "videos", "workers"])
-def test_a_linked_folder_is_refused(name, stopped, tmp_path):
+def test_a_linked_folder_is_refused_unless_the_run_is_trusted(name, stopped, whole, tmp_path):
+    for events in stopped.glob("events.*"):  # As in a download.
+        events.unlink()
     (stopped / name).mkdir(exist_ok=True)
     (stopped / name).symlink_to((stopped / name).rename(tmp_path / "elsewhere"))
     with pytest.raises(sf.InputError, match=f"{name} is a link"):
         resume(stopped)
+    resume(stopped, trust=True)
+    assert_same_runs(whole, stopped)
+
+
+@posix_only
+def test_ones_own_run_may_keep_its_checkpoints_elsewhere(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "run/checkpoints").symlink_to(tmp_path / "disk")
+    train("q-learning", "FrozenLake-v1", 50, out=tmp_path / "run")
+    assert sf.resume(tmp_path / "run", 80, progress=False).resumed_from == 50
+    assert (tmp_path / "disk/0000000080.safetensors").exists()
 
 
 @pytest.mark.skipif(

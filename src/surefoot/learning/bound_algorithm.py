@@ -59,6 +59,11 @@ class BoundAlgorithm:
                 f"{type(algorithm).__name__}.init must give a kit.Model as its policy."
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is bound afresh, since Equinox's tree structures do not survive copying."""
+        engine = "native" if self.is_native else "jax"
+        return bind, (self.algorithm, self.spaces, self.setup.network, engine)
+
     def init(self, key: Any) -> tuple[Any, Normaliser]:
         """The first state's arrays. It runs once, so compiling it would only cost time."""
         algorithm, n_reals = self.algorithm, self.spaces.observation.n_reals

@@ -1,6 +1,7 @@
 """Choosing what runs a traced function: native code where it is faster and can, and else JAX."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ logger = logging.getLogger("surefoot")
 _MOST_WORK_TO_ACT = 3_000_000
 _LARGEST_PRODUCT_TO_LEARN = 32_000_000
 _MOST_STEPS = 30_000
+_MOST_CONSTANTS = 2_000_000
 _MOST_SCRATCH_BYTES = 2**27
 _DEBUGGING_FLAGS = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 
@@ -44,6 +46,8 @@ def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program,
             reason = f"there is no native form of {error}"
         except OSError as error:
             reason = f"this system does not let new code run ({error})"
+        except Exception as error:  # A user's code may trace to anything, and JAX can run it all.
+            reason = f"it could not be translated ({type(error).__name__}: {error!s:.200})"
     on_jax(task, reason)
     return None
 
@@ -59,6 +63,9 @@ def _obstacle(traced: Any, program: Program, learns: bool) -> str | None:
         return f"JAX is faster at this size ({work:,} multiplications)"
     if len(works) > _MOST_STEPS:
         return f"it has over {_MOST_STEPS:,} operations"
+    constants = {x for step in program.all_steps() for x in step.inputs if x.value is not None}
+    if sum(math.prod(slot.shape) for slot in constants) > _MOST_CONSTANTS:
+        return "it holds large tables of constants"
     for slot in filter(program.needed_for(program.outputs).__contains__, program.inputs):
         if not isinstance(slot.dtype, np.dtype) or slot.dtype.kind not in "biuf":
             return f"native code cannot hold arrays of {slot.dtype}"

@@ -71,6 +71,7 @@ def compiled(source: Source) -> Any:
 
     def compile_text() -> bytes:
         module = llvm.parse_assembly(text)
+        module.verify()  # Compiling what is malformed would end the process.
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         # The text is tiled and vectorised already, so it needs only registers for its variables.
         passes = llvm.create_new_module_pass_manager()

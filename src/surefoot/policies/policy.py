@@ -124,6 +124,11 @@ class Policy:
         }
         write_tree(Path(path), "policy", tree)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts an episode afresh, with machine code and arrays of its own."""
+        kept = {name: value for name, value in vars(self).items() if name != "_performer"}
+        return kept | {"_is_first": True}
+
     def __repr__(self) -> str:
         return f"<Policy: {self._name} after {self.steps:,} steps>"
 

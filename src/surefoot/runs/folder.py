@@ -60,15 +60,14 @@ class RunFolder:
                 f"folder, or resume it with: surefoot resume {self.path}"
             )
 
+    def linked_folders(self) -> list[Path]:
+        """Those of the folders that a run writes into which lead elsewhere."""
+        names = ("checkpoints", "checkpoints/blocks", "videos", "workers", "wandb")
+        return [self.path / name for name in names if (self.root / name).is_symlink()]
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Make the folder and hold its lock, which ends with the process."""
-        for name in ("checkpoints", "checkpoints/blocks", "videos", "workers", "wandb"):
-            if (self.root / name).is_symlink():
-                raise InputError(
-                    f"{self.path / name} is a link, and Surefoot never writes through one. Put a "
-                    "real folder in its place. To keep a run elsewhere, link its whole folder."
-                )
         with ExitStack() as stack:
             try:
                 self.root.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from surefoot.errors import InputError
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.trust import SERVICES, risky_names
 
@@ -33,6 +34,15 @@ def is_own(folder: RunFolder, config: Mapping[str, Any], mark: str | None) -> bo
     if mark is None:
         return _was_trained_in_place(folder)
     return mark == owners_mark(str(folder.read_meta().get("id")), config)
+
+
+def check_links(folder: RunFolder, trust: bool) -> None:
+    """One's own run may keep its checkpoints on another disk. Another's may not write elsewhere."""
+    if (links := folder.linked_folders()) and not (trust or _was_trained_in_place(folder)):
+        raise InputError(
+            f"{links[0]} is a link, and resuming would write through it. If you made the link, "
+            "pass trust=True (--trust). If not, put a real folder in its place."
+        )
 
 
 def _users_key() -> bytes:

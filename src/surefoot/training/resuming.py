@@ -17,7 +17,7 @@ from surefoot.runs.meta import platform_changes, read_record, update_record
 from surefoot.runs.named_arrays import from_named
 from surefoot.runs.tensor_file import read_tree
 from surefoot.settings.identity import identify, identity_changes
-from surefoot.settings.ownership import is_own, owners_mark
+from surefoot.settings.ownership import check_links, is_own, owners_mark
 from surefoot.settings.resolving import Source
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import is_same_code, revise_stored, stored_env
@@ -46,6 +46,7 @@ def reopen(
             "another env, start a new run with --load."
         )
     source = stored_env(settings.env, env, trust=trust, wrappers_named="env.wrappers" in named)
+    check_links(folder, trust)
     check_not_edited(folder, stored, config, named)
     check_resumable(folder, stored)
     check_length(settings)

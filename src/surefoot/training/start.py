@@ -12,6 +12,7 @@ from surefoot.policies.policy import Policy
 from surefoot.processes.signals import Signals, stopping_cleanly
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
+from surefoot.settings.ownership import check_links
 from surefoot.settings.resolving import Source
 from surefoot.settings.schema import RunSettings
 from surefoot.training.build import build_run
@@ -48,6 +49,7 @@ def start_run(
     with new.built() as parts, ExitStack() as stack:
         if folder and resume and folder.holds_run:
             stack.enter_context(folder.locked())
+            check_links(folder, launch.trust)
             check_unchanged(folder, parts.settings)
             check_resumable(folder, folder.read_config())
             return carry_on(folder, parts, launch)

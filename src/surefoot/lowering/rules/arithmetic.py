@@ -15,6 +15,7 @@ from surefoot.lowering.rules.operation import Operation, Rule
 _LIBRARY = (
     *("acos", "asin", "atan", "atan2", "ceil", "cos", "cosh", "erf", "erfc", "exp", "expm1"),
     *("floor", "log", "log1p", "sin", "sinh", "sqrt", "tan", "tanh"),
+    *("acosh", "asinh", "atanh", "cbrt", "exp2"),
 )
 
 

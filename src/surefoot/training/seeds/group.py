@@ -16,6 +16,7 @@ from surefoot.processes.signals import stopping_cleanly
 from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder
+from surefoot.settings.ownership import check_links
 from surefoot.settings.resolving import Source, spelled_out
 from surefoot.training.build import RunParts, build_run
 from surefoot.training.changes import check_total, check_unchanged
@@ -79,6 +80,7 @@ def train_seeds(
         new = {}
         for folder, own in plan.items():
             if resume and folder.holds_run:
+                check_links(folder, launch.trust)
                 check_unchanged(folder, own)
                 check_resumable(folder, folder.read_config())
             else:
