@@ -34,6 +34,7 @@ from surefoot.networks.settings import NetworkSettings
 
 _DROPOUT = "dropout_seed"
 _MOST_WEIGHTS_IF_TINY = 50_000
+_MOST_WEIGHTS_TO_LEARN_NATIVELY = 500_000
 
 
 class Weights(eqx.Module):
@@ -92,21 +93,29 @@ class BoundAlgorithm:
     @property
     def is_tiny(self) -> bool:
         """Whether acting takes next to no arithmetic."""
+        return self._is_within(_MOST_WEIGHTS_IF_TINY)
+
+    def _is_within(self, most_weights: int) -> bool:
         n_weights = sum(leaf.size for leaf in jax.tree.leaves(self.weight_shapes))
-        return n_weights <= _MOST_WEIGHTS_IF_TINY and not self.spaces.observation.images
+        return n_weights <= most_weights and not self.spaces.observation.images
+
+    def _why_networks_need_jax(self) -> str | None:
+        if not self.is_native:
+            return "the setting 'engine' is 'jax'"
+        if not self._is_within(_MOST_WEIGHTS_TO_LEARN_NATIVELY):
+            return "the networks are large, or read images"
+        if self.setup.network.precision != "float32" and not self.is_tiny:
+            return "only JAX uses the processor's bfloat16 instructions"
+        return None
 
     def why_learning_needs_jax(self) -> str | None:
         """The reason, if one is known before anything is traced."""
-        if not self.is_native:
-            return "the setting 'engine' is 'jax'"
-        if not runs_on_cpu():
-            return "the device is a GPU"
-        return None if self.is_tiny else "the networks are large, or read images"
+        return self._why_networks_need_jax() if runs_on_cpu() else "the device is a GPU"
 
     @cached_property
     def weight_bundle(self) -> Bundle:
         """How weights travel between learning and acting."""
-        return Bundle(self.weight_shapes, joins=not (self.is_native and self.is_tiny))
+        return Bundle(self.weight_shapes, joins=bool(self._why_networks_need_jax()))
 
     @cached_property
     def memory_shapes(self) -> Memory:

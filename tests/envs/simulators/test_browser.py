@@ -199,7 +199,11 @@ def test_a_browser_that_will_not_start_is_quoted(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("env_id", "kwargs", "message"),
-    [("miniwob/clik-test-v1", {}, CLICK_TEST), (CLICK_TEST, {"wait": 5}, "Did you mean 'wait_ms'")],
+    [
+        ("miniwob/clik-test-v1", {}, CLICK_TEST),
+        (CLICK_TEST, {"wiat_ms": 5}, "Did you mean 'wait_ms'"),
+        (CLICK_TEST, {"wait": 5}, "Choose from: .*wait_ms"),
+    ],
 )
 def test_mistakes_get_the_nearest_name(env_id, kwargs, message):
     with pytest.raises(InputError, match=message):

@@ -127,8 +127,7 @@ class Session:
             run_id = folder.read_meta()["id"] if folder else uuid.uuid4().hex
             self._wandb = WandbLog(run_id, folder.root if folder else None, config, history.tables)
         self._progress.update(history)
-        if storage and loop.kind == "compiled" and self._dispatcher.callbacks == Callbacks():
-            self._preloading = preload_drawing()  # Python is idle while XLA compiles and runs.
+        is_python_idle = loop.kind == "compiled" and self._dispatcher.callbacks == Callbacks()
         while True:
             if loop.settled and history.step >= self._evaluations.next_step:
                 self._evaluate()
@@ -141,6 +140,8 @@ class Session:
             loop.advance(self._limit())
             if storage:
                 storage.write_logs()
+                if is_python_idle and not self._preloading:  # Only now, since tracing needs Python.
+                    self._preloading = preload_drawing()
             if self._wandb:
                 self._wandb.flush()
             self._dispatcher.deliver()
