@@ -9,9 +9,9 @@ import surefoot as sf
 from surefoot import kit
 from surefoot.experience.frames import with_images
 from surefoot.learning.bound_algorithm import bind
-from surefoot.networks.layers import convolve, convolve_by_product, initial_weights
-from surefoot.networks.motion import motion_matrix
-from surefoot.networks.recurrent import Recurrent
+from surefoot.networks.layers.feedforward import convolve, convolve_by_product, initial_weights
+from surefoot.networks.layers.motion import motion_matrix
+from surefoot.networks.layers.recurrent import Recurrent
 from surefoot.networks.settings import NetworkSettings
 
 IMAGE = spaces.Box(0, 255, (4, 84, 84), np.uint8)

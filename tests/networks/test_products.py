@@ -10,7 +10,7 @@ from surefoot import kit
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
 from surefoot.lowering.program import Program
-from surefoot.networks.products import product
+from surefoot.networks.layers.products import product
 from surefoot.networks.settings import NetworkSettings
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.maths.moments import masked_mean
-from surefoot.networks.layers import runs_on_cpu
+from surefoot.networks.layers.feedforward import runs_on_cpu
 from surefoot.spaces.arrays import Action, Memory, Seen
 
 T = TypeVar("T")

@@ -27,7 +27,7 @@ from surefoot.kit import (
 from surefoot.learning.transfer import Bundle
 from surefoot.maths.keys import as_key, key_data
 from surefoot.maths.moments import RunningMoments
-from surefoot.networks.layers import runs_on_cpu
+from surefoot.networks.layers.feedforward import runs_on_cpu
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.plans import with_defaults
 from surefoot.networks.settings import NetworkSettings

@@ -9,7 +9,7 @@ from jax import Array
 
 from surefoot.config.machine import check_fits_in_memory
 from surefoot.maths.distributions import Distribution, forbid
-from surefoot.networks.layers import Dense
+from surefoot.networks.layers.feedforward import Dense
 from surefoot.networks.model import Model, Outputs, Setup
 from surefoot.networks.torso import Torso
 from surefoot.spaces.arrays import Action, Memory, Seen

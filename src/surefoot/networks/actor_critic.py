@@ -7,7 +7,7 @@ from jax import Array
 
 from surefoot.errors import InputError
 from surefoot.maths.distributions import Distribution, forbid
-from surefoot.networks.layers import Dense
+from surefoot.networks.layers.feedforward import Dense
 from surefoot.networks.model import Model, Outputs, Setup
 from surefoot.networks.torso import Torso
 from surefoot.spaces.arrays import Memory, Seen

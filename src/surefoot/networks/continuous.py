@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.networks.actor_critic import Actor, refuse_sharing
-from surefoot.networks.layers import Dense
+from surefoot.networks.layers.feedforward import Dense
 from surefoot.networks.model import Model, Outputs, Setup
 from surefoot.networks.plans import plan_layers
 from surefoot.networks.settings import Layer
-from surefoot.networks.stack import SPATIAL, Stack
+from surefoot.networks.layers.stack import SPATIAL, Stack
 from surefoot.networks.torso import Torso
 from surefoot.spaces.arrays import Action, Memory, Seen
 

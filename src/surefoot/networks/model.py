@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.maths.distributions import Distribution
-from surefoot.networks.recurrent import Recurrent
+from surefoot.networks.layers.recurrent import Recurrent
 from surefoot.networks.settings import NetworkSettings
 from surefoot.spaces.arrays import Action, Memory, Seen
 from surefoot.spaces.pair import Spaces

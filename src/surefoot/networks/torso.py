@@ -11,10 +11,10 @@ from jax import Array
 
 from surefoot.errors import InputError
 from surefoot.networks.custom import NetworkSetup
-from surefoot.networks.motion import stress_motion
+from surefoot.networks.layers.motion import stress_motion
 from surefoot.networks.plans import plan_layers
 from surefoot.networks.settings import Layer, NetworkSettings
-from surefoot.networks.stack import SPATIAL, Stack
+from surefoot.networks.layers.stack import SPATIAL, Stack
 from surefoot.spaces.arrays import Memory, Observation, Seen
 from surefoot.spaces.images import ImageLayout
 from surefoot.spaces.observations import ObservationCodec

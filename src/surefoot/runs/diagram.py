@@ -11,10 +11,10 @@ import jax
 from surefoot.networks.action_values import QNetwork, QTable
 from surefoot.networks.actor_critic import Actor, ActorCriticModel, Critic
 from surefoot.networks.continuous import ContinuousModel, QCritic
-from surefoot.networks.layers import Conv, Dense, Dropout, LayerNorm, Pool
+from surefoot.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool
 from surefoot.networks.model import Model
-from surefoot.networks.recurrent import Recurrent
-from surefoot.networks.stack import Stack
+from surefoot.networks.layers.recurrent import Recurrent
+from surefoot.networks.layers.stack import Stack
 from surefoot.networks.torso import CustomEncoder, Encoder, Torso
 
 _WIDTH, _HEIGHT, _GAP, _MARGIN, _TOP = 290, 46, 18, 30, 82

@@ -7,8 +7,8 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-from surefoot.networks.layers import Conv, runs_on_cpu
-from surefoot.networks.stack import Stack
+from surefoot.networks.layers.feedforward import Conv, runs_on_cpu
+from surefoot.networks.layers.stack import Stack
 
 _GAIN = 4.0
 

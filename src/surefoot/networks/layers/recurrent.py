@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.networks.layers import affine, initial_weights
-from surefoot.networks.products import product
+from surefoot.networks.layers.feedforward import affine, initial_weights
+from surefoot.networks.layers.products import product
 
 
 class Recurrent(eqx.Module):

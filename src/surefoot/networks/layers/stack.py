@@ -10,8 +10,8 @@ import jax
 from jax import Array
 
 from surefoot.errors import InputError
-from surefoot.networks.layers import Conv, Dense, Dropout, LayerNorm, Pool, filled, initial_weights
-from surefoot.networks.recurrent import Recurrent
+from surefoot.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool, filled, initial_weights
+from surefoot.networks.layers.recurrent import Recurrent
 from surefoot.networks.settings import Layer
 from surefoot.spaces.arrays import Memory, Seen
 

@@ -1,0 +1,1 @@
+"""The layers that networks are built of, and the stack that applies them in turn."""
