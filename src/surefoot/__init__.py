@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from surefoot.algorithms.dqn import DQN
     from surefoot.algorithms.impala import IMPALA
     from surefoot.algorithms.ppo import PPO
+    from surefoot.algorithms.pqn import PQN
     from surefoot.algorithms.q_learning import QLearning
     from surefoot.algorithms.reinforce import PG, Reinforce
-    from surefoot.algorithms.sac import SAC
+    from surefoot.algorithms.sac import SAC, CrossQ
     from surefoot.algorithms.trpo import TRPO
     from surefoot.analysis.plots import plot
     from surefoot.envs.jax_env import JaxEnv, JaxStep
@@ -35,9 +36,10 @@ _HOMES = {
     "algorithms.dqn": ("DQN",),
     "algorithms.impala": ("IMPALA",),
     "algorithms.ppo": ("PPO",),
+    "algorithms.pqn": ("PQN",),
     "algorithms.q_learning": ("QLearning",),
     "algorithms.reinforce": ("PG", "Reinforce"),
-    "algorithms.sac": ("SAC",),
+    "algorithms.sac": ("SAC", "CrossQ"),
     "algorithms.trpo": ("TRPO",),
     "analysis.plots": ("plot",),
     "envs.jax_env": ("JaxEnv", "JaxStep"),

@@ -126,7 +126,7 @@ class Strict(gym.Env):
 # A mask is data that every row carries, so it does not change what is traced.
 @pytest.mark.parametrize(("name", "space", "memory"), [c[:3] for c in CELLS if c[3] == "none"])
 def test_every_cell_traces(name, space, memory, strict_ranks):
-    settings = resolve(name, None, [settings_for(name, memory)]).settings
+    settings = resolve(name, None, [settings_for(name, memory)], preset=False).settings
     pair = kit.Spaces(*pair_for(name, space))
     bound = bind(settings.algorithm, pair, settings.network)
     learning = learning_for(bound, 2, False)

@@ -9,7 +9,7 @@ from surefoot.envs.twins import TWINS
 from tests.algorithms import probes
 from tests.support import assert_same_runs, stop_after, train
 
-CONTINUOUS = ("ddpg", "td3", "sac")
+CONTINUOUS = ("ddpg", "td3", "sac", "crossq")
 ENVS = {False: probes.Probes(), True: probes.Probes(is_continuous=True)}
 FALLING = {"type": "linear", "start": 5e-3, "end": 0}
 NEURAL = {"hidden": [32, 32], "learning_rate": FALLING}
@@ -29,9 +29,11 @@ SETTINGS = {
     "dqn": REPLAY
     | {"target_update_interval": 100, "n_steps": 2, "prioritized": True}
     | {"double": True, "dueling": True},
+    "pqn": NEURAL | {"n_envs": 8, "n_steps": 8, "epsilon": 0.3},
     "ddpg": REPLAY | {"tau": 0.05, "noise": "ornstein-uhlenbeck", "noise_std": 0.3},
     "td3": REPLAY | {"tau": 0.1, "noise_std": 0.3},
     "sac": REPLAY | {"tau": 0.05, "ent_coef": 0.02},
+    "crossq": REPLAY | {"ent_coef": 0.02, "noise_steps": 2},
 }
 
 
@@ -42,7 +44,7 @@ def keep_compiled_programs(monkeypatch):
 
 
 def train_on_probes(name, steps, **settings):
-    return train(name, ENVS[name in CONTINUOUS], steps, gamma=0.75, **SETTINGS[name], **settings)
+    return train(name, ENVS[name in CONTINUOUS], steps, gamma=0.75, **(SETTINGS[name] | settings))
 
 
 def check_values(policy):
@@ -67,6 +69,11 @@ def check_values(policy):
 def test_it_learns_the_known_values(name):
     is_replay = "buffer_size" in SETTINGS[name]
     check_values(train_on_probes(name, 4000 if is_replay else 12_000).policy)
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac"])
+def test_quantiles_average_to_the_known_values(name):
+    check_values(train_on_probes(name, 4000, quantiles=4, optimizer="adamw").policy)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

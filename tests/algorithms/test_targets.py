@@ -1,4 +1,4 @@
-"""The updates of DDPG, TD3 and SAC, against their papers' equations in plain NumPy.
+"""The updates of DDPG, TD3, SAC and CrossQ, against their papers' equations in plain NumPy.
 
 Each network has one hidden layer of three tanh units. In NumPy, a network is the list of its
 arrays, and two critics are one list of twice the length.
@@ -36,6 +36,16 @@ ALGORITHMS = {
     ),
     "sac": sf.SAC(**SHARED, initial_temperature=ALPHA),
     "sac-fixed": sf.SAC(**SHARED, ent_coef=ALPHA),
+}
+PLAIN_CRITICS = list(ALGORITHMS)
+ALGORITHMS |= {
+    "tqc": sf.SAC(**SHARED, ent_coef=ALPHA, quantiles=3),
+    "crossq": sf.CrossQ(
+        gamma=GAMMA,
+        learning_rate=ACTOR_RATE,
+        initial_temperature=ALPHA,
+        normalize_observations=False,
+    ),
 }
 
 ROWS = 12
@@ -110,9 +120,12 @@ def start(name):
     bound = bind(ALGORITHMS[name], kit.Spaces(box, box), network)
     state = learning_for(bound, ROWS, False).init(key_data(0)).algorithm
     random = np.random.default_rng(7)
-    policy, target = jax.tree.map(
-        lambda x: np.float32(random.normal(0, 0.6, x.shape)), (state.policy, state.target)
-    )
+
+    def draw(path, like):
+        is_statistic = str(path[-1]) in (".mean", ".variance", ".batches")
+        return like if is_statistic else np.float32(random.normal(0, 0.6, like.shape))
+
+    policy, target = jax.tree.map_with_path(draw, (state.policy, state.target))
     seen, next_seen = (bound.spaces.blank_seen(1, ROWS) for _ in range(2))
     seen.observation.reals[...], next_seen.observation.reals[...] = STATE, NEXT_STATE
     batch = kit.Batch(
@@ -171,7 +184,7 @@ def test_each_rows_target(name):
     )
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", PLAIN_CRITICS)
 def test_every_critic_regresses_on_those_targets_at_its_own_rate(name):
     (state, _), (first, *_), targets = start(name), updates(name), expected_targets(name)
 
@@ -255,3 +268,64 @@ def test_sacs_log_temperature_takes_adam_steps_toward_an_entropy_of_minus_the_ac
 
 def test_a_fixed_temperature_stays():
     assert [update.statistics["temperature"] for update in updates("sac-fixed")] == [ALPHA] * 6
+
+
+def test_tqc_drops_the_highest_of_both_critics_quantiles_and_its_actor_climbs_their_mean():
+    def quantiles(critics, state, action):
+        inputs, critics = np.concatenate([state, action], -1), arrays(critics)
+        return np.stack([forward(critics[:4], inputs), forward(critics[4:], inputs)])
+
+    (state, _), (first, *_) = start("tqc"), updates("tqc")
+    target_key, actor_key = jax.random.split(KEY)
+    action, log_prob = sac_action(arrays(state.policy.actor), NEXT_STATE, target_key)
+    pooled = np.sort(np.concatenate(quantiles(state.target, NEXT_STATE, action), -1))
+    targets = np.stack([bootstrapped(pooled[..., i] - ALPHA * log_prob) for i in range(5)], -1)
+    errors = targets[..., None, :] - quantiles(state.policy.critics, STATE, ACTION)[..., None]
+    huber = np.where(abs(errors) < 1, errors**2 / 2, abs(errors) - 0.5)
+    loss = (abs(np.array([[1], [3], [5]]) / 6 - (errors < 0)) * huber).mean()
+    assert first.statistics["critic_loss"] == pytest.approx(loss, rel=1e-4)
+
+    action, log_prob = sac_action(arrays(state.policy.actor), STATE, actor_key)
+    mean_q = quantiles(first.state.policy.critics, STATE, action).mean()
+    assert first.statistics["actor_loss"] == pytest.approx(
+        ALPHA * log_prob.mean() - mean_q, abs=1e-4
+    )
+
+
+def test_crossq_normalises_both_ends_of_a_step_together_and_holds_the_targets_still():
+    (state, _), (first, *_) = start("crossq"), updates("crossq")
+    action, log_prob = sac_action(arrays(state.policy.actor), NEXT_STATE, jax.random.split(KEY)[0])
+    inputs = np.concatenate(
+        [np.concatenate(x, -1) for x in ((STATE, ACTION), (NEXT_STATE, action))]
+    )
+    counted = np.concatenate([TERMINATED | True, ~TERMINATED])
+
+    def normalised(x, scale, bias, *_):
+        return (x - x[counted].mean(0)) / np.sqrt(x[counted].var(0) + 1e-3) * scale + bias
+
+    def values(critic):
+        hidden = np.tanh(normalised(inputs, *critic[:5]) @ critic[5] + critic[6])
+        return (normalised(hidden, *critic[7:12]) @ critic[12] + critic[13])[..., 0]
+
+    one, other = map(arrays, state.policy.critics.members)
+    targets = bootstrapped(np.minimum(values(one), values(other))[1:] - ALPHA * log_prob)
+
+    def loss(critic):
+        return ((values(critic)[:1] - targets) ** 2).mean()
+
+    assert first.state.target is None
+    assert first.statistics["critic_loss"] == pytest.approx((loss(one) + loss(other)) / 2, rel=1e-4)
+    found, stepped = (
+        arrays(first.state.policy.critics.members[0]),
+        first_adam_step(loss, one, ACTOR_RATE),
+    )
+    for weight in (0, 5, 7, 12):
+        assert_allclose(found[weight], stepped[weight], atol=1e-4)
+    assert_allclose(found[2], inputs[counted].mean(0), atol=1e-5)
+
+
+def test_crossqs_actor_and_temperature_move_at_every_third_update():
+    states = [start("crossq")[0], *(update.state for update in updates("crossq"))]
+    for part in (lambda state: state.policy.actor, lambda state: state.extras["log_alpha"]):
+        moves = np.diff([arrays(part(state))[0].sum() for state in states])
+        assert np.flatnonzero(moves).tolist() == [0, 3]

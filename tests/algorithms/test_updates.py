@@ -176,3 +176,37 @@ def test_sacs_temperature_moves_the_entropy_toward_its_target(target_entropy, di
     sac = sf.SAC(target_entropy=target_entropy)
     update = jax.jit(lambda s, b: sac.update(s, b, KEY, CLOCK).state.extras["log_alpha"])
     assert update(state.algorithm, batch) == pytest.approx(direction * 3e-4, rel=1e-3)
+
+
+def test_pqns_targets_are_lambda_returns_of_the_best_allowed_q():
+    pqn = sf.PQN(gamma=0.9, q_lambda=0.6)
+    _, state, batch = played(pqn)
+    policy, mask = (
+        state.algorithm.policy,
+        jnp.broadcast_to(jnp.array([False, True, True]), (6, 4, 3)),
+    )
+    batch = replace(
+        batch, seen=replace(batch.seen, mask=mask), next_seen=replace(batch.next_seen, mask=mask)
+    )
+    best = np.asarray(batch.unroll_with_next(policy)[1].q_values)[..., 1:].max(-1)
+    expected, later = np.zeros((6, 4)), best[5]
+    for row in reversed(range(6)):
+        following = 0.4 * best[row] + 0.6 * later
+        later = expected[row] = batch.reward[row] + 0.9 * following * ~batch.terminated[row]
+    assert_allclose(jax.jit(pqn.targets)(state.algorithm, batch), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_qr_dqns_targets_are_the_quantiles_of_the_action_with_the_best_mean(double):
+    dqn = sf.DQN(gamma=0.9, quantiles=4, double=double, buffer_size=50)
+    _, state, batch = played(dqn)
+    online = state.algorithm.policy
+    target = jax.tree.map(jnp.flip, online)
+    own, valued = (np.asarray(batch.unroll_with_next(x)[1].quantiles) for x in (online, target))
+    assert (own.mean(-1).argmax(-1) != valued.mean(-1).argmax(-1)).any()
+    best = (own if double else valued).mean(-1).argmax(-1)
+    following = np.take_along_axis(valued, best[..., None, None], 2)[:, :, 0]
+    expected = batch.reward[..., None] + 0.9 * following * ~batch.terminated[..., None]
+    assert_allclose(
+        jax.jit(dqn.targets)(replace(state.algorithm, target=target), batch), expected, atol=1e-5
+    )

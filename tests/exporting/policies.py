@@ -49,7 +49,7 @@ class SortingNetwork(sf.Network):
 
 def random_policy(algorithm, observation_space, action_space, network=None):
     """Every weight and statistic is random, so that none can be left out unnoticed."""
-    settings = resolve(algorithm, None, [{"network": network or {}}]).settings
+    settings = resolve(algorithm, None, [{"network": network or {}}], preset=False).settings
     spaces = Spaces(observation_space, action_space)
     bound = bind(settings.algorithm, spaces, settings.network)
     random = np.random.default_rng(0)
@@ -75,10 +75,18 @@ UNMASKED = {
         THRUST,
         SMALL | {"custom": OwnNetwork},
     ),
+    "crossq-residual": ("crossq", VECTOR, THRUST, {"layers": [{"type": "residual", "size": 8}]}),
     "bfloat16": ("pg", VECTOR, THRUST, {"hidden": [32, 32], "precision": "bfloat16"}),
 }
 MASKED = {
     "logits": ("ppo", VECTOR, Discrete(5, start=-1), SMALL),
     "q-network": ("dqn", VECTOR, MultiDiscrete([3, 4]), SMALL),
+    "pqn": ("pqn", VECTOR, Discrete(5), SMALL),
+    "quantiles-rows": (
+        sf.DQN(quantiles=3, dueling=True, normalize_observations=True),
+        Box(-3, 3, (5, 2)),
+        Discrete(5),
+        SMALL | {"rows": "auto"},
+    ),
     "q-table": ("q-learning", Tuple([Discrete(5, start=2), Discrete(3)]), Discrete(4), None),
 }

@@ -41,7 +41,7 @@ QUICK = {
 
 def play(name, space, memory, engine):
     """The actions, reports and last state of a few updates, and then the policy's actions."""
-    settings = resolve(name, None, [settings_for(name, memory)]).settings
+    settings = resolve(name, None, [settings_for(name, memory)], preset=False).settings
     pair = kit.Spaces(*pair_for(name, space))
     bound = bind(settings.algorithm, pair, settings.network, engine)
     learning, env = learning_for(bound, 2, True), Strict(*pair_for(name, space), "info")
@@ -105,7 +105,7 @@ def test_acting_and_learning_agree_with_jax(name, space, memory, monkeypatch):
 )
 def test_the_compiled_loop_agrees_with_jax(name, caplog):
     caplog.set_level(logging.DEBUG, "surefoot")
-    env = "Pendulum-v1" if name in ("ddpg", "td3", "sac") else "CartPole-v1"
+    env = "Pendulum-v1" if name in ("ddpg", "td3", "sac", "crossq") else "CartPole-v1"
     settings = settings_for(name, "none") | {"max_episode_steps": 9, "backend": "compiled"}
     own, jaxs = (train(name, env, 48, engine=engine, **settings) for engine in ("native", "jax"))
     assert "The compiled loop runs as native code" in caplog.text

@@ -12,24 +12,21 @@ from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, Positive, Rate, State, Update, setting
 
 
-class A2C(kit.Algorithm):
+class A2C(kit.NeuralAlgorithm):
     """Actor-critic on n-step returns over many envs: simple, and cheap for each step."""
 
     presets = "a2c"
+    adam_epsilon = 1e-5
     defaults = {"n_envs": 8}
 
     n_steps: Count = setting(8, "Steps from each env in one rollout.")
     gae_lambda: Fraction = setting(1.0, "1 gives n-step returns, and 0 the one-step TD error.")
-    learning_rate: Rate = setting(7e-4, "Adam's step size.")
+    learning_rate: Rate = setting(7e-4, "The step size.")
     critic_learning_rate: Rate | None = setting(None, "The critic's step size, if it differs.")
     ent_coef: Rate = setting(0.0, "The weight of the entropy bonus.")
     vf_coef: kit.NonNegative = setting(0.5, "The weight of the value loss.")
     max_grad_norm: Positive | None = setting(0.5, "The limit on the gradient's norm.")
     normalize_advantage: bool = setting(False, "Standardise advantages over the rollout.")
-
-    @property
-    def optimiser(self) -> kit.Adam:
-        return kit.Adam(self.max_grad_norm, epsilon=1e-5)
 
     def experience(self) -> kit.Rollouts:
         return kit.Rollouts(self.n_steps)

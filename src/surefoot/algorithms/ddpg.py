@@ -17,7 +17,7 @@ from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, NonNegative, Rate, State, Update, setting
 
 
-class DDPG(kit.OffPolicyAlgorithm):
+class DDPG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
     """A deterministic actor that climbs a learned Q, for bounded Box actions."""
 
     presets = "ddpg"
@@ -31,10 +31,6 @@ class DDPG(kit.OffPolicyAlgorithm):
     noise_std: Rate = setting(0.1, "Its scale, with the action's bounds at ±1.")
     noise_theta: Fraction = setting(0.15, "The share of Ornstein-Uhlenbeck noise lost each step.")
 
-    @property
-    def optimiser(self) -> kit.Adam:
-        return kit.Adam()
-
     @classmethod
     def refusal(cls, spaces: kit.Spaces) -> str | None:
         return kit.refuse_unless_bounded(spaces)
@@ -47,7 +43,7 @@ class DDPG(kit.OffPolicyAlgorithm):
 
     def blank_memory(self, policy: Any) -> kit.Memory:
         drift = {"noise": jnp.zeros(policy.actor.head.n_reals, jnp.float32)}
-        return policy.blank_memory() | (drift if self.noise == "ornstein-uhlenbeck" else {})
+        return super().blank_memory(policy) | (drift if self.noise == "ornstein-uhlenbeck" else {})
 
     def act(
         self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
@@ -55,17 +51,17 @@ class DDPG(kit.OffPolicyAlgorithm):
         outputs, next_memory = policy.step(seen, memory)
         greedy = policy.choose(outputs, None)
         noise_key, warm_up_key = jax.random.split(key)
-        shape = greedy.reals.shape
-        scale = clock.read(self.noise_std) * clock.exploration
-        noise = scale * jax.random.normal(noise_key, shape, jnp.float32)
+        standard = kit.Distribution.gaussian(jnp.zeros_like(greedy.reals), 0.0)
+        drawn, held = self.explore(standard, memory, seen, noise_key)
+        noise = clock.read(self.noise_std) * clock.exploration * drawn.reals
         if self.noise == "ornstein-uhlenbeck":
             noise = next_memory["noise"] = (1 - self.noise_theta) * memory["noise"] + noise
         reals = jnp.where(
             clock.step < self.learning_starts,
-            jax.random.uniform(warm_up_key, shape, jnp.float32, -1, 1),
+            self.random_reals(held, warm_up_key, noise.shape),
             jnp.clip(greedy.reals + noise, -1, 1),
         )
-        return kit.Decision(kit.Action(greedy.choices, reals), next_memory)
+        return kit.Decision(kit.Action(greedy.choices, reals), next_memory | held)
 
     def target_action(self, action: Array, key: Array) -> Array:
         """The action that the target critics value, given the target actor's."""

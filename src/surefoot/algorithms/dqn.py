@@ -2,6 +2,7 @@
 
 It regresses Q(s, a) on r + γ max Q_target(s', ·) over replayed transitions. Double Q-learning
 (van Hasselt et al., 2016) lets the online network pick the action that the target values.
+QR-DQN (Dabney et al., 2018) learns quantiles of the return, whose mean is Q.
 """
 
 from dataclasses import replace
@@ -15,7 +16,7 @@ from surefoot import kit
 from surefoot.kit import Batch, Chance, Clock, Count, Fraction, Rate, State, Update, setting
 
 
-class DQN(kit.OffPolicyAlgorithm):
+class DQN(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
     """Q-learning with a network and replay, for discrete actions."""
 
     presets = "dqn"
@@ -26,10 +27,13 @@ class DQN(kit.OffPolicyAlgorithm):
     train_freq: Count = 4
     target_update_interval: Count = setting(500, "Env steps between hard copies to the target.")
     tau: Fraction = setting(1.0, "Below 1: a soft target update after each gradient step instead.")
-    loss: Literal["huber", "squared"] = setting("huber", "The loss on the TD error.")
+    loss: Literal["huber", "squared"] = setting(
+        "huber", "The loss on the TD error, without `quantiles`."
+    )
     max_grad_norm: kit.Positive | None = setting(10.0, "The limit on the gradient's norm.")
     double: bool = setting(False, "The online network picks the action that the target values.")
     dueling: bool = setting(False, "Learn a state's value and its actions' advantages apart.")
+    quantiles: Count | None = setting(None, "Learn this many quantiles of the return: QR-DQN.")
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")
     priority_exponent: Fraction = setting(0.6, "Prioritized replay's α. 0 samples uniformly.")
     importance_exponent: Chance = setting(
@@ -42,10 +46,6 @@ class DQN(kit.OffPolicyAlgorithm):
         kit.Schedule(start=1.0, end=0.05, over=10_000), "The chance of a random action."
     )
     temperature: Rate = setting(1.0, "Boltzmann exploration's temperature, in units of Q.")
-
-    @property
-    def optimiser(self) -> kit.Adam:
-        return kit.Adam(self.max_grad_norm)
 
     @classmethod
     def refusal(cls, spaces: kit.Spaces) -> str | None:
@@ -66,7 +66,7 @@ class DQN(kit.OffPolicyAlgorithm):
         )
 
     def init(self, setup: kit.Setup, key: Array) -> State:
-        policy = kit.QNetwork(setup, key, dueling=self.dueling)
+        policy = kit.QNetwork(setup, key, dueling=self.dueling, quantiles=self.quantiles)
         return State(policy, self.optimiser.init(policy), target=policy)
 
     def act(
@@ -83,22 +83,28 @@ class DQN(kit.OffPolicyAlgorithm):
         return kit.Decision(policy.actions.action(number), memory)
 
     def targets(self, state: State, batch: Batch) -> Array:
-        """What each row's Q(s, a) should be."""
+        """What each row's Q(s, a) should be; with quantiles, `[T, B, quantiles]`."""
         _, valued = batch.unroll_with_next(state.target)
-        if self.double:
-            _, preferred = batch.unroll_with_next(state.policy)
-            next_value = _take(valued.q_values, preferred.q_values.argmax(-1))
-        else:
-            next_value = valued.q_values.max(-1)
-        discount = batch.discount(self.gamma)
+        _, preferred = batch.unroll_with_next(state.policy) if self.double else (None, valued)
+        best, discount = preferred.q_values.argmax(-1), batch.discount(self.gamma)
+        if self.quantiles:
+            following = kit.of_action(valued.quantiles, best)
+            return kit.quantile_returns(
+                batch.reward, discount, batch.ended, following, self.n_steps
+            )
+        next_value = kit.of_action(valued.q_values, best) if self.double else valued.value
         return kit.n_step_returns(batch.reward, discount, batch.ended, next_value, self.n_steps)
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
         targets = self.targets(state, batch)
 
         def td_loss(policy: kit.QNetwork) -> tuple[Array, Array]:
-            q = _take(batch.unroll(policy).q_values, policy.actions.number(batch.action.choices))
-            losses = kit.huber(q - targets) if self.loss == "huber" else (q - targets) ** 2
+            outputs, number = batch.unroll(policy), policy.actions.number(batch.action.choices)
+            q = kit.of_action(outputs.q_values, number)
+            if self.quantiles:
+                losses = kit.quantile_loss(kit.of_action(outputs.quantiles, number), targets)
+            else:
+                losses = kit.huber(q - targets) if self.loss == "huber" else (q - targets) ** 2
             return batch.weighted_mean(losses), q
 
         (loss, q), gradient = eqx.filter_value_and_grad(td_loss, has_aux=True)(state.policy)
@@ -107,9 +113,4 @@ class DQN(kit.OffPolicyAlgorithm):
         target = state.target if self.tau == 1 else kit.soft_update(state.target, policy, self.tau)
         statistics = {"loss": loss, "mean_q": batch.mean(q)}
         state = replace(state, policy=policy, optimiser=optimiser, target=target)
-        return Update(state, statistics, errors=q - targets)
-
-
-def _take(q_values: Array, number: Array) -> Array:
-    chosen = number[..., None] == jnp.arange(q_values.shape[-1])[None, None]
-    return jnp.where(chosen, q_values, 0).sum(-1)
+        return Update(state, statistics, q - (targets.mean(-1) if self.quantiles else targets))

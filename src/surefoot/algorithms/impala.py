@@ -13,14 +13,15 @@ from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, Positive, Rate, State, Update, setting
 
 
-class IMPALA(kit.Algorithm):
+class IMPALA(kit.NeuralAlgorithm):
     """Actor-critic that corrects for lag, so that a slow worker holds nobody up."""
 
     presets = "impala"
+    adam_epsilon = 1e-5
     defaults = {"n_envs": 8}
 
     n_steps: Count = setting(16, "Steps from each env between updates.")
-    learning_rate: Rate = setting(1e-3, "Adam's step size.")
+    learning_rate: Rate = setting(1e-3, "The step size.")
     critic_learning_rate: Rate | None = setting(None, "The critic's step size, if it differs.")
     gae_lambda: Fraction = setting(1.0, "Shortens the trace, trading variance for bias.")
     max_rho: Positive = setting(1.0, "The cap on the ratio that weighs each TD error.")
@@ -28,10 +29,6 @@ class IMPALA(kit.Algorithm):
     ent_coef: Rate = setting(0.001, "The weight of the entropy bonus.")
     vf_coef: kit.NonNegative = setting(0.5, "The weight of the value loss.")
     max_grad_norm: Positive | None = setting(0.5, "The limit on the gradient's norm.")
-
-    @property
-    def optimiser(self) -> kit.Adam:
-        return kit.Adam(self.max_grad_norm, epsilon=1e-5)
 
     def experience(self) -> kit.Rollouts:
         return kit.Rollouts(self.n_steps, tolerates_lag=True)

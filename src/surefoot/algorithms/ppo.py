@@ -14,16 +14,17 @@ from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, Positive, Rate, State, Update, setting
 
 
-class PPO(kit.Algorithm):
+class PPO(kit.NeuralAlgorithm):
     """Clipped policy gradient: a robust first choice for most envs."""
 
     presets = "ppo"
+    adam_epsilon = 1e-5
     defaults = {"n_envs": 4}
 
     n_steps: Count = setting(256, "Steps from each env in one rollout.")
     batch_size: Count = setting(64, "The most steps in one minibatch.")
     n_epochs: Count = setting(10, "Passes over each rollout.")
-    learning_rate: Rate = setting(3e-4, "Adam's step size.")
+    learning_rate: Rate = setting(3e-4, "The step size.")
     critic_learning_rate: Rate | None = setting(None, "The critic's step size, if it differs.")
     gae_lambda: Fraction = setting(0.95, "GAE's trade of bias (0) against variance (1).")
     clip_range: Rate = setting(0.2, "PPO's ε: the probability ratio is clipped to 1 ± this.")
@@ -35,10 +36,6 @@ class PPO(kit.Algorithm):
     normalize_advantage: bool = setting(True, "Standardise advantages in each minibatch.")
     recompute_advantage: bool = setting(False, "Estimate advantages afresh for each epoch.")
 
-    @property
-    def optimiser(self) -> kit.Adam:
-        return kit.Adam(self.max_grad_norm, epsilon=1e-5)
-
     def experience(self) -> kit.Rollouts:
         return kit.Rollouts(self.n_steps)
 
@@ -49,12 +46,12 @@ class PPO(kit.Algorithm):
     def act(
         self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
     ) -> kit.Decision:
-        outputs, memory = policy.step(seen, memory)
-        action = outputs.distribution.sample(key)
+        outputs, next_memory = policy.step(seen, memory)
+        action, noise = self.explore(outputs.distribution, memory, seen, key)
         extras = {"log_prob": outputs.distribution.log_prob(action)}
         if policy.critic.torso is None:  # Free from a shared torso; else cheaper in one batch.
             extras["value"] = outputs.value
-        return kit.Decision(action, memory, extras)
+        return kit.Decision(action, next_memory | noise, extras)
 
     def loss(self, policy: kit.Model, batch: Batch, clock: Clock) -> tuple[Array, dict[str, Array]]:
         outputs, old = batch.unroll(policy), batch.extras

@@ -17,9 +17,11 @@ BUILT_IN = {
     "ppo": ("ppo", "PPO"),
     "impala": ("impala", "IMPALA"),
     "dqn": ("dqn", "DQN"),
+    "pqn": ("pqn", "PQN"),
     "ddpg": ("ddpg", "DDPG"),
     "td3": ("ddpg", "TD3"),
     "sac": ("sac", "SAC"),
+    "crossq": ("sac", "CrossQ"),
 }
 
 

@@ -16,25 +16,25 @@ from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Positive, Rate, State, Update, setting
 
 
-class Reinforce(kit.Algorithm):
+class Reinforce(kit.NeuralAlgorithm):
     """The plainest policy gradient: one step on each round of episodes."""
 
     presets = "reinforce"
+    adam_epsilon = 1e-5
     defaults = {"n_envs": 4}
 
-    learning_rate: Rate = setting(2e-3, "Adam's step size for the policy.")
+    learning_rate: Rate = setting(2e-3, "The step size for the policy.")
     n_epochs: Count = setting(1, "Gradient steps on each round of episodes.")
     ent_coef: Rate = setting(0.0, "The weight of the entropy bonus.")
     max_grad_norm: Positive | None = setting(None, "The limit on the gradient's norm.")
     normalize_advantage: bool = setting(False, "Standardise advantages over the round.")
     baseline: bool = setting(True, "Subtract a learned state value from the return.")
-    critic_learning_rate: Rate = setting(1e-3, "Adam's step size for the baseline.")
+    critic_learning_rate: Rate = setting(1e-3, "The step size for the baseline.")
     vf_epochs: Count = setting(2, "The baseline's passes over each round.")
     batch_size: Count = setting(128, "The most steps in one of its minibatches.")
 
-    @property
-    def optimiser(self) -> kit.Adam:
-        return kit.Adam(self.max_grad_norm, epsilon=1e-5)
+    def _baselines_optimiser(self) -> kit.Adam:
+        return replace(super().optimiser, max_grad_norm=None, epsilon=1e-8)
 
     def experience(self) -> kit.Episodes:
         return kit.Episodes()
@@ -43,7 +43,7 @@ class Reinforce(kit.Algorithm):
         policy = kit.ActorCriticModel(setup, key, may_share=False, has_critic=self.baseline)
         optimisers = {"actor": self.optimiser.init(policy.actor)}
         if self.baseline:
-            optimisers["critic"] = kit.Adam().init(policy.critic)
+            optimisers["critic"] = self._baselines_optimiser().init(policy.critic)
         return State(policy, optimisers)
 
     def loss(self, actor: Any, batch: Batch, clock: Clock) -> tuple[Array, dict[str, Array]]:
@@ -72,6 +72,7 @@ class Reinforce(kit.Algorithm):
                 rate=clock.read(self.critic_learning_rate),
                 n_epochs=self.vf_epochs,
                 batch_size=self.batch_size,
+                optimiser=self._baselines_optimiser(),
             )
             policy = eqx.tree_at(lambda p: p.critic, policy, critic)
         else:

@@ -22,7 +22,7 @@ from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, NonNegative, Rate, State, Update, setting
 
 
-class TRPO(kit.Algorithm):
+class TRPO(kit.NeuralAlgorithm):
     """Natural-gradient steps within a KL limit: steady, with little to tune."""
 
     presets = "trpo"
@@ -39,13 +39,9 @@ class TRPO(kit.Algorithm):
     line_search_shrinking_factor: Fraction = setting(0.5, "What each retry multiplies the step by.")
     ent_coef: Rate = setting(0.0, "The weight of the entropy bonus.")
     normalize_advantage: bool = setting(True, "Standardise advantages over the rollout.")
-    learning_rate: Rate = setting(1e-3, "Adam's step size for the value function.")
+    learning_rate: Rate = setting(1e-3, "The step size for the value function.")
     vf_epochs: Count = setting(5, "The value function's passes over each rollout.")
     batch_size: Count = setting(64, "The most steps in one of its minibatches.")
-
-    @property
-    def optimiser(self) -> kit.Adam:
-        return kit.Adam()
 
     def experience(self) -> kit.Rollouts:
         return kit.Rollouts(self.n_steps)

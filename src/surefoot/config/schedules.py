@@ -1,5 +1,6 @@
 """Values that change as a run goes on."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +14,7 @@ from surefoot.config.settings import Count, CountOrZero, Real, Settings, parse_r
 class Schedule(Settings):
     """A number that follows the run's steps or episodes."""
 
-    type: Literal["constant", "linear", "exponential", "piecewise"] = setting(
+    type: Literal["constant", "linear", "cosine", "exponential", "piecewise"] = setting(
         "linear", "How the value moves from `start` to `end`, or between `points`."
     )
     start: Real | None = setting(None, "The first value; for `constant`, the only one.")
@@ -82,6 +83,9 @@ class Clock:
         share = _clip(time / rate.over if rate.over else self._share_of_run())
         if rate.type == "exponential":
             return start * (rate.end / start) ** share
+        if rate.type == "cosine":
+            xp = share.__array_namespace__() if hasattr(share, "__array_namespace__") else math
+            share = (1 - xp.cos(math.pi * share)) / 2
         return start * (1 - share) + rate.end * share
 
     def _share_of_run(self) -> Any:

@@ -20,11 +20,14 @@ from surefoot.kit.exploration import (
     refuse_unless_bounded,
     refuse_unless_discrete,
 )
+from surefoot.kit.neural import NeuralAlgorithm
 from surefoot.kit.optimiser import Adam, soft_update
-from surefoot.kit.values import fit_critic, next_values, with_advantages
+from surefoot.kit.values import fit_critic, next_values, of_action, with_advantages
 from surefoot.maths.distributions import Distribution, squashed_sample
+from surefoot.maths.looping import when
 from surefoot.maths.moments import explained_variance, huber, standardise
 from surefoot.maths.natural_gradient import conjugate_gradient, fisher_vector_product
+from surefoot.maths.quantiles import quantile_loss, quantile_returns
 from surefoot.maths.returns import (
     discounted_returns,
     generalised_advantages,
@@ -56,6 +59,7 @@ __all__ = [
     "Fraction",
     "Memory",
     "Model",
+    "NeuralAlgorithm",
     "NonNegative",
     "OffPolicyAlgorithm",
     "Outputs",
@@ -85,6 +89,9 @@ __all__ = [
     "huber",
     "n_step_returns",
     "next_values",
+    "of_action",
+    "quantile_loss",
+    "quantile_returns",
     "refuse_unless_bounded",
     "refuse_unless_discrete",
     "run_epochs",
@@ -93,5 +100,6 @@ __all__ = [
     "squashed_sample",
     "standardise",
     "vtrace",
+    "when",
     "with_advantages",
 ]

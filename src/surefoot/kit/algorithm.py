@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from types import FunctionType
 from typing import Any, ClassVar, get_args
 
 import equinox as eqx
@@ -58,6 +59,8 @@ class Algorithm(Settings):
     """Whether a loss compares rows, so that a batch of images must not be cut into slices."""
     running_totals: ClassVar[tuple[str, ...]] = ()
     """Statistics that are logged by their latest value rather than their mean."""
+    variant_names: ClassVar[dict[str, str]] = {}
+    """For settings that make another variant of it: the start-up lines' words for their value."""
 
     gamma: Fraction = setting(0.99, "The discount.")
     normalize_observations: bool = setting(
@@ -73,11 +76,17 @@ class Algorithm(Settings):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        """A setting that is declared again with only a new default keeps its help."""
+        """A setting that is declared again with only a new default keeps its help.
+
+        A method stays one, though a later release has given its name to a setting.
+        """
+        for name, own in list(cls.model_fields.items()):
+            if isinstance(own.default, property | FunctionType):
+                setattr(cls, name, cls.model_fields.pop(name).default)
         for base in cls.__mro__[1:]:
             for name, inherited in getattr(base, "model_fields", {}).items():
-                field = cls.model_fields[name]
-                field.description = field.description or inherited.description
+                if field := cls.model_fields.get(name):
+                    field.description = field.description or inherited.description
 
     @abstractmethod
     def experience(self) -> Experience:
@@ -131,10 +140,11 @@ class OffPolicyAlgorithm(Algorithm):
 
     defaults: ClassVar[dict[str, Any]] = {"log": {"every": 1000}}
     default_activation: ClassVar[str] = "relu"
+    variant_names: ClassVar[dict[str, str]] = {"n_steps": "{}-step", "quantiles": "{} quantiles"}
 
     normalize_observations: bool = False
     scale_rewards: bool = False
-    learning_rate: Rate = setting(1e-3, "Adam's step size.")
+    learning_rate: Rate = setting(1e-3, "The step size.")
     buffer_size: Count = setting(1_000_000, "Transitions kept for replay.")
     batch_size: Count = setting(256, "Transitions in one gradient step.")
     learning_starts: CountOrZero = setting(1000, "The first step to learn at; random play before.")

@@ -1,7 +1,7 @@
 """Gradient steps whose size is read from the run's clock."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -9,12 +9,20 @@ import numpy as np
 import optax
 
 T = TypeVar("T")
+Method = Literal["adam", "adamw", "muon", "rmsprop", "sgd"]
 # A small network's step costs by the array, not by the number, so its arrays are joined.
 _LARGEST_JOINED = 50_000
+_RMSPROP_DECAY = 0.99
+# Muon is for hidden layers. A thinner matrix reads the observation, or is a head.
+_THINNEST_FOR_MUON = 16
+_SIZE_OF_ADAMS_STEP = 0.2
 
 
 class AdamState(NamedTuple):
-    """Our own record of Optax's state, so that what is stored does not depend on Optax."""
+    """Our own record of Optax's state, so that what is stored does not depend on Optax.
+
+    Every method uses it, with None for a moment that it does not keep.
+    """
 
     count: Any
     mu: Any
@@ -23,37 +31,84 @@ class AdamState(NamedTuple):
 
 @dataclass(frozen=True)
 class Adam:
-    """Adam (Kingma and Ba, 2015), after an optional limit on the gradient's norm."""
+    """Adam (Kingma and Ba, 2015) or another `method`, after an optional limit on the norm.
+
+    Weight decay shrinks matrices only. `adamw` and `muon` apply it to the step (Loshchilov and
+    Hutter, 2019); the others add it to the gradient, as an L2 penalty.
+    """
 
     max_grad_norm: float | None = None
     epsilon: float = 1e-8
+    method: Method = "adam"
+    weight_decay: float = 0.0
+    momentum: float = 0.9
 
     def init(self, model: Any) -> Any:
         """The optimiser's state for `model`."""
         parameters = eqx.filter(model, eqx.is_inexact_array)
         # It is all zeros, which NumPy makes without compiling anything.
-        _, adam = jax.eval_shape(self._transform(parameters).init, parameters)
-        shapes = AdamState(adam.count, adam.mu, adam.nu)
+        count, mu, nu = jax.eval_shape(self._joined(optax.scale_by_adam(), model).init, parameters)
+        shapes = AdamState(
+            count,
+            None if self.method in ("rmsprop", "sgd") else mu,
+            None if self.method == "sgd" else nu,
+        )
         return jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def step(
         self, model: T, gradient: T, state: Any, rate: Any, critic_rate: Any = None
     ) -> tuple[T, Any]:
         """Descend by `rate`; with `critic_rate`, `model.critic` descends by that instead."""
-        chained = optax.EmptyState(), optax.ScaleByAdamState(**state._asdict())
-        directions, (_, adam) = self._transform(gradient).update(gradient, chained)
+        if self.max_grad_norm is not None:
+            clip = self._joined(optax.clip_by_global_norm(self.max_grad_norm), gradient)
+            gradient, _ = clip.update(gradient, optax.EmptyState())
+        if self.method in ("adamw", "muon"):
+            directions, state = self._directions(gradient, state)
+            directions = self._with_decay(directions, model)
+        else:
+            directions, state = self._directions(self._with_decay(gradient, model), state)
         moves = jax.tree.map(lambda direction: -rate * direction, directions)
         if critic_rate is not None:
             critic_moves = jax.tree.map(lambda d: -critic_rate * d, directions.critic)
             moves = eqx.tree_at(lambda tree: tree.critic, moves, critic_moves)
-        return eqx.apply_updates(model, moves), AdamState(adam.count, adam.mu, adam.nu)
+        return eqx.apply_updates(model, moves), state
 
-    def _transform(self, parameters: Any) -> Any:
-        limit = self.max_grad_norm
-        clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
-        transform = optax.chain(clip, optax.scale_by_adam(eps=self.epsilon))
-        is_small = sum(leaf.size for leaf in jax.tree.leaves(parameters)) <= _LARGEST_JOINED
-        return optax.flatten(transform) if is_small else transform
+    def _directions(self, gradient: Any, state: AdamState) -> tuple[Any, AdamState]:
+        if self.method == "sgd":
+            return gradient, state._replace(count=state.count + 1)
+        if self.method == "rmsprop":
+            rms = optax.scale_by_rms(_RMSPROP_DECAY, self.epsilon, eps_in_sqrt=False)
+            before = optax.ScaleByRmsState(state.nu)
+            directions, after = self._joined(rms, gradient).update(gradient, before)
+            return directions, AdamState(state.count + 1, None, after.nu)
+        adam = self._joined(optax.scale_by_adam(self.momentum, eps=self.epsilon), gradient)
+        directions, after = adam.update(gradient, optax.ScaleByAdamState(**state._asdict()))
+        if self.method == "muon":
+            directions = jax.tree.map(_orthogonalised, directions, after.mu)
+        return directions, AdamState(after.count, after.mu, after.nu)
+
+    def _with_decay(self, directions: Any, model: Any) -> Any:
+        def add(direction: Any, weight: Any) -> Any:
+            return direction + self.weight_decay * weight if weight.ndim > 1 else direction
+
+        if not self.weight_decay:
+            return directions
+        return jax.tree.map(add, directions, eqx.filter(model, eqx.is_inexact_array))
+
+    def _joined(self, transform: Any, model: Any) -> Any:
+        size = sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array)))
+        joins = size <= _LARGEST_JOINED and self.method != "muon"
+        return optax.flatten(transform) if joins else transform
+
+
+def _orthogonalised(adams_direction: Any, momentum: Any) -> Any:
+    """Muon (Jordan et al., 2024), sized so that Adam's rates suit it (Liu et al., 2025)."""
+    matrix = momentum.reshape(-1, *momentum.shape[-1:])
+    if momentum.ndim < 2 or min(matrix.shape) < _THINNEST_FOR_MUON:
+        return adams_direction
+    muon = optax.contrib.scale_by_muon(beta=0.0, nesterov=False)
+    direction, _ = muon.update(matrix, muon.init(matrix))
+    return _SIZE_OF_ADAMS_STEP * max(matrix.shape) ** 0.5 * direction.reshape(momentum.shape)
 
 
 def soft_update(target: T, online: T, tau: Any) -> T:

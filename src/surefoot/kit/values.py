@@ -1,4 +1,4 @@
-"""Estimating and fitting state values, for the policy-gradient algorithms."""
+"""Reading, estimating and fitting values."""
 
 from typing import Any
 
@@ -14,6 +14,13 @@ from surefoot.networks.actor_critic import Critic
 from surefoot.networks.model import Model
 
 _ADAM = Adam()
+
+
+def of_action(values: Array, number: Array) -> Array:
+    """From `[T, B, actions, ...]` values, those of each row's numbered action."""
+    chosen = jax.nn.one_hot(number, values.shape[number.ndim], dtype=bool)
+    chosen = chosen.reshape(chosen.shape + (1,) * (values.ndim - chosen.ndim))
+    return jnp.where(chosen, values, 0).sum(number.ndim)
 
 
 def next_values(policy: Model, batch: Batch, value: Array) -> Array:

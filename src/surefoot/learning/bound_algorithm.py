@@ -30,6 +30,7 @@ from surefoot.maths.moments import RunningMoments
 from surefoot.networks.layers.feedforward import runs_on_cpu
 from surefoot.networks.normaliser import Normaliser
 from surefoot.networks.plans import with_defaults
+from surefoot.networks.rows import find_table
 from surefoot.networks.settings import NetworkSettings
 
 _DROPOUT = "dropout_seed"
@@ -75,6 +76,7 @@ class BoundAlgorithm:
         return state, Normaliser(
             RunningMoments.start((n_reals,)) if normalises else None,
             RunningMoments.start() if algorithm.scale_rewards else None,
+            find_table(self.spaces, self.setup.network),
         )
 
     def whole_state(self, arrays: Any) -> Any:
@@ -232,9 +234,7 @@ def bind(
                 "settings. Leave them out, or use dqn."
             )
         return _cached_binding(algorithm, Setup(spaces, network), engine == "native")
-    network = with_defaults(
-        network, spaces.observation, algorithm.default_hidden, algorithm.default_activation
-    )
+    network = with_defaults(network, spaces, algorithm.default_hidden, algorithm.default_activation)
     return _cached_binding(algorithm, Setup(spaces, network), engine == "native")
 
 

@@ -63,7 +63,7 @@ def follow_schedule(
         turn = partial(Turn, step, window.episode)
         carry = repeat(needs.updates_at(step), lambda x, number: update(x, turn(number)), carry)
         if needs.target_update_interval is not None:
-            # A loop of zero or one turns, since a `cond` would copy the whole state.
+            # Zero turns or one, since a `cond` would copy the whole state.
             carry = repeat(1 * needs.syncs_at(step), lambda x, _: sync(x), carry)
         return needs.next_due(step), carry
 

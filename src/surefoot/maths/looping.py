@@ -18,3 +18,11 @@ def python_while_loop(goes_on: Step, body: Step, values: tuple[Any, ...]) -> tup
     while goes_on(*values):
         values = body(*values)
     return values
+
+
+def when(condition: Any, body: Step, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`body(*values)` or else `values`. As a loop of one turn it copies less than a `cond`."""
+    _, *results = while_loop(
+        lambda due, *_: due, lambda _, *x: (False, *body(*x)), (condition, *values)
+    )
+    return tuple(results)

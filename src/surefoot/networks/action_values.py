@@ -1,6 +1,7 @@
 """The models that value each discrete action: a network, and a table."""
 
 import math
+from dataclasses import replace
 
 import equinox as eqx
 import jax
@@ -11,10 +12,12 @@ from surefoot.config.machine import check_fits_in_memory
 from surefoot.maths.distributions import Distribution, forbid
 from surefoot.networks.layers.feedforward import Dense
 from surefoot.networks.model import Model, Outputs, Setup
+from surefoot.networks.rows import RowHead, action_head, apply_head
 from surefoot.networks.torso import Torso
 from surefoot.spaces.arrays import Action, Memory, Seen
 
 _EPSILON_WHEN_SAMPLING = 0.05
+_GAIN = 0.1
 
 
 class Combinations(eqx.Module):
@@ -77,23 +80,36 @@ class QNetwork(ActionValueModel):
     """A torso and a value for each action; if dueling, V + A - mean A (Wang et al., 2016)."""
 
     torso: Torso
-    head: Dense
+    head: Dense | RowHead
     actions: Combinations
     dueling: bool = eqx.field(static=True)
+    quantiles: int | None = eqx.field(static=True)
 
-    def __init__(self, setup: Setup, key: Array, *, dueling: bool = False) -> None:
+    def __init__(
+        self, setup: Setup, key: Array, *, dueling: bool = False, quantiles: int | None = None
+    ) -> None:
         torso_key, head_key = jax.random.split(key)
         self.torso = Torso(setup.spaces, setup.network, "q", torso_key)
-        self.actions, self.dueling = Combinations(setup.spaces.action.options), dueling
-        self.head = Dense(self.torso.size, self.actions.count + dueling, head_key, 0.1)
+        self.actions = Combinations(setup.spaces.action.options)
+        self.dueling, self.quantiles, each = dueling, quantiles, quantiles or 1
+        sizes = self.torso.size, (self.actions.count + dueling) * each
+        if len(self.actions.options) > 1:  # A combination of choices belongs to no one row.
+            self.head = Dense(*sizes, head_key, _GAIN)
+        else:
+            layout = {"for_each_option": each, "n_before": dueling * each}
+            self.head = action_head(setup.spaces, setup.network, *sizes, head_key, _GAIN, **layout)
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         features, memories = self.torso(seen, memory)
-        q_values = self.head(features)
+        values, axis = apply_head(self.head, features, seen.observation.reals), features.ndim - 1
+        if self.quantiles:
+            values = values.reshape(*features.shape[:-1], -1, self.quantiles)
         if self.dueling:
-            value, advantages = q_values[..., :1], q_values[..., 1:]
-            q_values = value + advantages - advantages.mean(-1, keepdims=True)
-        return self.outputs(q_values, seen), memories
+            value, advantages = jnp.split(values, [1], axis)
+            values = value + advantages - advantages.mean(axis, keepdims=True)
+        if not self.quantiles:
+            return self.outputs(values, seen), memories
+        return replace(self.outputs(values.mean(-1), seen), quantiles=values), memories
 
 
 class QTable(ActionValueModel):

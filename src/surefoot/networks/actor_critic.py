@@ -9,6 +9,7 @@ from surefoot.errors import InputError
 from surefoot.maths.distributions import Distribution, forbid
 from surefoot.networks.layers.feedforward import Dense
 from surefoot.networks.model import Model, Outputs, Setup
+from surefoot.networks.rows import RowHead, action_head, apply_head
 from surefoot.networks.torso import Torso
 from surefoot.spaces.arrays import Memory, Seen
 
@@ -20,7 +21,7 @@ _LOG_STD_RANGE = (-20.0, 2.0)
 class PolicyHead(eqx.Module):
     """Features to a distribution over any action space."""
 
-    output: Dense
+    output: Dense | RowHead
     log_std: Array | None  # None where it depends on the state.
     log_std_init: float = eqx.field(static=True)
     options: tuple[int, ...] = eqx.field(static=True)
@@ -32,13 +33,13 @@ class PolicyHead(eqx.Module):
         self.options, self.n_reals = actions.options, actions.n_reals
         self.log_std_init = setup.network.log_std_init
         width = actions.mask_width + actions.n_reals * (2 if spread == "state" else 1)
-        self.output = Dense(inputs, width, key, _POLICY_GAIN)
+        self.output = action_head(setup.spaces, setup.network, inputs, width, key, _POLICY_GAIN)
         is_free = spread == "free" and actions.n_reals
         self.log_std = jnp.full(actions.n_reals, self.log_std_init, "float32") if is_free else None
 
-    def __call__(self, features: Array, mask: Array) -> Distribution:
+    def __call__(self, features: Array, mask: Array, reals: Array | None = None) -> Distribution:
         ends = [sum(self.options), sum(self.options) + self.n_reals]
-        logits, mean, shift = jnp.split(self.output(features), ends, axis=-1)
+        logits, mean, shift = jnp.split(apply_head(self.output, features, reals), ends, axis=-1)
         if shift.shape[-1]:
             log_std = jnp.clip(self.log_std_init + shift, *_LOG_STD_RANGE)
         else:
@@ -60,7 +61,7 @@ class Actor(eqx.Module):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Distribution, Memory]:
         features, memories = self.torso(seen, memory)
-        return self.head(features, seen.mask), memories
+        return self.head(features, seen.mask, seen.observation.reals), memories
 
 
 class Critic(eqx.Module):
@@ -100,7 +101,7 @@ class ActorCriticModel(Model):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         features, memories = self.actor.torso(seen, memory)
-        distribution = self.actor.head(features, seen.mask)
+        distribution = self.actor.head(features, seen.mask, seen.observation.reals)
         if self.critic is None:
             return Outputs(distribution), memories
         if self.critic.torso is None:

@@ -1,4 +1,6 @@
-"""The model of DDPG, TD3 and SAC: an actor squashed into bounds, and critics of its actions."""
+"""The model of DDPG, TD3, SAC and CrossQ: a bounded actor, and critics of its actions."""
+
+from dataclasses import replace
 
 import equinox as eqx
 import jax
@@ -7,10 +9,10 @@ from jax import Array
 
 from surefoot.networks.actor_critic import Actor, refuse_sharing
 from surefoot.networks.layers.feedforward import Dense
+from surefoot.networks.layers.stack import HIDDEN, SPATIAL, Stack
 from surefoot.networks.model import Model, Outputs, Setup
 from surefoot.networks.plans import plan_layers
 from surefoot.networks.settings import Layer
-from surefoot.networks.layers.stack import SPATIAL, Stack
 from surefoot.networks.torso import Torso
 from surefoot.spaces.arrays import Action, Memory, Seen
 
@@ -26,22 +28,23 @@ class QCritic(eqx.Module):
     stack: Stack
     head: Dense
 
-    def __init__(self, setup: Setup, name: str, key: Array) -> None:
+    def __init__(self, setup: Setup, name: str, key: Array, outputs: int, batch_norm: bool) -> None:
         network = setup.network.for_critic()
         layers = plan_layers(network, bool(setup.spaces.observation.images) and not network.custom)
         before_action = [i for i, layer in enumerate(layers) if layer.type in _BEFORE_ACTION]
         split = before_action[-1] + 1 if before_action else 0
-        if not any(layer.type == "dense" for layer in layers[split:]):
+        if not any(layer.type in HIDDEN for layer in layers[split:]):
             # Without a hidden layer, Q would be linear in the action.
             layers.append(Layer(type="dense", size=(network.hidden or (_FALLBACK_SIZE,))[-1]))
         torso_key, stack_key, head_key = jax.random.split(key, 3)
         self.torso = Torso(setup.spaces, network, name, torso_key, layers[:split])
         inputs = self.torso.size + setup.spaces.action.n_reals
         plan = list(enumerate(layers))[split:]
+        activation = network.activation or "relu"
         self.stack = Stack(
-            plan, (inputs,), network.activation or "relu", name, stack_key, network.precision
+            plan, (inputs,), activation, name, stack_key, network.precision, batch_norm
         )
-        self.head = Dense(self.stack.size, 1, head_key, 0.1)
+        self.head = Dense(self.stack.size, outputs, head_key, 0.1)
 
 
 class QCritics(eqx.Module):
@@ -57,13 +60,34 @@ class QCritics(eqx.Module):
             memories |= own_memories
         return StateFeatures(tuple(features), seen), memories
 
-    def score(self, states: "StateFeatures", action: Array) -> Array:
-        """Each critic's Q(s, a), as `[critics, T, B]`."""
+    def quantiles(self, states: "StateFeatures", action: Array) -> Array:
+        """Each critic's quantiles of the return, as `[critics, T, B, N]`. Without them, N is 1."""
         values = []
         for critic, features in zip(self.members, states.features, strict=True):
             hidden, _ = critic.stack(jnp.concatenate([features, action], -1), states.seen, {})
-            values.append(critic.head(hidden)[..., 0])
+            values.append(critic.head(hidden))
         return jnp.stack(values)
+
+    def score(self, states: "StateFeatures", action: Array) -> Array:
+        """Each critic's Q(s, a), as `[critics, T, B]`."""
+        return self.quantiles(states, action).mean(-1)
+
+    def agreed_score(self, states: "StateFeatures", action: Array) -> Array:
+        """The lowest Q; or the mean, of critics whose quantiles were learned with caution."""
+        scores = self.score(states, action)
+        return scores.mean(0) if self.members[0].head.size > 1 else scores.min(0)
+
+    def score_batch(
+        self, states: "StateFeatures", action: Array, counted: Array
+    ) -> tuple[Array, "QCritics"]:
+        """`score`, normalised by the counted rows. Also gives the critics that have seen them."""
+        values, members = [], []
+        for critic, features in zip(self.members, states.features, strict=True):
+            inputs = jnp.concatenate([features, action], -1)
+            hidden, stack = critic.stack.on_batch(inputs, states.seen.dropout_seed, counted)
+            values.append(critic.head(hidden).mean(-1))
+            members.append(eqx.tree_at(lambda critic: critic.stack, critic, stack))
+        return jnp.stack(values), QCritics(tuple(members))
 
 
 class StateFeatures(eqx.Module):
@@ -71,6 +95,11 @@ class StateFeatures(eqx.Module):
 
     features: tuple[Array, ...]
     seen: Seen
+
+    def followed_by(self, others: "StateFeatures") -> "StateFeatures":
+        """These rows and then those, along time. Dropout silences the same units in both."""
+        others = replace(others, seen=self.seen)
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, others)
 
 
 class ContinuousModel(Model):
@@ -80,17 +109,28 @@ class ContinuousModel(Model):
     critics: QCritics
     stochastic: bool = eqx.field(static=True)
 
-    def __init__(self, setup: Setup, key: Array, *, n_critics: int, stochastic: bool) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        key: Array,
+        *,
+        n_critics: int,
+        stochastic: bool,
+        quantiles: int | None = None,
+        batch_norm: bool = False,
+    ) -> None:
         refuse_sharing(setup)
         actor_key, *keys = jax.random.split(key, 1 + n_critics)
         self.actor = Actor(setup, actor_key, spread="state" if stochastic else "fixed")
-        self.critics = QCritics(tuple(QCritic(setup, f"critic{i}", k) for i, k in enumerate(keys)))
+        kind = quantiles or 1, batch_norm
+        members = (QCritic(setup, f"critic{i}", key, *kind) for i, key in enumerate(keys))
+        self.critics = QCritics(tuple(members))
         self.stochastic = stochastic
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         distribution, actor_memories = self.actor(seen, memory)
         states, critic_memories = self.critics(seen, memory)
-        value = self.critics.score(states, jnp.tanh(distribution.mean)).min(0)
+        value = self.critics.agreed_score(states, jnp.tanh(distribution.mean))
         return Outputs(distribution, value), actor_memories | critic_memories
 
     def choose(self, outputs: Outputs, key: Array | None) -> Action:

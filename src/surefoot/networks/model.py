@@ -30,6 +30,7 @@ class Outputs(eqx.Module):
     distribution: Distribution
     value: Any = None  # [...], where the model has a critic
     q_values: Any = None  # [..., actions], where it has them; forbidden actions are lowest
+    quantiles: Any = None  # [..., actions, quantiles], where each Q is the mean of these
 
 
 class Model(eqx.Module):

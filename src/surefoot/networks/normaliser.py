@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.maths.moments import RunningMoments
+from surefoot.networks.rows import Table
 from surefoot.spaces.arrays import Seen
 
 _CLIP = 10.0
@@ -18,14 +19,18 @@ class Normaliser(eqx.Module):
 
     observations: RunningMoments | None
     returns: RunningMoments | None
+    table: Table | None = eqx.field(static=True, default=None)  # Its rows are all scaled alike.
 
     def seen(self, seen: Seen) -> Seen:
         """Reals standardised and clipped to ±10; symbols and images as they are."""
         if self.observations is None:
             return seen
         reals = seen.observation.reals
-        mean = jnp.broadcast_to(self.observations.mean, reals.shape)
-        scale = jnp.broadcast_to(jax.lax.rsqrt(self.observations.variance + 1e-8), reals.shape)
+        mean, variance = self.observations.mean, self.observations.variance
+        if self.table:
+            mean, variance = self.table.pooled_moments(mean, variance)
+        mean = jnp.broadcast_to(mean, reals.shape)
+        scale = jnp.broadcast_to(jax.lax.rsqrt(variance + 1e-8), reals.shape)
         reals = jnp.clip((reals - mean) * scale, -_CLIP, _CLIP)
         return replace(seen, observation=replace(seen.observation, reals=reals))
 
@@ -45,4 +50,5 @@ class Normaliser(eqx.Module):
         return Normaliser(
             self.observations and self.observations.including(reals, valid),
             self.returns and self.returns.including(running_returns, valid),
+            self.table,
         )

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from surefoot.networks.layers.stack import HIDDEN
+from surefoot.networks.rows import find_table
 from surefoot.networks.settings import Layer, NetworkSettings
-from surefoot.spaces.observations import ObservationCodec
+from surefoot.spaces.pair import Spaces
 
 # Filters, kernel and stride of each convolution, then the size of the dense layer that follows.
 _CNNS = {
@@ -18,7 +20,7 @@ _LARGEST_DEFAULT_MEMORY = 256
 
 def with_defaults(
     network: NetworkSettings,
-    observations: ObservationCodec,
+    spaces: Spaces,
     hidden: tuple[int, ...],
     activation: str,
 ) -> NetworkSettings:
@@ -26,7 +28,7 @@ def with_defaults(
 
     `hidden` and `activation` are the algorithm's own choice for vectors.
     """
-    cnn = network.cnn
+    cnn, observations = network.cnn, spaces.observation
     if network.custom:
         hidden = ()
     elif observations.images:
@@ -37,6 +39,7 @@ def with_defaults(
         hidden, activation = (dense_size,), "relu"
     chosen = {
         "cnn": cnn,
+        "rows": network.rows if find_table(spaces, network) else False,
         "hidden": hidden if network.hidden is None else network.hidden,
         "activation": network.activation or activation,
     }
@@ -80,6 +83,6 @@ def _dense(network: NetworkSettings, sizes: tuple[int, ...]) -> list[Layer]:
 def _memory(network: NetworkSettings, earlier: list[Layer]) -> list[Layer]:
     if network.memory == "none":
         return []
-    sizes = [layer.size for layer in earlier if layer.type == "dense" and layer.size]
+    sizes = [layer.size for layer in earlier if layer.type in HIDDEN and layer.size]
     size = network.memory_size or min(sizes[-1] if sizes else 64, _LARGEST_DEFAULT_MEMORY)
     return [Layer(type=network.memory, size=size)]

@@ -28,6 +28,7 @@ Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "leaky_relu", "sigmo
 # For each type of layer: the fields that it needs, and those that it may have.
 _LAYER_FIELDS = {
     "dense": ({"size"}, {"activation", "init_scale"}),
+    "residual": (set(), {"size", "activation"}),
     "conv": ({"size", "kernel"}, {"stride", "padding", "activation", "init_scale"}),
     "max_pool": ({"kernel"}, {"stride"}),
     "avg_pool": ({"kernel"}, {"stride"}),
@@ -43,7 +44,16 @@ class Layer(Settings):
     """One entry of `network.layers`."""
 
     type: Literal[
-        "dense", "conv", "max_pool", "avg_pool", "flatten", "layer_norm", "dropout", "lstm", "gru"
+        "dense",
+        "residual",
+        "conv",
+        "max_pool",
+        "avg_pool",
+        "flatten",
+        "layer_norm",
+        "dropout",
+        "lstm",
+        "gru",
     ] = setting(..., "The kind of layer.")
     size: Count | None = setting(None, "Units, or a convolution's filters.")
     kernel: Count | None = setting(None, "The side of a convolution's or a pool's window.")
@@ -51,7 +61,7 @@ class Layer(Settings):
     padding: Literal["valid", "same"] | None = setting(None, "Unset: `valid`, no padding.")
     rate: Fraction | None = setting(None, "The share of units that dropout silences.")
     activation: Activation | None = setting(
-        None, "Unset: `network.activation` for `dense`, `relu` for `conv`, and otherwise none."
+        None, "Unset: `network.activation` in hidden layers, `relu` in `conv`, otherwise none."
     )
     init_scale: Positive | None = setting(None, "The gain of the orthogonal initial weights.")
 
@@ -115,6 +125,11 @@ class NetworkSettings(Settings):
     frame_differences: bool = setting(
         False, "Show the convolutions what changed between stacked frames, and the newest one."
     )
+    rows: bool | str = setting(
+        False,
+        "Read a two-dimensional Box as a table of like things: `true`, its key in a Dict, or "
+        "`auto` for only where each row is an action.",
+    )
     memory: Memory = setting("none", "A recurrent layer, cleared at each episode's start.")
     memory_size: Count | None = setting(None, "Its units. Unset: as the layer before, up to 256.")
     sequence_length: Count = setting(16, "With memory: the steps that a gradient reaches back.")
@@ -153,6 +168,8 @@ class NetworkSettings(Settings):
             raise ValueError("a shared network cannot have its own 'critic' settings")
         if self.sequence_length < 2:
             raise ValueError("'sequence_length' must be at least 2")
+        if self.custom and self.rows not in (False, "auto"):
+            raise ValueError("a 'custom' network reads the observation itself, so remove 'rows'")
         if self.kwargs and not self.custom:
             raise ValueError("'kwargs' are for a 'custom' network, and none is named")
         if 1 in (self.dropout, self.critic and self.critic.dropout):

@@ -12,9 +12,10 @@ from jax import Array
 from surefoot.errors import InputError
 from surefoot.networks.custom import NetworkSetup
 from surefoot.networks.layers.motion import stress_motion
+from surefoot.networks.layers.stack import HIDDEN, SPATIAL, Stack
 from surefoot.networks.plans import plan_layers
+from surefoot.networks.rows import RowPool, find_table
 from surefoot.networks.settings import Layer, NetworkSettings
-from surefoot.networks.layers.stack import SPATIAL, Stack
 from surefoot.spaces.arrays import Memory, Observation, Seen
 from surefoot.spaces.images import ImageLayout
 from surefoot.spaces.observations import ObservationCodec
@@ -22,9 +23,10 @@ from surefoot.spaces.pair import Spaces
 
 
 class Encoder(eqx.Module):
-    """Reals, one-hot symbols and the convolved images, side by side."""
+    """Reals with any table pooled, one-hot symbols and the convolved images, side by side."""
 
     convolutions: tuple[Stack, ...]
+    pool: RowPool | None
     layouts: tuple[ImageLayout, ...] = eqx.field(static=True)
     frame_differences: bool = eqx.field(static=True)
     symbol_options: tuple[int, ...] = eqx.field(static=True)
@@ -32,13 +34,13 @@ class Encoder(eqx.Module):
 
     def __init__(
         self,
-        codec: ObservationCodec,
+        spaces: Spaces,
         plan: Sequence[tuple[int, Layer]],
         name: str,
         key: Array,
         network: NetworkSettings,
     ) -> None:
-        self.frame_differences = network.frame_differences
+        codec, self.frame_differences = spaces.observation, network.frame_differences
         stacks = []
         for number, image in enumerate(codec.images):
             channels, height, width = image.shape
@@ -50,10 +52,15 @@ class Encoder(eqx.Module):
         self.layouts = tuple(codec.images)
         self.symbol_options = codec.symbol_options
         self.size = codec.n_reals + sum(codec.symbol_options) + sum(s.size for s in stacks)
+        self.pool = None
+        if table := find_table(spaces, network):
+            pool_key = jax.random.fold_in(key, len(stacks))
+            self.pool = RowPool(table, network.activation or "tanh", pool_key)
+            self.size += self.pool.growth
 
     def __call__(self, seen: Seen) -> Array:
         observation = seen.observation
-        parts = [observation.reals]
+        parts = [self.pool(observation.reals) if self.pool else observation.reals]
         for column, options in enumerate(self.symbol_options):
             parts.append(jax.nn.one_hot(observation.symbols[..., column], options, dtype="float32"))
         for stack, planes, layout in zip(
@@ -123,7 +130,7 @@ class Torso(eqx.Module):
         if network.custom:
             self.encoder = CustomEncoder(codec, network, encoder_key)
         else:
-            self.encoder = Encoder(codec, plan[:split], name, encoder_key, network)
+            self.encoder = Encoder(spaces, plan[:split], name, encoder_key, network)
         activation = network.activation or "tanh"
         self.stack = Stack(
             plan[split:], (self.encoder.size,), activation, name, stack_key, network.precision
@@ -143,7 +150,7 @@ def _end_of_convolutions(plan: Sequence[tuple[int, Layer]]) -> int:
     """Images are flattened after the last convolution or pool that comes before any vector."""
     end = 0
     for index, layer in plan:
-        if layer.type in ("dense", "lstm", "gru", "flatten"):
+        if layer.type in (*HIDDEN, "lstm", "gru", "flatten"):
             break
         if layer.type in SPATIAL:
             end = index + 1

@@ -11,10 +11,12 @@ import jax
 from surefoot.networks.action_values import QNetwork, QTable
 from surefoot.networks.actor_critic import Actor, ActorCriticModel, Critic
 from surefoot.networks.continuous import ContinuousModel, QCritic
-from surefoot.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool
-from surefoot.networks.model import Model
+from surefoot.networks.layers.batch_norm import BatchNorm
+from surefoot.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool, Residual
 from surefoot.networks.layers.recurrent import Recurrent
 from surefoot.networks.layers.stack import Stack
+from surefoot.networks.model import Model
+from surefoot.networks.rows import RowHead
 from surefoot.networks.torso import CustomEncoder, Encoder, Torso
 
 _WIDTH, _HEIGHT, _GAP, _MARGIN, _TOP = 290, 46, 18, 30, 82
@@ -107,7 +109,7 @@ def _unknown_model(model: Any) -> dict[str, list[_Block]]:
 def _actor(actor: Actor) -> list[_Block]:
     head = actor.head
     kinds = ["logits"] * bool(head.options) + ["Gaussian"] * bool(head.n_reals)
-    shape = (_width(head.output),)
+    shape = (head.output.size,)
     return [
         *_torso(actor.torso),
         _Block(f"Policy: {' and '.join(kinds)}", shape, _count(head), "head"),
@@ -127,8 +129,8 @@ def _q_critic(critic: QCritic) -> list[_Block]:
     return [*_torso(critic.torso), joined, *_stack(critic.stack), _head("Q-value", critic.head)]
 
 
-def _head(title: str, layer: Dense) -> _Block:
-    return _Block(title, (_width(layer),), _count(layer), "head")
+def _head(title: str, layer: Dense | RowHead) -> _Block:
+    return _Block(title, (layer.size,), _count(layer), "head")
 
 
 def _torso(torso: Torso) -> list[_Block]:
@@ -145,9 +147,10 @@ def _encoder(encoder: Encoder) -> list[_Block]:
     ]
     if not branches:
         title = "Observation, symbols one-hot" if encoder.symbol_options else "Observation"
-        return [_Block(title, (encoder.size,))]
+        title = "Observation, rows pooled" if encoder.pool else title
+        return [_Block(title, (encoder.size,), _count(encoder.pool))]
     if rest := encoder.size - sum(stack.size for stack in encoder.convolutions):
-        branches.append([_Block("The rest of the observation", (rest,))])
+        branches.append([_Block("The rest of the observation", (rest,), _count(encoder.pool))])
     blocks: list[_Block] = []
     join = sum(map(len, branches))
     for *earlier, last in branches:
@@ -180,11 +183,11 @@ def _describe(layer: Any) -> tuple[str, str]:
             return f"Dropout {layer.rate:g}", "other"
         case LayerNorm():
             return "Layer norm", "other"
+        case BatchNorm():
+            return "Batch norm", "other"
+        case Residual():
+            return f"Residual, {layer.inner.activation}", "dense"
     return type(layer).__name__, "other"
-
-
-def _width(layer: Dense) -> int:
-    return layer.bias.shape[-1]
 
 
 def _count(tree: Any) -> int:

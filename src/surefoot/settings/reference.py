@@ -34,9 +34,10 @@ Dicts and Tuples of what an algorithm takes work at any depth, and all the colum
 The gaps:
 - q-learning keeps a table, which needs countable observations (the `discretise` wrapper makes
   them) and has no network to hold a memory.
-- q-learning and dqn take the best of a list of actions (`discretise_actions` makes one of a Box).
-- ddpg, td3 and sac follow the critic's gradient in the action, which a discrete choice lacks;
-  and so they have nothing to mask."""
+- q-learning, dqn and pqn take the best of a list of actions (`discretise_actions` makes one of
+  a Box).
+- ddpg, td3, sac and crossq follow the critic's gradient in the action, which a discrete choice
+  lacks; and so they have nothing to mask."""
 
 
 def support_matrix() -> dict[str, dict[str, Any]]:

@@ -21,6 +21,7 @@ def outcome(run):
     ("algorithm", "settings"),
     [
         ("ppo", PPO),
+        pytest.param("pqn", PPO, marks=pytest.mark.end_to_end),
         pytest.param("reinforce", {"n_envs": 3, **SMALL}, marks=pytest.mark.exhaustive),
         pytest.param(
             "ppo",

@@ -73,6 +73,11 @@ class Dense(eqx.Module):
         self.bias = filled(outputs)
         self.activation, self.precision = activation, precision
 
+    @property
+    def size(self) -> int:
+        """The number of outputs."""
+        return self.bias.shape[-1]
+
     def __call__(self, x: Array) -> Array:
         return ACTIVATIONS[self.activation](affine(x, self.weight, self.bias, self.precision))
 
@@ -184,6 +189,19 @@ class LayerNorm(eqx.Module):
         scale, bias = (jnp.broadcast_to(array, x.shape) for array in (self.scale, self.bias))
         standard = (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
         return ACTIVATIONS[self.activation](standard * scale + bias)
+
+
+class Residual(eqx.Module):
+    """x + W₂ f(W₁ LayerNorm(x)), as in SimBa (Lee et al., 2025)."""
+
+    entry: Dense | None  # Where the input has another width, a linear map to this one.
+    norm: LayerNorm
+    inner: Dense
+    outer: Dense
+
+    def __call__(self, x: Array) -> Array:
+        x = x if self.entry is None else self.entry(x)
+        return x + self.outer(self.inner(self.norm(x)))
 
 
 class Dropout(eqx.Module):

@@ -10,13 +10,24 @@ import jax
 from jax import Array
 
 from surefoot.errors import InputError
-from surefoot.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool, filled, initial_weights
+from surefoot.networks.layers.batch_norm import BatchNorm
+from surefoot.networks.layers.feedforward import (
+    Conv,
+    Dense,
+    Dropout,
+    LayerNorm,
+    Pool,
+    Residual,
+    filled,
+    initial_weights,
+)
 from surefoot.networks.layers.recurrent import Recurrent
 from surefoot.networks.settings import Layer
 from surefoot.spaces.arrays import Memory, Seen
 
 SPATIAL = ("conv", "max_pool", "avg_pool")
-_HIDDEN_GAIN = math.sqrt(2)
+HIDDEN = ("dense", "residual")
+HIDDEN_GAIN = math.sqrt(2)
 
 
 class Stack(eqx.Module):
@@ -33,15 +44,23 @@ class Stack(eqx.Module):
         name: str,
         key: Array,
         precision: str = "float32",
+        batch_norm: bool = False,
     ) -> None:
-        """`plan` pairs each layer with its index in the whole network, for messages and names."""
-        layers, shapes = [], [shape]
+        """`plan` pairs each layer with its index in the whole network, for messages and names.
+
+        `batch_norm` normalises the input, and what each hidden layer gives.
+        """
+        layers: list[Any] = [BatchNorm.of(shape[-1])] if batch_norm else []
+        shapes = [shape] * (1 + len(layers))
         for index, layer in plan:
             if layer.type != "flatten":
                 shapes.append(_output_shape(layer, shapes[-1], index))
                 layer_key = jax.random.fold_in(key, index)
                 own = f"{name}_{index}"
                 layers.append(_build(layer, shapes[-2], activation, own, layer_key, precision))
+            if batch_norm and layer.type in HIDDEN:
+                layers.append(BatchNorm.of(shapes[-1][-1]))
+                shapes.append(shapes[-1])
         self.layers, self.shapes = tuple(layers), tuple(shapes)
 
     @property
@@ -60,6 +79,17 @@ class Stack(eqx.Module):
             else:
                 x = layer(x)
         return x, memories
+
+    def on_batch(self, x: Array, seeds: Array | None, counted: Array) -> tuple[Array, "Stack"]:
+        """For a stack with no memory: outputs by the batch's statistics, and the stack after it."""
+        layers = []
+        for layer in self.layers:
+            if isinstance(layer, BatchNorm):
+                x, layer = layer.on_batch(x, counted)
+            else:
+                x = layer(x, seeds) if isinstance(layer, Dropout) else layer(x)
+            layers.append(layer)
+        return x, eqx.tree_at(lambda stack: stack.layers, self, tuple(layers))
 
 
 def _output_shape(layer: Layer, shape: tuple[int, ...], index: int) -> tuple[int, ...]:
@@ -91,10 +121,12 @@ def _build(
 ) -> Any:
     inputs, size = shape[-1], layer.size or 0
     kernel, stride = _window(layer)
-    gain = layer.init_scale or _HIDDEN_GAIN
+    gain = layer.init_scale or HIDDEN_GAIN
     match layer.type:
         case "dense":
             return Dense(inputs, size, key, gain, layer.activation or activation, precision)
+        case "residual":
+            return _residual(inputs, size or inputs, key, layer.activation or activation, precision)
         case "conv":
             weight = initial_weights(key, kernel * kernel * inputs, size, gain)
             weight = weight.reshape(kernel, kernel, inputs, size)
@@ -107,3 +139,13 @@ def _build(
         case "dropout":
             return Dropout(layer.rate or 0.0, salt=zlib.crc32(name.encode()) >> 1)
     return Recurrent(layer.type, inputs, size, key, layer.init_scale or 1.0, name, precision)
+
+
+def _residual(inputs: int, size: int, key: Array, activation: str, precision: str) -> Residual:
+    entry_key, inner_key, outer_key = jax.random.split(key, 3)
+    return Residual(
+        None if inputs == size else Dense(inputs, size, entry_key, precision=precision),
+        LayerNorm(filled(size, 1), filled(size), "none"),
+        Dense(size, size, inner_key, HIDDEN_GAIN, activation, precision),
+        Dense(size, size, outer_key, precision=precision),
+    )

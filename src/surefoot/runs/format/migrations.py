@@ -22,7 +22,9 @@ def migrate(kind: str, tree: Tree, written_in: int) -> Tree:
         if isinstance(settings, dict) and isinstance(own := settings.get("algorithm"), dict):
             added = DEFINITION["added_settings"][str(number)]
             _fill_in(settings, {key: added[key] for key in added if key != "algorithms"})
-            _fill_in(own, added.get("algorithms", {}).get(str(own.get("name")), {}))
+            for names, defaults in added.get("algorithms", {}).items():
+                if own.get("name") in names.split():
+                    _fill_in(own, defaults)
     return tree
 
 

@@ -1,0 +1,183 @@
+"""Observations that are a table, with a row for each job, unit or card.
+
+One small network reads every row, so what it learns of one row serves for all, in any order
+(Zaheer et al., 2017).
+"""
+
+from dataclasses import dataclass
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.errors import InputError
+from surefoot.networks.layers.feedforward import ACTIVATIONS, Dense
+from surefoot.networks.layers.stack import HIDDEN_GAIN
+from surefoot.networks.settings import NetworkSettings
+from surefoot.spaces.pair import Spaces
+from surefoot.spaces.wording import brief
+
+_WIDTH = 32
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where a table lies among an observation's reals."""
+
+    start: int
+    n_rows: int
+    n_columns: int
+    # A table that nobody declared may mean something by its order, so its rows see their places.
+    is_ordered: bool
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.n_rows * self.n_columns
+
+    @property
+    def n_inputs(self) -> int:
+        """How many numbers `rows` gives for each row."""
+        return self.n_columns + self.is_ordered
+
+    def cells(self, reals: Array) -> Array:
+        """`[..., rows, columns]`."""
+        return reals[..., self.start : self.stop].reshape(*reals.shape[:-1], -1, self.n_columns)
+
+    def rows(self, reals: Array) -> Array:
+        """What the network reads of each row."""
+        cells = self.cells(reals)
+        if not self.is_ordered:
+            return cells
+        places = jax.lax.broadcasted_iota(cells.dtype, (*cells.shape[:-1], 1), cells.ndim - 2)
+        return jnp.concatenate([cells, places * (2 / (self.n_rows - 1)) - 1], -1)
+
+    def replaced(self, reals: Array, by: Array) -> Array:
+        """The reals with `by` in the table's place."""
+        return jnp.concatenate([reals[..., : self.start], by, reals[..., self.stop :]], -1)
+
+    def pooled_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The reals' moments, with each column's taken over all the rows."""
+        means = self.cells(mean)
+        centre = means.mean(0, keepdims=True)
+        spread = (self.cells(variance) + (means - centre) ** 2).mean(0, keepdims=True)
+        centre, spread = (jnp.broadcast_to(x, means.shape).ravel() for x in (centre, spread))
+        return self.replaced(mean, centre), self.replaced(variance, spread)
+
+    def scores_in_row(self, options: tuple[int, ...]) -> int:
+        """How many of these choices' options belong to each row, from the first; or else 0."""
+        if options in ((self.n_rows,), (self.n_rows + 1,)):  # The one more is "none of them".
+            return 1
+        return options[0] if options == options[:1] * self.n_rows and options else 0
+
+
+def find_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
+    """The table that `network.rows` asks for."""
+    wanted, options = network.rows, spaces.action.options
+    if not wanted or network.custom:
+        return None
+    tables = {
+        ".".join(map(str, part.path)): Table(
+            part.columns.start, shape[0], shape[1], wanted == "auto"
+        )
+        for part in spaces.observation.real_parts
+        if len(shape := part.space.shape) == 2 and shape[0] > 1
+    }
+    if wanted == "auto":
+        chosen = [table for table in tables.values() if options == (table.n_rows,)]
+        return chosen[0] if len(chosen) == 1 else None
+    chosen = [table for name, table in tables.items() if wanted in (True, name)]
+    if len(chosen) > 1:
+        chosen = [table for table in chosen if table.scores_in_row(options)]
+    if len(chosen) == 1:
+        return chosen[0]
+    if any(tables):
+        raise InputError(f"Set network.rows to the key of one table: {', '.join(tables)}.")
+    raise InputError(
+        f"network.rows is {wanted!r:.80}, but it needs `true` and a Box of shape (rows, columns), "
+        f"alone or in a Dict. The observations are {brief(spaces.observation.space)}."
+        + " If the table is being read as an image, set env.channels to none."
+        * bool(spaces.observation.images)
+    )
+
+
+class RowPool(eqx.Module):
+    """Puts, in the table's place, the mean and the maximum of its rows' features."""
+
+    reader: Dense
+    table: Table = eqx.field(static=True)
+
+    def __init__(self, table: Table, activation: str, key: Array) -> None:
+        self.reader, self.table = Dense(table.n_inputs, _WIDTH, key, HIDDEN_GAIN, activation), table
+
+    @property
+    def growth(self) -> int:
+        """How many more numbers it gives than it takes."""
+        return 2 * _WIDTH - (self.table.stop - self.table.start)
+
+    def __call__(self, reals: Array) -> Array:
+        features = self.reader(self.table.rows(reals))
+        pooled = jnp.concatenate([features.mean(-2), features.max(-2)], -1)
+        return self.table.replaced(reals, pooled)
+
+
+class RowHead(eqx.Module):
+    """A head in which each row gives its own outputs, from itself and the torso's features."""
+
+    reader: Dense
+    context: Dense
+    hidden: Dense
+    output: Dense
+    rest: Dense | None  # The outputs that belong to no row: `n_before` of them, then the others.
+    n_before: int = eqx.field(static=True)
+    table: Table = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        """The number of outputs."""
+        return self.table.n_rows * self.output.size + (self.rest.size if self.rest else 0)
+
+    def __call__(self, features: Array, reals: Array) -> Array:
+        mixed = self.reader(self.table.rows(reals)) + self.context(features)[..., None, :]
+        own = self.output(self.hidden(ACTIVATIONS[self.hidden.activation](mixed)))
+        own = own.reshape(*features.shape[:-1], -1)
+        if self.rest is None:
+            return own
+        before, after = jnp.split(self.rest(features), [self.n_before], axis=-1)
+        return jnp.concatenate([before, own, after], -1)
+
+
+def action_head(
+    spaces: Spaces,
+    network: NetworkSettings,
+    inputs: int,
+    outputs: int,
+    key: Array,
+    gain: float,
+    *,
+    for_each_option: int = 1,
+    n_before: int = 0,
+) -> Dense | RowHead:
+    """A last layer. After `n_before` outputs come `for_each_option` for each option in turn."""
+    table = find_table(spaces, network)
+    in_row = for_each_option * table.scores_in_row(spaces.action.options) if table else 0
+    if not (table and in_row):
+        return Dense(inputs, outputs, key, gain)
+    keys, n_rest = jax.random.split(key, 5), outputs - in_row * table.n_rows
+    return RowHead(
+        Dense(table.n_inputs, _WIDTH, keys[0], HIDDEN_GAIN),
+        Dense(inputs, _WIDTH, keys[1], 0.5),
+        Dense(_WIDTH, _WIDTH, keys[2], HIDDEN_GAIN, network.activation or "tanh"),
+        Dense(_WIDTH, in_row, keys[3], gain),
+        Dense(inputs, n_rest, keys[4], gain) if n_rest else None,
+        n_before,
+        table,
+    )
+
+
+def apply_head(head: Dense | RowHead, features: Array, reals: Array | None) -> Array:
+    """The outputs of what `action_head` made."""
+    if isinstance(head, Dense):
+        return head(features)
+    assert reals is not None, "a head with rows needs the observation's reals"
+    return head(features, reals)

@@ -1,0 +1,110 @@
+"""Tables of like things, and residual layers."""
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from numpy.testing import assert_allclose
+
+import surefoot as sf
+from surefoot.networks.layers.stack import Stack
+from surefoot.networks.rows import Table
+from surefoot.networks.settings import Layer
+from tests.exporting.policies import random_policy
+from tests.support import assert_same_runs, stop_after, train
+
+JOBS, ORDER = Box(-9, 9, (4, 3)), [2, 0, 3, 1]
+SHOP = Dict(clock=Box(0, 1, (2,)), jobs=JOBS, shift=Discrete(2), wear=Box(0, 1, (1,)))
+TABLE = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
+
+
+def shop(table):
+    return {"clock": [0.2, 0.7], "jobs": table, "shift": 1, "wear": [0.4]}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "action", "places"),
+    [
+        (sf.PPO(), Discrete(4), ORDER),
+        (sf.PPO(), Discrete(5), [*ORDER, 4]),
+        (sf.PPO(), Discrete(2), [0, 1]),
+        (sf.PPO(), MultiBinary(4), [2 * row + option for row in ORDER for option in (0, 1)]),
+        (sf.DQN(dueling=True, quantiles=3, normalize_observations=True), Discrete(5), [*ORDER, 4]),
+    ],
+)
+def test_reordering_the_rows_reorders_their_actions_and_changes_nothing_else(
+    algorithm, action, places
+):
+    policy = random_policy(
+        algorithm, SHOP, action, {"rows": True, "hidden": [8], "activation": "elu"}
+    )
+    ask = policy.q_values if isinstance(algorithm, sf.DQN) else policy.probabilities
+    before, after, other = (np.ravel(ask(shop(x))) for x in (TABLE, TABLE[ORDER], TABLE * 0.5))
+    assert_allclose(after, before[places], rtol=1e-3, atol=1e-6)
+    assert len(set(before)) == len(before)
+    assert not np.allclose(other, before)
+    assert policy.value(shop(TABLE[ORDER])) == pytest.approx(policy.value(shop(TABLE)), rel=1e-4)
+
+
+def test_a_columns_moments_are_those_of_all_its_cells():
+    reals = np.random.default_rng(0).normal(np.arange(8), np.arange(1, 9), (500, 8))
+    mean, variance = Table(1, 3, 2, False).pooled_moments(reals.mean(0), reals.var(0))
+    columns = [[0], *[[1, 3, 5], [2, 4, 6]] * 3, [7]]
+    assert_allclose(mean, [reals[:, each].mean() for each in columns], rtol=1e-5)
+    assert_allclose(variance, [reals[:, each].var() for each in columns], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("seen", "rows", "message"),
+    [
+        (Box(0, 1, (12,)), True, r"a Box of shape \(rows, columns\)"),
+        (SHOP, "job", "key of one table: jobs"),
+        (Dict(a=JOBS, b=JOBS), True, "key of one table: a, b"),
+        (Box(0, 255, (8, 8), np.uint8), True, "env.channels"),
+    ],
+)
+def test_what_is_no_single_table_is_refused(seen, rows, message):
+    with pytest.raises(sf.InputError, match=message):
+        sf.Agent("ppo", seen, Discrete(4), rows=rows)
+
+
+class Largest(gym.Env):
+    """Pays for the row whose first cell, in raw units, is largest of those that are allowed."""
+
+    observation_space, action_space = Box(0, 1000, (12, 2)), Discrete(12)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.table = self.np_random.uniform(0, 1000, (12, 2)).astype(np.float32)
+        self.mask = np.arange(12) != self.np_random.integers(12)
+        return self.table, {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.mask[action]
+        return self.table, self.table[action, 0] - self.table[self.mask, 0].max(), True, False, {}
+
+
+def test_rows_learn_at_once_what_a_flat_network_does_not_and_resume_exactly(tmp_path):
+    settings = {"n_steps": 32, "n_epochs": 4, "hidden": [8], "learning_rate": 3e-3}
+    flat = train("ppo", Largest, 2048, **settings)
+    whole = train("ppo", Largest, 2048, out=tmp_path / "whole", rows="auto", **settings)
+    assert sf.evaluate(whole.policy, episodes=50).mean > -30
+    assert sf.evaluate(flat.policy, episodes=50).mean < -100
+    broken = tmp_path / "broken"
+    train("ppo", Largest, 2048, out=broken, rows="auto", on_episode=stop_after(700), **settings)
+    sf.resume(broken, env=Largest, progress=False)
+    assert_same_runs(tmp_path / "whole", broken)
+    assert "rows pooled" in (broken / "network.svg").read_text("utf-8")
+
+
+def test_a_residual_layer_adds_a_normalised_block_to_its_input():
+    plan = [(0, Layer(type="residual", size=4)), (1, Layer(type="residual"))]
+    stack, x = Stack(plan, (3,), "relu", "", jax.random.key(0)), TABLE
+    first, second = stack.layers
+    assert second.entry is None
+    expected = x @ first.entry.weight
+    for layer in stack.layers:
+        standard = (expected - expected.mean(1)[:, None]) / expected.std(1)[:, None]
+        expected += np.maximum(standard @ layer.inner.weight, 0) @ layer.outer.weight
+    assert_allclose(stack(x, None, {})[0], expected, atol=1e-3)
