@@ -71,6 +71,7 @@ def test_another_way_to_end_lifts_the_default_steps():
 @pytest.mark.parametrize("algorithm", BUILT_IN)
 def test_every_preset_resolves_and_repeats_from_its_own_data(algorithm):
     ids = {"mujoco": "Hopper-v5", "atari": "ALE/Pong-v5", "browser": "miniwob/click-test-v1"}
+    ids["general"] = "Blackjack-v1"
     for name in presets_of(algorithm):
         settings = settings_of(algorithm=algorithm, env=ids.get(name, name))
         assert settings_of(settings.to_data(), algorithm=None) == settings

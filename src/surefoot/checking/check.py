@@ -17,7 +17,7 @@ from surefoot.algorithms.registry import fitting_algorithms
 from surefoot.checking import findings
 from surefoot.checking.findings import Finding
 from surefoot.checking.random_play import RandomPlay
-from surefoot.config.settings import MAX_COUNT, Count, Settings
+from surefoot.config.settings import Count, Settings
 from surefoot.envs.edge.exits import EnvExitError, refusing_exit
 from surefoot.envs.edge.time_limits import has_time_limit
 from surefoot.envs.kinds import OLD_API, can_close
@@ -29,7 +29,7 @@ from surefoot.envs.source import EnvSource
 from surefoot.errors import SurefootError
 from surefoot.kit import Spaces
 from surefoot.settings.resolving import Source, resolve
-from surefoot.settings.schema import EvalSettings, RunSettings
+from surefoot.settings.schema import RunSettings
 from surefoot.spaces.observations import BadValueError
 from surefoot.spaces.pair import brief
 from surefoot.training.build import build_run
@@ -166,8 +166,6 @@ def _rehearse(source: EnvSource, settings: RunSettings, report: Report) -> Space
     def note(message: str) -> None:
         report.findings.append(Finding("warning", "notice", message))
 
-    if settings.eval.every == EvalSettings().every:  # As in a long run, which needs a second copy.
-        settings = settings.changed(steps=MAX_COUNT)
     with build_run(settings, source=source, notify=note) as parts:
         if parts.evaluation_envs is not None:
             parts.evaluation_envs.open()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -16,7 +17,8 @@ from surefoot.envs.names import resolve_env_name
 from surefoot.envs.source import env_family
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm
-from surefoot.settings.schema import DEFAULT_STEPS, RunSettings
+from surefoot.settings.general_preset import general_preset
+from surefoot.settings.schema import DEFAULT_STEPS, RunSettings, usual_eval_interval
 from surefoot.settings.trust import CODE, check_trust
 from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
@@ -31,6 +33,7 @@ class Resolved:
     settings: RunSettings
     preset: str | None
     chosen: dict[str, Any]  # The user's own settings, nested, without defaults or preset.
+    tuned: tuple[str, ...] = ()  # The dotted keys that the preset decided.
 
 
 def resolve(
@@ -67,25 +70,52 @@ def resolve(
         stated = merge(under, chosen)
         if not is_env_named:
             env_id = stated.get("env", {}).get("id")
-        preset_name, values = _over_defaults(stated, cls, env_id, preset)
-        return Resolved(RunSettings.parse(values), preset_name, chosen)
+        env_id = resolve_env_name(env_id).id if isinstance(env_id, str) else env_id
+        # A stored policy's settings are not mixed with guesses that it was never trained with.
+        name, tuned = _find_preset(stated, cls, env_id, not under) if preset else (None, {})
+        settings = _over_defaults(stated, tuned, cls, env_id)
+        overruled = _dotted_keys(stated)
+        decided = (key for key in _dotted_keys(nest_keys(tuned, cls)) if key not in overruled)
+        return Resolved(settings, name, chosen, tuple(decided))
+
+
+def _find_preset(
+    stated: dict[str, Any], cls: type[Algorithm], env_id: Any, may_be_general: bool
+) -> tuple[str | None, dict[str, Any]]:
+    """The name and the values of the env's preset, its family's, or else the general one."""
+
+    def fits(tuned: dict[str, Any]) -> bool:
+        with suppress(InputError):
+            return bool(_over_defaults(stated, tuned, cls, env_id))
+        return False
+
+    if cls.presets and isinstance(env_id, str):
+        name, tuned = find_preset(cls.presets, env_id, env_family(env_id))
+        if name:
+            return name, tuned
+    tuned = general_preset(cls, _dotted_keys(stated), fits) if may_be_general else {}
+    return f"{cls.presets}/general" if tuned else None, tuned
 
 
 def _over_defaults(
-    stated: dict[str, Any], cls: type[Algorithm], env_id: Any, preset: bool
-) -> tuple[str | None, dict[str, Any]]:
-    """The name of the preset that applies, and all the values."""
-    if isinstance(env_id, str):
-        env_id = resolve_env_name(env_id).id
-    preset_name, tuned = None, dict[str, Any]()
-    if preset and cls.presets and isinstance(env_id, str):
-        preset_name, tuned = find_preset(cls.presets, env_id, env_family(env_id))
+    stated: dict[str, Any], tuned: dict[str, Any], cls: type[Algorithm], env_id: Any
+) -> RunSettings:
     values = reduce(merge, [nest_keys(cls.defaults, cls), nest_keys(tuned, cls), stated])
     values = merge(values, {"algorithm": {"name": algorithm_name(cls)}, "env": {"id": env_id}})
     if stated.get("steps") is None:
         usual = tuned.get("steps", None if values.get("max_seconds") else DEFAULT_STEPS)
         values["steps"] = None if values.get("max_episodes") else usual
-    return preset_name, values
+    settings = RunSettings.parse(values)
+    # Asking for one env is how a user says that there may be no second copy to evaluate on.
+    is_lone = "n_envs" in stated.get("env", {}) and settings.env.n_envs == 1
+    if is_lone or "every" in settings.eval.model_fields_set:
+        return settings
+    return settings.changed(eval={"every": usual_eval_interval(settings.steps)})
+
+
+def _dotted_keys(nested: dict[str, Any]) -> list[str]:
+    """Each setting's key, with no part of a schedule's."""
+    return list(dict.fromkeys(".".join(key.split(".")[:2]) for key in flatten(nested)))
 
 
 def read_sources(

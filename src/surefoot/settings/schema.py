@@ -34,6 +34,12 @@ from surefoot.settings.parallel import ParallelSettings
 
 DEFAULT_STEPS = 100_000
 DEFAULT_EVAL_CAP = 10_000
+LONGEST_EVAL_INTERVAL = 100_000
+
+
+def usual_eval_interval(steps: int | None) -> int:
+    """Short enough that any run has a curve, and a best policy to choose."""
+    return min(-(-steps // 5), LONGEST_EVAL_INTERVAL) if steps else LONGEST_EVAL_INTERVAL
 
 
 class EvalSettings(SettingsWithArguments):
@@ -41,7 +47,11 @@ class EvalSettings(SettingsWithArguments):
 
     argument_fields = ("env_kwargs",)
 
-    every: CountOrZero = setting(100_000, "Steps between evaluations. 0 turns them off.")
+    every: CountOrZero = setting(
+        LONGEST_EVAL_INTERVAL,
+        "Steps between evaluations. 0 turns them off. Unset: a fifth of `steps` if that is less, "
+        "unless you set `n_envs` to 1.",
+    )
     episodes: Count = setting(10, "Episodes in one evaluation.")
     steps: Count | None = setting(None, "Play this many steps, in place of `episodes`.")
     metric: str = setting(
@@ -155,6 +165,11 @@ class RunSettings(Settings):
                 "to use another key of the env's info, add it to log.info"
             )
         return self
+
+    @property
+    def has_usual_eval_interval(self) -> bool:
+        """Whether `eval.every` looks as if it was left unset."""
+        return self.eval.every in (usual_eval_interval(self.steps), LONGEST_EVAL_INTERVAL)
 
     def changed(self, **sections: Any) -> Self:
         """A copy with other values. A mapping changes only those keys of its section."""

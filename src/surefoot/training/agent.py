@@ -46,7 +46,9 @@ class Agent:
         config: Source | Sequence[Source] = (),
         **settings: Any,
     ) -> None:
-        resolved = resolve(algorithm, None, [*as_sources(config), settings], env_is_object=True)
+        # A preset's rates fall to 0 as a run ends, and an agent never does.
+        sources = [*as_sources(config), settings]
+        resolved = resolve(algorithm, None, sources, preset=False, env_is_object=True)
         run, chosen = resolved.settings, resolved.chosen.get("env", {})
         if run.workers or run.env.wrappers or ("n_envs" in chosen and run.env.n_envs != 1):
             raise InputError(

@@ -99,7 +99,7 @@ def plan_evaluation(
     except Exception as error:
         if not (training and _is_envs_own(error)) or (not is_copy and _can_copy(source, eval_env)):
             raise
-        if is_due_midway and evaluation.every != EvalSettings().every:
+        if is_due_midway and not settings.has_usual_eval_interval:
             raise SecondCopyError(error) from error
         if is_due_midway:
             notify(_ONLY_AT_THE_END.format(f"{type(error).__name__}: {error}"))

@@ -1,5 +1,6 @@
 """What a new run and a resumed one are both given, and both say first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ from surefoot.algorithms.registry import algorithm_name
 from surefoot.envs.jax_env import JaxEnv
 from surefoot.loops.progress import Progress
 from surefoot.runs.folder import RunFolder
+from surefoot.settings.schema import RunSettings
 from surefoot.training.build import RunParts
 from surefoot.training.session.callbacks import Callbacks
 
@@ -44,3 +46,24 @@ def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, ori
     )
     progress.say(parts.bound.spaces.describe())
     progress.say(f"Stepping {count} env{'s' * (count > 1)} in {parts.backend}.")
+
+
+def describe_variants(settings: RunSettings, tuned: Sequence[str]) -> str:
+    """What a preset changed, so that nobody takes the run for the textbook algorithm."""
+    variants, numbers = [], []
+    keys = [
+        key for section in ("algorithm.", "network.") for key in tuned if key.startswith(section)
+    ]
+    for section, name in (key.split(".") for key in keys):
+        own = getattr(settings, section)
+        value, wording = getattr(own, name), getattr(own, "variant_names", {}).get(name)
+        if value == type(own).model_fields[name].default:
+            continue
+        if wording or isinstance(value, bool | str):
+            plain = {True: name, False: f"no {name}"}.get(value, f"{name}={value}")
+            variants.append(wording.format(value) if wording else plain)
+        else:
+            numbers.append(name)
+    parts = [", ".join(variants), f"tuned {', '.join(numbers)}" * bool(numbers)]
+    name = algorithm_name(type(settings.algorithm))
+    return f"{name}: {'; '.join(filter(None, parts))}" if any(parts) else ""

@@ -19,7 +19,7 @@ from surefoot.settings.resolving import Resolved, Source, resolve
 from surefoot.settings.stored import resolve_as_before
 from surefoot.training.build import RunParts, build_run
 from surefoot.training.changes import check_length, check_n_envs
-from surefoot.training.launch import Launch, introduce
+from surefoot.training.launch import Launch, describe_variants, introduce
 from surefoot.training.warm_start import WarmStart
 
 
@@ -101,6 +101,8 @@ class NewRun:
     ) -> None:
         """Say what is about to be trained, and how that differs from the loaded policy."""
         introduce(progress, parts, folder, f"{remark}preset: {self.resolved.preset or 'none'}")
+        if variants := describe_variants(parts.settings, self.resolved.tuned):
+            progress.say(variants)
         if self._loaded:
             identity = identify(parts.settings, self._launch.env_object)
             progress.say(self._loaded.compare(parts.settings, identity))

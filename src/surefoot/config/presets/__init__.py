@@ -1,4 +1,8 @@
-"""A TOML file for each algorithm: tuned settings by env id or family, and a `search` table."""
+"""A TOML file for each algorithm: tuned settings by env id or family, and `general` ones.
+
+Two tables are no presets. `search` is what tuning varies, and `gives_way` lists for a key of the
+general preset the user's settings that rule it out.
+"""
 
 import tomllib
 from functools import cache
@@ -16,8 +20,9 @@ def tables_of(algorithm: str) -> dict[str, dict[str, Any]]:
 
 
 def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
-    """Every preset of an algorithm, by env id or family."""
-    return {name: table for name, table in tables_of(algorithm).items() if name != "search"}
+    """Every preset of an algorithm, by env id or family, or as `general`."""
+    tables = tables_of(algorithm)
+    return {name: tables[name] for name in tables if name not in ("search", "gives_way")}
 
 
 def find_preset(
@@ -27,6 +32,6 @@ def find_preset(
     presets = presets_of(algorithm)
     name, settings = None, dict[str, Any]()
     for candidate in (family, env_id):
-        if candidate is not None and candidate in presets:
+        if candidate is not None and candidate in presets.keys() - {"general"}:
             name, settings = f"{algorithm}/{candidate}", merge(settings, presets[candidate])
     return name, settings

@@ -1,0 +1,47 @@
+"""The preset for an env that has none, fitted to the user's settings and algorithm class."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from surefoot.algorithms.registry import find_algorithm
+from surefoot.config.presets import tables_of
+from surefoot.kit import Algorithm
+from surefoot.settings.unknown_keys import bare_sections
+
+
+def general_preset(
+    cls: type[Algorithm], chosen: Collection[str], fits: Callable[[dict[str, Any]], bool]
+) -> dict[str, Any]:
+    """Its bare keys that apply. `chosen` has the user's dotted keys, and `fits` tries some out."""
+    if not (cls.presets and (tables := tables_of(cls.presets)).get("general")):
+        return {}
+    named = {key.split(".")[1] for key in chosen if "." in key}
+    known = {key for keys in bare_sections(cls).values() for key in keys}
+    taken = named | _own_defaults(cls, find_algorithm(cls.presets))
+    offered = {
+        key: value
+        for key, value in tables["general"].items()
+        if key in known and taken.isdisjoint([key, *tables.get("gives_way", {}).get(key, ())])
+    }
+    if fits(offered):
+        return offered
+    kept: dict[str, Any] = {}
+    for key, value in offered.items():
+        kept |= {key: value} if fits(kept | {key: value}) else {}
+    return kept
+
+
+def _own_defaults(cls: type[Algorithm], built_in: type[Algorithm]) -> set[str]:
+    """The settings to which a user's class gives defaults of its own."""
+    theirs, ours = (
+        {name: field.default for name, field in each.model_fields.items()} | _bare(each.defaults)
+        for each in (cls, built_in)
+    )
+    inherited = theirs if issubclass(cls, built_in) else _bare(cls.defaults)
+    return {key for key in inherited if theirs[key] != ours.get(key)}
+
+
+def _bare(defaults: dict[str, Any]) -> dict[str, Any]:
+    sections = (value if isinstance(value, dict) else {} for value in defaults.values())
+    inner = {key: value for section in sections for key, value in section.items()}
+    return inner | {key.rpartition(".")[2]: value for key, value in defaults.items()}

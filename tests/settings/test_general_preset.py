@@ -1,0 +1,84 @@
+"""The preset for an env that has none."""
+
+import pytest
+
+import surefoot as sf
+from surefoot import kit
+from surefoot.algorithms.registry import BUILT_IN, find_algorithm
+from surefoot.config.presets import presets_of
+from surefoot.settings.resolving import resolve
+from tests.exporting.policies import SortingNetwork
+from tests.support import TINY_DQN, Corridor, tiny_ppo
+
+
+def settings_of(algorithm, env=None, preset=True, **chosen):
+    return resolve(algorithm, env, [chosen], preset=preset, env_is_object=env is None).settings
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_algorithm_has_one_that_leaves_the_envs_and_the_length_alone(name):
+    resolved, plain = resolve(name, "Blackjack-v1"), settings_of(name, "Blackjack-v1", False)
+    assert resolved.preset == f"{name}/general"
+    assert len(resolved.tuned) == len(presets_of(name)["general"])
+    assert (resolved.settings.env, resolved.settings.steps) == (plain.env, plain.steps)
+    assert resolved.settings.algorithm != plain.algorithm == find_algorithm(name)()
+
+
+def test_an_envs_or_a_familys_preset_is_not_laid_over_it():
+    assert resolve("dqn", "Acrobot-v1").preset == "dqn/Acrobot-v1"
+    assert not settings_of("dqn", "Acrobot-v1").algorithm.dueling
+    assert not settings_of("ppo", "Hopper-v5").network.rows
+
+
+def test_it_gives_way_to_what_the_user_chose_and_to_what_that_implies():
+    assert settings_of("dqn", double=False).algorithm.double is False
+    assert settings_of("sac").network.hidden
+    assert settings_of("sac", custom=SortingNetwork).network.hidden is None
+
+
+def test_a_users_class_keeps_its_own_defaults_and_types():
+    class Tuned(sf.DQN):
+        defaults = {"network": {"layer_norm": False}}
+        learning_rate: float = 0.25
+        batch_size: kit.Count = 7
+
+    class Own(kit.OffPolicyAlgorithm):
+        presets = "dqn"
+        epsilon: float = 0.5
+
+        def init(self, setup, key): ...
+
+        def update(self, state, batch, key, clock): ...
+
+    tuned, own = settings_of(Tuned), settings_of(Own).algorithm
+    assert (tuned.algorithm.learning_rate, tuned.algorithm.batch_size) == (0.25, 7)
+    assert tuned.algorithm.double and not tuned.network.layer_norm
+    assert (own.epsilon, own.n_steps) == (0.5, 3)
+
+
+def test_the_start_up_lines_name_the_variants_that_it_turned_on(capsys):
+    sf.train("dqn", Corridor, 12, dueling=False, **TINY_DQN)
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if line.startswith("dqn: "))
+    assert line.startswith("dqn: double, 3-step, ")
+    assert "layer_norm" in line
+    assert not any(word in line for word in ("dueling", "rows", "batch_size"))
+
+
+def test_an_agent_and_a_loaded_policy_get_none():
+    agent = sf.Agent("dqn", Corridor.observation_space, Corridor.action_space, **TINY_DQN)
+    assert agent.policy.config["algorithm"]["dueling"] is False
+    run = sf.train("a2c", Corridor, 16, load=tiny_ppo(Corridor).policy, progress=False)
+    assert run.config["algorithm"]["learning_rate"] == sf.A2C().learning_rate
+
+
+@pytest.mark.parametrize(("steps", "every"), [(1, 1), (20_000, 4000), (10**7, 100_000)])
+def test_evaluations_interval_follows_the_runs_length(steps, every):
+    assert settings_of("ppo", steps=steps).eval.every == every
+    assert settings_of("ppo", steps=steps, eval={"every": 77}).eval.every == 77
+    assert settings_of("ppo", steps=steps, n_envs=1).eval.every == 100_000
+
+
+def test_a_short_run_has_a_curve_and_a_best_policy():
+    run = tiny_ppo(Corridor, 250, eval={"episodes": 1})
+    assert [row["step"] for row in run.evals] == [50, 100, 150, 200, 250]
+    assert run.best_policy is not None
