@@ -10,19 +10,17 @@ failed.
 
 import argparse
 import shutil
-import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 from filelock import FileLock
 
 from benchmarks import records
-from benchmarks.processes import ROOT, MeasurementError, pin, run, surefoot, usable_cores
+from benchmarks.jobs import run_jobs
+from benchmarks.processes import ROOT, run, surefoot, usable_cores
 from benchmarks.records import say
 from benchmarks.scores import results
 from benchmarks.scores.rows import ROWS, Row
@@ -47,7 +45,7 @@ def score_seed(row: Row, seed: int) -> None:
     flags: tuple[Any, ...] = ("--seed", seed, "--out", folder, "--resume", "--quiet", "--json")
     flags += ("--set", "eval.every=0")  # Only the final policy counts, and this does not alter it.
     trained = run(surefoot("train", *row.train_arguments, *flags)).report
-    evaluated = run(surefoot("eval", folder, *row.eval_arguments, "--json")).report
+    evaluated = run(surefoot("eval", folder, *row.eval_arguments, "--trust", "--json")).report
     episodes = records.read_csv(folder / "episodes.csv")
     result: dict[str, Any] = {
         "score": row.score(evaluated["returns"]),
@@ -67,28 +65,6 @@ def forget(row: Row) -> None:
         results.file_of(row).unlink(missing_ok=True)
         if (RUNS / row.name).exists():
             shutil.rmtree(RUNS / row.name)
-
-
-def score_all(tasks: list[tuple[Row, int]], cores: list[int] | None) -> bool:
-    """Score the seeds, one on each of `cores` at a time. Returns whether all of them ran."""
-    records.machine()  # Cached now, before a pinned thread could count only its own core.
-    unclaimed = list(cores or [])
-    claim_core = (lambda: pin([unclaimed.pop()])) if cores else None
-    succeeded = True
-    with ThreadPoolExecutor(max(len(unclaimed), 1), initializer=claim_core) as pool:
-        try:
-            for future in as_completed([pool.submit(score_seed, *task) for task in tasks]):
-                try:
-                    future.result()
-                except MeasurementError as error:
-                    say(str(error))
-                    succeeded = False
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for child in psutil.Process().children():
-                with suppress(psutil.NoSuchProcess):
-                    child.terminate()  # Each one saves its run first.
-    return succeeded
 
 
 def parse_options() -> argparse.Namespace:
@@ -135,30 +111,25 @@ def _matches(text: str, patterns: list[str]) -> bool:
 
 def main() -> int:
     options = parse_options()
-    succeeded = True
+    status = 0
     if options.redo:
         for row in options.rows:
             forget(row)
     if not options.table:
-        tasks = [
-            (row, seed)
+        jobs = [
+            partial(score_seed, row, seed)
             for row in options.rows
             for seed in row.seeds[: options.seeds]
             if seed not in results.read_seeds(row)
         ]
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            succeeded = score_all(tasks, options.cores)
-        except KeyboardInterrupt:
-            say("Stopped. The same command, without --redo, goes on from here.")
-            return 130
+        status = run_jobs(jobs, options.cores)
     print(results.table(ROWS))
     if options.plot:
         if not any(map(results.read_seeds, options.rows)):
             say("There is nothing to plot: none of these rows has results yet.")
             return 1
         results.plot(options.rows, options.plot)
-    return 0 if succeeded else 1
+    return status
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from statistics import mean, median
 # Lower seeds are for tuning, so no preset was chosen on these.
 FIRST_SEED = 100
 EVALUATION_SEED = 1_000_000
+GENERAL = "general"  # The variant of the rows that have the general preset, and no other.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Row:
     @property
     def train_arguments(self) -> list[str]:
         arguments = [self.algorithm, self.env, "--steps", str(self.steps)]
+        if self.variant == GENERAL:
+            arguments[1:2] = [
+                "benchmarks.scores.factory:make",
+                "--set",
+                f"env.kwargs.name={self.env}",
+            ]
         if self.settings_file:
             arguments += ["--config", f"benchmarks/scores/settings/{self.settings_file}"]
         for assignment in self.assignments:
@@ -67,6 +74,12 @@ def _in_bfloat16(row: Row) -> Row:
     return replace(row, variant="bfloat16", assignments=("precision=bfloat16",))
 
 
+def _general(algorithm: str, steps: int, *envs: str) -> list[Row]:
+    return [Row(env, algorithm, steps, n_seeds=3, variant=GENERAL) for env in envs]
+
+
+_MUJOCO = ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")
+_DISCRETE = ("CartPole-v1", "Acrobot-v1", "LunarLander-v3")
 ROWS = [
     *(Row("CartPole-v1", algorithm, 100_000) for algorithm in ("ppo", "trpo", "dqn")),
     *(
@@ -106,4 +119,11 @@ ROWS = [
         assignments=("env.browser.max_steps=1",),
         counts_successes=True,
     ),
+    *_general("ppo", 1_000_000, *_MUJOCO, "LunarLander-v3", "BipedalWalker-v3"),
+    *_general("ppo", 300_000, "Pendulum-v1", "Acrobot-v1", "MiniGrid-DoorKey-5x5-v0"),
+    *_general("dqn", 300_000, *_DISCRETE),
+    *_general("pqn", 1_000_000, *_DISCRETE),
+    *_general("dqn", 1_000_000, "MinAtar/Breakout-v1"),
+    *_general("sac", 100_000, *_MUJOCO),
+    *_general("crossq", 100_000, *_MUJOCO),
 ]
