@@ -85,6 +85,14 @@ CELLS = list(cells())
 COVER = pairwise_cover(CELLS)
 
 
+def tier(cell):
+    """`make test` runs one cell of the cover for each algorithm, and CI the whole cover."""
+    own = [each for each in COVER if each[0] == cell[0]]
+    if cell == own[list(BUILT_IN).index(cell[0]) % len(own)]:
+        return ()
+    return pytest.mark.end_to_end if cell in own else pytest.mark.exhaustive
+
+
 class Strict(gym.Env):
     """Shows noise, and fails on an action that is outside its space or forbidden by its mask."""
 
@@ -138,7 +146,7 @@ def test_every_cell_traces(name, space, memory, strict_ranks):
 
 @pytest.mark.parametrize(
     ("name", "space", "memory", "mask"),
-    [pytest.param(*cell, marks=() if cell in COVER else pytest.mark.exhaustive) for cell in CELLS],
+    [pytest.param(*cell, marks=tier(cell)) for cell in CELLS],
 )
 def test_a_cell_trains_resumes_exactly_and_evaluates(
     name, space, memory, mask, tmp_path, monkeypatch
