@@ -5,6 +5,7 @@ A line never leaves the list. `python -m tests.test_public_surface` adds the new
 
 import dataclasses
 import inspect
+from collections import ChainMap
 from pathlib import Path
 
 import typer
@@ -27,11 +28,12 @@ def arguments(name, function):
             yield f"{name}({'' if is_keyword else f'{place}: '}{parameter.name})"
 
 
-def members(name, cls):
+def members(name, cls, inherited):
     yield name
     if dataclasses.is_dataclass(cls):
         yield from (f"{name}.{f.name}" for f in dataclasses.fields(cls) if f.name[0] != "_")
-    for member, value in list(vars(cls).items()):
+    bases = [base for base in cls.__mro__ if base.__module__.startswith("surefoot")]
+    for member, value in list(ChainMap(*map(vars, bases if inherited else [cls])).items()):
         function = getattr(value, "__func__", value)
         if member == "__init__" and cls is sf.Agent:
             yield from arguments(name, function)
@@ -43,12 +45,12 @@ def members(name, cls):
             yield f"{name}.{member}"
 
 
-def python_names():
+def python_names(inherited):
     for prefix, module in (("sf", sf), ("kit", kit)):
         for name in module.__all__:
             value = getattr(module, name)
             if inspect.isclass(value) and value.__module__.startswith("surefoot"):
-                yield from members(f"{prefix}.{name}", value)
+                yield from members(f"{prefix}.{name}", value, inherited)
             elif inspect.isfunction(value):
                 yield from arguments(f"{prefix}.{name}", value)
             else:
@@ -69,8 +71,8 @@ def settings(model, prefix):
             yield from settings(section, f"{prefix}{name}.")
 
 
-def offered():
-    lines = {*python_names(), *flags(), *settings(RunSettings, "")}
+def offered(inherited=False):
+    lines = {*python_names(inherited), *flags(), *settings(RunSettings, "")}
     lines.update(settings(kit.Schedule, "schedule: "))
     return lines.union(*(settings(find_algorithm(name), f"{name}: ") for name in BUILT_IN))
 
@@ -80,7 +82,7 @@ def listed():
 
 
 def test_all_that_was_public_still_is():
-    assert listed() - offered() == set()
+    assert listed() - offered(inherited=True) == set()
 
 
 def test_nothing_becomes_public_by_accident():

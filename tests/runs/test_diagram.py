@@ -16,7 +16,7 @@ VECTOR, PICTURE = Box(-1, 1, (4,)), Box(0, 255, (84, 84, 4), "uint8")
 
 
 def model_shapes(algorithm, observation_space, action_space, network):
-    settings = resolve(algorithm, None, [{"network": network}]).settings
+    settings = resolve(algorithm, None, [{"network": network}], preset=False).settings
     spaces = kit.Spaces(observation_space, action_space)
     return bind(settings.algorithm, spaces, settings.network).weight_shapes.policy
 

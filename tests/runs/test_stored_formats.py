@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import surefoot as sf
+from surefoot.runs.format import FORMAT
 from tests.fixtures.make import STEPS, STOP, play, steer
 from tests.support import read_csv
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FOLDERS = sorted(FIXTURES.glob("format-*"))
+FOLDERS = [FIXTURES / f"format-{number}" for number in range(1, FORMAT + 1)]
 # Another CPU, or another JAX, rounds otherwise.
 CLOSE = {"rel": 2e-3, "abs": 1e-4}
 EACH_KIND_OF_STATE = (
@@ -25,13 +26,18 @@ def expected(folder):
     return json.loads((folder / "expected.json").read_text("utf-8"))
 
 
-def runs(is_quick=lambda name: True):
+def is_quick_to_resume(folder, name):
+    """Today's format is resumed all through the tests, so a few of its runs are enough."""
+    return name in (EACH_KIND_OF_STATE if folder != FOLDERS[-1] else ("ppo-lstm", "crossq"))
+
+
+def runs(is_quick=lambda folder, name: True):
     return [
         pytest.param(
             folder / name,
             facts,
             id=f"{folder.name}/{name}",
-            marks=() if is_quick(name) else pytest.mark.exhaustive,
+            marks=() if is_quick(folder, name) else pytest.mark.exhaustive,
         )
         for folder in FOLDERS
         for name, facts in expected(folder)["runs"].items()
@@ -46,7 +52,7 @@ def test_a_stored_policy_acts_as_it_did(stored, facts):
         )
 
 
-@pytest.mark.parametrize(("stored", "facts"), runs(EACH_KIND_OF_STATE.__contains__))
+@pytest.mark.parametrize(("stored", "facts"), runs(is_quick_to_resume))
 def test_a_stored_run_goes_on_as_it_would_have(stored, facts, tmp_path, caplog):
     folder = Path(shutil.copytree(stored, tmp_path / "run"))
     assert sf.resume(folder, progress=False).resumed_from == facts["steps"]

@@ -30,8 +30,8 @@ def migrate(kind: str, tree: Tree, written_in: int) -> Tree:
 
 def _fill_in(settings: Tree, defaults: Tree) -> None:
     for key, value in defaults.items():
-        if not isinstance(value, dict):
-            settings.setdefault(key, value)
+        if not (isinstance(value, dict) and value):
+            settings.setdefault(key, None if value == {} else value)
         elif isinstance(section := settings.setdefault(key, {}), dict):
             _fill_in(section, value)
 
