@@ -24,7 +24,7 @@ CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)
 def played(algorithm, action_space=CHOICE, **network):
     """A bound algorithm, its first state, and a batch of 6 by 4 rows that its policy acted in."""
     network = NetworkSettings(hidden=[5], sequence_length=4, **network)
-    bound = bind(algorithm, kit.Spaces(VECTOR, action_space), network)
+    bound = bind(algorithm, kit.Spaces(VECTOR, action_space), network, "jax")
     state = learning_for(bound, 4, False).init(key_data(0))
     random, seen = np.random.default_rng(0), bound.spaces.blank_seen(7, 4)
     seen.observation.reals[...] = random.normal(size=(7, 4, 2))

@@ -47,8 +47,8 @@ def operations(on_host, n_envs, length, burn_in, needs):
     if on_host:
         numbered = with_images(row.seen, [np.zeros(3, np.int32)])
         row = replace(row, seen=numbered, next_seen=numbered)
-    buffer = ReplayBuffer(needs, replace(row, sequence_length=length), n_envs, 1.0, burn_in)
-    return buffer, jax.jit(buffer.add), jax.jit(buffer.read)
+    buffer = ReplayBuffer(needs, replace(row, sequence_length=length), n_envs, burn_in)
+    return buffer, jax.jit(buffer.add), jax.jit(lambda *place: buffer.read(*place, 1.0))
 
 
 class Memory:
@@ -142,7 +142,9 @@ def test_priorities_steer_sampling_and_new_transitions_get_the_top_one(on_host):
     memory.state = memory.buffer.prioritise(memory.state, jnp.arange(2), errors, valid)
     memory.add([[2] * 3], 2)
     assert_allclose(memory.state.priorities.get(jnp.arange(4)), [5, 2, 5, 0], rtol=1e-5)
-    sample = jax.jit(lambda state: memory.buffer.sample(state, jax.random.key(0), kit.Clock(0)))
+    sample = jax.jit(
+        lambda state: memory.buffer.sample(state, jax.random.key(0), kit.Clock(0), 1.0)
+    )
     batch, slots = sample(memory.state)
     assert_allclose(np.bincount(slots) / 2000, np.array([5, 2, 5]) / 12, atol=0.01)
     assert_allclose(batch.weight[0], np.where(slots == 1, 1, 0.4), rtol=1e-5)

@@ -21,6 +21,7 @@ from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
+from surefoot.learning.numbers import split_numbers
 from surefoot.learning.segment import segment_layout
 from surefoot.loops.host.collector import Collector
 from surefoot.networks.settings import NetworkSettings
@@ -48,7 +49,7 @@ def play(name, space, memory, engine):
     state = DeviceState(learning, seed=0)
     collector = Collector(segment_layout(bound).actor(2), pair, learning.segment_rows or 6, (1, 2))
     for part in (state, collector):
-        part.set_totals(np.float32([100, 100]))
+        part.set_totals(np.float32([100, 100, *split_numbers(settings.algorithm, engine)[1]]))
     state.start(None)
     env.reset(seed=0)
     actions, reports, start = [], [], 0

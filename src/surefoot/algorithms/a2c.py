@@ -16,6 +16,7 @@ class A2C(kit.NeuralAlgorithm):
     """Actor-critic on n-step returns over many envs: simple, and cheap for each step."""
 
     presets = "a2c"
+    traced_settings = ("gamma", "learning_rate", "gae_lambda", "ent_coef")
     adam_epsilon = 1e-5
     defaults = {"n_envs": 8}
 
@@ -66,6 +67,7 @@ class ActorCritic(A2C):
     """Actor-critic on the one-step TD error, with a rate each for actor and critic."""
 
     presets = "actor-critic"
+    traced_settings = ("gamma", "learning_rate", "critic_learning_rate", "ent_coef")
     defaults = {"n_envs": 4}
 
     gae_lambda: Fraction = 0.0

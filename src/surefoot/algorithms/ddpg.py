@@ -21,6 +21,7 @@ class DDPG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
     """A deterministic actor that climbs a learned Q, for bounded Box actions."""
 
     presets = "ddpg"
+    traced_settings = ("gamma", "learning_rate", "tau")
     default_hidden = (256, 256)
     n_critics: ClassVar[int] = 1
 
@@ -129,6 +130,7 @@ class TD3(DDPG):
     """DDPG made steadier by twin critics, target noise and delayed actor steps."""
 
     presets = "td3"
+    traced_settings = ("gamma", "learning_rate", "tau")
     n_critics = 2
 
     policy_delay: Count = 2

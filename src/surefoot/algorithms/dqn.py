@@ -20,6 +20,7 @@ class DQN(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
     """Q-learning with a network and replay, for discrete actions."""
 
     presets = "dqn"
+    traced_settings = ("gamma", "learning_rate")
 
     learning_rate: Rate = 5e-4
     buffer_size: Count = 100_000

@@ -17,6 +17,7 @@ class IMPALA(kit.NeuralAlgorithm):
     """Actor-critic that corrects for lag, so that a slow worker holds nobody up."""
 
     presets = "impala"
+    traced_settings = ("gamma", "learning_rate", "ent_coef")
     adam_epsilon = 1e-5
     defaults = {"n_envs": 8}
 

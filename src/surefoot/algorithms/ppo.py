@@ -18,6 +18,7 @@ class PPO(kit.NeuralAlgorithm):
     """Clipped policy gradient: a robust first choice for most envs."""
 
     presets = "ppo"
+    traced_settings = ("gamma", "learning_rate", "gae_lambda", "clip_range", "ent_coef")
     adam_epsilon = 1e-5
     defaults = {"n_envs": 4}
 

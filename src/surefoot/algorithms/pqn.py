@@ -16,6 +16,7 @@ class PQN(kit.NeuralAlgorithm):
     """Q-learning on parallel envs: quick and light on memory, where steps are cheap."""
 
     presets = "pqn"
+    traced_settings = ("gamma", "learning_rate", "q_lambda")
     defaults = {"n_envs": 16, "layer_norm": True}
     default_activation = "relu"
 

@@ -20,6 +20,7 @@ class Reinforce(kit.NeuralAlgorithm):
     """The plainest policy gradient: one step on each round of episodes."""
 
     presets = "reinforce"
+    traced_settings = ("gamma", "learning_rate", "ent_coef")
     adam_epsilon = 1e-5
     defaults = {"n_envs": 4}
 
@@ -100,6 +101,7 @@ class PG(Reinforce):
     """Batch policy gradient: standardised advantages, and several epochs on each round."""
 
     presets = "pg"
+    traced_settings = ("gamma", "learning_rate", "ent_coef")
     defaults = {"n_envs": 8}
 
     learning_rate: Rate = 5e-4

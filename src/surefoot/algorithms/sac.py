@@ -120,6 +120,7 @@ class SAC(SoftActor):
     """A stochastic actor rewarded for entropy: sample-efficient on bounded Box actions."""
 
     presets = "sac"
+    traced_settings = ("gamma", "learning_rate", "tau")
 
     tau: Fraction = setting(0.005, "How far the targets move toward the critics at each update.")
     quantiles: Count | None = setting(None, "Each critic learns this many quantiles: TQC.")
@@ -172,6 +173,7 @@ class CrossQ(SoftActor):
     """
 
     presets = "crossq"
+    traced_settings = ("gamma", "learning_rate")
     adam_momentum = 0.5
 
     normalize_observations: bool = True

@@ -26,6 +26,7 @@ class TRPO(kit.NeuralAlgorithm):
     """Natural-gradient steps within a KL limit: steady, with little to tune."""
 
     presets = "trpo"
+    traced_settings = ("gamma", "learning_rate", "gae_lambda", "max_kl", "cg_damping")
     defaults = {"n_envs": 4}
     running_totals = ("skipped_steps",)
 

@@ -44,9 +44,9 @@ class ReplayState(eqx.Module):
 class ReplayBuffer:
     """The shape of a buffer, and its operations."""
 
-    def __init__(self, needs: Replay, row: Batch, n_envs: int, gamma: float, burn_in: int) -> None:
+    def __init__(self, needs: Replay, row: Batch, n_envs: int, burn_in: int) -> None:
         """`row` gives the shapes of one transition."""
-        self.needs, self.capacity, self.n_envs, self.gamma = needs, needs.buffer_size, n_envs, gamma
+        self.needs, self.capacity, self.n_envs = needs, needs.buffer_size, n_envs
         self.packing = Packing(row)
         self.length = row.sequence_length
         self.has_memory = self.length > 1
@@ -104,7 +104,9 @@ class ReplayBuffer:
         )
         return replace(state, links=links)
 
-    def sample(self, state: ReplayState, key: Array, clock: Clock) -> tuple[Batch, Array]:
+    def sample(
+        self, state: ReplayState, key: Array, clock: Clock, gamma: Any
+    ) -> tuple[Batch, Array]:
         """A minibatch, and the slots at which its columns start.
 
         Without memory it is one row of n-step transitions; with memory, sequences of plain ones.
@@ -118,7 +120,7 @@ class ReplayBuffer:
         else:
             strata = jnp.arange(columns) + jax.random.uniform(key, (columns,), jnp.float32)
             slots = state.priorities.find(strata / columns)
-        batch = self.read(state, slots)
+        batch = self.read(state, slots, gamma)
         if state.priorities is not None and self.needs.priorities is not None:
             priorities = state.priorities.get(slots)
             exponent = clock.read(self.needs.priorities.importance_exponent)
@@ -126,7 +128,7 @@ class ReplayBuffer:
             batch = replace(batch, weight=jnp.broadcast_to(weight, batch.valid.shape))
         return batch, slots
 
-    def read(self, state: ReplayState, slots: Array) -> Batch:
+    def read(self, state: ReplayState, slots: Array, gamma: Any) -> Batch:
         """The minibatch whose columns start at `slots`."""
         if state.links is None:
             return self._rows(state, slots[None])
@@ -139,7 +141,7 @@ class ReplayBuffer:
         cut = ~jnp.concatenate([goes_on, batch.valid[:1]])
         batch = replace(batch, valid=valid, truncated=batch.truncated | cut)
         if not self.has_memory:
-            return _fold(batch, self.gamma)
+            return _fold(batch, gamma)
         return self._with_burn_in(state, batch, slots) if self.burn_in else batch
 
     def _with_burn_in(self, state: ReplayState, batch: Batch, slots: Array) -> Batch:
@@ -186,7 +188,7 @@ class ReplayBuffer:
         )
 
 
-def _fold(window: Batch, gamma: float) -> Batch:
+def _fold(window: Batch, gamma: Any) -> Batch:
     """`[n, B]` steps as one row each: the discounted rewards to the first ending, and its end."""
     ended = window.ended.astype(jnp.int32)
     counted = jnp.cumsum(ended, axis=0) - ended == 0

@@ -61,6 +61,11 @@ class Algorithm(Settings):
     """Statistics that are logged by their latest value rather than their mean."""
     variant_names: ClassVar[dict[str, str]] = {}
     """For settings that make another variant of it: the start-up lines' words for their value."""
+    traced_settings: ClassVar[tuple[str, ...]] = ()
+    """Numbers that only `update` reads, and never branches on. A subclass does not inherit them.
+
+    They reach it as JAX scalars, so runs that differ only in them share one compiled program.
+    """
 
     gamma: Fraction = setting(0.99, "The discount.")
     normalize_observations: bool = setting(

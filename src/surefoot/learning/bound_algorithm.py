@@ -24,6 +24,7 @@ from surefoot.kit import (
     Setup,
     Spaces,
 )
+from surefoot.learning.numbers import split_numbers
 from surefoot.learning.transfer import Bundle
 from surefoot.maths.keys import as_key, key_data
 from surefoot.maths.moments import RunningMoments
@@ -46,7 +47,10 @@ class Weights(eqx.Module):
 
 
 class BoundAlgorithm:
-    """Shapes and pure functions, with no state. Get one from `bind`."""
+    """Shapes and pure functions, with no state. Get one from `bind`.
+
+    Its `algorithm` lacks the values of its `traced_settings`, which travel with a run's totals.
+    """
 
     def __init__(self, algorithm: Algorithm, setup: Setup, is_native: bool) -> None:
         self.is_native = is_native  # Whether native code may run what it can.
@@ -227,6 +231,7 @@ def bind(
 ) -> BoundAlgorithm:
     """Fit an algorithm to spaces. Equal settings share the result, and its compiled programs."""
     check_fit(type(algorithm), spaces)
+    algorithm, _ = split_numbers(algorithm, engine)
     if not algorithm.has_network:
         if network != NetworkSettings():
             raise InputError(

@@ -114,7 +114,7 @@ class DeviceState:
         self.weight_leaves = leaves[: self._programs.n_weights]
 
     def set_totals(self, totals: np.ndarray) -> None:
-        """Let schedules span a run of this many steps and episodes."""
+        """Learn with the run's length and the traced settings that these hold."""
         self._constants = totals, self._key
 
     def start(self, weights: Weights | None) -> None:
@@ -156,7 +156,8 @@ class DeviceState:
             return leaves
 
         batch = frames.put(segment_layout(self.learning.bound).batch(segment), window.first_env)
-        leaves, _ = programs.remember(self._leaves, batch, window.first_env)
+        totals, _ = self._constants
+        leaves, _ = programs.remember(self._leaves, batch, window.first_env, totals)
         self._hold(
             follow_schedule(self.learning.needs, window, leaves, update, sync, python_while_loop)
         )

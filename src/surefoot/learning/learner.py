@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.kit import Batch, Clock, Update
+from surefoot.kit import Algorithm, Batch, Clock, Update
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, to_device
+from surefoot.learning.numbers import split_numbers, with_numbers
 from surefoot.learning.reports import ReportLayout
+from surefoot.learning.symptoms import symptoms
 from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.named_arrays import from_named, to_named
 
@@ -43,11 +45,16 @@ class Window(NamedTuple):
     first_env: Any = 0
 
 
+def clock_at(step: Any, episode: Any, totals: Array) -> Clock:
+    """The clock of a run with these `totals`."""
+    return Clock(step, episode, *totals[:2])
+
+
 class Learning(ABC):
     """Pure functions from a segment to a new state. Get one from `learning_for`.
 
-    `totals` is the run's length, `[steps, episodes]`. It and the window are data, so that neither
-    ever causes a compile.
+    `totals` is the run's length in steps and in episodes, and then the algorithm's traced settings.
+    It and the window are data, so that neither ever causes a compile.
     """
 
     frames_on_host = False
@@ -101,25 +108,41 @@ class Learning(ABC):
         batch = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(rows + x.shape, x.dtype), self.bound.row_shapes
         )
-        constants = Window(*np.zeros(5, np.int32)), np.zeros(2, np.float32), np.zeros(2, np.uint32)
+        _, numbers = split_numbers(self.algorithm, "native" if self.bound.is_native else "jax")
+        totals = np.zeros(2 + len(numbers), np.float32)
+        constants = Window(*np.zeros(5, np.int32)), totals, np.zeros(2, np.uint32)
         return jax.eval_shape(function, self.shapes, batch, *constants)
 
+    def _algorithm_with(self, totals: Array) -> Algorithm:
+        return with_numbers(self.algorithm, totals[2:])
+
     def _update(
-        self, state: LearnerState, batch: Batch, key: Array, clock: Clock, dropout_key: Any = None
+        self,
+        state: LearnerState,
+        batch: Batch,
+        key: Array,
+        clock: Clock,
+        totals: Array,
+        dropout_key: Any = None,
     ) -> tuple[LearnerState, Update]:
         batch = self.bound.prepare(state.normaliser, batch, dropout_key)
         whole = self.bound.whole_state(state.algorithm)
-        update = self.algorithm.update(whole, batch, key, clock)
-        return replace(state, algorithm=self.bound.state_arrays(update.state)), update
+        update = self._algorithm_with(totals).update(whole, batch, key, clock)
+        shown = symptoms(batch, self.bound.spaces, self.algorithm.normalize_observations)
+        state = replace(state, algorithm=self.bound.state_arrays(update.state))
+        return state, Update(update.state, shown | update.statistics, update.errors)
 
-    def _observe(self, state: LearnerState, batch: Batch, first_env: Any) -> LearnerState:
+    def _observe(
+        self, state: LearnerState, batch: Batch, first_env: Any, totals: Array
+    ) -> LearnerState:
         """Add a segment to the normaliser's statistics."""
         running, returns = state.running_returns, batch.reward
         if state.normaliser.returns is not None:
+            gamma = self._algorithm_with(totals).gamma
 
             def discount(so_far: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
                 reward, ended, valid = row
-                total = jnp.where(valid, self.algorithm.gamma * so_far + reward, so_far)
+                total = jnp.where(valid, gamma * so_far + reward, so_far)
                 return jnp.where(ended & valid, 0, total), total
 
             start = jax.lax.dynamic_slice_in_dim(running, first_env, batch.valid.shape[1])

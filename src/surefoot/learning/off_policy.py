@@ -14,10 +14,10 @@ from surefoot.config.machine import check_fits_in_memory
 from surefoot.experience.frames import with_images
 from surefoot.experience.replay import ReplayBuffer
 from surefoot.experience.stored_shapes import LONGEST_SEGMENT
-from surefoot.kit import Batch, Clock, Replay
+from surefoot.kit import Batch, Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.compiling import program
-from surefoot.learning.learner import LearnerState, Learning, Window
+from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
 from surefoot.learning.reports import COUNT
 from surefoot.maths.keys import counted_key
 from surefoot.maths.looping import while_loop
@@ -84,8 +84,7 @@ class OffPolicyLearning(Learning):
             seen = with_images(row.seen, (np.zeros(image.shape[0], np.int32) for image in images))
             row = replace(row, seen=seen, next_seen=seen)
             bytes_outside += sum(image.frame_bytes for image in images)
-        gamma, burn_in = bound.algorithm.gamma, bound.setup.network.burn_in
-        self.buffer = ReplayBuffer(needs, row, n_envs, gamma, burn_in)
+        self.buffer = ReplayBuffer(needs, row, n_envs, bound.setup.network.burn_in)
         self.replay_bytes = needs.buffer_size * (self.buffer.packing.row_bytes + bytes_outside)
         self._check_fits()
         self._replay_once = jax.jit(self._sample_and_update)
@@ -131,16 +130,18 @@ class OffPolicyLearning(Learning):
             state, total = carry
             return self.sync(state), total
 
-        state = self.remember(state, batch, window.first_env)
+        state = self.remember(state, batch, window.first_env, totals)
         turn = Turn(window.step, window.episode, 0)
         _, report = jax.eval_shape(self._replay_once, state, turn, totals, key)
         start = state, jnp.zeros_like(report)
         state, total = follow_schedule(self.needs, window, start, update, sync)
         return state, self.summarise(state, total)
 
-    def remember(self, state: LearnerState, batch: Batch, first_env: Any) -> LearnerState:
+    def remember(
+        self, state: LearnerState, batch: Batch, first_env: Any, totals: Array
+    ) -> LearnerState:
         """Store a segment whose columns are the envs from `first_env` on."""
-        state = self._observe(state, batch, first_env)
+        state = self._observe(state, batch, first_env, totals)
         return replace(state, replay=self.buffer.add(state.replay, batch, first_env))
 
     def summarise(self, state: LearnerState, total: Array) -> Array:
@@ -164,8 +165,9 @@ class OffPolicyLearning(Learning):
         self, state: LearnerState, turn: Turn, totals: Array, key: Array
     ) -> tuple[Batch, Array]:
         """The minibatch of a turn, and its slots."""
-        clock = Clock(turn.step, turn.episode, *totals)
-        return self.buffer.sample(state.replay, turn.key(key, 0), clock)
+        clock = clock_at(turn.step, turn.episode, totals)
+        gamma = self._algorithm_with(totals).gamma
+        return self.buffer.sample(state.replay, turn.key(key, 0), clock, gamma)
 
     def update_from_replay(
         self,
@@ -177,9 +179,9 @@ class OffPolicyLearning(Learning):
         key: Array,
     ) -> tuple[LearnerState, Array]:
         """One gradient step on what `sample` gave."""
-        clock = Clock(turn.step, turn.episode, *totals)
+        clock = clock_at(turn.step, turn.episode, totals)
         key = turn.key(key, 1)
-        state, update = self._update(state, batch, key, clock, jax.random.fold_in(key, 1))
+        state, update = self._update(state, batch, key, clock, totals, jax.random.fold_in(key, 1))
         if update.errors is not None:
             replay = self.buffer.prioritise(state.replay, slots, update.errors, batch.valid)
             state = replace(state, replay=replay)

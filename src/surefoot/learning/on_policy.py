@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.kit import Batch, Clock, Rollouts
+from surefoot.kit import Batch, Rollouts
 from surefoot.learning.bound_algorithm import where_rows
-from surefoot.learning.learner import LearnerState, Learning, Window
+from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
 from surefoot.maths.keys import counted_key
 
 
@@ -25,11 +25,11 @@ class OnPolicyLearning(Learning):
     def _learn(
         self, state: LearnerState, batch: Batch, window: Window, totals: Array, key: Array
     ) -> tuple[LearnerState, Array]:
-        clock = Clock(window.start_step, window.start_episode, *totals)
+        clock = clock_at(window.start_step, window.start_episode, totals)
         batch = _without_garbage(batch)
-        learned, update = self._update(state, batch, counted_key(key, clock.step), clock)
+        learned, update = self._update(state, batch, counted_key(key, clock.step), clock, totals)
         # Only now may the normaliser change: the update had to see what the policy saw.
-        state = self._observe(learned, batch, 0)
+        state = self._observe(learned, batch, 0, totals)
         return state, self.checked(state, self.reports.pack(update.statistics))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from surefoot.errors import TrainingError
 from surefoot.kit import Clock
+from surefoot.learning.numbers import split_numbers
 from surefoot.learning.reports import COUNT, ReportLayout
 from surefoot.runs.tables import FIRST_COLUMNS, Table
 from surefoot.settings.schema import RunSettings
@@ -41,6 +42,7 @@ class History:
         self._earlier_share = 0.0
         self._target = settings.target_reward, settings.target_episodes
         self._row_every = settings.log.every
+        _, self._numbers = split_numbers(settings.algorithm, settings.engine)
         self._rates = settings.algorithm.rates()
         self._latest_only = (*settings.algorithm.running_totals, *_RUNNING_TOTALS)
         self._started, self._earlier_seconds = time.monotonic(), 0.0
@@ -56,8 +58,8 @@ class History:
         return time.monotonic() - self._started + self._earlier_seconds
 
     def totals_array(self) -> np.ndarray:
-        """`spans`, as compiled code takes it."""
-        return np.array(self.spans, np.float32)
+        """`spans` and the algorithm's traced settings, as compiled code takes them."""
+        return np.array([*self.spans, *self._numbers], np.float32)
 
     def follow_clock(self) -> bool:
         """In a run that only time ends, make `spans` such that the share of steps is that of time.
@@ -114,6 +116,10 @@ class History:
         if extra:
             names, values = [*names, *extra], [*values, *extra.values()]
         sums = self.pending["sums"] if self.pending else [0.0] * len(values)
+        if self.pending and self.pending["names"] != names:  # An older release logged fewer.
+            known = dict(zip(self.pending["names"], sums, strict=True))
+            pairs = zip(names, values, strict=True)
+            sums = [known.get(name, self.pending["count"] * value) for name, value in pairs]
         self.pending = {
             "count": count + (self.pending["count"] if self.pending else 0),
             "sums": [total + count * value for total, value in zip(sums, values, strict=True)],

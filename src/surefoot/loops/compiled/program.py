@@ -12,11 +12,11 @@ from jax import Array
 
 from surefoot.envs.jax_batch import JaxEnvBatch, Worlds
 from surefoot.experience.packing import Packing
-from surefoot.kit import Clock, Episodes, Memory, Replay
+from surefoot.kit import Episodes, Memory, Replay
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compiling import program
 from surefoot.learning.engines import InPlace
-from surefoot.learning.learner import LearnerState, Learning, Window
+from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
 from surefoot.learning.reports import COUNT
 from surefoot.maths.keys import counted_key
 from surefoot.maths.looping import while_loop
@@ -163,7 +163,7 @@ class CompiledProgram:
         self, weights: Weights, play: Play, chunk: Chunk, constants: Mapping[str, Array]
     ) -> tuple[Play, Chunk]:
         """One step of every env."""
-        seen, clock = play.worlds.seen, Clock(*play.now, *constants["totals"])
+        seen, clock = play.worlds.seen, clock_at(*play.now, constants["totals"])
         act_key = counted_key(constants["act"], clock.step)
         decision, memory = self.bound.decide(weights, play.memory, seen, act_key, clock)
         in_rounds = isinstance(self.learning.needs, Episodes)

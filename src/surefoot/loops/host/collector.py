@@ -79,7 +79,7 @@ class Collector:
 
     def set_totals(self, totals: np.ndarray) -> None:
         """Let schedules span a run of this many steps and episodes."""
-        self._constants[2:4] = totals.view(np.int32)
+        self._constants[2:4] = totals[:2].view(np.int32)
 
     def act(self, step: int, episode: int) -> list[Any]:
         """Each env's action. It can be called again for the same row, with the same result."""
