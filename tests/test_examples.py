@@ -73,4 +73,4 @@ def test_the_readmes_code_runs():
     commands = re.findall("^surefoot .*", page, re.MULTILINE)
     assert commands
     for command in commands:
-        run_command(command)
+        run_command(command.replace("--time 2m", "--time 10s"))

@@ -1,4 +1,4 @@
-"""The commands of docs/tutorial.md work as they are written."""
+"""The commands of the tutorials work as they are written."""
 
 import re
 import shlex
@@ -27,14 +27,28 @@ def run_command(line):
     return result.stdout
 
 
+def commands_of(name, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / name).read_text("utf-8")
+    return "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL)).splitlines()
+
+
+@pytest.mark.end_to_end
+def test_takes_a_simulator_to_a_policy_that_beats_its_rule(tmp_path, monkeypatch):
+    lines = commands_of("beating-your-rule.md", tmp_path, monkeypatch)
+    # A budget of steps gives the same result on a machine of any speed.
+    printed = {x.split()[1]: run_command(x.replace("--time 2m", "--steps 250k")) for x in lines}
+    assert "Ahead of the baseline" in printed["eval"]
+    assert "No problems found" in printed["diagnose"]
+    assert Path("month.png").exists()
+
+
 @pytest.mark.end_to_end
 def test_takes_an_env_from_check_to_export(tmp_path, monkeypatch):
     pytest.importorskip("optuna")
     pytest.importorskip("onnxruntime")
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
-    lines = "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL)).splitlines()
+    lines = commands_of("tutorial.md", tmp_path, monkeypatch)
 
     printed = {line.split()[1]: run_command(line) for line in lines}
 

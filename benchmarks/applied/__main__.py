@@ -1,4 +1,4 @@
-"""Score the general presets against a classical rule on each applied task.
+"""Score the general presets, and `auto`, against a classical rule on each applied task.
 
     python -m benchmarks.applied --jobs 2
     python -m benchmarks.applied stock heater --algorithm ppo --redo
@@ -25,7 +25,7 @@ from benchmarks.processes import ROOT, run, surefoot, usable_cores
 from benchmarks.records import say
 from benchmarks.scores.rows import FIRST_SEED
 
-STEPS = {"ppo": 1_000_000, "dqn": 200_000}
+BUDGETS = {"ppo": ("--steps", "1M"), "dqn": ("--steps", "200k"), "auto": ("--time", "2m")}
 SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
 RESULTS_FILE, RUNS = records.RESULTS / "applied.json", ROOT / "runs" / "applied"
 _SCORING = Lock()
@@ -42,12 +42,18 @@ def can_take(algorithm: str, name: str) -> bool:
 def score(algorithm: str, name: str, seed: int) -> None:
     """Train one seed, or finish training it, then play its final policy beside the rule."""
     key, provenance = run_name(algorithm, name, seed), records.provenance()
-    flags = ("--steps", STEPS[algorithm], "--seed", seed, "--out", RUNS / key, "--resume")
-    flags += ("--set", "eval.every=0", "--quiet", "--json")
-    trained = run(surefoot("train", algorithm, f"{task(name).__name__}:Env", *flags)).report
+    flags = (*BUDGETS[algorithm], "--seed", seed, "--out", RUNS / key, "--quiet", "--json")
+    if algorithm == "auto":  # A resumed run would get more time.
+        shutil.rmtree(RUNS / key, ignore_errors=True)
+    else:
+        flags += ("--resume", "--set", "eval.every=0")
+    finished = run(surefoot("train", algorithm, f"{task(name).__name__}:Env", *flags))
     with _SCORING:
         result = gain_over_rule(name, sf.load(RUNS / key))
-        result |= {"seconds": trained["seconds"], **provenance}
+        result |= {"seconds": finished.report["seconds"], **provenance}
+        result |= {"findings": [finding.kind for finding in sf.diagnose(RUNS / key)]}
+        if race := records.read(RUNS / key / "race.json"):
+            result |= {"seconds": finished.seconds, "recipe": race["winner"]}
         records.write(RESULTS_FILE, records.read(RESULTS_FILE) | {key: result})
     say(f"{key}: {result['gain']:+.1%}")
 
@@ -59,15 +65,17 @@ def table() -> str:
         keys = (run_name(algorithm, name, seed) for seed in SEEDS)
         if not (gains := [results[key]["gain"] for key in keys if key in results]):
             return "not run" if can_take(algorithm, name) else ""
+        if len(gains) == 1:
+            return f"**{gains[0]:+.1%}** (one seed)"
         return f"**{median(gains):+.1%}** ({'; '.join(f'{gain:+.1%}' for gain in gains)})"
 
     header = [
         "Task",
         "Used in tuning",
-        *(f"{name}, {steps:,} steps" for name, steps in STEPS.items()),
+        *(f"`{name} {' '.join(budget)}`" for name, budget in BUDGETS.items()),
     ]
     rows = (
-        [name, "no" if name in HELD_OUT else "yes", *(cell(each, name) for each in STEPS)]
+        [name, "no" if name in HELD_OUT else "yes", *(cell(each, name) for each in BUDGETS)]
         for name in TASKS
     )
     return records.markdown_table(header, rows)
@@ -81,7 +89,8 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("tasks", nargs="*", metavar="TASK", help=f"{', '.join(TASKS)} (default: all)")
-    add("--algorithm", nargs="+", choices=STEPS, default=list(STEPS))
+    add("--algorithm", nargs="+", choices=BUDGETS, default=list(BUDGETS))
+    add("--seeds", type=int, metavar="N", help="run only the first N seeds for now")
     add("--jobs", type=int, default=1, metavar="N", help="run N seeds side by side")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--redo", action="store_true", help="first delete the selected runs and their results")
@@ -104,7 +113,7 @@ def main() -> int:
         return 0
     selected = {
         run_name(algorithm, name, seed): partial(score, algorithm, name, seed)
-        for seed in SEEDS
+        for seed in SEEDS[: options.seeds]
         for algorithm in options.algorithm
         for name in names
         if can_take(algorithm, name) and not options.table
@@ -115,8 +124,10 @@ def main() -> int:
         records.write(RESULTS_FILE, done)
         for key in selected:
             shutil.rmtree(RUNS / key, ignore_errors=True)
-    jobs = [job for key, job in selected.items() if key not in done]
-    status = run_jobs(jobs, usable_cores()[: options.jobs])
+    jobs = {key: job for key, job in selected.items() if key not in done}
+    races = [jobs.pop(key) for key in list(jobs) if key.startswith("auto")]
+    status = run_jobs(list(jobs.values()), usable_cores()[: options.jobs])
+    status = status or run_jobs(races, None)  # Each has all the cores.
     print(table())
     return status
 

@@ -104,6 +104,12 @@ TARGETS = {
     "json": Target(partial(_file, "json"), (_JSON,)),
     "schedules": Target(_schedule, _SCHEDULES, is_yaml=True),
     "counts": Target(lambda text: _settings({"steps": text}), ("1_000", "2.5e3", "1M", "10k")),
+    "durations": Target(
+        lambda text: resolve("ppo", None, [{"max_seconds": text}]), ("90", "2m", "1.5h", "1e3 s")
+    ),
+    "rules": Target(
+        lambda text: resolve("ppo", None, [{"baseline": text}]), ("random", "rules.py:order")
+    ),
     "seeds": Target(parse_seeds, ("0-9", "1, 4,7-9")),
     "env-names": Target(resolve_env_name, ("Hopper", "gymnax/Catch", "a/b.py:make", "pkg:Id-v0")),
     "class-names": Target(_class_name, _CLASS_NAMES),

@@ -18,6 +18,7 @@ from typing import Any
 
 from filelock import FileLock
 
+import surefoot as sf
 from benchmarks import records
 from benchmarks.jobs import run_jobs
 from benchmarks.processes import ROOT, run, surefoot, usable_cores
@@ -52,6 +53,7 @@ def score_seed(row: Row, seed: int) -> None:
         # The log's clock covers every sitting of a run that was stopped.
         "seconds": max(trained["seconds"], float(episodes[-1]["seconds"]) if episodes else 0),
         "cores": len(usable_cores()),
+        "findings": [finding.kind for finding in sf.diagnose(folder)],
         **provenance,
         "curve": results.thin_curve(episodes, row.steps),
     }

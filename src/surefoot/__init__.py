@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from surefoot.algorithms.sac import SAC, CrossQ
     from surefoot.algorithms.trpo import TRPO
     from surefoot.analysis.plots import plot
+    from surefoot.checking.diagnose import diagnose
     from surefoot.envs.jax_env import JaxEnv, JaxStep
     from surefoot.errors import InputError, SurefootError, TrainingError
     from surefoot.kit import Algorithm
     from surefoot.networks.custom import Network, NetworkSetup
-    from surefoot.policies.evaluation import Evaluation, evaluate
+    from surefoot.policies.evaluation import evaluate
     from surefoot.policies.policy import Policy, load
+    from surefoot.policies.results import Evaluation
     from surefoot.training.agent import Agent
     from surefoot.training.api import resume, train
     from surefoot.training.result import Episode, Interrupted, Run
@@ -42,13 +44,15 @@ _HOMES = {
     "algorithms.sac": ("SAC", "CrossQ"),
     "algorithms.trpo": ("TRPO",),
     "analysis.plots": ("plot",),
+    "checking.diagnose": ("diagnose",),
     "envs.jax_env": ("JaxEnv", "JaxStep"),
     "errors": ("InputError", "SurefootError", "TrainingError"),
     "kit": ("Algorithm",),
     "networks.custom": ("Network", "NetworkSetup"),
     "training.agent": ("Agent",),
     "training.api": ("resume", "train"),
-    "policies.evaluation": ("Evaluation", "evaluate"),
+    "policies.evaluation": ("evaluate",),
+    "policies.results": ("Evaluation",),
     "policies.policy": ("Policy", "load"),
     "training.result": ("Episode", "Interrupted", "Run"),
 }

@@ -16,6 +16,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
+def one_line(text: str) -> str:
+    """The text without line breaks or control characters."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _keep_printable(record: logging.LogRecord) -> bool:
     if (shown := printable(record.getMessage())) != record.getMessage():
         record.msg, record.args = shown, ()
@@ -39,6 +44,10 @@ class InputError(SurefootError):
 
 class TrainingError(SurefootError):
     """A run failed after it had started. The command line exits with 1."""
+
+
+class DivergedError(TrainingError):
+    """Learning gave NaN or infinity, through no fault of the env's."""
 
 
 def blame_user(error: BaseException, note: str) -> None:

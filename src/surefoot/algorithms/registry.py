@@ -7,6 +7,7 @@ from surefoot.config.settings import suggest
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm, Spaces
 
+AUTO = "auto"
 BUILT_IN = {
     "q-learning": ("q_learning", "QLearning"),
     "reinforce": ("reinforce", "Reinforce"),
@@ -32,6 +33,11 @@ def find_algorithm(name: str) -> type[Algorithm]:
     for known, (module, class_name) in BUILT_IN.items():
         if name.lower().replace("_", "-") in (known, class_name.lower()):
             return getattr(importlib.import_module(f"surefoot.algorithms.{module}"), class_name)
+    if name.lower() == AUTO:
+        raise InputError(
+            "Only train can take 'auto', for one seed and with no --load. Train with it once; the "
+            "run's config.json then holds the algorithm and the settings that it chose."
+        )
     raise InputError(f"Unknown algorithm '{name}'. {suggest(name, BUILT_IN)}")
 
 

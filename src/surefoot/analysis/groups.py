@@ -63,6 +63,11 @@ class LoggedRun:
         return short_name(str(self.settings.get("algorithm.name")))
 
     @property
+    def baseline(self) -> str:
+        """The name of the rule that it was compared with."""
+        return short_name(str(self.settings.get("eval.baseline") or "rule"))
+
+    @property
     def name(self) -> str:
         """What messages call it."""
         return str(self.folder.path) if self.folder else f"{self.algorithm} on {self.env}"

@@ -4,6 +4,7 @@ import io
 import logging
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,13 @@ from surefoot.analysis.curves import (
     read_curve,
     unknown_metric,
 )
-from surefoot.analysis.groups import Group, code_notes, find_groups, split
-from surefoot.analysis.output_files import file_kind, write_file
+from surefoot.analysis.groups import Group, LoggedRun, code_notes, find_groups, split
 from surefoot.analysis.wording import one_line
 from surefoot.config.settings import as_choice
 from surefoot.errors import InputError
+from surefoot.runs.curve import baseline_level
 from surefoot.runs.folder import PathLike
+from surefoot.runs.output_files import file_kind, write_file
 
 logger = logging.getLogger("surefoot")
 _MOST_POINTS = 2000
@@ -150,6 +152,19 @@ def _draw_panel(
             lines[label] = _draw_run(axes, seeds[0], window, style)
         else:
             lines[f"{label}: {len(seeds)} seeds, 95% CI"] = _draw_seeds(axes, seeds, window, style)
+    if metric in ("reward", "eval", "eval.reward", "eval.mean"):
+        lines |= _draw_baselines(axes, [run for group in groups for run in group.runs])
+    return lines
+
+
+def _draw_baselines(axes: Axes, runs: list[LoggedRun]) -> dict[str, Any]:
+    """A level line for each rule, at its mean over the runs that played it."""
+    lines: dict[str, Any] = {}
+    for rule, own in split(runs, lambda run: run.baseline).items():
+        levels = [baseline_level(run.table("evals")) for run in own]
+        if known := [level for level in levels if level is not None]:
+            dashes = ("--", ":", "-.")[len(lines) % 3]
+            lines[f"baseline: {rule}"] = axes.axhline(fmean(known), color="0.3", linestyle=dashes)
     return lines
 
 

@@ -48,7 +48,7 @@ class Score:
     run: LoggedRun
     value: float
     step: int
-    source: str  # `evals.csv`, `episodes.csv`, `updates.csv` or `evaluation`.
+    source: str  # `evals.csv`, `episodes.csv`, `updates.csv`, `meta.json` or `evaluation`.
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.value):
@@ -74,6 +74,10 @@ def score_run(run: LoggedRun, scoring: Scoring) -> Score | None:
             raise InputError(f"'{metric}' is a statistic of training, which no evaluation gives.")
         return _from_training(run, metric, 1)
     if not scoring.sources and not _is_another_env(run, scoring.env):
+        # The evaluation that chose the best policy flatters it.
+        fresh = run.record.best_score or {}
+        if scoring.best and fresh.get("step") == step and metric in fresh.get("figures", ()):
+            return Score(run, fresh["figures"][metric], step, "meta.json")
         # A folder of logs alone has no policy to say which row is its own.
         rows = [row for row in evals if row["step"] == step] if step else evals[-1:]
         if rows and column in rows[-1]:
@@ -110,7 +114,7 @@ def _from_training(run: LoggedRun, metric: str, count: int) -> Score | None:
 
 
 def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
-    from surefoot.policies.evaluation import metrics  # These bring JAX.
+    from surefoot.policies.results import figures  # These bring JAX.
     from surefoot.policies.stored_evaluation import evaluate_stored
 
     try:
@@ -119,10 +123,8 @@ def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
         )
     except InputError as error:
         raise InputError(f"Cannot evaluate the policy of {run.name}. {error}") from None
-    figures = metrics(result) | {f"info_{key}": value for key, value in result.info.items()}
-    figures |= {"median": result.median, "std": result.std}
-    figures |= {"min": min(result.returns), "max": max(result.returns)}
-    if metric not in figures:
-        known = ", ".join(name for name in figures if not name.startswith("info_"))
-        raise InputError(f"Evaluating {run.name} gives no '{metric}'. It gives: {known}.")
-    return figures[metric]
+    known = figures(result)
+    if metric not in known:
+        names = ", ".join(name for name in known if not name.startswith("info_"))
+        raise InputError(f"Evaluating {run.name} gives no '{metric}'. It gives: {names}.")
+    return known[metric]

@@ -7,10 +7,10 @@ import re
 from typing import Any
 
 from surefoot.analysis.comparison import Comparison
-from surefoot.analysis.output_files import file_kind, write_file
 from surefoot.analysis.report import as_html
 from surefoot.analysis.wording import one_line, paper_rows
 from surefoot.runs.folder import PathLike
+from surefoot.runs.output_files import as_cell, file_kind, write_file
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -87,5 +87,4 @@ def _escape(text: str, table: dict[int, str]) -> str:
 def _csv_cell(value: Any) -> Any:
     if not isinstance(value, str):
         return "" if math.isnan(value) else value
-    # A spreadsheet runs a cell that starts like a formula, and some split cells at semicolons.
-    return re.sub(r"(^|;)(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", one_line(value))
+    return as_cell(value)

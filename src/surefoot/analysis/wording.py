@@ -4,6 +4,7 @@ import math
 
 from surefoot.analysis.comparison import Cell, Comparison, Pair
 from surefoot.analysis.statistics import Estimate, standard_error
+from surefoot.errors import one_line as one_line
 
 Rows = list[list[str]]
 """A table whose first row is its heading."""
@@ -12,11 +13,6 @@ Rows = list[list[str]]
 def number(value: float) -> str:
     """Four significant digits, but all those before the point."""
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
-
-
-def one_line(text: str) -> str:
-    """The text without line breaks or control characters."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def headline(comparison: Comparison) -> str:

@@ -28,7 +28,7 @@ from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import SurefootError
 from surefoot.kit import Spaces
-from surefoot.settings.resolving import Source, resolve
+from surefoot.settings.resolving import Source, resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
 from surefoot.spaces.observations import BadValueError
 from surefoot.spaces.pair import brief
@@ -102,12 +102,8 @@ class _Request(Settings):
 
 def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000) -> Report:
     """Step the env that the settings describe, behind its wrappers, and report on it."""
-    name, given = (env, None) if isinstance(env, str) else (None, env)
-    # No algorithm is needed, but a file made for `train` may hold one's settings.
-    base = {"algorithm": "ppo", "env": {"n_envs": 1}}
-    settings = resolve(
-        None, name, sources, preset=False, env_is_object=given is not None, base=base
-    ).settings
+    given = None if isinstance(env, str) else env
+    settings = resolve_without_algorithm(env, sources).settings
     request, report = _Request.parse({"steps": steps}), Report(settings.env.id or "your env")
     try:
         with refusing_exit(), closing(EnvSource(settings.env, given)) as source:

@@ -3,7 +3,6 @@
 import hashlib
 import time
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -162,14 +161,7 @@ class RandomPlay(Watcher):
             self.env_seconds -= time.perf_counter() - started
 
     def _draw(self, mask: np.ndarray | None) -> Any:
-        codec = self._spaces.action
-        scores = self._random.uniform(0.1, 1, codec.mask_width)
-        if mask is not None:
-            scores *= mask
-        ends = accumulate(codec.options, initial=0)
-        choices = [scores[start:stop].argmax() for start, stop in pairwise(ends)]
-        reals = self._random.uniform(-1, 1, (1, codec.n_reals))
-        return self._decode(np.array([choices], np.int32), reals)[0]
+        return self._decode(*self._spaces.action.draw(self._random, mask))[0]
 
     @property
     def last_snapshots(self) -> list[int]:

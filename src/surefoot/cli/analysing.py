@@ -1,5 +1,6 @@
-"""The commands that read runs: `plot` and `compare`."""
+"""The commands that read runs: `plot`, `compare` and `diagnose`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,3 +72,13 @@ def compare(
         if not quiet:
             say(f"Wrote {file}")
     return result.to_data(), wording.as_text(result)
+
+
+@command
+def diagnose(run: common.RunPath) -> tuple[Any, str]:
+    """Say what went wrong in a run, with the evidence and the settings to change."""
+    from surefoot.checking.diagnose import diagnose
+
+    found = diagnose(run)
+    paragraphs = (f"{n}. {each.message}\n   {each.remedy}" for n, each in enumerate(found, 1))
+    return {"findings": [*map(asdict, found)]}, "\n".join(paragraphs) or "No problems found."

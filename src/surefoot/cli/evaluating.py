@@ -1,7 +1,10 @@
 """The `eval` command."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
+
+import typer
 
 from surefoot.cli import common, flags
 from surefoot.cli.common import Configs, Sets, Trust
@@ -11,32 +14,51 @@ from surefoot.errors import InputError
 
 @command
 def evaluate(
-    run: flags.PolicyPath,
+    run: Annotated[
+        Path,
+        typer.Argument(
+            metavar="RUN", help="A run's folder, a policy file, random, or file.py:function."
+        ),
+    ],
     episodes: Annotated[str | None, option("N", "How many episodes to play.")] = None,
     steps: Annotated[str | None, option("N", "Play N steps, in place of --episodes.")] = None,
     seed: Annotated[str, option("S", "The first episode's seed; the next gets S + 1.")] = "0",
     best: flags.Best = False,
     sample: Annotated[bool, switch("--sample", "Sample actions, not the greedy ones.")] = False,
     env: flags.OtherEnv = None,
+    baseline: Annotated[
+        str | None, option("RULE|RUN", "Compare with random, file.py:function or another run.")
+    ] = None,
+    trace: Annotated[
+        Path | None, option("FILE", "Write every step (.csv), or draw the first episode (.png).")
+    ] = None,
     video: Annotated[Path | None, option("FILE", "Record a video, as .mp4 or .gif.")] = None,
     render: Annotated[bool, switch("--render", "Watch the episodes in a window.")] = False,
     config: Configs = None,
     set_: Sets = None,
     trust: Trust = False,
 ) -> tuple[Any, str]:
-    """Evaluate a trained policy: play episodes and print their rewards."""
+    """Evaluate a trained policy or a rule: play episodes and print their rewards."""
     if episodes is not None and steps is not None:
         raise InputError("Give --episodes or --steps, not both.")
     given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
 
     with common.importing():
+        from surefoot.policies.results import verdicts
         from surefoot.policies.stored_evaluation import evaluate_stored
 
     given += [{"eval.steps": None}] if episodes else []
-    playing = {"seed": seed, "greedy": not sample, "video": video, "render": render}
+    playing: dict[str, Any] = {"seed": seed, "greedy": not sample, "video": video, "render": render}
+    playing |= {"baseline": baseline, "trace": trace}
     result = evaluate_stored(run, given, env=env, best=best, trust=trust, **playing)
     centre = {"mean": result.mean, "median": result.median, "std": result.std}
     spread = {"min": min(result.returns), "max": max(result.returns)}
     figures = (f"{name} {value:.6g}" for name, value in (centre | spread | result.info).items())
-    data = centre | {"returns": result.returns, "lengths": result.lengths, "info": result.info}
-    return data, f"Over {len(result.returns)} episodes: {', '.join(figures)}"
+    data: dict[str, Any] = centre | {
+        "returns": result.returns,
+        "lengths": result.lengths,
+        "info": result.info,
+    }
+    data |= {"baseline": asdict(result.baseline)} if result.baseline else {}
+    headline = f"Over {len(result.returns)} episodes: {', '.join(figures)}"
+    return data, "\n".join([headline, *verdicts(result)])

@@ -1,5 +1,7 @@
 """The commands that train: `train` and `resume`."""
 
+import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +17,12 @@ def train(
     algorithm: common.AlgorithmName = None,
     env: common.EnvName = None,
     steps: flags.Steps = None,
+    time_: Annotated[
+        str | None, option("TIME", "How long to train: 90, 2m or 1.5h.", "--time")
+    ] = None,
+    baseline: Annotated[
+        str | None, option("RULE", "Compare with random, or file.py:function of (obs, info).")
+    ] = None,
     seed: Annotated[str | None, option("S", "The random seed. Default: 0.")] = None,
     seeds: Annotated[str | None, option("0-9", "Train a run for each seed, in OUT/seed-N.")] = None,
     out: Annotated[Path | None, option("DIR", "The run's folder. Default: new, in runs/.")] = None,
@@ -29,24 +37,36 @@ def train(
     trust: Trust = False,
     quiet: bool = False,
 ) -> tuple[Any, str]:
-    """Train an agent, and save its policy, logs and checkpoints in a folder."""
-    given = common.sources(config, set_, steps=steps, seed=seed, workers=workers, ray=ray)
+    """Train an agent, and save its policy, logs and checkpoints in a folder.
+
+    With no ALGORITHM, or with auto, a few recipes race, and the winner gets the rest of the time.
+    """
+    began, named = time.monotonic(), {"max_seconds": time_, "eval.baseline": baseline}
+    given = common.sources(config, set_, steps=steps, seed=seed, workers=workers, ray=ray, **named)
 
     with common.importing():
+        from surefoot.training.auto.request import algorithm_and_env, means_auto
+        from surefoot.training.auto.start import start_auto
         from surefoot.training.seeds.group import train_seeds
         from surefoot.training.start import Launch, new_folder, start_run
 
-    launch = Launch(env=env, progress=not quiet, trust=trust, render=render)
-    options: dict[str, Any] = {"preset": not no_preset, "load": load, "resume": resume}
+    algorithm, env = algorithm_and_env(algorithm, env)
+    launch = Launch(env=env, progress=not quiet, trust=trust, render=render, began=began)
+    options: dict[str, Any] = {"preset": not no_preset, "resume": resume}
+    is_auto = means_auto(algorithm, given, load)
     if seeds is not None:
-        return train_seeds(algorithm, given, launch, seeds, out, **options), ""
-    return start_run(algorithm, given, launch, out=out or new_folder, **options).summary(), ""
+        name = "auto" if is_auto else algorithm
+        return train_seeds(name, given, launch, seeds, out, load=load, **options), ""
+    start = start_auto if is_auto else partial(start_run, algorithm, load=load)
+    return start(given, launch, out=out or new_folder, **options).summary(), ""
 
 
 @command
 def resume(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or one of runs.")],
     steps: Annotated[str | None, option("N", "Train until the run has N steps in total.")] = None,
+    time_: Annotated[str | None, option("TIME", "Train for this much longer.", "--time")] = None,
+    baseline: Annotated[str | None, option("RULE", "Name the run's baseline again.")] = None,
     env: Annotated[str | None, option("ENV", "Name the run's own env again.", "--env")] = None,
     config: Configs = None,
     set_: Sets = None,
@@ -54,13 +74,15 @@ def resume(
     quiet: bool = False,
 ) -> tuple[Any, str]:
     """Resume a stopped run from its last checkpoint, or train a finished one for longer."""
-    given = common.sources(config, set_, steps=steps)
+    began, named = time.monotonic(), {"max_seconds": time_, "eval.baseline": baseline}
+    given = common.sources(config, set_, steps=steps, **named)
 
     with common.importing():
+        from surefoot.training.auto.start import resume_auto
         from surefoot.training.seeds.group import is_group, resume_group
-        from surefoot.training.start import Launch, resume_run
+        from surefoot.training.start import Launch
 
-    launch = Launch(env=env, progress=not quiet, trust=trust)
+    launch = Launch(env=env, progress=not quiet, trust=trust, began=began)
     if is_group(run):
         return resume_group(run, given, launch), ""
-    return resume_run(run, given, launch).summary(), ""
+    return resume_auto(run, given, launch).summary(), ""

@@ -19,11 +19,11 @@ from surefoot.errors import InputError
 _LONGEST_NAME = 2000
 _FILE_MODULE_PREFIX = "surefoot_user_"
 # A class defined in a function or a notebook cannot be imported, so remember those given to us.
-_named: WeakValueDictionary[str, type] = WeakValueDictionary()
+_named: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
-def name_of(cls: type) -> str:
-    """The name under which `find_class` gives `cls` back."""
+def name_of(cls: Any) -> str:
+    """The name under which `find_named` gives a class or a function back."""
     source = cls.__module__
     if source.startswith(_FILE_MODULE_PREFIX) and source in sys.modules:
         source = str(sys.modules[source].__file__)
@@ -100,8 +100,8 @@ def _import_attribute(name: str, role: str) -> Any:
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
-        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
-        hint = suggest(attribute, classes) if classes else "Pass the class itself instead."
+        own = [key for key, value in vars(module).items() if callable(value)]
+        hint = suggest(attribute, own) if own and "<" not in name else "Pass it again instead."
         raise InputError(f"{source} has no {role} called '{attribute}'. {hint}") from None
 
 

@@ -68,6 +68,16 @@ def without(values: Mapping[str, Any], keys: Collection[str], prefix: str = "") 
     }
 
 
+def restricted(values: Any, wanted: Any) -> Any:
+    """Of nested `values`, the keys that `wanted` has."""
+    if not (isinstance(values, dict) and isinstance(wanted, Mapping)):
+        return values
+    if not wanted.keys() <= values.keys():  # A short form, which `values` spells otherwise.
+        return values
+    keys = [*wanted, *{_TYPES_KEY} & values.keys()]
+    return {key: restricted(values[key], wanted.get(key)) for key in keys}
+
+
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, str]:
     """Each dotted key whose value differs, with the change in words."""
     return {

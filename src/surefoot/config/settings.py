@@ -12,7 +12,15 @@ from numbers import Integral, Number
 from types import UnionType
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from surefoot.config.mistakes import MOST_MISTAKES, bad_value, key_of, listed, unknown_key
 from surefoot.config.mistakes import suggest as suggest
@@ -23,6 +31,7 @@ MAX_COUNT = 2_000_000_000
 _COUNT = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,2})?)([km]?)", re.IGNORECASE)
 _LONGEST_COUNT = 100
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
+_SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def parse_count(value: Any) -> int:
@@ -44,6 +53,16 @@ def parse_real(value: Any) -> float:
         if isinstance(value, Number | str) and math.isfinite(number := float(str(value))):
             return number
     raise ValueError("it must be a finite number, such as 0.5 or 3e-4")
+
+
+def parse_duration(value: Any) -> float:
+    """Seconds, from `90`, `"90s"`, `"2m"` or `"1.5h"`."""
+    text, unit = str(value).strip().lower(), 1
+    if suffix := next(filter(text.endswith, _SECONDS_IN), None):
+        text, unit = text.removesuffix(suffix), _SECONDS_IN[suffix]
+    with suppress(ValueError):
+        return parse_real(parse_real(text) * unit)
+    raise ValueError("it must be a length of time, such as 90, 90s, 2m or 1.5h")
 
 
 def parse_json_data(value: Any) -> Any:
@@ -83,6 +102,11 @@ Real = Annotated[float, BeforeValidator(parse_real)]
 Fraction = Annotated[float, Field(ge=0, le=1), _within(parse_real, 0, 1, "between 0 and 1")]
 NonNegative = Annotated[float, Field(ge=0), _within(parse_real, 0, math.inf, "0 or more")]
 Positive = Annotated[float, Field(gt=0), _within(parse_real, math.ulp(0), math.inf, "above 0")]
+Duration = Annotated[
+    float,
+    _within(parse_duration, math.ulp(0), math.inf, "above 0"),
+    WithJsonSchema({"type": ["number", "string"], "exclusiveMinimum": 0}),
+]
 JsonMapping = Annotated[dict[str, Any], BeforeValidator(parse_json_data)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.errors import TrainingError
+from surefoot.errors import DivergedError
 from surefoot.kit import Clock
 from surefoot.learning.numbers import split_numbers
 from surefoot.learning.reports import COUNT, ReportLayout
@@ -75,6 +75,11 @@ class History:
         """A resumed run spreads what is left of its schedules over the time that it is given."""
         here = min(self.seconds_here / (self._seconds_in_all or math.inf), 1)
         return self._earlier_share + (1 - self._earlier_share) * here
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """Whether a run that only time ends has had all of it."""
+        return self.seconds_here >= (self._seconds_in_all or math.inf)
 
     def add_episode(self, step: int, reward: float, length: int, info: Mapping[str, float]) -> None:
         """Count an episode that ended at `step`."""
@@ -171,13 +176,17 @@ class History:
         *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
         self.step, self.episode, self.updates, self.streak, self.target_met = counters
         self._earlier_seconds, self._earlier_share = snapshot["seconds"], snapshot["share_of_time"]
+        if (
+            self._earlier_share == 1 and self._seconds_in_all
+        ):  # Its schedules stretch, as for steps.
+            self._earlier_share = self.seconds / (self.seconds + self._seconds_in_all)
 
 
-def _diverged(step: int, report: Sequence[float], layout: ReportLayout) -> TrainingError:
+def _diverged(step: int, report: Sequence[float], layout: ReportLayout) -> DivergedError:
     pairs = zip(layout.scalars, report[1:], strict=False)
     names = [name for name, value in pairs if not math.isfinite(value)]
     subject = "the loss or the weights" if math.isnan(report[COUNT]) else " and ".join(names)
-    return TrainingError(
+    return DivergedError(
         f"Training diverged at step {step}: {subject} became NaN or infinite. The last finite "
         "checkpoint is kept. Try a lower learning_rate, or normalise observations and rewards."
     )

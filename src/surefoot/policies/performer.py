@@ -104,6 +104,10 @@ class Performer:
         self._calls[greedy] = call, actor.choices.view(chosen), actor.reals.view(chosen)
         return self._calls[greedy]
 
+    def reseed(self, env: int, seed: int) -> None:
+        """Start an env's sampling afresh."""
+        self.draws[env] = seed, 0
+
     def show(
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
     ) -> None:

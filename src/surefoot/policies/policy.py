@@ -86,7 +86,7 @@ class Policy:
         """Clear the memory, as at an episode's start. A seed restarts the sampling too."""
         self._is_first = True
         if seed is not None:
-            self._performer.draws[0] = derive_seed(seed, "sample"), 0
+            self._performer.reseed(0, derive_seed(seed, "sample"))
 
     def value(self, obs: Any, mask: Any = None) -> float:
         """The discounted reward that it expects from here, in the env's own units."""
@@ -139,7 +139,7 @@ class Policy:
     @cached_property
     def _performer(self) -> Performer:
         performer = Performer(self._bound, self._trained.weights, n_envs=1)
-        performer.draws[0, 0] = derive_seed(self._settings.seed, "sample")
+        performer.reseed(0, derive_seed(self._settings.seed, "sample"))
         return performer
 
     def _describe(self, name: str, obs: Any, mask: Any) -> np.ndarray:

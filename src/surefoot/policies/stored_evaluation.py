@@ -1,37 +1,65 @@
-"""Evaluating a stored policy under settings from files and flags."""
+"""Evaluating a stored policy, or a named rule, under settings from files and flags."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from surefoot.config.classes import short_name
-from surefoot.config.merging import within
+from surefoot.config.merging import flatten, within
+from surefoot.config.rules import find_rule, is_rule
 from surefoot.learning.compiling import find_device
-from surefoot.policies.evaluation import Evaluation, evaluate
+from surefoot.policies.evaluation import evaluate
 from surefoot.policies.policy import Policy, inside, load, policy_file
+from surefoot.policies.results import Evaluation
+from surefoot.policies.rules import Rule
 from surefoot.runs.folder import PathLike
 from surefoot.runs.tensor_file import read_outline
-from surefoot.settings.resolving import Source
+from surefoot.settings.resolving import Source, resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
-from surefoot.settings.stored import named_code, revise_stored
+from surefoot.settings.stored import named_code, named_keys, revise_stored
 
 _CHANGEABLE = ("env", "eval", "log.info", "device")
 
 
 def evaluate_stored(
-    path: PathLike, sources: Sequence[Source], *, env: Any, best: bool, trust: bool, **options: Any
+    subject: PathLike,
+    sources: Sequence[Source],
+    *,
+    env: Any,
+    best: bool,
+    trust: bool,
+    baseline: str | None = None,
+    **options: Any,
 ) -> Evaluation:
-    """`sources` may change the env and the evaluation. `options` are passed to `evaluate`."""
+    """`sources` may change the env and the evaluation. `options` are passed to `evaluate`.
+
+    `subject` and `baseline` each name a run or a rule. The first run says what the env is.
+    """
+    names = [subject, *filter(None, [baseline or _named_baseline(sources)])]
+    runs = [name for name in names if Path(name).expanduser().exists() or not is_rule(str(name))]
     algorithm, network = named_code(sources)
-    policy = load(path, best=best, trust=trust, algorithm=algorithm, network=network)
-    stored = read_outline(policy_file(path, best), "policy")["settings"] | {"device": "auto"}
-    settings, named = revise_stored(stored, sources, _CHANGEABLE, "in evaluation", trust=trust)
-    policy, evaluation = Policy(replace(inside(policy), settings=settings)), settings.eval
+    players: list[Any] = [
+        load(name, best=best, trust=trust, algorithm=algorithm, network=network)
+        if name in runs
+        else Rule(find_rule(str(name)))
+        for name in names
+    ]
+    if runs:
+        stored = read_outline(policy_file(runs[0], best), "policy")["settings"] | {"device": "auto"}
+        settings, named = revise_stored(stored, sources, _CHANGEABLE, "in evaluation", trust=trust)
+        owner = names.index(runs[0])
+        players[owner] = Policy(replace(inside(players[owner]), settings=settings))
+    else:
+        resolved = resolve_without_algorithm(env, sources)
+        settings, named = resolved.settings, set(flatten(resolved.chosen))
+        players[0].env = settings.env
+    evaluation, (who, rival, *_) = settings.eval, [*players, None]
     with jax.default_device(find_device(settings.device)):
         return evaluate(
-            policy,
+            who,
             env or (settings.env.id if "env.id" in named else None),
             evaluation.episodes,
             steps=evaluation.steps,
@@ -41,8 +69,16 @@ def evaluate_stored(
             else evaluation.max_episode_steps,
             env_kwargs=_env_kwargs(settings, env, named),
             wrappers=settings.env.wrappers if "env.wrappers" in named else None,
+            info=settings.log.info,
+            baseline=rival,
             **options,
         )
+
+
+def _named_baseline(sources: Sequence[Source]) -> str | None:
+    named = named_keys(sources)
+    rule = named.get("eval.baseline", named.get("baseline"))
+    return rule if isinstance(rule, str) and is_rule(rule) else None
 
 
 def _env_kwargs(settings: RunSettings, env: str | None, named: Collection[str]) -> dict[str, Any]:

@@ -34,6 +34,7 @@ class RunFolder:
         self.policy_file, self.best_file = root / "policy.safetensors", root / "best.safetensors"
         self.curve_file = root / "curve.png"
         self.start_file = root / "start.safetensors"
+        self.race_file = root / "race.json"
         self.videos = root / "videos"
         self.checkpoints = Checkpoints(root / "checkpoints")
 
@@ -50,6 +51,16 @@ class RunFolder:
     def holds_run(self) -> bool:
         """Whether a run was started here."""
         return self.config_file.is_file()
+
+    @property
+    def holds_only_race(self) -> bool:
+        """Whether `auto` was stopped here before it had chosen what to run."""
+        return self.race_file.is_file() and not self.holds_run
+
+    def read_race(self) -> dict[str, Any]:
+        """What `auto` was asked for, and what it has tried."""
+        race = _read_json(self.race_file)
+        return migrate("race", race, check_format(race.pop("format", None), self.race_file))
 
     def check_is_free(self) -> None:
         """Refuse to start a run where it would overwrite anything."""

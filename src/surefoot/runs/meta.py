@@ -32,6 +32,8 @@ class Record(Settings):
     identity: dict[str, str] | None = None
     code_changed_at: list[int] | None = None  # The steps from which it went on with other code.
     owner: str | None = None  # A signature of the services that it contacts.
+    best_score: dict[str, Any] | None = None  # The best policy's, on fresh episodes.
+    diverged_at: int | None = None  # The step at which its last sitting met a NaN.
 
 
 def read_record(folder: RunFolder) -> Record:

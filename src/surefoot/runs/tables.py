@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _WHOLE_NUMBERS = frozenset({"step", "episode", "episodes", "length", "updates", "target_updates"})
+BASELINE_COLUMN = "baseline_mean"  # In the evaluations of a run that has a baseline.
 FIRST_COLUMNS = {
     "episodes": ("step", "episode", "reward", "length", "seconds"),
     "updates": ("step",),

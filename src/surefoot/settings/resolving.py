@@ -13,6 +13,7 @@ from surefoot.config.files import read_settings
 from surefoot.config.merging import flatten, merge, nest
 from surefoot.config.mistakes import brief
 from surefoot.config.presets import find_preset
+from surefoot.config.rules import is_rule
 from surefoot.envs.names import resolve_env_name
 from surefoot.envs.source import env_family
 from surefoot.errors import InputError
@@ -53,8 +54,8 @@ def resolve(
     `base` comes from a stored run, so any code that only it names needs `trust`.
     """
     base, given = spelled_out(base or {}), [spelled_out(source) for source in sources]
-    if not (algorithm := algorithm or _named_algorithm(given)):
-        algorithm = _named_algorithm([base])
+    if not (algorithm := algorithm or named_algorithm(given)):
+        algorithm = named_algorithm([base])
         check_trust({"algorithm": {"name": algorithm}}, ["algorithm.name"], (), trust)
     cls = algorithm_class(algorithm)
     with naming_unknown_keys(cls) as unknown:
@@ -77,6 +78,14 @@ def resolve(
         overruled = _dotted_keys(stated)
         decided = (key for key in _dotted_keys(nest_keys(tuned, cls)) if key not in overruled)
         return Resolved(settings, name, chosen, tuple(decided))
+
+
+def resolve_without_algorithm(env: Any, sources: Sequence[Source]) -> Resolved:
+    """For work on an env alone. A file that was made for `train` may still name an algorithm."""
+    name = env if isinstance(env, str) else None
+    base = {"algorithm": "ppo", "n_envs": 1, "eval.every": usual_eval_interval(DEFAULT_STEPS)}
+    is_object = name is None and env is not None
+    return resolve(None, name, sources, preset=False, env_is_object=is_object, base=base)
 
 
 def _find_preset(
@@ -102,7 +111,8 @@ def _over_defaults(
 ) -> RunSettings:
     values = reduce(merge, [nest_keys(cls.defaults, cls), nest_keys(tuned, cls), stated])
     values = merge(values, {"algorithm": {"name": algorithm_name(cls)}, "env": {"id": env_id}})
-    if stated.get("steps") is None:
+    is_timed = "steps" in stated and values.get("max_seconds")  # As in a timed run's config.json.
+    if stated.get("steps") is None and not is_timed:
         usual = tuned.get("steps", None if values.get("max_seconds") else DEFAULT_STEPS)
         values["steps"] = None if values.get("max_episodes") else usual
     settings = RunSettings.parse(values)
@@ -135,6 +145,8 @@ def nest_keys(
     if unknown is None:
         with naming_unknown_keys(cls) as unknown:
             return nest_keys(values, cls, unknown)
+    if "baseline" in values and _is_a_rule_for(cls, values["baseline"]):
+        values = {"eval.baseline" if key == "baseline" else key: values[key] for key in values}
     nested = nest(values, RunSettings.model_fields, bare_sections(cls))
     for name in ("algorithm", "env"):
         if not isinstance(nested.get(name, {}), Mapping):
@@ -147,6 +159,16 @@ def nest_keys(
             unknown.append(f"{prefix}{key}")
             del section[key]
     return nested
+
+
+def _is_a_rule_for(cls: type[Algorithm], baseline: Any) -> bool:
+    """An algorithm may have a setting of that name, as REINFORCE has."""
+    if "baseline" not in cls.model_fields:
+        return not isinstance(baseline, bool)
+    with suppress(InputError):
+        cls(baseline=baseline)
+        return False
+    return baseline is None or is_rule(baseline)
 
 
 def spelled_out(source: Source) -> dict[str, Any]:
@@ -171,7 +193,8 @@ def spelled_out(source: Source) -> dict[str, Any]:
     return values
 
 
-def _named_algorithm(sources: Sequence[Mapping[str, Any]]) -> Any:
+def named_algorithm(sources: Sequence[Mapping[str, Any]]) -> Any:
+    """The one that the last of some spelled-out sources names, or None."""
     names = (flatten(values).get("algorithm.name") for values in reversed(sources))
     return next(filter(None, names), None)
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     PlainSerializer,
     PlainValidator,
     WithJsonSchema,
@@ -13,9 +14,11 @@ from pydantic import (
 
 from surefoot.algorithms.registry import algorithm_name, find_algorithm
 from surefoot.config.mistakes import WordedError
+from surefoot.config.rules import rule_name
 from surefoot.config.settings import (
     Count,
     CountOrZero,
+    Duration,
     NonNegative,
     Positive,
     Real,
@@ -64,6 +67,23 @@ class EvalSettings(SettingsWithArguments):
     max_episode_steps: Count | None = setting(
         None, f"A time limit. Unset: the env's own, or {DEFAULT_EVAL_CAP:,} if it has none."
     )
+    final_episodes: CountOrZero | None = setting(
+        None,
+        "Fresh episodes that score the best policy at the end. Unset: from `episodes` to 100, as "
+        "the run's length allows. 0: none, and the highest evaluation picks the best policy.",
+    )
+    baseline: Annotated[str, BeforeValidator(rule_name)] | None = setting(
+        None, "A rule to compare with: `random`, or `file.py:function` of the observation and info."
+    )
+
+    @model_validator(mode="after")
+    def _check_baseline(self) -> Self:
+        if self.baseline and (self.steps or self.final_episodes == 0):
+            raise ValueError(
+                "a baseline is compared on whole, fresh episodes, so it cannot go with "
+                "eval.steps, or with eval.final_episodes=0"
+            )
+        return self
 
 
 class CheckpointSettings(Settings):
@@ -138,7 +158,9 @@ class RunSettings(Settings):
         setting(None, "Run the workers on Ray: `local`, or a cluster's address.")
     )
     max_episodes: Count | None = setting(None, "End the run after this many episodes.")
-    max_seconds: Positive | None = setting(None, "Save and stop after this long; it can resume.")
+    max_seconds: Duration | None = setting(
+        None, "Save and stop after this long, such as 90, 2m or 1.5h. The run can be resumed."
+    )
     target_reward: Real | None = setting(None, "Stop early once episodes keep earning this reward.")
     target_episodes: Count = setting(10, "Episodes in a row that must reach `target_reward`.")
     env: EnvSettings = setting(EnvSettings(), "The environment.")

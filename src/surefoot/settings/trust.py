@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.config.classes import absolute_name
+from surefoot.config.rules import RANDOM
 from surefoot.envs.source import is_users_code
 from surefoot.envs.wrapper_list import foreign_wrappers
 from surefoot.errors import InputError
@@ -41,6 +42,11 @@ _RISKS = {
     "network.custom": _Risk("network", lambda name: [name], "network= (--set network.custom=...)"),
     "env.id": _Risk("env", _env_code, "env= (ENV, or --env)"),
     "env.wrappers": _Risk("wrapper", _wrapper_code, "wrappers= (--set wrappers=...)"),
+    "eval.baseline": _Risk(
+        "rule",
+        lambda name: [name] * (name != RANDOM),
+        "baseline= (--baseline; --set eval.baseline=null drops it)",
+    ),
     "ray": _Risk(
         "Ray cluster",
         lambda address: [address] * (address != "local"),
@@ -56,7 +62,7 @@ _RISKS = {
 }
 CLASSES = ("algorithm.name", "network.custom")
 """What merely checking the settings imports."""
-CODE = (*CLASSES, "env.id", "env.wrappers")
+CODE = (*CLASSES, "env.id", "env.wrappers", "eval.baseline")
 SERVICES = ("ray", "log.to")
 
 

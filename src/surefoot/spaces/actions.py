@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -95,6 +95,15 @@ class ActionCodec:
             values = action.choices[part.columns] + part.starts.astype(np.int32)
             parts[part.path] = values.reshape(part.space.shape)
         return assemble(self.space, parts)
+
+    def draw(self, random: np.random.Generator, mask: np.ndarray | None) -> tuple[Any, Any]:
+        """The choices and the reals of one random action that a flat mask allows."""
+        scores = random.uniform(0.1, 1, self.mask_width)
+        if mask is not None:
+            scores *= mask
+        ends = pairwise(accumulate(self.options, initial=0))
+        choices = [scores[start:stop].argmax() for start, stop in ends]
+        return np.array([choices], np.int32), random.uniform(-1, 1, (1, self.n_reals))
 
     def flat_mask(self, mask: Any, xp: Any = np) -> Any:
         """An env's mask as one flag for each option of each choice, end to end."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.errors import TrainingError
+from surefoot.errors import DivergedError
 from surefoot.spaces.actions import ActionCodec
 
 RUNAWAY_ACTION = (
@@ -27,7 +27,7 @@ def guarded_decoder(codec: ActionCodec) -> Callable[[np.ndarray, np.ndarray], li
     def guarded(choices: np.ndarray, reals: np.ndarray) -> list[Any]:
         for env, row in enumerate(reals.tolist()):
             if not sum(map(abs, row)) <= limit:
-                raise TrainingError(RUNAWAY_ACTION.format(f"env {env}"))
+                raise DivergedError(RUNAWAY_ACTION.format(f"env {env}"))
         return decode(choices, reals)
 
     return guarded if codec.n_reals else decode

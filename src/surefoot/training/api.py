@@ -7,9 +7,11 @@ from typing import Any
 from surefoot.policies.policy import Policy
 from surefoot.runs.folder import PathLike
 from surefoot.settings.resolving import Source
+from surefoot.training.auto.request import algorithm_and_env, means_auto
+from surefoot.training.auto.start import resume_auto, start_auto
 from surefoot.training.result import Episode, Run
 from surefoot.training.session.callbacks import Callbacks
-from surefoot.training.start import Launch, resume_run, start_run
+from surefoot.training.start import Launch, start_run
 
 OnRow = Callable[[int, dict[str, float]], Any]
 
@@ -37,7 +39,8 @@ def train(
     """Train an agent.
 
     Args:
-        algorithm: A name such as "ppo", or an `Algorithm` class or instance.
+        algorithm: A name such as "ppo", or an `Algorithm` class or instance. With "auto", or
+            none, a few recipes race, and the winner gets the rest of `max_seconds` or `steps`.
         env: An id, `file.py:name`, a factory, an env, a vector env or a `JaxEnv`; or the
             `env` settings.
         steps: Env steps to train for.
@@ -54,9 +57,10 @@ def train(
         on_eval: Called with the step and each evaluation's row.
         progress: Whether to show progress on standard error.
         render: Whether to show the first env in a window.
-        **settings: Any setting, such as `seed=1`, `gamma=0.9` or `network={"hidden": [32]}`.
+        **settings: Any setting, such as `seed=1`, `max_seconds="2m"`, `baseline=rule` or
+            `network={"hidden": [32]}`.
     """
-    sources = as_sources(config)
+    sources, (algorithm, env) = as_sources(config), algorithm_and_env(algorithm, env)
     if isinstance(env, Mapping):
         sources, env = [*sources, {"env": env}], None
     if env_kwargs is not None:
@@ -72,9 +76,10 @@ def train(
         trust=trust,
         render=render,
     )
-    return start_run(
-        algorithm, [*sources, settings], launch, out=out, preset=preset, load=load, resume=resume
-    )
+    options: dict[str, Any] = {"out": out, "preset": preset, "resume": resume}
+    if means_auto(algorithm, sources := [*sources, settings], load):
+        return start_auto(sources, launch, **options)
+    return start_run(algorithm, sources, launch, load=load, **options)
 
 
 def resume(
@@ -104,7 +109,7 @@ def resume(
         settings["steps"] = steps
     callbacks = Callbacks(on_episode, on_update, on_eval)
     launch = Launch(env=env, eval_env=eval_env, callbacks=callbacks, progress=progress, trust=trust)
-    return resume_run(run, [settings], launch)
+    return resume_auto(run, [settings], launch)
 
 
 def as_sources(config: Source | Sequence[Source] | None) -> list[Source]:

@@ -20,7 +20,7 @@ CHANGEABLE = (
     *PLACEMENT,
     *("steps", "max_episodes", "max_seconds", "target_reward", "target_episodes"),
     *("checkpoint", "log.interval", "log.to", "eval.every", "eval.episodes", "eval.steps"),
-    *("env.restore", "parallel"),
+    *("eval.final_episodes", "eval.baseline", "env.restore", "parallel"),
 )
 _LAST_STEP = 2**31 - 1
 

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
+from surefoot.config.rules import find_rule
+from surefoot.config.seeds import derive_seed
+from surefoot.config.settings import MAX_COUNT
 from surefoot.envs.arguments import check_given, unshared
 from surefoot.envs.edge.exits import EnvExitError
 from surefoot.envs.kinds import can_close
@@ -14,7 +17,9 @@ from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError, SurefootError
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.policies.evaluation import Evaluator
+from surefoot.policies.evaluator import Evaluator
+from surefoot.policies.results import Evaluation
+from surefoot.policies.rules import Rule
 from surefoot.policies.watching import Watch
 from surefoot.settings.schema import EvalSettings, RunSettings
 
@@ -38,6 +43,19 @@ class EvaluationEnvs:
         self._training = training
         self._evaluator: Evaluator | None = None
         self.only_at_end = False
+        self.rule = None if (name := settings.eval.baseline) is None else Rule(find_rule(name))
+        self._baseline: Evaluation | None = None
+
+    def first_seed(self, *purpose: int | str) -> int:
+        """Of the episodes that every evaluation plays or, with a purpose, of fresh ones."""
+        return derive_seed(self._settings.seed, "eval", *purpose) // 2  # With room to count up.
+
+    def baseline(self) -> Evaluation | None:
+        """The rule's score on the episodes that every evaluation plays."""
+        if self.rule and self._baseline is None:
+            episodes = self._settings.eval.episodes
+            self._baseline = self.open().run_baseline(self.rule, self.first_seed(), episodes)
+        return self._baseline
 
     def open(self) -> Evaluator:
         """The evaluator. If it was left until the end, the training envs are closed first."""
@@ -55,7 +73,8 @@ class EvaluationEnvs:
 
     def _end_training(self) -> Any:
         """Close the training envs. Gives one that has no `close`, and could serve evaluation."""
-        assert self._training is not None
+        if self._training is None:  # They are in workers, or compiled.
+            return None
         env, evaluation = self._training.first, self._settings.eval
         self._training.close()
         is_alike = not (evaluation.env_kwargs or evaluation.max_episode_steps)
@@ -84,12 +103,16 @@ def plan_evaluation(
 ) -> EvaluationEnvs | None:
     """The evaluation's envs, which `stack` closes. `training` is the pool in this process."""
     evaluation = settings.eval
-    if not evaluation.every or (eval_env is None and source.is_single_object):
+    is_off = not evaluation.every or (eval_env is None and source.is_single_object)
+    if is_off and not evaluation.baseline:
         return None
     envs = EvaluationEnvs(settings, bound, _source(evaluation, source, eval_env), training)
     stack.callback(envs.close)
+    if is_off:
+        envs.only_at_end = True
+        return envs
     is_copy = eval_env is None and not (evaluation.env_kwargs or evaluation.video)
-    is_due_midway = settings.steps is None or settings.steps > evaluation.every
+    is_due_midway = (settings.steps or MAX_COUNT) > evaluation.every
     # Only a second call tells whether a function makes new envs.
     if training and is_copy and not is_due_midway and isinstance(source.origin, str | type):
         envs.only_at_end = True
@@ -106,11 +129,15 @@ def plan_evaluation(
         envs.only_at_end = True
         return envs
     if training is None or pool.identities().isdisjoint(training.identities()):
+        envs.baseline()  # Now, so that a faulty rule is refused before step 1.
         return envs
     pool.owns_envs = False
     if eval_env is not None:
         raise InputError("eval_env is the training env itself. Give it an env of its own.")
     training.owns_envs = False
+    if evaluation.baseline:
+        envs.only_at_end = True
+        return envs
     notify(_ONE_ENV)
     return None
 

@@ -1,5 +1,6 @@
 """What a new run and a resumed one are both given, and both say first."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ class Launch:
     progress: bool = True
     trust: bool = False
     render: bool = False
+    began: float = field(default_factory=time.monotonic)  # When the user's wait began.
 
     @property
     def env_object(self) -> Any:

@@ -2,11 +2,12 @@
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from surefoot.policies.policy import Policy
+from surefoot.policies.results import Evaluation
 from surefoot.runs.tables import FIRST_COLUMNS, Table
 
 
@@ -57,6 +58,8 @@ class Run:
     """The latest policy."""
     best_policy: Policy | None = field(repr=False)
     """The best evaluated policy, if there was an evaluation."""
+    best_score: Evaluation | None = field(default=None, repr=False)
+    """Once the run has ended: that policy's score on fresh episodes, beside any baseline's."""
     steps: int
     updates: int
     """Gradient steps off-policy, and rollouts on-policy."""
@@ -92,7 +95,7 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """The headline facts, as `--json` prints them."""
-        return {
+        facts: dict[str, Any] = {
             "run": self.folder and str(self.folder),
             "steps": self.steps,
             "episodes": len(self.episodes),
@@ -101,6 +104,11 @@ class Run:
             "stopped_by": self.stopped_by,
             "resumed_from": self.resumed_from,
         }
+        if (score := self.best_score) and self.best_policy:
+            facts["best"] = {"step": self.best_policy.steps, "mean": score.mean, "std": score.std}
+            facts["best"]["episodes"] = len(score.returns)
+            facts |= {"baseline": asdict(score.baseline)} if score.baseline else {}
+        return facts
 
 
 def tables_of(run: Run) -> dict[str, Table]:

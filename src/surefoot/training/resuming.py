@@ -40,6 +40,7 @@ def reopen(
     settings, named = revise_stored(stored, sources, CHANGEABLE, "when a run resumes", trust=trust)
     config = settings.to_data()
     check_trust(config, SERVICES, named, trust or is_own(folder, stored, read_record(folder).owner))
+    check_trust(config, ["eval.baseline"], named, trust)
     if _is_plain_id(settings.env.id) and _is_plain_id(env) and env != settings.env.id:
         raise InputError(
             f"The run is on {settings.env.id}, not {env}. To train its policy on "

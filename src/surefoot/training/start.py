@@ -61,7 +61,9 @@ def start_run(
             new.furnish(folder, parts, config := parts.settings.to_data())
             write_json(folder.config_file, config)
         new.introduce(progress := Progress(launch.progress), parts, folder)
-        return Session(parts, folder, progress, launch.factory).run(launch.callbacks, signals)
+        session = Session(parts, folder, progress, launch.factory)
+        session.began_trained = new.weights is not None
+        return session.run(launch.callbacks, signals)
 
 
 def new_folder(settings: RunSettings) -> Path:

@@ -5,15 +5,17 @@ from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.files import read_settings
-from surefoot.config.merging import flatten, merge, within
+from surefoot.config.merging import flatten, merge, restricted, within
 from surefoot.errors import InputError
 from surefoot.loops.history import measure_column
-from surefoot.policies.evaluation import evaluate, metrics
+from surefoot.policies.evaluation import evaluate
+from surefoot.policies.results import metrics
 from surefoot.runs.folder import PathLike
 from surefoot.settings.resolving import Resolved, Source, read_sources, resolve
 from surefoot.settings.stored import resolve_as_before
 from surefoot.training.result import Run
 from surefoot.training.session.callbacks import Callbacks
+from surefoot.training.session.periodic_evaluation import ONLY_THE_FINAL_POLICY
 from surefoot.training.start import Launch, start_run
 from surefoot.tuning.search_spaces import SearchSpace, read_space, usual_space
 
@@ -89,7 +91,7 @@ class Search:
         # `train` applies the preset, so a search without it has to spell everything out.
         if self._preset:
             named = {"algorithm": {"name": None}, "env": {"id": None}}
-            config = _restricted(config, merge(named, resolved.chosen))
+            config = restricted(config, merge(named, resolved.chosen))
         return {key: value for key, value in config.items() if key != "seed"}
 
     def score(
@@ -115,7 +117,13 @@ class Search:
 
         run = start_run(
             self._algorithm,
-            [self._kept, self._chosen, drawn, {"seed": seed, "eval.every": every}],
+            [
+                self._kept,
+                self._chosen,
+                drawn,
+                {"seed": seed, "eval.every": every},
+                ONLY_THE_FINAL_POLICY,
+            ],
             Launch(env=self._env, callbacks=Callbacks(on_eval=on_eval), progress=False),
             preset=self._preset,
         )
@@ -147,13 +155,3 @@ class Search:
     def _resolve(self, drawn: Mapping[str, Any]) -> Resolved:
         sources = [self._kept, self._chosen, drawn]
         return resolve(self._algorithm, self._env, sources, preset=self._preset)
-
-
-def _restricted(values: Any, wanted: Any) -> Any:
-    """Of nested `values`, the keys that `wanted` has."""
-    if not (isinstance(values, dict) and isinstance(wanted, Mapping)):
-        return values
-    if not wanted.keys() <= values.keys():  # A short form, which `values` spells otherwise.
-        return values
-    keys = [*wanted, *{"$types"} & values.keys()]  # It says how to rebuild stored arguments.
-    return {key: _restricted(values[key], wanted.get(key)) for key in keys}

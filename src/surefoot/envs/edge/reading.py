@@ -96,13 +96,14 @@ class EnvReader(Edge):
 
     _own_mask: Callable[[], Any] | None = None
     _has_begun = False
+    first_info: Mapping[str, Any]  # What came with the last `begin`.
 
     def begin(self, seed: int | None) -> tuple[Any, Any]:
         """Reset the env. Gives the observation and its mask."""
         observation, info = self.reset(seed=seed)
         if not self._has_begun:  # An attribute may not exist before the first reset.
             self._has_begun, self._own_mask = True, mask_source(self.env)
-        mask = info.get(MASK_KEY)
+        mask, self.first_info = info.get(MASK_KEY), info
         return observation, self._own_mask() if mask is None and self._own_mask else mask
 
     def advance(self, action: Any) -> tuple[Any, Any, float, bool, bool, Mapping[str, Any]]:

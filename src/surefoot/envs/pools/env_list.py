@@ -29,6 +29,7 @@ class EnvList(Pool):
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self.next_seed: Callable[[int], int | None] = lambda env: None
         """The seed of an env's next episode. By default its generator just runs on."""
+        self.infos = [{} for _ in envs]
         self._reductions, self.owns_envs = reductions, owns_envs
         self._may_replay = may_replay and all(map(_can_replay, envs))
         self._tallies = [Tally(reductions) for _ in envs]
@@ -49,6 +50,7 @@ class EnvList(Pool):
     def _seed(self, index: int, seed: int) -> tuple[Any, Any]:
         self.current = index
         started = self.envs[index].begin(seed)
+        self.infos[index] = self.envs[index].first_info
         self._tallies[index], self._journals[index] = Tally(self._reductions), Journal(seed)
         self._randomness[index] = Randomness(self.envs[index])
         return started
@@ -66,6 +68,7 @@ class EnvList(Pool):
             given = action if type(action) is int else private_copy(action)
             observation, mask, reward, terminated, truncated, info = env.advance(given)
             ended, over = terminated or truncated, terminated or info.get(LIFE_LOST, False)
+            self.infos[index] = info
             try:
                 recorder.record(index, observation, mask, reward, over, truncated)
             except BadValueError:
@@ -76,7 +79,9 @@ class EnvList(Pool):
             journal = None
             if ended:
                 journal = self._randomness[index].next_journal(self._journals[index])
-                recorder.begin(index, *env.begin(self.next_seed(index)))
+                started = env.begin(self.next_seed(index))
+                self.infos[index] = env.first_info
+                recorder.begin(index, *started)
             results.append((index, action, reward, measures, journal))
 
         finished = []

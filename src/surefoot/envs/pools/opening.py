@@ -27,6 +27,10 @@ class SecondCopyError(InputError):
         super().__init__(cause)
 
 
+class SameEnvError(InputError):
+    """A factory gave one env where several were needed."""
+
+
 def open_pool(
     source: EnvSource,
     n_envs: int,
@@ -54,7 +58,7 @@ def open_pool(
                 on_failure.callback(close_env, envs[-1])
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             on_failure.pop_all()  # It is the user's own.
-            raise InputError(
+            raise SameEnvError(
                 "The factory gave the same env twice. Let it make a new one at each call, "
                 "or set n_envs=1."
             )

@@ -5,7 +5,7 @@ counts nothing until every env has answered; so if one raises, the run can still
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -48,6 +48,7 @@ class Pool(ABC):
     size: int
     observation_space: gym.Space
     action_space: gym.Space
+    infos: list[Mapping[str, Any]]  # What came with the observation that a recorder is being given.
     current: int | None = None  # The env being called, for error messages.
     owns_envs: bool  # Whether `close` closes them.
     global_draws: GlobalDraws | None = None  # Set, to be told of draws that no seed decides.

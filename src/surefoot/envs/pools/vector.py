@@ -85,7 +85,9 @@ class VectorPool(Pool):
                 continue
             reward, mask = read_reward(rewards[index]), None if over else mask
             over = over or bool(info.get(LIFE_LOST))
+            self.infos[index] = info
             recorder.record(index, observation, mask, reward, over, truncated[index])
+            self.infos[index] = infos[index]
             if ended[index] and restarts:
                 recorder.begin(index, *start)
             results.append((index, reward, read_measures(info, self._reductions, ended[index])))
@@ -115,7 +117,7 @@ class VectorPool(Pool):
         self, observations: Any, infos: list[Mapping[str, Any]], ended: list[bool]
     ) -> list[tuple[Any, Any]]:
         """Each env's observation and mask."""
-        self._masks = self._masks or vectors.VectorMasks(self.envs)
+        self._masks, self.infos = self._masks or vectors.VectorMasks(self.envs), list(infos)
         rows = vectors.split_observations(self.envs, observations)
         return [
             (row, info.get(MASK_KEY, mask))

@@ -163,7 +163,8 @@ class CompiledProgram:
         self, weights: Weights, play: Play, chunk: Chunk, constants: Mapping[str, Array]
     ) -> tuple[Play, Chunk]:
         """One step of every env."""
-        seen, clock = play.worlds.seen, clock_at(*play.now, constants["totals"])
+        step, episode = play.now
+        seen, clock = play.worlds.seen, clock_at(step, episode, constants["totals"])
         act_key = counted_key(constants["act"], clock.step)
         decision, memory = self.bound.decide(weights, play.memory, seen, act_key, clock)
         in_rounds = isinstance(self.learning.needs, Episodes)

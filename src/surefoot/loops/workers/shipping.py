@@ -34,8 +34,8 @@ class Job:
     uses_x64: bool
 
 
-def pack(job: Job) -> bytes:
-    """The job, with the env ids registered here and the folders that its imports need."""
+def pack(job: Any) -> bytes:
+    """A `Job` or the like, with the env ids registered here and the folders its imports need."""
     try:
         payload, folders = _dumps(job)
     except Exception as error:
@@ -52,7 +52,7 @@ def pack(job: Job) -> bytes:
     return pickle.dumps((payload, specs, [*sys.path, *folders], working_folders()))
 
 
-def unpack(packed: bytes) -> Job:
+def unpack(packed: bytes) -> Any:
     """The inverse of `pack`. It changes this process's import path and env registry."""
     payload, specs, folders, finders = pickle.loads(packed)
     sys.meta_path += finders

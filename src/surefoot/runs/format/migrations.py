@@ -15,7 +15,7 @@ Tree = dict[str, Any]
 
 
 def migrate(kind: str, tree: Tree, written_in: int) -> Tree:
-    """Change `tree` in place. `kind` is a tensor file's, or `config` or `meta`."""
+    """Change `tree` in place. `kind` is a tensor file's, or `config`, `meta` or `race`."""
     settings = tree if kind == "config" else tree.get("settings")
     for number in range(written_in + 1, FORMAT + 1):
         _STEPS[number](kind, tree)
@@ -80,10 +80,15 @@ def _to_format_2(kind: str, tree: Tree) -> None:
         arrays.clear()
         arrays.update(joined)
     if kind == "meta":  # None stands for "not recorded".
-        for key in ("settings", "chosen", "used_preset", "identity", "code_changed_at", "owner"):
+        for key in (
+            *("settings", "chosen", "used_preset", "identity", "code_changed_at", "owner"),
+            *("best_score", "diverged_at"),
+        ):
             tree.setdefault(key, None)
     if "history" in tree and kind in ("checkpoint", "agent"):
         tree["history"]["share_of_time"] = 0.0
+    if kind == "checkpoint":
+        tree["evaluations"] |= {"best_episodes": [], "final": None}
     for segment in _segments(_loop(kind, tree)):
         for name in ("seen", "next_seen"):  # Two words for the step and the episode have gone.
             words, *bulky = segment[name]

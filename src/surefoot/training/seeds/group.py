@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.machine import total_memory, usable_cores
 from surefoot.errors import InputError
 from surefoot.learning.choice import learning_for
 from surefoot.loops.progress import Progress
@@ -25,10 +24,10 @@ from surefoot.training.new_run import NewRun
 from surefoot.training.results_guard import check_resumable
 from surefoot.training.resuming import reopen, store_changes
 from surefoot.training.seeds.pool import run_all
+from surefoot.training.side_by_side import room_for
 from surefoot.training.start import new_folder
 
 _MOST_SEEDS = 10_000
-_PROCESS_BYTES = 10**9  # Python, JAX and its compiler.
 _SEED_RANGE = re.compile(r"\s*(?P<first>[0-9]{1,20})\s*(?:-\s*(?P<last>[0-9]{1,20})\s*)?")
 
 
@@ -150,14 +149,8 @@ def _create(configs: dict[RunFolder, Any], run: NewRun, parts: RunParts) -> None
 
 
 def _room_for(parts: RunParts) -> int:
-    """How many such runs the cores and the memory hold at once."""
-    settings = parts.settings
-    if parts.device != "cpu" or settings.ray:
-        return 1
-    by_cores = usable_cores() // max(settings.workers, 1)
-    learning = learning_for(parts.bound, settings.env.n_envs, parts.loop.kind != "compiled")
-    each = _PROCESS_BYTES * (1 + settings.workers) + learning.replay_bytes
-    return max(min(by_cores, total_memory() // each), 1)
+    learning = learning_for(parts.bound, parts.settings.env.n_envs, parts.loop.kind != "compiled")
+    return room_for(parts.settings, parts.device, learning.replay_bytes)
 
 
 def _totals(group: RunFolder, runs: list[dict[str, Any]], started: float) -> dict[str, Any]:

@@ -1,19 +1,29 @@
-"""Evaluation during training: when it is due, and which policy has been best."""
+"""Evaluation during training: when it is due, which policy has been best, and how good that is."""
 
 import logging
+import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.seeds import derive_seed
+import numpy as np
+
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.loops.history import measure_column
-from surefoot.policies.evaluation import Evaluation, metrics
+from surefoot.policies import results
+from surefoot.policies.results import Evaluation, each_episode, metrics, paired
 from surefoot.runs.named_arrays import from_named, to_named
+from surefoot.runs.tables import BASELINE_COLUMN
 from surefoot.training.build import RunParts
 
 logger = logging.getLogger("surefoot")
+ONLY_THE_FINAL_POLICY = {"eval.final_episodes": 0, "eval.baseline": None}
+"""For a trial, whose best policy nobody will use."""
+MOST_FRESH_EPISODES = 100
+# Of the steps that training took: the most for a play-off, and for the best policy's score.
+PLAY_OFF_SHARE, _FINAL_SHARE = 0.1, 0.05
+_FEWEST_TO_BE_CLEAR, _ERRORS_TO_BE_CLEAR = 5, 2.5
 
 
 class PeriodicEvaluation:
@@ -21,15 +31,17 @@ class PeriodicEvaluation:
 
     def __init__(self, parts: RunParts) -> None:
         self._envs, self._bound, self._history = parts.evaluation_envs, parts.bound, parts.history
-        self._settings = parts.settings
+        self._settings = parts.settings.eval
+        self._sign = 1 if self._settings.mode == "max" else -1
         self.last_step = 0
         self.best: Weights | None = None
-        self.best_step, self._best_score = 0, 0.0
+        self.best_step, self._best_score, self._best_episodes = 0, 0.0, list[float]()
+        self._final: dict[str, Any] | None = None
 
     @property
     def next_step(self) -> int:
         """The step from which the next one is due."""
-        every = self._settings.eval.every
+        every = self._settings.every
         if self._envs is None or self._envs.only_at_end:
             return sys.maxsize
         return (self.last_step // every + 1) * every
@@ -43,17 +55,16 @@ class PeriodicEvaluation:
         self,
         weights: Weights,
         videos: Path | None,
-        between_steps: Callable[[], None] = lambda: None,
+        is_last: bool,
+        between_steps: Callable[[], None],
     ) -> Evaluation:
         """Evaluate the present policy, log it, and keep it if it is the best so far."""
         assert self._envs is not None
         evaluator, settings, step = self._envs.open(), self._settings, self._history.step
-        seed = derive_seed(settings.seed, "eval") // 2  # With room to count up.
         first_episode_only = iter([videos and videos / f"eval-{step:010d}.mp4"])
         evaluator.watch.record(lambda: next(first_episode_only, None))
         try:
-            sizes = settings.eval.episodes, settings.eval.steps
-            result = evaluator.run(weights, seed, *sizes, between_steps=between_steps)
+            result = self._play(weights, (), between_steps)
         finally:
             evaluator.watch.finish()
         row = {
@@ -65,17 +76,86 @@ class PeriodicEvaluation:
             "max": max(result.returns),
             "episodes": len(result.returns),
         }
-        measures = {measure_column(key): value for key, value in result.info.items()}
-        self._history.tables["evals"].append(row | measures)
-        self.last_step = step
+        row |= {measure_column(key): value for key, value in result.info.items()}
+        if baseline := self._envs.baseline():
+            row[BASELINE_COLUMN] = baseline.mean
 
-        score = metrics(result).get(settings.eval.metric)
-        sign = 1 if settings.eval.mode == "max" else -1
+        score = metrics(result).get(settings.metric)
         if score is None:
-            logger.warning("The evaluation's info had no '%s' to judge by.", settings.eval.metric)
-        elif self.best is None or sign * score >= sign * self._best_score:
+            logger.warning("The evaluation's info had no '%s' to judge by.", settings.metric)
+        elif self._beats_the_best(weights, result, is_last, between_steps):
             self.best, self.best_step, self._best_score = weights, step, score
+            self._best_episodes = each_episode(result, settings.metric).tolist()
+            self._final = None
+        self._history.tables["evals"].append(row)
+        self.last_step = step
         return result
+
+    def _play(
+        self, weights: Weights, purpose: tuple[Any, ...], between_steps: Callable[[], None]
+    ) -> Evaluation:
+        assert self._envs is not None
+        sizes = self._settings.episodes, self._settings.steps
+        seed = self._envs.first_seed(*purpose)
+        return self._envs.open().run(weights, seed, *sizes, between_steps=between_steps)
+
+    def _beats_the_best(
+        self, weights: Weights, result: Evaluation, is_last: bool, between_steps: Callable[[], None]
+    ) -> bool:
+        """Where luck could explain the gap, both play fresh episodes, and only those count."""
+        best, metric, step = self.best, self._settings.metric, self._history.step
+        if best is None:
+            return True
+        is_ahead = self._sign * metrics(result)[metric] >= self._sign * self._best_score
+        gaps = np.subtract(*paired(each_episode(result, metric), np.array(self._best_episodes)))
+        if self._settings.final_episodes == 0 or not gaps.any() or is_clear(gaps):
+            return is_ahead
+        allowance = PLAY_OFF_SHARE * (step if is_last else step - self.last_step)
+        rounds = min(allowance / (2 * sum(result.lengths)), MOST_FRESH_EPISODES / len(gaps))
+        gaps = gaps[:0]
+        for number in range(max(int(rounds), is_last)):
+            played = (
+                self._play(w, ("play-off", step, number), between_steps) for w in (weights, best)
+            )
+            gaps = np.append(gaps, np.subtract(*paired(*(each_episode(p, metric) for p in played))))
+            if is_clear(gaps):
+                break
+        return self._sign * gaps.mean() >= 0 if len(gaps) else is_ahead
+
+    @property
+    def lacks_final_score(self) -> bool:
+        """Whether the best policy has yet to play fresh episodes, or its baseline has."""
+        if self.best is None or self._envs is None or self._settings.final_episodes == 0:
+            return False
+        return self._final is None or (bool(self._envs.rule) and not self._final["baseline"])
+
+    def score_the_best(self, between_steps: Callable[[], None]) -> Evaluation:
+        """Play episodes that had no part in choosing it. Their number is settled beforehand."""
+        assert self._envs is not None and self.best is not None
+        settings, history, rule = self._settings, self._history, self._envs.rule
+        lengths = history.tables["episodes"].column("length")[-MOST_FRESH_EPISODES:]
+        affordable = int(_FINAL_SHARE * history.step / lengths.mean()) if len(lengths) else 0
+        usual = max(min(affordable, MOST_FRESH_EPISODES), settings.episodes)
+        # Beyond a rough score, more episodes only pay in a comparison.
+        episodes = settings.final_episodes or (usual if rule else settings.episodes)
+        evaluator, seed = self._envs.open(), self._envs.first_seed("final", self.best_step)
+        ours = evaluator.run(
+            self.best, seed, episodes, settings.steps, alone=bool(rule), between_steps=between_steps
+        )
+        theirs = rule and evaluator.run_baseline(rule, seed, episodes, between_steps=between_steps)
+        self._final = {
+            "policy": results.to_rows(ours),
+            "baseline": theirs and results.to_rows(theirs),
+        }
+        return ours
+
+    @property
+    def final_score(self) -> Evaluation | None:
+        """What `score_the_best` found."""
+        if self._final is None:
+            return None
+        ours, theirs = results.from_rows(self._final["policy"]), self._final["baseline"]
+        return results.against(ours, results.from_rows(theirs)) if theirs else ours
 
     def snapshot(self) -> dict[str, Any]:
         """All of its state."""
@@ -84,6 +164,8 @@ class PeriodicEvaluation:
             "best": self.best and to_named(self.best),
             "best_step": self.best_step,
             "best_score": self._best_score,
+            "best_episodes": self._best_episodes,
+            "final": self._final,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -91,3 +173,11 @@ class PeriodicEvaluation:
         self.last_step, best = snapshot["last_step"], snapshot["best"]
         self.best = best and from_named(self._bound.weight_shapes, best, "The checkpoint")
         self.best_step, self._best_score = snapshot["best_step"], snapshot["best_score"]
+        self._best_episodes, self._final = snapshot["best_episodes"], snapshot["final"]
+
+
+def is_clear(gaps: np.ndarray) -> bool:
+    """Whether two policies' differences, episode by episode, are more than luck."""
+    if len(gaps) < _FEWEST_TO_BE_CLEAR:
+        return False
+    return abs(gaps.mean()) > _ERRORS_TO_BE_CLEAR * gaps.std(ddof=1) / math.sqrt(len(gaps))

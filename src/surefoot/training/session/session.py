@@ -3,30 +3,33 @@
 import logging
 import signal
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from threading import Thread
 from typing import Any
 
 from surefoot.config.settings import MAX_COUNT
-from surefoot.errors import SurefootError
+from surefoot.errors import DivergedError, SurefootError
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.loops.history import measure_column
 from surefoot.loops.loop import Limit
 from surefoot.loops.progress import Progress, in_notebook
-from surefoot.policies.evaluation import Evaluation
 from surefoot.policies.policy import Policy, Trained
+from surefoot.policies.results import Evaluation
 from surefoot.processes.signals import Abandoned, Signals
 from surefoot.runs.checkpoints import Snapshot
-from surefoot.runs.curve import preload_drawing
+from surefoot.runs.curve import baseline_level, preload_drawing
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.reading import stand_in
 from surefoot.runs.logs.resuming import ResumedLog, read_to_resume
 from surefoot.runs.logs.writing import LogFile
+from surefoot.runs.meta import update_record
 from surefoot.runs.tables import FIRST_COLUMNS
 from surefoot.runs.weights_and_biases import WandbLog
 from surefoot.training.build import RunParts
 from surefoot.training.result import Interrupted, Run
 from surefoot.training.session.callbacks import Callbacks, Dispatcher
+from surefoot.training.session.closing_words import closing_words, score_in_words
 from surefoot.training.session.periodic_evaluation import PeriodicEvaluation
 from surefoot.training.session.storage import Storage, repair_policy, write_curve
 
@@ -45,6 +48,7 @@ class Session:
         self._progress, self._factory = progress, factory
         self._evaluations = PeriodicEvaluation(parts)
         self._watch = parts.watch
+        self.began_trained = bool(folder and folder.start_file.exists())
         progress.follow(parts.settings)
         self._storage: Storage | None = None
         self._wandb: WandbLog | None = None
@@ -107,7 +111,10 @@ class Session:
             if self._wandb:
                 self._wandb.close()
         run = self._result(reason)
-        self._summarise(run)
+        is_finished = self._is_over() and self._is_wrapped_up()
+        rewards = self._progress.rewards(history)
+        for line in closing_words(run, rewards, is_finished, self.began_trained):
+            self._progress.say(line)
         signals.exit_unless_ctrl_c()
         if signals.stop and not in_notebook():
             raise Interrupted(run)
@@ -146,12 +153,14 @@ class Session:
                 self._wandb.flush()
             self._dispatcher.deliver()
             self._progress.update(history)
-        if self._goal_reached():
+        if self._is_over():
             loop.flush()
             history.close_row()
             self._dispatcher.deliver()
             if self._evaluations.is_behind:
                 self._evaluate()
+            if self._evaluations.lacks_final_score:
+                self._attempt(self._evaluations.score_the_best)
         if storage:
             storage.drop_curve()
             self._save()
@@ -166,8 +175,12 @@ class Session:
             return "max_episodes"
         return "target_reward" if history.target_met else None
 
+    def _is_over(self) -> bool:
+        return bool(self._goal_reached()) or self._history.is_out_of_time
+
     def _is_wrapped_up(self) -> bool:
-        return self._history.pending is None and not self._evaluations.is_behind
+        is_unscored = self._evaluations.is_behind or self._evaluations.lacks_final_score
+        return self._history.pending is None and not is_unscored
 
     def _pause_wanted(self) -> str | None:
         if self._signals.stop:
@@ -196,49 +209,47 @@ class Session:
         return Limit(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
 
     def _evaluate(self) -> None:
-        if self._preloading:
-            self._preloading.join()
-        while not (result := self._attempt_evaluation()):
-            if self._signals.stop:
-                return  # The resumed run begins with it.
-            self._save()
-        measures = "".join(f", {key} {value:.4g}" for key, value in result.info.items())
-        self._progress.say(
-            f"Evaluation at step {self._history.step:,}: "
-            f"reward {result.mean:.5g} ± {result.std:.3g}{measures}"
-        )
+        videos, step = self._folder.videos if self._folder else None, self._history.step
+        run = partial(self._evaluations.run, self._loop.weights(), videos, self._is_over())
+        if not (result := self._attempt(run)):
+            return
+        level = baseline_level(self._history.tables["evals"])
+        beside = "" if level is None else f" (baseline {level:.5g})"
+        self._progress.say(f"Evaluation at step {step:,}: {score_in_words(result)}{beside}")
         if self._storage:
             self._storage.write_best(self._best_policy())
             self._storage.write_logs()
         self._dispatcher.deliver()
 
-    def _attempt_evaluation(self) -> Evaluation | None:
-        """None if a signal broke in, which leaves all as it was: an evaluation can be slow."""
-        signals, evaluations, evals = (
-            self._signals,
-            self._evaluations,
-            self._history.tables["evals"],
-        )
-        before, n_rows, weights = evaluations.snapshot(), len(evals), self._loop.weights()
-        videos = self._folder.videos if self._folder else None
+    def _attempt(self, evaluate: Callable[[Callable[[], None]], Evaluation]) -> Evaluation | None:
+        """An evaluation can be slow, so a signal breaks in, and leaves all as it was.
+
+        Gives None after a stop. The resumed run then begins with it.
+        """
+        signals, evals = self._signals, self._history.tables["evals"]
+        before, n_rows = self._evaluations.snapshot(), len(evals)
+        if self._preloading:
+            self._preloading.join()
 
         def between_steps() -> None:
             is_unsaved = self._storage and self._saved_step != self._history.step
             if signals.stop or (signals.wants_checkpoint and is_unsaved):
                 raise Abandoned
 
-        try:
-            with signals.abandoning():
-                return evaluations.run(weights, videos, between_steps)
-        except Abandoned:
-            evaluations.restore(before)
+        while True:
+            with suppress(Abandoned), signals.abandoning():
+                return evaluate(between_steps)
+            self._evaluations.restore(before)
             evals.truncate(n_rows)
-            return None
+            if signals.stop:
+                return None
+            self._save()
 
     def _save(self) -> None:
         if self._storage:
             self._signals.wants_checkpoint, self._saved_step = False, self._history.step
             policy = self._policy(self._loop.weights(), self._history.step)
+            self._storage.write_score(self._evaluations.best_step, self._evaluations.final_score)
             self._storage.write_checkpoint(
                 policy,
                 self._loop.snapshot(),
@@ -252,6 +263,8 @@ class Session:
         if self._folder is None or self._storage is None:
             return False
         with suppress(SurefootError):
+            if isinstance(error, DivergedError):
+                update_record(self._folder, diverged_at=self._history.step)
             if self._loop.is_sound:
                 self._save()
                 if not isinstance(error, KeyboardInterrupt):
@@ -273,6 +286,7 @@ class Session:
         return Run(
             policy=self._policy(self._loop.weights(), history.step),
             best_policy=self._best_policy(),
+            best_score=self._evaluations.final_score,
             steps=history.step,
             updates=history.updates,
             seconds=history.seconds,
@@ -282,20 +296,3 @@ class Session:
             stopped_by=reason,
             _tables=history.tables,
         )
-
-    def _summarise(self, run: Run) -> None:
-        history, finished = self._history, self._goal_reached() and self._is_wrapped_up()
-        rewards = self._progress.rewards(history)
-        self._progress.say(
-            f"{'Finished' if finished else 'Stopped'} after {run.steps:,} steps, "
-            f"{history.episode:,} episodes and {run.updates:,} updates in {run.seconds:.1f} s"
-            + (f"; recent {rewards}." if rewards else ".")
-        )
-        for key in self._settings.log.info if history.episode else ():
-            if measure_column(key) not in history.tables["episodes"].columns:
-                logger.warning("log.info names '%s', which the env's info never held.", key)
-        if run.folder:
-            advice = "" if finished else f" To carry on: surefoot resume {run.folder}"
-            self._progress.say(
-                f"Saved in {run.folder}; the curve is {run.folder / 'curve.png'}.{advice}"
-            )

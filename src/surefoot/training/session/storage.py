@@ -10,12 +10,14 @@ from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.settings import MAX_COUNT
 from surefoot.loops.history import History
 from surefoot.policies.policy import Policy
+from surefoot.policies.results import Evaluation, figures
 from surefoot.runs.atomic import FileInUseError, FilesInUse, remove
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import save_curve
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.resuming import ResumedLog, describe_log
 from surefoot.runs.logs.writing import LogFile
+from surefoot.runs.meta import read_record, update_record
 from surefoot.runs.tensor_file import UnreadableError, read_tree
 from surefoot.runs.tensorboard import EventFile
 from surefoot.settings.schema import CheckpointSettings, RunSettings
@@ -42,6 +44,10 @@ class Storage:
         ]
         self._events = EventFile(folder.root, history.tables)
         self._saved_best: Policy | None = None
+        record = read_record(folder)
+        self._saved_score: Any = record.best_score
+        if record.diverged_at is not None:
+            update_record(folder, diverged_at=None)
         self._in_use = FilesInUse()
         self._note_checkpoint()
         folder.checkpoints.clear_leftovers()
@@ -81,6 +87,14 @@ class Storage:
             elif self._saved_best is None or self._saved_best.steps != best.steps:
                 best.save(self.folder.best_file)
             self._saved_best = best
+
+    def write_score(self, step: int, score: Evaluation | None) -> None:
+        """Keep the best policy's score on fresh episodes in `meta.json`, for `compare`."""
+        record = score and {"step": step, "episodes": len(score.returns), "figures": figures(score)}
+        if record != self._saved_score:
+            with self._in_use.tolerated(_REMEDY):
+                update_record(self.folder, best_score=record)
+                self._saved_score = record
 
     def write_checkpoint(self, policy: Policy, loop: Snapshot, **parts: Any) -> None:
         """The checkpoint comes last, so that all that it counts on is on disk before it."""

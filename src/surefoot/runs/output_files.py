@@ -1,9 +1,10 @@
 """The files that the user asks for with `out`."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
-from surefoot.errors import InputError, TrainingError
+from surefoot.errors import InputError, TrainingError, one_line
 from surefoot.runs.atomic import replacing
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.tables import FIRST_COLUMNS
@@ -31,3 +32,9 @@ def write_file(path: PathLike, content: bytes) -> None:
     except (OSError, TrainingError) as error:
         reason = getattr(error.__cause__ or error, "strerror", error)
         raise InputError(f"Cannot write {path}: {reason}. Choose another place.") from None
+
+
+def as_cell(text: str) -> str:
+    """The user's text, so that a spreadsheet shows it and does not run it."""
+    # Some split cells at semicolons.
+    return re.sub(r"(^|;)(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20])", r"\1'", one_line(text))

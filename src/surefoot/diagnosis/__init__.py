@@ -1,0 +1,1 @@
+"""Naming what went wrong in a run, from its logs alone."""

@@ -1,0 +1,142 @@
+"""Playing a policy or a rule on seeded episodes."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from surefoot.config.seeds import derive_seed
+from surefoot.envs.edge.time_limits import CUT_SHORT, LastResort, has_time_limit
+from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.global_generators import (
+    borrowing_global_generators,
+    seed_global_generators,
+)
+from surefoot.envs.pools.opening import open_pool
+from surefoot.envs.source import EnvSource
+from surefoot.envs.tally import Finished
+from surefoot.errors import InputError
+from surefoot.kit import Spaces
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.policies.performer import Performer
+from surefoot.policies.results import Evaluation, cut_episodes, summarise
+from surefoot.policies.rules import Rule, RulePlayer, beneath_wrappers
+from surefoot.policies.trace import Trace, Tracer
+from surefoot.policies.watching import Watch
+from surefoot.settings.schema import DEFAULT_EVAL_CAP
+
+logger = logging.getLogger("surefoot")
+_CUT = (
+    "Evaluation cut %d of %d episodes short at %s steps, since the env has no time limit, so their "
+    "scores are partial. To play longer, set eval.max_episode_steps, or evaluate's "
+    "max_episode_steps."
+)
+
+
+class Evaluator:
+    """Envs that are kept for one evaluation after another. Only rules can play with no `bound`."""
+
+    def __init__(
+        self,
+        bound: BoundAlgorithm | None,
+        source: EnvSource,
+        n_envs: int,
+        reductions: Mapping[str, str],
+        watch: Watch,
+    ) -> None:
+        self._bound, self.watch, self._has_told_of_cuts = bound, watch, False
+        with borrowing_global_generators(0):
+            self.pool = pool = open_pool(
+                source,
+                n_envs,
+                reductions,
+                lambda index, env: watch.attach(index, _with_time_limit(env)),
+            )
+        try:
+            watch.check_attached()
+            if bound:
+                found = Spaces(pool.observation_space, pool.action_space, bound.spaces.channels)
+                bound.spaces.check_serves(found, "the env to evaluate on")
+        except InputError:
+            self.close()
+            raise
+
+    def run(
+        self,
+        who: Weights | Rule,
+        seed: int,
+        episodes: int,
+        steps: int | None = None,
+        *,
+        greedy: bool = True,
+        alone: bool = False,
+        trace: Trace | None = None,
+        between_steps: Callable[[], None] = lambda: None,
+    ) -> Evaluation:
+        """Play `episodes`, or for `steps`. Episode k is seeded with `seed + k`.
+
+        Each env plays a fixed share of the episodes, so that short ones are not favoured. `alone`
+        plays on one env, where a global generator is seeded for each episode too. A rule always
+        does, since it may remember.
+        """
+        pool, taken, played = self.pool, 0, dict[int, Finished]()
+        size = 1 if (alone or isinstance(who, Rule)) and isinstance(pool, EnvList) else pool.size
+        playing, player = list(range(size)), self._player(who)
+        if trace is not None:
+            player = Tracer(player, pool, trace, playing.__getitem__)
+
+        def next_seed(env: int) -> int:
+            if size == 1:
+                seed_global_generators(derive_seed(seed + playing[env] + 1, "global"))
+            return seed + playing[env] + size
+
+        if isinstance(pool, EnvList):
+            pool.next_seed = next_seed
+        for env in playing:
+            player.reseed(env, derive_seed(seed + env, "sample"))
+        active = [env < size and (steps is not None or env < episodes) for env in range(pool.size)]
+        with (
+            borrowing_global_generators(derive_seed(seed, "global")),
+            locating_faults(pool, lambda: taken + 1, role="evaluation env"),
+        ):
+            pool.start(player, [seed + number for number in playing])
+            while any(active) and (steps is None or taken < steps):
+                between_steps()
+                n_steps, finished = pool.step(player.act(greedy), player, active)
+                taken += n_steps
+                for episode in finished:
+                    env = episode.env
+                    played[playing[env]] = episode
+                    playing[env] += size
+                    active[env] = steps is not None or playing[env] < episodes
+                    player.reseed(env, derive_seed(seed + playing[env], "sample"))
+        if trace is not None:
+            player.close()
+        result = summarise([played[number] for number in sorted(played)] or pool.unfinished())
+        if CUT_SHORT in result.info and not self._has_told_of_cuts:
+            self._has_told_of_cuts = True
+            logger.warning(_CUT, cut_episodes(result), len(result.returns), f"{DEFAULT_EVAL_CAP:,}")
+        return result
+
+    def _player(self, who: Weights | Rule) -> Any:
+        if isinstance(who, Rule):
+            return RulePlayer(who, self.pool)
+        assert self._bound is not None
+        return Performer(self._bound, who, self.pool.size)
+
+    def run_baseline(self, rule: Rule, seed: int, episodes: int, **options: Any) -> Evaluation:
+        """Play a rule that knows nothing of the policy's wrappers."""
+        with beneath_wrappers(rule, self.pool) as outside:
+            return self.run(outside, seed, episodes, **options)
+
+    def close(self) -> None:
+        """Close the envs."""
+        self.watch.finish()
+        with borrowing_global_generators(0):
+            self.pool.close()
+
+
+def _with_time_limit(env: gym.Env) -> gym.Env:
+    return env if has_time_limit(env) else LastResort(env, DEFAULT_EVAL_CAP)

@@ -1,0 +1,149 @@
+"""A rule as a policy: random play, or the user's function of an observation and its info."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.config.mistakes import brief
+from surefoot.envs.edge.reading import Transition
+from surefoot.envs.kinds import layers
+from surefoot.envs.pools.pool import Pool
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.wrappers import RecordPaid
+from surefoot.errors import InputError, blame_user
+from surefoot.kit import Spaces
+from surefoot.spaces import wording
+from surefoot.spaces.nesting import assemble, leaves, pick
+
+logger = logging.getLogger("surefoot")
+
+
+@dataclass
+class Rule:
+    """With no `function`, it plays at random."""
+
+    function: Callable[..., Any] | None = None
+    env: EnvSettings = field(default_factory=EnvSettings)  # Where it plays, if no policy says.
+    _has_strayed: bool = False
+
+    def begin(self) -> None:
+        """A rule that remembers, such as a PI controller, may have a `reset`."""
+        if callable(reset := getattr(self.function, "reset", None)):
+            reset()
+
+    def choose(self, observation: Any, info: Mapping[str, Any], space: gym.Space) -> Any:
+        """Its action, in the form that a policy's would have."""
+        assert self.function is not None
+        try:
+            given = self.function(observation, info)
+        except Exception as error:
+            blame_user(error, "Raised in the rule.")
+            raise
+        try:
+            parts = {
+                path: _fitted(pick(given, path), leaf) for path, leaf in leaves(space, "action")
+            }
+        except (TypeError, ValueError, LookupError):
+            raise InputError(
+                f"The rule gave {brief(given)}, which is no action of {wording.brief(space)}."
+            ) from None
+        action = assemble(space, parts)
+        if not self._has_strayed and not space.contains(action):
+            self._has_strayed = True
+            logger.warning(
+                "The rule gave %s, which is outside %s. A policy may not do that.",
+                brief(given),
+                wording.brief(space),
+            )
+        return action
+
+
+def _fitted(value: Any, space: Any) -> Any:
+    numbers = np.asarray(value, float).reshape(space.shape)
+    is_whole = isinstance(space, gym.spaces.Box) or (numbers == numbers.round()).all()
+    if not (np.isfinite(numbers).all() and is_whole):
+        raise ValueError
+    return int(numbers) if isinstance(space, gym.spaces.Discrete) else numbers.astype(space.dtype)
+
+
+class RulePlayer:
+    """What a `Performer` is for a policy."""
+
+    def __init__(self, rule: Rule, pool: Pool) -> None:
+        self._rule, self._pool = rule, pool
+        self._shown: dict[int, tuple[Any, Any]] = {}
+        self._generators: dict[int, np.random.Generator] = {}
+        if rule.function is None:
+            self._spaces = Spaces(pool.observation_space, pool.action_space)
+            self._decode = self._spaces.action.decoder()
+
+    def reseed(self, env: int, seed: int) -> None:
+        self._generators[env] = np.random.default_rng(seed)
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        self._shown[env] = observation, mask
+        if first:
+            self._rule.begin()
+
+    def record(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        self._shown[env] = observation, mask
+
+    def begin(self, env: int, observation: Any, mask: Any) -> None:
+        self.show(env, observation, mask)
+
+    def hold(self, env: int) -> None:
+        """An env that sits out keeps showing the same."""
+
+    def act(self, greedy: bool) -> list[Any]:
+        """The action of each env that has been started."""
+        return [self._choose(env, *shown) for env, shown in self._shown.items()]
+
+    def _choose(self, env: int, observation: Any, mask: Any) -> Any:
+        if self._rule.function is not None:
+            return self._rule.choose(observation, self._pool.infos[env], self._pool.action_space)
+        allowed = self._spaces.read_mask(observation, mask, is_final=True)
+        (action,) = self._decode(*self._spaces.action.draw(self._generators[env], allowed))
+        return action
+
+
+@contextmanager
+def beneath_wrappers(rule: Rule, pool: Pool) -> Iterator[Rule]:
+    """Let a rule drive the env that it was written for, inside a policy's `env.wrappers`.
+
+    They still end its episodes. Gives the rule that must play outside them meanwhile.
+    """
+    stack = list(layers(pool.first))
+    if rule.function is None or not any("surefoot_wrappers" in vars(layer) for layer in stack):
+        yield rule
+        return
+    innermost = next(layer for layer in stack if isinstance(layer, RecordPaid))
+    own = innermost.env
+    innermost.env = _Piloted(own, rule)
+    try:
+        yield Rule()
+    finally:
+        innermost.env = own
+
+
+class _Piloted(gym.Wrapper):
+    def __init__(self, env: gym.Env, rule: Rule) -> None:
+        super().__init__(env)
+        self._rule = rule
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._rule.begin()
+        self._shown = self.env.reset(seed=seed, options=options)
+        return self._shown
+
+    def step(self, action: Any) -> Transition:
+        result = self.env.step(self._rule.choose(*self._shown, self.action_space))
+        observation, *_, info = result
+        self._shown = observation, info
+        return result

@@ -1,0 +1,1 @@
+"""`auto`: reading an env, racing a few recipes on it, and training the winner."""

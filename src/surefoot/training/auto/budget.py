@@ -1,0 +1,109 @@
+"""Sharing out time and steps: between the race, the winner, and its evaluations."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot.config.settings import MAX_COUNT
+from surefoot.settings.schema import EvalSettings
+from surefoot.training.auto.reading import Reading
+from surefoot.training.session.periodic_evaluation import MOST_FRESH_EPISODES, PLAY_OFF_SHARE
+
+DEFAULT_SECONDS = 120.0
+_RACE_SHARE, _MOST_RACE_SHARE = 0.33, 0.55
+_LEAST_WINNERS_SHARE = 0.1
+_MOST_ROUNDS = 3
+# Roughly what it takes to start a process; to compile and score a trial; and to save and draw.
+_SECONDS_TO_START, _SECONDS_AROUND_A_TRIAL, _SECONDS_TO_END = 3.0, 4.0, 2.5
+_SHORTEST_TRIAL_SECONDS, _SHORTEST_TRIAL_STEPS = 2.0, 2048
+_TRIAL_EPISODES = (5, 50)
+# Of the winner's time: for each evaluation, and for the score on fresh episodes.
+_EVALUATION_SHARE, _FINAL_SHARE = 0.015, 0.05
+_EVALUATIONS, _MOST_FINAL_EPISODES = 5, 200
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What a recipe was seen to cost, or is guessed to."""
+
+    steps_a_second: float
+    episode_steps: float
+    episode_seconds: float  # In evaluation.
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Either may be None, but not both. `began` is on the monotonic clock."""
+
+    steps: int | None
+    seconds: float | None
+    began: float
+
+    @property
+    def spent(self) -> float:
+        """Seconds so far."""
+        return time.monotonic() - self.began
+
+    @property
+    def is_race_over(self) -> bool:
+        """Whether a race that has overrun must give way to its winner."""
+        return self.spent > _MOST_RACE_SHARE * (self.seconds or math.inf)
+
+    def room(self, at_once: int) -> int:
+        """How many recipes can have a trial that means something."""
+        most = max(_MOST_ROUNDS * at_once, 4)
+        if self.seconds:
+            shortest = _SHORTEST_TRIAL_SECONDS + _SECONDS_AROUND_A_TRIAL
+            most = min(most, at_once * int(self._seconds_to_race / shortest))
+        if self.steps:
+            most = min(most, int(_RACE_SHARE * self.steps / _SHORTEST_TRIAL_STEPS))
+        return most
+
+    @property
+    def _seconds_to_race(self) -> float:
+        return _RACE_SHARE * (self.seconds or 0) - _SECONDS_TO_START
+
+    def for_a_trial(self, n_trials: int, at_once: int) -> dict[str, Any]:
+        """The settings that end one."""
+        seconds = self._seconds_to_race / math.ceil(n_trials / at_once) - _SECONDS_AROUND_A_TRIAL
+        return {
+            "steps": self.steps and int(_RACE_SHARE * self.steps / n_trials),
+            "max_seconds": self.seconds and max(seconds, _SHORTEST_TRIAL_SECONDS),
+        }
+
+    def episodes_for_a_trial(self, reading: Reading) -> int:
+        """A hundredth of the time, or a second's worth."""
+        seconds, (fewest, most) = max((self.seconds or 0) / 100, 1), _TRIAL_EPISODES
+        return _within(seconds / (reading.length * reading.step_seconds), fewest, most)
+
+    def for_the_winner(
+        self, steps_spent: int, pace: Pace, reading: Reading, asked: EvalSettings, named: set[str]
+    ) -> dict[str, Any]:
+        """The settings that end its run. `named` has those of `asked` that the user gave."""
+        steps = self.steps and max(self.steps - steps_spent, 1)
+        if not self.seconds:
+            return {"steps": steps}
+        left = max(self.seconds - self.spent, _LEAST_WINNERS_SHARE * self.seconds)
+        ours, rules = pace.episode_seconds, reading.rule_seconds * pace.episode_steps
+        expected = min(pace.steps_a_second * left, steps or math.inf)
+        is_watched = ours < 2 * _EVALUATION_SHARE * left and not reading.exists_once
+        planned = {
+            "every": _within(expected / _EVALUATIONS, 1, MAX_COUNT) if is_watched else MAX_COUNT,
+            "episodes": _within(_EVALUATION_SHARE * left / ours, 1, asked.episodes),
+            # With one evaluation there is no choice, and so no luck to allow for.
+            "final_episodes": _within(_FINAL_SHARE * left / (ours + rules), 2, _MOST_FINAL_EPISODES)
+            * bool(is_watched or rules),
+        }
+        own = {key: getattr(asked, key) if key in named else planned[key] for key in planned}
+        final = own["episodes"] if own["final_episodes"] is None else own["final_episodes"]
+        play_off = min(PLAY_OFF_SHARE * expected / pace.episode_steps, 2 * MOST_FRESH_EPISODES)
+        play_off = max(play_off, 2 * own["episodes"]) * (own["every"] < expected)
+        last = own["episodes"] * (ours + rules * (not is_watched))
+        ending = _SECONDS_TO_END + last + play_off * ours + final * (ours + rules)
+        seconds = round(max(left - ending, left / 2), 1) or left
+        return {"steps": steps, "max_seconds": seconds} | {f"eval.{k}": v for k, v in own.items()}
+
+
+def _within(count: float, fewest: int, most: int) -> int:
+    return int(max(min(count, most), fewest))

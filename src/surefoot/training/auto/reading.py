@@ -1,0 +1,92 @@
+"""What a moment of random play tells about an env."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean, median
+from typing import Any
+
+from surefoot.config.rules import find_rule
+from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.pools.opening import SameEnvError, SecondCopyError
+from surefoot.envs.source import EnvSource
+from surefoot.kit import Spaces
+from surefoot.policies.evaluator import Evaluator
+from surefoot.policies.results import Evaluation
+from surefoot.policies.rules import Rule
+from surefoot.policies.watching import Watch
+from surefoot.settings.schema import RunSettings
+
+_FEWEST_STEPS, _MOST_STEPS, _MOST_SECONDS = 4, 2000, 0.5
+_STEPS_OF_THE_RULE = 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An env, as far as choosing recipes and sharing out time need to know it."""
+
+    spaces: Spaces
+    step_seconds: float
+    rule_seconds: float  # For a step of the baseline, with the env's own. 0 if there is none.
+    length: float  # Of an episode; its time limit, if one is known.
+    is_sparse: bool
+    exists_once: bool
+    takes_n_envs: bool  # Not so a live env or a vector env, which say how many there are.
+
+    def __str__(self) -> str:
+        pace = f"{1 / self.step_seconds:,.0f} steps/s"
+        pace = pace if self.step_seconds < 0.5 else f"{self.step_seconds:.2g} s a step"
+        notes = ["random play always scores the same"] * self.is_sparse
+        return ", ".join([pace, f"episodes of about {self.length:,.0f} steps", *notes])
+
+
+def read_env(settings: RunSettings, env: Any) -> Reading:
+    """`env` is what was given in place of its id. A faulty env or rule is refused here."""
+    rule = settings.eval.baseline and Rule(find_rule(settings.eval.baseline))
+    with closing(EnvSource(settings.env, env)) as source:
+        evaluator, exists_once = _open(source, settings)
+        with closing(evaluator):
+            pool, steps = evaluator.pool, _FEWEST_STEPS
+            while True:
+                played, seconds = _timed(evaluator, Rule(), settings.seed, steps)
+                affordable = min(int(_MOST_SECONDS / seconds), _MOST_STEPS)
+                if affordable < 2 * steps:
+                    break
+                steps = affordable
+            steps = min(steps, _STEPS_OF_THE_RULE)
+            _, rule_seconds = _timed(evaluator, rule, settings.seed, steps) if rule else (None, 0.0)
+            spec = getattr(pool.first, "spec", None)
+            limit = settings.env.max_episode_steps or getattr(spec, "max_episode_steps", None)
+            return Reading(
+                Spaces(pool.observation_space, pool.action_space, settings.env.channels),
+                seconds,
+                rule_seconds,
+                limit or fmean(played.lengths),
+                len(played.returns) > 2 and len(set(played.returns)) == 1,
+                exists_once,
+                isinstance(pool, EnvList) and not source.is_single_object,
+            )
+
+
+def _open(source: EnvSource, settings: RunSettings) -> tuple[Evaluator, bool]:
+    """Also gives whether there can be only one of it. Asking for one env says so too."""
+    exists_once, is_ours = settings.env.n_envs == 1 or source.is_single_object, True
+    if not exists_once:
+        try:
+            return Evaluator(None, source, 2, settings.log.info, Watch()), False
+        except (SecondCopyError, SameEnvError) as error:
+            is_ours = isinstance(error, SecondCopyError)
+    evaluator = Evaluator(None, source, 1, settings.log.info, Watch())
+    evaluator.pool.owns_envs &= is_ours
+    return evaluator, True
+
+
+def _timed(evaluator: Evaluator, rule: Rule, seed: int, steps: int) -> tuple[Evaluation, float]:
+    """The median leaves out what a first step compiles or loads."""
+    moments: list[float] = []
+    played = evaluator.run_baseline(
+        rule, seed, 1, steps=steps, between_steps=lambda: moments.append(time.perf_counter())
+    )
+    moments.append(time.perf_counter())
+    return played, max(median(after - before for before, after in pairwise(moments)), 1e-6)

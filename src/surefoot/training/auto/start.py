@@ -1,0 +1,244 @@
+"""The work behind `train auto`, and behind resuming one that was stopped in its race."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from surefoot.algorithms.registry import AUTO, find_algorithm
+from surefoot.config.merging import flatten, nest, restricted, without
+from surefoot.config.settings import MAX_COUNT
+from surefoot.errors import InputError, TrainingError
+from surefoot.learning.compiling import device_name, find_device
+from surefoot.loops.progress import Progress
+from surefoot.processes.signals import stopping_cleanly
+from surefoot.runs.folder import PathLike, RunFolder, new_run_path
+from surefoot.settings.resolving import Resolved, Source, read_sources, resolve, spelled_out
+from surefoot.settings.schema import RunSettings
+from surefoot.settings.stored import revise_stored
+from surefoot.settings.trust import CODE, SERVICES, check_trust
+from surefoot.training.auto.budget import DEFAULT_SECONDS, Budget, Pace
+from surefoot.training.auto.race import Race, dropped_out, judge, mean_score
+from surefoot.training.auto.reading import Reading, read_env
+from surefoot.training.auto.recipes import Recipe, recipes_for
+from surefoot.training.auto.trials import Outcome, Trials, can_be_sent
+from surefoot.training.changes import CHANGEABLE
+from surefoot.training.launch import Launch
+from surefoot.training.result import Run
+from surefoot.training.side_by_side import Failure, room_for
+from surefoot.training.start import resume_run, start_run
+
+_SLOW_STEP_SECONDS = 2e-3  # From here, a gradient step for each env step costs less than the step.
+_SECONDS_TO_LEARN_FROM_A_STEP = 5e-4
+
+
+@stopping_cleanly()
+def start_auto(
+    sources: Sequence[Source],
+    launch: Launch,
+    *,
+    out: PathLike | Callable[[RunSettings], Path] | None = None,
+    preset: bool = True,
+    resume: bool = False,
+) -> Run:
+    """Choose a recipe and train it. The arguments are those of `start_run`."""
+    given = [_without_algorithm_name(source) for source in sources]
+    folder = None if out is None or callable(out) else RunFolder(out)
+    if resume and folder is None:
+        raise InputError("To resume, give the run's folder too (out=, --out).")
+    if folder and resume and folder.race_file.is_file():
+        if folder.holds_run:  # Its own share of the budget is what it goes on with.
+            given = [without(source, ("steps", "max_seconds")) for source in given]
+        return resume_auto(folder.path, given, launch)
+    if folder:
+        folder.check_is_free()
+        if folder.holds_only_race:
+            raise InputError(
+                f"{folder.path} holds a race that was stopped. Choose another folder, or go on "
+                f"with: surefoot resume {folder.path}"
+            )
+    choice = _Choice(given, launch, preset)
+    if callable(out):
+        folder = RunFolder(new_run_path(AUTO, choice.settings.env.id or "env"))
+    return choice.train(folder)
+
+
+@stopping_cleanly()
+def resume_auto(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run:
+    """`resume_run`, for a folder that may hold only a race."""
+    if not (folder := RunFolder(path)).holds_only_race:
+        return resume_run(path, sources, launch)
+    race, trust = Race.read(folder), launch.trust
+    settings, named = revise_stored(
+        race.settings, sources, CHANGEABLE, "when a run resumes", trust=trust
+    )
+    named |= {"env.id"} if launch.env is not None else set()
+    check_trust(config := settings.to_data(), [*CODE, *SERVICES], named, trust)
+    wanted = nest(dict.fromkeys([*race.chosen, "env.id"]), RunSettings.model_fields, {})
+    given = [restricted(config, wanted), *map(spelled_out, sources)]
+    launch = replace(launch, began=launch.began - race.seconds)
+    return _Choice(given, launch, race.used_preset, race.outcomes).train(folder)
+
+
+def _without_algorithm_name(source: Source) -> dict[str, Any]:
+    return without(spelled_out(source), ["algorithm.name"])
+
+
+class _Choice:
+    """Making one reads the env and checks the settings, and writes nothing."""
+
+    def __init__(
+        self,
+        sources: list[dict[str, Any]],
+        launch: Launch,
+        preset: bool,
+        outcomes: dict[str, Outcome] | None = None,
+    ) -> None:
+        self._sources, self._launch, self._preset = sources, launch, preset
+        self._outcomes, self._say = dict(outcomes or {}), Progress(launch.progress).say
+        # Which algorithm takes the user's other settings is not known yet.
+        shared = without(read_sources(sources, find_algorithm("ppo"), []), ["algorithm"])
+        resolved = self._resolve("ppo", [shared], preset=False)
+        self.settings, self._named = resolved.settings, flatten(resolved.chosen)
+        steps = self.settings.steps if self._named.get("steps") else None
+        seconds = self.settings.max_seconds or (None if steps else DEFAULT_SECONDS)
+        self._budget = Budget(steps, seconds, launch.began)
+        self._reading = read_env(self.settings, launch.env_object)
+        self._at_once = room_for(self.settings, device_name(find_device(self.settings.device)))
+        if not can_be_sent(sources, launch.env, launch.eval_env):
+            self._at_once = 1
+        self._why_no_race = _why_steps_are_scarce(self._reading)
+        self._recipes, self._unfit = dict[str, Recipe](), dict[str, str]()
+        self._first = self._gather("thrifty" if self._why_no_race else "race")
+
+    def _resolve(self, algorithm: str, sources: list[dict[str, Any]], preset: bool) -> Resolved:
+        env, is_object = self._launch.env, self._launch.env_object is not None
+        name = None if is_object else env
+        return resolve(algorithm, name, sources, preset=preset, env_is_object=is_object)
+
+    def _gather(self, kind: str) -> Resolved:
+        """Find the recipes that can take the user's settings, as many as there is room for.
+
+        Gives those settings as the first recipe's algorithm reads them.
+        """
+        room = 1 if self._why_no_race else max(self._budget.room(self._at_once), 1)
+        found: list[Resolved] = []
+        wholes: list[RunSettings] = []
+        for recipe in recipes_for(self._reading, kind, self._budget.steps is not None):
+            try:
+                own = self._resolve(recipe.algorithm, self._sources, self._preset)
+                decided = {key.split(".")[1] for key in flatten(own.chosen) if "." in key}
+                recipe = recipe.without(decided)
+                sources = [recipe.settings, *self._sources]
+                whole = self._resolve(recipe.algorithm, sources, self._preset).settings
+            except InputError as error:
+                self._unfit.setdefault(recipe.algorithm, str(error))
+                continue
+            if len(found) < room and whole not in wholes:
+                self._recipes[str(recipe)] = recipe
+                found.append(own)
+                wholes.append(whole)
+        if not found:
+            raise InputError(next(iter(self._unfit.values())))
+        if len(found) == 1 and not self._why_no_race:
+            self._why_no_race = (
+                "no other fits" if room > 1 else "the budget is too short for a race"
+            )
+        return found[0]
+
+    def train(self, folder: RunFolder | None) -> Run:
+        """Race, if that can be done, and then train the winner as an ordinary run."""
+        self._say(f"The env: {self._reading}.")
+        for algorithm, reason in self._unfit.items():
+            self._say(f"{algorithm} is left out. {reason}")
+        with folder.locked() if folder else nullcontext():
+            if self._why_no_race:
+                (winner,), why = self._recipes, self._why_no_race
+            else:
+                winner, why = self._race(folder)
+            self._note(folder, winner)
+        self._say(f"Chose {winner}: {why}.")
+        recipe, reading = self._recipes[winner], self._reading
+        named = {key.removeprefix("eval.") for key in self._named if key.startswith("eval.")}
+        spent = sum(outcome.steps for outcome in self._outcomes.values())
+        ending = self._budget.for_the_winner(
+            spent, self._pace(winner), reading, self.settings.eval, named
+        )
+        alone = {"n_envs": 1, "eval.every": MAX_COUNT} if reading.exists_once else {}
+        alone = alone if reading.takes_n_envs else without(alone, ["n_envs"])
+        sources = [recipe.settings, alone, *self._sources, ending]
+        out = folder.path if folder else None
+        return start_run(recipe.algorithm, sources, self._launch, out=out, preset=self._preset)
+
+    def _race(self, folder: RunFolder | None) -> tuple[str, str]:
+        budget, launch, recipes = self._budget, self._launch, self._recipes
+        at_once = min(self._at_once, len(recipes))
+        length = budget.for_a_trial(len(recipes), at_once)
+        episodes = budget.episodes_for_a_trial(self._reading)
+        trials = Trials(self._sources, launch.env, launch.eval_env, self._preset, length, episodes)
+        each = f"{length['steps']:,} steps" if length["steps"] else f"{length['max_seconds']:.0f} s"
+        self._say(f"Racing {len(recipes)} recipes for {each} each, {at_once} at a time:")
+        for name in filter(self._outcomes.__contains__, recipes):
+            self._tell(name)
+        waiting = [recipe for name, recipe in recipes.items() if name not in self._outcomes]
+        self._note(folder)
+        try:
+            with closing(trials.run_all(waiting, at_once, lambda: budget.is_race_over)) as ended:
+                for recipe, outcome in ended:
+                    name = str(recipe)
+                    if isinstance(outcome, Failure):
+                        outcome = dropped_out(name, outcome)
+                    self._outcomes[name] = outcome
+                    self._tell(name)
+                    self._note(folder)
+        except (KeyboardInterrupt, SystemExit):
+            if folder:
+                with suppress(TrainingError):
+                    self._note(folder)
+                self._say(f"Stopped. To carry on: surefoot resume {folder.path}")
+            raise
+        late = [name for name in recipes if name not in self._outcomes]
+        for name in late:
+            self._say(f"  {name}: ran out of time")
+        ordered = {name: self._outcomes[name] for name in recipes if name not in late}
+        if verdict := judge(ordered, self.settings.eval):
+            return verdict
+        if late:
+            return late[0], "no trial ended in time"
+        first, *_ = ordered.values()
+        raise TrainingError(f"Every recipe failed. The first: {first.reason}")
+
+    def _tell(self, name: str) -> None:
+        outcome, metric = self._outcomes[name], self.settings.eval.metric
+        result = f"{metric} {mean_score(outcome):.5g} after {outcome.steps:,} steps"
+        self._say(f"  {name}: {f'dropped out. {outcome.reason}' if outcome.reason else result}")
+
+    def _note(self, folder: RunFolder | None, winner: str | None = None) -> None:
+        if folder:
+            Race(
+                settings=self._first.settings.to_data(),
+                chosen=list(flatten(self._first.chosen)),
+                used_preset=self._preset,
+                seconds=self._budget.spent,
+                outcomes=self._outcomes,
+                winner=winner,
+            ).write(folder)
+
+    def _pace(self, name: str) -> Pace:
+        if outcome := self._outcomes.get(name):
+            rate = outcome.steps / outcome.seconds
+            return Pace(rate, outcome.episode_steps, outcome.episode_seconds)
+        step, length = self._reading.step_seconds, self._reading.length
+        learning = _SECONDS_TO_LEARN_FROM_A_STEP if _why_steps_are_scarce(self._reading) else step
+        return Pace(1 / (step + learning), length, length * step)
+
+
+def _why_steps_are_scarce(reading: Reading) -> str | None:
+    if reading.exists_once:
+        return (
+            "there is only one of this env, so there is no race, and this learns much from a step"
+        )
+    if reading.step_seconds > _SLOW_STEP_SECONDS:
+        return "the env's steps are slow, so there is no race, and this learns much from each"
+    return None
