@@ -115,7 +115,12 @@ FAULTS = {
     ),
     "reward-scale": ("dqn", Pick, 8000, DQN | {"env_kwargs": {"pay": 1e-4}}),
     "collapsed-entropy": ("ppo", Pick, 8000, PPO | {"learning_rate": 3.0}),
-    "stuck-actions": ("ddpg", Aim, 5000, DDPG | {"learning_rate": 0.5, "noise_std": 0.005}),
+    "stuck-actions": (
+        "ddpg",
+        Aim,
+        5000,
+        DDPG | {"learning_rate": 0.02, "env_kwargs": {"offset": 50}},
+    ),
     "useless-critic": ("ppo", Gate, 8000, PPO | {"vf_coef": 0.0, "gae_lambda": 0.0}),
     "no-reward": ("ppo", Far, 4000, PPO | {"log_std_init": 0.5}),
     "short-discount": ("ppo", Invest, 12000, PPO | {"gamma": 0.5}),
@@ -128,5 +133,5 @@ FAULTS = {
             "learning_rate": {"type": "piecewise", "points": [[0, 3e-3], [9000, 3e-3], [9200, 3.0]]}
         },
     ),
-    "still-improving": ("ppo", Pick, 6000, PPO | {"learning_rate": 2e-4}),
+    "still-improving": ("ppo", Aim, 10_000, PPO | {"learning_rate": 5e-5, "log_std_init": -2}),
 }

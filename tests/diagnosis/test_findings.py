@@ -43,6 +43,12 @@ def test_a_healthy_run_has_no_finding(algorithm, settings, seed):
     assert sf.diagnose(train(algorithm, Pick, 10_000, seed=seed, **settings)) == []
 
 
+def test_fading_exploration_is_not_taken_for_learning():
+    assert (
+        sf.diagnose(train("dqn", Pick, 10_000, **DQN | {"epsilon": {"start": 1, "end": 0}})) == []
+    )
+
+
 def test_a_run_that_learns_nothing_is_told_so():
     run = train("dqn", Pick, 4000, **DQN | {"learning_rate": 0.0, "epsilon": 1.0})
     assert [each.kind for each in sf.diagnose(run)] == ["no-progress"]

@@ -9,10 +9,11 @@ from surefoot.diagnosis.logs import FEWEST_EPISODES, Logs
 
 _LARGE, _TINY = 100, 1e-3
 _MOST_SCALED_VALUE = 200  # Scaled rewards have returns of about 1.
-_STUCK = 0.9
+_STUCK = 0.45  # Noise around an action that is at a bound moves it inside half of the time.
 _LEAST_EXPLAINED = 0.05
 _UNIT_GAUSSIANS_ENTROPY, _LEAST_NOISE, _LEAST_SHARE_OF_ENTROPY = 1.419, 0.02, 0.02
 _UPDATES_TO_BE_ABRUPT = 3
+_FADING_EPSILON = 0.02  # A fall this large raises the reward, though nothing is learned.
 _PARTS = 10
 
 
@@ -126,7 +127,7 @@ def late_collapse(logs: Logs) -> str | None:
     best = max(range(_PARTS), key=lambda part: parts[part].mean - 2 * parts[part].error)
     start, peak, end = logs.starts[0], parts[best], parts[-1]
     lost = peak.mean - end.mean
-    if not (peak.is_above(start) and peak.is_above(end) and lost > (peak.mean - start.mean) / 3):
+    if not (peak.is_above(start) and peak.is_above(end) and lost > (peak.mean - start.mean) / 4):
         return None
     if logs.evaluations and logs.evaluations[-1].mean >= peak.mean - lost / 3:
         return None  # It recovered, or only its exploration suffered.
@@ -164,10 +165,14 @@ def still_improving(logs: Logs) -> str | None:
     if len(logs.rewards) < FEWEST_EPISODES:
         return None
     start, before, last = logs.starts[0], logs.between(0.5, 0.75), logs.between(0.75, 1)
-    if not (last.is_above(before) and last.mean - before.mean > 0.3 * (last.mean - start.mean)):
+    if not (last.is_above(before) and last.mean - before.mean > (last.mean - start.mean) / 4):
         return None
     if logs.is_stalled or any(e.mean >= logs.evaluations[-1].mean for e in logs.evaluations[:-1]):
         return None  # If the greedy policy has stopped gaining, only the exploration is fading.
+    epsilon, evaluated = logs.column("updates", "epsilon"), logs.evaluations
+    is_fading = len(epsilon) and epsilon[len(epsilon) // 2] - epsilon[-1] > _FADING_EPSILON
+    if is_fading and not (evaluated and evaluated[-1].is_above(evaluated[len(evaluated) // 2])):
+        return None
     return (
         f"The run was still improving: the reward rose from {before.mean:.4g} in its third quarter "
         f"to {last.mean:.4g} in its last."
