@@ -23,7 +23,7 @@ from tests.support import TINY_DQN, Corridor, tiny_ppo, train
 def test_the_public_names():
     algorithms = {class_name for _, class_name in BUILT_IN.values()}
     assert set(sf.__all__) - algorithms == {
-        *("train", "resume", "load", "evaluate", "plot", "Agent"),
+        *("train", "resume", "load", "evaluate", "diagnose", "plot", "Agent"),
         *("Run", "Episode", "Policy", "Evaluation"),
         *("Algorithm", "Network", "NetworkSetup", "JaxEnv", "JaxStep"),
         *("SurefootError", "InputError", "TrainingError", "Interrupted"),

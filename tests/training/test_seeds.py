@@ -11,7 +11,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.runs.folder import RunFolder
-from surefoot.training.seeds import group as seeds
+from surefoot.training import side_by_side
 from surefoot.training.seeds.group import is_group, parse_seeds, resume_group, train_seeds
 from surefoot.training.start import Launch
 
@@ -43,7 +43,7 @@ class Faulty(gym.Env):
 
 @pytest.fixture
 def cores(monkeypatch):
-    return lambda count: monkeypatch.setattr(seeds, "usable_cores", lambda: count)
+    return lambda count: monkeypatch.setattr(side_by_side, "usable_cores", lambda: count)
 
 
 def train(out, text="0-1", flags=QUICK, launch=LAKE, **options):
@@ -169,7 +169,7 @@ def is_alive(process):
 )
 def test_a_stopped_group_is_completed_by_resume(tmp_path, cores, name, status):
     script = (
-        "from surefoot.training.seeds import group as seeds; seeds.usable_cores = lambda: 2;"
+        "from surefoot.training import side_by_side; side_by_side.usable_cores = lambda: 2;"
         "from surefoot.cli.main import main; main()"
     )
     flags = ["--seeds=0-2", "--steps=1e9", "--set=eval.every=0", "--set=backend=gymnasium"]
