@@ -10,10 +10,12 @@ from gymnasium import spaces
 from safetensors.numpy import load_file
 
 import surefoot as sf
+from surefoot.algorithms.registry import BUILT_IN, find_algorithm, is_offline
 
 # Equal settings share their compiled programs, so most tests train with one of these.
 TINY_PPO = {"n_envs": 2, "n_steps": 25, "batch_size": 16, "n_epochs": 2, "hidden": [8]}
 TINY_DQN = {"buffer_size": 64, "batch_size": 8, "learning_starts": 10, "hidden": [8]}
+ONLINE = [name for name in BUILT_IN if not is_offline(find_algorithm(name)())]
 
 
 def train(algorithm, env, steps=None, **settings):

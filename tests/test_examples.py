@@ -36,6 +36,7 @@ def run_command(line):
         ("changed_trpo", 150),
         ("custom_network", 150),
         ("custom_jax_env", -4),
+        ("goals", -25),  # It scores about -48 there.
     ],
 )
 def test_an_examples_command_learns(name, least):
@@ -63,6 +64,19 @@ def test_the_new_algorithm_runs_in_the_host_loop_too():
 def test_a_script_learns(name, least, capsys):
     runpy.run_path(f"examples/{name}.py")
     assert float(re.search(r"Mean reward.*: (\S+)", capsys.readouterr().out)[1]) >= least
+
+
+def test_learning_from_a_log_beats_the_log(capsys):
+    runpy.run_path("examples/from_a_log.py")
+    log, cloned, *improved = map(float, re.findall(r": (\d+)", capsys.readouterr().out))
+    assert min(improved) > cloned > 0.98 * log
+
+
+def test_the_manuals_limit_is_met():
+    page = (ROOT / "docs/guidance/limits.md").read_text("utf-8")
+    run_command(re.search("^surefoot train .*", page, re.MULTILINE)[0] + " --out run")
+    result = json.loads(run_command("surefoot eval run --best --trust --episodes 300 --json"))
+    assert result["limits"]["missed"]["mean"] < 1.2 * result["limits"]["missed"]["limit"]
 
 
 def test_the_readmes_code_runs():

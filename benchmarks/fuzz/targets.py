@@ -6,10 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gymnasium import spaces
+
 from surefoot.config.classes import absolute_name, find_class
 from surefoot.config.files import parse_assignments
+from surefoot.datasets.from_table import read_log
+from surefoot.datasets.settings import DataSettings
 from surefoot.envs.names import resolve_env_name
-from surefoot.kit import Algorithm, Clock, Schedule
+from surefoot.kit import Algorithm, Clock, Schedule, Spaces
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.resolving import resolve
 from surefoot.training.seeds.group import parse_seeds
@@ -61,6 +65,11 @@ def _log(text: str) -> None:
     list(RunFolder(".").read_table("episodes"))
 
 
+def _data(text: str) -> None:
+    pair = Spaces(spaces.Box(-9, 9, (1,)), spaces.Discrete(2))
+    read_log(DataSettings(source=_write(Path("data.csv"), text)), pair, True).with_known_outcomes()
+
+
 _YAML = """\
 steps: 1M  # A comment.
 env: {id: CartPole-v1, kwargs: &a {size: [1, 2]}, wrappers: [{type: frame_stack, size: 2}]}
@@ -96,6 +105,9 @@ _SCHEDULES = (
 # No module of these names exists, so no mangling of them imports anything.
 _CLASS_NAMES = ("nofile_zq.py:Mine", "~/zq/nofile_zq.py:Outer.Inner", "zq_nopackage_zq.inner:Mine")
 _LOG = "step,episode,reward,length,seconds\n10,1,0.5,10,0.1\n25,2,-1e-3,15,0.2\n30,3,,5,0.3\n"
+_DATA = (
+    "episode,step,observation,action,reward,terminated\n0,0,.5,1,-2,0\n0,1,3,0,1e3,1\n0,2,4,,,\n"
+)
 
 TARGETS = {
     "set": Target(_flag, _FLAGS, is_yaml=True),
@@ -114,4 +126,5 @@ TARGETS = {
     "env-names": Target(resolve_env_name, ("Hopper", "gymnax/Catch", "a/b.py:make", "pkg:Id-v0")),
     "class-names": Target(_class_name, _CLASS_NAMES),
     "logs": Target(_log, (_LOG, _LOG.replace(",", ";").replace("\n", "\r\n"))),
+    "data": Target(_data, (_DATA, _DATA.replace(",", ";").replace(".", ","))),
 }

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from surefoot.algorithms.ddpg import DDPG, TD3
     from surefoot.algorithms.dqn import DQN
     from surefoot.algorithms.impala import IMPALA
+    from surefoot.algorithms.offline import BC, IQL
     from surefoot.algorithms.ppo import PPO
     from surefoot.algorithms.pqn import PQN
     from surefoot.algorithms.q_learning import QLearning
@@ -37,6 +38,7 @@ _HOMES = {
     "algorithms.ddpg": ("DDPG", "TD3"),
     "algorithms.dqn": ("DQN",),
     "algorithms.impala": ("IMPALA",),
+    "algorithms.offline": ("BC", "IQL"),
     "algorithms.ppo": ("PPO",),
     "algorithms.pqn": ("PQN",),
     "algorithms.q_learning": ("QLearning",),

@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot import kit
-from surefoot.algorithms.registry import BUILT_IN, find_algorithm
+from surefoot.algorithms.registry import find_algorithm
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
 from surefoot.settings.resolving import resolve
-from tests.support import assert_same_runs, stop_after, train
+from tests.support import ONLINE, assert_same_runs, stop_after, train
 
 VECTOR, PICTURE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 255, (6, 5, 3), np.uint8)
 CHOICE, CHOICES = spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3])
@@ -60,7 +60,7 @@ def settings_for(name, memory):
 
 
 def cells():
-    for name, space, memory, mask in itertools.product(BUILT_IN, SPACES, MEMORIES, MASKS):
+    for name, space, memory, mask in itertools.product(ONLINE, SPACES, MEMORIES, MASKS):
         pair = pair_for(name, space)
         has_memory = memory == "none" or find_algorithm(name).has_network
         if pair and has_memory and (mask == "none" or kit.Spaces(*pair).action.options):
@@ -88,7 +88,7 @@ COVER = pairwise_cover(CELLS)
 def tier(cell):
     """`make test` runs one cell of the cover for each algorithm, and CI the whole cover."""
     own = [each for each in COVER if each[0] == cell[0]]
-    if cell == own[list(BUILT_IN).index(cell[0]) % len(own)]:
+    if cell == own[list(ONLINE).index(cell[0]) % len(own)]:
         return ()
     return pytest.mark.end_to_end if cell in own else pytest.mark.exhaustive
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.algorithms.registry import BUILT_IN
 from surefoot.envs.twins import TWINS
 from tests.algorithms import probes
-from tests.support import assert_same_runs, stop_after, train
+from tests.support import ONLINE, assert_same_runs, stop_after, train
 
 CONTINUOUS = ("ddpg", "td3", "sac", "crossq")
 ENVS = {False: probes.Probes(), True: probes.Probes(is_continuous=True)}
@@ -65,7 +64,7 @@ def check_values(policy):
     assert value(probes.TIME_LIMIT) == pytest.approx(4, abs=0.3)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ONLINE)
 def test_it_learns_the_known_values(name):
     is_replay = "buffer_size" in SETTINGS[name]
     check_values(train_on_probes(name, 4000 if is_replay else 12_000).policy)
@@ -76,7 +75,7 @@ def test_quantiles_average_to_the_known_values(name):
     check_values(train_on_probes(name, 4000, quantiles=4, optimizer="adamw").policy)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ONLINE)
 def test_it_resumes_exactly_in_the_compiled_loop(name, tmp_path):
     whole, broken, other = (tmp_path / run for run in ("whole", "broken", "other"))
     train_on_probes(name, 1200, out=whole)
@@ -98,7 +97,7 @@ def on_the_host(name):
     return pytest.param(name, marks=marks)
 
 
-@pytest.mark.parametrize("name", [on_the_host(name) for name in BUILT_IN])
+@pytest.mark.parametrize("name", [on_the_host(name) for name in ONLINE])
 def test_the_host_loop_learns_the_same_values(name):
     steps = 4000 if "buffer_size" in SETTINGS[name] else 12_000
     check_values(train_on_probes(name, steps, backend="gymnasium").policy)
@@ -115,7 +114,7 @@ def with_memory(name):
     return pytest.param(name, marks=() if name in ("ppo", "dqn") else pytest.mark.exhaustive)
 
 
-@pytest.mark.parametrize("name", [with_memory(name) for name in list(BUILT_IN)[1:]])
+@pytest.mark.parametrize("name", [with_memory(name) for name in list(ONLINE)[1:]])
 def test_memory_recalls_a_cue_with_default_settings(name):
     env = probes.Recall(name in CONTINUOUS)
     steps = 3000 if name in CONTINUOUS else 10_000 if name in ("ppo", "dqn") else 100_000

@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose
 
 import surefoot as sf
 from surefoot import kit
-from surefoot.algorithms.registry import BUILT_IN
 from surefoot.learning import engines
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
@@ -28,7 +27,7 @@ from surefoot.networks.settings import NetworkSettings
 from surefoot.policies.performer import Performer
 from surefoot.settings.resolving import resolve
 from tests.algorithms.test_matrix import CELLS, Strict, pair_for, settings_for
-from tests.support import TINY_DQN, Corridor, tiny_ppo, train
+from tests.support import ONLINE, TINY_DQN, Corridor, tiny_ppo, train
 
 CLOSE = {"rtol": 2e-3, "atol": 2e-4}
 # A mask is data that every row carries, so it does not change what is compiled.
@@ -100,7 +99,7 @@ def test_acting_and_learning_agree_with_jax(name, space, memory, monkeypatch):
     "name",
     [
         pytest.param(name, marks=() if name in ("a2c", "dqn") else pytest.mark.exhaustive)
-        for name in BUILT_IN
+        for name in ONLINE
         if name != "q-learning"
     ],
 )

@@ -44,7 +44,7 @@ def test_a_built_in_algorithm_needs_only_the_kit_and_keeps_its_presets_when_copi
             used.add(node.attr)
     assert used - set(kit.__all__) == {"kit"}
     env = "Pendulum-v1" if name in ("ddpg", "td3", "sac", "crossq") else "CartPole-v1"
-    wanted = "general" if name in ("pqn", "crossq") else env
+    wanted = "general" if name in ("pqn", "crossq", "bc", "iql") else env
     assert resolve(f"{copy}:{cls.__name__}", env).preset == f"{name}/{wanted}"
 
 

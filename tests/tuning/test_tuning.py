@@ -116,7 +116,7 @@ def test_a_killed_search_ends_as_an_unbroken_one(monkeypatch):
     assert (changed.exit_code, "algorithm.gamma was" in changed.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "bc"])  # It has no discount.
 def test_each_usual_space_is_valid_and_leaves_fixed_settings_alone(name):
     assert "algorithm.gamma" in Search(name, None).space
     space = Search(name, None, fixed={"gamma": 0.9}).space

@@ -10,8 +10,8 @@ from surefoot.acting.function import Function, Port
 
 Segment = dict[str, Any]
 """`[T, envs, ...]` arrays: lists of packed ones under `seen`, `decision` and `next_seen`, and
-under `outcome` the reward, terminated, truncated and valid of each row."""
-TRUNCATED, VALID = 2, 3
+under `outcome` the reward, terminated, truncated and valid of each row, and then any signals."""
+TERMINATED, TRUNCATED, VALID, SIGNALS = range(1, 5)
 
 
 def arrays_of(segment: Segment) -> list[Any]:

@@ -5,7 +5,7 @@ import importlib
 from surefoot.config.classes import find_class, name_of
 from surefoot.config.settings import suggest
 from surefoot.errors import InputError
-from surefoot.kit import Algorithm, Spaces
+from surefoot.kit import Algorithm, Dataset, Spaces
 
 AUTO = "auto"
 BUILT_IN = {
@@ -23,6 +23,8 @@ BUILT_IN = {
     "td3": ("ddpg", "TD3"),
     "sac": ("sac", "SAC"),
     "crossq": ("sac", "CrossQ"),
+    "bc": ("offline", "BC"),
+    "iql": ("offline", "IQL"),
 }
 
 
@@ -50,8 +52,14 @@ def algorithm_name(cls: type[Algorithm]) -> str:
 
 
 def fitting_algorithms(spaces: Spaces) -> list[str]:
-    """The built-in algorithms that can serve these spaces."""
-    return [name for name in BUILT_IN if find_algorithm(name).refusal(spaces) is None]
+    """The built-in algorithms that can learn by acting in these spaces."""
+    fitting = [name for name in BUILT_IN if find_algorithm(name).refusal(spaces) is None]
+    return [name for name in fitting if not is_offline(find_algorithm(name)())]
+
+
+def is_offline(algorithm: Algorithm) -> bool:
+    """Whether it learns from logged data alone."""
+    return isinstance(algorithm.experience(), Dataset)
 
 
 def check_fit(cls: type[Algorithm], spaces: Spaces) -> None:

@@ -15,6 +15,7 @@ from surefoot.analysis.curves import locate, read_curve
 from surefoot.analysis.groups import LoggedRun, differing_settings, show_setting
 from surefoot.analysis.scores import Score
 from surefoot.config.merging import flatten
+from surefoot.diagnosis.limits import latest_standings
 
 _VIDEO_TYPES = {".mp4": "video/mp4", ".gif": "image/gif"}
 _MOST_VIDEO_BYTES = 15 * 10**6  # In all, so that the page can still be mailed.
@@ -67,6 +68,7 @@ def as_html(comparison: Comparison) -> str:
         _tag("small", "IQM: interquartile mean. Intervals: a bootstrap over seeds within envs."),
         *_section("Curves", _curves(comparison)),
         *_section("Mean ± standard error (seeds)", [_table(wording.paper_rows(comparison))]),
+        *_section("Limits", [_limits(cells)]),
         *_section("Settings that differ", [_settings(cells)]),
         *_section("Videos", _videos(cells)),
         *_section("Runs", [_runs(cells), _tag("p", _CONFIG_RUNS_CODE, **{"class": "note"})]),
@@ -115,6 +117,17 @@ def _curves(comparison: Comparison) -> Iterator[str]:
 
 def _cell_name(cell: Cell) -> str:
     return f"{cell.group.label} on {cell.group.env}"
+
+
+def _limits(cells: list[Cell]) -> str:
+    rows = [["Group", "Seed", "Measure", "At the end", "Limit", "Met"]]
+    for cell in cells:
+        for run in (run for run in cell.group.runs if run.config.get("limits")):
+            tables = {name: run.table(name) for name in ("evals", "episodes")}
+            for own in latest_standings(run.config, tables):
+                figures = f"{own.mean:.4g}", f"{own.limit:g}", "no" if own.excess else "yes"
+                rows.append([_cell_name(cell), str(run.config.get("seed")), own.key, *figures])
+    return _table(rows)
 
 
 def _settings(cells: list[Cell]) -> str:

@@ -44,7 +44,7 @@ def evaluate(
     given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
 
     with common.importing():
-        from surefoot.policies.results import verdicts
+        from surefoot.policies.results import measures_in_words, standings_of, verdicts
         from surefoot.policies.stored_evaluation import evaluate_stored
 
     given += [{"eval.steps": None}] if episodes else []
@@ -53,12 +53,18 @@ def evaluate(
     result = evaluate_stored(run, given, env=env, best=best, trust=trust, **playing)
     centre = {"mean": result.mean, "median": result.median, "std": result.std}
     spread = {"min": min(result.returns), "max": max(result.returns)}
-    figures = (f"{name} {value:.6g}" for name, value in (centre | spread | result.info).items())
+    figures = [f"{name} {value:.6g}" for name, value in (centre | spread).items()]
+    figures += measures_in_words(result, 6)
     data: dict[str, Any] = centre | {
         "returns": result.returns,
         "lengths": result.lengths,
         "info": result.info,
     }
     data |= {"baseline": asdict(result.baseline)} if result.baseline else {}
+    if standings := standings_of(result):
+        data["limits"] = {
+            own.key: {"mean": own.mean, "limit": own.limit, "met": not own.excess}
+            for own in standings
+        }
     headline = f"Over {len(result.returns)} episodes: {', '.join(figures)}"
     return data, "\n".join([headline, *verdicts(result)])

@@ -23,6 +23,9 @@ def train(
     baseline: Annotated[
         str | None, option("RULE", "Compare with random, or file.py:function of (obs, info).")
     ] = None,
+    data: Annotated[
+        str | None, option("SOURCE", "Learn from a CSV log, minari:ID or a rule.")
+    ] = None,
     seed: Annotated[str | None, option("S", "The random seed. Default: 0.")] = None,
     seeds: Annotated[str | None, option("0-9", "Train a run for each seed, in OUT/seed-N.")] = None,
     out: Annotated[Path | None, option("DIR", "The run's folder. Default: new, in runs/.")] = None,
@@ -42,6 +45,7 @@ def train(
     With no ALGORITHM, or with auto, a few recipes race, and the winner gets the rest of the time.
     """
     began, named = time.monotonic(), {"max_seconds": time_, "eval.baseline": baseline}
+    named |= {"data.source": data}
     given = common.sources(config, set_, steps=steps, seed=seed, workers=workers, ray=ray, **named)
 
     with common.importing():

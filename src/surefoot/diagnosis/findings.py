@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -29,7 +29,10 @@ class Finding:
 
 def findings_of(logs: Logs) -> list[Finding]:
     """With the worst first. A healthy run has none."""
+    logs = replace(logs, began_trained=logs.began_trained or bool(logs.settings.get("data.source")))
     found = {kind: message for kind, test in FAULTS.items() if (message := test(logs))}
+    if logs.config.get("limits"):  # It gives reward up on purpose.
+        found.pop("late-collapse", None)
     if "no-reward" in found:  # With nothing to learn from, the other symptoms mean nothing.
         found = {kind: found[kind] for kind in found if kind in ("diverging-values", "no-reward")}
     if not found and (message := no_progress(logs)):

@@ -110,7 +110,7 @@ class Logs:
     @cached_property
     def is_stalled(self) -> bool:
         """Whether it ended no better than it began. Many symptoms mean nothing otherwise."""
-        if len(self.rewards) < FEWEST_EPISODES:
+        if len(self.rewards) < FEWEST_EPISODES or self.config.get("limits"):
             return False
         ends = [self.between(0.75, 1), self.between(0.9, 1), *self.evaluations[-1:]]
         if self.began_trained:

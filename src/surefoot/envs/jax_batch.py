@@ -47,6 +47,7 @@ class Result(eqx.Module):
     reward: Array
     terminated: Array
     truncated: Array
+    measures: dict[str, Array]
 
 
 class JaxEnvBatch:
@@ -125,10 +126,11 @@ class JaxEnvBatch:
         if self.time_limit is not None:
             truncated |= length >= self.time_limit
 
-        measures = (
-            jnp.asarray(step.info[name], jnp.float32).reshape(()) for name in self.reductions
-        )
-        values, kinds = jnp.stack([reward, *measures]), np.array(["sum", *self.reductions.values()])
+        measures = {
+            name: jnp.asarray(step.info[name], jnp.float32).reshape(()) for name in self.reductions
+        }
+        values = jnp.stack([reward, *measures.values()])
+        kinds = np.array(["sum", *self.reductions.values()])
         sums, errors = add_without_loss(world.totals, world.totals_error, values)
         totals = jnp.stack(
             [
@@ -153,7 +155,7 @@ class JaxEnvBatch:
         stepped = Worlds(
             step.state, seen, length, totals, jnp.where(jnp.isfinite(errors), errors, 0)
         )
-        return stepped, Result(final, reward, terminated, truncated), log
+        return stepped, Result(final, reward, terminated, truncated, measures), log
 
     def _is_stuck(self, seen: Seen) -> Array:
         choices = jnp.split(seen.mask, np.cumsum(self.spaces.action.options)[:-1])

@@ -16,6 +16,9 @@ OLD_API = (
     "reset(seed=None, options=None) return (observation, info), and let step return "
     "(observation, reward, terminated, truncated, info). Or wrap it with Shimmy."
 )
+NO_SIMULATOR = (
+    "This env has spaces but no step, so nothing can act in it. bc and iql can learn from a log."
+)
 _AS_JAX_ENV = "Wrap its reset and step in a subclass of sf.JaxEnv."
 # By package: an attribute that marks its envs wherever they are defined, what they are, the remedy.
 _OTHER_LIBRARIES = {
@@ -48,6 +51,18 @@ def can_close(env: Any) -> bool:
     return type(env.unwrapped).close is not gym.Env.close
 
 
+class SpacesOnly(gym.Env):
+    """Stands for an env that has no simulator."""
+
+    def __init__(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+
+def has_simulator(env: Any) -> bool:
+    """Whether the innermost env has a `step` of its own."""
+    return getattr(getattr(env, "unwrapped", env).step, "__func__", None) is not gym.Env.step
+
+
 def is_jax_env(candidate: Any) -> bool:
     """Whether it is a `JaxEnv`. None can exist before their module, and JAX, are imported."""
     module = sys.modules.get("surefoot.envs.jax_env")
@@ -77,6 +92,8 @@ def is_env_class(cls: type) -> bool:
 def as_env(env: Any) -> Any:
     """A Gymnasium env, a vector env or a `JaxEnv`. Anything else is refused for what it is."""
     parts = env if isinstance(env, tuple) and len(env) == 2 else (env,)
+    if len(parts) == 2 and all(isinstance(part, gym.Space) for part in parts):
+        return SpacesOnly(*parts)
     if is_gymnax(parts[0]):
         from surefoot.envs.jax_adapters import GymnaxEnv
 

@@ -63,7 +63,7 @@ class EnvSource:
         if self.settings.wrappers:
             return None
         if not isinstance(self.origin, str):
-            return self._peek() if is_jax_env(self._peek()) else None
+            return self.peek() if is_jax_env(self.peek()) else None
         if self.settings.kwargs or not resolve_env_name(self.origin).is_stock:
             return None
         from surefoot.envs.twins import TWINS
@@ -82,7 +82,7 @@ class EnvSource:
             name = resolve_env_name(self.origin)
             if not (settings.atari.native and _is_preprocessed(name, settings)):
                 return None
-        elif not isinstance(self._peek(), VectorEnv):
+        elif not isinstance(self.peek(), VectorEnv):
             return None
         if settings.wrappers or settings.max_episode_steps:
             raise InputError(
@@ -119,13 +119,14 @@ class EnvSource:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_spare": None, "_undo": ExitStack()}
 
-    def _peek(self) -> Any:
+    def peek(self) -> Any:
+        """The env that will be made next, before its wrappers."""
         if self._spare is None:
             self._spare = self._build()
         return self._spare
 
     def _take(self) -> Any:
-        env, self._spare = self._peek(), None
+        env, self._spare = self.peek(), None
         return env
 
     def _build(self) -> Any:

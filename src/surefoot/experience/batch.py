@@ -36,6 +36,7 @@ class Batch(eqx.Module):
     burn_in: "Batch | None" = None  # From replay with memory: the rows just before these.
     sequence_length: int = eqx.field(static=True, default=1)  # 1 without memory.
     is_whole: bool = eqx.field(static=True, default=False)  # Never cut into slices.
+    signals: Any = None  # `[T, B, K]` numbers from `info`, if limits or hindsight need any.
 
     @property
     def ended(self) -> Array:
@@ -141,6 +142,20 @@ class Batch(eqx.Module):
             return jnp.pad(x, [(0, missing * (i == axis)) for i in range(x.ndim)])
 
         return jax.tree.map(pad, self) if missing else self
+
+
+def of_envs(state: Array, first_env: Any, width: int, blank: Any = 0) -> Array:
+    """From each env's state, that of a batch's columns. With no `first_env`, they are no env's."""
+    if first_env is None:
+        return jnp.full((width, *state.shape[1:]), blank, state.dtype)
+    return jax.lax.dynamic_slice_in_dim(state, first_env, width)
+
+
+def with_envs(state: Array, columns: Array, first_env: Any) -> Array:
+    """The inverse of `of_envs`."""
+    if first_env is None:
+        return state
+    return jax.lax.dynamic_update_slice_in_dim(state, columns, first_env, 0)
 
 
 def _merge_rows(x: Array) -> Array:

@@ -61,6 +61,15 @@ class Replay:
         return -_larger(-update, -sync)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Dataset(Replay):
+    """Minibatches drawn from the setting `data`, one at each step. No env is stepped."""
+
+    buffer_size: int = 1  # The data decides it.
+    held_out: float = 0.0  # The share of episodes that is kept back, to measure errors on.
+    needs_rewards: bool = True
+
+
 Experience = Rollouts | Episodes | Replay
 
 

@@ -75,6 +75,14 @@ class Packing:
                 words.append(column if shape else column[..., None])
         return [jnp.concatenate(words, axis=-1), *bulky]
 
+    def pack_on_host(self, tree: Any, *rows: int) -> list[np.ndarray]:
+        """The same in NumPy, padded with zeros along the first axis."""
+        packed = self.zeros(*rows)
+        pairs = zip(*map(jax.tree.leaves, (self.views(packed), tree)), strict=True)
+        for view, leaf in pairs:
+            view[: len(leaf)] = leaf
+        return packed
+
     def unpack(self, arrays: list[Any]) -> Any:
         """The inverse of `pack`."""
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.config.schedules import Clock
-from surefoot.experience.batch import Batch
+from surefoot.experience.batch import Batch, of_envs, with_envs
 from surefoot.experience.needs import Replay
 from surefoot.experience.packing import Packing
 from surefoot.experience.sum_tree import SumTree
@@ -67,7 +67,10 @@ class ReplayBuffer:
         )
 
     def add(self, state: ReplayState, batch: Batch, first_env: Any = 0) -> ReplayState:
-        """Store the valid rows of `batch`, whose columns are the envs from `first_env` on."""
+        """Store the valid rows of `batch`, whose columns are the envs from `first_env` on.
+
+        With None, they come from no env, and so follow on from nothing.
+        """
         valid = batch.valid.ravel()
         numbers = jnp.where(valid, state.count + jnp.cumsum(valid, dtype=jnp.int32) - 1, _NONE)
         state = replace(state, count=state.count + valid.sum(dtype=jnp.int32))
@@ -92,7 +95,7 @@ class ReplayBuffer:
 
     def _link(self, state: ReplayState, numbers: Array, first_env: Any) -> ReplayState:
         links: Any = state.links
-        newest = jax.lax.dynamic_slice_in_dim(links.newest, first_env, numbers.shape[1])
+        newest = of_envs(links.newest, first_env, numbers.shape[1], _NONE)
         latest = jax.lax.cummax(jnp.concatenate([newest[None], numbers]))
         previous = jnp.where(numbers == _NONE, _NONE, latest[:-1]).ravel()
         slots = self._slots(state, numbers.ravel())
@@ -100,7 +103,7 @@ class ReplayBuffer:
         links = Links(
             links.previous.at[slots].set(previous, mode="drop"),
             following.at[self._slots(state, previous)].set(numbers.ravel(), mode="drop"),
-            jax.lax.dynamic_update_slice_in_dim(links.newest, latest[-1], first_env, 0),
+            with_envs(links.newest, latest[-1], first_env),
         )
         return replace(state, links=links)
 
@@ -198,9 +201,13 @@ def _fold(window: Batch, gamma: Any) -> Batch:
     def last(x: Array) -> Array:
         return x[span - 1, jnp.arange(x.shape[1])[None]]
 
+    def summed(x: Array) -> Array:
+        return jnp.where(counted, discounts * x, 0).sum(0, keepdims=True)
+
     return replace(
         jax.tree.map(lambda x: x[:1], window),
-        reward=jnp.where(counted, discounts * window.reward, 0).sum(0, keepdims=True),
+        reward=summed(window.reward),
+        signals=jax.tree.map(jax.vmap(summed, 2, 2), window.signals),
         terminated=last(window.terminated),
         truncated=last(window.truncated),
         next_seen=jax.tree.map(last, window.next_seen),

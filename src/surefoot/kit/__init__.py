@@ -11,7 +11,7 @@ from surefoot.config.settings import (
     setting,
 )
 from surefoot.experience.batch import Batch
-from surefoot.experience.needs import Episodes, Priorities, Replay, Rollouts
+from surefoot.experience.needs import Dataset, Episodes, Priorities, Replay, Rollouts
 from surefoot.kit.algorithm import Algorithm, Decision, OffPolicyAlgorithm, State, Update
 from surefoot.kit.epochs import run_epochs
 from surefoot.kit.exploration import (
@@ -34,6 +34,7 @@ from surefoot.maths.returns import (
     n_step_returns,
     vtrace,
 )
+from surefoot.networks.action_critics import ActionCritics
 from surefoot.networks.action_values import QNetwork, QTable
 from surefoot.networks.actor_critic import ActorCriticModel
 from surefoot.networks.continuous import ContinuousModel
@@ -44,6 +45,7 @@ from surefoot.spaces.pair import Spaces
 
 __all__ = [
     "Action",
+    "ActionCritics",
     "ActorCriticModel",
     "Adam",
     "Algorithm",
@@ -53,6 +55,7 @@ __all__ = [
     "ContinuousModel",
     "Count",
     "CountOrZero",
+    "Dataset",
     "Decision",
     "Distribution",
     "Episodes",

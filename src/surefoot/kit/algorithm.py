@@ -95,7 +95,7 @@ class Algorithm(Settings):
 
     @abstractmethod
     def experience(self) -> Experience:
-        """What it learns from: `Rollouts`, `Episodes` or `Replay`."""
+        """What it learns from: `Rollouts`, `Episodes`, `Replay` or `Dataset`."""
 
     @classmethod
     def refusal(cls, spaces: Spaces) -> str | None:

@@ -24,6 +24,7 @@ from surefoot.kit import (
     Setup,
     Spaces,
 )
+from surefoot.learning.guidance.shaping import Guidance
 from surefoot.learning.numbers import split_numbers
 from surefoot.learning.transfer import Bundle
 from surefoot.maths.keys import as_key, key_data
@@ -35,6 +36,7 @@ from surefoot.networks.rows import find_table
 from surefoot.networks.settings import NetworkSettings
 
 _DROPOUT = "dropout_seed"
+_UNGUIDED = Guidance()
 _MOST_WEIGHTS_IF_TINY = 50_000
 _MOST_WEIGHTS_TO_LEARN_NATIVELY = 500_000
 
@@ -52,7 +54,10 @@ class BoundAlgorithm:
     Its `algorithm` lacks the values of its `traced_settings`, which travel with a run's totals.
     """
 
-    def __init__(self, algorithm: Algorithm, setup: Setup, is_native: bool) -> None:
+    def __init__(
+        self, algorithm: Algorithm, setup: Setup, is_native: bool, guidance: Guidance
+    ) -> None:
+        self.guidance = guidance
         self.is_native = is_native  # Whether native code may run what it can.
         self.algorithm, self.setup, self.spaces = algorithm, setup, setup.spaces
         self.state_shapes, normaliser = jax.tree.map(
@@ -68,7 +73,7 @@ class BoundAlgorithm:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is bound afresh, since Equinox's tree structures do not survive copying."""
         engine = "native" if self.is_native else "jax"
-        return bind, (self.algorithm, self.spaces, self.setup.network, engine)
+        return bind, (self.algorithm, self.spaces, self.setup.network, engine, self.guidance)
 
     def init(self, key: Any) -> tuple[Any, Normaliser]:
         """The first state's arrays. It runs once, so compiling it would only cost time."""
@@ -168,10 +173,11 @@ class BoundAlgorithm:
         def one_row(weights: Weights, memory: Memory, seen: Seen) -> Batch:
             decision, _ = self.decide(weights, memory, seen, jax.random.key(0), Clock(0))
             reward = jnp.zeros(1, jnp.float32)
-            batch = self.batch(seen, decision, seen, reward, seen.first, seen.first, seen.first)
+            signals = jnp.zeros((1, count), jnp.float32) if count else None
+            batch = self.batch(seen, decision, seen, reward, *[seen.first] * 3, signals=signals)
             return jax.tree.map(lambda x: x[0], batch)
 
-        seen = self.spaces.blank_seen(1)
+        seen, count = self.spaces.blank_seen(1), len(self.guidance.signals)
         return jax.eval_shape(one_row, self.weight_shapes, self.blank_memory(1), seen)
 
     def batch(
@@ -183,6 +189,7 @@ class BoundAlgorithm:
         terminated: Any,
         truncated: Any,
         valid: Any,
+        signals: Any = None,
     ) -> Batch:
         """Rows of experience from their parts, as either loop collects them."""
         return Batch(
@@ -196,6 +203,7 @@ class BoundAlgorithm:
             next_seen=next_seen,
             valid=valid,
             sequence_length=self.sequence_length,
+            signals=signals,
         )
 
     def prepare(self, normaliser: Normaliser, batch: Batch, dropout_key: Array | None) -> Batch:
@@ -227,20 +235,24 @@ def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
 
 
 def bind(
-    algorithm: Algorithm, spaces: Spaces, network: NetworkSettings, engine: str = "native"
+    algorithm: Algorithm,
+    spaces: Spaces,
+    network: NetworkSettings,
+    engine: str = "native",
+    guidance: Guidance = _UNGUIDED,
 ) -> BoundAlgorithm:
     """Fit an algorithm to spaces. Equal settings share the result, and its compiled programs."""
     check_fit(type(algorithm), spaces)
     algorithm, _ = split_numbers(algorithm, engine)
-    if not algorithm.has_network:
-        if network != NetworkSettings():
-            raise InputError(
-                f"{type(algorithm).__name__} has no network, and so no memory or other network "
-                "settings. Leave them out, or use dqn."
-            )
-        return _cached_binding(algorithm, Setup(spaces, network), engine == "native")
-    network = with_defaults(network, spaces, algorithm.default_hidden, algorithm.default_activation)
-    return _cached_binding(algorithm, Setup(spaces, network), engine == "native")
+    if algorithm.has_network:
+        usual = algorithm.default_hidden, algorithm.default_activation
+        network = with_defaults(network, spaces, *usual)
+    elif network != NetworkSettings():
+        raise InputError(
+            f"{type(algorithm).__name__} has no network, and so no memory or other network "
+            "settings. Leave them out, or use dqn."
+        )
+    return _cached_binding(algorithm, Setup(spaces, network), engine == "native", guidance)
 
 
 _cached_binding = lru_cache(maxsize=16)(BoundAlgorithm)

@@ -10,8 +10,13 @@ from surefoot.learning.on_policy import OnPolicyLearning
 
 
 @lru_cache(maxsize=16)
-def learning_for(bound: BoundAlgorithm, n_envs: int, envs_on_host: bool) -> Learning:
-    """The learning that the algorithm's `experience` asks for. Equal runs share one."""
+def learning_for(
+    bound: BoundAlgorithm, n_envs: int, envs_on_host: bool, capacity: int | None = None
+) -> Learning:
+    """The learning that the algorithm's `experience` asks for. Equal runs share one.
+
+    `capacity` replaces the size of its replay.
+    """
     if isinstance(bound.algorithm.experience(), Replay):
-        return OffPolicyLearning(bound, n_envs, envs_on_host)
+        return OffPolicyLearning(bound, n_envs, envs_on_host, capacity)
     return OnPolicyLearning(bound, n_envs)

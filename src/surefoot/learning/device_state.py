@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import equinox as eqx
@@ -11,10 +12,14 @@ import numpy as np
 from jax import Array
 
 from surefoot.acting.layout import Segment, arrays_of
+from surefoot.datasets.transitions import Transitions
+from surefoot.envs.goals import Goals
 from surefoot.experience.frames import Frames
+from surefoot.kit import Batch
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compiling import program
-from surefoot.learning.engines import InPlace
+from surefoot.learning.engines import InPlace, is_native
+from surefoot.learning.guidance.hindsight import Hindsight
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.off_policy import OffPolicyLearning, Turn, follow_schedule
 from surefoot.learning.segment import segment_layout
@@ -23,6 +28,8 @@ from surefoot.maths.keys import key_data
 from surefoot.maths.looping import python_while_loop
 from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.checkpoints import Snapshot
+
+_ROWS_AT_ONCE, _LOGGED_ROWS_AT_ONCE = 256, 4096
 
 
 class Programs:
@@ -49,6 +56,14 @@ class Programs:
         self.learn = InPlace("Learning", learn)
         if isinstance(learning, OffPolicyLearning):  # The steps of `learn`, for frames on the host.
             self.remember = self._in_place(lambda *args: (learning.remember(*args), None))
+            self.packing = learning.buffer.packing
+
+            def store(leaves: list[Array], arrays: list[Array]) -> Any:
+                *packed, totals = arrays
+                state, batch = self.unbundle(leaves), self.packing.unpack(packed)
+                return self.bundle(learning.remember(state, batch, None, totals)), []
+
+            self.store = InPlace("Filling replay", store)
             self.update = self._in_place(learning.update_from_replay)
             self.sync = self._in_place(lambda state: (learning.sync(state), None))
             self.sample = self._reading(learning.sample)
@@ -95,14 +110,17 @@ _programs = lru_cache(maxsize=16)(Programs)
 class DeviceState:
     """Owns a `LearnerState` and, for images, the frames that its replay points to."""
 
-    def __init__(self, learning: Learning, seed: int) -> None:
+    def __init__(self, learning: Learning, seed: int, goals: Goals | None = None) -> None:
         self.learning, self._seed, self._programs = learning, seed, _programs(learning)
         self._key = key_data(seed, "learn")
         self._runners: dict[int, Callable[..., Any]] = {}  # By the segment's number of rows.
+        self._stores: dict[int, Callable[..., Any]] = {}
+        self._layout = segment_layout(learning.bound)
+        self._hindsight = goals and Hindsight(goals, self._layout, learning.n_envs, seed)
         self._frames, self._last_rows = None, 0
-        if learning.frames_on_host:
+        if isinstance(learning, OffPolicyLearning) and learning.frames_on_host:
             images = learning.bound.spaces.observation.images
-            self._frames = Frames(images, learning.n_envs, learning.needs.buffer_size)
+            self._frames = Frames(images, learning.n_envs, learning.buffer.capacity)
 
     @property
     def state(self) -> LearnerState:
@@ -117,10 +135,35 @@ class DeviceState:
         """Learn with the run's length and the traced settings that these hold."""
         self._constants = totals, self._key
 
-    def start(self, weights: Weights | None) -> None:
+    def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         """Make the first state."""
         state = self.learning.init(key_data(self._seed, "init"), weights)
         self._hold(self._programs.bundle(state, Bundle.to_device))
+        if data is not None:
+            self.remember(data)
+
+    def remember(self, data: Transitions) -> None:
+        """Add logged steps to replay."""
+        rows = 1 if len(data) == 1 else _LOGGED_ROWS_AT_ONCE
+        rows = min(rows, _ROWS_AT_ONCE) if self._layout.bound.spaces.observation.images else rows
+        for batch in data.batches(self.learning.bound.row_shapes, rows):
+            self._store(batch, rows)
+
+    def _store(self, batch: Batch, rows: int) -> None:
+        """Add up to `rows` steps that none of the envs took."""
+        programs, (totals, _) = self._programs, self._constants
+        if self._frames is not None:
+            leaves, _ = programs.remember(self._leaves, self._frames.put(batch), None, totals)
+        else:
+            arrays = [*programs.packing.pack_on_host(batch, rows, 1), totals]
+            if rows not in self._stores:
+                # The two must agree, or replay would be copied from one to the other at each turn.
+                blank = self._layout.blank(self.learning.segment_rows or 1, self.learning.n_envs)
+                learner = self._runner(self._arguments(blank, Window(0, 0, 0, 0)))
+                obstacle = None if is_native(learner) else "learning does"
+                self._stores[rows] = programs.store.runner(self._leaves, arrays, obstacle)
+            leaves, _ = self._stores[rows](self._leaves, arrays)
+        self._hold(leaves)
 
     def weights(self) -> Weights:
         """A NumPy copy of the policy."""
@@ -130,15 +173,26 @@ class DeviceState:
         """Take in a segment. Gives the report."""
         if self._frames is not None:
             return self._learn_from_frames(self._frames, segment, window)
-        arrays = [*arrays_of(segment), np.array(window, np.int32), *self._constants]
-        if (rows := len(segment["outcome"])) not in self._runners:
-            obstacle = self.learning.bound.why_learning_needs_jax()
-            self._runners[rows] = self._programs.learn.runner(self._leaves, arrays, obstacle)
-        leaves, (report,) = self._runners[rows](self._leaves, arrays)
+        arrays, rows = self._arguments(segment, window), len(segment["outcome"])
+        leaves, (report,) = (self._runners.get(rows) or self._runner(arrays))(self._leaves, arrays)
         if leaves is not self._leaves or rows != self._last_rows:
             self._hold(leaves)
         self._last_rows = rows
+        if self._hindsight:
+            for copies in self._hindsight.take(segment, window.first_env, window.step):
+                for start in range(0, len(copies.valid), _ROWS_AT_ONCE):
+                    part = itemgetter(slice(start, start + _ROWS_AT_ONCE))
+                    self._store(jax.tree.map(part, copies), _ROWS_AT_ONCE)
         return report.tolist()
+
+    def _arguments(self, segment: Segment, window: Window) -> list[Any]:
+        return [*arrays_of(segment), np.array(window, np.int32), *self._constants]
+
+    def _runner(self, arguments: list[Any]) -> Callable[..., Any]:
+        if (rows := len(arguments[0])) not in self._runners:
+            obstacle = self.learning.bound.why_learning_needs_jax()
+            self._runners[rows] = self._programs.learn.runner(self._leaves, arguments, obstacle)
+        return self._runners[rows]
 
     def _learn_from_frames(self, frames: Frames, segment: Segment, window: Window) -> list[float]:
         """`learn` in steps, returning to the host for each minibatch's images."""
@@ -155,9 +209,9 @@ class DeviceState:
             leaves, _ = programs.sync(leaves)
             return leaves
 
-        batch = frames.put(segment_layout(self.learning.bound).batch(segment), window.first_env)
+        batch = frames.put(self._layout.batch(segment), window.first_env)
         totals, _ = self._constants
-        leaves, _ = programs.remember(self._leaves, batch, window.first_env, totals)
+        leaves, _ = programs.remember(self._leaves, batch, Window(*map(np.int32, window)), totals)
         self._hold(
             follow_schedule(self.learning.needs, window, leaves, update, sync, python_while_loop)
         )
@@ -168,6 +222,8 @@ class DeviceState:
     def snapshot(self) -> Snapshot:
         """The state, and the frames: full blocks apart, so that each is written only once."""
         snapshot = Snapshot({"state": self.learning.to_arrays(self.state), "frames": []})
+        if self._hindsight:
+            snapshot.tree["hindsight"] = self._hindsight.snapshot()
         for image, store in enumerate(self._frames.stores if self._frames else ()):
             filling = {}
             for number, block in store.blocks.items():
@@ -182,6 +238,8 @@ class DeviceState:
         """The inverse of `snapshot`."""
         state = self.learning.from_arrays(snapshot.tree["state"])
         self._hold(self._programs.bundle(state, Bundle.to_device))
+        if self._hindsight:
+            self._hindsight.restore(snapshot.tree["hindsight"])
         for image, store in enumerate(self._frames.stores if self._frames else ()):
             saved = snapshot.tree["frames"][image]
             blocks = {

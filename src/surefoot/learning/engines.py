@@ -97,6 +97,11 @@ class InPlace:
         return _NativeRunner(*native, len(state)) if native else _JaxRunner(self._jitted)
 
 
+def is_native(runner: Callable[..., Any]) -> bool:
+    """Whether what `InPlace.runner` gave is native code."""
+    return isinstance(runner, _NativeRunner)
+
+
 class _NativeRunner:
     def __init__(self, program: Program, source: Source, n_state: int) -> None:
         slots, n_arguments = (

@@ -11,11 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot.experience.batch import of_envs, with_envs
 from surefoot.kit import Algorithm, Batch, Clock, Update
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, to_device
+from surefoot.learning.guidance.shaping import Moment
 from surefoot.learning.numbers import split_numbers, with_numbers
 from surefoot.learning.reports import ReportLayout
 from surefoot.learning.symptoms import symptoms
+from surefoot.maths.keys import counted_key, key_data
 from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.named_arrays import from_named, to_named
 
@@ -28,6 +31,7 @@ class LearnerState(eqx.Module):
     running_returns: Array  # [envs], discounted; the reward scale follows their size.
     replay: Any  # A `ReplayState`, or None.
     target_updates: Array
+    shaping: dict[str, Any] = eqx.field(default_factory=dict)  # Each one's state, by its name.
 
     @property
     def weights(self) -> Weights:
@@ -68,7 +72,9 @@ class Learning(ABC):
         self._xp: Any = jnp if bound.why_learning_needs_jax() else np
         self.learn = jax.jit(self._learn)
         self.shapes: LearnerState = jax.eval_shape(
-            self._with_room, bound.state_shapes, bound.weight_shapes.normaliser
+            lambda *parts: self._with_shaping(self._with_room(*parts), key_data(0)),
+            bound.state_shapes,
+            bound.weight_shapes.normaliser,
         )
 
     @property
@@ -94,7 +100,15 @@ class Learning(ABC):
             synced = self.algorithm.sync_targets(self.bound.whole_state(algorithm))
             algorithm, normaliser = self.bound.state_arrays(synced), weights.normaliser
         algorithm, normaliser = to_device((algorithm, normaliser))
-        return self._with_room(algorithm, normaliser, self._xp)
+        state = self._with_shaping(self._with_room(algorithm, normaliser, self._xp), key)
+        return replace(state, shaping=to_device(state.shaping))
+
+    def _with_shaping(self, state: LearnerState, key: Any) -> LearnerState:
+        shaping = {
+            own.name: own.init(self.bound, state.weights, self.n_envs, counted_key(key, number))
+            for number, own in enumerate(self.bound.guidance.shapings)
+        }
+        return replace(state, shaping=shaping)
 
     def _with_room(self, algorithm: Any, normaliser: Normaliser, xp: Any = jnp) -> LearnerState:
         returns, count = to_device((np.zeros(self.n_envs, np.float32), np.int32(0)))
@@ -125,12 +139,30 @@ class Learning(ABC):
         totals: Array,
         dropout_key: Any = None,
     ) -> tuple[LearnerState, Update]:
+        algorithm, shaping = self._algorithm_with(totals), dict(state.shaping)
+        moment = Moment(batch, state.normaliser.reward_unit, algorithm.gamma, clock, key)
         batch = self.bound.prepare(state.normaliser, batch, dropout_key)
-        whole = self.bound.whole_state(state.algorithm)
-        update = self._algorithm_with(totals).update(whole, batch, key, clock)
-        shown = symptoms(batch, self.bound.spaces, self.algorithm.normalize_observations)
-        state = replace(state, algorithm=self.bound.state_arrays(update.state))
+        shown = symptoms(batch, self.bound.spaces, algorithm.normalize_observations)
+        for own in self.bound.guidance.shapings:
+            shaping[own.name], reward, figures = own.rewards(
+                self.bound, shaping[own.name], batch, moment
+            )
+            batch, shown = replace(batch, reward=reward), shown | figures
+        update = algorithm.update(self.bound.whole_state(state.algorithm), batch, key, clock)
+        state = replace(state, algorithm=self.bound.state_arrays(update.state), shaping=shaping)
         return state, Update(update.state, shown | update.statistics, update.errors)
+
+    def _take_in(
+        self, state: LearnerState, batch: Batch, window: Window, totals: Array
+    ) -> tuple[LearnerState, Batch]:
+        """Show a fresh segment to each shaping."""
+        shaping, gamma = dict(state.shaping), self._algorithm_with(totals).gamma
+        for own in self.bound.guidance.shapings:
+            clock = clock_at(window.step, window.episode, totals)
+            shaping[own.name], batch = own.take_in(
+                shaping[own.name], batch, window.first_env, gamma, clock
+            )
+        return replace(state, shaping=shaping), batch
 
     def _observe(
         self, state: LearnerState, batch: Batch, first_env: Any, totals: Array
@@ -145,9 +177,9 @@ class Learning(ABC):
                 total = jnp.where(valid, gamma * so_far + reward, so_far)
                 return jnp.where(ended & valid, 0, total), total
 
-            start = jax.lax.dynamic_slice_in_dim(running, first_env, batch.valid.shape[1])
+            start = of_envs(running, first_env, batch.valid.shape[1])
             end, returns = jax.lax.scan(discount, start, (batch.reward, batch.ended, batch.valid))
-            running = jax.lax.dynamic_update_slice_in_dim(running, end, first_env, 0)
+            running = with_envs(running, end, first_env)
         normaliser = state.normaliser.including(batch.seen.observation.reals, returns, batch.valid)
         return replace(state, normaliser=normaliser, running_returns=running)
 

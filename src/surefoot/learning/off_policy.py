@@ -14,7 +14,7 @@ from surefoot.config.machine import check_fits_in_memory
 from surefoot.experience.frames import with_images
 from surefoot.experience.replay import ReplayBuffer
 from surefoot.experience.stored_shapes import LONGEST_SEGMENT
-from surefoot.kit import Batch, Replay
+from surefoot.kit import Batch, Dataset, Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.compiling import program
 from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
@@ -75,8 +75,11 @@ def follow_schedule(
 class OffPolicyLearning(Learning):
     """With envs on the host, images stay there too, and the buffer holds their frames' numbers."""
 
-    def __init__(self, bound: BoundAlgorithm, n_envs: int, envs_on_host: bool) -> None:
+    def __init__(
+        self, bound: BoundAlgorithm, n_envs: int, envs_on_host: bool, capacity: int | None
+    ) -> None:
         needs: Any = bound.algorithm.experience()
+        needs = replace(needs, buffer_size=capacity) if capacity else needs
         row, images = bound.row_shapes, bound.spaces.observation.images
         self.frames_on_host = bool(envs_on_host and images)
         bytes_outside = _BYTES_BESIDE_A_ROW
@@ -94,7 +97,9 @@ class OffPolicyLearning(Learning):
         device: Any = jax.default_device.value or next(iter(jax.devices()))
         limit = None if self.frames_on_host else (device.memory_stats() or {}).get("bytes_limit")
         subject = f"A replay buffer of {self.buffer.capacity:,} transitions"
-        check_fits_in_memory(self.replay_bytes, subject, "Lower buffer_size.", limit)
+        is_data = isinstance(self.buffer.needs, Dataset)
+        remedy = "Keep fewer episodes of the data." if is_data else "Lower buffer_size."
+        check_fits_in_memory(self.replay_bytes, subject, remedy, limit)
 
     @property
     def segment_rows(self) -> int:
@@ -130,7 +135,7 @@ class OffPolicyLearning(Learning):
             state, total = carry
             return self.sync(state), total
 
-        state = self.remember(state, batch, window.first_env, totals)
+        state = self.remember(state, batch, window, totals)
         turn = Turn(window.step, window.episode, 0)
         _, report = jax.eval_shape(self._replay_once, state, turn, totals, key)
         start = state, jnp.zeros_like(report)
@@ -138,9 +143,12 @@ class OffPolicyLearning(Learning):
         return state, self.summarise(state, total)
 
     def remember(
-        self, state: LearnerState, batch: Batch, first_env: Any, totals: Array
+        self, state: LearnerState, batch: Batch, window: Window | None, totals: Array
     ) -> LearnerState:
-        """Store a segment whose columns are the envs from `first_env` on."""
+        """Store a segment. With no window, its steps were not taken by the run's envs."""
+        first_env = window and window.first_env
+        if window:
+            state, batch = self._take_in(state, batch, window, totals)
         state = self._observe(state, batch, first_env, totals)
         return replace(state, replay=self.buffer.add(state.replay, batch, first_env))
 

@@ -26,7 +26,7 @@ class OnPolicyLearning(Learning):
         self, state: LearnerState, batch: Batch, window: Window, totals: Array, key: Array
     ) -> tuple[LearnerState, Array]:
         clock = clock_at(window.start_step, window.start_episode, totals)
-        batch = _without_garbage(batch)
+        state, batch = self._take_in(state, _without_garbage(batch), window, totals)
         learned, update = self._update(state, batch, counted_key(key, clock.step), clock, totals)
         # Only now may the normaliser change: the update had to see what the policy saw.
         state = self._observe(learned, batch, 0, totals)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from surefoot.acting.layout import Actor, Segment
+from surefoot.acting.layout import SIGNALS, Actor, Segment
 from surefoot.experience.packing import Packing
 from surefoot.kit import Batch, Clock, Decision, Memory, Seen
 from surefoot.learning.acting import make_actor
@@ -45,8 +45,16 @@ class SegmentLayout:
         seen, decision, next_seen = (
             own.unpack(segment[name]) for name, own in self._packings.items()
         )
-        reward, *flags = (segment["outcome"][..., column] for column in range(4))
-        return self.bound.batch(seen, decision, next_seen, reward, *(f != 0 for f in flags))
+        outcome = segment["outcome"]
+        flags = (outcome[..., column] != 0 for column in range(1, SIGNALS))
+        signals = outcome[..., SIGNALS:] if self.bound.guidance.signals else None
+        return self.bound.batch(seen, decision, next_seen, outcome[..., 0], *flags, signals=signals)
+
+    def blank(self, rows: int, n_envs: int) -> Segment:
+        """One with no valid row."""
+        width = SIGNALS + len(self.bound.guidance.signals)
+        packed = {name: own.zeros(rows, n_envs) for name, own in self._packings.items()}
+        return packed | {"outcome": np.zeros((rows, n_envs, width), np.float32)}
 
     def to_stored(self, segment: Segment) -> Segment:
         """A segment as a file holds it."""

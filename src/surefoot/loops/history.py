@@ -12,18 +12,12 @@ from surefoot.errors import DivergedError
 from surefoot.kit import Clock
 from surefoot.learning.numbers import split_numbers
 from surefoot.learning.reports import COUNT, ReportLayout
-from surefoot.runs.tables import FIRST_COLUMNS, Table
+from surefoot.runs.tables import FIRST_COLUMNS, Table, measure_column
 from surefoot.settings.schema import RunSettings
 
 logger = logging.getLogger("surefoot")
-_RESERVED = frozenset(FIRST_COLUMNS["episodes"] + FIRST_COLUMNS["evals"])
 _RUNNING_TOTALS = ("target_updates", "dropped_segments", "worker_restarts")
 _STORED_NAMES = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
-
-
-def measure_column(key: str) -> str:
-    """The column of a measure from `info`. It is the key, unless a column has that name."""
-    return f"info_{key}" if key in _RESERVED else key
 
 
 class History:

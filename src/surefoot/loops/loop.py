@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from surefoot.config.settings import MAX_COUNT
+from surefoot.datasets.transitions import Transitions
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.runs.checkpoints import Snapshot
 
@@ -35,8 +36,8 @@ class Loop(ABC):
         """Whether it is between rollouts. Off-policy, it always is."""
 
     @abstractmethod
-    def start(self, weights: Weights | None) -> None:
-        """Begin at step 0, from a saved policy if one is given."""
+    def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
+        """Begin at step 0, from a saved policy if one is given, and with any `data` in replay."""
 
     @abstractmethod
     def restore(self, snapshot: Snapshot) -> str | None:

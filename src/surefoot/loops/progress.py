@@ -1,5 +1,6 @@
 """Showing how a run is going: live on a terminal or in a notebook, and as lines when piped."""
 
+import html
 import logging
 import math
 import sys
@@ -8,6 +9,9 @@ from collections import deque
 from datetime import timedelta
 from typing import Any
 
+from surefoot.algorithms.registry import is_offline
+from surefoot.diagnosis.limits import logged_standings
+from surefoot.errors import one_line
 from surefoot.loops.history import History
 from surefoot.processes.terminal import Outlet, say
 from surefoot.settings.schema import RunSettings
@@ -66,10 +70,9 @@ class Progress:
         # Compiling lies between the first sample and the second, so rates start from the second.
         then, step_then, share_then = self._samples[len(self._samples) > 1]
         elapsed, total = max(now - then, 1e-9), self._settings.steps
-        parts = [
-            f"{history.step:,}" + (f"/{total:,}" if total else "") + " steps",
-            f"{history.episode:,} episodes",
-        ]
+        parts = [f"{history.step:,}" + (f"/{total:,}" if total else "") + " steps"]
+        if not is_offline(self._settings.algorithm):
+            parts.append(f"{history.episode:,} episodes")
         if history.step > step_then:
             parts.append(f"{(history.step - step_then) / elapsed:,.0f} steps/s")
         if rewards := self.rewards(history):
@@ -77,22 +80,27 @@ class Progress:
         if share > share_then:
             left = max(1 - share, 0) * elapsed / (share - share_then)
             parts.append(f"{timedelta(seconds=round(min(left, 1e9)))} left")
-        return " | ".join(parts)
+        return one_line(" | ".join(parts))
 
     def rewards(self, history: History) -> str:
-        """The recent and the best episode reward, in words; empty before the first episode."""
-        rewards = history.tables["episodes"].columns["reward"]
+        """The recent and the best reward, and any limits; empty before the first episode."""
+        episodes, settings = history.tables["episodes"], self._settings
+        rewards = episodes.columns["reward"]
         if not rewards:
             return ""
         self._best = max(self._best, max(rewards[self._episodes_seen :], default=-math.inf))
         self._episodes_seen, recent = len(rewards), rewards[-_RECENT_EPISODES:]
-        return f"reward {sum(recent) / len(recent):.5g} (best {self._best:.5g})"
+        rows = slice(-_RECENT_EPISODES, None)
+        limits = map(str, logged_standings(episodes, rows, settings.limits, settings.log.info))
+        return ", ".join(
+            [f"reward {sum(recent) / len(recent):.5g} (best {self._best:.5g})", *limits]
+        )
 
     def _draw(self, share: float, line: str) -> None:
         if in_notebook():
             from IPython.display import display
 
-            bar = f'<progress value="{share}"></progress> {line}'
+            bar = f'<progress value="{share}"></progress> {html.escape(line)}'
             content = {"text/plain": line, "text/html": bar}
             if self._live is None:
                 self._live = display(content, raw=True, display_id=True)
@@ -102,6 +110,7 @@ class Progress:
         from rich.console import Console, Group
         from rich.live import Live
         from rich.progress_bar import ProgressBar
+        from rich.text import Text
 
         if self._live is None:
             outlet: Any = Outlet(sys.stderr)
@@ -110,7 +119,7 @@ class Progress:
                 console=console, auto_refresh=False, transient=True, redirect_stdout=False
             )
             self._live.start()
-        self._live.update(Group(line, ProgressBar(1, share, width=60)), refresh=True)
+        self._live.update(Group(Text(line), ProgressBar(1, share, width=60)), refresh=True)
 
     def close(self, history: History) -> None:
         """End the live display."""

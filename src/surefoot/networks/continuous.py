@@ -28,7 +28,10 @@ class QCritic(eqx.Module):
     stack: Stack
     head: Dense
 
-    def __init__(self, setup: Setup, name: str, key: Array, outputs: int, batch_norm: bool) -> None:
+    def __init__(
+        self, setup: Setup, name: str, key: Array, outputs: int, batch_norm: bool, choices: int = 0
+    ) -> None:
+        """`choices` is the number of one-hot inputs that come before the action's reals."""
         network = setup.network.for_critic()
         layers = plan_layers(network, bool(setup.spaces.observation.images) and not network.custom)
         before_action = [i for i, layer in enumerate(layers) if layer.type in _BEFORE_ACTION]
@@ -38,7 +41,7 @@ class QCritic(eqx.Module):
             layers.append(Layer(type="dense", size=(network.hidden or (_FALLBACK_SIZE,))[-1]))
         torso_key, stack_key, head_key = jax.random.split(key, 3)
         self.torso = Torso(setup.spaces, network, name, torso_key, layers[:split])
-        inputs = self.torso.size + setup.spaces.action.n_reals
+        inputs = self.torso.size + choices + setup.spaces.action.n_reals
         plan = list(enumerate(layers))[split:]
         activation = network.activation or "relu"
         self.stack = Stack(

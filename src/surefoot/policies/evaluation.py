@@ -20,7 +20,7 @@ from surefoot.loops.progress import in_notebook
 from surefoot.policies import trace as tracing
 from surefoot.policies.evaluator import Evaluator
 from surefoot.policies.policy import Policy, Trained, inside
-from surefoot.policies.results import Evaluation, against
+from surefoot.policies.results import Evaluation, against, with_limits
 from surefoot.policies.rules import Rule
 from surefoot.policies.watching import Watch
 from surefoot.runs.folder import PathLike
@@ -118,7 +118,7 @@ def evaluate(
             display((Image if file.suffix == ".gif" else Video)(filename=str(file), embed=True))
     if trace is not None and ours is not None:
         write_file(trace, ours.to_csv() if kind == "csv" else ours.to_png(theirs))
-    return result
+    return with_limits(result, owner.settings, reductions) if owner else result
 
 
 def _player(given: Any) -> Trained | Rule:

@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from surefoot.config.seeds import derive_seed
 from surefoot.envs.edge.time_limits import CUT_SHORT, LastResort, has_time_limit
+from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.global_generators import (
@@ -56,6 +57,8 @@ class Evaluator:
             )
         try:
             watch.check_attached()
+            if not has_simulator(pool.first):
+                raise InputError(NO_SIMULATOR)
             if bound:
                 found = Spaces(pool.observation_space, pool.action_space, bound.spaces.channels)
                 bound.spaces.check_serves(found, "the env to evaluate on")

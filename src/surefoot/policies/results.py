@@ -1,14 +1,16 @@
 """What an evaluation found, and how that differs from a baseline's on the same episodes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from surefoot.diagnosis.limits import Standing, standings
 from surefoot.envs.edge.time_limits import CUT_SHORT
 from surefoot.envs.tally import Finished
+from surefoot.settings.schema import RunSettings
 
 # Standard errors that a difference needs, to show at 95% confidence four times in five.
 _ERRORS_TO_TELL = 1.96 + 0.84
@@ -42,6 +44,7 @@ class Evaluation:
     baseline: Difference | None = None
     """How it compares with the baseline, if one was given."""
     _measures: list[dict[str, float]] = field(default_factory=list, compare=False)
+    _standings: list[Standing] = field(default_factory=list, compare=False)
 
     @property
     def mean(self) -> float:
@@ -86,6 +89,28 @@ def each_episode(result: Evaluation, metric: str) -> np.ndarray:
     """One of `metrics` for each episode, with NaN where the env did not give it."""
     own: dict[str, Any] = {"reward": result.returns, "length": result.lengths}
     return np.array(own.get(metric) or [m.get(metric, math.nan) for m in result._measures], float)
+
+
+def with_limits(
+    result: Evaluation, settings: RunSettings, reductions: Mapping[str, str]
+) -> Evaluation:
+    """`result`, knowing how it stands against a run's limits."""
+    values = {
+        key: np.array([own.get(key, math.nan) for own in result._measures])
+        for key in settings.limits
+    }
+    return replace(result, _standings=standings(values, settings.limits, reductions))
+
+
+def standings_of(result: Evaluation) -> list[Standing]:
+    """What `with_limits` found."""
+    return result._standings
+
+
+def measures_in_words(result: Evaluation, digits: int) -> list[str]:
+    """Each of the env's own measures, beside its limit if it has one."""
+    words = {key: f"{key} {value:.{digits}g}" for key, value in result.info.items()}
+    return [*(words | {own.key: str(own) for own in result._standings}).values()]
 
 
 def summarise(episodes: Sequence[Finished]) -> Evaluation:

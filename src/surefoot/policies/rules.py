@@ -114,10 +114,11 @@ class RulePlayer:
 
 
 @contextmanager
-def beneath_wrappers(rule: Rule, pool: Pool) -> Iterator[Rule]:
+def beneath_wrappers(rule: Rule, pool: Pool, acts_outside: bool = False) -> Iterator[Rule]:
     """Let a rule drive the env that it was written for, inside a policy's `env.wrappers`.
 
     They still end its episodes. Gives the rule that must play outside them meanwhile.
+    With `acts_outside`, it only looks inside, and its actions pass through them as a policy's do.
     """
     stack = list(layers(pool.first))
     if rule.function is None or not any("surefoot_wrappers" in vars(layer) for layer in stack):
@@ -125,17 +126,29 @@ def beneath_wrappers(rule: Rule, pool: Pool) -> Iterator[Rule]:
         return
     innermost = next(layer for layer in stack if isinstance(layer, RecordPaid))
     own = innermost.env
-    innermost.env = _Piloted(own, rule)
+    outside = stack[: stack.index(innermost)]
+    if acts_outside and (
+        pool.action_space != own.action_space
+        or any(isinstance(x, gym.ActionWrapper) for x in outside)
+    ):
+        raise InputError(
+            "The rule's actions cannot be data for a policy whose env.wrappers change actions. "
+            "Remove that wrapper, or put it in the env's factory and write the rule for that env."
+        )
+    innermost.env = piloted = _Piloted(own, rule, drives=not acts_outside)
     try:
-        yield Rule()
+        yield Rule(lambda *_: piloted.choose()) if acts_outside else Rule()
     finally:
         innermost.env = own
 
 
 class _Piloted(gym.Wrapper):
-    def __init__(self, env: gym.Env, rule: Rule) -> None:
+    def __init__(self, env: gym.Env, rule: Rule, drives: bool) -> None:
         super().__init__(env)
-        self._rule = rule
+        self._rule, self._drives = rule, drives
+
+    def choose(self) -> Any:
+        return self._rule.choose(*self._shown, self.action_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._rule.begin()
@@ -143,7 +156,7 @@ class _Piloted(gym.Wrapper):
         return self._shown
 
     def step(self, action: Any) -> Transition:
-        result = self.env.step(self._rule.choose(*self._shown, self.action_space))
+        result = self.env.step(self.choose() if self._drives else action)
         observation, *_, info = result
         self._shown = observation, info
         return result

@@ -74,3 +74,8 @@ def _real_cell(value: float) -> str:
 
 def _whole_cell(value: float) -> str:
     return _real_cell(value).removesuffix(".0")
+
+
+def measure_column(key: str) -> str:
+    """The column of a measure from `info`. It is the key, unless a column has that name."""
+    return f"info_{key}" if key in FIRST_COLUMNS["episodes"] + FIRST_COLUMNS["evals"] else key

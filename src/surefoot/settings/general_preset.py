@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from surefoot.algorithms.registry import find_algorithm
+from surefoot.algorithms.registry import find_algorithm, is_offline
 from surefoot.config.presets import tables_of
 from surefoot.kit import Algorithm
 from surefoot.settings.unknown_keys import bare_sections
@@ -15,9 +15,27 @@ def general_preset(
     """Its bare keys that apply. `chosen` has the user's dotted keys, and `fits` tries some out."""
     if not (cls.presets and (tables := tables_of(cls.presets)).get("general")):
         return {}
+    return _fitted(tables, cls, chosen, fits)
+
+
+def head_start(
+    cls: type[Algorithm], chosen: Collection[str], fits: Callable[[dict[str, Any]], bool]
+) -> dict[str, Any]:
+    """The same for what an algorithm takes when it begins as a clone of its `data`."""
+    if not cls.presets or is_offline(find_algorithm(cls.presets)()):
+        return {}
+    return _fitted(tables_of("head-start"), cls, chosen, fits)
+
+
+def _fitted(
+    tables: dict[str, Any],
+    cls: type[Algorithm],
+    chosen: Collection[str],
+    fits: Callable[[dict[str, Any]], bool],
+) -> dict[str, Any]:
     named = {key.split(".")[1] for key in chosen if "." in key}
     known = {key for keys in bare_sections(cls).values() for key in keys}
-    taken = named | _own_defaults(cls, find_algorithm(cls.presets))
+    taken = named | _own_defaults(cls, find_algorithm(str(cls.presets)))
     offered = {
         key: value
         for key, value in tables["general"].items()

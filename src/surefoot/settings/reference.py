@@ -37,7 +37,8 @@ The gaps:
 - q-learning, dqn and pqn take the best of a list of actions (`discretise_actions` makes one of
   a Box).
 - ddpg, td3, sac and crossq follow the critic's gradient in the action, which a discrete choice
-  lacks; and so they have nothing to mask."""
+  lacks; and so they have nothing to mask.
+- iql's critics have no memory (the `frame_stack` wrapper gives it the last few observations)."""
 
 
 def support_matrix() -> dict[str, dict[str, Any]]:
@@ -54,7 +55,10 @@ def support_matrix() -> dict[str, dict[str, Any]]:
         supports = {
             kind: any(kind in pair for pair in fits) for kind in (*_OBSERVATIONS, *_ACTIONS)
         }
-        supports |= {"memory": cls.has_network, "masks": supports["discrete actions"]}
+        supports |= {
+            "memory": cls.has_network and name != "iql",
+            "masks": supports["discrete actions"],
+        }
         matrix[name] = {
             "about": _summary(cls),
             "supports": supports,

@@ -1,7 +1,7 @@
 """From defaults, presets, files and flags to one run's settings."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -18,13 +18,15 @@ from surefoot.envs.names import resolve_env_name
 from surefoot.envs.source import env_family
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm
-from surefoot.settings.general_preset import general_preset
+from surefoot.settings.general_preset import general_preset, head_start
 from surefoot.settings.schema import DEFAULT_STEPS, RunSettings, usual_eval_interval
 from surefoot.settings.trust import CODE, check_trust
 from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 """Settings with nested, dotted or bare keys, or the path of a file of them."""
+# A user's algorithm may have had a setting of one of these names before a run had.
+_NEWER_KEYS = ("engine", "data", "limits", "hindsight")
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def resolve(
         env_id = resolve_env_name(env_id).id if isinstance(env_id, str) else env_id
         # A stored policy's settings are not mixed with guesses that it was never trained with.
         name, tuned = _find_preset(stated, cls, env_id, not under) if preset else (None, {})
+        if flatten(stated).get("data.source") is not None:
+            tuned = tuned | head_start(cls, _dotted_keys(stated), _fits(stated, tuned, cls, env_id))
         settings = _over_defaults(stated, tuned, cls, env_id)
         overruled = _dotted_keys(stated)
         decided = (key for key in _dotted_keys(nest_keys(tuned, cls)) if key not in overruled)
@@ -92,18 +96,26 @@ def _find_preset(
     stated: dict[str, Any], cls: type[Algorithm], env_id: Any, may_be_general: bool
 ) -> tuple[str | None, dict[str, Any]]:
     """The name and the values of the env's preset, its family's, or else the general one."""
-
-    def fits(tuned: dict[str, Any]) -> bool:
-        with suppress(InputError):
-            return bool(_over_defaults(stated, tuned, cls, env_id))
-        return False
-
     if cls.presets and isinstance(env_id, str):
         name, tuned = find_preset(cls.presets, env_id, env_family(env_id))
         if name:
             return name, tuned
+    fits = _fits(stated, {}, cls, env_id)
     tuned = general_preset(cls, _dotted_keys(stated), fits) if may_be_general else {}
     return f"{cls.presets}/general" if tuned else None, tuned
+
+
+def _fits(
+    stated: dict[str, Any], under: dict[str, Any], cls: type[Algorithm], env_id: Any
+) -> Callable[[dict[str, Any]], bool]:
+    """A test of whether a preset's values, over those `under` them, go with the user's."""
+
+    def fits(tuned: dict[str, Any]) -> bool:
+        with suppress(InputError):
+            return bool(_over_defaults(stated, under | tuned, cls, env_id))
+        return False
+
+    return fits
 
 
 def _over_defaults(
@@ -145,8 +157,7 @@ def nest_keys(
     if unknown is None:
         with naming_unknown_keys(cls) as unknown:
             return nest_keys(values, cls, unknown)
-    if "baseline" in values and _is_a_rule_for(cls, values["baseline"]):
-        values = {"eval.baseline" if key == "baseline" else key: values[key] for key in values}
+    values = {_full_key(key, values, cls): value for key, value in values.items()}
     nested = nest(values, RunSettings.model_fields, bare_sections(cls))
     for name in ("algorithm", "env"):
         if not isinstance(nested.get(name, {}), Mapping):
@@ -159,6 +170,17 @@ def nest_keys(
             unknown.append(f"{prefix}{key}")
             del section[key]
     return nested
+
+
+def _full_key(key: str, values: Mapping[str, Any], cls: type[Algorithm]) -> str:
+    """What a bare key stands for, where its name alone does not tell."""
+    if key == "baseline" and _is_a_rule_for(cls, values[key]):
+        return "eval.baseline"
+    if key in _NEWER_KEYS and key in cls.model_fields:
+        own = values.get("algorithm")
+        if not (isinstance(own, Mapping) and key in own):  # As in a run's config.json.
+            return f"algorithm.{key}"
+    return "data.source" if key == "data" and not isinstance(values[key], Mapping) else key
 
 
 def _is_a_rule_for(cls: type[Algorithm], baseline: Any) -> bool:

@@ -27,6 +27,7 @@ from surefoot.config.settings import (
     as_choice,
     setting,
 )
+from surefoot.datasets.settings import DataSettings
 from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.tally import SUCCESS, Reduction
@@ -143,6 +144,7 @@ class RunSettings(Settings):
     steps: Count | None = setting(
         None,
         "Env steps to train for, summed over envs and rounded up to a whole rollout. "
+        "For `bc` and `iql`, gradient steps. "
         f"Unset: {DEFAULT_STEPS:,}, unless `max_episodes` or `max_seconds` is set.",
     )
     seed: Seed = setting(0, "Decides every random draw of the run.")
@@ -163,6 +165,11 @@ class RunSettings(Settings):
     )
     target_reward: Real | None = setting(None, "Stop early once episodes keep earning this reward.")
     target_episodes: Count = setting(10, "Episodes in a row that must reach `target_reward`.")
+    limits: dict[str, Real] = setting(
+        {},
+        "Upper bounds on the mean over episodes of keys of `info`. See `log.info`; unset: `sum`.",
+    )
+    hindsight: bool = setting(False, "Also replay each episode with the goals that it did reach.")
     env: EnvSettings = setting(EnvSettings(), "The environment.")
     algorithm: Annotated[
         Algorithm,
@@ -171,10 +178,17 @@ class RunSettings(Settings):
         WithJsonSchema({"type": "object"}),
     ] = setting(..., "The algorithm's `name`, and its own settings.")
     network: NetworkSettings = setting(NetworkSettings(), "The networks.")
+    data: DataSettings = setting(DataSettings(), "Logged steps, or a rule, to learn from.")
     eval: EvalSettings = setting(EvalSettings(), "Evaluation during training.")
     parallel: ParallelSettings = setting(ParallelSettings(), "How workers are run.")
     checkpoint: CheckpointSettings = setting(CheckpointSettings(), "Checkpoints.")
     log: LogSettings = setting(LogSettings(), "Logs.")
+
+    @model_validator(mode="after")
+    def _log_what_is_limited(self) -> Self:
+        if summed := {key: "sum" for key in self.limits if key not in self.log.info}:
+            vars(self)["log"] = self.log.model_copy(update={"info": self.log.info | summed})
+        return self
 
     @model_validator(mode="after")
     def _check_metric(self) -> Self:

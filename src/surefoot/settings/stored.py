@@ -17,7 +17,7 @@ from surefoot.settings.trust import CLASSES, CODE, SERVICES, check_trust
 from surefoot.settings.unknown_keys import naming_unknown_keys
 
 logger = logging.getLogger("surefoot")
-_NAMED_EACH_TIME = (*CLASSES, *SERVICES, "env.id", "eval.baseline", "device")
+_NAMED_EACH_TIME = (*CLASSES, *SERVICES, "env.id", "eval.baseline", "data.source", "device")
 
 
 def read_stored_settings(

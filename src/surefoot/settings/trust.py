@@ -6,6 +6,7 @@ from typing import Any
 
 from surefoot.config.classes import absolute_name
 from surefoot.config.rules import RANDOM
+from surefoot.datasets.settings import kind_of
 from surefoot.envs.source import is_users_code
 from surefoot.envs.wrapper_list import foreign_wrappers
 from surefoot.errors import InputError
@@ -47,6 +48,11 @@ _RISKS = {
         lambda name: [name] * (name != RANDOM),
         "baseline= (--baseline; --set eval.baseline=null drops it)",
     ),
+    "data.source": _Risk(
+        "rule",
+        lambda name: [name] * (kind_of(name) == "rule" and str(name).lower() != RANDOM),
+        "data= (--set data=...)",
+    ),
     "ray": _Risk(
         "Ray cluster",
         lambda address: [address] * (address != "local"),
@@ -62,7 +68,7 @@ _RISKS = {
 }
 CLASSES = ("algorithm.name", "network.custom")
 """What merely checking the settings imports."""
-CODE = (*CLASSES, "env.id", "env.wrappers", "eval.baseline")
+CODE = (*CLASSES, "env.id", "env.wrappers", "eval.baseline", "data.source")
 SERVICES = ("ray", "log.to")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from gymnasium import spaces
 
 from surefoot.errors import InputError
 from surefoot.spaces.discrete import options_and_starts
-from surefoot.spaces.nesting import assemble, label, leaves
+from surefoot.spaces.nesting import assemble, label, leaves, pick
 from surefoot.spaces.observations import BadValueError, Part
 from surefoot.spaces.wording import brief
 
@@ -41,6 +42,7 @@ class ActionCodec:
         if not (self.options or self.n_reals):
             raise InputError(f"The action space, {brief(space)}, is empty: there is nothing to do.")
         self.mask_width = sum(self.options)
+        self._scales = [BoxScale(part.space) for part in self.real_parts]
         self._mask_offsets = [0, *accumulate(self.options)][:-1]
 
     def unbounded(self) -> list[str]:
@@ -66,7 +68,7 @@ class ActionCodec:
         if isinstance(space, spaces.Discrete):
             start = int(space.start)
             return lambda choices, _: [row[0] + start for row in choices.tolist()]
-        scales = [BoxScale(part.space) for part in self.real_parts]
+        scales = self._scales
         if isinstance(space, spaces.Box) and space.shape:
             return lambda _, reals: list(scales[0].to_bounds(reals))
 
@@ -95,6 +97,20 @@ class ActionCodec:
             values = action.choices[part.columns] + part.starts.astype(np.int32)
             parts[part.path] = values.reshape(part.space.shape)
         return assemble(self.space, parts)
+
+    def encode(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The choices and the reals of one of the env's own actions. Reals are clipped."""
+        choices, reals = np.zeros(len(self.options), np.int32), np.zeros(self.n_reals, np.float32)
+        with suppress(TypeError, ValueError, LookupError):
+            for part, scale in zip(self.real_parts, self._scales, strict=True):
+                reals[part.columns] = scale.to_unit(_numbers(action, part))
+            for part in self.choice_parts:
+                counted = _numbers(action, part) - part.starts
+                if ((counted % 1 != 0) | (counted < 0) | (counted >= part.options)).any():
+                    raise ValueError
+                choices[part.columns] = counted
+            return choices, reals
+        raise BadValueError(f"The action {action!s:.80} is not in {brief(self.space)}")
 
     def draw(self, random: np.random.Generator, mask: np.ndarray | None) -> tuple[Any, Any]:
         """The choices and the reals of one random action that a flat mask allows."""
@@ -156,8 +172,12 @@ class BoxScale:
         values = np.minimum(np.maximum(values, self.low), self.high)
         return values.astype(self.dtype).reshape(-1, *self.shape)
 
+    def to_unit(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `to_bounds`, for flat values."""
+        return (np.clip(values, self.low, self.high) - self.centre) / self.half_range.clip(1e-30)
+
     def to_bounds_traced(self, unit: Any) -> Any:
-        """The same for one action, inside `jit`."""
+        """`to_bounds` for one action, inside `jit`."""
         import jax.numpy as jnp
 
         half_range, centre = self.half_range.astype(np.float32), self.centre.astype(np.float32)
@@ -174,6 +194,10 @@ def is_unbounded(bounds: Any) -> np.ndarray:
 
 def _is_bounded(box: spaces.Box) -> np.ndarray:
     return ~(is_unbounded(box.low) | is_unbounded(box.high)).ravel()
+
+
+def _numbers(action: Any, part: Part) -> np.ndarray:
+    return np.asarray_chkfinite(pick(action, part.path), float).reshape(math.prod(part.space.shape))
 
 
 def _mask_parts(mask: Any) -> list[Any]:

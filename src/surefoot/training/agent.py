@@ -8,12 +8,14 @@ from typing import Any
 import gymnasium as gym
 import jax
 
+from surefoot.algorithms.registry import is_offline
+from surefoot.datasets.recording import Recording
 from surefoot.envs.edge.observations import Endings
 from surefoot.envs.edge.values import read_flag, read_reward
 from surefoot.envs.pools.notices import text_notices
 from surefoot.envs.tally import Finished
 from surefoot.errors import InputError
-from surefoot.kit import Spaces
+from surefoot.kit import Replay, Spaces
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.compiling import find_device
 from surefoot.loops.history import History
@@ -55,6 +57,11 @@ class Agent:
                 "An Agent sees the one env that you step, so n_envs, workers and wrappers do not "
                 "apply. Wrap the env yourself, or use sf.train."
             )
+        if run.data.source or run.limits or run.hindsight or is_offline(run.algorithm):
+            raise InputError(
+                "data, limits, hindsight, bc and iql need sf.train, which takes a pair of spaces "
+                "for an env that has no simulator. To fill an Agent's replay, call remember."
+            )
         spaces = Spaces(observation_space, action_space, run.env.channels)
         for notice in text_notices(observation_space):
             logger.warning(notice)
@@ -68,7 +75,7 @@ class Agent:
             self._bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
             self._settings = settings.changed(network=self._bound.setup.network)
             self._history = History(settings)
-            self._learner = host_learner(self._bound, 1, settings.seed, self._history)
+            self._learner = host_learner(self._bound, None, settings.seed, self._history)
         self._endings = Endings(spaces.observation.space)
         self._awaits_result = False
         self._episode_reward, self._episode_length = 0.0, 0
@@ -106,11 +113,9 @@ class Agent:
         if not self._awaits_result:
             raise InputError("observe was called with no action to go with it. Call act first.")
         try:
-            reward = read_reward(reward)
-            terminated = read_flag(terminated, "terminated")
-            truncated = read_flag(truncated, "truncated")
-            if terminated or truncated:
-                next_obs, terminated = self._endings.read(next_obs, terminated)
+            reward, next_obs, terminated, truncated = self._read(
+                reward, next_obs, terminated, truncated
+            )
             self._learner.recorder.record(0, next_obs, next_mask, reward, terminated, truncated)
         except BadValueError as error:
             raise InputError(f"{error} (at step {self.steps + 1}).") from None
@@ -124,6 +129,42 @@ class Agent:
             self._next_mask = self._bound.spaces.action.flat_mask(next_mask)
         with self._on_device():
             self._learner.advance(1, finished)
+
+    def remember(
+        self,
+        obs: Any,
+        action: Any,
+        reward: float,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool = False,
+        *,
+        mask: Any = None,
+        next_mask: Any = None,
+    ) -> None:
+        """Put a step that the agent did not take straight into its replay."""
+        if not isinstance(self._settings.algorithm.experience(), Replay):
+            raise InputError("remember needs an algorithm with replay, such as dqn or sac.")
+        if self._awaits_result:
+            raise InputError("remember cannot come between act and observe. Call observe first.")
+        recording = Recording(self._bound.spaces, block_size=2)
+        try:
+            reward, next_obs, ends, is_cut = self._read(reward, next_obs, terminated, truncated)
+            recording.begin(obs, mask)
+            recording.add(action, reward, next_obs, next_mask, ends, ends or is_cut)
+        except BadValueError as error:
+            raise InputError(f"{error} (in remember).") from None
+        with self._on_device():
+            self._learner.remember(recording.finish())
+
+    def _read(
+        self, reward: Any, next_obs: Any, terminated: Any, truncated: Any
+    ) -> tuple[float, Any, bool, bool]:
+        terminated = read_flag(terminated, "terminated")
+        truncated = read_flag(truncated, "truncated")
+        if terminated or truncated:
+            next_obs, terminated = self._endings.read(next_obs, terminated)
+        return read_reward(reward), next_obs, terminated, truncated
 
     @property
     def policy(self) -> Policy:

@@ -42,8 +42,8 @@ def train(
         algorithm: A name such as "ppo", or an `Algorithm` class or instance. With "auto", or
             none, a few recipes race, and the winner gets the rest of `max_seconds` or `steps`.
         env: An id, `file.py:name`, a factory, an env, a vector env or a `JaxEnv`; or the
-            `env` settings.
-        steps: Env steps to train for.
+            `env` settings. With no simulator, `(observation_space, action_space)`.
+        steps: Env steps to train for; for `bc` and `iql`, gradient steps.
         out: The run's folder. Without it, nothing is written.
         config: Settings files or mappings; later ones win, and keyword settings win over all.
         preset: Whether to start from the tuned settings for this algorithm and env.
@@ -57,8 +57,8 @@ def train(
         on_eval: Called with the step and each evaluation's row.
         progress: Whether to show progress on standard error.
         render: Whether to show the first env in a window.
-        **settings: Any setting, such as `seed=1`, `max_seconds="2m"`, `baseline=rule` or
-            `network={"hidden": [32]}`.
+        **settings: Any setting, such as `seed=1`, `max_seconds="2m"`, `baseline=rule`,
+            `data="log.csv"` or `network={"hidden": [32]}`.
     """
     sources, (algorithm, env) = as_sources(config), algorithm_and_env(algorithm, env)
     if isinstance(env, Mapping):

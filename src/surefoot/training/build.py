@@ -8,22 +8,29 @@ from typing import Any
 
 import jax
 
+from surefoot.algorithms.registry import is_offline
+from surefoot.envs.goals import find_goals
 from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.global_generators import GlobalDraws
 from surefoot.envs.pools.notices import SMALL_CODES, holds_small_codes, notices
 from surefoot.envs.pools.opening import open_pool
+from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import Episodes, Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.compiling import device_name, find_device
+from surefoot.learning.guidance.choice import guidance_for
 from surefoot.loops.compiled.loop import CompiledLoop
+from surefoot.loops.dataset import DatasetLoop
 from surefoot.loops.history import History
 from surefoot.loops.host.loop import HostLoop
 from surefoot.loops.loop import Loop
 from surefoot.policies.watching import Watch
 from surefoot.runs.weights_and_biases import import_wandb
+from surefoot.settings.combinations import check_combination
 from surefoot.settings.schema import RunSettings
 from surefoot.training.evaluation_envs import EvaluationEnvs, plan_evaluation
 
@@ -39,10 +46,12 @@ class RunParts:
     history: History
     bound: BoundAlgorithm
     loop: Loop
+    source: EnvSource
+    pool: Pool | None  # The training envs, if they are Python's and in this process.
     evaluation_envs: EvaluationEnvs | None
     watch: Watch
     device: str
-    backend: str  # In words, for the user.
+    backend: str  # In words, for the user. Empty if no env is stepped.
 
 
 @contextmanager
@@ -58,6 +67,8 @@ def build_run(
 
     `notify` is told whatever the user should know about the env.
     """
+    check_combination(settings)
+    offline = is_offline(settings.algorithm)
     with ExitStack() as stack:
         device = find_device(settings.device)
         stack.enter_context(jax.default_device(device))
@@ -88,8 +99,16 @@ def build_run(
         for notice in notices(envs):
             notify(notice)
         settings = _with_channels(settings, envs, notify)
+        if pool and not (offline or has_simulator(pool.first)):
+            raise InputError(NO_SIMULATOR)
+        goals = (
+            find_goals(envs.first, _spaces(settings, envs).observation)
+            if settings.hindsight
+            else None
+        )
         if in_workers:
-            envs.close()
+            if not goals:  # Otherwise it stays, to say what other goals would have paid.
+                envs.close()
             pool = None
         elif pool:
             pool.global_draws = draws
@@ -105,15 +124,16 @@ def build_run(
             loop = CompiledLoop(bound, compiled, settings, history)
             backend = "the compiled loop" + source.has_twin * _ON_A_TWIN
         elif in_workers:
-            loop = open_worker_loop(bound, source, settings, history)
+            loop = open_worker_loop(bound, source, settings, history, goals)
             backend = f"{settings.workers} workers"
+        elif offline:
+            loop, backend = DatasetLoop(bound, settings.seed, history), ""
         else:
-            loop, backend = HostLoop(bound, envs, settings.seed, history), "the host loop"
+            loop, backend = HostLoop(bound, envs, settings.seed, history, goals), "the host loop"
         stack.callback(loop.close)
         evaluation = plan_evaluation(settings, bound, source, eval_env, pool, stack, notify)
-        yield RunParts(
-            settings, history, bound, loop, evaluation, watch, device_name(device), backend
-        )
+        where = device_name(device), backend
+        yield RunParts(settings, history, bound, loop, source, pool, evaluation, watch, *where)
 
 
 def completed(settings: RunSettings) -> RunSettings:
@@ -136,9 +156,13 @@ def _with_channels(settings: RunSettings, envs: Any, notify: Callable[[str], Non
     return settings.changed(env={"channels": "none"})
 
 
+def _spaces(settings: RunSettings, envs: Any) -> Spaces:
+    return Spaces(envs.observation_space, envs.action_space, settings.env.channels)
+
+
 def _bind(settings: RunSettings, envs: Any) -> BoundAlgorithm:
-    spaces = Spaces(envs.observation_space, envs.action_space, settings.env.channels)
-    return bind(settings.algorithm, spaces, settings.network, settings.engine)
+    spaces, guidance = _spaces(settings, envs), guidance_for(settings)
+    return bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
 
 
 def _check_differentiable(bound: BoundAlgorithm, envs_on_host: bool) -> None:
@@ -164,6 +188,8 @@ def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> Jax
         obstacle = "this env has no compiled twin, or wrappers or kwargs have changed it"
     elif watch:
         obstacle = "only the real env can be rendered"
+    elif settings.hindsight or is_offline(settings.algorithm):
+        obstacle = "hindsight, and learning from data alone, run on the host"
     elif settings.workers or settings.ray:
         obstacle = "workers run the host loop"
     elif isinstance(settings.algorithm.experience(), Episodes) and not (

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
+from surefoot.algorithms.registry import is_offline
 from surefoot.config.rules import find_rule
 from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import MAX_COUNT
 from surefoot.envs.arguments import check_given, unshared
 from surefoot.envs.edge.exits import EnvExitError
-from surefoot.envs.kinds import can_close
+from surefoot.envs.kinds import can_close, has_simulator
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
@@ -103,6 +104,11 @@ def plan_evaluation(
 ) -> EvaluationEnvs | None:
     """The evaluation's envs, which `stack` closes. `training` is the pool in this process."""
     evaluation = settings.eval
+    if training and eval_env is None and is_offline(settings.algorithm):
+        if not (has_simulator(training.first) or evaluation.baseline):
+            return None
+        if source.is_single_object:  # Training leaves it free.
+            eval_env, training = source.origin, None
     is_off = not evaluation.every or (eval_env is None and source.is_single_object)
     if is_off and not evaluation.baseline:
         return None

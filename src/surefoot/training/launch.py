@@ -47,7 +47,8 @@ def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, ori
         f"Training {name} on {settings.env.id or 'your env'}; {origin}; device: {parts.device}"
     )
     progress.say(parts.bound.spaces.describe())
-    progress.say(f"Stepping {count} env{'s' * (count > 1)} in {parts.backend}.")
+    if parts.backend:
+        progress.say(f"Stepping {count} env{'s' * (count > 1)} in {parts.backend}.")
 
 
 def describe_variants(settings: RunSettings, tuned: Sequence[str]) -> str:

@@ -24,6 +24,7 @@ from surefoot.settings.stored import is_same_code, revise_stored, stored_env
 from surefoot.settings.trust import SERVICES, check_trust
 from surefoot.training.build import RunParts
 from surefoot.training.changes import CHANGEABLE, check_length, check_not_edited, check_total
+from surefoot.training.data.beginning import begin
 from surefoot.training.launch import Launch, introduce
 from surefoot.training.result import Run
 from surefoot.training.results_guard import check_resumable, keep_later_results
@@ -40,7 +41,9 @@ def reopen(
     settings, named = revise_stored(stored, sources, CHANGEABLE, "when a run resumes", trust=trust)
     config = settings.to_data()
     check_trust(config, SERVICES, named, trust or is_own(folder, stored, read_record(folder).owner))
-    check_trust(config, ["eval.baseline"], named, trust)
+    # A checkpoint holds all that came of the data.
+    rules = ["eval.baseline", *["data.source"] * (not folder.checkpoints.files())]
+    check_trust(config, rules, named, trust)
     if _is_plain_id(settings.env.id) and _is_plain_id(env) and env != settings.env.id:
         raise InputError(
             f"The run is on {settings.env.id}, not {env}. To train its policy on "
@@ -66,7 +69,7 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
         if folder.start_file.exists():
             saved = read_tree(folder.start_file, "weights")
             weights = from_named(parts.bound.weight_shapes, saved, str(folder.start_file))
-        parts.loop.start(weights)
+        begin(parts, weights)
     else:
         _check_fits(checkpoint, parts, earlier)
     if settings.env.n_envs != (n_envs := flatten(earlier).get("env.n_envs", 1)):

@@ -17,6 +17,7 @@ from surefoot.settings.resolving import Source
 from surefoot.settings.schema import RunSettings
 from surefoot.training.build import build_run
 from surefoot.training.changes import check_unchanged
+from surefoot.training.data.beginning import begin
 from surefoot.training.launch import Launch as Launch
 from surefoot.training.new_run import NewRun
 from surefoot.training.result import Run
@@ -53,7 +54,7 @@ def start_run(
             check_unchanged(folder, parts.settings)
             check_resumable(folder, folder.read_config())
             return carry_on(folder, parts, launch)
-        parts.loop.start(new.weights)
+        data_line = begin(parts, new.weights)
         signals = stack.enter_context(Signals())
         if out is not None:
             folder = RunFolder(out(parts.settings) if callable(out) else out)
@@ -61,6 +62,8 @@ def start_run(
             new.furnish(folder, parts, config := parts.settings.to_data())
             write_json(folder.config_file, config)
         new.introduce(progress := Progress(launch.progress), parts, folder)
+        if data_line:
+            progress.say(data_line)
         session = Session(parts, folder, progress, launch.factory)
         session.began_trained = new.weights is not None
         return session.run(launch.callbacks, signals)

@@ -7,10 +7,10 @@ from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.files import read_settings
 from surefoot.config.merging import flatten, merge, restricted, within
 from surefoot.errors import InputError
-from surefoot.loops.history import measure_column
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.results import metrics
 from surefoot.runs.folder import PathLike
+from surefoot.runs.tables import measure_column
 from surefoot.settings.resolving import Resolved, Source, read_sources, resolve
 from surefoot.settings.stored import resolve_as_before
 from surefoot.training.result import Run

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from surefoot.datasets.transitions import Transitions
 from surefoot.envs.jax_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
 from surefoot.envs.jax_env import JaxEnv
 from surefoot.envs.twins import TWINS
@@ -17,6 +18,7 @@ from surefoot.errors import TrainingError
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
+from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import LearnerState, Window
 from surefoot.loops.compiled.program import Bounds, Chunk, CompiledProgram, Play, Reports
 from surefoot.loops.history import History
@@ -70,8 +72,14 @@ class CompiledLoop(Loop):
         _, play = self._state
         return self._is_off_policy or not np.asarray(play.row)
 
-    def start(self, weights: Weights | None) -> None:
-        learner = self._learning.init(key_data(self._seed, "init"), weights)
+    def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
+        if data is None:
+            learner = self._learning.init(key_data(self._seed, "init"), weights)
+        else:
+            filling = DeviceState(self._learning, self._seed)
+            filling.set_totals(self._history.totals_array())
+            filling.start(weights, data)
+            learner = filling.state
         self._leaves = jax.tree.leaves((learner, self._program.start(self._keys["env"])))
 
     def restore(self, snapshot: Snapshot) -> str | None:

@@ -175,6 +175,7 @@ class CompiledProgram:
             clock.step + 1,
             play.active if in_rounds else None,
         )
+        keys = self.bound.guidance.signals
         row = self.bound.batch(
             seen,
             decision,
@@ -183,6 +184,7 @@ class CompiledProgram:
             result.terminated,
             result.truncated,
             play.active,
+            jnp.stack([result.measures[key] for key in keys], -1) if keys else None,
         )
         segment = [
             jax.lax.dynamic_update_index_in_dim(stored, new, play.row, 0)

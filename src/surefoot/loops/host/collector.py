@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from surefoot.acting.function import for_every_row, zeros
-from surefoot.acting.layout import TRUNCATED, VALID, Actor, Segment, arrays_of
+from surefoot.acting.layout import SIGNALS, TRUNCATED, VALID, Actor, Segment, arrays_of
+from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.spaces.pair import Spaces
 from surefoot.spaces.runaway import guarded_decoder
 
@@ -26,10 +27,13 @@ class Collector:
         rows: int | None,
         key: Sequence[int],
         exploration: float = 1.0,
+        signals: SignalReader | None = None,
     ) -> None:
         """With `rows` None, it grows to hold a round of one whole episode from each env."""
         self.n_envs, self.rows, self.row = actor.n_envs, rows, 0
         self.active = [True] * self.n_envs if rows is None else None
+        self._signals = signals if signals and signals.keys else None
+        self._width = SIGNALS + (len(signals.keys) if signals else 0)
         self._actor, self._spaces, self._decode = actor, spaces, guarded_decoder(spaces.action)
         # The step and the episode; the run's length in each; the scale of exploration; the key.
         self._constants = np.frombuffer(
@@ -47,7 +51,7 @@ class Collector:
         seen, decision, next_seen = (
             zeros(x, *shape) for x in (actor.seen, actor.decision, actor.seen)
         )
-        self._outcome = np.zeros((*shape, 4), np.float32)
+        self._outcome = np.zeros((*shape, self._width), np.float32)
         self._outcome_bytes = self._outcome.data
         self._arrays: Segment = {
             "seen": seen,
@@ -116,7 +120,9 @@ class Collector:
             self._next_seen.mask[place] = self._read_mask(
                 observation, mask, terminated or truncated
             )
-        offset = _OUTCOME.size * (self.row * self.n_envs + env)
+        if self._signals:
+            self._outcome[self.row, env, SIGNALS:] = self._signals.read(env)
+        offset = 4 * self._width * (self.row * self.n_envs + env)
         _OUTCOME.pack_into(self._outcome_bytes, offset, reward, terminated, truncated, 1)
 
     def hold(self, env: int) -> None:

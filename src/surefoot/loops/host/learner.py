@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from surefoot.config.seeds import derive_words
-from surefoot.envs.pools.pool import Restorable
+from surefoot.datasets.transitions import Transitions
+from surefoot.envs.goals import Goals
+from surefoot.envs.pools.info_signals import SignalReader
+from surefoot.envs.pools.pool import Pool, Restorable
 from surefoot.envs.tally import Finished
 from surefoot.errors import TrainingError
 from surefoot.kit import Replay
@@ -62,6 +65,10 @@ class HostLearner(ABC):
     def report(self) -> None:  # noqa: B027
         """Hand the history any updates that it has held back."""
 
+    def remember(self, data: Transitions) -> None:
+        """Add steps that it did not take to its replay."""
+        raise NotImplementedError
+
     def _log(self, finished: list[Finished]) -> list[int]:
         """Add episodes that have just ended to the history. Gives their envs."""
         history = self.history
@@ -73,13 +80,24 @@ class HostLearner(ABC):
 class SegmentLearner(HostLearner):
     """Fills segments with one call of the actor a step, and learns from each in one call."""
 
-    def __init__(self, bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> None:
+    def __init__(
+        self,
+        bound: BoundAlgorithm,
+        pool: Pool | None,
+        seed: int,
+        history: History,
+        goals: Goals | None,
+    ) -> None:
+        n_envs, signals = (
+            pool.size if pool else 1,
+            pool and SignalReader(pool, bound.guidance.signals),
+        )
         self.history, self._layout = history, segment_layout(bound)
         self._learning = learning_for(bound, n_envs, True)
-        self.device_state = DeviceState(self._learning, seed)
+        self.device_state = DeviceState(self._learning, seed, goals)
         rows, key = self._learning.segment_rows, derive_words(seed, "act")
         self.recorder = self._collector = Collector(
-            self._layout.actor(n_envs), bound.spaces, rows, key
+            self._layout.actor(n_envs), bound.spaces, rows, key, signals=signals
         )
         self.follow_totals()
         needs = self._learning.needs
@@ -99,6 +117,10 @@ class SegmentLearner(HostLearner):
 
     def start(self, weights: Weights | None) -> None:
         self.device_state.start(weights)
+        self._collector.set_weights(self.device_state.weight_leaves)
+
+    def remember(self, data: Transitions) -> None:
+        self.device_state.remember(data)
         self._collector.set_weights(self.device_state.weight_leaves)
 
     def follow_totals(self) -> None:

@@ -3,6 +3,8 @@
 import time
 
 from surefoot.config.seeds import derive_seed
+from surefoot.datasets.transitions import Transitions
+from surefoot.envs.goals import Goals
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.pool import Pool
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
@@ -13,10 +15,17 @@ from surefoot.loops.loop import Limit, Loop
 from surefoot.runs.checkpoints import Snapshot
 
 
-def host_learner(bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> HostLearner:
-    """The quickest host learner for an algorithm."""
-    kind = TableLearner if fits_table_learner(bound) else SegmentLearner
-    return kind(bound, n_envs, seed, history)
+def host_learner(
+    bound: BoundAlgorithm,
+    pool: Pool | None,
+    seed: int,
+    history: History,
+    goals: Goals | None = None,
+) -> HostLearner:
+    """The quickest host learner for an algorithm. With no pool, the user steps one env."""
+    if fits_table_learner(bound):
+        return TableLearner(bound, pool.size if pool else 1, seed, history)
+    return SegmentLearner(bound, pool, seed, history, goals)
 
 
 class HostLoop(Loop):
@@ -24,9 +33,16 @@ class HostLoop(Loop):
 
     kind = "host"
 
-    def __init__(self, bound: BoundAlgorithm, pool: Pool, seed: int, history: History) -> None:
+    def __init__(
+        self,
+        bound: BoundAlgorithm,
+        pool: Pool,
+        seed: int,
+        history: History,
+        goals: Goals | None = None,
+    ) -> None:
         self._pool, self._history, self._seed = pool, history, seed
-        self.learner = host_learner(bound, pool.size, self._seed, history)
+        self.learner = host_learner(bound, pool, seed, history, goals)
 
     @property
     def settled(self) -> bool:
@@ -40,10 +56,12 @@ class HostLoop(Loop):
         step = self._history.step
         return [derive_seed(self._seed, "env", step, env) for env in range(self._pool.size)]
 
-    def start(self, weights: Weights | None) -> None:
+    def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         with locating_faults(self._pool, lambda: 0):
             self._pool.start(self.learner.recorder, self._seeds())
         self.learner.start(weights)
+        if data is not None:
+            self.learner.remember(data)
 
     def restore(self, snapshot: Snapshot) -> str | None:
         self.learner.restore(snapshot)

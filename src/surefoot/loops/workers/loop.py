@@ -11,6 +11,8 @@ import numpy as np
 
 from surefoot.acting.layout import Segment
 from surefoot.acting.native import NativeFunction
+from surefoot.datasets.transitions import Transitions
+from surefoot.envs.goals import Goals
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
@@ -50,12 +52,17 @@ class WorkerLoop(Loop):
     kind = "workers"
 
     def __init__(
-        self, bound: BoundAlgorithm, source: EnvSource, settings: RunSettings, history: History
+        self,
+        bound: BoundAlgorithm,
+        source: EnvSource,
+        settings: RunSettings,
+        history: History,
+        goals: Goals | None,
     ) -> None:
         self._history, self._settings, self._bound = history, settings, bound
         self._shares = share_out(self._settings)
         self._learning = learning_for(bound, self._columns(), True)
-        self._device_state = DeviceState(self._learning, settings.seed)
+        self._device_state = DeviceState(self._learning, settings.seed, goals)
         self._device_state.set_totals(history.totals_array())
         self._layout = segment_layout(bound)
         self._job, self._output = pack(self._describe_job(source)), Output()
@@ -74,6 +81,7 @@ class WorkerLoop(Loop):
             spaces=self._bound.spaces.to_data(),
             source=source,
             reductions=settings.log.info,
+            signals=bound.guidance.signals,
             seed=settings.seed,
             rows=settings.parallel.segment_steps if is_replay else self._learning.segment_rows,
             uses_x64=bool(jax.config.read("jax_enable_x64")),
@@ -102,9 +110,9 @@ class WorkerLoop(Loop):
         self._is_launched = True
         self._crew.launch()
 
-    def start(self, weights: Weights | None) -> None:
+    def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         self._launch()
-        self._device_state.start(weights)
+        self._device_state.start(weights, data)
         self._crew.open(self._order(), None)
 
     def restore(self, snapshot: Snapshot) -> str | None:

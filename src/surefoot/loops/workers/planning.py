@@ -2,6 +2,7 @@
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.machine import usable_cores
+from surefoot.envs.goals import Goals
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import Replay, Rollouts
@@ -38,12 +39,16 @@ def plan_workers(settings: RunSettings, source: EnvSource) -> RunSettings:
 
 
 def open_worker_loop(
-    bound: BoundAlgorithm, source: EnvSource, settings: RunSettings, history: History
+    bound: BoundAlgorithm,
+    source: EnvSource,
+    settings: RunSettings,
+    history: History,
+    goals: Goals | None,
 ) -> Loop:
     """The loop for the experience that the algorithm wants. No worker starts before it does."""
     needs = bound.algorithm.experience()
     if isinstance(needs, Replay):
-        return ReplayLoop(bound, source, settings, history)
+        return ReplayLoop(bound, source, settings, history, goals)
     if isinstance(needs, Rollouts) and needs.tolerates_lag:
-        return LaggedRolloutLoop(bound, source, settings, history)
-    return SynchronousLoop(bound, source, settings, history)
+        return LaggedRolloutLoop(bound, source, settings, history, goals)
+    return SynchronousLoop(bound, source, settings, history, goals)

@@ -29,6 +29,7 @@ class Job:
     spaces: dict[str, Any]
     source: EnvSource
     reductions: dict[str, Any]
+    signals: tuple[str, ...]
     seed: int
     rows: int | None
     uses_x64: bool

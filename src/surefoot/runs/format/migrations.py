@@ -88,7 +88,7 @@ def _to_format_2(kind: str, tree: Tree) -> None:
     if "history" in tree and kind in ("checkpoint", "agent"):
         tree["history"]["share_of_time"] = 0.0
     if kind == "checkpoint":
-        tree["evaluations"] |= {"best_episodes": [], "final": None}
+        tree["evaluations"] |= {"best_episodes": [], "best_excess": 0.0, "final": None}
     for segment in _segments(_loop(kind, tree)):
         for name in ("seen", "next_seen"):  # Two words for the step and the episode have gone.
             words, *bulky = segment[name]

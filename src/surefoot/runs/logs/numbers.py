@@ -49,15 +49,20 @@ def is_blank(cell: str) -> bool:
     return _tidy(cell) in _MISSING
 
 
-def decimal_mark(columns: Mapping[str, Cells], counts: frozenset[str]) -> str:
-    """The one mark with which every cell is a number, and every cell of `counts` a whole one."""
+def decimal_mark(
+    columns: Mapping[str, Cells], counts: frozenset[str], unit: str = "line", hint: str = ""
+) -> str:
+    """The one mark with which every cell is a number, and every cell of `counts` a whole one.
+
+    `unit` is what the cells' numbers count, and `hint` another way to settle a doubt.
+    """
     against: dict[str, str] = {}  # For each mark, the first cell that rules it out.
     doubtful = None
     for name, cells in columns.items():
         for line, cell in cells.items():
             if cell.isascii() and cell.isdecimal():
                 continue
-            where = f"line {line} has {cell!r:.40} under '{name}'"
+            where = f"{unit} {line} has {cell!r:.40} under '{name}'"
             values = {mark: read_number(cell, mark) for mark in _PATTERNS}
             if name in counts:
                 _check_is_in_full(cell, where)
@@ -76,7 +81,7 @@ def decimal_mark(columns: Mapping[str, Cells], counts: frozenset[str]) -> str:
     if doubtful and not against:
         raise LogError(
             f"{doubtful}, where the comma may mark decimals or thousands. "
-            "Save it with decimal points, and without separators for thousands."
+            f"Save it with decimal points, and without separators for thousands. {hint}".strip()
         )
     return "," if "." in against else "."
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -44,20 +44,27 @@ def csv_line(cells: Sequence[str]) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def find_sheet(text: str, required: Sequence[str], known: Sequence[str]) -> Sheet:
-    """The header is the first line that has the `required` names, whatever separates them.
+def find_header(
+    text: str, required: Sequence[str], known: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    """The first line that has most of the `required` names: its number, separator and names.
 
     Names that differ from the `known` ones only in case or spaces are put right.
     """
     candidates: dict[Any, Any] = {}
+    wanted, read_names = set(required), _name_reader(known)
     for separator in _SEPARATORS:
         for line, cells in islice(_rows(text, separator), _MOST_LINES_ABOVE_THE_HEADER):
-            header = _names(cells, known)
-            n_found = len(set(required).intersection(header))
+            header = read_names(cells)
             # A title may hold the word "step", so spaces count only where nothing else does.
-            rank = n_found, separator != " ", len(header) > 1, -line
+            rank = len(wanted.intersection(header)), separator != " ", len(header) > 1, -line
             candidates.setdefault(rank, (line, separator, header))
-    header_at, separator, header = candidates[max(candidates)]
+    return candidates[max(candidates)]
+
+
+def find_sheet(text: str, required: Sequence[str], known: Sequence[str]) -> Sheet:
+    """The cells under the header that `find_header` finds."""
+    header_at, separator, header = find_header(text, required, known)
     if missing := [name for name in required if name not in header]:
         lines = [cells for _, cells in _rows(text, ",")]
         if text.startswith('"') and {len(cells) for cells in lines} == {1}:  # All in one column.
@@ -73,13 +80,22 @@ def find_sheet(text: str, required: Sequence[str], known: Sequence[str]) -> Shee
     )
 
 
-def _names(cells: Sequence[str], known: Sequence[str]) -> list[str]:
+def _name_reader(known: Sequence[str]) -> Callable[[Sequence[str]], list[str]]:
     def bare(name: str) -> str:
         return re.sub(r"^#|[\s_]", "", name).casefold()  # NumPy writes its header as a comment.
 
-    names = [column_name(cell) for cell in cells]
-    absent = {bare(name): name for name in known if name not in names}
-    return [name if name in known else absent.get(bare(name), name.strip()) for name in names]
+    exact, spellings = set(known), {bare(name): name for name in known}
+
+    def read(cells: Sequence[str]) -> list[str]:
+        names = [column_name(cell) for cell in cells]
+        present = exact.intersection(names)
+        meant = (spellings.get(bare(name)) for name in names)
+        return [
+            name if name in exact else own if own and own not in present else name.strip()
+            for name, own in zip(names, meant, strict=True)
+        ]
+
+    return read
 
 
 def _rows(text: str, separator: str, is_strict: bool = False) -> Iterator[tuple[int, list[str]]]:

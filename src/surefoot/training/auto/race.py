@@ -18,6 +18,7 @@ from surefoot.training.session.periodic_evaluation import is_clear
 from surefoot.training.side_by_side import Failure
 
 logger = logging.getLogger("surefoot")
+_SLIGHT_EXCESS = 0.1
 
 
 class Race(Settings):
@@ -69,7 +70,12 @@ def judge(outcomes: dict[str, Outcome], evaluation: EvalSettings) -> tuple[str, 
     scores = {n: sign * np.array(o.scores, float) for n, o in outcomes.items() if not o.reason}
     if not scores:
         return None
-    first, *others = scores
+    # A short trial seldom settles on a limit, so only one that is far from it is passed over.
+    least = min(outcomes[name].excess for name in scores)
+    near = [name for name in scores if outcomes[name].excess <= 2 * least + _SLIGHT_EXCESS]
+    if len(near) == 1 < len(scores):
+        return near[0], "it came nearest to the limits" if least else "no other met the limits"
+    first, *others = near
     gaps = {name: np.subtract(*paired(scores[name], scores[first])) for name in others}
     leads = {name: gap.mean() for name, gap in gaps.items() if is_clear(gap) and gap.mean() > 0}
     if leads:

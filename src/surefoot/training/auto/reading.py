@@ -8,8 +8,9 @@ from statistics import fmean, median
 from typing import Any
 
 from surefoot.config.rules import find_rule
+from surefoot.envs.kinds import has_simulator
 from surefoot.envs.pools.env_list import EnvList
-from surefoot.envs.pools.opening import SameEnvError, SecondCopyError
+from surefoot.envs.pools.opening import SameEnvError, SecondCopyError, open_pool
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Spaces
 from surefoot.policies.evaluator import Evaluator
@@ -20,6 +21,7 @@ from surefoot.settings.schema import RunSettings
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_SECONDS = 4, 2000, 0.5
 _STEPS_OF_THE_RULE = 20
+_SHORTEST_STEP = 1e-6
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,11 @@ class Reading:
     is_sparse: bool
     exists_once: bool
     takes_n_envs: bool  # Not so a live env or a vector env, which say how many there are.
+    can_step: bool = True
 
     def __str__(self) -> str:
+        if not self.can_step:
+            return "only spaces"
         pace = f"{1 / self.step_seconds:,.0f} steps/s"
         pace = pace if self.step_seconds < 0.5 else f"{self.step_seconds:.2g} s a step"
         notes = ["random play always scores the same"] * self.is_sparse
@@ -45,6 +50,8 @@ def read_env(settings: RunSettings, env: Any) -> Reading:
     """`env` is what was given in place of its id. A faulty env or rule is refused here."""
     rule = settings.eval.baseline and Rule(find_rule(settings.eval.baseline))
     with closing(EnvSource(settings.env, env)) as source:
+        if settings.data.source and (spaces := _spaces_alone(source)):
+            return Reading(spaces, _SHORTEST_STEP, 0.0, 1.0, False, False, False, can_step=False)
         evaluator, exists_once = _open(source, settings)
         with closing(evaluator):
             pool, steps = evaluator.pool, _FEWEST_STEPS
@@ -69,6 +76,14 @@ def read_env(settings: RunSettings, env: Any) -> Reading:
             )
 
 
+def _spaces_alone(source: EnvSource) -> Spaces | None:
+    """Those of an env that has no simulator."""
+    if has_simulator(source.peek()):
+        return None
+    with closing(open_pool(source, 1, {})) as env:
+        return Spaces(env.observation_space, env.action_space, source.settings.channels)
+
+
 def _open(source: EnvSource, settings: RunSettings) -> tuple[Evaluator, bool]:
     """Also gives whether there can be only one of it. Asking for one env says so too."""
     exists_once, is_ours = settings.env.n_envs == 1 or source.is_single_object, True
@@ -89,4 +104,6 @@ def _timed(evaluator: Evaluator, rule: Rule, seed: int, steps: int) -> tuple[Eva
         rule, seed, 1, steps=steps, between_steps=lambda: moments.append(time.perf_counter())
     )
     moments.append(time.perf_counter())
-    return played, max(median(after - before for before, after in pairwise(moments)), 1e-6)
+    return played, max(
+        median(after - before for before, after in pairwise(moments)), _SHORTEST_STEP
+    )

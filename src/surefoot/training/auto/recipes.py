@@ -39,7 +39,7 @@ def _shown(value: Any) -> str:
 
 
 def recipes_for(reading: Reading, kind: str, has_steps_budget: bool) -> Iterator[Recipe]:
-    """Those of the `race`, or the `thrifty` ones."""
+    """Those of one of the lists in `recipes.toml`."""
     actions = reading.spaces.action
     traits = {
         "box": actions.n_reals,

@@ -8,12 +8,14 @@ from typing import Any
 
 from surefoot.algorithms.registry import AUTO, find_algorithm
 from surefoot.config.merging import flatten, nest, restricted, without
+from surefoot.config.presets import tables_of
 from surefoot.config.settings import MAX_COUNT
 from surefoot.errors import InputError, TrainingError
 from surefoot.learning.compiling import device_name, find_device
 from surefoot.loops.progress import Progress
 from surefoot.processes.signals import stopping_cleanly
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
+from surefoot.settings.combinations import check_combination
 from surefoot.settings.resolving import Resolved, Source, read_sources, resolve, spelled_out
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import revise_stored
@@ -110,7 +112,9 @@ class _Choice:
             self._at_once = 1
         self._why_no_race = _why_steps_are_scarce(self._reading)
         self._recipes, self._unfit = dict[str, Recipe](), dict[str, str]()
-        self._first = self._gather("thrifty" if self._why_no_race else "race")
+        kind = "thrifty" if self._why_no_race else "race"
+        kind = "goals" if self.settings.hindsight else kind
+        self._first = self._gather(kind if self._reading.can_step else "offline")
 
     def _resolve(self, algorithm: str, sources: list[dict[str, Any]], preset: bool) -> Resolved:
         env, is_object = self._launch.env, self._launch.env_object is not None
@@ -129,9 +133,12 @@ class _Choice:
             try:
                 own = self._resolve(recipe.algorithm, self._sources, self._preset)
                 decided = {key.split(".")[1] for key in flatten(own.chosen) if "." in key}
+                if own.settings.data.source:  # These would wreck the clone that it begins as.
+                    decided |= tables_of("head-start")["general"].keys()
                 recipe = recipe.without(decided)
                 sources = [recipe.settings, *self._sources]
                 whole = self._resolve(recipe.algorithm, sources, self._preset).settings
+                check_combination(whole)
             except InputError as error:
                 self._unfit.setdefault(recipe.algorithm, str(error))
                 continue
@@ -235,6 +242,8 @@ class _Choice:
 
 
 def _why_steps_are_scarce(reading: Reading) -> str | None:
+    if not reading.can_step:
+        return "there is no simulator, and this learns from the data alone"
     if reading.exists_once:
         return (
             "there is only one of this env, so there is no race, and this learns much from a step"

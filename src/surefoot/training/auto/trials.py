@@ -11,12 +11,12 @@ from statistics import fmean
 from typing import Any
 
 from surefoot.config.seeds import derive_seed
-from surefoot.config.settings import CountOrZero, Positive, Settings
+from surefoot.config.settings import CountOrZero, NonNegative, Positive, Settings
 from surefoot.errors import InputError
 from surefoot.loops.workers.shipping import pack, unpack
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.policy import inside
-from surefoot.policies.results import each_episode
+from surefoot.policies.results import each_episode, standings_of
 from surefoot.training.auto.recipes import Recipe
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run
@@ -35,6 +35,7 @@ class Outcome(Settings):
 
     reason: str | None = None
     scores: tuple[float | None, ...] = ()  # Of each episode.
+    excess: NonNegative = 0.0  # Over the limits.
     steps: CountOrZero = 0
     seconds: Positive = 1.0
     episode_steps: Positive = 1.0
@@ -86,6 +87,7 @@ class Trials:
         result = play(self.episodes)
         return Outcome(
             scores=tuple(each_episode(result, settings.eval.metric).tolist()),
+            excess=sum(own.excess for own in standings_of(result)),
             steps=run.steps,
             seconds=run.seconds,
             episode_steps=fmean(result.lengths),

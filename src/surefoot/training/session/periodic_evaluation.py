@@ -4,17 +4,17 @@ import logging
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.loops.history import measure_column
 from surefoot.policies import results
 from surefoot.policies.results import Evaluation, each_episode, metrics, paired
 from surefoot.runs.named_arrays import from_named, to_named
-from surefoot.runs.tables import BASELINE_COLUMN
+from surefoot.runs.tables import BASELINE_COLUMN, measure_column
 from surefoot.training.build import RunParts
 
 logger = logging.getLogger("surefoot")
@@ -32,6 +32,10 @@ class PeriodicEvaluation:
     def __init__(self, parts: RunParts) -> None:
         self._envs, self._bound, self._history = parts.evaluation_envs, parts.bound, parts.history
         self._settings = parts.settings.eval
+        self._judged = partial(
+            results.with_limits, settings=parts.settings, reductions=parts.settings.log.info
+        )
+        self._best_excess = 0.0
         self._sign = 1 if self._settings.mode == "max" else -1
         self.last_step = 0
         self.best: Weights | None = None
@@ -83,8 +87,9 @@ class PeriodicEvaluation:
         score = metrics(result).get(settings.metric)
         if score is None:
             logger.warning("The evaluation's info had no '%s' to judge by.", settings.metric)
-        elif self._beats_the_best(weights, result, is_last, between_steps):
+        elif (excess := self._takes_the_lead(weights, result, is_last, between_steps)) is not None:
             self.best, self.best_step, self._best_score = weights, step, score
+            self._best_excess = excess
             self._best_episodes = each_episode(result, settings.metric).tolist()
             self._final = None
         self._history.tables["evals"].append(row)
@@ -97,7 +102,38 @@ class PeriodicEvaluation:
         assert self._envs is not None
         sizes = self._settings.episodes, self._settings.steps
         seed = self._envs.first_seed(*purpose)
-        return self._envs.open().run(weights, seed, *sizes, between_steps=between_steps)
+        evaluator = self._envs.open()
+        return self._judged(evaluator.run(weights, seed, *sizes, between_steps=between_steps))
+
+    def _takes_the_lead(self, *contest: Any) -> float | None:
+        """Its excess over the limits, if it is the new best. The limits count before the score."""
+        excess = self._excess(*contest)
+        if self.best is not None and excess != self._best_excess:
+            return excess if excess < self._best_excess else None
+        return excess if self._beats_the_best(*contest) else None
+
+    def _rounds(self, result: Evaluation, is_last: bool, players: int) -> int:
+        """How many more evaluations like this one the run can afford."""
+        step = self._history.step
+        allowance = PLAY_OFF_SHARE * (step if is_last else step - self.last_step)
+        rounds = allowance / (players * sum(result.lengths))
+        return max(int(min(rounds, MOST_FRESH_EPISODES / len(result.returns))), is_last)
+
+    def _excess(
+        self, weights: Weights, result: Evaluation, is_last: bool, between_steps: Callable[[], None]
+    ) -> float:
+        """How far it is over the limits. Where luck could decide that, it plays more episodes."""
+        played = result
+        for number in range(
+            self._rounds(result, is_last, 1) if results.standings_of(result) else 0
+        ):
+            if all(own.is_clear for own in results.standings_of(played)):
+                break
+            more = self._play(weights, ("limits", self._history.step, number), between_steps)
+            played = self._judged(
+                results.from_rows(results.to_rows(played) + results.to_rows(more))
+            )
+        return sum(own.excess for own in results.standings_of(played))
 
     def _beats_the_best(
         self, weights: Weights, result: Evaluation, is_last: bool, between_steps: Callable[[], None]
@@ -110,10 +146,8 @@ class PeriodicEvaluation:
         gaps = np.subtract(*paired(each_episode(result, metric), np.array(self._best_episodes)))
         if self._settings.final_episodes == 0 or not gaps.any() or is_clear(gaps):
             return is_ahead
-        allowance = PLAY_OFF_SHARE * (step if is_last else step - self.last_step)
-        rounds = min(allowance / (2 * sum(result.lengths)), MOST_FRESH_EPISODES / len(gaps))
         gaps = gaps[:0]
-        for number in range(max(int(rounds), is_last)):
+        for number in range(self._rounds(result, is_last, 2)):
             played = (
                 self._play(w, ("play-off", step, number), between_steps) for w in (weights, best)
             )
@@ -155,7 +189,7 @@ class PeriodicEvaluation:
         if self._final is None:
             return None
         ours, theirs = results.from_rows(self._final["policy"]), self._final["baseline"]
-        return results.against(ours, results.from_rows(theirs)) if theirs else ours
+        return self._judged(results.against(ours, results.from_rows(theirs)) if theirs else ours)
 
     def snapshot(self) -> dict[str, Any]:
         """All of its state."""
@@ -165,6 +199,7 @@ class PeriodicEvaluation:
             "best_step": self.best_step,
             "best_score": self._best_score,
             "best_episodes": self._best_episodes,
+            "best_excess": self._best_excess,
             "final": self._final,
         }
 
@@ -174,6 +209,7 @@ class PeriodicEvaluation:
         self.best = best and from_named(self._bound.weight_shapes, best, "The checkpoint")
         self.best_step, self._best_score = snapshot["best_step"], snapshot["best_score"]
         self._best_episodes, self._final = snapshot["best_episodes"], snapshot["final"]
+        self._best_excess = snapshot["best_excess"]
 
 
 def is_clear(gaps: np.ndarray) -> bool:

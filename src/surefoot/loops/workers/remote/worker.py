@@ -8,6 +8,7 @@ import numpy as np
 from surefoot.config.seeds import derive_seed, derive_words
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.global_generators import seed_global_generators
+from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.envs.pools.opening import open_pool
 from surefoot.errors import InputError
 from surefoot.loops.host.collector import Collector
@@ -37,7 +38,8 @@ class Worker:
                 "Let it make the same number at each call."
             )
         key = derive_words(job.seed, "act", share.index, request.life)
-        self._collector = Collector(actor, spaces, job.rows, key, share.exploration)
+        signals = SignalReader(self._pool, job.signals)
+        self._collector = Collector(actor, spaces, job.rows, key, share.exploration, signals)
         self._step = self._oldest_version = 0
         self._episodes: list[list[Any]] = []
         self.afresh = self._begin(request)

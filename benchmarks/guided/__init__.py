@@ -1,0 +1,1 @@
+"""Learning from data, with hindsight, and under limits."""

@@ -1,0 +1,73 @@
+"""Making the logs that `bc` and `iql` learn from."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+
+import surefoot as sf
+from benchmarks.applied.tasks import task
+from surefoot.config.presets import presets_of
+
+EPISODES_OF_EACH = 100
+HISTORY_STEPS, KEPT_STEPS = 500_000, 200_000
+
+
+def half_random(name: str, seed: int, file: Path) -> Path:
+    """As many episodes of random play as of a task's rule."""
+    halves = []
+    for number, player in enumerate((task(name).rule, "random")):
+        first = EPISODES_OF_EACH * (2 * seed + number)
+        sf.evaluate(player, task(name).Env, EPISODES_OF_EACH, seed=first, trace=file)
+        halves.append(pd.read_csv(file).assign(episode=lambda log, k=first: log.episode + k))
+    pd.concat(halves).to_csv(file, index=False)
+    return file
+
+
+class _Logged(gym.Wrapper):
+    """Appends each finished episode's rows to a list."""
+
+    def __init__(self, env: gym.Env, episodes: list[list[list[float]]]) -> None:
+        super().__init__(env)
+        self.episodes = episodes
+
+    def reset(self, *, seed=None, options=None):
+        self.seen, info = self.env.reset(seed=seed, options=options)
+        self.rows = []
+        return self.seen, info
+
+    def step(self, action):
+        result = seen, reward, terminated, truncated, _ = self.env.step(action)
+        self.rows.append([*self.seen, *action, reward, terminated])
+        self.seen = seen
+        if terminated or truncated:
+            self.episodes.append(np.array(self.rows, np.float32))
+        return result
+
+
+def hopper_history(seed: int, file: Path) -> Path:
+    """Episodes drawn evenly from all of a TRPO run, from its first falls to its last."""
+    if file.exists():
+        return file
+    episodes: list = []
+    sf.train(
+        "trpo",
+        lambda: _Logged(gym.make("Hopper-v5"), episodes),
+        HISTORY_STEPS,
+        config=[presets_of("trpo")["mujoco"], {"eval.every": 0}],
+        preset=False,
+        seed=seed,
+        progress=False,
+    )
+    order = np.random.default_rng(seed).permutation(len(episodes))
+    kept = order[np.cumsum([len(episodes[number]) for number in order]) <= KEPT_STEPS]
+    columns = [*(f"observation.{n}" for n in range(11)), *(f"action.{n}" for n in range(3))]
+    tables = (
+        pd.DataFrame(episodes[number], columns=[*columns, "reward", "terminated"]).assign(
+            episode=number
+        )
+        for number in sorted(kept)
+    )
+    pd.concat(tables).to_csv(partial := file.with_suffix(".partial"), index=False)
+    return partial.replace(file)

@@ -1,0 +1,106 @@
+"""What is measured. Each row is a function from a trial to its figures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import surefoot as sf
+from benchmarks.applied.playing import gain_over_rule
+from benchmarks.applied.tasks import TASKS, task
+from benchmarks.guided import envs, logs
+from benchmarks.scores.rows import EVALUATION_SEED, FIRST_SEED
+
+Figures = dict[str, float]
+_UNEVALUATED = {"eval.every": 0}
+_MEAN_FAULT = {"fault": "mean"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One seed of a row. `settings` are for tuning."""
+
+    seed: int
+    folder: Path
+    settings: dict[str, Any]
+
+    def train(self, part: str, algorithm: str, env: Any, **own: Any) -> sf.Run:
+        options = {"out": self.folder / part, "resume": True, "progress": False}
+        return sf.train(algorithm, env, seed=self.seed, **options, **own | self.settings)
+
+
+def _fresh(policy: sf.Policy, env: Any, episodes: int = 100, **options: Any) -> sf.Evaluation:
+    return sf.evaluate(policy, env, episodes, seed=EVALUATION_SEED, **options)
+
+
+def cloning(name: str, trial: Trial) -> Figures:
+    run = trial.train("bc", "bc", task(name).Env, data=task(name).rule, **_UNEVALUATED)
+    return {"bc": gain_over_rule(name, run.policy)["gain"]}
+
+
+def half_random(name: str, trial: Trial) -> Figures:
+    log = logs.half_random(name, trial.seed, trial.folder / "log.csv")
+    runs = {a: trial.train(a, a, task(name).Env, data=log, **_UNEVALUATED) for a in ("iql", "bc")}
+    return {a: gain_over_rule(name, run.policy)["gain"] for a, run in runs.items()}
+
+
+def head_start(name: str, trial: Trial) -> Figures:
+    env, rule = task(name).Env, task(name).rule
+    evaluation = {"every": 20_000, "episodes": 30, "final_episodes": 1}
+    run = trial.train("ppo", "ppo", env, steps=200_000, data=rule, baseline=rule, eval=evaluation)
+    gains = [(row["mean"] - row["baseline"]) / abs(row["baseline"]) for row in run.evals]
+    return {"worst": min(gains), "final": gain_over_rule(name, run.policy)["gain"]}
+
+
+def hopper_history(trial: Trial) -> Figures:
+    """All seeds share one log."""
+    log = logs.hopper_history(FIRST_SEED, trial.folder.parent / "log.csv")
+    runs = {a: trial.train(a, a, "Hopper-v5", data=log, **_UNEVALUATED) for a in ("iql", "bc")}
+    return {a: _fresh(run.policy, None, 30).mean for a, run in runs.items()}
+
+
+def _solved(trial: Trial, algorithm: str, env: Any, steps: int, hindsight: bool) -> float:
+    part = "with" if hindsight else "without"
+    run = trial.train(part, algorithm, env, steps=steps, hindsight=hindsight, **_UNEVALUATED)
+    return _fresh(run.policy, env).info["is_success"]
+
+
+def bits(trial: Trial) -> Figures:
+    solved = partial(_solved, trial, "dqn", envs.Bits, 50_000)
+    return {"solved": solved(True), "solved without": solved(False)}
+
+
+def parking(trial: Trial) -> Figures:
+    return {"solved": _solved(trial, "sac", envs.parking, 100_000, True)}
+
+
+def limited(make: Any, steps: int, limit: float, trial: Trial) -> Figures:
+    """The best policy, as a user would take it."""
+    limits = {"limits": {"fault": limit}, "log.info": _MEAN_FAULT}
+    result = _fresh(trial.train("ppo", "ppo", make, steps=steps, **limits).best_policy, make, 200)
+    return {"reward": result.mean, "fault": result.info["fault"]}
+
+
+def penalised(make: Any, steps: int, penalty: float, trial: Trial) -> Figures:
+    """Its reward leaves the penalty out."""
+    run = trial.train("ppo", "ppo", make, steps=steps, env_kwargs={"penalty": penalty})
+    result = _fresh(run.best_policy, make, 200, env_kwargs={"penalty": 0}, info=_MEAN_FAULT)
+    return {"reward": result.mean, "fault": result.info["fault"]}
+
+
+_STOCK, _HOPPER = (envs.stock_outs, 500_000), (envs.speeding, 500_000)
+ROWS: dict[str, Callable[[Trial], Figures]] = {
+    **{f"clone-{name}": partial(cloning, name) for name in TASKS},
+    **{f"mixed-{name}": partial(half_random, name) for name in TASKS},
+    **{f"start-{name}": partial(head_start, name) for name in TASKS},
+    "history-hopper": hopper_history,
+    "goals-bits": bits,
+    "goals-parking": parking,
+    "limit-stock": partial(limited, *_STOCK, 0.02),
+    **{
+        f"penalty-stock-{size}": partial(penalised, *_STOCK, size) for size in (0, 25, 50, 100, 200)
+    },
+    "limit-hopper": partial(limited, *_HOPPER, 0.1),
+    **{f"penalty-hopper-{size}": partial(penalised, *_HOPPER, size) for size in (0.5, 1, 2)},
+}

@@ -1,0 +1,136 @@
+"""Learning from logged data alone: behaviour cloning, and IQL (Kostrikov et al., 2022).
+
+Cloning maximises log π(a|s) over the log. Implicit Q-learning weights each of those terms by
+exp(β (Q(s, a) - V(s))), where V is an upper expectile of Q over the logged actions, and Q regresses
+on r + γ V(s'). It never values an action that the log lacks, and so cannot be fooled by one.
+"""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot import kit
+from surefoot.kit import Batch, Clock, Count, Fraction, Rate, State, Update, setting
+
+_LARGEST_WEIGHT = 100
+
+
+class Offline(kit.NeuralAlgorithm):
+    """What they share. `steps` counts their gradient steps."""
+
+    defaults: ClassVar[dict[str, Any]] = {"log": {"every": 1000}}
+    default_hidden = (128, 128)
+    default_activation = "relu"
+
+    learning_rate: Rate = setting(1e-3, "The step size.")
+    batch_size: Count = setting(128, "Logged steps in one gradient step.")
+
+    def act(
+        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+    ) -> kit.Decision:
+        outputs, memory = policy.step(seen, memory)
+        return kit.Decision(policy.choose(outputs, None), memory)
+
+
+class BC(Offline):
+    """Behaviour cloning: does what the data did, and needs no rewards."""
+
+    presets = "bc"
+    traced_settings = ("learning_rate",)
+    running_totals = ("held_out_mistakes", "held_out_error")
+
+    scale_rewards: bool = False
+    held_out: Fraction = setting(0.1, "The share of episodes kept back to measure its error on.")
+
+    def experience(self) -> kit.Dataset:
+        return kit.Dataset(batch_size=self.batch_size, held_out=self.held_out, needs_rewards=False)
+
+    def init(self, setup: kit.Setup, key: Array) -> State:
+        policy = kit.ActorCriticModel(setup, key, has_critic=False)
+        return State(policy, self.optimiser.init(policy))
+
+    def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
+        def loss(policy: kit.Model, part: Batch) -> tuple[Array, dict[str, Array]]:
+            loss = -part.mean(log_likelihood(part.unroll(policy).distribution, part.action))
+            return loss, {"loss": loss}
+
+        gradient, statistics = batch.gradient(loss, state.policy)
+        rate = clock.read(self.learning_rate)
+        policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, rate)
+        return Update(replace(state, policy=policy, optimiser=optimiser), statistics)
+
+
+class IQL(Offline):
+    """Implicit Q-learning: a better policy than the one that made the data."""
+
+    presets = "iql"
+    traced_settings = ("gamma", "learning_rate", "expectile", "beta", "tau")
+    variant_names = {"n_steps": "{}-step"}
+
+    learning_rate: Rate = 3e-4
+    expectile: Fraction = setting(0.7, "0.5 values the logged policy, and near 1 its best actions.")
+    beta: kit.NonNegative = setting(3.0, "How much better actions are preferred. 0 is cloning.")
+    normalize_advantage: bool = setting(False, "Divide advantages by their size in the batch.")
+    tau: Fraction = setting(0.005, "How far the targets move toward the critics at each update.")
+    n_steps: Count = setting(1, "Rewards summed before a value is bootstrapped.")
+
+    def experience(self) -> kit.Dataset:
+        return kit.Dataset(batch_size=self.batch_size, n_steps=self.n_steps)
+
+    def init(self, setup: kit.Setup, key: Array) -> State:
+        policy_key, critics_key = jax.random.split(key)
+        policy = kit.ActorCriticModel(setup, policy_key, may_share=False)
+        critics = kit.ActionCritics(setup, critics_key)
+        optimiser = self.optimiser.init((policy, critics))
+        return State(policy, optimiser, target=critics, extras={"critics": critics})
+
+    def sync_targets(self, state: State) -> State:
+        return replace(state, target=state.extras["critics"])
+
+    def loss(self, networks: Any, target: Any, batch: Batch) -> tuple[Array, dict[str, Array]]:
+        policy, critics = networks
+        outputs, following = batch.unroll_with_next(policy)
+        advantage = target.score(batch.seen, batch.action).min(0) - outputs.value
+        sides = jnp.where(advantage > 0, self.expectile, 1 - self.expectile)
+        value_loss = batch.mean(sides * advantage**2)
+
+        next_value = jax.lax.stop_gradient(following.value)
+        discount = batch.discount(self.gamma)
+        returns = kit.n_step_returns(batch.reward, discount, batch.ended, next_value, self.n_steps)
+        q = critics.score(batch.seen, batch.action)
+        critic_loss = batch.mean(((q - returns[None]) ** 2).mean(0))
+
+        advantage = jax.lax.stop_gradient(advantage)
+        if self.normalize_advantage:
+            advantage /= jnp.sqrt(batch.mean(advantage**2)) + 1e-8
+        weight = jnp.minimum(jnp.exp(self.beta * advantage), _LARGEST_WEIGHT)
+        actor_loss = -batch.mean(weight * log_likelihood(outputs.distribution, batch.action))
+        losses = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
+        return sum(losses.values(), jnp.zeros(())), losses | {"mean_q": batch.mean(q[0])}
+
+    def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
+        networks, rate = (state.policy, state.extras["critics"]), clock.read(self.learning_rate)
+        gradient, statistics = eqx.filter_grad(self.loss, has_aux=True)(
+            networks, state.target, batch
+        )
+        (policy, critics), optimiser = self.optimiser.step(
+            networks, gradient, state.optimiser, rate
+        )
+        target = kit.soft_update(state.target, critics, self.tau)
+        return Update(
+            State(policy, optimiser, target, state.extras | {"critics": critics}), statistics
+        )
+
+
+def log_likelihood(distribution: kit.Distribution, action: kit.Action) -> Array:
+    """A mean beyond a bound is no error for an action at that bound, since it is clipped to it."""
+    mean = jax.lax.stop_gradient(distribution.mean)
+    is_clipped = (jnp.abs(action.reals) == 1) & (mean * action.reals > 1)
+    # With no floor, the noise would shrink for ever on a rule that has none.
+    log_std = jnp.maximum(distribution.log_std, -5)
+    reals = jnp.where(is_clipped, mean, action.reals)
+    return replace(distribution, log_std=log_std).log_prob(kit.Action(action.choices, reals))

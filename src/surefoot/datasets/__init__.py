@@ -1,0 +1,1 @@
+"""Logged experience: reading it from a table or from Minari, and holding it as arrays."""

@@ -1,0 +1,1 @@
+"""What steers any algorithm from outside it: limits, a clone to stay near, and other goals."""

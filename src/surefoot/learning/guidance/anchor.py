@@ -1,0 +1,46 @@
+"""Keeping a policy near the clone that it began as, until its own experience can be trusted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.kit import Action, Batch, Schedule
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.guidance.shaping import Moment, Shaping
+
+MARGIN = 0.05
+"""What straying by a `distance` of 1 costs at first. Scaled returns are about 1."""
+_LEFT = Schedule(start=1.0, end=0.0)
+_FADING_POWER = 4
+_FAR = 0.5  # Two reals this far apart differ as much as two choices do.
+
+
+def distance(action: Action, other: Action) -> Array:
+    """The mean over the parts of two actions of how much they differ."""
+    gaps = jnp.minimum(((action.reals - other.reals) / _FAR) ** 2, 4)
+    return jnp.concatenate([gaps, action.choices != other.choices], -1, gaps.dtype).mean(-1)
+
+
+@dataclass(frozen=True)
+class Anchor(Shaping):
+    """A cost for each action that the clone would not have taken, which fades over the run.
+
+    It is centred, so that it gives no reason to end an episode early.
+    """
+
+    name = "anchor"
+
+    def init(self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array) -> Weights:
+        return weights
+
+    def rewards(
+        self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
+    ) -> tuple[Any, Array, dict[str, Array]]:
+        clone, seen = bound.model(state), bound.prepare(state.normaliser, moment.raw, None)
+        usual = seen.map(lambda part: clone.choose(part.unroll(clone), None))
+        strayed = distance(batch.action, usual)
+        weight = MARGIN * moment.clock.read(_LEFT) ** _FADING_POWER
+        reward = batch.reward - weight * (strayed - batch.mean(strayed))
+        return state, reward, {"distance_from_clone": batch.mean(strayed)}

@@ -1,0 +1,110 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017), with goals from the episode's future.
+
+Each episode is stored again several times, in pieces. A piece's goal is where it ended.
+So every step gets a goal drawn evenly from the steps after it, and n-step returns stay whole.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.acting.layout import TERMINATED, TRUNCATED, VALID, Segment
+from surefoot.config.seeds import derive_seed
+from surefoot.envs.goals import Goals
+from surefoot.kit import Batch, Seen
+from surefoot.learning.segment import SegmentLayout
+
+COPIES = 4
+_LONGEST_EPISODE = 1000  # A longer one is taken in parts.
+
+
+class Hindsight:
+    """Holds each env's unfinished episode, as rows of segments."""
+
+    def __init__(self, goals: Goals, layout: SegmentLayout, n_envs: int, seed: int) -> None:
+        self._goals, self._layout, self._seed = goals, layout, seed
+        self._episodes: list[list[tuple[Segment, int, int]]] = [[] for _ in range(n_envs)]
+
+    def take(self, segment: Segment, first_env: int, step: int) -> Iterator[Batch]:
+        """The relabelled copies of the episodes that end in a segment."""
+        for row, outcomes in enumerate(segment["outcome"].tolist()):
+            for column, outcome in enumerate(outcomes):
+                if not outcome[VALID]:
+                    continue
+                episode = self._episodes[env := first_env + column]
+                episode.append((segment, row, column))
+                if outcome[TERMINATED] or outcome[TRUNCATED] or len(episode) >= _LONGEST_EPISODE:
+                    seed = derive_seed(self._seed, "hindsight", step, row, env)
+                    batch = self._layout.batch(_joined(episode))
+                    episode.clear()
+                    yield relabelled(batch, self._goals, np.random.default_rng(seed))
+
+    def snapshot(self) -> list[Segment | None]:
+        """The unfinished episodes."""
+        return [self._layout.to_stored(_joined(own)) if own else None for own in self._episodes]
+
+    def restore(self, snapshot: list[Segment | None]) -> None:
+        """The inverse of `snapshot`."""
+        for episode, stored in zip(self._episodes, snapshot, strict=True):
+            if stored:
+                segment = jax.tree.map(np.array, self._layout.from_stored(stored))
+                episode[:] = [(segment, row, 0) for row in range(len(segment["outcome"]))]
+
+
+def _joined(rows: list[tuple[Segment, int, int]]) -> Segment:
+    segments, *places = zip(*rows, strict=True)
+
+    def gather(*arrays: np.ndarray) -> np.ndarray:
+        return np.array([x[row, env] for x, row, env in zip(arrays, *places, strict=True)])[:, None]
+
+    return jax.tree.map(gather, *segments)
+
+
+def relabelled(episode: Batch, goals: Goals, random: np.random.Generator) -> Batch:
+    """`COPIES` of a `[T, 1]` episode, end to end, with other goals and their rewards."""
+    after = getattr(episode.next_seen.observation, goals.kind)[:, 0]
+    achieved, desired = after[:, goals.achieved.columns], after[:, goals.desired.columns]
+    own = np.array([*map(goals.reward, achieved, desired)])
+    # What does not depend on the goal, such as a crash and its cost, happened all the same.
+    other_reward = np.asarray(episode.reward)[:, 0] - own
+    failed = np.array(episode.terminated)[:, 0]
+    for step in np.flatnonzero(failed):
+        success, pair = episode.signals[step, 0, -1], (achieved[step], desired[step])
+        is_perfect = np.isnan(success) and own[step] == goals.reward(desired[step], desired[step])
+        failed[step] = not (success > 0 or is_perfect or goals.terminates(*pair))
+
+    steps = np.tile(np.arange(len(after)), COPIES)
+    starts = np.asarray(episode.seen.first)[:, 0]
+    futures = np.concatenate([_futures(starts, random) for _ in range(COPIES)])
+    pairs = achieved[steps], achieved[futures]
+    reward = other_reward[steps] + [*map(goals.reward, *pairs)]
+    terminated = failed[steps] | [*map(goals.terminates, *pairs)]
+    truncated = (steps == futures) & ~terminated
+    copies = jax.tree.map(lambda x: x[steps], episode)
+
+    def with_goal(seen: Seen) -> Seen:
+        getattr(seen.observation, goals.kind)[:, 0, goals.desired.columns] = achieved[futures]
+        return seen
+
+    first: Any = np.roll(terminated | truncated, 1)[:, None]
+    return replace(
+        copies,
+        seen=replace(with_goal(copies.seen), first=first),
+        next_seen=with_goal(copies.next_seen),
+        reward=reward[:, None],
+        terminated=terminated[:, None],
+        truncated=truncated[:, None],
+    )
+
+
+def _futures(first: np.ndarray, random: np.random.Generator) -> list[int]:
+    """For each step, the last step of its piece. No piece runs on past a restart of the env."""
+    futures: list[int] = []
+    for end in [*np.flatnonzero(first), len(first)]:
+        while (start := len(futures)) < end:
+            last = int(random.integers(start, end))
+            futures += [last] * (last + 1 - start)
+    return futures

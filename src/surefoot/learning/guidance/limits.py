@@ -1,0 +1,145 @@
+"""Holding the mean of an episode's measure under a limit, by Lagrange's method.
+
+Each limit has a multiplier λ and a critic V of its cost c. An algorithm learns from the reward
+r - λ (c + γ V(s') - V(s)). That leaves the best policy as it is for r - λ c (Ng et al., 1999), and
+makes its advantages A_r - λ A_c, while its own critic need not follow each change of λ.
+A PI controller on the limit's relative error sets log λ (Stooke et al., 2020).
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot import kit
+from surefoot.experience.batch import of_envs, with_envs
+from surefoot.kit import Batch, Clock
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.guidance.shaping import Moment, Shaping
+from surefoot.maths.moments import RunningMoments
+from surefoot.networks.actor_critic import Critic
+from surefoot.networks.layers.feedforward import Dense
+from surefoot.networks.plans import with_defaults
+from surefoot.networks.settings import NetworkSettings
+
+_FIRST_LOG, _LOWEST_LOG, _HIGHEST_LOG = map(math.log, (0.1, 1e-3, 100))
+_PROPORTIONAL, _INTEGRAL = 2.0, 60.0  # The second is for an error that lasts a whole horizon.
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 2e4, 1e6
+_WINDOWS_IN_A_HORIZON = 100
+_OPTIMISER, _RATE, _GAE_LAMBDA, _EPOCHS, _BATCH_SIZE = kit.Adam(), 1e-3, 0.95, 4, 128
+
+
+@dataclass(frozen=True)
+class Limit(Shaping):
+    """`batch.signals[..., column]` holds the env's values at first, and costs after `take_in`."""
+
+    key: str
+    bound: float
+    reduction: str
+    column: int
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"limit{self.column}"
+
+    def init(
+        self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array
+    ) -> dict[str, Any]:
+        own, (torso_key, head_key) = bound.setup.network, jax.random.split(key)
+        network = NetworkSettings(cnn=own.cnn, rows=own.rows)  # Any V will do, so it is simple.
+        torso = kit.Torso(
+            bound.spaces, with_defaults(network, bound.spaces, (64, 64), "tanh"), "cost", torso_key
+        )
+        critic = Critic(torso, Dense(torso.size, 1, head_key, 0.1))
+        return {
+            "critic": critic,
+            "optimiser": _OPTIMISER.init(critic),
+            # For each env's episode: the measure, its count, and the discounted reward and cost.
+            "running": np.zeros((n_envs, 4), np.float32),
+            "returns": RunningMoments.start((2,)),
+            "recent": np.zeros(2, np.float32),  # The fading sum of episodes' measures, and count.
+            "integral": np.float32(_FIRST_LOG),
+        }
+
+    def _step(self, so_far: Array, count: Array, value: Array) -> tuple[Array, Array]:
+        """The measure with one more value, and a cost whose sum over an episode moves with it."""
+        if self.reduction == "mean":
+            return so_far + (value - so_far) / (count + 1), value - self.bound
+        combine: Any = {"sum": jnp.add, "max": jnp.maximum, "min": jnp.minimum}.get(self.reduction)
+        measure = jnp.where(count > 0, combine(so_far, value), value) if combine else value
+        return measure, measure - so_far
+
+    def take_in(
+        self, state: Any, batch: Batch, first_env: Any, gamma: Any, clock: Clock
+    ) -> tuple[Any, Batch]:
+        def follow(running: Array, row: tuple[Array, ...]) -> tuple[Array, Any]:
+            (value, reward, ended, valid), (so_far, count, *returns) = row, running.T
+            is_given = valid & ~jnp.isnan(value)
+            measure, cost = self._step(so_far, count, jnp.where(is_given, value, 0))
+            measure, cost = jnp.where(is_given, measure, so_far), jnp.where(is_given, cost, 0)
+            returns = [gamma * old + new for old, new in zip(returns, (reward, cost), strict=True)]
+            after = jnp.stack([measure, count + is_given, *returns], -1)
+            kept = jnp.where(valid[:, None], jnp.where(ended[:, None], 0, after), running)
+            return kept, (cost, after)
+
+        start = of_envs(state["running"], first_env, batch.valid.shape[1])
+        rows = batch.signals[..., self.column], batch.reward, batch.ended, batch.valid
+        end, (costs, after) = jax.lax.scan(follow, start, rows)
+        measures, counts, returns = after[..., 0], after[..., 1], after[..., 2:]
+        is_counted = batch.ended & batch.valid & ((counts > 0) | (self.reduction == "sum"))
+        horizon = jnp.clip(clock.total_steps, _SHORTEST_HORIZON, _LONGEST_HORIZON)
+        share = batch.valid.sum(dtype=jnp.float32) / horizon
+        fresh = jnp.stack([jnp.where(is_counted, measures, 0), is_counted], -1).sum((0, 1))
+        # However long episodes are, the last one is never forgotten.
+        _, weight = state["recent"]
+        kept = jnp.maximum(jnp.exp(-_WINDOWS_IN_A_HORIZON * share), 1 / jnp.maximum(weight, 1))
+        state = state | {"recent": kept * state["recent"] + fresh}
+        integral = state["integral"] + _INTEGRAL * share * self._error(state)
+        state |= {
+            "running": with_envs(state["running"], end, first_env),
+            "returns": state["returns"].including(returns, batch.valid),
+            "integral": jnp.clip(integral, _LOWEST_LOG, _HIGHEST_LOG),
+        }
+        return state, replace(batch, signals=batch.signals.at[..., self.column].set(costs))
+
+    def _error(self, state: Any) -> Array:
+        """How far recent episodes are over the limit, from -2 to 2."""
+        total, weight = state["recent"]
+        size = jnp.abs(total) + abs(self.bound) * weight
+        least = 1e-3 * weight * (not self.bound) + 1e-30  # A limit of 0 has no size of its own.
+        return 2 * (total - self.bound * weight) / jnp.maximum(size, least)
+
+    def rewards(
+        self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
+    ) -> tuple[Any, Array, dict[str, Array]]:
+        sizes = jnp.sqrt(state["returns"].variance + state["returns"].mean ** 2)
+        reward_size, cost_size = jnp.where(sizes > 1e-15, sizes, 1)
+        plain = replace(batch, memory={}, burn_in=None, sequence_length=1, extras={})
+        cost, discount = batch.signals[..., self.column] / cost_size, batch.discount(moment.gamma)
+        value, next_value = plain.map(lambda part: part.unroll_with_next(state["critic"]))
+        ended = batch.ended | ~jnp.roll(batch.valid, -1, axis=0)
+        gain = kit.generalised_advantages(cost, discount, ended, value, next_value, _GAE_LAMBDA)
+        is_replayed = isinstance(bound.algorithm.experience(), kit.Replay)
+        critic, optimiser, loss = kit.fit_critic(
+            state["critic"],
+            state["optimiser"],
+            plain.with_extras(**{"return": value + gain}),
+            moment.key,
+            rate=_RATE,
+            n_epochs=1 if is_replayed else _EPOCHS,
+            batch_size=batch.valid.size if is_replayed else _BATCH_SIZE,
+            optimiser=_OPTIMISER,
+        )
+        multiplier = jnp.exp(state["integral"] + _PROPORTIONAL * self._error(state))
+        penalty = (cost + discount * next_value - value) * reward_size / moment.reward_unit
+        # Shrunk, so that a large multiplier does not make the algorithm's values large.
+        reward = (batch.reward - multiplier * penalty) * jax.lax.rsqrt(1 + multiplier**2)
+        statistics = {
+            f"{self.key}_multiplier": multiplier * reward_size / cost_size,
+            f"{self.key}_critic_loss": loss,
+        }
+        return state | {"critic": critic, "optimiser": optimiser}, reward, statistics

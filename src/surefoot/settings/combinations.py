@@ -1,0 +1,39 @@
+"""Refusing data, limits and hindsight where they would mean nothing."""
+
+from surefoot.algorithms.registry import algorithm_name, is_offline
+from surefoot.datasets.settings import DataSettings
+from surefoot.errors import InputError
+from surefoot.kit import Replay
+from surefoot.settings.schema import RunSettings
+
+
+def check_combination(settings: RunSettings) -> None:
+    """Refuse settings that cannot go with the algorithm, or with each other."""
+    if reason := _conflict(settings):
+        raise InputError(reason)
+
+
+def _conflict(settings: RunSettings) -> str | None:
+    algorithm, name = settings.algorithm, algorithm_name(type(settings.algorithm))
+    if settings.data.source is None and settings.data != DataSettings():
+        return "The data's settings are given, but not the data. Set data.source (--data)."
+    if is_offline(algorithm):
+        if settings.data.source is None:
+            return f"{name} learns from data. Give a CSV file, minari:ID or a rule (data=, --data)."
+        keys = ("limits", "hindsight", "workers", "ray", "max_episodes", "target_reward")
+        fields = RunSettings.model_fields
+        if found := [key for key in keys if getattr(settings, key) != fields[key].default]:
+            return (
+                f"{name} steps no env, so it cannot use {found[0]}. Remove that, or give the data "
+                "to an algorithm that learns by acting, such as ppo or sac."
+            )
+    if not algorithm.has_network and (settings.data.source or settings.limits):
+        return f"{name} has no network, which data and limits need. Use dqn."
+    if settings.hindsight and not isinstance(algorithm.experience(), Replay):
+        return f"hindsight changes what is replayed, and {name} has no replay. Use dqn or sac."
+    if settings.hindsight and settings.limits:
+        return (
+            "hindsight cannot go with limits, since nothing says what a step would have cost with "
+            "another goal. Put that cost in the reward instead."
+        )
+    return None

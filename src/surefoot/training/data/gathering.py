@@ -1,0 +1,96 @@
+"""Getting the transitions that the setting `data` names."""
+
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from typing import Any
+
+from surefoot.config.rules import find_rule
+from surefoot.config.seeds import derive_seed
+from surefoot.datasets.recording import Recording
+from surefoot.datasets.settings import MINARI, kind_of
+from surefoot.datasets.transitions import Transitions
+from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
+from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.global_generators import borrowing_global_generators
+from surefoot.envs.pools.opening import open_pool
+from surefoot.envs.pools.pool import Pool
+from surefoot.envs.source import EnvSource
+from surefoot.errors import InputError
+from surefoot.kit import Spaces
+from surefoot.policies.rules import Rule, RulePlayer, beneath_wrappers
+from surefoot.settings.schema import RunSettings
+
+MOST_STEPS_OF_A_RULE = 1_000_000
+
+
+def gather(
+    settings: RunSettings, spaces: Spaces, source: EnvSource, pool: Pool | None, needs_rewards: bool
+) -> Transitions:
+    """A rule plays in `pool`, if there is one, since the env may exist only once."""
+    name = str(settings.data.source)
+    if kind_of(name) == "table":
+        from surefoot.datasets.from_table import read_log  # It brings pandas.
+
+        data = read_log(settings.data, spaces, needs_rewards)
+    elif kind_of(name) == "minari":
+        from surefoot.datasets.minari_sets import read_minari
+
+        data = read_minari(name.removeprefix(MINARI), spaces)
+    else:
+        rule, seed = Rule(find_rule(name)), derive_seed(settings.seed, "data") // 2
+        with (
+            borrowing_global_generators(seed),
+            nullcontext(pool) if pool else closing(open_pool(source, 1, {})) as envs,
+        ):
+            data = _play(rule, envs, spaces, settings.data.episodes, seed)
+    return data.with_known_outcomes() if needs_rewards else data
+
+
+def _play(rule: Rule, pool: Pool, spaces: Spaces, episodes: int, seed: int) -> Transitions:
+    if not has_simulator(pool.first):
+        raise InputError(NO_SIMULATOR)
+    # One env plays, since a rule may remember.
+    active, recording = [env == 0 for env in range(pool.size)], Recording(spaces)
+    with (
+        beneath_wrappers(rule, pool, acts_outside=True) as outside,
+        locating_faults(pool, lambda: len(recording), role="env in which the rule played"),
+    ):
+        recorder = _FirstEnv(RulePlayer(outside, pool), recording)
+        recorder.player.reseed(0, seed)
+        pool.start(recorder, range(seed, seed + pool.size))
+        while episodes > 0 and len(recording) < MOST_STEPS_OF_A_RULE:
+            _, finished = pool.step(recorder.act() * pool.size, recorder, active)
+            episodes -= len(finished)
+    return recording.finish()
+
+
+class _FirstEnv:
+    """Passes what the first env gives to the player and the recording."""
+
+    def __init__(self, player: RulePlayer, recording: Recording) -> None:
+        self.player, self._recording = player, recording
+        self._start: Sequence[Any] = ()
+
+    def act(self) -> list[Any]:
+        if self._start:
+            self._recording.begin(*self._start)
+            self._start = ()
+        (self._action,) = self.player.act(greedy=True)
+        return [self._action]
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        if env == 0:
+            self.player.show(env, observation, mask)
+            self._start = observation, mask
+
+    begin = show
+
+    def record(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        ended = bool(terminated or truncated)
+        self._recording.add(self._action, reward, observation, mask, bool(terminated), ended)
+        self.player.record(env, observation, mask, reward, terminated, truncated)
+
+    def hold(self, env: int) -> None:
+        """The others always do."""

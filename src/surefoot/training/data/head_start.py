@@ -1,0 +1,110 @@
+"""Making any online algorithm's networks a clone of the data, with values that fit it."""
+
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot import kit
+from surefoot.algorithms.offline import Offline, log_likelihood
+from surefoot.datasets.transitions import Transitions
+from surefoot.kit import Batch, Clock, State, Update
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
+from surefoot.learning.guidance.anchor import MARGIN, distance
+from surefoot.loops.dataset import DatasetLoop
+from surefoot.loops.history import History
+from surefoot.loops.loop import Limit
+from surefoot.maths.distributions import forbid
+from surefoot.settings.schema import RunSettings
+
+_N_STEPS, _TAU = 5, 0.1
+_SMOOTHING = 0.02  # The share of choices that stay random, so that learning can go on.
+_TEMPERATURE = MARGIN / 4  # The gap in value at which a choice is e times as likely.
+_WEIGHT_BESIDE_VALUES = 0.1
+
+
+class Cloning(Offline):
+    """Its policy is that of the algorithm `of`."""
+
+    traced_settings = ("gamma",)
+
+    of: kit.Algorithm
+    learning_rate: kit.Rate = kit.Schedule(type="cosine", start=2e-3, end=0)
+
+    def experience(self) -> kit.Dataset:
+        return kit.Dataset(batch_size=self.batch_size, n_steps=_N_STEPS)
+
+    def init(self, setup: kit.Setup, key: Array) -> State:
+        policy = self.of.init(setup, key).policy
+        return State(policy, self.optimiser.init(policy), target=policy)
+
+    def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
+        _, following = batch.unroll_with_next(state.target)
+        returns = None
+        if following.value is not None:
+            rewards = batch.reward, batch.discount(self.gamma), batch.ended
+            returns = kit.n_step_returns(*rewards, following.value, _N_STEPS)
+        is_continuous = isinstance(state.policy, kit.ContinuousModel)
+        loss = _actor_and_critics_loss if is_continuous else _loss
+        (total, policy), gradient = eqx.filter_value_and_grad(loss, has_aux=True)(
+            state.policy, batch, returns, key
+        )
+        rate = clock.read(self.learning_rate)
+        policy, optimiser = self.optimiser.step(policy, gradient, state.optimiser, rate)
+        return Update(
+            State(policy, optimiser, kit.soft_update(state.target, policy, _TAU)), {"loss": total}
+        )
+
+
+def _loss(policy: Any, batch: Batch, returns: Any, _: Array) -> tuple[Array, Any]:
+    """The spread of real actions is left as it was set, since the data may have none."""
+    outputs, action, mask = batch.unroll(policy), batch.action, batch.seen.mask
+    distribution, value, weight = outputs.distribution, outputs.value, 1.0
+    if outputs.q_values is not None:
+        number, mask = policy.actions.number(action.choices), policy.actions.mask(mask)
+        value, weight = kit.of_action(outputs.q_values, number), _WEIGHT_BESIDE_VALUES
+        logits = forbid(jnp.where(mask, outputs.q_values, 0) / _TEMPERATURE, mask)
+        distribution = kit.Distribution.categorical(logits)
+        action = kit.Action(number[..., None], action.reals)
+    distribution = replace(distribution, log_std=jnp.zeros_like(distribution.log_std) - 1)
+    uniform = replace(distribution, logits=forbid(jnp.zeros_like(distribution.logits), mask))
+    losses = weight * (_SMOOTHING * uniform.kl(distribution) - log_likelihood(distribution, action))
+    return batch.mean(losses if value is None else losses + (value - returns) ** 2), policy
+
+
+def _actor_and_critics_loss(
+    policy: Any, batch: Batch, returns: Array, key: Array
+) -> tuple[Array, Any]:
+    """Other actions are valued lower by the anchor's margin, so that the actor stays put."""
+    logged = batch.action
+    noise = 0.5 * jax.random.normal(key, logged.reals.shape, logged.reals.dtype)
+    other = replace(logged, reals=jnp.clip(logged.reals + noise, -1, 1))
+    states, counted = batch.unroll(policy.critics), jnp.concatenate([batch.valid] * 2)
+    scores, critics = policy.critics.score_batch(
+        states.followed_by(states), jnp.concatenate([logged.reals, other.reals]), counted
+    )
+    q, other_q = jnp.split(scores, 2, axis=1)
+    gap = q - other_q - MARGIN * distance(logged, other)[None]
+    errors = (q - returns[None]) ** 2 + gap**2 / _WEIGHT_BESIDE_VALUES
+    missed = (jnp.tanh(batch.unroll(policy.actor).mean) - 0.99 * logged.reals) ** 2
+    loss = batch.mean(errors.mean(0) + missed.sum(-1))
+    return loss, eqx.tree_at(lambda p: p.critics, policy, critics)
+
+
+def clone(settings: RunSettings, bound: BoundAlgorithm, data: Transitions) -> Weights:
+    """Weights for `bound` to start from."""
+    own = settings.algorithm
+    shared = {name: getattr(own, name) for name in kit.Algorithm.model_fields}
+    cloning = Cloning(of=bound.algorithm, **shared)
+    steps = settings.data.cloning_steps
+    history = History(settings.changed(algorithm=cloning, steps=steps or 1))
+    loop = DatasetLoop(
+        bind(cloning, bound.spaces, bound.setup.network, settings.engine), settings.seed, history
+    )
+    loop.start(None, data)
+    while history.step < steps:
+        loop.advance(Limit(settled_step=steps))
+    return loop.weights()

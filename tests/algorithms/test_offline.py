@@ -1,0 +1,113 @@
+"""Cloning and IQL: their losses, the values that they reach, and the contract of any run."""
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import surefoot as sf
+from surefoot import kit
+from surefoot.algorithms.offline import log_likelihood
+from tests.algorithms import probes
+from tests.algorithms.test_matrix import Strict, pair_for
+from tests.algorithms.test_probes import FALLING, check_values
+from tests.support import assert_same_runs, train
+
+ONE_STATE = spaces.Discrete(1)
+SMALL = {"hidden": [16], "learning_rate": FALLING | {"start": 2e-2}, "batch_size": 64}
+
+
+def bandit_log(tmp_path, actions, rewards):
+    rows = (f"0,{action},{reward},1\n" for action, reward in zip(actions, rewards, strict=True))
+    (file := tmp_path / "log.csv").write_text(
+        "".join(["observation,action,reward,terminated\n", *rows])
+    )
+    return file
+
+
+def test_an_action_at_a_bound_is_explained_by_any_mean_beyond_it():
+    def fit(mean, action):
+        distribution = kit.Distribution(np.zeros(0), np.float32([mean]), np.zeros(1, "f"), ())
+        return float(
+            log_likelihood(distribution, kit.Action(np.zeros(0, int), np.float32([action])))
+        )
+
+    peak = -0.5 * np.log(2 * np.pi)
+    assert [fit(3, 1), fit(-3, -1), fit(0, 1), fit(3, 0)] == pytest.approx(
+        [peak, peak, peak - 0.5, peak - 4.5]
+    )
+
+
+@pytest.mark.parametrize(("beta", "choice"), [(0.5, 0), (2.0, 1)])
+def test_iql_reaches_the_expectile_and_prefers_by_the_weighted_counts(beta, choice, tmp_path):
+    """A quarter of the log pays 1. It is preferred once exp(β) is over 3."""
+    log = bandit_log(tmp_path, [0, 0, 0, 1] * 16, [0, 0, 0, 1] * 16)
+    settings = SMALL | {"expectile": 0.9, "beta": beta, "tau": 0.1, "scale_rewards": False}
+    policy = train("iql", (ONE_STATE, spaces.Discrete(2)), 1500, data=log, **settings).policy
+    assert policy.value(0) == pytest.approx(0.25 * 0.9 / (0.25 * 0.9 + 0.75 * 0.1), abs=0.02)
+    assert policy.act(0) == choice
+
+
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_iql_learns_the_known_values_from_random_play(is_continuous):
+    settings = {"hidden": [32, 32], "learning_rate": FALLING, "gamma": 0.75, "tau": 0.1, "beta": 20}
+    data = {"source": "random", "episodes": 600}
+    check_values(train("iql", probes.Probes(is_continuous), 2500, data=data, **settings).policy)
+
+
+def test_cloning_reports_its_error_on_steps_that_it_never_saw(tmp_path, capsys):
+    """With one episode for each step, a held-out action of 2 or 6 is off by 2 from their mean."""
+    log = bandit_log(tmp_path, [2, 6] * 500, [0] * 1000)
+    run = train("bc", (ONE_STATE, spaces.Box(0, 8, (1,))), 500, data=log, progress=True, **SMALL)
+    assert run.policy.act(0) == pytest.approx([4], abs=0.15)
+    assert run.statistics[-1]["held_out_error"] == pytest.approx(2, abs=0.05)
+    assert "On held-out data, its actions are off by 2" in capsys.readouterr().err
+
+
+def test_held_out_episodes_are_not_learned_from(tmp_path):
+    (log := tmp_path / "log.csv").write_text(
+        "episode,observation,action\n" + "".join(f"{n},{n},{n % 8}\n" for n in range(40))
+    )
+    run = train(
+        "bc", (spaces.Discrete(40), spaces.Discrete(8)), 300, data=log, held_out=0.5, **SMALL
+    )
+    right = sum(run.policy.act(n) == n % 8 for n in range(40))
+    assert right >= 20
+    assert run.statistics[-1]["held_out_mistakes"] == pytest.approx((40 - right) / 20)
+    assert right < 30
+
+
+@pytest.mark.parametrize(
+    ("name", "space", "memory", "mask"),
+    [
+        ("bc", "nested", "gru", "info"),
+        ("iql", "nested", "none", "observation"),
+        pytest.param("bc", "pixels", "none", "method", marks=pytest.mark.end_to_end),
+        pytest.param("iql", "pixels", "none", "info", marks=pytest.mark.end_to_end),
+    ],
+)
+def test_it_resumes_exactly_without_its_file_and_evaluates(name, space, memory, mask, tmp_path):
+    def make_env():
+        return Strict(*pair_for(name, space), mask)
+
+    sf.evaluate("random", make_env, 12, trace=(log := tmp_path / "log.csv"))
+    settings = {"hidden": [6], "memory": memory, "sequence_length": 4, "batch_size": 8, "data": log}
+    settings |= {"log.every": 10, "eval": {"every": 20, "episodes": 2}}
+    whole = train(name, make_env, 50, out=tmp_path / "a", **settings)
+    train(name, make_env, 50, out=tmp_path / "b", on_update=lambda step, _: step < 30, **settings)
+    log.unlink()
+    assert sf.resume(tmp_path / "b", env=make_env, progress=False).resumed_from == 30
+    assert_same_runs(tmp_path / "a", tmp_path / "b")
+    assert (whole.updates, [row["step"] for row in whole.evals]) == (50, [20, 40, 50])
+    loaded = sf.evaluate(sf.load(tmp_path / "b"), make_env, episodes=3)
+    assert loaded.returns == sf.evaluate(whole.policy, episodes=3).returns
+    assert sf.diagnose(tmp_path / "b") == []
+
+
+@pytest.mark.parametrize("name", ["bc", "iql"])
+def test_native_code_agrees_with_jax(name):
+    settings = {"data": {"source": "random", "episodes": 3}, "hidden": [4], "log.every": 0}
+    own, jaxs = (train(name, "CartPole-v1", 3, engine=e, **settings) for e in ("native", "jax"))
+    assert jax.tree.leaves(own.statistics) == pytest.approx(
+        jax.tree.leaves(jaxs.statistics), rel=2e-3
+    )

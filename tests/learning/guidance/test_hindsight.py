@@ -1,0 +1,138 @@
+"""Hindsight: the copies that it makes, and what they teach."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import surefoot as sf
+from benchmarks.guided.envs import Bits
+from surefoot import kit
+from surefoot.envs.goals import find_goals
+from surefoot.learning.guidance.hindsight import COPIES, relabelled
+from surefoot.spaces.arrays import Observation
+from tests.support import TINY_DQN, Corridor, assert_same_runs, train
+
+
+class Line(gym.Env):
+    """Walk to a place on a line."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Dict(
+        dict.fromkeys(("achieved_goal", "desired_goal"), spaces.Box(-99, 99, (1,)))
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal, self.time = np.zeros(1, "f"), self.np_random.uniform(-3, 3, 1), 0
+        return {"achieved_goal": self.place, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.place, self.time = self.place + action, self.time + 1
+        reward = self.compute_reward(self.place, self.goal, {})
+        return (
+            {"achieved_goal": self.place, "desired_goal": self.goal},
+            reward,
+            False,
+            self.time == 7,
+            {},
+        )
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -float(abs(achieved_goal - desired_goal)[0] > 0.5)
+
+
+class EndingLine(Line):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return self.compute_reward(achieved_goal, desired_goal, info) == 0
+
+
+def copies_of_a_walk(env, last_reward, success, seed=0):
+    """From 0 to 4 in steps of 1, toward a goal at 50. Its last step terminates."""
+
+    def seen(places):
+        reals = np.stack([places, np.full(4, 50)], -1).astype("f")[:, None]
+        return kit.Seen(
+            Observation(reals, reals[..., :0], ()), reals[..., :0], (places == 0)[:, None]
+        )
+
+    places, last = np.arange(4), (np.arange(4) == 3)[:, None]
+    reward, signals = np.where(last, last_reward, -1.0), np.full((4, 1, 1), success)
+    parts = seen(places), {}, None, {}, reward, last, last & False, seen(places + 1), last | True
+    goals = find_goals(env, kit.Spaces(env.observation_space, env.action_space).observation)
+    return relabelled(kit.Batch(*parts, signals=signals), goals, np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("env", [Line(), EndingLine()])
+def test_each_piece_leads_to_its_goal_and_is_paid_for_it(env, seed):
+    copies = copies_of_a_walk(env, -1, success=1, seed=seed)
+    (_, goal), (reached, same) = (
+        x.observation.reals[:, 0].T for x in (copies.seen, copies.next_seen)
+    )
+    assert reached.tolist() == [1, 2, 3, 4] * COPIES
+    assert (goal == same).all() and (goal >= reached).all()
+    assert copies.reward[:, 0].tolist() == (-1.0 * (goal != reached)).tolist()
+    # An n-step return must stop where the goal changes.
+    assert copies.ended[:, 0].tolist() == (goal == reached).tolist()
+    assert copies.terminated.any() == isinstance(env, EndingLine)
+
+
+def test_a_crash_and_its_cost_remain_whatever_the_goal():
+    copies = copies_of_a_walk(Line(), -11, success=0)
+    assert copies.terminated[:, 0].tolist() == [False, False, False, True] * COPIES
+    assert copies.reward[3::4, 0].tolist() == [-10] * COPIES
+
+
+def test_it_solves_what_random_play_never_reaches():
+    env, settings = partial(Bits, 10), {"hidden": [64], "batch_size": 64, "preset": True}
+    settings |= {"epsilon": 0.2, "learning_starts": 200}
+    solved = [
+        sf.evaluate(train("dqn", env, 12_000, hindsight=on, **settings).policy, env, 50).info
+        for on in (True, False)
+    ]
+    assert solved[0]["is_success"] > 0.9 > 0.2 > solved[1]["is_success"]
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [
+        ("sac", {"n_envs": 2}),
+        *(pytest.param(n, {}, marks=pytest.mark.end_to_end) for n in ("ddpg", "td3", "crossq")),
+        pytest.param("sac", {"workers": 1}, marks=pytest.mark.end_to_end),
+        pytest.param("sac", {"engine": "jax", "memory": "gru"}, marks=pytest.mark.end_to_end),
+    ],
+)
+def test_it_resumes_exactly_in_mid_episode(name, more, tmp_path):
+    settings = TINY_DQN | more | {"hindsight": True, "n_steps": 3, "log.every": 20}
+    whole = train(name, Line, 200, out=tmp_path / "a", **settings)
+    train(name, Line, 200, out=tmp_path / "b", on_update=lambda step, _: step < 60, **settings)
+    assert 0 < sf.resume(tmp_path / "b", env=Line, progress=False).resumed_from < whole.steps
+    if "workers" not in more:  # With replay, their order is the clock's.
+        assert_same_runs(tmp_path / "a", tmp_path / "b")
+
+
+class NeedsInfo(Line):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return info["distance"]
+
+
+class NoReward(gym.Env):
+    observation_space, action_space, step = Line.observation_space, Line.action_space, Line.step
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "message"),
+    [
+        ("dqn", Corridor, "observation space is Box.*achieved_goal and desired_goal"),
+        ("sac", NoReward, "no compute_reward"),
+        ("sac", NeedsInfo, "KeyError: 'distance'"),
+        ("ppo", Line, "ppo has no replay"),
+    ],
+)
+def test_what_lacks_the_convention_is_refused_before_step_1(name, env, message, tmp_path):
+    with pytest.raises(sf.InputError, match=message):
+        train(name, env, 10, hindsight=True, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,163 @@
+"""The setting `data` with an online algorithm, `agent.remember`, and what is refused."""
+
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from typer.testing import CliRunner
+
+import surefoot as sf
+from surefoot.cli.main import app
+from surefoot.settings.resolving import resolve
+from tests.algorithms import probes
+from tests.algorithms.test_probes import CONTINUOUS, check_values
+from tests.support import ONLINE, TINY_DQN, TINY_PPO, Wander, assert_same_runs, stop_after, train
+
+PAIR = Wander.observation_space, Wander.action_space
+
+
+def homeward(observation, info):
+    return int(observation[0] < 0)
+
+
+def best_on_probes(is_continuous):
+    def rule(observation, info):
+        is_up = observation[0] != probes.FROM_BOTH or observation[1]
+        return np.float32([2.1 + 3.8 * is_up]) if is_continuous else int(is_up) - 1
+
+    return rule
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in ("ppo", "dqn", "sac") else pytest.mark.exhaustive)
+        for name in ONLINE[1:]
+    ],
+)
+def test_it_begins_as_a_clone_whose_critic_has_the_known_values(name):
+    is_continuous = name in CONTINUOUS
+    data = {"source": best_on_probes(is_continuous), "episodes": 300, "cloning_steps": 2000}
+    settings = {"hidden": [32, 32], "gamma": 0.75, "data": data, "max_episodes": 1}
+    check_values(train(name, probes.Probes(is_continuous), **settings).policy)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("ppo", TINY_PPO), ("dqn", TINY_DQN | {"n_steps": 2})]
+)
+def test_a_head_start_resumes_exactly_and_runs_its_rule_only_if_trusted(name, settings, tmp_path):
+    data = {"source": "tests.training.test_data:homeward", "episodes": 5, "cloning_steps": 20}
+    settings = settings | {"data": data, "log.every": 50}
+    whole = train(name, Wander, 300, out=tmp_path / "a", **settings)
+    assert "distance_from_clone" in whole.statistics[0]
+    train(name, Wander, 300, out=tmp_path / "b", on_episode=stop_after(15), **settings)
+    early = shutil.copytree(tmp_path / "b", tmp_path / "c")
+    assert sf.resume(tmp_path / "b", env=Wander, progress=False).resumed_from > 0
+    assert_same_runs(tmp_path / "a", tmp_path / "b")
+
+    for written_later in set(early.iterdir()) - {early / "config.json", early / "meta.json"}:
+        shutil.rmtree(written_later) if written_later.is_dir() else written_later.unlink()
+    with pytest.raises(sf.InputError, match="name the rule .*homeward"):
+        sf.resume(early, env=Wander, progress=False)
+    sf.resume(early, env=Wander, progress=False, trust=True)
+    assert_same_runs(tmp_path / "a", early)
+
+
+def test_a_rule_sees_the_env_beneath_its_wrappers():
+    def rule(observation, info):
+        assert observation.shape == (1,)
+        return homeward(observation, info)
+
+    settings = {"data": rule, "hidden": [8], "wrappers": [{"type": "frame_stack", "size": 2}]}
+    run = train("bc", Wander, 1000, learning_rate=0.01, **settings)
+    assert run.statistics[-1]["held_out_mistakes"] < 0.05
+    assert [run.policy.act(np.float32([[-x], [x]])) for x in (-1, 1)] == [1, 0]
+    with pytest.raises(sf.InputError, match="wrappers change actions"):
+        train(
+            "bc",
+            "Pendulum-v1",
+            1,
+            data=lambda *_: [0],
+            wrappers=[{"type": "discretise_actions", "bins": 3}],
+        )
+
+
+def test_the_first_steps_are_gentle_unless_the_user_says_otherwise():
+    def algorithm(**settings):
+        return resolve("dqn", "CartPole-v1", [settings], preset=False).settings.algorithm
+
+    assert (algorithm().learning_starts, algorithm(data="random").learning_starts) == (1000, 0)
+    assert algorithm(data="random").epsilon.start == 0.1
+    assert algorithm(data="random", epsilon=0.5).epsilon == 0.5
+
+
+def test_a_users_algorithm_keeps_its_own_settings_of_these_names():
+    class Mine(sf.PPO):
+        data: int = 1
+        limits: float = 2.0
+
+    settings = resolve(Mine, None, [{"data": 3, "limits": 4.0}]).settings
+    assert (settings.algorithm.data, settings.algorithm.limits, settings.limits) == (3, 4.0, {})
+    assert resolve(Mine, None, [settings.to_data()]).settings == settings
+
+
+def test_an_agent_learns_from_what_it_remembers():
+    pair = spaces.Discrete(2), spaces.Discrete(2, start=5)
+    settings = {"learning_starts": 0, "gradient_steps": 400, "train_freq": 1, "learning_rate": 0.01}
+    agent = sf.Agent("dqn", *pair, hidden=[8], gamma=0.5, **settings)
+    for _ in range(5):
+        agent.remember(1, 6, 2.0, None, True)
+        agent.remember(1, 5, -1.0, 1, True)
+    with pytest.raises(sf.InputError, match="action 0 is not in Discrete"):
+        agent.remember(1, 0, 2.0, 1, True)
+    agent.act(0)
+    with pytest.raises(sf.InputError, match="between act and observe"):
+        agent.remember(1, 6, 2.0, 1, True)
+    agent.observe(0, 0.0, True)
+    assert agent.steps == 1
+    assert agent.policy.q_values(1).tolist() == pytest.approx([-1, 2], abs=0.1)
+    with pytest.raises(sf.InputError, match="with replay"):
+        sf.Agent("ppo", *pair).remember(1, 6, 2.0, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "settings", "message"),
+    [
+        ("bc", Wander, {}, "bc learns from data"),
+        ("iql", Wander, {"data": "random", "workers": 2}, "cannot use workers"),
+        ("iql", Wander, {"data": "random", "limits": {"cost": 1}}, "cannot use limits"),
+        ("iql", Wander, {"data": "random", "memory": "gru"}, "critics have no memory"),
+        ("bc", Wander, {"data": "nowhere.csv"}, "Cannot read the data in .*nowhere.csv"),
+        ("bc", Wander, {"data": np.zeros(3)}, "Save a DataFrame with to_csv"),
+        ("bc", Wander, {"data": lambda *_: 7}, "action 7 is not in Discrete"),
+        ("bc", PAIR, {"data": "random"}, "no step"),
+        ("ppo", PAIR, {}, "no step"),
+        ("ppo", Wander, {"data": {"reward": "profit"}}, "but not the data"),
+        ("q-learning", "Taxi-v4", {"data": "random"}, "has no network"),
+        ("dqn", Wander, {"hindsight": True, "limits": {"cost": 1}}, "cannot go with limits"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_step_1(name, env, settings, message, tmp_path):
+    with pytest.raises(sf.SurefootError, match=message):
+        train(name, env, 10, out=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+class Plant(gym.Env):
+    observation_space, action_space = PAIR
+
+
+def test_auto_learns_from_a_log_with_no_simulator_and_the_policy_exports(tmp_path):
+    sf.evaluate(homeward, Wander, 20, trace=(log := tmp_path / "log.csv"))
+    run, file = tmp_path / "run", tmp_path / "policy.c"
+    for command in (
+        f"train {__name__}:Plant --data {log} --steps 300 --set hidden=[8] --out {run}",
+        f"export {run} --out {file}",
+    ):
+        result = CliRunner().invoke(app, command.split())
+        assert result.exit_code == 0, result.output
+    assert sf.load(run).config["algorithm"]["name"] == "iql"
+    assert [sf.load(run).act(np.float32([x])) for x in (-2, 2)] == [1, 0]
+    assert file.stat().st_size
