@@ -50,7 +50,8 @@ def test_iql_reaches_the_expectile_and_prefers_by_the_weighted_counts(beta, choi
 
 @pytest.mark.parametrize("is_continuous", [False, True])
 def test_iql_learns_the_known_values_from_random_play(is_continuous):
-    settings = {"hidden": [32, 32], "learning_rate": FALLING, "gamma": 0.75, "tau": 0.1, "beta": 20}
+    settings = {"hidden": [32, 32], "learning_rate": FALLING, "gamma": 0.75, "tau": 0.1}
+    settings |= {"beta": 20, "expectile": 0.95}  # Lower, and the cap on weights blurs the best.
     data = {"source": "random", "episodes": 600}
     check_values(train("iql", probes.Probes(is_continuous), 2500, data=data, **settings).policy)
 

@@ -59,7 +59,7 @@ def test_a_head_start_resumes_exactly_and_runs_its_rule_only_if_trusted(name, se
 
     for written_later in set(early.iterdir()) - {early / "config.json", early / "meta.json"}:
         shutil.rmtree(written_later) if written_later.is_dir() else written_later.unlink()
-    with pytest.raises(sf.InputError, match="name the rule .*homeward"):
+    with pytest.raises(sf.InputError, match=r"name the rule .*homeward"):
         sf.resume(early, env=Wander, progress=False)
     sf.resume(early, env=Wander, progress=False, trust=True)
     assert_same_runs(tmp_path / "a", early)

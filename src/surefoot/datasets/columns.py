@@ -69,7 +69,9 @@ def _position(space: gym.Space, path: Path) -> list[int]:
     """A user lists columns in the space's own order."""
     position = []
     for key in path:
-        position.append(list(space).index(key) if isinstance(space, gym.spaces.Dict) else int(key))
+        position.append(
+            list(space).index(str(key)) if isinstance(space, gym.spaces.Dict) else int(key)
+        )
         space = space[key]  # type: ignore[index]
     return position
 
@@ -96,13 +98,13 @@ def locate(wanted: Sequence[Wanted], header: Sequence[str]) -> list[tuple[Wanted
     has_mask = any(w.role == "mask" and not numbers.keys().isdisjoint(w.names) for w in wanted)
     found = []
     for column in wanted:
-        if (name := next(filter(numbers.__contains__, column.names), None)) is None:
+        if not (names := [name for name in column.names if name in numbers]):
             if column.is_required or (has_mask and column.role == "mask"):
                 raise _missing(column, header)
             continue
-        if len(numbers[name]) > 1:
+        if len(numbers[name := names[0]]) > 1:
             raise LogError(f"it has two columns called {name!r:.80}. Rename or delete one.")
-        found.append((column, *numbers[name]))
+        found.append((column, numbers[name][0]))
     return found
 
 

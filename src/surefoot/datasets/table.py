@@ -43,7 +43,7 @@ class Table:
     def refuse(self, is_bad: np.ndarray, places: Sequence[int], reason: str) -> None:
         """Name the first bad cell, if `[rows, places]` shows one."""
         if is_bad.any():
-            row, place = np.unravel_index(is_bad.argmax(), is_bad.shape)
+            row, place = divmod(int(is_bad.argmax()), is_bad.shape[1])
             value = self.values[row, places[place]]
             cell = "nothing" if math.isnan(value) else f"{value:g}"
             where = _where(self.row_numbers[row], cell, self.names[places[place]])

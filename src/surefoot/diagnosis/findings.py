@@ -34,7 +34,8 @@ def findings_of(logs: Logs) -> list[Finding]:
     if logs.config.get("limits"):  # It gives reward up on purpose.
         found.pop("late-collapse", None)
     if "no-reward" in found:  # With nothing to learn from, the other symptoms mean nothing.
-        found = {kind: found[kind] for kind in found if kind in ("diverging-values", "no-reward")}
+        kept = ("diverging-values", "unmet-limits", "no-reward")
+        found = {kind: found[kind] for kind in found if kind in kept}
     if not found and (message := no_progress(logs)):
         found = {"no-progress": message}
     return [Finding(kind, message, _remedy(kind, logs)) for kind, message in found.items()]

@@ -174,7 +174,8 @@ class BoundAlgorithm:
             decision, _ = self.decide(weights, memory, seen, jax.random.key(0), Clock(0))
             reward = jnp.zeros(1, jnp.float32)
             signals = jnp.zeros((1, count), jnp.float32) if count else None
-            batch = self.batch(seen, decision, seen, reward, *[seen.first] * 3, signals=signals)
+            flag = seen.first
+            batch = self.batch(seen, decision, seen, reward, flag, flag, flag, signals)
             return jax.tree.map(lambda x: x[0], batch)
 
         seen, count = self.spaces.blank_seen(1), len(self.guidance.signals)

@@ -46,9 +46,11 @@ class SegmentLayout:
             own.unpack(segment[name]) for name, own in self._packings.items()
         )
         outcome = segment["outcome"]
-        flags = (outcome[..., column] != 0 for column in range(1, SIGNALS))
+        terminated, truncated, valid = (outcome[..., column] != 0 for column in range(1, SIGNALS))
         signals = outcome[..., SIGNALS:] if self.bound.guidance.signals else None
-        return self.bound.batch(seen, decision, next_seen, outcome[..., 0], *flags, signals=signals)
+        return self.bound.batch(
+            seen, decision, next_seen, outcome[..., 0], terminated, truncated, valid, signals
+        )
 
     def blank(self, rows: int, n_envs: int) -> Segment:
         """One with no valid row."""

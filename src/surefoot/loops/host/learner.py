@@ -88,10 +88,8 @@ class SegmentLearner(HostLearner):
         history: History,
         goals: Goals | None,
     ) -> None:
-        n_envs, signals = (
-            pool.size if pool else 1,
-            pool and SignalReader(pool, bound.guidance.signals),
-        )
+        n_envs = pool.size if pool else 1
+        signals = SignalReader(pool, bound.guidance.signals) if pool else None
         self.history, self._layout = history, segment_layout(bound)
         self._learning = learning_for(bound, n_envs, True)
         self.device_state = DeviceState(self._learning, seed, goals)

@@ -76,7 +76,7 @@ def _loss(policy: Any, batch: Batch, returns: Any, _: Array) -> tuple[Array, Any
 
 
 def _actor_and_critics_loss(
-    policy: Any, batch: Batch, returns: Array, key: Array
+    policy: Any, batch: Batch, returns: Any, key: Array
 ) -> tuple[Array, Any]:
     """Other actions are valued lower by the anchor's margin, so that the actor stays put."""
     logged = batch.action
