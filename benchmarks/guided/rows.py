@@ -49,7 +49,7 @@ def head_start(name: str, trial: Trial) -> Figures:
     env, rule = task(name).Env, task(name).rule
     evaluation = {"every": 20_000, "episodes": 30, "final_episodes": 1}
     run = trial.train("ppo", "ppo", env, steps=200_000, data=rule, baseline=rule, eval=evaluation)
-    gains = [(row["mean"] - row["baseline"]) / abs(row["baseline"]) for row in run.evals]
+    gains = [(row["mean"] - row["baseline_mean"]) / abs(row["baseline_mean"]) for row in run.evals]
     return {"worst": min(gains), "final": gain_over_rule(name, run.policy)["gain"]}
 
 
