@@ -20,10 +20,13 @@ if TYPE_CHECKING:
     from surefoot.algorithms.reinforce import PG, Reinforce
     from surefoot.algorithms.sac import SAC, CrossQ
     from surefoot.algorithms.trpo import TRPO
+    from surefoot.analysis.api import compare
     from surefoot.analysis.plots import plot
+    from surefoot.checking.check import check
     from surefoot.checking.diagnose import diagnose
     from surefoot.envs.jax_env import JaxEnv, JaxStep
     from surefoot.errors import InputError, SurefootError, TrainingError
+    from surefoot.exporting.export import export
     from surefoot.kit import Algorithm
     from surefoot.networks.custom import Network, NetworkSetup
     from surefoot.policies.evaluation import evaluate
@@ -32,6 +35,9 @@ if TYPE_CHECKING:
     from surefoot.training.agent import Agent
     from surefoot.training.api import resume, train
     from surefoot.training.result import Episode, Interrupted, Run
+    from surefoot.training.seeds.sweep import sweep
+    from surefoot.training.session.live import Live
+    from surefoot.tuning.api import tune
 
 _HOMES = {
     "algorithms.a2c": ("A2C", "ActorCritic"),
@@ -45,10 +51,13 @@ _HOMES = {
     "algorithms.reinforce": ("PG", "Reinforce"),
     "algorithms.sac": ("SAC", "CrossQ"),
     "algorithms.trpo": ("TRPO",),
+    "analysis.api": ("compare",),
     "analysis.plots": ("plot",),
+    "checking.check": ("check",),
     "checking.diagnose": ("diagnose",),
     "envs.jax_env": ("JaxEnv", "JaxStep"),
     "errors": ("InputError", "SurefootError", "TrainingError"),
+    "exporting.export": ("export",),
     "kit": ("Algorithm",),
     "networks.custom": ("Network", "NetworkSetup"),
     "training.agent": ("Agent",),
@@ -57,6 +66,9 @@ _HOMES = {
     "policies.results": ("Evaluation",),
     "policies.policy": ("Policy", "load"),
     "training.result": ("Episode", "Interrupted", "Run"),
+    "training.seeds.sweep": ("sweep",),
+    "training.session.live": ("Live",),
+    "tuning.api": ("tune",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

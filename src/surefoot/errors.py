@@ -77,3 +77,12 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise missing_extra(extra, purpose) from error
+
+
+def import_package(module: str, purpose: str) -> ModuleType:
+    """The same for a package of envs, which is no extra of ours."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package, _, _ = module.partition(".")
+        raise InputError(f"{purpose} needs {package}: pip install {package} ({error})") from error

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from surefoot.envs.jax_adapters import AsGymnasium, GymnaxEnv, make_gymnax
+from surefoot.envs.jax_adapters import AsGymnasium
 from surefoot.envs.jax_env import JaxEnv, JaxStep
-from surefoot.envs.kinds import is_gymnax
+from surefoot.envs.jax_libraries import gymnax_envs
+from surefoot.envs.kinds import as_env
 from surefoot.envs.twins import TWINS
 from surefoot.envs.wrapper_list import wrapper_chain
 from surefoot.errors import InputError
@@ -125,14 +126,12 @@ def test_wrappers_work_over_it():
 
 def test_gymnax_envs_are_recognised(gymnax):
     env, params = gymnax.make("CartPole-v1")
-    assert is_gymnax(env)
-    assert not any(map(is_gymnax, [params, type(env), WALK, gym.make("CartPole-v1")]))
-    assert GymnaxEnv(env).max_episode_steps == 500
+    assert as_env(env).max_episode_steps == 500
 
 
 def test_gymnaxs_time_limit_is_no_termination_and_keeps_the_final_observation(gymnax):
     def third_step(limit):
-        env = AsGymnasium(make_gymnax("gymnax/CartPole-v1", {"max_steps_in_episode": limit}))
+        env = AsGymnasium(gymnax_envs.make("CartPole-v1", {"max_steps_in_episode": limit}))
         env.reset(seed=0)
         return [env.step(1) for _ in range(3)][-1], env
 
@@ -158,14 +157,14 @@ def test_a_time_limit_reported_as_an_ending_is_told_apart(gymnax):
                 info,
             )
 
-    env = AsGymnasium(GymnaxEnv(OlderStyle(), params.replace(max_steps_in_episode=2)))
+    env = AsGymnasium(gymnax_envs.Adapter(OlderStyle(), params.replace(max_steps_in_episode=2)))
     env.reset(seed=0)
     assert [env.step(1)[2:4] for _ in range(2)] == [(False, False), (False, True)]
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Breakout-MinAtar", "FrozenLake-misc"])
 def test_gymnax_states_keep_their_types_in_a_loop(gymnax, name):
-    env, key = make_gymnax(name, {}), jax.random.key(0)
+    env, key = gymnax_envs.make(name, {}), jax.random.key(0)
     start = jax.eval_shape(env.reset, key)
     step = jax.eval_shape(env.step, start.state, env.action_space.sample(), key)
     assert jax.tree.leaves(step.state) == jax.tree.leaves(start.state)
@@ -174,15 +173,15 @@ def test_gymnax_states_keep_their_types_in_a_loop(gymnax, name):
 
 
 def test_gymnax_arguments_reach_the_constructor_or_the_params(gymnax):
-    env = make_gymnax("Catch-bsuite", {"rows": 7, "max_steps_in_episode": 9})
+    env = gymnax_envs.make("Catch-bsuite", {"rows": 7, "max_steps_in_episode": 9})
     assert (env.observation_space.shape, env.max_episode_steps) == ((7, 5), 9)
     with pytest.raises(InputError, match="Did you mean 'gravity'"):
-        make_gymnax("CartPole-v1", {"gravty": 1})
+        gymnax_envs.make("CartPole-v1", {"gravty": 1})
     with pytest.raises(InputError, match="Did you mean 'CartPole-v1'"):
-        make_gymnax("CartPol-v1", {})
+        gymnax_envs.make("CartPol-v1", {})
 
 
 def test_a_missing_gymnax_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnax", None)
     with pytest.raises(InputError, match=r"\[gymnax\]"):
-        make_gymnax("CartPole-v1", {})
+        gymnax_envs.make("CartPole-v1", {})

@@ -163,8 +163,7 @@ def lookalike(module, **attributes):
 @pytest.mark.parametrize(
     ("cls", "words"),
     [
-        (lookalike("brax.envs.base"), "a brax env.*JaxEnv"),
-        (lookalike("mine", observation_size=3), "a brax env"),
+        (lookalike("mine", observation_size=3), "a brax env.*JaxEnv"),
         (lookalike("pettingzoo.utils.env"), "a PettingZoo env"),
         (lookalike("mine", possible_agents=["a"]), "a PettingZoo env"),
         (lookalike("stable_baselines3.common.vec_env"), "VecEnv.*n_envs"),

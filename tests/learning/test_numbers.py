@@ -1,7 +1,7 @@
 import pytest
 
 import surefoot as sf
-from surefoot.learning import engines
+from surefoot.learning.compute import engines
 from surefoot.policies.policy import inside
 from tests.support import TINY_DQN, TINY_PPO, Corridor, train
 

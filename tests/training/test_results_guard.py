@@ -7,7 +7,7 @@ import pytest
 import surefoot as sf
 from surefoot.runs.folder import RunFolder
 from surefoot.training.launch import Launch
-from surefoot.training.seeds.group import resume_group, train_seeds
+from surefoot.training.seeds.group import resume_group, train_group
 from tests.support import assert_same_runs, stop_after
 from tests.training.tabular import contents, table
 
@@ -22,7 +22,7 @@ COMMANDS = {
     "resume": lambda run: sf.resume(run, 200, progress=False),
     "train": lambda run: table(out=run, resume=True, **OFTEN),
     "group": lambda run: resume_group(run.parent, [], Launch(progress=False)),
-    "seeds": lambda run: train_seeds(
+    "seeds": lambda run: train_group(
         "q-learning",
         [{"steps": 100, "backend": "gymnasium", "eval.every": 0, **OFTEN}],
         Launch(env="FrozenLake-v1", progress=False),

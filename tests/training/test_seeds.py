@@ -12,7 +12,8 @@ import pytest
 import surefoot as sf
 from surefoot.runs.folder import RunFolder
 from surefoot.training import side_by_side
-from surefoot.training.seeds.group import is_group, parse_seeds, resume_group, train_seeds
+from surefoot.training.seeds.grid import parse_seeds
+from surefoot.training.seeds.group import is_group, resume_group, train_group
 from surefoot.training.start import Launch
 
 LAKE = Launch(env="FrozenLake-v1", progress=False)
@@ -47,7 +48,7 @@ def cores(monkeypatch):
 
 
 def train(out, text="0-1", flags=QUICK, launch=LAKE, **options):
-    return train_seeds("q-learning", [flags], launch, text, out, **options)
+    return train_group("q-learning", [flags], launch, text, out, **options).totals
 
 
 def test_seeds_are_lists_and_ranges():

@@ -127,14 +127,14 @@ def test_each_usual_space_is_valid_and_leaves_fixed_settings_alone(name):
 def test_a_shown_space_reads_back_the_same(tmp_path):
     shown = CliRunner().invoke(app, ["tune", "ppo", "--show-space"]).stdout
     (tmp_path / "space.json").write_text(shown)
-    assert Search("ppo", None, space_file="space.json").space == Search("ppo", None).space
+    assert Search("ppo", None, space="space.json").space == Search("ppo", None).space
 
 
 def test_a_space_may_be_nested_and_knows_whole_numbers(tmp_path):
     text = "n_epochs: {low: 2, high: 9}\nnetwork:\n  hidden: [[8], [16, 16]]\n"
     (tmp_path / "space.yaml").write_text(text)
     trial = optuna.trial.FixedTrial({"algorithm.n_epochs": 3, "network.hidden": "[16, 16]"})
-    space = Search("ppo", None, space_file="space.yaml").space
+    space = Search("ppo", None, space="space.yaml").space
     drawn = [entry.draw(trial, key) for key, entry in space.items()]
     assert json.dumps(drawn) == "[3, [16, 16]]"
 

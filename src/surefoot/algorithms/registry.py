@@ -37,8 +37,8 @@ def find_algorithm(name: str) -> type[Algorithm]:
             return getattr(importlib.import_module(f"surefoot.algorithms.{module}"), class_name)
     if name.lower() == AUTO:
         raise InputError(
-            "Only train can take 'auto', for one seed and with no --load. Train with it once; the "
-            "run's config.json then holds the algorithm and the settings that it chose."
+            "Only train can take 'auto', with no --seeds, --grid or --load. Train with it once; "
+            "the run's config.json then holds the algorithm and the settings that it chose."
         )
     raise InputError(f"Unknown algorithm '{name}'. {suggest(name, BUILT_IN)}")
 

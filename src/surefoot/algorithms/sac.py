@@ -19,7 +19,6 @@ from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, Rate, State, Update, setting
 
 Statistics = dict[str, Array]
-_SHARE_OF_QUANTILES_DROPPED = 2 / 25
 
 
 class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
@@ -144,7 +143,7 @@ class SAC(SoftActor):
             next_q = state.target.score(next_states, action).min(0)
             return kit.n_step_returns(*rewards, next_q - alpha * log_prob, self.n_steps)
         pooled = jnp.sort(jnp.concatenate(state.target.quantiles(next_states, action), -1))
-        n_dropped = max(round(_SHARE_OF_QUANTILES_DROPPED * pooled.shape[-1]), 1)
+        n_dropped = quantiles_dropped(pooled.shape[-1])
         following = pooled[..., :-n_dropped] - alpha * log_prob[..., None]
         return kit.quantile_returns(*rewards, following, self.n_steps)
 
@@ -207,3 +206,8 @@ class CrossQ(SoftActor):
         )
         state = self.with_critics_stepped(state, critics, gradient, rate)
         return state, {"critic_loss": q_loss, "mean_q": mean_q}
+
+
+def quantiles_dropped(n_pooled: int) -> int:
+    """How many of the highest TQC drops: the paper's 2 in 25."""
+    return max(round(n_pooled * 2 / 25), 1)

@@ -179,10 +179,12 @@ def _labels(runs: list[LoggedRun]) -> dict[LoggedRun, str]:
     by_folder |= any(len({run.origin for run in part}) > 1 for part in alike.values())
     folders = _short_names({run.origin for run in runs} - {""}) if by_folder else {}
     variants = list(split(runs, lambda run: _describe(run, keys)))
+    swept = _swept(runs)
+    is_too_long = len(keys) > _MOST_SETTINGS_IN_A_LABEL and not all(within(k, *swept) for k in keys)
 
     def label(run: LoggedRun) -> str:
         variant = _describe(run, keys)
-        if len(keys) > _MOST_SETTINGS_IN_A_LABEL:
+        if is_too_long:
             variant = f"variant {variants.index(variant) + 1}"
         return _with_detail(_with_detail(run.algorithm, folders.get(run.origin)), variant)
 
@@ -196,7 +198,11 @@ def _with_detail(label: str, detail: str | None) -> str:
 
 
 def _telling_settings(runs: list[LoggedRun]) -> list[str]:
-    keys = [key for key in differing_settings(runs) if not within(key, *_INCIDENTAL)]
+    differing = differing_settings(runs)
+    swept = [key for key in differing if within(key, *_swept(runs))]
+    keys = [key for key in differing if key in swept or not within(key, *_INCIDENTAL)]
+    if swept and _n_variants(runs, swept) == _n_variants(runs, keys):
+        keys = swept  # The others only follow from these.
     if any(run.identity is None for run in runs):
         return keys
     # The contents of the user's files are known, so it does not matter where they were kept.
@@ -206,6 +212,14 @@ def _telling_settings(runs: list[LoggedRun]) -> list[str]:
         if key not in _NAMING_CODE
         or len({_FOLDER.sub("", json.dumps(run.settings.get(key))) for run in runs}) > 1
     ]
+
+
+def _swept(runs: list[LoggedRun]) -> set[str]:
+    return {key for run in runs for key in run.record.grid or ()}
+
+
+def _n_variants(runs: list[LoggedRun], keys: list[str]) -> int:
+    return len({_describe(run, keys) for run in runs})
 
 
 def _describe(run: LoggedRun, keys: list[str]) -> str:

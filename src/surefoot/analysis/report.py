@@ -61,13 +61,9 @@ def as_html(comparison: Comparison) -> str:
     ]
     body = [
         _tag("h1", title),
-        _tag("p", wording.headline(comparison)),
-        *(_tag("p", note, **{"class": "note"}) for note in comparison.notes),
-        _table(wording.iqm_rows(comparison)),
-        _table(wording.pair_rows(comparison)),
-        _tag("small", "IQM: interquartile mean. Intervals: a bootstrap over seeds within envs."),
+        *summary(comparison),
         *_section("Curves", _curves(comparison)),
-        *_section("Mean ± standard error (seeds)", [_table(wording.paper_rows(comparison))]),
+        *paper_table(comparison),
         *_section("Limits", [_limits(cells)]),
         *_section("Settings that differ", [_settings(cells)]),
         *_section("Videos", _videos(cells)),
@@ -75,6 +71,22 @@ def as_html(comparison: Comparison) -> str:
         *_section("Versions", [_versions(cells)]),
     ]
     return f"<!DOCTYPE html>\n{_tag('html', _tag('head', *head), _tag('body', *body), lang='en')}\n"
+
+
+def summary(comparison: Comparison) -> list[str]:
+    """The scores and the verdicts."""
+    return [
+        _tag("p", wording.headline(comparison)),
+        *(_tag("p", note, **{"class": "note"}) for note in comparison.notes),
+        _table(wording.iqm_rows(comparison)),
+        _table(wording.pair_rows(comparison)),
+        _tag("small", "IQM: interquartile mean. Intervals: a bootstrap over seeds within envs."),
+    ]
+
+
+def paper_table(comparison: Comparison) -> list[str]:
+    """Env by method."""
+    return _section("Mean ± standard error (seeds)", [_table(wording.paper_rows(comparison))])
 
 
 def _tag(name: str, *children: str, **attributes: str) -> _Markup:

@@ -22,7 +22,7 @@ class Scoring:
     best: bool = False
     last: int | None = None  # Training episodes, in place of a policy.
     sources: Sequence[Any] = ()
-    env: str | None = None
+    env: Any = None
     trust: bool = False
 
     def __post_init__(self) -> None:
@@ -38,7 +38,8 @@ class Scoring:
         if self.last:
             return f"{self.metric} at the end of training (mean of the last {self.last:,})"
         policy = f"{self.metric} of the {'best' if self.best else 'final'} policy"
-        return policy + (f" on {self.env}" if self.env else "")
+        name = self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "your env")
+        return policy + (f" on {name}" if self.env else "")
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,9 @@ def _policy_step(run: LoggedRun, best: bool) -> int:
     return read_outline(file, "policy")["steps"] if file.is_file() else 0
 
 
-def _is_another_env(run: LoggedRun, env: str | None) -> bool:
+def _is_another_env(run: LoggedRun, env: Any) -> bool:
+    if env is not None and not isinstance(env, str):
+        return True
     return env is not None and run.settings.get("env.id") not in (None, absolute_name(env))
 
 

@@ -4,7 +4,7 @@ import logging
 import re
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -18,6 +18,8 @@ from surefoot.checking import findings
 from surefoot.checking.findings import Finding
 from surefoot.checking.random_play import RandomPlay
 from surefoot.config.settings import Count, Settings
+from surefoot.config.sources import Source, as_sources, with_shorthands
+from surefoot.display import Shown
 from surefoot.envs.edge.exits import EnvExitError, refusing_exit
 from surefoot.envs.edge.time_limits import has_time_limit
 from surefoot.envs.kinds import OLD_API, can_close
@@ -28,7 +30,7 @@ from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import SurefootError
 from surefoot.kit import Spaces
-from surefoot.settings.resolving import Source, resolve_without_algorithm
+from surefoot.settings.resolving import resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
 from surefoot.spaces.observations import BadValueError
 from surefoot.spaces.pair import brief
@@ -46,7 +48,7 @@ _SAID_ALREADY = {
 
 
 @dataclass
-class Report:
+class Report(Shown):
     """What a check found. Facts that it never got as far as are None."""
 
     env: str
@@ -65,9 +67,14 @@ class Report:
         """The findings that rule training out."""
         return [finding for finding in self.findings if finding.level == "error"]
 
+    @property
+    def ok(self) -> bool:
+        """Whether it can be trained on."""
+        return not self.errors
+
     def to_data(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {"ok": not self.errors, **asdict(self)}
+        return {"ok": self.ok, **asdict(self)}
 
     def to_text(self, with_notes: bool = True) -> str:
         """The same for a person."""
@@ -100,8 +107,24 @@ class _Request(Settings):
     steps: Count
 
 
+def check(
+    env: Any = None,
+    steps: int | str = 2000,
+    *,
+    config: Source | Sequence[Source] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Report:
+    """Take `steps` random steps in an env, behind its wrappers, and report its faults.
+
+    A faulty env raises nothing: the report's `ok` is then false, and its `findings` say why. The
+    other arguments are as for `train`.
+    """
+    return check_env(env, [*as_sources(config), with_shorthands(settings, None, env_kwargs)], steps)
+
+
 def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000) -> Report:
-    """Step the env that the settings describe, behind its wrappers, and report on it."""
+    """The same, for settings that are already a list of sources."""
     given = None if isinstance(env, str) else env
     settings = resolve_without_algorithm(env, sources).settings
     request, report = _Request.parse({"steps": steps}), Report(settings.env.id or "your env")

@@ -1,6 +1,5 @@
 """The commands that read runs: `plot`, `compare` and `diagnose`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,19 +58,15 @@ def compare(
     """Compare groups of runs: which scores better, with confidence intervals."""
     given = common.sources(config, set_, **{"eval.episodes": episodes})
 
-    from surefoot.analysis import comparison, tables, wording
-    from surefoot.analysis.scores import Scoring
+    from surefoot.analysis import api
 
-    sources = [*filter(None, given), *([{"eval.steps": None}] if episodes else [])]
-    scoring = Scoring(metric=metric, best=best, last=last, sources=sources, env=env, trust=trust)
-    for file in out or ():
-        tables.check_output(file)
-    result = comparison.compare(runs, scoring, mode)
-    for file in out or ():
-        tables.write_output(result, file)
-        if not quiet:
-            say(f"Wrote {file}")
-    return result.to_data(), wording.as_text(result)
+    scoring: dict[str, Any] = {"metric": metric, "mode": mode, "best": best, "last": last}
+    result = api.compare(
+        runs, **scoring, episodes=episodes, env=env, config=given, trust=trust, out=out
+    )
+    for file in () if quiet else out or ():
+        say(f"Wrote {file}")
+    return result.to_data(), result.to_text()
 
 
 @command
@@ -80,5 +75,4 @@ def diagnose(run: common.RunPath) -> tuple[Any, str]:
     from surefoot.checking.diagnose import diagnose
 
     found = diagnose(run)
-    paragraphs = (f"{n}. {each.message}\n   {each.remedy}" for n, each in enumerate(found, 1))
-    return {"findings": [*map(asdict, found)]}, "\n".join(paragraphs) or "No problems found."
+    return found.to_data(), found.to_text()

@@ -1,11 +1,14 @@
 """The commands that only tell: `config` and `list`."""
 
 import json as json_module
+from pathlib import Path
 from typing import Annotated, Any
 
 from surefoot.cli import common
 from surefoot.cli.common import Configs, Sets
-from surefoot.cli.flags import command, switch
+from surefoot.cli.flags import command, option, switch
+from surefoot.errors import one_line
+from surefoot.processes.terminal import say
 
 
 @command
@@ -16,6 +19,9 @@ def config(
     config: Configs = None,
     set_: Sets = None,
     schema: Annotated[bool, switch("--schema", "Print the settings' JSON Schema instead.")] = False,
+    from_zoo: Annotated[
+        Path | None, option("FILE", "Convert the env's entry in an RL Zoo file, such as ppo.yml.")
+    ] = None,
     json: bool = False,
 ) -> tuple[Any, str]:
     """Print the settings that `train` would use, in a form that --config reads."""
@@ -25,9 +31,26 @@ def config(
     from surefoot.settings.resolving import resolve
     from surefoot.training.build import completed
 
-    settings = resolve(algorithm, env, given, preset=not no_preset).settings
-    data = json_schema(type(settings.algorithm)) if schema else completed(settings).to_data()
+    if from_zoo:
+        settings = _from_zoo(from_zoo, algorithm, env, given)
+    else:
+        settings = resolve(algorithm, env, given, preset=not no_preset).settings
+        settings = settings if schema else completed(settings)
+    data = json_schema(type(settings.algorithm)) if schema else settings.to_data()
     return None, json_module.dumps(data, indent=None if json else 2)
+
+
+def _from_zoo(file: Path, algorithm: str | None, env: str | None, given: list[Any]) -> Any:
+    from surefoot.settings.resolving import resolve
+    from surefoot.zoo.conversion import convert
+
+    converted = convert(file, algorithm, env)
+    settings = resolve(None, env, [converted.settings, *given], preset=False).settings
+    ending = "These have no equivalent:" if converted.notes else "All of it has an equivalent."
+    say(f"Converted the entry '{converted.entry}' of {file}. {ending}")
+    for note in converted.notes:
+        say(f"  {one_line(note)}")
+    return settings
 
 
 @command

@@ -98,7 +98,7 @@ def export(
     """Write a policy as an ONNX model or a C file, which runs without Surefoot or JAX."""
     given = common.sources(config, set_)
 
-    from surefoot.exporting.export import export_stored
+    from surefoot.exporting.export import export
 
-    result = export_stored(run, out, given, best=best, trust=trust, mask=mask)
+    result = export(run, out, config=given, best=best, trust=trust, mask=mask)
     return result.to_data(), "" if quiet else result.to_text()

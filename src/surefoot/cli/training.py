@@ -28,6 +28,10 @@ def train(
     ] = None,
     seed: Annotated[str | None, option("S", "The random seed. Default: 0.")] = None,
     seeds: Annotated[str | None, option("0-9", "Train a run for each seed, in OUT/seed-N.")] = None,
+    grid: Annotated[
+        list[str] | None,
+        option("KEY=A,B", "Train with each of these values. Repeat for every combination."),
+    ] = None,
     out: Annotated[Path | None, option("DIR", "The run's folder. Default: new, in runs/.")] = None,
     no_preset: common.NoPreset = False,
     config: Configs = None,
@@ -51,16 +55,19 @@ def train(
     with common.importing():
         from surefoot.training.auto.request import algorithm_and_env, means_auto
         from surefoot.training.auto.start import start_auto
-        from surefoot.training.seeds.group import train_seeds
+        from surefoot.training.seeds.grid import parse_grid
+        from surefoot.training.seeds.group import train_group
         from surefoot.training.start import Launch, new_folder, start_run
 
     algorithm, env = algorithm_and_env(algorithm, env)
     launch = Launch(env=env, progress=not quiet, trust=trust, render=render, began=began)
     options: dict[str, Any] = {"preset": not no_preset, "resume": resume}
     is_auto = means_auto(algorithm, given, load)
-    if seeds is not None:
-        name = "auto" if is_auto else algorithm
-        return train_seeds(name, given, launch, seeds, out, load=load, **options), ""
+    if seeds is not None or grid:
+        axes = parse_grid(grid or ())
+        name = "auto" if is_auto and "algorithm" not in axes else algorithm
+        options |= {"grid": axes, "load": load, "resume": resume or bool(grid and out)}
+        return train_group(name, given, launch, seeds, out, **options).totals, ""
     start = start_auto if is_auto else partial(start_run, algorithm, load=load)
     return start(given, launch, out=out or new_folder, **options).summary(), ""
 

@@ -70,6 +70,16 @@ class Arguments(dict[str, Any]):
             raise ValueError("it must be a mapping from the arguments' names to their values")
         return given if isinstance(given, cls) else cls(given)
 
+    def to_stored(self) -> list[Any]:
+        """As JSON data."""
+        return [self.plain, self.types]
+
+    @staticmethod
+    def from_stored(stored: list[Any]) -> dict[str, Any]:
+        """Those that were data."""
+        rebuilt = _rebuild_all(*stored)
+        return {name: value for name, value in rebuilt.items() if not isinstance(value, NotStored)}
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, dict) and self.plain == Arguments(other).plain
 

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from surefoot.envs.jax_libraries import BASE_CLASSES, adapted
 from surefoot.errors import InputError
 
 OLD_API = (
@@ -27,8 +28,7 @@ _OTHER_LIBRARIES = {
         "a PettingZoo env, which has several agents",
         "Wrap it in a gymnasium.Env that plays all agents but one.",
     ),
-    "brax": ("observation_size", "a brax env", _AS_JAX_ENV),
-    "pgx": ("num_players", "a pgx env", _AS_JAX_ENV),
+    "brax": ("observation_size", "like a brax env, but no subclass of its Env", _AS_JAX_ENV),
     "jumanji": ("discount_spec", "a dm_env or Jumanji env", "Wrap it in a gymnasium.Env."),
     "stable_baselines3": (
         "step_wait",
@@ -69,9 +69,8 @@ def is_jax_env(candidate: Any) -> bool:
     return module is not None and isinstance(candidate, module.JaxEnv)
 
 
-def is_gymnax(candidate: Any) -> bool:
-    """Whether `candidate` is a gymnax env."""
-    return _descends(type(candidate), "gymnax", "Environment")
+def _jax_library(cls: type) -> str | None:
+    return next((own for own, base in BASE_CLASSES.items() if _descends(cls, own, base)), None)
 
 
 def has_env_methods(candidate: Any) -> bool:
@@ -84,7 +83,7 @@ def is_env_class(cls: type) -> bool:
     return (
         issubclass(cls, gym.Env | VectorEnv)
         or _descends(cls, "surefoot", "JaxEnv")
-        or _descends(cls, "gymnax", "Environment")
+        or _jax_library(cls) is not None
         or _has_shimmy_for(cls)
     )
 
@@ -94,10 +93,8 @@ def as_env(env: Any) -> Any:
     parts = env if isinstance(env, tuple) and len(env) == 2 else (env,)
     if len(parts) == 2 and all(isinstance(part, gym.Space) for part in parts):
         return SpacesOnly(*parts)
-    if is_gymnax(parts[0]):
-        from surefoot.envs.jax_adapters import GymnaxEnv
-
-        return GymnaxEnv(*parts)
+    if library := _jax_library(type(parts[0])):
+        return adapted(library, *parts)
     if _has_shimmy_for(type(env)):
         shimmy = importlib.import_module("shimmy")
         takes_seed = "seed" in inspect.signature(env.unwrapped.reset).parameters

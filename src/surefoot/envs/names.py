@@ -10,10 +10,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from surefoot.config.classes import absolute_name, names_file
+from surefoot.envs.jax_libraries import BASE_CLASSES
 from surefoot.envs.simulators.atari import is_atari
 from surefoot.envs.simulators.browser import is_browser
 
-GYMNAX_PREFIX = "gymnax/"
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 # Ids that say by themselves which package registers them.
 _PACKAGES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "MinAtar/": "minatar"}
@@ -24,7 +24,7 @@ _MAY_BE_A_GAME = re.compile(r"[A-Z]\w+(-v[04])?")
 class EnvName:
     """A name, resolved."""
 
-    kind: Literal["registered", "atari", "browser", "gymnax", "code"]
+    kind: Literal["registered", "atari", "browser", "jax", "code"]
     id: str  # In full: with its version, and with its file's absolute path.
     code: str | None = None  # The user's module or file, which making the env imports.
     package: str | None = None  # A well-known package that must register the id first.
@@ -61,8 +61,8 @@ def resolve_env_name(name: str) -> EnvName:
             return EnvName("atari", _with_version(name, "ale_py"))
         if is_browser(name):
             return EnvName("browser", name)
-        if name.startswith(GYMNAX_PREFIX):
-            return EnvName("gymnax", name)
+        if name.startswith(tuple(f"{own}/" for own in BASE_CLASSES)) and not is_registered(name):
+            return EnvName("jax", name)
         for prefix, package in _PACKAGES.items():
             if bare.startswith(prefix) and module in ("", package):
                 return EnvName("registered", _with_version(name), package=package)

@@ -48,7 +48,9 @@ class EnvSettings(SettingsWithArguments):
     argument_fields = ("kwargs", "wrappers")
 
     id: Annotated[str, AfterValidator(absolute_name)] | None = setting(
-        None, "A Gymnasium id, `module:Id`, `file.py:Class`, `file.py:function` or `gymnax/Id`."
+        None,
+        "A Gymnasium id, `module:Id`, `file.py:Class`, `file.py:function`, or a name after "
+        "`gymnax/`, `brax/` or `pgx/`.",
     )
     n_envs: Count = setting(1, "Copies of the env stepped side by side.")
     backend: Literal["auto", "gymnasium", "compiled"] = setting(

@@ -17,6 +17,7 @@ from surefoot.config.settings import suggest
 from surefoot.envs.arguments import check_given
 from surefoot.envs.edge.exits import close_env, refusing_exit
 from surefoot.envs.edge.time_limits import with_time_limit
+from surefoot.envs.jax_libraries import make_named
 from surefoot.envs.kinds import as_env, has_env_methods, is_env_class, is_jax_env, not_an_env
 from surefoot.envs.names import EnvName, is_registered, resolve_env_name
 from surefoot.envs.settings import EnvSettings
@@ -161,10 +162,8 @@ def _named(settings: EnvSettings) -> Any:
     if settings.id is None:
         raise InputError("No env is named. Give one, or set env.id.")
     name = resolve_env_name(settings.id)
-    if name.kind == "gymnax":
-        from surefoot.envs.jax_adapters import make_gymnax
-
-        return make_gymnax(name.id, settings.kwargs)
+    if name.kind == "jax":
+        return make_named(name.id, settings.kwargs)
     return settings.id if name.code is None else _in_users_code(name.code, name.id)
 
 

@@ -1,11 +1,14 @@
 """Writing a policy as an ONNX model or a C file."""
 
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from surefoot.config.sources import Source, as_sources
+from surefoot.display import Shown
 from surefoot.envs.edge.reading import EnvReader
 from surefoot.envs.source import env_family, is_users_code
 from surefoot.errors import InputError, import_extra
@@ -15,15 +18,15 @@ from surefoot.lowering.program import UnsupportedError
 from surefoot.policies.policy import Policy, inside, load
 from surefoot.runs.atomic import replacing
 from surefoot.runs.folder import PathLike
-from surefoot.settings.resolving import Source
 from surefoot.settings.stored import named_code, revise_stored
 from surefoot.spaces.wording import brief
+from surefoot.training.result import Run
 
 _FORMS = {".onnx": "ONNX", ".c": "C"}
 
 
 @dataclass(frozen=True)
-class Export:
+class Export(Shown):
     """A written model. Each input and output has a `name`, a `dtype` and a `shape`."""
 
     file: Path
@@ -46,22 +49,37 @@ class Export:
         return "\n".join(lines)
 
 
-def export_stored(
+def export(
+    policy: Any,
     path: PathLike,
-    out: PathLike,
-    sources: Sequence[Source] = (),
     *,
     best: bool = False,
-    trust: bool = False,
     mask: bool | None = None,
+    trust: bool = False,
+    config: Source | Sequence[Source] | None = None,
 ) -> Export:
-    """Export a run's policy. `sources` may name the user's own algorithm or network again."""
-    algorithm, network = named_code(sources)
-    policy = load(path, best=best, trust=trust, algorithm=algorithm, network=network)
-    revise_stored(
-        policy.config, sources, ("algorithm.name", "network.custom"), "in an export", trust=True
-    )
-    return export_policy(policy, out, mask=mask)
+    """Write a policy to `path` as an ONNX model (.onnx) or as C99 (.c).
+
+    Args:
+        policy: A `Policy`, a `Run`, a run's folder, or a file that `surefoot.load` reads.
+        best: Take a run's best evaluated policy, not its latest.
+        mask: Whether the model takes an action mask. Default: as the env needs.
+        trust: Whether your own algorithm or network, which a stored run names, may run.
+        config: Settings that name those again instead.
+    """
+    if isinstance(policy, Run):
+        if (policy := policy.best_policy if best else policy.policy) is None:
+            raise InputError("The run has no best policy, as it was not evaluated.")
+    elif isinstance(policy, str | os.PathLike):
+        algorithm, network = named_code(sources := as_sources(config))
+        policy = load(policy, best=best, trust=trust, algorithm=algorithm, network=network)
+        code = ("algorithm.name", "network.custom")
+        revise_stored(policy.config, sources, code, "in an export", trust=True)
+    elif not isinstance(policy, Policy):
+        raise InputError(f"{policy!r:.80} is no policy. Give a Policy, a Run or a run's folder.")
+    elif best:
+        raise InputError("That is one policy. To choose the best, give the run.")
+    return export_policy(policy, path, mask=mask)
 
 
 def export_policy(policy: Policy, out: PathLike, *, mask: bool | None = None) -> Export:

@@ -13,9 +13,9 @@ from surefoot.acting.native import NativeFunction
 from surefoot.experience.packing import Packing
 from surefoot.kit import Memory, Seen
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.compiling import program
-from surefoot.learning.engines import native_source, on_jax
-from surefoot.learning.transfer import Courier
+from surefoot.learning.compute.compiling import program
+from surefoot.learning.compute.engines import native_source, on_jax
+from surefoot.learning.compute.transfer import Courier
 
 Step = Callable[[Weights, jax.Array, Memory, Seen], tuple[Any, Memory]]
 """From the weights, some constants, the memory and what is seen, to a decision and a memory."""
@@ -95,12 +95,14 @@ class _JaxCall(Call):
         self, jitted: Any, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
     ) -> None:
         self._jitted, self._inputs, self._outputs = jitted, inputs, outputs
-        self._courier = Courier()
+        self._courier, self._device = Courier(), jax.default_device.value
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         self._weights = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in weights]
 
     def __call__(self, row: int) -> None:
-        results = self._jitted(self._weights, *self._courier.send([x[row] for x in self._inputs]))
+        with jax.default_device(self._device):
+            arrays = self._courier.send([x[row] for x in self._inputs])
+            results = self._jitted(self._weights, *arrays)
         for output, result in zip(self._outputs, results, strict=True):
             output[row] = self._courier.fetch(result)

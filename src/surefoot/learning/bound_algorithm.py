@@ -24,9 +24,9 @@ from surefoot.kit import (
     Setup,
     Spaces,
 )
+from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.guidance.shaping import Guidance
 from surefoot.learning.numbers import split_numbers
-from surefoot.learning.transfer import Bundle
 from surefoot.maths.keys import as_key, key_data
 from surefoot.maths.moments import RunningMoments
 from surefoot.networks.layers.feedforward import runs_on_cpu

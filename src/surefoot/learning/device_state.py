@@ -17,13 +17,13 @@ from surefoot.envs.goals import Goals
 from surefoot.experience.frames import Frames
 from surefoot.kit import Batch
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.learning.compiling import program
-from surefoot.learning.engines import InPlace, is_native
+from surefoot.learning.compute.compiling import program
+from surefoot.learning.compute.engines import InPlace, is_native
+from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.guidance.hindsight import Hindsight
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.off_policy import OffPolicyLearning, Turn, follow_schedule
 from surefoot.learning.segment import segment_layout
-from surefoot.learning.transfer import Bundle
 from surefoot.maths.keys import key_data
 from surefoot.maths.looping import python_while_loop
 from surefoot.networks.normaliser import Normaliser

@@ -16,7 +16,7 @@ from surefoot.experience.replay import ReplayBuffer
 from surefoot.experience.stored_shapes import LONGEST_SEGMENT
 from surefoot.kit import Batch, Dataset, Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.learning.compiling import program
+from surefoot.learning.compute.compiling import program
 from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
 from surefoot.learning.reports import COUNT
 from surefoot.maths.keys import counted_key

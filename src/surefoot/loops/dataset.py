@@ -68,7 +68,7 @@ class DatasetLoop(Loop):
         while True:
             step = history.step
             ends = (step + _STEPS_AT_ONCE - step % _STEPS_AT_ONCE, history.next_row_step)
-            end = min(end for end in (*ends, limit.settled_step) if end > step)
+            end = min(end for end in (*ends, limit.settled_step, limit.update) if end > step)
             self.is_sound, history.step = False, end
             report = self.device_state.learn(self._nothing, Window(step, 0, end, 0))
             errors = self._held_out and self._errors(self.weights(), self._held_out)

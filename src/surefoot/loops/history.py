@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.errors import DivergedError
+from surefoot.envs.arguments import Arguments
+from surefoot.errors import DivergedError, InputError
 from surefoot.kit import Clock
 from surefoot.learning.numbers import split_numbers
 from surefoot.learning.reports import COUNT, ReportLayout
@@ -29,6 +30,9 @@ class History:
         self.streak, self.target_met = 0, False  # Episodes in a row at the target reward.
         self.logged_step = 0
         self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
+        self.env_values: dict[str, Any] = {}  # What a callback has set in the envs.
+        self._recorded: dict[str, float] = {}  # What it has logged for the row being averaged.
+        self._reported: Sequence[str] = ()
         self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
         self.spans = self.totals
         """The steps and episodes that whole-run schedules span."""
@@ -114,6 +118,7 @@ class History:
         names = layout.scalars
         if extra:
             names, values = [*names, *extra], [*values, *extra.values()]
+        self._reported = names
         sums = self.pending["sums"] if self.pending else [0.0] * len(values)
         if self.pending and self.pending["names"] != names:  # An older release logged fewer.
             known = dict(zip(self.pending["names"], sums, strict=True))
@@ -151,8 +156,17 @@ class History:
             row[name] = latest if name in self._latest_only else mean
         for name, rate in self._rates.items():
             row.setdefault(name, float(f"{clock.read(rate):.12g}"))
-        self.tables["updates"].append(row)
-        self.logged_step, self.pending = pending["step"], None
+        self.tables["updates"].append(row | self._recorded)
+        self.logged_step, self.pending, self._recorded = pending["step"], None, {}
+
+    def record(self, name: str, value: float, in_last_row: bool) -> None:
+        """Log a number of the user's: in the row that has just closed, or else in the next."""
+        if name in ("step", "updates", *self._reported, *self._rates):
+            raise InputError(f"The statistics already have '{name}'. Record it by another name.")
+        if in_last_row:
+            self.tables["updates"].amend(name, value)
+        else:
+            self._recorded[name] = value
 
     def snapshot(self) -> dict[str, Any]:
         """The counters, and how long each table is, as JSON data."""
@@ -163,6 +177,8 @@ class History:
             "seconds": self.seconds,
             "share_of_time": self._share_of_time,
             "tables": shapes,
+            "recorded": self._recorded,
+            "env_values": Arguments(self.env_values).to_stored(),
         }
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
@@ -170,9 +186,9 @@ class History:
         *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
         self.step, self.episode, self.updates, self.streak, self.target_met = counters
         self._earlier_seconds, self._earlier_share = snapshot["seconds"], snapshot["share_of_time"]
-        if (
-            self._earlier_share == 1 and self._seconds_in_all
-        ):  # Its schedules stretch, as for steps.
+        self._recorded = snapshot["recorded"]
+        self.env_values = Arguments.from_stored(snapshot["env_values"])
+        if self._earlier_share == 1 and self._seconds_in_all:  # Its schedules stretch.
             self._earlier_share = self.seconds / (self.seconds + self._seconds_in_all)
 
 

@@ -4,10 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from surefoot.config.settings import MAX_COUNT
 from surefoot.datasets.transitions import Transitions
+from surefoot.errors import InputError
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.runs.checkpoints import Snapshot
 
@@ -54,6 +55,14 @@ class Loop(ABC):
     @abstractmethod
     def snapshot(self) -> Snapshot:
         """The present state. Its arrays may be views, valid until the next `advance`."""
+
+    def set_envs(self, name: str, value: Any) -> None:
+        """Set an attribute of every env. This may come before `restore`."""
+        self.call_envs(name, ())
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        """Call a method of every env, or read an attribute."""
+        raise InputError("This run learns from data alone, so it has no envs to reach.")
 
     def keep_output_in(self, folder: Path) -> None:  # noqa: B027
         """Learn the run's folder, after `start` or `restore` and before the first `advance`."""

@@ -108,3 +108,10 @@ def squashed_sample(gaussian: Distribution, key: Array) -> tuple[Array, Array]:
     # log(1 - tanh² u), in a form that stays finite where tanh saturates.
     log_slope = 2 * (math.log(2) - action.reals - jax.nn.softplus(-2 * action.reals))
     return jnp.tanh(action.reals), gaussian.log_prob(action) - log_slope.sum(-1)
+
+
+def squashed_log_prob(gaussian: Distribution, reals: Array) -> Array:
+    """The log density of such draws. At ±1, which tanh never reaches, it is that just inside."""
+    reals = jnp.clip(reals, 1e-6 - 1, 1 - 1e-6)
+    before = Action(jnp.zeros((*reals.shape[:-1], 0), jnp.int32), jnp.arctanh(reals))
+    return gaussian.log_prob(before) - jnp.log1p(-(reals**2)).sum(-1)

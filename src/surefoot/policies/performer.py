@@ -12,10 +12,11 @@ from jax import Array
 from surefoot.acting.function import Call, zeros
 from surefoot.acting.layout import Actor
 from surefoot.experience.packing import Packing
-from surefoot.kit import Action, Memory, Outputs, Seen
+from surefoot.kit import Action, ContinuousModel, Memory, Outputs, Seen, of_action
 from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.maths.distributions import FORBIDDEN
+from surefoot.learning.compute.devices import find_device
+from surefoot.maths.distributions import FORBIDDEN, squashed_log_prob
 from surefoot.maths.keys import as_key
 from surefoot.spaces.runaway import guarded_decoder
 
@@ -55,13 +56,13 @@ class Programs:
         return self._bound.model(weights).step(weights.normaliser.seen(seen), memory)
 
     def _describe(
-        self, leaves: list[Array], memory: list[Array], packed: list[Array]
+        self, leaves: list[Array], memory: list[Array], packed: list[Array], action: Action | None
     ) -> dict[str, Any]:
         weights, named = (
             self.weights.split(leaves),
             jax.tree.unflatten(jax.tree.structure(self.memory_shapes), memory),
         )
-        outputs, _ = self._run(weights, named, self.seen.unpack(packed))
+        outputs, _ = self._run(weights, named, seen := self.seen.unpack(packed))
         unit, facts = weights.normaliser.reward_unit, {}
         if outputs.value is not None:
             facts["value"] = outputs.value * unit
@@ -70,7 +71,23 @@ class Programs:
             facts["q_values"] = jnp.where(is_allowed, outputs.q_values * unit, -jnp.inf)
         elif outputs.distribution.options:
             facts["probabilities"] = outputs.distribution.probabilities()
-        return facts
+        if action is None:
+            return facts
+        model, codec = self._bound.model(weights), self._bound.spaces.action
+        if outputs.q_values is not None:
+            number = jnp.ravel_multi_index(tuple(action.choices.T), codec.options, "clip")
+            return {"q_values": of_action(facts["q_values"], number)}
+        if isinstance(model, ContinuousModel):
+            row = jax.tree.map(lambda x: x[None], weights.normaliser.seen(seen))
+            states, _ = model.critics(row, named)
+            facts = {"q_values": model.critics.score(states, action.reals[None])[:, 0].T * unit}
+            if not model.stochastic:
+                return facts
+            log_prob = squashed_log_prob(outputs.distribution, action.reals)
+        else:
+            log_prob = outputs.distribution.log_prob(action)
+        log_prob = jnp.where(log_prob > FORBIDDEN / 2, log_prob, -jnp.inf)
+        return facts | {"log_prob": log_prob - codec.log_volume}
 
 
 _programs = lru_cache(maxsize=16)(Programs)
@@ -80,6 +97,7 @@ class Performer:
     """The `Recorder` of evaluation: it keeps only what each env shows now."""
 
     def __init__(self, bound: BoundAlgorithm, weights: Weights, n_envs: int) -> None:
+        self._device = jax.default_device.value or find_device("cpu")  # A GPU only within a run.
         self._programs, self._spaces, self._n_envs = _programs(bound), bound.spaces, n_envs
         self._weights = self._programs.weights.join(weights, np)
         self.draws = np.zeros((n_envs, 2), np.uint32)
@@ -96,11 +114,12 @@ class Performer:
         self._calls: dict[bool, tuple[Call, np.ndarray, np.ndarray]] = {}
 
     def _bind(self, greedy: bool) -> tuple[Call, np.ndarray, np.ndarray]:
-        actor = self._programs.actor(self._n_envs, greedy)
-        chosen = zeros(actor.decision, self._n_envs)
-        inputs, outputs = (self.draws, *self._memory, *self._packed), (*chosen, *self._next_memory)
-        call = actor.function.bind([x[None] for x in inputs], [x[None] for x in outputs])
-        call.set_weights(self._weights)
+        with jax.default_device(self._device):
+            actor = self._programs.actor(self._n_envs, greedy)
+            chosen = zeros(actor.decision, self._n_envs)
+            inputs = [x[None] for x in (self.draws, *self._memory, *self._packed)]
+            call = actor.function.bind(inputs, [x[None] for x in (*chosen, *self._next_memory)])
+            call.set_weights(self._weights)
         self._calls[greedy] = call, actor.choices.view(chosen), actor.reals.view(chosen)
         return self._calls[greedy]
 
@@ -139,7 +158,14 @@ class Performer:
             self.draws[:, 1] += 1
         return self._decode(choices, reals)
 
-    def describe(self) -> dict[str, np.ndarray]:
-        """Whichever of `value`, `q_values` and `probabilities` the model has. Memory stays."""
-        facts = self._programs.describe(self._weights, self._memory, self._packed)
+    def describe(self, action: Any = None) -> dict[str, np.ndarray]:
+        """Whichever of `value`, `q_values` and `probabilities` the model has. Memory stays.
+
+        With the first env's `action`, whichever of that one's `log_prob` and `q_values` it has.
+        """
+        if action is not None:
+            parts: Any = (part[None] for part in self._spaces.action.encode(action))
+            action = Action(*parts)
+        with jax.default_device(self._device):
+            facts = self._programs.describe(self._weights, self._memory, self._packed, action)
         return {name: np.array(values) for name, values in facts.items()}

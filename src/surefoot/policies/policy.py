@@ -13,12 +13,15 @@ from surefoot.config.seeds import derive_seed
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
-from surefoot.kit import Spaces
+from surefoot.kit import ContinuousModel, Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
+from surefoot.learning.compute.devices import find_device, on_device
+from surefoot.policies.batches import BatchPerformer
+from surefoot.policies.files import policy_file, read_policy
 from surefoot.policies.performer import Performer
-from surefoot.runs.folder import PathLike, RunFolder
+from surefoot.runs.folder import PathLike
 from surefoot.runs.named_arrays import from_named, to_named
-from surefoot.runs.tensor_file import read_tree, write_tree
+from surefoot.runs.tensor_file import write_tree
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import read_stored_settings, stored_env
 from surefoot.spaces.wording import brief
@@ -82,23 +85,48 @@ class Policy:
         self._is_first = False
         return self._performer.act(bool(greedy))[0]
 
+    def act_batch(
+        self, observations: Any, masks: Any = None, greedy: bool = True, *, first: Any = None
+    ) -> Any:
+        """The stacked actions for a list of observations, or for a vector env's batch.
+
+        Each row has a memory of its own. `first` flags the rows that start an episode.
+        """
+        return self._batches.act(observations, masks, bool(greedy), first)
+
     def reset(self, seed: int | None = None) -> None:
         """Clear the memory, as at an episode's start. A seed restarts the sampling too."""
         self._is_first = True
         if seed is not None:
             self._performer.reseed(0, derive_seed(seed, "sample"))
+            self._batches = BatchPerformer(self._bound, self._trained.weights, seed)
+        self._batches.forget()
 
     def value(self, obs: Any, mask: Any = None) -> float:
         """The discounted reward that it expects from here, in the env's own units."""
         return float(self._describe("value", obs, mask))
 
-    def q_values(self, obs: Any, mask: Any = None) -> np.ndarray:
-        """The same for each action; minus infinity where the mask forbids one."""
-        return self._describe("q_values", obs, mask)
+    def q_values(self, obs: Any, mask: Any = None, *, action: Any = None) -> np.ndarray:
+        """The same for each discrete action; minus infinity where the mask forbids one.
+
+        `q_values(obs, action)` gives that action's: for Box actions, one from each critic.
+        """
+        if action is None and mask is not None and not self._bound.spaces.action.is_mask(mask):
+            action, mask = mask, None
+        return self._describe("q_values", obs, mask, action)
+
+    def log_prob(self, obs: Any, action: Any, mask: Any = None) -> float:
+        """The log of the chance that it samples `action`; of the density, in the env's units."""
+        return float(self._describe("log_prob", obs, mask, action))
 
     def probabilities(self, obs: Any, mask: Any = None) -> np.ndarray:
         """The probability of each option of each discrete choice, end to end."""
         return self._describe("probabilities", obs, mask)
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """A copy of each array of its networks and its normaliser, by its stored name."""
+        return {name: array.copy() for name, array in to_named(self._trained.weights).items()}
 
     @property
     def q_table(self) -> np.ndarray:
@@ -126,7 +154,8 @@ class Policy:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts an episode afresh, with machine code and arrays of its own."""
-        kept = {name: value for name, value in vars(self).items() if name != "_performer"}
+        own = ("_performer", "_batches")
+        kept = {name: value for name, value in vars(self).items() if name not in own}
         return kept | {"_is_first": True}
 
     def __repr__(self) -> str:
@@ -142,15 +171,22 @@ class Policy:
         performer.reseed(0, derive_seed(self._settings.seed, "sample"))
         return performer
 
-    def _describe(self, name: str, obs: Any, mask: Any) -> np.ndarray:
+    @cached_property
+    def _batches(self) -> BatchPerformer:
+        return BatchPerformer(self._bound, self._trained.weights, self._settings.seed)
+
+    def _describe(self, name: str, obs: Any, mask: Any, action: Any = None) -> np.ndarray:
         self._performer.show(0, obs, mask, self._is_first)
-        facts = self._performer.describe()
+        facts = self._performer.describe(action)
         if name not in facts:
             raise self._lacks(name)
         return facts[name][0]
 
     def _lacks(self, name: str) -> InputError:
-        return InputError(f"This {self._name} policy for {brief(self.action_space)} has no {name}.")
+        message = f"This {self._name} policy for {brief(self.action_space)} has no {name}"
+        if name == "q_values" and isinstance(self._trained.weights.policy, ContinuousModel):
+            message += " but those of a given action: call q_values(obs, action)"
+        return InputError(f"{message}.")
 
 
 def inside(policy: Policy) -> Trained:
@@ -166,32 +202,17 @@ def load(
     algorithm: Any = None,
     network: Any = None,
 ) -> Policy:
-    """The policy in a file, or a run's latest one; with `best`, its best evaluated one.
+    """The policy in a file or a checkpoint, or a run's latest one; with `best`, its best.
 
     If it was trained with your own algorithm or network, name that again, or pass `trust`.
     """
     file = policy_file(path, best)
-    tree = read_tree(file, "policy")
+    tree = read_policy(file)
     settings = read_stored_settings(
         tree["settings"], trust=trust, algorithm=algorithm, network=network
     )
-    bound = bind(
-        settings.algorithm, Spaces.from_data(tree["spaces"]), settings.network, settings.engine
-    )
+    with on_device(find_device("cpu")):
+        spaces = Spaces.from_data(tree["spaces"])
+        bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
     weights = from_named(bound.weight_shapes, tree["weights"], str(file))
     return Policy(Trained(settings, bound, weights, tree["steps"], trust))
-
-
-def policy_file(path: PathLike, best: bool = False) -> Path:
-    """The file that `path` means: itself, or one in a run's folder."""
-    folder = RunFolder(path)
-    if not folder.root.is_dir():
-        if best and folder.root.is_file() and folder.root.name != folder.best_file.name:
-            raise InputError(f"{path} is one policy's file. To choose the best, give the run.")
-        return folder.path
-    file = folder.best_file if best else folder.policy_file
-    if not file.is_file():
-        RunFolder.existing(path)
-        reason = "it has not been evaluated (see eval.every)" if best else "it has not saved one"
-        raise InputError(f"The run in {path} has no {file.name}: {reason}.")
-    return file

@@ -5,19 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from surefoot.config.classes import short_name
 from surefoot.config.merging import flatten, within
 from surefoot.config.rules import find_rule, is_rule
-from surefoot.learning.compiling import find_device
+from surefoot.config.sources import Source
+from surefoot.learning.compute.devices import find_device, on_device
 from surefoot.policies.evaluation import evaluate
-from surefoot.policies.policy import Policy, inside, load, policy_file
+from surefoot.policies.files import policy_file, read_policy
+from surefoot.policies.policy import Policy, inside, load
 from surefoot.policies.results import Evaluation
 from surefoot.policies.rules import Rule
 from surefoot.runs.folder import PathLike
-from surefoot.runs.tensor_file import read_outline
-from surefoot.settings.resolving import Source, resolve_without_algorithm
+from surefoot.settings.resolving import resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import named_code, named_keys, revise_stored
 
@@ -48,7 +47,7 @@ def evaluate_stored(
         for name in names
     ]
     if runs:
-        stored = read_outline(policy_file(runs[0], best), "policy")["settings"] | {"device": "auto"}
+        stored = read_policy(policy_file(runs[0], best))["settings"] | {"device": "auto"}
         settings, named = revise_stored(stored, sources, _CHANGEABLE, "in evaluation", trust=trust)
         owner = names.index(runs[0])
         players[owner] = Policy(replace(inside(players[owner]), settings=settings))
@@ -57,7 +56,7 @@ def evaluate_stored(
         settings, named = resolved.settings, set(flatten(resolved.chosen))
         players[0].env = settings.env
     evaluation, (who, rival, *_) = settings.eval, [*players, None]
-    with jax.default_device(find_device(settings.device)):
+    with on_device(find_device(settings.device)):
         return evaluate(
             who,
             env or (settings.env.id if "env.id" in named else None),
@@ -81,7 +80,7 @@ def _named_baseline(sources: Sequence[Source]) -> str | None:
     return rule if isinstance(rule, str) and is_rule(rule) else None
 
 
-def _env_kwargs(settings: RunSettings, env: str | None, named: Collection[str]) -> dict[str, Any]:
+def _env_kwargs(settings: RunSettings, env: Any, named: Collection[str]) -> dict[str, Any]:
     """What is laid over the stored `env.kwargs`: those for evaluation, and above all the user's."""
 
     def given(section: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -92,6 +91,6 @@ def _env_kwargs(settings: RunSettings, env: str | None, named: Collection[str]) 
         }
 
     own, for_evaluation = settings.env.id, settings.eval.env_kwargs
-    if env is not None and own is not None and short_name(env) != short_name(own):
+    if isinstance(env, str) and own is not None and short_name(env) != short_name(own):
         for_evaluation = given("eval.env_kwargs", for_evaluation)  # Another env has its own.
     return for_evaluation | given("env.kwargs", settings.env.kwargs)

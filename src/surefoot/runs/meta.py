@@ -19,7 +19,7 @@ from surefoot.runs.tensor_file import UnreadableError
 
 _PACKAGES = (
     *("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium"),
-    *("mujoco", "ale-py", "box2d", "gymnax"),
+    *("mujoco", "ale-py", "box2d", "gymnax", "brax", "pgx"),
 )
 
 
@@ -34,6 +34,7 @@ class Record(Settings):
     owner: str | None = None  # A signature of the services that it contacts.
     best_score: dict[str, Any] | None = None  # The best policy's, on fresh episodes.
     diverged_at: int | None = None  # The step at which its last sitting met a NaN.
+    grid: list[str] | None = None  # The dotted keys that its sweep varied.
 
 
 def read_record(folder: RunFolder) -> Record:

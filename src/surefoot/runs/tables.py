@@ -42,6 +42,12 @@ class Table(Sequence[dict[str, Any]]):
         for name, column in self.columns.items():
             column.append(row.get(name, math.nan))
 
+    def amend(self, name: str, value: float) -> None:
+        """Set a cell of the last row, before that is written to a file."""
+        if name not in self.columns:
+            self.columns[name] = array("d", [math.nan]) * len(self)
+        self.columns[name][-1] = value
+
     def column(self, name: str) -> np.ndarray:
         """A copy of one column, with NaN where a row lacks it."""
         return np.array(self.columns[name])

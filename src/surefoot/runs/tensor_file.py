@@ -111,20 +111,26 @@ def read_outline(path: Path, kind: str) -> dict[str, Any]:
         return _migrated(text, header, lambda _: np.zeros(0))
 
 
+def kind_of(path: Path, *kinds: str) -> str:
+    """Which of these a file is. An error calls it by the first."""
+    with _opened(path, *kinds) as (_, header, _):
+        return str(header["kind"])
+
+
 def _migrated(text: str, header: dict[str, Any], tensor: Callable[[str], Any]) -> dict[str, Any]:
     tree = json.loads(text, object_hook=lambda d: tensor(d[_TENSOR]) if _TENSOR in d else d)
     return migrate(header["kind"], tree, int(header["format"]))
 
 
 @contextmanager
-def _opened(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any], str]]:
+def _opened(path: Path, kind: str, *others: str) -> Iterator[tuple[Any, dict[str, Any], str]]:
     try:
         with safe_open(path, "numpy") as file:
             first_line, _, text = (file.metadata() or {}).get("surefoot", "{}").partition("\n")
             header = json.loads(first_line)
             if "format" in header:
                 check_format(header["format"], path)
-            if header.get("kind") != kind:
+            if header.get("kind") not in (kind, *others):
                 raise UnreadableError(f"{path} is not a Surefoot {kind} file.")
             yield file, header, text
     except FileNotFoundError:

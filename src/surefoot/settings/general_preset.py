@@ -35,7 +35,7 @@ def _fitted(
 ) -> dict[str, Any]:
     named = {key.split(".")[1] for key in chosen if "." in key}
     known = {key for keys in bare_sections(cls).values() for key in keys}
-    taken = named | _own_defaults(cls, find_algorithm(str(cls.presets)))
+    taken = named | set(chosen) | _own_defaults(cls, find_algorithm(str(cls.presets)))
     offered = {
         key: value
         for key, value in tables["general"].items()

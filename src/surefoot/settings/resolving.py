@@ -1,6 +1,5 @@
 """From defaults, presets, files and flags to one run's settings."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from surefoot.config.merging import flatten, merge, nest
 from surefoot.config.mistakes import brief
 from surefoot.config.presets import find_preset
 from surefoot.config.rules import is_rule
+from surefoot.config.sources import Source
 from surefoot.envs.names import resolve_env_name
 from surefoot.envs.source import env_family
 from surefoot.errors import InputError
@@ -23,8 +23,6 @@ from surefoot.settings.schema import DEFAULT_STEPS, RunSettings, usual_eval_inte
 from surefoot.settings.trust import CODE, check_trust
 from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
-Source = Mapping[str, Any] | str | os.PathLike[str]
-"""Settings with nested, dotted or bare keys, or the path of a file of them."""
 # A user's algorithm may have had a setting of one of these names before a run had.
 _NEWER_KEYS = ("engine", "data", "limits", "hindsight")
 
@@ -101,7 +99,8 @@ def _find_preset(
         if name:
             return name, tuned
     fits = _fits(stated, {}, cls, env_id)
-    tuned = general_preset(cls, _dotted_keys(stated), fits) if may_be_general else {}
+    chosen = _dotted_keys({key: value for key, value in stated.items() if value})
+    tuned = general_preset(cls, chosen, fits) if may_be_general else {}
     return f"{cls.presets}/general" if tuned else None, tuned
 
 

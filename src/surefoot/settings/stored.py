@@ -7,11 +7,12 @@ from typing import Any
 
 from surefoot.config.classes import absolute_name, short_name
 from surefoot.config.merging import differences, flatten, merge, within, without
+from surefoot.config.sources import Source
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.settings.identity import wherever_kept
-from surefoot.settings.resolving import Resolved, Source, read_sources, spelled_out
+from surefoot.settings.resolving import Resolved, read_sources, spelled_out
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.trust import CLASSES, CODE, SERVICES, check_trust
 from surefoot.settings.unknown_keys import naming_unknown_keys

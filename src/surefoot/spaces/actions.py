@@ -45,6 +45,17 @@ class ActionCodec:
         self._scales = [BoxScale(part.space) for part in self.real_parts]
         self._mask_offsets = [0, *accumulate(self.options)][:-1]
 
+    @property
+    def log_volume(self) -> float:
+        """The log of how much scaling the reals to their bounds thins a density."""
+        return sum(float(np.log(own.half_range[own.half_range > 0]).sum()) for own in self._scales)
+
+    def is_mask(self, candidate: Any) -> bool:
+        """Whether it has the size of a mask, which an action has not."""
+        with suppress(BadValueError, ValueError):
+            return bool(self.options and self.flat_mask(candidate).size)
+        return False
+
     def unbounded(self) -> list[str]:
         """The names of the real dimensions that lack a bound."""
         return [

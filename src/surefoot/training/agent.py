@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import jax
 
 from surefoot.algorithms.registry import is_offline
+from surefoot.config.sources import Source, as_sources
 from surefoot.datasets.recording import Recording
 from surefoot.envs.edge.observations import Endings
 from surefoot.envs.edge.values import read_flag, read_reward
@@ -17,18 +17,17 @@ from surefoot.envs.tally import Finished
 from surefoot.errors import InputError
 from surefoot.kit import Replay, Spaces
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.compiling import find_device
+from surefoot.learning.compute.devices import find_device, on_device
 from surefoot.loops.history import History
 from surefoot.loops.host.loop import host_learner
 from surefoot.policies.policy import Policy, Trained
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.folder import PathLike
 from surefoot.runs.tensor_file import read_tree, write_tree
-from surefoot.settings.resolving import Source, resolve
+from surefoot.settings.resolving import resolve
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import read_stored_settings
 from surefoot.spaces.observations import BadValueError
-from surefoot.training.api import as_sources
 
 logger = logging.getLogger("surefoot")
 
@@ -82,7 +81,7 @@ class Agent:
         self._next_mask: Any = None
 
     def _on_device(self) -> Any:
-        return jax.default_device(self._device)
+        return on_device(self._device)
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The action to take, exploration included. `mask` defaults to the last `next_mask`."""
@@ -213,6 +212,11 @@ class Agent:
         settings = read_stored_settings(
             tree["settings"], trust=trust, algorithm=algorithm, network=network
         )
+        try:
+            find_device(settings.device)
+        except InputError:
+            logger.warning("This machine has no %s, so the agent goes on without.", settings.device)
+            settings = settings.changed(device="auto")
         agent = cls.__new__(cls)
         agent._build(settings, Spaces.from_data(tree["spaces"]))
         agent._history.restore(tree["history"])

@@ -1,16 +1,16 @@
 """`surefoot.train` and `surefoot.resume`."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from surefoot.config.sources import Source, as_sources, with_shorthands
 from surefoot.policies.policy import Policy
 from surefoot.runs.folder import PathLike
-from surefoot.settings.resolving import Source
 from surefoot.training.auto.request import algorithm_and_env, means_auto
 from surefoot.training.auto.start import resume_auto, start_auto
 from surefoot.training.result import Episode, Run
 from surefoot.training.session.callbacks import Callbacks
+from surefoot.training.session.live import Live
 from surefoot.training.start import Launch, start_run
 
 OnRow = Callable[[int, dict[str, float]], Any]
@@ -32,6 +32,7 @@ def train(
     on_episode: Callable[[Episode], Any] | None = None,
     on_update: OnRow | None = None,
     on_eval: OnRow | None = None,
+    callback: Callable[[Live], Any] | None = None,
     progress: bool = True,
     render: bool = False,
     **settings: Any,
@@ -52,9 +53,10 @@ def train(
         trust: Whether `load` may run your own code that its file names.
         env_kwargs: Arguments for the env's constructor or factory, which gets them as they are.
         eval_env: What to evaluate on, if not copies of `env`.
-        on_episode: Called with each `Episode`. Like the next two, it stops the run with False.
+        on_episode: Called with each `Episode`. Like the next three, it stops the run with False.
         on_update: Called with the step and each row of statistics.
         on_eval: Called with the step and each evaluation's row.
+        callback: Called with a `Live` view of the run after each update.
         progress: Whether to show progress on standard error.
         render: Whether to show the first env in a window.
         **settings: Any setting, such as `seed=1`, `max_seconds="2m"`, `baseline=rule`,
@@ -63,11 +65,8 @@ def train(
     sources, (algorithm, env) = as_sources(config), algorithm_and_env(algorithm, env)
     if isinstance(env, Mapping):
         sources, env = [*sources, {"env": env}], None
-    if env_kwargs is not None:
-        settings["env.kwargs"] = env_kwargs
-    if steps is not None:
-        settings["steps"] = steps
-    callbacks = Callbacks(on_episode, on_update, on_eval)
+    callback, settings = _sorted_out(callback, with_shorthands(settings, steps, env_kwargs))
+    callbacks = Callbacks(on_episode, on_update, on_eval, callback)
     launch = Launch(
         env=env,
         eval_env=eval_env,
@@ -93,6 +92,7 @@ def resume(
     on_episode: Callable[[Episode], Any] | None = None,
     on_update: OnRow | None = None,
     on_eval: OnRow | None = None,
+    callback: Callable[[Live], Any] | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -103,15 +103,14 @@ def resume(
     may change when the run ends, saves and evaluates. `env_kwargs` gives again the env's arguments
     that could not be stored, such as a DataFrame. The other arguments are as for `train`.
     """
-    if env_kwargs is not None:
-        settings["env.kwargs"] = env_kwargs
-    if steps is not None:
-        settings["steps"] = steps
-    callbacks = Callbacks(on_episode, on_update, on_eval)
+    callback, settings = _sorted_out(callback, with_shorthands(settings, steps, env_kwargs))
+    callbacks = Callbacks(on_episode, on_update, on_eval, callback)
     launch = Launch(env=env, eval_env=eval_env, callbacks=callbacks, progress=progress, trust=trust)
     return resume_auto(run, [settings], launch)
 
 
-def as_sources(config: Source | Sequence[Source] | None) -> list[Source]:
-    """One source of settings, or several, as a list."""
-    return [config] if isinstance(config, Mapping | str | os.PathLike) else list(config or ())
+def _sorted_out(callback: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """One that is no function is a setting, since a user's algorithm may have one of that name."""
+    if callback is None or callable(callback):
+        return callback, settings
+    return None, settings | {"callback": callback}

@@ -6,8 +6,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
 from surefoot.algorithms.registry import is_offline
 from surefoot.envs.goals import find_goals
 from surefoot.envs.jax_env import JaxEnv
@@ -21,7 +19,7 @@ from surefoot.errors import InputError
 from surefoot.kit import Episodes, Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
 from surefoot.learning.choice import learning_for
-from surefoot.learning.compiling import device_name, find_device
+from surefoot.learning.compute.devices import device_name, find_device, on_device
 from surefoot.learning.guidance.choice import guidance_for
 from surefoot.loops.compiled.loop import CompiledLoop
 from surefoot.loops.dataset import DatasetLoop
@@ -71,7 +69,7 @@ def build_run(
     offline = is_offline(settings.algorithm)
     with ExitStack() as stack:
         device = find_device(settings.device)
-        stack.enter_context(jax.default_device(device))
+        stack.enter_context(on_device(device))
         source = source or EnvSource(settings.env, env)
         stack.callback(source.close)
         if "wandb" in settings.log.to:
@@ -136,11 +134,11 @@ def build_run(
         yield RunParts(settings, history, bound, loop, source, pool, evaluation, watch, *where)
 
 
-def completed(settings: RunSettings) -> RunSettings:
+def completed(settings: RunSettings, env: Any = None) -> RunSettings:
     """`settings` with the network's defaults chosen from the env's spaces, if it names an env."""
-    if settings.env.id is None:
+    if settings.env.id is None and env is None:
         return settings
-    with closing(open_pool(EnvSource(settings.env), 1, {})) as envs:
+    with closing(open_pool(EnvSource(settings.env, env), 1, {})) as envs:
         settings = _with_channels(settings, envs, logger.debug)
         return settings.changed(network=_bind(settings, envs).setup.network)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from surefoot.config.merging import flatten, merge
+from surefoot.config.sources import Source
 from surefoot.loops.progress import Progress
 from surefoot.runs.atomic import replacing, write_json
 from surefoot.runs.diagram import network_svg
@@ -15,7 +16,7 @@ from surefoot.runs.named_arrays import to_named
 from surefoot.runs.tensor_file import write_tree
 from surefoot.settings.identity import identify
 from surefoot.settings.ownership import owners_mark
-from surefoot.settings.resolving import Resolved, Source, resolve
+from surefoot.settings.resolving import Resolved, resolve
 from surefoot.settings.stored import resolve_as_before
 from surefoot.training.build import RunParts, build_run
 from surefoot.training.changes import check_length, check_n_envs
@@ -35,7 +36,7 @@ class NewRun:
         load: Any,
         begun: RunFolder | None = None,
     ) -> None:
-        self._algorithm, self._sources, self._launch = algorithm, sources, launch
+        self._algorithm, self._sources, self.launch = algorithm, sources, launch
         self._loaded = None if load is None else WarmStart(load, launch.trust)
         self._uses_preset = preset
         if begun is None:
@@ -51,7 +52,7 @@ class NewRun:
             self.resolved = self._resolve({}, preset)
 
     def _resolve(self, kept: Mapping[str, Any], preset: bool) -> Resolved:
-        launch, loaded = self._launch, self._loaded
+        launch, loaded = self.launch, self._loaded
         base = loaded.settings_under(self._algorithm, launch.env, self._sources) if loaded else {}
         resolved = resolve(
             self._algorithm,
@@ -69,7 +70,7 @@ class NewRun:
     @contextmanager
     def built(self) -> Iterator[RunParts]:
         """Its parts. From here on, `weights` holds the loaded policy's, or None."""
-        launch, settings = self._launch, self.resolved.settings
+        launch, settings = self.launch, self.resolved.settings
         check_length(settings)
         with build_run(settings, launch.env_object, launch.eval_env, render=launch.render) as parts:
             check_n_envs(self.resolved, parts.settings)
@@ -91,7 +92,7 @@ class NewRun:
             settings=config,
             chosen=list(flatten(self.resolved.chosen)),
             used_preset=self._uses_preset,
-            identity=identify(parts.settings, self._launch.env_object),
+            identity=identify(parts.settings, self.launch.env_object),
             owner=owners_mark(meta["id"], config),
         )
         write_json(folder.meta_file, meta | vars(record))
@@ -104,5 +105,5 @@ class NewRun:
         if variants := describe_variants(parts.settings, self.resolved.tuned):
             progress.say(variants)
         if self._loaded:
-            identity = identify(parts.settings, self._launch.env_object)
+            identity = identify(parts.settings, self.launch.env_object)
             progress.say(self._loaded.compare(parts.settings, identity))

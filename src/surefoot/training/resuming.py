@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from surefoot.config.merging import differences, flatten
+from surefoot.config.sources import Source
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError, TrainingError
 from surefoot.kit import Schedule, Spaces
@@ -18,7 +19,6 @@ from surefoot.runs.named_arrays import from_named
 from surefoot.runs.tensor_file import read_tree
 from surefoot.settings.identity import identify, identity_changes
 from surefoot.settings.ownership import check_links, is_own, owners_mark
-from surefoot.settings.resolving import Source
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import is_same_code, revise_stored, stored_env
 from surefoot.settings.trust import SERVICES, check_trust

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
+from surefoot.config.sources import Source
 from surefoot.errors import InputError
 from surefoot.loops.progress import Progress
 from surefoot.policies.policy import Policy
@@ -13,7 +14,6 @@ from surefoot.processes.signals import Signals, stopping_cleanly
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
 from surefoot.settings.ownership import check_links
-from surefoot.settings.resolving import Source
 from surefoot.settings.schema import RunSettings
 from surefoot.training.build import build_run
 from surefoot.training.changes import check_unchanged

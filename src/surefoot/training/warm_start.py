@@ -9,15 +9,17 @@ import jax
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.merging import differences, within
+from surefoot.config.sources import Source
 from surefoot.kit import Algorithm, Clock, Schedule, Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
-from surefoot.policies.policy import Policy, inside, policy_file
+from surefoot.policies.files import policy_file, read_policy
+from surefoot.policies.policy import Policy, inside
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.meta import read_record
 from surefoot.runs.named_arrays import from_named, to_named
-from surefoot.runs.tensor_file import UnreadableError, read_tree
+from surefoot.runs.tensor_file import UnreadableError
 from surefoot.settings.identity import Identity, identify, identity_changes, wherever_kept
-from surefoot.settings.resolving import Resolved, Source, algorithm_class
+from surefoot.settings.resolving import Resolved, algorithm_class
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import is_same_code, named_keys
 
@@ -40,7 +42,7 @@ class WarmStart:
             if trained.factory is not None:
                 self._identity = identify(trained.settings, trained.factory)
             return
-        tree = read_tree(file := policy_file(policy), "policy")
+        tree = read_policy(file := policy_file(policy))
         self._settings, self._weights, self._live = tree["settings"], tree["weights"], None
         self._spaces, self._steps = Spaces.from_data(tree["spaces"]), tree["steps"]
         self.trust = trust

@@ -12,6 +12,7 @@ from typing import Any
 from surefoot.config.merging import without
 from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import Count, Settings
+from surefoot.display import Shown
 from surefoot.errors import InputError, TrainingError, import_extra
 from surefoot.loops.progress import Progress
 from surefoot.runs.atomic import write_json
@@ -46,7 +47,7 @@ class Effort(Settings):
 
 
 @dataclass(frozen=True)
-class Tuned:
+class Tuned(Shown):
     """A finished search."""
 
     study: str  # Its folder.
@@ -95,17 +96,20 @@ def run_search(
 ) -> Tuned:
     """Run trials until the study in `out` has `effort.trials`; then score and write the winner."""
     optuna, settings = import_extra("optuna", "tune", "Tuning"), search.settings
-    if settings.env.id is None:
+    if settings.env.id is None and search.launch.env is None:
         raise InputError("No env is named. Give one, or set env.id.")
-    completed(settings)  # An env that does not fit is refused before any folder is made.
+    completed(
+        settings, search.launch.env_object
+    )  # An unfit env is refused before a folder is made.
+    env_name = settings.env.id or getattr(search.launch.env, "__name__", "your env")
     # The same for the same command, so that running it again carries on.
-    folder = out or Path("runs") / folder_name("tune", search.name, settings.env.id)
+    folder = out or Path("runs") / folder_name("tune", search.name, env_name)
     say = Progress(progress).say
     with open_study(folder, f"{settings.eval.mode}imize") as study:
         _agree_with(study, search, effort, folder)
         done = len(finished_trials(study))
         say(f"Study: {folder}" + (f", carrying on after {done} trials" if done else ""))
-        say(f"Tuning {search.name} on {settings.env.id}: {', '.join(map(_short, search.space))}")
+        say(f"Tuning {search.name} on {env_name}: {', '.join(map(_short, search.space))}")
         for count in range(done, effort.trials):
             # Seeded for each trial, so that a search that was stopped draws as an unbroken one.
             study.sampler = optuna.samplers.TPESampler(
@@ -136,7 +140,7 @@ def is_behind(study: Any, moment: int, value: float) -> bool:
 
 def _agree_with(study: Any, search: Search, effort: Effort, folder: Path) -> None:
     """Record all that a study's trials must share, or hold the search to what was recorded."""
-    stored, code = study.user_attrs, identify(search.settings)
+    stored, code = study.user_attrs, identify(search.settings, search.launch.env_object)
     if "identity" in stored:
         settings = without(stored["identity"], ("space", "trial_seeds"))
         search.carry_on_from(settings, stored.get("chosen"), stored.get("used_preset"))
@@ -144,6 +148,9 @@ def _agree_with(study: Any, search: Search, effort: Effort, folder: Path) -> Non
     shared |= {"space": search.space_data(), "trial_seeds": effort.trial_seeds}
     if "identity" in stored:
         check_same(folder, wherever_kept(stored["identity"]), wherever_kept(shared))
+        name = (stored.get("code") or {}).get("env.name")
+        if search.launch.env_object is not None and name != code["env.name"]:
+            raise InputError(f"The search in {folder} is on another env. Choose another folder.")
         if changes := identity_changes(stored.get("code"), code):
             logger.warning(
                 "Your code has changed since this search began: %s. Its trials may not compare.",

@@ -9,7 +9,7 @@ from pydantic import model_validator
 from surefoot.algorithms.registry import BUILT_IN, algorithm_name
 from surefoot.config.merging import flatten
 from surefoot.config.presets import tables_of
-from surefoot.config.settings import Positive, Real, Settings
+from surefoot.config.settings import Positive, Real, Settings, parse_json_data
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm
 from surefoot.settings.resolving import nest_keys
@@ -100,9 +100,14 @@ def _read_entry(key: str, entry: Any, is_whole: bool) -> Choices | Range:
         entry = entry["choices"]
     if isinstance(entry, Mapping):
         return Range.parse({"integer": is_whole, **entry}, key)
+    entry = list(entry) if isinstance(entry, tuple | range) else entry
+    entry = entry.tolist() if hasattr(entry, "tolist") else entry
     if not (isinstance(entry, list) and entry):
         raise InputError(
             f"Bad search space for {key}: {entry!r:.80}. Give a list of choices, or a range such "
             "as {low: 1e-4, high: 1e-2, log: true}. To fix a setting, use --set."
         )
-    return Choices(entry)
+    try:
+        return Choices(parse_json_data(entry))
+    except ValueError as error:
+        raise InputError(f"Bad search space for {key}: {error}.") from None

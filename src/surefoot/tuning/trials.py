@@ -1,17 +1,19 @@
 """What a search is about, and the training run that scores one choice of settings."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.files import read_settings
 from surefoot.config.merging import flatten, merge, restricted, within
+from surefoot.config.sources import Source
 from surefoot.errors import InputError
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.results import metrics
-from surefoot.runs.folder import PathLike
 from surefoot.runs.tables import measure_column
-from surefoot.settings.resolving import Resolved, Source, read_sources, resolve
+from surefoot.settings.resolving import Resolved, read_sources, resolve
 from surefoot.settings.stored import resolve_as_before
 from surefoot.training.result import Run
 from surefoot.training.session.callbacks import Callbacks
@@ -29,21 +31,28 @@ class Search:
     def __init__(
         self,
         algorithm: Any,
-        env: str | None,
+        env: Any,
         files: Sequence[Source] = (),
         fixed: Mapping[str, Any] | None = None,
-        space_file: PathLike | None = None,
+        space: Source | None = None,
         *,
         preset: bool = True,
     ) -> None:
-        self._algorithm, self._env, self._preset = algorithm, env, preset
-        resolved = resolve(algorithm, env, [*files, fixed or {}], preset=preset)
+        self.launch, self._algorithm, self._preset = (
+            Launch(env=env, progress=False),
+            algorithm,
+            preset,
+        )
+        name, is_object = env if isinstance(env, str) else None, self.launch.env_object is not None
+        self._resolve_from = partial(resolve, algorithm, name, env_is_object=is_object)
+        resolved = self._resolve_from([*files, fixed or {}], preset=preset)
         self.settings, self._chosen = resolved.settings, resolved.chosen
         self.chosen_keys, self.uses_preset = list(flatten(self._chosen)), preset
         self._kept: dict[str, Any] = {}  # An earlier sitting's settings, in place of the preset.
         cls = type(self.settings.algorithm)
         self.name = algorithm_name(cls)
-        data = usual_space(cls) if space_file is None else read_settings(space_file)
+        data = usual_space(cls) if space is None else space
+        data = data if isinstance(data, Mapping) else read_settings(data)
         held = flatten(read_sources([fixed or {}], cls))
         self.space: SearchSpace = {
             key: entry
@@ -73,7 +82,7 @@ class Search:
         """Go on with a study's own settings, though an upgrade may have retuned the preset."""
 
         def resolve_over(base: Mapping[str, Any], preset: bool) -> Resolved:
-            return resolve(self._algorithm, self._env, [self._chosen], preset=preset, base=base)
+            return self._resolve_from([self._chosen], preset=preset, base=base)
 
         if used_preset in (None, self._preset):
             settings = resolve_as_before(stored, chosen, resolve_over, self._preset).settings
@@ -124,7 +133,7 @@ class Search:
                 {"seed": seed, "eval.every": every},
                 ONLY_THE_FINAL_POLICY,
             ],
-            Launch(env=self._env, callbacks=Callbacks(on_eval=on_eval), progress=False),
+            replace(self.launch, callbacks=Callbacks(on_eval=on_eval)),
             preset=self._preset,
         )
         if run.stopped_by == "callback":
@@ -138,6 +147,7 @@ class Search:
         wanted = self.settings.eval
         result = evaluate(
             run.policy,
+            None if self.launch.factory else self.launch.env_object,
             episodes=wanted.episodes,
             steps=wanted.steps,
             seed=seed * wanted.episodes,
@@ -154,4 +164,4 @@ class Search:
 
     def _resolve(self, drawn: Mapping[str, Any]) -> Resolved:
         sources = [self._kept, self._chosen, drawn]
-        return resolve(self._algorithm, self._env, sources, preset=self._preset)
+        return self._resolve_from(sources, preset=self._preset)

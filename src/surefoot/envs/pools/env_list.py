@@ -9,6 +9,7 @@ from surefoot.envs.edge.exits import close_env
 from surefoot.envs.edge.reading import EnvReader
 from surefoot.envs.pools.journal import LONGEST_EPISODE, Journal, Randomness, private_copy
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
+from surefoot.envs.pools.reaching import call_attribute, read_attribute, set_attributes
 from surefoot.envs.tally import Finished, Tally, read_measures
 from surefoot.envs.wrappers import LIFE_LOST
 from surefoot.spaces.observations import BadValueError
@@ -35,6 +36,7 @@ class EnvList(Pool):
         self._tallies = [Tally(reductions) for _ in envs]
         self._journals = [Journal(0) for _ in envs]
         self._randomness: dict[int, Randomness] = {}
+        self._values: dict[str, Any] = {}  # The latest of `set_envs`.
 
     @property
     def first(self) -> EnvReader:
@@ -48,10 +50,10 @@ class EnvList(Pool):
             recorder.show(index, *self._seed(index, seed))
 
     def _seed(self, index: int, seed: int) -> tuple[Any, Any]:
-        self.current = index
+        self.current, journal = index, Journal(seed, values=self._read_values(index))
         started = self.envs[index].begin(seed)
         self.infos[index] = self.envs[index].first_info
-        self._tallies[index], self._journals[index] = Tally(self._reductions), Journal(seed)
+        self._tallies[index], self._journals[index] = Tally(self._reductions), journal
         self._randomness[index] = Randomness(self.envs[index])
         return started
 
@@ -79,6 +81,8 @@ class EnvList(Pool):
             journal = None
             if ended:
                 journal = self._randomness[index].next_journal(self._journals[index])
+                if self._values:
+                    journal.values = self._read_values(index)
                 started = env.begin(self.next_seed(index))
                 self.infos[index] = env.first_info
                 recorder.begin(index, *started)
@@ -98,6 +102,20 @@ class EnvList(Pool):
                 finished.append(tally.finish(index))
         return len(results), finished
 
+    def _read_values(self, index: int) -> dict[str, Any]:
+        return {name: read_attribute(self.envs[index], name) for name in self._values}
+
+    def set_envs(self, name: str, value: Any) -> None:
+        for env, journal in zip(self.envs, self._journals, strict=True):
+            if name not in journal.values:
+                journal.values[name] = read_attribute(env, name)
+            set_attributes(env, {name: value})
+            journal.changes.setdefault(len(journal.actions), {})[name] = read_attribute(env, name)
+        self._values[name] = value
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        return [call_attribute(env, name, arguments) for env in self.envs]
+
     def unfinished(self) -> list[Finished]:
         return [tally.finish(index) for index, tally in enumerate(self._tallies) if tally.length]
 
@@ -113,6 +131,7 @@ class EnvList(Pool):
             if failure := self._replay(index, snapshot and snapshot[index], recorder):
                 reason = failure
                 recorder.abandon(index)
+                set_attributes(self.envs[index], self._values)
                 recorder.show(index, *self._seed(index, seed))
         return reason
 
@@ -124,16 +143,21 @@ class EnvList(Pool):
         if not journal.is_whole:
             return f"an episode had lasted over {LONGEST_EPISODE:,} steps"
         mismatch = "replaying an episode's actions led somewhere else"
+        set_attributes(env := self.envs[index], journal.values)
         observation, _ = self._seed(index, journal.first_seed)
         if journal.generators is not None:
             self._randomness[index].rewind(journal)
-            observation, _ = self.envs[index].begin(None)
-        tally, env = self._tallies[index], self.envs[index]
-        for action in journal.actions:
+            set_attributes(env, journal.values)
+            observation, _ = env.begin(None)
+        tally = self._tallies[index]
+        for count, action in enumerate(journal.actions):
+            if count in journal.changes:
+                set_attributes(env, journal.changes[count])
             observation, _, reward, terminated, truncated, info = env.advance(private_copy(action))
             if terminated or truncated:
                 return mismatch
             tally.add(reward, read_measures(info, self._reductions, ended=False))
+        set_attributes(env, journal.changes.get(len(journal.actions), {}))
         self._journals[index] = journal
         matches = tally.reward == saved["reward"] and recorder.is_showing(index, observation)
         return None if matches else mismatch

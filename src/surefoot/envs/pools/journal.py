@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.config.settings import parse_json_data
+from surefoot.envs.arguments import Arguments
 from surefoot.spaces.nesting import assemble, leaves, pick
 
 LONGEST_EPISODE = 100_000
@@ -26,13 +27,17 @@ class Journal:
     emulator: Any = None
     actions: list[Any] = field(default_factory=list)
     is_whole: bool = True
+    # The attributes that a callback sets: as they were before the reset, and each change since,
+    # by the number of actions before it.
+    values: dict[str, Any] = field(default_factory=dict)
+    changes: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     def write(self, action: Any) -> None:
         """Note an action. An endless episode is given up on, so that memory stays flat."""
         if self.is_whole:
             self.actions.append(action)
             if len(self.actions) > LONGEST_EPISODE:
-                self.actions, self.is_whole = [], False
+                self.actions, self.changes, self.is_whole = [], {}, False
 
     def to_data(self, space: gym.Space) -> dict[str, Any]:
         """The journal as JSON data and arrays."""
@@ -41,6 +46,8 @@ class Journal:
             "generators": parse_json_data(self.generators),
             "emulator": self.emulator and np.frombuffer(self.emulator.serialize(), np.uint8),
             "is_whole": self.is_whole,
+            "values": Arguments(self.values).to_stored(),
+            "changes": [[n, Arguments(own).to_stored()] for n, own in self.changes.items()],
             "actions": [
                 np.array([pick(action, path) for action in self.actions], leaf.dtype)
                 for path, leaf in leaves(space, "action")
@@ -56,7 +63,10 @@ class Journal:
 
             emulator = ALEState(emulator.tobytes())
         actions = list(_actions(space, data["actions"]))
-        return cls(data["first_seed"], data["generators"], emulator, actions, data["is_whole"])
+        values = Arguments.from_stored(data["values"])
+        changes = {n: Arguments.from_stored(own) for n, own in data["changes"]}
+        start = data["first_seed"], data["generators"], emulator
+        return cls(*start, actions, data["is_whole"], values, changes)
 
 
 class Randomness:

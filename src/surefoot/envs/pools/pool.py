@@ -76,6 +76,14 @@ class Pool(ABC):
         """Put every env at an episode's start, after all of them have been inactive."""
 
     @abstractmethod
+    def set_envs(self, name: str, value: Any) -> None:
+        """Set an attribute of every env."""
+
+    @abstractmethod
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        """Call a method of every env, or read an attribute."""
+
+    @abstractmethod
     def unfinished(self) -> list[Finished]:
         """The episodes in progress, closed where they stand."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from surefoot.envs.edge import vectors
 from surefoot.envs.edge.exits import close_env
@@ -12,6 +12,7 @@ from surefoot.envs.edge.observations import Endings
 from surefoot.envs.edge.reading import reset_arguments
 from surefoot.envs.edge.values import read_info, read_reward, reset_parts, step_parts
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
+from surefoot.envs.pools.reaching import call_attribute, set_attributes
 from surefoot.envs.tally import Finished, Tally, read_measures
 from surefoot.envs.wrappers import LIFE_LOST
 from surefoot.spaces.nesting import assemble, leaves, pick
@@ -123,6 +124,17 @@ class VectorPool(Pool):
             (row, info.get(MASK_KEY, mask))
             for row, mask, info in zip(rows, self._masks.read(ended), infos, strict=True)
         ]
+
+    def set_envs(self, name: str, value: Any) -> None:
+        if isinstance(core := self.envs.unwrapped, AsyncVectorEnv):
+            core.set_attr(name, [value] * self.size)
+        else:
+            set_attributes(self.envs, {name: value})
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        if isinstance(core := self.envs.unwrapped, AsyncVectorEnv):
+            return list(core.call(name, *arguments))
+        return [call_attribute(self.envs, name, arguments)]
 
     def unfinished(self) -> list[Finished]:
         return [tally.finish(index) for index, tally in enumerate(self._tallies) if tally.length]

@@ -1,9 +1,10 @@
 """The loop for pure-JAX envs: it returns to Python only between chunks, to log and to save."""
 
+import copy
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import starmap
 from typing import Any
 
@@ -11,10 +12,12 @@ import jax
 import numpy as np
 
 from surefoot.datasets.transitions import Transitions
+from surefoot.envs.arguments import Arguments
 from surefoot.envs.jax_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
 from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.pools.reaching import call_attribute, set_attributes
 from surefoot.envs.twins import TWINS
-from surefoot.errors import TrainingError
+from surefoot.errors import InputError, TrainingError
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
@@ -44,6 +47,13 @@ def _program(
 _twin_program = lru_cache(maxsize=16)(_program)
 
 
+def _is_same(value: Any, other: Any) -> bool:
+    if value is other or type(value) is not type(other):
+        return value is other
+    is_data = Arguments({"": value}).types.get("") != ["object"]
+    return is_data and Arguments({"": value}) == {"": other}
+
+
 class CompiledLoop(Loop):
     """Drives a `CompiledProgram`."""
 
@@ -53,10 +63,15 @@ class CompiledLoop(Loop):
         self, bound: BoundAlgorithm, env: JaxEnv, settings: RunSettings, history: History
     ) -> None:
         self._history, self._seed = history, settings.seed
-        build = _twin_program if any(env is twin for twin in TWINS.values()) else _program
-        time_limit = settings.env.max_episode_steps or env.max_episode_steps
-        reductions = tuple(settings.log.info.items())
-        self._program = build(bound, env, settings.env.n_envs, time_limit, reductions)
+        self._env, self._is_twin = env, any(env is twin for twin in TWINS.values())
+        self._build = partial(
+            _twin_program if self._is_twin else _program,
+            bound,
+            n_envs=settings.env.n_envs,
+            time_limit=settings.env.max_episode_steps or env.max_episode_steps,
+            reductions=tuple(settings.log.info.items()),
+        )
+        self._program = self._build(env)
         self._learning = self._program.learning
         self._is_off_policy = isinstance(self._learning.needs, Replay)
         self._keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
@@ -131,6 +146,24 @@ class CompiledLoop(Loop):
         env = int(np.argmax(faults != 0))
         where = f"env {env} at step {self._history.step + env + 1}"
         return TrainingError(FAULTS[int(faults[env])].format(where))
+
+    def set_envs(self, name: str, value: Any) -> None:
+        self._reach(lambda env: set_attributes(env, {name: value}))
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        return [self._reach(lambda env: call_attribute(env, name, arguments))]
+
+    def _reach(self, use: Callable[[JaxEnv], Any]) -> Any:
+        """An env's attributes are constants of the program, so a change compiles it again."""
+        if self._is_twin:
+            raise InputError(
+                "This run steps a compiled twin of the env, which has none of its attributes. "
+                "To reach the real env, train with backend='gymnasium'."
+            )
+        result, before = use(env := copy.copy(self._env)), vars(self._env)
+        if not all(_is_same(value, before.get(name)) for name, value in vars(env).items()):
+            self._env, self._program, self._run = env, self._build(env), None
+        return result
 
     def weights(self) -> Weights:
         learner, _ = self._state

@@ -14,8 +14,8 @@ from surefoot.envs.jax_batch import JaxEnvBatch, Worlds
 from surefoot.experience.packing import Packing
 from surefoot.kit import Episodes, Memory, Replay
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.learning.compiling import program
-from surefoot.learning.engines import InPlace
+from surefoot.learning.compute.compiling import program
+from surefoot.learning.compute.engines import InPlace
 from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
 from surefoot.learning.reports import COUNT
 from surefoot.maths.keys import counted_key

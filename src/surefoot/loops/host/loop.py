@@ -1,6 +1,7 @@
 """The loop for Python envs."""
 
 import time
+from typing import Any
 
 from surefoot.config.seeds import derive_seed
 from surefoot.datasets.transitions import Transitions
@@ -88,6 +89,12 @@ class HostLoop(Loop):
                     or time.monotonic() > deadline
                 ):
                     return
+
+    def set_envs(self, name: str, value: Any) -> None:
+        self._pool.set_envs(name, value)
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        return self._pool.call_envs(name, arguments)
 
     def flush(self) -> None:
         self.learner.report()

@@ -1,9 +1,10 @@
 """Keeping a run's workers at work: giving orders, noticing deaths and hangs, and replacing."""
 
 import logging
+import math
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,8 @@ from surefoot.loops.workers.messages import (
     Open,
     Opened,
     Order,
+    Reach,
+    Reached,
     Save,
     Saved,
     Share,
@@ -47,6 +50,7 @@ class _Post:
     longest_wait: float = 0.0  # For any but the first.
     afresh: str | None = None
     state: dict[str, Any] | None = None
+    reached: Reached | None = None
     failure: Failed | None = None
     is_vacant: bool = False
 
@@ -61,7 +65,10 @@ class Crew:
         settings: ParallelSettings,
         job: bytes,
         shares: Sequence[Share],
+        changes: Iterable[Reach],
     ) -> None:
+        """`changes` is read again for each worker that starts."""
+        self._changes = changes
         self._transport, self._output, self._settings, self._job = transport, output, settings, job
         self._posts = [_Post(share) for share in shares]
         self.deliveries: list[Delivery] = []
@@ -98,7 +105,7 @@ class Crew:
 
     def _open(self, post: _Post, order: Order, state: dict[str, Any] | None) -> None:
         post.version = order.version
-        self._send(post, Open(self._job, post.share, post.life, order, state))
+        self._send(post, Open(self._job, post.share, post.life, order, state, [*self._changes]))
 
     def _send(self, post: _Post, request: object) -> None:
         post.is_busy, post.waited, post.looked_at = True, 0.0, time.monotonic()
@@ -140,6 +147,8 @@ class Crew:
             post.failure = reply
         elif isinstance(reply, Opened):
             post.opened_at, post.afresh = time.monotonic(), post.afresh or reply.afresh
+        elif isinstance(reply, Reached):
+            post.reached = reply
         elif isinstance(reply, Saved):
             post.state = reply.state
         elif post.opened_at is not None:
@@ -190,9 +199,22 @@ class Crew:
             "deliveries": [vars(delivery) for delivery in self.deliveries],
         }
 
-    def _ask_all(self, request: Save | Close, seconds: float) -> None:
+    def reach(self, request: Reach) -> list[Any]:
+        """The result from each worker, in their order. One that has died gives none."""
+        for post in self._posts:
+            post.reached = None
+        self._ask_all(request, math.inf)  # `listen` gives up on one that hangs.
+        replies = [(post, post.reached.result) for post in self._posts if post.reached]
+        for post, result in replies:
+            if isinstance(result, Failed):
+                raise self._error(post, result, "could not do what the callback asked")
+        return [pickle.loads(result) for _, result in replies if isinstance(result, bytes)]
+
+    def _ask_all(self, request: Save | Close | Reach, seconds: float) -> None:
         """Put a request to each working worker once it is free, and wait for the replies."""
-        working = [post for post in self._posts if post.opened_at is not None]
+        # A change must not pass by one that is still starting.
+        everyone = isinstance(request, Reach)
+        working = [post for post in self._posts if everyone or post.opened_at is not None]
         unasked, deadline = {post.share.index for post in working}, time.monotonic() + seconds
         while time.monotonic() < deadline:
             for index in unasked.intersection(self.idle()):

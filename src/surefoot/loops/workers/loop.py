@@ -14,6 +14,7 @@ from surefoot.acting.native import NativeFunction
 from surefoot.datasets.transitions import Transitions
 from surefoot.envs.goals import Goals
 from surefoot.envs.source import EnvSource
+from surefoot.errors import InputError
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
@@ -24,11 +25,11 @@ from surefoot.loops.history import History
 from surefoot.loops.loop import Limit, Loop
 from surefoot.loops.workers.crew import Crew
 from surefoot.loops.workers.local_transport import LocalTransport
-from surefoot.loops.workers.messages import Delivery, Order, Share
+from surefoot.loops.workers.messages import Delivery, Order, Reach, Share
 from surefoot.loops.workers.output import Output
 from surefoot.loops.workers.ray.transport import RayTransport
 from surefoot.loops.workers.segments import steps_by_row
-from surefoot.loops.workers.shipping import Job, pack
+from surefoot.loops.workers.shipping import Job, dumps, pack
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.settings.schema import RunSettings
 
@@ -67,6 +68,7 @@ class WorkerLoop(Loop):
         self._layout = segment_layout(bound)
         self._job, self._output = pack(self._describe_job(source)), Output()
         self._is_launched = False
+        self._changes: dict[str, Reach] = {}
         self._version = 0
         self._published_version, self._published = -1, list[np.ndarray]()
 
@@ -106,7 +108,8 @@ class WorkerLoop(Loop):
     def _launch(self) -> None:
         settings, output = self._settings, self._output
         transport = RayTransport(settings, output) if settings.ray else LocalTransport(output)
-        self._crew = Crew(transport, output, settings.parallel, self._job, self._shares)
+        parts = self._job, self._shares, self._changes.values()
+        self._crew = Crew(transport, output, settings.parallel, *parts)
         self._is_launched = True
         self._crew.launch()
 
@@ -177,6 +180,16 @@ class WorkerLoop(Loop):
         self._history.add_report(window.step, report, self._learning.reports, moment, extra)
         self.is_sound = True
 
+    def set_envs(self, name: str, value: Any) -> None:
+        change = _reach("set_envs", name, value)
+        if self._is_launched:
+            self._crew.reach(change)
+        self._changes[name] = change
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        shares = self._crew.reach(_reach("call_envs", name, arguments))
+        return [result for share in shares for result in share]
+
     def weights(self) -> Weights:
         return self._device_state.weights()
 
@@ -191,6 +204,14 @@ class WorkerLoop(Loop):
         if self._is_launched:
             self._is_launched = False
             self._crew.close()
+
+
+def _reach(method: str, name: str, value: Any) -> Reach:
+    try:
+        packed, _ = dumps((name, value))
+    except Exception as error:
+        raise InputError(f"{method} cannot send that to the workers: {error}.") from None
+    return Reach(method, packed)
 
 
 def _converted(

@@ -37,6 +37,15 @@ class Open:
     life: int  # How many workers have held this share before.
     order: Order
     state: dict[str, Any] | None
+    changes: list["Reach"]  # What a callback has set in the envs so far.
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Call the pool's `set_envs` or `call_envs`."""
+
+    method: str
+    arguments: bytes  # They may hold the user's own classes, so they are packed as a job is.
 
 
 class Save:
@@ -69,6 +78,13 @@ class Saved:
     """The reply to `Save`."""
 
     state: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reached:
+    """The reply to `Reach`. A failure here is the callback's, and the worker goes on."""
+
+    result: "bytes | Failed"
 
 
 @dataclass(frozen=True)

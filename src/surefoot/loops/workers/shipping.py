@@ -38,7 +38,7 @@ class Job:
 def pack(job: Any) -> bytes:
     """A `Job` or the like, with the env ids registered here and the folders its imports need."""
     try:
-        payload, folders = _dumps(job)
+        payload, folders = dumps(job)
     except Exception as error:
         raise InputError(
             f"The env, algorithm or network cannot be sent to workers: {error}. Let the factory "
@@ -47,10 +47,19 @@ def pack(job: Any) -> bytes:
     specs = []
     for spec in gym.registry.values():
         with suppress(Exception):  # Most are not this run's; one that is will be missed by name.
-            packed, more_folders = _dumps(spec)
+            packed, more_folders = dumps(spec)
             specs.append(packed)
             folders += more_folders
     return pickle.dumps((payload, specs, [*sys.path, *folders], working_folders()))
+
+
+def can_be_sent(*things: Any) -> bool:
+    """Whether another process could have them."""
+    try:
+        pack(things)
+    except InputError:
+        return False
+    return True
 
 
 def unpack(packed: bytes) -> Any:
@@ -68,7 +77,8 @@ def unpack(packed: bytes) -> Any:
     return job
 
 
-def _dumps(item: Any) -> tuple[bytes, list[str]]:
+def dumps(item: Any) -> tuple[bytes, list[str]]:
+    """A pickle, and the folders that the modules in it may import from."""
     buffer = io.BytesIO()
     pickler = _Pickler(buffer)
     try:

@@ -40,15 +40,16 @@ def _loop(kind: str, tree: Tree) -> Tree:
     return tree.get({"checkpoint": "loop", "agent": "learner"}.get(kind, ""), {})
 
 
+def _collecting(loop: Tree) -> list[Tree]:
+    """The state of the host, and of each worker that was saved."""
+    return [each for each in (loop, *loop.get("crew", {}).get("states", ())) if each]
+
+
 def _segments(loop: Tree) -> list[Tree]:
     """The host's or the workers' unfinished segments, and those that wait to be learned from."""
-    crew = loop.get("crew", {"states": [], "deliveries": []})
-    collectors = [
-        each["collector"] for each in (loop, *crew["states"]) if "collector" in (each or ())
-    ]
     return [
-        *(each["arrays"] for each in collectors),
-        *(each["segment"] for each in crew["deliveries"]),
+        *(each["collector"]["arrays"] for each in _collecting(loop) if "collector" in each),
+        *(each["segment"] for each in loop.get("crew", {}).get("deliveries", ())),
     ]
 
 
@@ -71,7 +72,9 @@ def _keep_short_atari_ids_bare(settings: Any) -> None:
 
 
 def _to_format_2(kind: str, tree: Tree) -> None:
-    _keep_short_atari_ids_bare(tree if kind == "config" else tree.get("settings"))
+    if isinstance(settings := tree if kind == "config" else tree.get("settings"), dict):
+        settings.setdefault("limits", {})  # The definition cannot spell an empty mapping.
+        _keep_short_atari_ids_bare(settings)
     for arrays in _named_arrays(kind, tree):
         joined = with_joined_moments(arrays)
         for name, array in arrays.items():  # Long sums now keep what rounding took from them.
@@ -82,13 +85,17 @@ def _to_format_2(kind: str, tree: Tree) -> None:
     if kind == "meta":  # None stands for "not recorded".
         for key in (
             *("settings", "chosen", "used_preset", "identity", "code_changed_at", "owner"),
-            *("best_score", "diverged_at"),
+            *("best_score", "diverged_at", "grid"),
         ):
             tree.setdefault(key, None)
     if "history" in tree and kind in ("checkpoint", "agent"):
-        tree["history"]["share_of_time"] = 0.0
+        tree["history"] |= {"share_of_time": 0.0, "recorded": {}, "env_values": [{}, {}]}
     if kind == "checkpoint":
+        tree["settings"] = None
         tree["evaluations"] |= {"best_episodes": [], "best_excess": 0.0, "final": None}
+    for holder in _collecting(_loop(kind, tree)):
+        for env in holder.get("envs") or ():
+            env["journal"] |= {"values": [{}, {}], "changes": []}
     for segment in _segments(_loop(kind, tree)):
         for name in ("seen", "next_seen"):  # Two words for the step and the episode have gone.
             words, *bulky = segment[name]

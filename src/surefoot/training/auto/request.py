@@ -6,10 +6,11 @@ from typing import Any
 
 from surefoot.algorithms.registry import AUTO
 from surefoot.config.classes import import_module
+from surefoot.config.sources import Source
 from surefoot.envs.kinds import has_env_methods, is_jax_env
 from surefoot.envs.names import is_registered
 from surefoot.kit import Algorithm
-from surefoot.settings.resolving import Source, named_algorithm, spelled_out
+from surefoot.settings.resolving import named_algorithm, spelled_out
 
 
 def algorithm_and_env(first: Any, second: Any) -> tuple[Any, Any]:

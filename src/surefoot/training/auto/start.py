@@ -10,13 +10,15 @@ from surefoot.algorithms.registry import AUTO, find_algorithm
 from surefoot.config.merging import flatten, nest, restricted, without
 from surefoot.config.presets import tables_of
 from surefoot.config.settings import MAX_COUNT
+from surefoot.config.sources import Source
 from surefoot.errors import InputError, TrainingError
-from surefoot.learning.compiling import device_name, find_device
+from surefoot.learning.compute.devices import device_name, find_device
 from surefoot.loops.progress import Progress
+from surefoot.loops.workers.shipping import can_be_sent
 from surefoot.processes.signals import stopping_cleanly
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
 from surefoot.settings.combinations import check_combination
-from surefoot.settings.resolving import Resolved, Source, read_sources, resolve, spelled_out
+from surefoot.settings.resolving import Resolved, read_sources, resolve, spelled_out
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import revise_stored
 from surefoot.settings.trust import CODE, SERVICES, check_trust
@@ -24,7 +26,7 @@ from surefoot.training.auto.budget import DEFAULT_SECONDS, Budget, Pace
 from surefoot.training.auto.race import Race, dropped_out, judge, mean_score
 from surefoot.training.auto.reading import Reading, read_env
 from surefoot.training.auto.recipes import Recipe, recipes_for
-from surefoot.training.auto.trials import Outcome, Trials, can_be_sent
+from surefoot.training.auto.trials import Outcome, Trials
 from surefoot.training.changes import CHANGEABLE
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run

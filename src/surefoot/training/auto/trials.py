@@ -12,7 +12,6 @@ from typing import Any
 
 from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import CountOrZero, NonNegative, Positive, Settings
-from surefoot.errors import InputError
 from surefoot.loops.workers.shipping import pack, unpack
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.policy import inside
@@ -105,15 +104,6 @@ class Trials:
             )
         else:
             yield from ((recipe, self.answer(recipe)) for recipe in recipes if not is_over())
-
-
-def can_be_sent(*things: Any) -> bool:
-    """Whether another process could have them."""
-    try:
-        pack(things)
-    except InputError:
-        return False
-    return True
 
 
 @contextmanager

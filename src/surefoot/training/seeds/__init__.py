@@ -1,1 +1,1 @@
-"""One run for each of several seeds, spread over the cores."""
+"""One run for each of several seeds and settings, spread over the cores."""

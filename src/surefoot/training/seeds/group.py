@@ -1,13 +1,15 @@
-"""Training one run for each of several seeds, and carrying such a group on."""
+"""Training one run for each of several seeds and settings, and carrying such a group on."""
 
 import json
-import re
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from surefoot.config.merging import flatten
+from surefoot.config.sources import Source
 from surefoot.errors import InputError
 from surefoot.learning.choice import learning_for
 from surefoot.loops.progress import Progress
@@ -15,91 +17,156 @@ from surefoot.processes.signals import stopping_cleanly
 from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder
+from surefoot.runs.meta import update_record
 from surefoot.settings.ownership import check_links
-from surefoot.settings.resolving import Source, spelled_out
+from surefoot.settings.resolving import read_sources, spelled_out
+from surefoot.settings.schema import RunSettings
 from surefoot.training.build import RunParts, build_run
 from surefoot.training.changes import check_total, check_unchanged
 from surefoot.training.launch import Launch
 from surefoot.training.new_run import NewRun
 from surefoot.training.results_guard import check_resumable
 from surefoot.training.resuming import reopen, store_changes
-from surefoot.training.seeds.pool import run_all
+from surefoot.training.seeds.grid import parse_seeds, points_of
+from surefoot.training.seeds.pool import Work, run_all
 from surefoot.training.side_by_side import room_for
-from surefoot.training.start import new_folder
-
-_MOST_SEEDS = 10_000
-_SEED_RANGE = re.compile(r"\s*(?P<first>[0-9]{1,20})\s*(?:-\s*(?P<last>[0-9]{1,20})\s*)?")
+from surefoot.training.start import new_folder, resume_run, start_run
 
 
-def parse_seeds(text: str) -> list[int]:
-    """The seeds in `0-9` or `1,4,7-9`."""
-    seeds: list[int] = []
-    for part in text.split(","):
-        match = _SEED_RANGE.fullmatch(part)
-        first, last = map(int, match.groups(match["first"])) if match else (1, 0)
-        if not first <= last < 2**64:
-            raise InputError(
-                f"Cannot read '{part:.80}' in --seeds. Give seeds and rising ranges of them, "
-                "between 0 and 2**64 - 1, such as 0-9 or 1,4,7-9."
-            )
-        if len(seeds) + last - first >= _MOST_SEEDS:
-            raise InputError(f"--seeds names more than {_MOST_SEEDS:,} seeds. Give fewer.")
-        if twice := set(seeds).intersection(range(first, last + 1)):
-            raise InputError(f"--seeds names seed {min(twice)} twice. Give each seed once.")
-        seeds += range(first, last + 1)
-    return seeds
+@dataclass(frozen=True)
+class Group:
+    """Runs that have all ended."""
+
+    totals: dict[str, Any]  # What `--json` prints.
+    works: dict[RunFolder, Work]
 
 
-def train_seeds(
+def train_group(
     algorithm: Any,
     sources: Sequence[Source],
     launch: Launch,
-    seeds: str,
+    seeds: Any,
     out: Path | None,
     *,
+    grid: Mapping[str, Any] | None = None,
     preset: bool = True,
-    load: PathLike | None = None,
+    load: Any = None,
     resume: bool = False,
-) -> dict[str, Any]:
-    """Train into `out/seed-N`. The last of `sources` holds the flags."""
-    started, numbers = time.monotonic(), parse_seeds(seeds)
-    if sources and "seed" in spelled_out(sources[-1]):
+) -> Group:
+    """Train into `out/KEY=VALUE/seed-N`. The last of `sources` holds the flags."""
+    started, numbers = time.monotonic(), None if seeds is None else parse_seeds(seeds)
+    if numbers and "seed" in spelled_out(sources[-1]):
         raise InputError("--seed and --seeds cannot go together. Keep one of them.")
     if resume and out is None:
         raise InputError("To resume, give the group's folder too (--out).")
     if out is not None:
         RunFolder(out).check_is_free()
-    folders = (RunFolder(out / f"seed-{n}") for n in numbers if out and resume)
-    begun = next((folder for folder in folders if folder.holds_run), None)
-    run = NewRun(algorithm, sources, launch, preset, load, begun)
-    with stopping_cleanly(), run.built() as parts:
-        settings = parts.settings
-        group = RunFolder(out or new_folder(settings))
-        plan = {RunFolder(group.path / f"seed-{n}"): settings.changed(seed=n) for n in numbers}
-        new = {}
-        for folder, own in plan.items():
-            if resume and folder.holds_run:
-                check_links(folder, launch.trust)
-                check_unchanged(folder, own)
-                check_resumable(folder, folder.read_config())
-            else:
-                _check_is_free(folder, group)
-                new[folder] = own.to_data()
-        _create(new, run, parts)
-        for folder in plan.keys() - new.keys():  # Its files may have moved.
-            with folder.locked():
-                store_changes(folder, plan[folder])
-        at_once = 1 if launch.render else min(_room_for(parts), len(plan))
-        remark = f"{len(plan)} seeds, {at_once} at a time; "
-        run.introduce(Progress(launch.progress), parts, group, remark)
-    # The stored settings are the ones that the user has just given, so their code is trusted.
-    trusting = replace(launch, env=None, trust=True)
-    placement = {"device": settings.device, "ray": settings.ray}
-    runs = run_all(group, list(plan), [placement], trusting, at_once, settings.log.interval)
-    for folder, summary in zip(plan, runs, strict=True):
+    options = {"preset": preset, "load": load}
+    first, *others = experiments = [
+        _Experiment(algorithm, sources, launch, options, numbers, name, point, out, resume)
+        for name, point in points_of(grid or {}, len(numbers or [0])).items()
+    ]
+    works: dict[RunFolder, Work] = {}
+    at_once = count = len(experiments) * len(first.seeds)
+    with stopping_cleanly():
+        for experiment in others:  # All are checked before any folder is made.
+            with experiment.run.built() as parts:
+                at_once = min(at_once, _room_for(parts, launch))
+                if out is not None:
+                    experiment.plan(parts, RunFolder(out))
+        for experiment in experiments:
+            with experiment.run.built() as parts:
+                group = RunFolder(out := out or new_folder(parts.settings))
+                works |= experiment.create(parts, group)
+                at_once = min(at_once, _room_for(parts, launch))
+                remark = f"{count} {'runs' if grid else 'seeds'}, {at_once} at a time; "
+                experiment.introduce(parts, *((group, remark) if experiment is first else ()))
+    runs = run_all(group, works, launch, at_once, parts.settings.log.interval)
+    new = {folder for experiment in experiments for folder in experiment.new}
+    for folder, summary in zip(works, runs, strict=True):
         if folder in new:
             summary["resumed_from"] = None
-    return _totals(group, runs, started)
+    return Group(_totals(group, runs, started), works)
+
+
+class _Experiment:
+    """The seeds of one point of the grid."""
+
+    def __init__(
+        self,
+        algorithm: Any,
+        sources: Sequence[Source],
+        launch: Launch,
+        options: dict[str, Any],
+        seeds: list[int] | None,
+        name: str,
+        point: dict[str, Any],
+        out: Path | None,
+        resume: bool,
+    ) -> None:
+        *files, flags = sources
+        named = {"algorithm": algorithm, "env": launch.env}
+        given = {*spelled_out(flags), *(key for key in named if named[key] is not None)}
+        if twice := given.intersection(point):
+            raise InputError(f"'{min(twice)}' is given twice, in the grid and outside it.")
+        self._varied = {key: value for key, value in point.items() if key not in named}
+        self._algorithm, self._env = (point.get(key, named[key]) for key in named)
+        self._sources = [*files, spelled_out(flags) | self._varied]
+        self._options, self._name, self._resume = options, name, resume
+        self._progress = Progress(launch.progress)
+        earlier = find_runs(out / name, depth=1) if out and resume else []
+        folders = {f"seed-{seed}" for seed in seeds or ()}
+        begun = next((own for own in earlier if own.path.name in folders or not seeds), None)
+        launch = replace(launch, env=self._env)
+        self.run = NewRun(self._algorithm, self._sources, launch, **options, begun=begun)
+        self.seeds = seeds or [self.run.resolved.settings.seed]
+        self.new: list[RunFolder] = []
+
+    def plan(self, parts: RunParts, group: RunFolder) -> dict[RunFolder, RunSettings]:
+        """Each seed's folder and settings, if nothing there is in their way."""
+        plan = {
+            RunFolder(group.path / self._name / f"seed-{seed}"): parts.settings.changed(seed=seed)
+            for seed in self.seeds
+        }
+        for folder, settings in plan.items():
+            if not (self._resume and folder.holds_run):
+                _check_is_free(folder, group)
+                continue
+            check_links(folder, self.run.launch.trust)
+            check_unchanged(folder, settings)
+            check_resumable(folder, folder.read_config())
+        return plan
+
+    def create(self, parts: RunParts, group: RunFolder) -> dict[RunFolder, Work]:
+        """Store every run's settings before any trains, so that `resume` knows the whole group."""
+        plan = self.plan(parts, group)
+        self.new = [folder for folder in plan if not folder.holds_run]
+        varied = read_sources([dict.fromkeys(self._varied, 0)], type(parts.settings.algorithm))
+        for folder, settings in plan.items():
+            with folder.locked():
+                if folder.holds_run:  # Its files may have moved.
+                    store_changes(folder, settings)
+                    continue
+                self.run.furnish(folder, parts, config := settings.to_data())
+                update_record(folder, grid=list(flatten(varied)))
+                write_json(folder.root / "config.planned", config)
+        # The slow writes are done, so the runs come to be at all but the same moment.
+        for folder in self.new:
+            with reporting_write_errors(folder.config_file):
+                (folder.root / "config.planned").replace(folder.config_file)
+        return {folder: self._work(folder, settings.seed) for folder, settings in plan.items()}
+
+    def _work(self, folder: RunFolder, seed: int) -> Work:
+        """It starts from what the user gave, which may hold objects that cannot be stored."""
+        sources = [*self._sources, {"seed": seed}]
+        options = {"out": folder.path, "resume": True, **self._options}
+        return Work(partial(start_run, self._algorithm, sources, **options), self._env)
+
+    def introduce(self, parts: RunParts, group: RunFolder | None = None, remark: str = "") -> None:
+        """Say what is about to be trained."""
+        self.run.introduce(
+            self._progress, parts, group, remark + f"{self._name}; " * bool(self._name)
+        )
 
 
 def is_group(path: PathLike) -> bool:
@@ -120,10 +187,11 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> d
                 check_total(settings, stored, int(checkpoints[-1].stem))
             if (experiment := json.dumps(stored | {"seed": None})) not in room:
                 with build_run(settings, source=source) as parts:
-                    room[experiment] = _room_for(parts)
+                    room[experiment] = _room_for(parts, launch)
     at_once = min(len(folders), *room.values())
     Progress(launch.progress).say(f"Resuming {len(folders)} runs in {path}, {at_once} at a time.")
-    runs = run_all(group, folders, sources, launch, at_once, settings.log.interval)
+    works = {own: Work(partial(resume_run, own.path, sources), launch.env) for own in folders}
+    runs = run_all(group, works, launch, at_once, settings.log.interval)
     return _totals(group, runs, started)
 
 
@@ -136,19 +204,9 @@ def _check_is_free(folder: RunFolder, group: RunFolder) -> None:
     folder.check_is_free()
 
 
-def _create(configs: dict[RunFolder, Any], run: NewRun, parts: RunParts) -> None:
-    """Store every run's settings before any trains, so that `resume` knows the whole group."""
-    for folder, config in configs.items():
-        with folder.locked():
-            run.furnish(folder, parts, config)
-            write_json(folder.root / "config.planned", config)
-    # The slow writes are done, so the runs come to be at all but the same moment.
-    for folder in configs:
-        with reporting_write_errors(folder.config_file):
-            (folder.root / "config.planned").replace(folder.config_file)
-
-
-def _room_for(parts: RunParts) -> int:
+def _room_for(parts: RunParts, launch: Launch) -> int:
+    if launch.render or any(vars(launch.callbacks).values()):  # They belong to this process.
+        return 1
     learning = learning_for(parts.bound, parts.settings.env.n_envs, parts.loop.kind != "compiled")
     return room_for(parts.settings, parts.device, learning.replay_bytes)
 

@@ -9,6 +9,7 @@ import numpy as np
 from surefoot.errors import InputError, blame_user
 from surefoot.loops.history import History
 from surefoot.training.result import Episode, Episodes
+from surefoot.training.session.live import Live
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Callbacks:
     on_episode: Callable[[Episode], Any] | None = None
     on_update: Callable[[int, dict[str, float]], Any] | None = None
     on_eval: Callable[[int, dict[str, float]], Any] | None = None
+    callback: Callable[[Live], Any] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -47,9 +49,13 @@ class Dispatcher:
                 row = table[index]
                 step = row.pop("step")
                 arguments: Any = (Episodes(table)[index],) if name == "episodes" else (step, row)
-                try:
-                    answer = function(*arguments)
-                except Exception as error:
-                    blame_user(error, f"Raised in a callback at step {step}.")
-                    raise
-                self.wants_stop |= isinstance(answer, bool | np.bool_) and not answer
+                self.call(function, step, *arguments)
+
+    def call(self, function: Callable[..., Any], step: int, *arguments: Any) -> None:
+        """Call one of them, and note if it asks to stop."""
+        try:
+            answer = function(*arguments)
+        except Exception as error:
+            blame_user(error, f"Raised in a callback at step {step}.")
+            raise
+        self.wants_stop |= isinstance(answer, bool | np.bool_) and not answer

@@ -30,6 +30,7 @@ from surefoot.training.build import RunParts
 from surefoot.training.result import Interrupted, Run
 from surefoot.training.session.callbacks import Callbacks, Dispatcher
 from surefoot.training.session.closing_words import closing_words, score_in_words
+from surefoot.training.session.live import Live
 from surefoot.training.session.periodic_evaluation import PeriodicEvaluation
 from surefoot.training.session.storage import Storage, repair_policy, write_curve
 
@@ -68,6 +69,8 @@ class Session:
             self._logs[name] = read_to_resume(self._folder.table_file(name), checkpoint)
             self._history.tables[name] = self._logs[name].table
         self._evaluations.restore(checkpoint["evaluations"])
+        for name, value in self._history.env_values.items():
+            self._loop.set_envs(name, value)
         afresh = self._loop.restore(Snapshot(checkpoint["loop"], checkpoint["blocks"]))
         self._resumed_from, self._has_checkpoint = self._history.step, True
         if afresh and not self._goal_reached():
@@ -82,7 +85,7 @@ class Session:
         self._dispatcher, self._signals = Dispatcher(callbacks, self._history), signals
         folder, history = self._folder, self._history
         if folder and self._has_checkpoint:
-            repair_policy(folder.policy_file, self._policy(self._loop.weights(), history.step))
+            repair_policy(folder.policy_file, self._latest_policy())
             repair_policy(folder.best_file, self._best_policy())
         if (reason := self._goal_reached()) and self._is_wrapped_up():
             self._progress.say(f"The run is already finished, at step {history.step:,}.")
@@ -144,7 +147,7 @@ class Session:
                 self._signals.wants_checkpoint or storage.is_checkpoint_due(loop.settled)
             ):
                 self._save()
-            loop.advance(self._limit())
+            self._advance()
             if storage:
                 storage.write_logs()
                 if is_python_idle and not self._preloading:  # Only now, since tracing needs Python.
@@ -166,6 +169,14 @@ class Session:
             self._save()
             write_curve(storage.folder, self._settings, history)
         return reason if self._is_wrapped_up() or not self._signals.stop else "signal"
+
+    def _advance(self) -> None:
+        history, loop, rows = self._history, self._loop, self._history.tables["updates"]
+        updates, n_rows = history.updates, len(rows)
+        loop.advance(self._limit())
+        if (callback := self._dispatcher.callbacks.callback) and history.updates > updates:
+            with Live(loop, history, self._latest_policy, len(rows) > n_rows) as live:
+                self._dispatcher.call(callback, history.step, live)
 
     def _goal_reached(self) -> str | None:
         history, (steps, episodes) = self._history, self._history.totals
@@ -204,7 +215,7 @@ class Session:
             episodes.append(history.episode + max(settings.target_episodes - history.streak, 1))
         if callbacks.on_update and history.next_row_step > history.step:
             steps.append(history.next_row_step)
-        elif callbacks.on_update:
+        if callbacks.callback or (callbacks.on_update and history.next_row_step <= history.step):
             update = history.updates + 1
         return Limit(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
 
@@ -248,12 +259,13 @@ class Session:
     def _save(self) -> None:
         if self._storage:
             self._signals.wants_checkpoint, self._saved_step = False, self._history.step
-            policy = self._policy(self._loop.weights(), self._history.step)
+            policy = self._latest_policy()
             self._storage.write_score(self._evaluations.best_step, self._evaluations.final_score)
             self._storage.write_checkpoint(
                 policy,
                 self._loop.snapshot(),
                 kind=self._loop.kind,
+                settings=policy.config,
                 spaces=self._bound.spaces.to_data(),
                 evaluations=self._evaluations.snapshot(),
             )
@@ -277,6 +289,9 @@ class Session:
     def _policy(self, weights: Weights, step: int) -> Policy:
         return Policy(Trained(self._settings, self._bound, weights, step, factory=self._factory))
 
+    def _latest_policy(self) -> Policy:
+        return self._policy(self._loop.weights(), self._history.step)
+
     def _best_policy(self) -> Policy | None:
         best = self._evaluations.best
         return self._policy(best, self._evaluations.best_step) if best else None
@@ -284,7 +299,7 @@ class Session:
     def _result(self, reason: str) -> Run:
         history = self._history
         return Run(
-            policy=self._policy(self._loop.weights(), history.step),
+            policy=self._latest_policy(),
             best_policy=self._best_policy(),
             best_score=self._evaluations.final_score,
             steps=history.step,

@@ -6,8 +6,10 @@ import sys
 import traceback
 from typing import Any
 
+import cloudpickle
+
 from surefoot.errors import InputError, SurefootError
-from surefoot.loops.workers.messages import Failed, Open, Opened, Order, Save, Saved
+from surefoot.loops.workers.messages import Failed, Open, Opened, Order, Reach, Reached, Save, Saved
 from surefoot.loops.workers.remote.worker import Worker
 
 
@@ -39,6 +41,11 @@ class Service:
             return Opened(self._worker.afresh)
         if isinstance(request, Save):
             return Saved(self._worker.state())
+        if isinstance(request, Reach):
+            try:
+                return Reached(cloudpickle.dumps(self._worker.reach(request)))
+            except Exception as error:
+                return Reached(_describe(error))
         return self._worker.close()
 
 

@@ -1,5 +1,6 @@
 """One worker: its share of the envs, and a copy of the policy to step them with."""
 
+import pickle
 import time
 from typing import Any
 
@@ -12,7 +13,7 @@ from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.envs.pools.opening import open_pool
 from surefoot.errors import InputError
 from surefoot.loops.host.collector import Collector
-from surefoot.loops.workers.messages import SLICE_SECONDS, Delivery, Open, Order
+from surefoot.loops.workers.messages import SLICE_SECONDS, Delivery, Open, Order, Reach
 from surefoot.loops.workers.remote.jax_actor import follow_x64, jax_actor
 from surefoot.loops.workers.shipping import unpack
 from surefoot.spaces.pair import Spaces
@@ -42,6 +43,8 @@ class Worker:
         self._collector = Collector(actor, spaces, job.rows, key, share.exploration, signals)
         self._step = self._oldest_version = 0
         self._episodes: list[list[Any]] = []
+        for change in request.changes:
+            self.reach(change)
         self.afresh = self._begin(request)
         self._follow(request.order)
         # Compile now, while the longer timeout holds.
@@ -96,6 +99,10 @@ class Worker:
             self._pool.start_round(self._collector)
         episodes, self._episodes = self._episodes, []
         return Delivery(self._share.index, self._oldest_version, segment, episodes)
+
+    def reach(self, request: Reach) -> Any:
+        """Do what a callback asks of the envs."""
+        return getattr(self._pool, request.method)(*pickle.loads(request.arguments))
 
     def state(self) -> dict[str, Any]:
         """The envs and the unfinished segment."""

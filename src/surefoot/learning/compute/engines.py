@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot.learning import compiling
-from surefoot.learning.transfer import Courier
+from surefoot.learning.compute import compiling
+from surefoot.learning.compute.transfer import Courier
 from surefoot.lowering.llvm import lower
 from surefoot.lowering.machine import Routine, Source, aligned_zeros, compiled, widest_lanes
 from surefoot.lowering.program import Program, UnsupportedError

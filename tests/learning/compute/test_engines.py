@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose
 
 import surefoot as sf
 from surefoot import kit
-from surefoot.learning import engines
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
+from surefoot.learning.compute import engines
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
 from surefoot.learning.numbers import split_numbers

@@ -1,0 +1,70 @@
+"""Random network distillation (Burda et al., 2019), as a bonus for any neural algorithm.
+
+A predictor learns to copy a fixed random network. Its error is large on observations that it has
+seldom seen, and is added to the reward. Without that, neither algorithm ever opens this lock.
+
+surefoot train examples/curiosity.py:CuriousPPO examples/curiosity.py:Lock --steps 100k
+surefoot train examples/curiosity.py:CuriousDQN examples/curiosity.py:Lock --steps 50k
+"""
+
+from dataclasses import replace
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import surefoot as sf
+from surefoot import kit
+
+ADAM = kit.Adam()
+
+
+class Curiosity:
+    curiosity: kit.Rate = kit.setting(kit.Schedule(start=0.1, end=0), "The bonus's weight.")
+
+    def init(self, setup, key):
+        key, *keys = jax.random.split(key, 3)
+        state = super().init(setup, key)
+        fixed, predictor = (kit.Torso(setup, key) for key in keys)
+        own = {"fixed": fixed, "predictor": predictor, "adam": ADAM.init(predictor)}
+        return replace(state, extras=state.extras | own)  # These are saved with the run.
+
+    def update(self, state, batch, key, clock):
+        own, arrived = state.extras, replace(batch, seen=batch.next_seen)
+
+        def loss(predictor):
+            errors = ((arrived.unroll(predictor) - arrived.unroll(own["fixed"])) ** 2).mean(-1)
+            return batch.mean(errors), errors
+
+        (error, errors), gradient = jax.value_and_grad(loss, has_aux=True)(own["predictor"])
+        predictor, adam = ADAM.step(own["predictor"], gradient, own["adam"], 1e-3)
+        bonus = clock.read(self.curiosity) * jnp.sqrt(errors / (error + 1e-8))
+        state = replace(state, extras=own | {"predictor": predictor, "adam": adam})
+        update = super().update(state, replace(batch, reward=batch.reward + bonus), key, clock)
+        return replace(update, statistics=update.statistics | {"surprise": error})
+
+
+class CuriousPPO(Curiosity, sf.PPO):
+    pass
+
+
+class CuriousDQN(Curiosity, sf.DQN):
+    pass
+
+
+class Lock(gym.Env):
+    """Pays 1 for a code of twelve digits. A wrong digit starts the code again."""
+
+    CODE = (2, 0, 3, 1, 1, 2, 0, 3, 3, 1, 0, 2)
+    observation_space, action_space = gym.spaces.Discrete(len(CODE) + 1), gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.right = self.tries = 0
+        return 0, {}
+
+    def step(self, digit):
+        self.right = self.right + 1 if digit == self.CODE[self.right] else 0
+        self.tries += 1
+        is_open = self.right == len(self.CODE)
+        return self.right, float(is_open), is_open, self.tries == 50, {}

@@ -1,0 +1,23 @@
+"""How results show in a terminal and in a notebook."""
+
+import html
+from typing import Any
+
+from surefoot.errors import printable
+
+
+class Shown:
+    """A result that prints, and shows as a cell's value, in the words of its command."""
+
+    def to_text(self) -> str:
+        """What its command prints."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return printable(self.to_text())
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'

@@ -1,0 +1,1 @@
+"""Reading the hyperparameter files of RL Zoo, for `surefoot config --from-zoo`."""
