@@ -98,7 +98,7 @@ ROWS = [
     *_without_velocities("ppo"),
     *_without_velocities("dqn"),
     Row("Hopper-v5", "trpo", 500_000, n_seeds=3, variant="500k"),
-    Row("Hopper-v5", "trpo", 2_000_000, n_seeds=5, summary=mean, variant="2M"),
+    Row("Hopper-v5", "trpo", 2_000_000, n_seeds=10, summary=mean, variant="2M"),
     Row("Walker2d-v5", "trpo", 2_000_000, n_seeds=5, summary=mean),
     Row("Hopper-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
     Row("Walker2d-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
