@@ -12,21 +12,23 @@ from dataclasses import replace
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import surefoot as sf
 from surefoot import kit
 
 ADAM = kit.Adam()
+PLAIN = {"activation": "tanh", "memory": "none", "layers": None, "layer_norm": False, "dropout": 0}
 
 
 class Curiosity:
     curiosity: kit.Rate = kit.setting(kit.Schedule(start=0.1, end=0), "The bonus's weight.")
+    predictor_rate: kit.Positive = kit.setting(1e-2, "The predictor's step size.")
 
     def init(self, setup, key):
         key, *keys = jax.random.split(key, 3)
         state = super().init(setup, key)
-        fixed, predictor = (kit.Torso(setup, key) for key in keys)
+        plain = setup.network.model_copy(update=PLAIN)
+        fixed, predictor = (kit.Torso(setup.spaces, plain, "curiosity", key) for key in keys)
         own = {"fixed": fixed, "predictor": predictor, "adam": ADAM.init(predictor)}
         return replace(state, extras=state.extras | own)  # These are saved with the run.
 
@@ -38,7 +40,7 @@ class Curiosity:
             return batch.mean(errors), errors
 
         (error, errors), gradient = jax.value_and_grad(loss, has_aux=True)(own["predictor"])
-        predictor, adam = ADAM.step(own["predictor"], gradient, own["adam"], 1e-3)
+        predictor, adam = ADAM.step(own["predictor"], gradient, own["adam"], self.predictor_rate)
         bonus = clock.read(self.curiosity) * jnp.sqrt(errors / (error + 1e-8))
         state = replace(state, extras=own | {"predictor": predictor, "adam": adam})
         update = super().update(state, replace(batch, reward=batch.reward + bonus), key, clock)

@@ -13,11 +13,8 @@ class Shown:
         """What its command prints."""
         raise NotImplementedError
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return printable(self.to_text())
-
-    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        printer.text(str(self))
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'

@@ -127,6 +127,7 @@ def test_wrappers_work_over_it():
 def test_gymnax_envs_are_recognised(gymnax):
     env, params = gymnax.make("CartPole-v1")
     assert as_env(env).max_episode_steps == 500
+    assert as_env((env, params.replace(max_steps_in_episode=7))).max_episode_steps == 7
 
 
 def test_gymnaxs_time_limit_is_no_termination_and_keeps_the_final_observation(gymnax):

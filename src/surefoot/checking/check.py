@@ -47,7 +47,7 @@ _SAID_ALREADY = {
 }
 
 
-@dataclass
+@dataclass(repr=False)
 class Report(Shown):
     """What a check found. Facts that it never got as far as are None."""
 

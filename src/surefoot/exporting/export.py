@@ -25,7 +25,7 @@ from surefoot.training.result import Run
 _FORMS = {".onnx": "ONNX", ".c": "C"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Export(Shown):
     """A written model. Each input and output has a `name`, a `dtype` and a `shape`."""
 

@@ -46,7 +46,7 @@ class Effort(Settings):
     prune: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Tuned(Shown):
     """A finished search."""
 
