@@ -2,9 +2,10 @@
 
 A predictor learns to copy a fixed random network. Its error is large on observations that it has
 seldom seen, and is added to the reward. Without that, neither algorithm ever opens this lock.
+For dqn, returns over several steps would blame a right digit for the random slips that follow it.
 
-surefoot train examples/curiosity.py:CuriousPPO examples/curiosity.py:Lock --steps 100k
-surefoot train examples/curiosity.py:CuriousDQN examples/curiosity.py:Lock --steps 50k
+surefoot train examples/curiosity.py:CuriousPPO examples/curiosity.py:Lock
+surefoot train examples/curiosity.py:CuriousDQN examples/curiosity.py:Lock --set n_steps=1
 """
 
 from dataclasses import replace
@@ -22,7 +23,7 @@ PLAIN = {"activation": "tanh", "memory": "none", "layers": None, "layer_norm": F
 
 class Curiosity:
     curiosity: kit.Rate = kit.setting(kit.Schedule(start=0.1, end=0), "The bonus's weight.")
-    predictor_rate: kit.Positive = kit.setting(1e-2, "The predictor's step size.")
+    predictor_rate: kit.Positive = kit.setting(1e-3, "The predictor's step size.")
 
     def init(self, setup, key):
         key, *keys = jax.random.split(key, 3)
@@ -41,7 +42,7 @@ class Curiosity:
 
         (error, errors), gradient = jax.value_and_grad(loss, has_aux=True)(own["predictor"])
         predictor, adam = ADAM.step(own["predictor"], gradient, own["adam"], self.predictor_rate)
-        bonus = clock.read(self.curiosity) * jnp.sqrt(errors / (error + 1e-8))
+        bonus = clock.read(self.curiosity) * (jnp.sqrt(errors / (error + 1e-8)) - 1)
         state = replace(state, extras=own | {"predictor": predictor, "adam": adam})
         update = super().update(state, replace(batch, reward=batch.reward + bonus), key, clock)
         return replace(update, statistics=update.statistics | {"surprise": error})

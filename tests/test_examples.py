@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
+from tests.support import assert_same_runs, stop_after, train
 
 pytestmark = pytest.mark.end_to_end
 ROOT = Path(__file__).parents[1]
@@ -70,6 +71,41 @@ def test_learning_from_a_log_beats_the_log(capsys):
     runpy.run_path("examples/from_a_log.py")
     log, cloned, *improved = map(float, re.findall(r": (\d+)", capsys.readouterr().out))
     assert min(improved) > cloned > 0.98 * log
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_curiosity_opens_a_lock_that_stays_shut_without_it(name):
+    text = Path("examples/curiosity.py").read_text("utf-8")
+    curious = re.search(f"^surefoot train .*Curious{name} .*", text, re.MULTILINE)[0]
+    plain = curious.replace(f"examples/curiosity.py:Curious{name}", name.lower())
+    for command, score in ((curious, 1), (plain, 0)):
+        run_command(f"{command} --out run{score} --set eval.every=0")
+        assert json.loads(run_command(f"surefoot eval run{score} --trust --json"))["mean"] == score
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_a_bonus_resumes_exactly(name, tmp_path):
+    names = f"examples/curiosity.py:Curious{name}", "examples/curiosity.py:Lock"
+    whole = train(*names, 8000, out=tmp_path / "a")
+    assert whole.statistics[-1]["surprise"] < whole.statistics[0]["surprise"]
+    assert train(*names, 8000, out=tmp_path / "b", on_episode=stop_after(100)).steps < 8000
+    sf.resume(tmp_path / "b", trust=True, progress=False)
+    assert_same_runs(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_curriculum_reaches_what_plain_training_does_not(capsys):
+    runpy.run_path("examples/curriculum.py")
+    assert capsys.readouterr().out.splitlines() == [
+        "Without a curriculum: 0",
+        "With a curriculum: 1",
+    ]
+
+
+def test_a_grid_ends_in_a_comparison_and_a_figure(capsys):
+    runs = runpy.run_path("examples/grid.py")["runs"]
+    assert [run.config["seed"] for run in runs] == [0, 1, 2] * 2
+    assert "learning_rate=0.001" in capsys.readouterr().out
+    assert Path("runs/rates/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_manuals_limit_is_met():

@@ -35,7 +35,8 @@ def _fresh(policy: sf.Policy, env: Any, episodes: int = 100, **options: Any) -> 
 
 
 def cloning(name: str, trial: Trial) -> Figures:
-    run = trial.train("bc", "bc", task(name).Env, data=task(name).rule, **_UNEVALUATED)
+    data = {"source": task(name).rule, "episodes": 100}
+    run = trial.train("bc", "bc", task(name).Env, data=data, **_UNEVALUATED)
     return {"bc": gain_over_rule(name, run.policy)["gain"]}
 
 

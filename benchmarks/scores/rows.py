@@ -78,6 +78,11 @@ def _general(algorithm: str, steps: int, *envs: str) -> list[Row]:
     return [Row(env, algorithm, steps, n_seeds=3, variant=GENERAL) for env in envs]
 
 
+def _from_zoo(env: str, algorithm: str, steps: int) -> Row:
+    """Its file is what `surefoot config --from-zoo` prints for rl_zoo3 2.9.2's entry."""
+    return Row(env, algorithm, steps, 3, variant="zoo", settings_file=f"{algorithm}-zoo.json")
+
+
 _MUJOCO = ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")
 _DISCRETE = ("CartPole-v1", "Acrobot-v1", "LunarLander-v3")
 ROWS = [
@@ -119,6 +124,11 @@ ROWS = [
         assignments=("env.browser.max_steps=1",),
         counts_successes=True,
     ),
+    _from_zoo("Acrobot-v1", "ppo", 1_000_000),
+    _from_zoo("CartPole-v1", "a2c", 500_000),
+    _from_zoo("Pendulum-v1", "sac", 20_000),
+    Row("pgx/minatar-breakout", "ppo", 1_000_000, n_seeds=3),
+    Row("brax/inverted_pendulum", "ppo", 300_000, n_seeds=3),  # It needs MuJoCo 3.3.7.
     *_general("ppo", 1_000_000, *_MUJOCO, "LunarLander-v3", "BipedalWalker-v3"),
     *_general("ppo", 300_000, "Pendulum-v1", "Acrobot-v1", "MiniGrid-DoorKey-5x5-v0"),
     *_general("dqn", 300_000, *_DISCRETE),

@@ -1,7 +1,6 @@
 """How results show in a terminal and in a notebook."""
 
 import html
-from typing import Any
 
 from surefoot.errors import printable
 

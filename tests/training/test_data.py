@@ -84,6 +84,14 @@ def test_a_rule_sees_the_env_beneath_its_wrappers():
         )
 
 
+@pytest.mark.parametrize(("episodes", "steps"), [(None, range(20_000, 20_050)), (3, range(3, 150))])
+def test_a_rule_with_short_episodes_plays_more_of_them_unless_told(episodes, steps):
+    seen = []
+    data = {"source": lambda observation, info: seen.append(0) or 0, "episodes": episodes}
+    train("bc", Wander, 1, data=data, hidden=[8], eval={"every": 0})
+    assert len(seen) in steps
+
+
 def test_the_first_steps_are_gentle_unless_the_user_says_otherwise():
     def algorithm(**settings):
         return resolve("dqn", "CartPole-v1", [settings], preset=False).settings.algorithm

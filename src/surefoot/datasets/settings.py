@@ -55,7 +55,10 @@ class DataSettings(Settings):
     terminated: str | None = setting(None, "The column that is true where the task really ended.")
     truncated: str | None = setting(None, "The column that is true where an episode was cut short.")
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark. Unset: as the cells show.")
-    episodes: Count = setting(100, "How many episodes a rule plays.")
+    episodes: Count | None = setting(
+        None,
+        "How many episodes a rule plays. Unset: 100, or more if it takes more to make 20,000 steps.",
+    )
     cloning_steps: CountOrZero = setting(
         5000, "Gradient steps in which an online algorithm's policy clones the data."
     )

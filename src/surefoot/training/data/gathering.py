@@ -21,6 +21,8 @@ from surefoot.policies.rules import Rule, RulePlayer, beneath_wrappers
 from surefoot.settings.schema import RunSettings
 
 MOST_STEPS_OF_A_RULE = 1_000_000
+# A hundred short episodes are too few steps to clone.
+_USUAL_EPISODES, _USUAL_STEPS = 100, 20_000
 
 
 def gather(
@@ -46,9 +48,10 @@ def gather(
     return data.with_known_outcomes() if needs_rewards else data
 
 
-def _play(rule: Rule, pool: Pool, spaces: Spaces, episodes: int, seed: int) -> Transitions:
+def _play(rule: Rule, pool: Pool, spaces: Spaces, episodes: int | None, seed: int) -> Transitions:
     if not has_simulator(pool.first):
         raise InputError(NO_SIMULATOR)
+    episodes, least_steps = (episodes, 0) if episodes else (_USUAL_EPISODES, _USUAL_STEPS)
     # One env plays, since a rule may remember.
     active, recording = [env == 0 for env in range(pool.size)], Recording(spaces)
     with (
@@ -58,9 +61,11 @@ def _play(rule: Rule, pool: Pool, spaces: Spaces, episodes: int, seed: int) -> T
         recorder = _FirstEnv(RulePlayer(outside, pool), recording)
         recorder.player.reseed(0, seed)
         pool.start(recorder, range(seed, seed + pool.size))
-        while episodes > 0 and len(recording) < MOST_STEPS_OF_A_RULE:
+        while len(recording) < MOST_STEPS_OF_A_RULE:
             _, finished = pool.step(recorder.act() * pool.size, recorder, active)
             episodes -= len(finished)
+            if finished and episodes <= 0 and len(recording) >= least_steps:
+                break
     return recording.finish()
 
 
