@@ -1,11 +1,11 @@
 """Random network distillation (Burda et al., 2019), as a bonus for any neural algorithm.
 
 A predictor learns to copy a fixed random network. Its error is large on observations that it has
-seldom seen, and is added to the reward. Without that, neither algorithm ever opens this lock.
+seldom seen, and is added to the reward. Without that, this lock stays shut in these runs.
 For dqn, returns over several steps would blame a right digit for the random slips that follow it.
 
 surefoot train examples/curiosity.py:CuriousPPO examples/curiosity.py:Lock
-surefoot train examples/curiosity.py:CuriousDQN examples/curiosity.py:Lock --set n_steps=1
+surefoot train examples/curiosity.py:CuriousDQN examples/curiosity.py:Lock --steps 50k --set n_steps=1
 """
 
 from dataclasses import replace
@@ -57,9 +57,9 @@ class CuriousDQN(Curiosity, sf.DQN):
 
 
 class Lock(gym.Env):
-    """Pays 1 for a code of twelve digits. A wrong digit starts the code again."""
+    """Pays 1 for a code of twenty digits. A wrong digit starts the code again."""
 
-    CODE = (2, 0, 3, 1, 1, 2, 0, 3, 3, 1, 0, 2)
+    CODE = (2, 0, 3, 1, 1, 2, 0, 3, 3, 1, 0, 2, 1, 3, 0, 0, 2, 1, 3, 2)
     observation_space, action_space = gym.spaces.Discrete(len(CODE) + 1), gym.spaces.Discrete(4)
 
     def reset(self, *, seed=None, options=None):
@@ -70,4 +70,4 @@ class Lock(gym.Env):
         self.right = self.right + 1 if digit == self.CODE[self.right] else 0
         self.tries += 1
         is_open = self.right == len(self.CODE)
-        return self.right, float(is_open), is_open, self.tries == 50, {}
+        return self.right, float(is_open), is_open, self.tries == 60, {}

@@ -57,7 +57,7 @@ class DataSettings(Settings):
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark. Unset: as the cells show.")
     episodes: Count | None = setting(
         None,
-        "How many episodes a rule plays. Unset: 100, or more if it takes more to make 20,000 steps.",
+        "How many episodes a rule plays. Unset: at least 100, and enough for 20,000 steps.",
     )
     cloning_steps: CountOrZero = setting(
         5000, "Gradient steps in which an online algorithm's policy clones the data."
