@@ -1,11 +1,11 @@
 """Random network distillation (Burda et al., 2019), as a bonus for any neural algorithm.
 
 A predictor learns to copy a fixed random network. Its error is large on observations that it has
-seldom seen, and is added to the reward. Without that, this lock stays shut in these runs.
+seldom seen, and is added to the reward. Without that, ppo and dqn seldom open this lock.
 For dqn, returns over several steps would blame a right digit for the random slips that follow it.
 
 surefoot train examples/curiosity.py:CuriousPPO examples/curiosity.py:Lock
-surefoot train examples/curiosity.py:CuriousDQN examples/curiosity.py:Lock --steps 50k --set n_steps=1
+surefoot train examples/curiosity.py:CuriousDQN examples/curiosity.py:Lock --set n_steps=1
 """
 
 from dataclasses import replace
