@@ -121,4 +121,5 @@ def test_an_added_setting_fills_only_what_an_old_run_lacks(monkeypatch):
     assert migrate("policy", stored, 1)["settings"] == {
         "log": {"every": 9, "new": 1},
         "algorithm": {"name": "dqn", "x": 3},
+        "limits": {},
     }

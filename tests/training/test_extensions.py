@@ -24,6 +24,7 @@ def test_the_public_names():
     algorithms = {class_name for _, class_name in BUILT_IN.values()}
     assert set(sf.__all__) - algorithms == {
         *("train", "resume", "load", "evaluate", "diagnose", "plot", "Agent"),
+        *("check", "compare", "tune", "export", "sweep", "Live"),
         *("Run", "Episode", "Policy", "Evaluation"),
         *("Algorithm", "Network", "NetworkSetup", "JaxEnv", "JaxStep"),
         *("SurefootError", "InputError", "TrainingError", "Interrupted"),

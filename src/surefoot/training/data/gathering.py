@@ -61,10 +61,10 @@ def _play(rule: Rule, pool: Pool, spaces: Spaces, episodes: int | None, seed: in
         recorder = _FirstEnv(RulePlayer(outside, pool), recording)
         recorder.player.reseed(0, seed)
         pool.start(recorder, range(seed, seed + pool.size))
-        while len(recording) < MOST_STEPS_OF_A_RULE:
+        for steps in range(1, MOST_STEPS_OF_A_RULE + 1):
             _, finished = pool.step(recorder.act() * pool.size, recorder, active)
             episodes -= len(finished)
-            if finished and episodes <= 0 and len(recording) >= least_steps:
+            if finished and episodes <= 0 and steps >= least_steps:
                 break
     return recording.finish()
 
