@@ -28,6 +28,7 @@ from surefoot.networks.settings import NetworkSettings
 
 _FIRST_LOG, _LOWEST_LOG, _HIGHEST_LOG = map(math.log, (0.1, 1e-3, 100))
 _PROPORTIONAL, _INTEGRAL = 2.0, 60.0  # The second is for an error that lasts a whole horizon.
+_GAIN_WITH_REPLAY = 0.25  # Its policy answers later, so the full gains would make λ swing.
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 2e4, 1e6
 _WINDOWS_IN_A_HORIZON = 100
 _OPTIMISER, _RATE, _GAE_LAMBDA, _EPOCHS, _BATCH_SIZE = kit.Adam(), 1e-3, 0.95, 4, 128
@@ -41,6 +42,7 @@ class Limit(Shaping):
     bound: float
     reduction: str
     column: int
+    is_replayed: bool = False
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -107,11 +109,12 @@ class Limit(Shaping):
         return state, replace(batch, signals=batch.signals.at[..., self.column].set(costs))
 
     def _error(self, state: Any) -> Array:
-        """How far recent episodes are over the limit, from -2 to 2."""
+        """How far recent episodes are over the limit, from -2 to 2, times the gain."""
         total, weight = state["recent"]
         size = jnp.abs(total) + abs(self.bound) * weight
         least = 1e-3 * weight * (not self.bound) + 1e-30  # A limit of 0 has no size of its own.
-        return 2 * (total - self.bound * weight) / jnp.maximum(size, least)
+        gain = _GAIN_WITH_REPLAY if self.is_replayed else 1
+        return gain * 2 * (total - self.bound * weight) / jnp.maximum(size, least)
 
     def rewards(
         self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
@@ -123,15 +126,14 @@ class Limit(Shaping):
         value, next_value = plain.map(lambda part: part.unroll_with_next(state["critic"]))
         ended = batch.ended | ~jnp.roll(batch.valid, -1, axis=0)
         gain = kit.generalised_advantages(cost, discount, ended, value, next_value, _GAE_LAMBDA)
-        is_replayed = isinstance(bound.algorithm.experience(), kit.Replay)
         critic, optimiser, loss = kit.fit_critic(
             state["critic"],
             state["optimiser"],
             plain.with_extras(**{"return": value + gain}),
             moment.key,
             rate=_RATE,
-            n_epochs=1 if is_replayed else _EPOCHS,
-            batch_size=batch.valid.size if is_replayed else _BATCH_SIZE,
+            n_epochs=1 if self.is_replayed else _EPOCHS,
+            batch_size=batch.valid.size if self.is_replayed else _BATCH_SIZE,
             optimiser=_OPTIMISER,
         )
         multiplier = jnp.exp(state["integral"] + _PROPORTIONAL * self._error(state))
