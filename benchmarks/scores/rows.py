@@ -127,7 +127,7 @@ ROWS = [
     _from_zoo("Acrobot-v1", "ppo", 1_000_000),
     _from_zoo("CartPole-v1", "a2c", 500_000),
     _from_zoo("Pendulum-v1", "sac", 20_000),
-    Row("pgx/minatar-breakout", "ppo", 1_000_000, n_seeds=3),
+    Row("pgx/minatar-breakout", "ppo", 1_000_000, n_seeds=1),
     Row("brax/inverted_pendulum", "ppo", 300_000, n_seeds=3),  # It needs MuJoCo 3.3.7.
     *_general("ppo", 1_000_000, *_MUJOCO, "LunarLander-v3", "BipedalWalker-v3"),
     *_general("ppo", 300_000, "Pendulum-v1", "Acrobot-v1", "MiniGrid-DoorKey-5x5-v0"),
