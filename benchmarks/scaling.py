@@ -19,8 +19,8 @@ from benchmarks.processes import run_module
 from benchmarks.speed.envs import sleeping
 
 RESULTS_FILE = records.RESULTS / "scaling.json"
-WORKERS, PLACES = (1, 4, 16, 64), ("processes", "ray")
-SEGMENT, WARM_UP_SECONDS, TIMED_SECONDS = 128, 4, 8
+WORKERS, PLACES = (1, 16, 64), ("processes", "ray")
+SEGMENT, WARM_UP_SECONDS, TIMED_SECONDS = 128, 3, 8
 SETTINGS: dict[str, dict[str, Any]] = {
     "ppo": {"n_steps": SEGMENT},
     "impala": {},
