@@ -8,7 +8,7 @@ from statistics import mean
 from typing import Any
 
 from benchmarks import records
-from benchmarks.scores.rows import Row
+from benchmarks.scores.rows import GENERAL, Row
 
 FOLDER = records.RESULTS / "scores"
 CURVE_POINTS = 40
@@ -17,7 +17,8 @@ _HEADER = ("Env", "Algorithm", "Steps", "Score", "Over seeds", "Each seed", "Min
 
 def file_of(row: Row) -> Path:
     """The row's results file, in its algorithm's folder."""
-    return FOLDER / row.algorithm / f"{row.name.removeprefix(f'{row.algorithm}-')}.json"
+    folder = FOLDER / GENERAL if row.variant == GENERAL else FOLDER
+    return folder / row.algorithm / f"{row.name.removeprefix(f'{row.algorithm}-')}.json"
 
 
 def _commands(row: Row) -> dict[str, str]:

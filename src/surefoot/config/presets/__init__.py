@@ -6,7 +6,7 @@ general preset the user's settings that rule it out.
 
 import tomllib
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from surefoot.config.merging import merge
@@ -15,8 +15,8 @@ from surefoot.config.merging import merge
 @cache
 def tables_of(algorithm: str) -> dict[str, dict[str, Any]]:
     """All that an algorithm's file holds."""
-    file = files(__package__) / f"{algorithm}.toml"
-    return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+    files = {file.stem: file for file in Path(__file__).parent.rglob("*.toml")}
+    return tomllib.loads(files[algorithm].read_text("utf-8")) if algorithm in files else {}
 
 
 def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
