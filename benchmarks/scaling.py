@@ -19,7 +19,8 @@ from benchmarks.processes import run_module
 from benchmarks.speed.envs import sleeping
 
 RESULTS_FILE = records.RESULTS / "scaling.json"
-WORKERS, PLACES = (1, 16, 64), ("processes", "ray")
+WORKERS = (1, 16, 64)
+ROWS = (("ppo", "processes"), ("ppo", "ray"), ("impala", "processes"), ("dqn", "processes"))
 SEGMENT, WARM_UP_SECONDS, TIMED_SECONDS = 128, 3, 8
 SETTINGS: dict[str, dict[str, Any]] = {
     "ppo": {"n_steps": SEGMENT},
@@ -66,9 +67,7 @@ def table() -> str:
         return [algorithm, place, *rates, most]
 
     header = ["Algorithm", "Workers on", *map(str, WORKERS), "The learner's limit"]
-    return records.markdown_table(
-        header, itertools.starmap(cells, itertools.product(SETTINGS, PLACES))
-    )
+    return records.markdown_table(header, itertools.starmap(cells, ROWS))
 
 
 def main() -> None:
@@ -84,8 +83,8 @@ def main() -> None:
         algorithm, place, workers = options.one.split("/")
         print(json.dumps(measure(algorithm, place, int(workers))))
         return
-    for row in () if options.table else itertools.product(SETTINGS, PLACES, WORKERS):
-        if (key := "/".join(map(str, row))) not in records.read(RESULTS_FILE):
+    for (algorithm, place), workers in () if options.table else itertools.product(ROWS, WORKERS):
+        if (key := f"{algorithm}/{place}/{workers}") not in records.read(RESULTS_FILE):
             result = run_module("scaling", "--one", key).report | records.provenance()
             records.write(RESULTS_FILE, records.read(RESULTS_FILE) | {key: result})
             records.say(f"{key}: {result['rate']:,.0f} steps a second")
