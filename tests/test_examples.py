@@ -124,3 +124,15 @@ def test_the_readmes_code_runs():
     assert commands
     for command in commands:
         run_command(command.replace("--time 2m", "--time 10s"))
+
+
+def test_the_page_on_several_agents_works_as_it_is_written(capsys):
+    page = (ROOT / "docs/envs/several-agents.md").read_text("utf-8")
+    commands = [line for line in page.splitlines() if re.match("surefoot .*nim", line)]
+    _, against_perfect_play, *_ = map(run_command, commands)
+    scope = {"sf": sf}
+    exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], scope)
+
+    # Half of the games are lost from the start, whoever plays them.
+    assert 40 < float(re.search(r"wins ([\d.]+)%", against_perfect_play)[1]) < 60
+    assert scope["env"].sticks == 0

@@ -1,4 +1,4 @@
-"""Score learning from data, with hindsight, and under limits.
+"""Score learning from data, with hindsight, under limits, and with several agents.
 
     python -m benchmarks.guided 'clone-*' goals-bits
     python -m benchmarks.guided --table
@@ -24,6 +24,7 @@ from benchmarks.scores.rows import FIRST_SEED
 
 SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
 RESULTS_FILE, RUNS = records.RESULTS / "guided.json", ROOT / "runs" / "guided"
+_SHARES = ("solved", "fault", "wins", "losses")
 _AGAINST_THE_RULE = {
     "`bc` on the rule": ("clone", "bc"),
     "`bc` on the mixed log": ("mixed", "bc"),
@@ -65,7 +66,7 @@ def tables() -> str:
         for task in TASKS
     )
     others = (
-        [name, figure, cell(name, figure, ".1%" if figure[:5] in ("solve", "fault") else ",.0f")]
+        [name, figure, cell(name, figure, ".1%" if figure.startswith(_SHARES) else ",.4g")]
         for name in ROWS
         if name.partition("-")[0] not in {row for row, _ in _AGAINST_THE_RULE.values()}
         for figure in next(iter(seeds_of(name)), ())

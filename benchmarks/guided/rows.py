@@ -9,7 +9,7 @@ from typing import Any
 import surefoot as sf
 from benchmarks.applied.playing import gain_over_rule
 from benchmarks.applied.tasks import TASKS, task
-from benchmarks.guided import envs, logs
+from benchmarks.guided import envs, games, logs
 from benchmarks.scores.rows import EVALUATION_SEED, FIRST_SEED
 
 Figures = dict[str, float]
@@ -90,6 +90,25 @@ def penalised(make: Any, steps: int, penalty: float, trial: Trial) -> Figures:
     return {"reward": result.mean, "fault": result.info["fault"]}
 
 
+def self_play(game: Any, steps: int, rule: Any, trial: Trial) -> Figures:
+    """From both seats, against random play and against a rule."""
+    policy = trial.train("ppo", "ppo", game, steps=steps, **_UNEVALUATED).policy
+    opponents = {"random play": "random", rule.__name__.replace("_", " "): rule}
+    played = {name: _fresh(policy, game, 2000, baseline=own) for name, own in opponents.items()}
+    return {
+        f"{outcome} against {name}": result.info[outcome]
+        for name, result in played.items()
+        for outcome in ("wins", "losses")
+    }
+
+
+def central_critic(trial: Trial) -> Figures:
+    settings = {"steps": 1_000_000, "agents": {"central_critic": True}, **_UNEVALUATED}
+    policy = trial.train("ppo", "ppo", games.spread, **settings).policy
+    players = {"reward an agent": policy, "random play": "random"}
+    return {name: _fresh(who, games.spread, 500).mean for name, who in players.items()}
+
+
 _STOCK, _HOPPER = (envs.stock_outs, 500_000), (envs.speeding, 500_000)
 ROWS: dict[str, Callable[[Trial], Figures]] = {
     **{f"clone-{name}": partial(cloning, name) for name in TASKS},
@@ -104,4 +123,7 @@ ROWS: dict[str, Callable[[Trial], Figures]] = {
     },
     "limit-hopper": partial(limited, *_HOPPER, 0.1),
     **{f"penalty-hopper-{size}": partial(penalised, *_HOPPER, size) for size in (0.5, 1, 2)},
+    "agents-tic-tac-toe": partial(self_play, games.tic_tac_toe, 500_000, games.perfect_play),
+    "agents-connect-four": partial(self_play, games.connect_four, 3_000_000, games.look_ahead),
+    "agents-spread": central_critic,
 }

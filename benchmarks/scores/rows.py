@@ -133,7 +133,7 @@ ROWS = [
     *_general("ppo", 300_000, "Pendulum-v1", "Acrobot-v1", "MiniGrid-DoorKey-5x5-v0"),
     *_general("dqn", 300_000, *_DISCRETE),
     *_general("pqn", 1_000_000, *_DISCRETE),
-    *_general("dqn", 1_000_000, "MinAtar/Breakout-v1"),
+    *_general("pqn", 5_000_000, "MinAtar/Breakout-v1"),
     *_general("sac", 100_000, *_MUJOCO),
     *_general("crossq", 100_000, *_MUJOCO),
 ]

@@ -164,7 +164,6 @@ def lookalike(module, **attributes):
     ("cls", "words"),
     [
         (lookalike("mine", observation_size=3), "a brax env.*JaxEnv"),
-        (lookalike("pettingzoo.utils.env"), "a PettingZoo env"),
         (lookalike("mine", possible_agents=["a"]), "a PettingZoo env"),
         (lookalike("stable_baselines3.common.vec_env"), "VecEnv.*n_envs"),
     ],

@@ -20,6 +20,7 @@ EACH_KIND_OF_STATE = (
     *("ppo-lstm", "ppo-workers", "trpo-compiled", "reinforce"),
     *("q-learning", "dqn-prioritized-compiled", "dqn-frames", "sac"),
 )
+QUICK_TODAY = ("ppo-lstm", "crossq", "ppo-agents-past-central")
 
 
 def expected(folder):
@@ -28,7 +29,7 @@ def expected(folder):
 
 def is_quick_to_resume(folder, name):
     """Today's format is resumed all through the tests, so a few of its runs are enough."""
-    return name in (EACH_KIND_OF_STATE if folder != FOLDERS[-1] else ("ppo-lstm", "crossq"))
+    return name in (EACH_KIND_OF_STATE if folder != FOLDERS[-1] else QUICK_TODAY)
 
 
 def runs(is_quick=lambda folder, name: True):
@@ -55,7 +56,8 @@ def test_a_stored_policy_acts_as_it_did(stored, facts):
 @pytest.mark.parametrize(("stored", "facts"), runs(is_quick_to_resume))
 def test_a_stored_run_goes_on_as_it_would_have(stored, facts, tmp_path, caplog):
     folder = Path(shutil.copytree(stored, tmp_path / "run"))
-    assert sf.resume(folder, progress=False).resumed_from == facts["steps"]
+    names_a_module = "agents" in stored.name
+    assert sf.resume(folder, trust=names_a_module, progress=False).resumed_from == facts["steps"]
     assert "afresh" not in caplog.text
     for log in ("episodes.csv", "updates.csv", "evals.csv"):
         before = read_csv(stored / log)

@@ -1,6 +1,6 @@
 """Where the parts of a step lie in the packed NumPy arrays that acting reads and writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,12 @@ TERMINATED, TRUNCATED, VALID, SIGNALS = range(1, 5)
 def arrays_of(segment: Segment) -> list[Any]:
     """All of a segment's arrays."""
     return [*segment["seen"], *segment["decision"], *segment["next_seen"], segment["outcome"]]
+
+
+def each_array(segment: Segment, change: Callable[[np.ndarray], np.ndarray]) -> Segment:
+    """A segment with `change` made to all of its arrays."""
+    packed = {name: [*map(change, segment[name])] for name in ("seen", "decision", "next_seen")}
+    return packed | {"outcome": change(segment["outcome"])}
 
 
 @dataclass(frozen=True)

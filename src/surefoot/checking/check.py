@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import env_checker
 
-from surefoot.algorithms.registry import fitting_algorithms
+from surefoot.algorithms.registry import find_algorithm, fitting_algorithms
 from surefoot.checking import findings
 from surefoot.checking.findings import Finding
 from surefoot.checking.random_play import RandomPlay
@@ -22,6 +23,7 @@ from surefoot.config.sources import Source, as_sources, with_shorthands
 from surefoot.display import Shown
 from surefoot.envs.edge.exits import EnvExitError, refusing_exit
 from surefoot.envs.edge.time_limits import has_time_limit
+from surefoot.envs.games.pool import GameList
 from surefoot.envs.kinds import OLD_API, can_close
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
@@ -30,6 +32,7 @@ from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import SurefootError
 from surefoot.kit import Spaces
+from surefoot.policies.casting import for_evaluation
 from surefoot.settings.resolving import resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
 from surefoot.spaces.observations import BadValueError
@@ -147,6 +150,8 @@ def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000)
 def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Report) -> None:
     with closing(_open(source, settings)) as pool:
         spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
+        if is_game := isinstance(pool, GameList):
+            report.findings.append(findings.describe_game(pool))
         report.observation_space = brief(pool.observation_space)
         report.action_space = brief(pool.action_space)
         play = RandomPlay(spaces, pool.size, settings.seed)
@@ -167,16 +172,21 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
             raise SecondCopyError(error) from error
         report.findings.append(Finding("warning", "notice", str(SecondCopyError(error))))
         report.findings += findings.judge_play(play, spaces, is_limited)
-        report.algorithms = fitting_algorithms(spaces)
+        report.algorithms = _fitting(spaces, is_game)
         return
     spaces = _rehearse(source, settings, report)
     randomness = _judge_randomness(source, settings, play)
     report.exact_resume = randomness is None
     report.findings += [*findings.judge_play(play, spaces, is_limited), *filter(None, [randomness])]
     with closing(_open(source, settings)) as pool:
-        if isinstance(pool, EnvList):
+        if isinstance(pool, EnvList) and not is_game:
             report.findings += list(_ask_gymnasium(pool.first.env, play, report.findings))
-    report.algorithms = fitting_algorithms(spaces)
+    report.algorithms = _fitting(spaces, is_game)
+
+
+def _fitting(spaces: Spaces, is_game: bool) -> list[str]:
+    names = fitting_algorithms(spaces)
+    return [name for name in names if find_algorithm(name).has_network or not is_game]
 
 
 def _rehearse(source: EnvSource, settings: RunSettings, report: Report) -> Spaces:
@@ -194,7 +204,8 @@ def _rehearse(source: EnvSource, settings: RunSettings, report: Report) -> Space
 
 
 def _open(source: EnvSource, settings: RunSettings) -> Pool:
-    return open_pool(source, 1, settings.log.info)
+    casting = partial(for_evaluation, settings.agents, False)
+    return open_pool(source, 1, settings.log.info, casting=casting)
 
 
 def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay) -> Finding | None:

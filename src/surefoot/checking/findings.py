@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from surefoot.checking.random_play import BoxRecord, RandomPlay
+from surefoot.envs.games.pool import GameList
 from surefoot.kit import Spaces
 from surefoot.spaces.actions import BoxScale
 from surefoot.spaces.nesting import label
@@ -156,4 +157,20 @@ def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[Finding]:
         "time-limit",
         f"The env shows no time limit. {danger}, and an endless episode is never logged or "
         "reset. Set one with --set max_episode_steps=N, or return truncated=True.",
+    )
+
+
+def describe_game(pool: GameList) -> Finding:
+    """How a PettingZoo env was read."""
+    game: Any = pool.first.unwrapped
+    kind = "take turns" if game.is_turn_based else "move at once"
+    scoring = (
+        "compete, so evaluation counts wins against an opponent"
+        if pool.cast.is_competitive
+        else "do not compete, so evaluation gives each one's reward"
+    )
+    return Finding(
+        "note",
+        "agents",
+        f"Its {len(game.agents)} agents {kind}. They {scoring}; agents.competitive overrules that.",
     )

@@ -38,12 +38,13 @@ class Watcher:
         self.masks: list[np.ndarray | None] = [None] * size
         self.fingerprints = [b""] * size  # Of what the coming actions are chosen for.
         self.outcome: list[Outcome] = []  # Of each env that took the last step.
+        self.steps_taken = 0  # By the envs themselves, in that step.
         self.expected = self.fingerprints  # What restored envs must show.
 
     def take_step(self, pool: Pool, actions: list[Any]) -> list[Finished]:
         """Step every env. Gives the episodes that ended."""
         self.outcome = []
-        _, finished = pool.step(actions, self)
+        self.steps_taken, finished = pool.step(actions, self)
         return finished
 
     def show(
@@ -146,7 +147,7 @@ class RandomPlay(Watcher):
             self.env_seconds += time.perf_counter() - started
             self.actions.append(actions)
             self.outcomes.append(self.outcome)
-            self.steps += len(self.outcome)
+            self.steps += self.steps_taken
 
     def show(
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False

@@ -59,7 +59,7 @@ def unmet_limits(logs: Logs) -> str | None:
 
 def no_episodes(logs: Logs) -> str | None:
     """An env that never ends an episode."""
-    if len(logs.rewards) or logs.steps < 10_000 or logs.settings.get("data.source"):
+    if len(logs.tables["episodes"]) or logs.steps < 10_000 or logs.settings.get("data.source"):
         return None
     return f"No episode ended in {logs.steps:,} steps, so there is no reward to judge by."
 

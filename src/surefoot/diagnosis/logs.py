@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.config.merging import flatten
+from surefoot.envs.games.settings import PAST
 from surefoot.runs.tables import Table
 from surefoot.spaces.pair import Spaces
 
@@ -69,8 +70,13 @@ class Logs:
 
     @cached_property
     def rewards(self) -> np.ndarray:
-        """Each training episode's."""
-        return self.column("episodes", "reward")
+        """Each training episode's. In self-play they say nothing, so there are none."""
+        agents = self.config.get("agents", {})
+        plays_itself = agents.get("others") == PAST or not (
+            agents.get("others") or agents.get("learn")
+        )
+        rewards = self.column("episodes", "reward")
+        return rewards[:0] if agents.get("competitive") and plays_itself else rewards
 
     @cached_property
     def length(self) -> float:

@@ -25,8 +25,8 @@ _AS_JAX_ENV = "Wrap its reset and step in a subclass of sf.JaxEnv."
 _OTHER_LIBRARIES = {
     "pettingzoo": (
         "possible_agents",
-        "a PettingZoo env, which has several agents",
-        "Wrap it in a gymnasium.Env that plays all agents but one.",
+        "like a PettingZoo env, but no subclass of its classes",
+        "Let it subclass pettingzoo.ParallelEnv, or AECEnv if its agents take turns.",
     ),
     "brax": ("observation_size", "like a brax env, but no subclass of its Env", _AS_JAX_ENV),
     "jumanji": ("discount_spec", "a dm_env or Jumanji env", "Wrap it in a gymnasium.Env."),
@@ -84,17 +84,22 @@ def is_env_class(cls: type) -> bool:
         issubclass(cls, gym.Env | VectorEnv)
         or _descends(cls, "surefoot", "JaxEnv")
         or _jax_library(cls) is not None
+        or _descends(cls, "pettingzoo")
         or _has_shimmy_for(cls)
     )
 
 
 def as_env(env: Any) -> Any:
-    """A Gymnasium env, a vector env or a `JaxEnv`. Anything else is refused for what it is."""
+    """A Gymnasium env, a vector env, a `JaxEnv` or a `Game`. Anything else is refused."""
     parts = env if isinstance(env, tuple) and len(env) == 2 else (env,)
     if len(parts) == 2 and all(isinstance(part, gym.Space) for part in parts):
         return SpacesOnly(*parts)
     if library := _jax_library(type(parts[0])):
         return adapted(library, *parts)
+    if _descends(type(env), "pettingzoo"):
+        from surefoot.envs.games.game import as_game  # It reads through the edge, which needs us.
+
+        return as_game(env)
     if _has_shimmy_for(type(env)):
         shimmy = importlib.import_module("shimmy")
         takes_seed = "seed" in inspect.signature(env.unwrapped.reset).parameters
@@ -113,7 +118,12 @@ def not_an_env(candidate: Any) -> InputError:
     if not has_env_methods(candidate):
         return InputError(
             f"{candidate!r:.80} is not an env. Give an id, a factory that returns an env, a "
-            "Gymnasium env or vector env, or a JaxEnv."
+            "Gymnasium env or vector env, a PettingZoo env, or a JaxEnv."
+        )
+    if _descends(cls, "pettingzoo"):
+        return InputError(
+            f"{cls.__name__} is a PettingZoo env, which Gymnasium cannot make from an id. Name its "
+            "class or a function that makes it, as file.py:Game."
         )
     for package, (mark, what, remedy) in _OTHER_LIBRARIES.items():
         is_marked = mark in dir(candidate) and not hasattr(candidate, "reward_range")

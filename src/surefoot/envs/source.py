@@ -17,6 +17,7 @@ from surefoot.config.settings import suggest
 from surefoot.envs.arguments import check_given
 from surefoot.envs.edge.exits import close_env, refusing_exit
 from surefoot.envs.edge.time_limits import with_time_limit
+from surefoot.envs.games.game import game_in
 from surefoot.envs.jax_libraries import make_named
 from surefoot.envs.kinds import as_env, has_env_methods, is_env_class, is_jax_env, not_an_env
 from surefoot.envs.names import EnvName, is_registered, resolve_env_name
@@ -99,6 +100,11 @@ class EnvSource:
         env, limit = self._take(), self.settings.max_episode_steps
         if isinstance(env, VectorEnv):
             raise InputError("One env is needed here, not a vector env. Give an id or a factory.")
+        if game_in(env) and self.settings.wrappers:
+            raise InputError(
+                "env.wrappers are for envs of one agent. Wrap a PettingZoo env in a function that "
+                "makes it, with PettingZoo's own wrappers."
+            )
         if is_jax_env(env):
             from surefoot.envs.jax_adapters import AsGymnasium
 

@@ -61,12 +61,16 @@ class Tally:
                 value = _COMBINE[self.reductions.get(key, "last")](so_far, value)
             self.measures[key] = value, count + 1
 
-    def finish(self, env: int) -> Finished:
-        """Close the episode, and start counting the next."""
+    def so_far(self, env: int = 0) -> Finished:
+        """The episode as it stands."""
         info = {}
         for key, (value, count) in self.measures.items():
             info[key] = value / count if self.reductions.get(key) == "mean" else value
-        finished = Finished(env, info.pop(PAID, self.reward), self.length, info)
+        return Finished(env, info.pop(PAID, self.reward), self.length, info)
+
+    def finish(self, env: int) -> Finished:
+        """Close the episode, and start counting the next."""
+        finished = self.so_far(env)
         self.reward, self.length, self.measures = 0.0, 0, {}
         return finished
 

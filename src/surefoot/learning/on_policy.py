@@ -27,7 +27,8 @@ class OnPolicyLearning(Learning):
     ) -> tuple[LearnerState, Array]:
         clock = clock_at(window.start_step, window.start_episode, totals)
         state, batch = self._take_in(state, _without_garbage(batch), window, totals)
-        learned, update = self._update(state, batch, counted_key(key, clock.step), clock, totals)
+        key = counted_key(key, clock.step)
+        learned, update = self._update(state, _cut_at_padding(batch), key, clock, totals)
         # Only now may the normaliser change: the update had to see what the policy saw.
         state = self._observe(learned, batch, 0, totals)
         return state, self.checked(state, self.reports.pack(update.statistics))
@@ -44,3 +45,9 @@ def _without_garbage(batch: Batch) -> Batch:
     padding = ~batch.valid
     seen = replace(cleaned.seen, mask=batch.seen.mask | padding[..., None])
     return replace(cleaned, seen=seen, terminated=batch.terminated | padding)
+
+
+def _cut_at_padding(batch: Batch) -> Batch:
+    """An agent with fewer turns than others is valued where its rows stop, as at a time limit."""
+    is_last = batch.valid & ~jnp.concatenate([batch.valid[1:], batch.valid[-1:]])
+    return replace(batch, truncated=batch.truncated | (is_last & ~batch.terminated))

@@ -13,6 +13,7 @@ from surefoot.kit import Batch, Clock, Decision, Memory, Seen
 from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.maths.keys import counted_key
+from surefoot.runs.named_arrays import from_named, to_named
 
 
 class SegmentLayout:
@@ -23,7 +24,7 @@ class SegmentLayout:
         self._decision_shapes = Decision(row.action, row.memory, row.extras)
         self.seen, self.decision = Packing(row.seen), Packing(self._decision_shapes)
         self._packings = {"seen": self.seen, "decision": self.decision, "next_seen": self.seen}
-        self.actor = cache(self._actor)
+        self.actor, self._bundle = cache(self._actor), bound.weight_bundle
 
     def _actor(self, n_envs: int) -> Actor:
         """What explores in a number of envs."""
@@ -69,16 +70,24 @@ class SegmentLayout:
         return segment | {name: own.repack(segment[name], own.stored) for name, own in parts}
 
     def collector_to_stored(self, snapshot: dict[str, Any]) -> dict[str, Any]:
-        """A `Collector`'s snapshot as a file holds it, with each memory under its name."""
+        """A `Collector`'s snapshot as a file holds it, with memories and weights by name."""
         memory = jax.tree.unflatten(
             jax.tree.structure(self.bound.memory_shapes), snapshot["memory"]
         )
-        return snapshot | {"arrays": self.to_stored(snapshot["arrays"]), "memory": memory}
+        stored = snapshot | {"arrays": self.to_stored(snapshot["arrays"]), "memory": memory}
+        if "past" in snapshot:
+            stored["past"] = [to_named(self._bundle.split(own)) for own in snapshot["past"]]
+        return stored
 
     def collector_from_stored(self, stored: dict[str, Any]) -> dict[str, Any]:
         """The inverse of `collector_to_stored`."""
         memory = jax.tree.leaves(stored["memory"])
-        return stored | {"arrays": self.from_stored(stored["arrays"]), "memory": memory}
+        snapshot = stored | {"arrays": self.from_stored(stored["arrays"]), "memory": memory}
+        if "past" in stored:
+            shapes = self.bound.weight_shapes
+            past = (from_named(shapes, own, "The checkpoint") for own in stored["past"])
+            snapshot["past"] = [self._bundle.join(weights, np) for weights in past]
+        return snapshot
 
 
 segment_layout = lru_cache(maxsize=16)(SegmentLayout)

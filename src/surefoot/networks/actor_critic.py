@@ -90,13 +90,14 @@ class ActorCriticModel(Model):
             refuse_sharing(setup)
         actor_key, torso_key, head_key = jax.random.split(key, 3)
         self.actor = Actor(setup, actor_key)
-        by_default = may_share and bool(setup.spaces.observation.images) and not network.critic
+        seen = setup.spaces.observation
+        by_default = may_share and bool(seen.images) and not (network.critic or seen.state_size)
         if not has_critic:
             self.critic = None
         elif by_default if network.shared is None else network.shared:
             self.critic = Critic(None, Dense(self.actor.torso.size, 1, head_key))
         else:
-            torso = Torso(setup.spaces, network.for_critic(), "critic", torso_key)
+            torso = Torso(setup.spaces, network.for_critic(), "critic", torso_key, is_critic=True)
             self.critic = Critic(torso, Dense(torso.size, 1, head_key))
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:

@@ -40,7 +40,7 @@ class QCritic(eqx.Module):
             # Without a hidden layer, Q would be linear in the action.
             layers.append(Layer(type="dense", size=(network.hidden or (_FALLBACK_SIZE,))[-1]))
         torso_key, stack_key, head_key = jax.random.split(key, 3)
-        self.torso = Torso(setup.spaces, network, name, torso_key, layers[:split])
+        self.torso = Torso(setup.spaces, network, name, torso_key, layers[:split], is_critic=True)
         inputs = self.torso.size + choices + setup.spaces.action.n_reals
         plan = list(enumerate(layers))[split:]
         activation = network.activation or "relu"

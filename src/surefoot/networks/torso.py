@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -51,7 +52,8 @@ class Encoder(eqx.Module):
         self.convolutions = tuple(stacks)
         self.layouts = tuple(codec.images)
         self.symbol_options = codec.symbol_options
-        self.size = codec.n_reals + sum(codec.symbol_options) + sum(s.size for s in stacks)
+        n_reals = codec.n_reals - codec.state_size
+        self.size = n_reals + sum(codec.symbol_options) + sum(s.size for s in stacks)
         self.pool = None
         if table := find_table(spaces, network):
             pool_key = jax.random.fold_in(key, len(stacks))
@@ -112,6 +114,8 @@ class Torso(eqx.Module):
 
     encoder: Encoder | CustomEncoder
     stack: Stack
+    _state_size: int = eqx.field(static=True)
+    _sees_state: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -120,9 +124,15 @@ class Torso(eqx.Module):
         name: str,
         key: Array,
         layers: Sequence[Layer] | None = None,
+        *,
+        is_critic: bool = False,
     ) -> None:
-        """`name` tells its memory from other torsos'. `layers` replaces those of `network`."""
+        """`name` tells its memory from other torsos'. `layers` replaces those of `network`.
+
+        Only a critic's torso sees the global state of `agents.central_critic`.
+        """
         codec = spaces.observation
+        self._state_size, self._sees_state = codec.state_size, is_critic and codec.state_size > 0
         reads_images = bool(codec.images) and not network.custom
         plan = list(enumerate(plan_layers(network, reads_images) if layers is None else layers))
         split = _end_of_convolutions(plan) if reads_images else 0
@@ -132,9 +142,8 @@ class Torso(eqx.Module):
         else:
             self.encoder = Encoder(spaces, plan[:split], name, encoder_key, network)
         activation = network.activation or "tanh"
-        self.stack = Stack(
-            plan[split:], (self.encoder.size,), activation, name, stack_key, network.precision
-        )
+        inputs = self.encoder.size + self._sees_state * self._state_size
+        self.stack = Stack(plan[split:], (inputs,), activation, name, stack_key, network.precision)
 
     @property
     def size(self) -> int:
@@ -143,7 +152,20 @@ class Torso(eqx.Module):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Array, Memory]:
         """Features `[T, B, size]`, and its memory after each step."""
-        return self.stack(self.encoder(seen), seen, memory)
+        if not self._state_size:
+            return self.stack(self.encoder(seen), seen, memory)
+        reals = seen.observation.reals
+        own, state = jnp.split(reals, [reals.shape[-1] - self._state_size], axis=-1)
+        features = self.encoder(replace(seen, observation=replace(seen.observation, reals=own)))
+        if self._sees_state:
+            features = jnp.concatenate([features, state], axis=-1)
+        return self.stack(features, seen, memory)
+
+
+def has_central_critic(model: Any) -> bool:
+    """Whether any of its torsos sees the global state."""
+    parts = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Torso))
+    return any(isinstance(part, Torso) and part._sees_state for part in parts)
 
 
 def _end_of_convolutions(plan: Sequence[tuple[int, Layer]]) -> int:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,6 +12,9 @@ import gymnasium as gym
 
 from surefoot.config.rules import find_rule, is_rule
 from surefoot.config.settings import Count, Seed, Settings
+from surefoot.envs.edge.rules import Rule
+from surefoot.envs.games.cast import Casting
+from surefoot.envs.games.settings import AgentsSettings
 from surefoot.envs.pools.notices import notices
 from surefoot.envs.rendering import check_video_file
 from surefoot.envs.settings import EnvSettings
@@ -18,10 +22,10 @@ from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.loops.progress import in_notebook
 from surefoot.policies import trace as tracing
+from surefoot.policies.casting import for_evaluation
 from surefoot.policies.evaluator import Evaluator
 from surefoot.policies.policy import Policy, Trained, inside
-from surefoot.policies.results import Evaluation, against, with_limits
-from surefoot.policies.rules import Rule
+from surefoot.policies.results import Evaluation, against, opponents_side, with_limits
 from surefoot.policies.watching import Watch
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import file_kind, write_file
@@ -58,6 +62,7 @@ def evaluate(
     render: bool = False,
     baseline: Any = None,
     trace: PathLike | None = None,
+    agents: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Score a policy on `env`, by default its own, behind the wrappers that it was trained with.
 
@@ -71,6 +76,9 @@ def evaluate(
     `policy` may also be a rule: "random", or a function of the observation and the info.
     `baseline` is a rule or a policy that plays the same episodes, for `result.baseline`.
     `trace` is a .csv file for every step, or a .png file for the first episode.
+
+    `agents` changes the stored settings of that name, for a PettingZoo env. In a competitive one,
+    the policy takes each seat in turn against its `baseline`, its `agents.others`, or random play.
     """
     who, rival = _player(policy), None if baseline is None else _player(baseline)
     sizes = {"episodes": episodes, "steps": steps, "seed": seed, "n_envs": n_envs}
@@ -86,6 +94,7 @@ def evaluate(
     if info is None:
         info = owner.settings.log.info if owner else {}
     reductions = LogSettings.parse({"info": info}).info
+    casting = _casting(owner if who is owner else None, agents or {}, rival, greedy)
     size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
     watch, ours = Watch(video=bool(video), window=render), tracing.Trace() if kind else None
     is_alone = watch or rival or isinstance(who, Rule)
@@ -96,20 +105,24 @@ def evaluate(
         stack.callback(source.close)
         file = _video_file(video, stack)
         rivals_source = _source_beside(rival, source) if isinstance(rival, Trained) else None
+        size = 1 if is_alone else size
         bound, actor = (None, who) if isinstance(who, Rule) else (who.bound, who.weights)
-        with closing(Evaluator(bound, source, 1 if is_alone else size, reductions, watch)) as envs:
+        with closing(Evaluator(bound, source, size, reductions, watch, casting)) as envs:
             for notice in notices(envs.pool):
                 logger.warning("%s", notice)
             watch.record(lambda: file)
             result = envs.run(actor, *playing, request.steps, greedy=greedy, trace=ours)
             watch.finish()
+            if rival and envs.has_opponents:
+                result, rival = against(result, opponents_side(result)), None
             if isinstance(rival, Rule):
                 play = envs.run_baseline if bound else envs.run
                 result = against(result, play(rival, *playing, trace=theirs))
         if isinstance(rival, Trained) and rivals_source:
             stack.callback(rivals_source.close)
             theirs = None if rivals_source.settings.wrappers else theirs
-            with closing(Evaluator(rival.bound, rivals_source, 1, reductions, Watch())) as envs:
+            envs = Evaluator(rival.bound, rivals_source, 1, reductions, Watch(), casting)
+            with closing(envs):
                 other = envs.run(rival.weights, *playing, greedy=greedy, trace=theirs)
             result = against(result, other)
         if file and in_notebook():
@@ -130,6 +143,17 @@ def _player(given: Any) -> Trained | Rule:
             'A rule is "random", or a function of the observation and the info.'
         )
     return Rule(find_rule(given))
+
+
+def _casting(
+    policy: Trained | None, changes: Mapping[str, Any], rival: Trained | Rule | None, greedy: bool
+) -> Casting:
+    stored = policy.settings.agents if policy else AgentsSettings()
+    agents = AgentsSettings.parse(vars(stored) | dict(changes), "agents")
+    is_trusted = policy is None or policy.trust
+    return partial(
+        for_evaluation, agents, is_trusted, rival=rival, greedy=greedy, is_named="others" in changes
+    )
 
 
 def _source(

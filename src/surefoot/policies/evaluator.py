@@ -7,7 +7,10 @@ from typing import Any
 import gymnasium as gym
 
 from surefoot.config.seeds import derive_seed
+from surefoot.envs.edge.rules import Rule
 from surefoot.envs.edge.time_limits import CUT_SHORT, LastResort, has_time_limit
+from surefoot.envs.games.cast import Casting
+from surefoot.envs.games.pool import GameList
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.faults import locating_faults
@@ -21,9 +24,9 @@ from surefoot.envs.tally import Finished
 from surefoot.errors import InputError
 from surefoot.kit import Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.policies.performer import Performer
+from surefoot.policies.performer import GamePerformer, Performer
 from surefoot.policies.results import Evaluation, cut_episodes, summarise
-from surefoot.policies.rules import Rule, RulePlayer, beneath_wrappers
+from surefoot.policies.rules import GameRulePlayer, RulePlayer, beneath_wrappers
 from surefoot.policies.trace import Trace, Tracer
 from surefoot.policies.watching import Watch
 from surefoot.settings.schema import DEFAULT_EVAL_CAP
@@ -46,6 +49,7 @@ class Evaluator:
         n_envs: int,
         reductions: Mapping[str, str],
         watch: Watch,
+        casting: Casting,
     ) -> None:
         self._bound, self.watch, self._has_told_of_cuts = bound, watch, False
         with borrowing_global_generators(0):
@@ -54,6 +58,7 @@ class Evaluator:
                 n_envs,
                 reductions,
                 lambda index, env: watch.attach(index, _with_time_limit(env)),
+                casting,
             )
         try:
             watch.check_attached()
@@ -88,6 +93,8 @@ class Evaluator:
         size = 1 if (alone or isinstance(who, Rule)) and isinstance(pool, EnvList) else pool.size
         playing, player = list(range(size)), self._player(who)
         if trace is not None:
+            if isinstance(pool, GameList):
+                raise InputError("A trace follows one agent. For a PettingZoo env, record a video.")
             player = Tracer(player, pool, trace, playing.__getitem__)
 
         def next_seed(env: int) -> int:
@@ -125,9 +132,19 @@ class Evaluator:
 
     def _player(self, who: Weights | Rule) -> Any:
         if isinstance(who, Rule):
-            return RulePlayer(who, self.pool)
+            return (GameRulePlayer if isinstance(self.pool, GameList) else RulePlayer)(
+                who, self.pool
+            )
         assert self._bound is not None
+        if isinstance(self.pool, GameList):
+            return GamePerformer(self._bound, who, self.pool)
         return Performer(self._bound, who, self.pool.size)
+
+    @property
+    def has_opponents(self) -> bool:
+        """Whether its envs are contests, in which a baseline plays the other side."""
+        pool = self.pool
+        return isinstance(pool, GameList) and pool.cast.is_competitive and bool(pool.cast.others)
 
     def run_baseline(self, rule: Rule, seed: int, episodes: int, **options: Any) -> Evaluation:
         """Play a rule that knows nothing of the policy's wrappers."""

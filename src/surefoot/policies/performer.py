@@ -11,6 +11,7 @@ from jax import Array
 
 from surefoot.acting.function import Call, zeros
 from surefoot.acting.layout import Actor
+from surefoot.envs.games.pool import GameList
 from surefoot.experience.packing import Packing
 from surefoot.kit import Action, ContinuousModel, Memory, Outputs, Seen, of_action
 from surefoot.learning.acting import make_actor
@@ -90,7 +91,7 @@ class Programs:
         return facts | {"log_prob": log_prob - codec.log_volume}
 
 
-_programs = lru_cache(maxsize=16)(Programs)
+programs_of = lru_cache(maxsize=16)(Programs)
 
 
 class Performer:
@@ -98,7 +99,7 @@ class Performer:
 
     def __init__(self, bound: BoundAlgorithm, weights: Weights, n_envs: int) -> None:
         self._device = jax.default_device.value or find_device("cpu")  # A GPU only within a run.
-        self._programs, self._spaces, self._n_envs = _programs(bound), bound.spaces, n_envs
+        self._programs, self._spaces, self._n_envs = programs_of(bound), bound.spaces, n_envs
         self._weights = self._programs.weights.join(weights, np)
         self.draws = np.zeros((n_envs, 2), np.uint32)
         """For each env: the seed of its episode's draws, and the step within it."""
@@ -111,6 +112,8 @@ class Performer:
         shapes = jax.tree.leaves(self._programs.memory_shapes)
         self._memory = [np.zeros((n_envs, *x.shape), x.dtype) for x in shapes]
         self._next_memory = [memory.copy() for memory in self._memory]
+        self._agents: list[Any] = [None] * n_envs  # Whose memory each env holds.
+        self._set_aside: dict[tuple[int, Any], list[np.ndarray]] = {}
         self._calls: dict[bool, tuple[Call, np.ndarray, np.ndarray]] = {}
 
     def _bind(self, greedy: bool) -> tuple[Call, np.ndarray, np.ndarray]:
@@ -126,6 +129,15 @@ class Performer:
     def reseed(self, env: int, seed: int) -> None:
         """Start an env's sampling afresh."""
         self.draws[env] = seed, 0
+
+    def act_for(self, env: int, agent: Any) -> None:
+        """Give an env the memory of one of its agents."""
+        if self._memory and agent != self._agents[env]:
+            self._set_aside[env, self._agents[env]] = [own[env].copy() for own in self._memory]
+            kept = self._set_aside.get((env, agent), ())
+            for memory, own in zip(self._memory, kept, strict=False):
+                memory[env] = own
+            self._agents[env] = agent
 
     def show(
         self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
@@ -168,4 +180,20 @@ class Performer:
             action = Action(*parts)
         with jax.default_device(self._device):
             facts = self._programs.describe(self._weights, self._memory, self._packed, action)
-        return {name: np.array(values) for name, values in facts.items()}
+        unknown = ("value", "q_values") if self._spaces.observation.state_size else ()
+        return {name: np.array(values) for name, values in facts.items() if name not in unknown}
+
+
+class GamePerformer(Performer):
+    """Acts for whichever of its agents has the turn in each game."""
+
+    def __init__(self, bound: BoundAlgorithm, weights: Weights, pool: GameList) -> None:
+        super().__init__(bound, weights, pool.size)
+        self._games = pool.games
+
+    def show(
+        self, env: int, observation: Any, mask: Any, first: bool = True, is_final: bool = False
+    ) -> None:
+        now = self._games[env].now
+        self.act_for(env, now.seat)
+        super().show(env, observation, mask, now.is_first, is_final)

@@ -10,6 +10,7 @@ import numpy as np
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.seeds import derive_seed
+from surefoot.envs.games.game import game_in
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
@@ -61,7 +62,7 @@ class Policy:
     def __init__(self, trained: Trained) -> None:
         self.steps = trained.steps
         """How many steps it was trained for."""
-        self._trained, self._is_first = trained, True
+        self._trained, self._begun = trained, set[Any]()  # The agents that are in an episode.
         self._settings, self._bound = trained.settings, trained.bound
 
     @property
@@ -79,10 +80,13 @@ class Policy:
         """The settings that it was trained with."""
         return self._settings.to_data()
 
-    def act(self, obs: Any, greedy: bool = True, mask: Any = None) -> Any:
-        """The action for one observation: the best one, or a sample."""
-        self._performer.show(0, obs, mask, self._is_first)
-        self._is_first = False
+    def act(self, obs: Any, greedy: bool = True, mask: Any = None, *, agent: Any = None) -> Any:
+        """The action for one observation: the best one, or a sample.
+
+        Each `agent` of a PettingZoo env has a memory of its own.
+        """
+        self._show(obs, mask, agent)
+        self._begun.add(agent)
         return self._performer.act(bool(greedy))[0]
 
     def act_batch(
@@ -96,32 +100,34 @@ class Policy:
 
     def reset(self, seed: int | None = None) -> None:
         """Clear the memory, as at an episode's start. A seed restarts the sampling too."""
-        self._is_first = True
+        self._begun.clear()
         if seed is not None:
             self._performer.reseed(0, derive_seed(seed, "sample"))
             self._batches = BatchPerformer(self._bound, self._trained.weights, seed)
         self._batches.forget()
 
-    def value(self, obs: Any, mask: Any = None) -> float:
+    def value(self, obs: Any, mask: Any = None, *, agent: Any = None) -> float:
         """The discounted reward that it expects from here, in the env's own units."""
-        return float(self._describe("value", obs, mask))
+        return float(self._describe("value", obs, mask, agent))
 
-    def q_values(self, obs: Any, mask: Any = None, *, action: Any = None) -> np.ndarray:
+    def q_values(
+        self, obs: Any, mask: Any = None, *, action: Any = None, agent: Any = None
+    ) -> np.ndarray:
         """The same for each discrete action; minus infinity where the mask forbids one.
 
         `q_values(obs, action)` gives that action's: for Box actions, one from each critic.
         """
         if action is None and mask is not None and not self._bound.spaces.action.is_mask(mask):
             action, mask = mask, None
-        return self._describe("q_values", obs, mask, action)
+        return self._describe("q_values", obs, mask, agent, action)
 
-    def log_prob(self, obs: Any, action: Any, mask: Any = None) -> float:
+    def log_prob(self, obs: Any, action: Any, mask: Any = None, *, agent: Any = None) -> float:
         """The log of the chance that it samples `action`; of the density, in the env's units."""
-        return float(self._describe("log_prob", obs, mask, action))
+        return float(self._describe("log_prob", obs, mask, agent, action))
 
-    def probabilities(self, obs: Any, mask: Any = None) -> np.ndarray:
+    def probabilities(self, obs: Any, mask: Any = None, *, agent: Any = None) -> np.ndarray:
         """The probability of each option of each discrete choice, end to end."""
-        return self._describe("probabilities", obs, mask)
+        return self._describe("probabilities", obs, mask, agent)
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
@@ -135,12 +141,13 @@ class Policy:
             raise self._lacks("q_table")
         return np.array(self._trained.weights.policy.table)
 
-    def make_env(self, env: Any = None, **kwargs: Any) -> gym.Env:
+    def make_env(self, env: Any = None, **kwargs: Any) -> Any:
         """The env that it was trained on, or `env`, behind the same wrappers.
 
         `kwargs`, such as `render_mode`, go to the env's constructor.
         """
-        return self._trained.env_source(env, kwargs).make()
+        made = self._trained.env_source(env, kwargs).make()
+        return game.raw if (game := game_in(made)) else made
 
     def save(self, path: PathLike) -> None:
         """Write one file that `surefoot.load` reads."""
@@ -156,7 +163,7 @@ class Policy:
         """A copy starts an episode afresh, with machine code and arrays of its own."""
         own = ("_performer", "_batches")
         kept = {name: value for name, value in vars(self).items() if name not in own}
-        return kept | {"_is_first": True}
+        return kept | {"_begun": set()}
 
     def __repr__(self) -> str:
         return f"<Policy: {self._name} after {self.steps:,} steps>"
@@ -175,8 +182,14 @@ class Policy:
     def _batches(self) -> BatchPerformer:
         return BatchPerformer(self._bound, self._trained.weights, self._settings.seed)
 
-    def _describe(self, name: str, obs: Any, mask: Any, action: Any = None) -> np.ndarray:
-        self._performer.show(0, obs, mask, self._is_first)
+    def _show(self, obs: Any, mask: Any, agent: Any) -> None:
+        self._performer.act_for(0, agent)
+        self._performer.show(0, obs, mask, agent not in self._begun)
+
+    def _describe(
+        self, name: str, obs: Any, mask: Any, agent: Any, action: Any = None
+    ) -> np.ndarray:
+        self._show(obs, mask, agent)
         facts = self._performer.describe(action)
         if name not in facts:
             raise self._lacks(name)
@@ -184,7 +197,9 @@ class Policy:
 
     def _lacks(self, name: str) -> InputError:
         message = f"This {self._name} policy for {brief(self.action_space)} has no {name}"
-        if name == "q_values" and isinstance(self._trained.weights.policy, ContinuousModel):
+        if name in ("value", "q_values") and self._settings.agents.central_critic:
+            message += " for an observation alone, since its critic reads the env's state"
+        elif name == "q_values" and isinstance(self._trained.weights.policy, ContinuousModel):
             message += " but those of a given action: call q_values(obs, action)"
         return InputError(f"{message}.")
 

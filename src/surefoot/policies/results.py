@@ -9,7 +9,9 @@ import numpy as np
 
 from surefoot.diagnosis.limits import Standing, standings
 from surefoot.envs.edge.time_limits import CUT_SHORT
+from surefoot.envs.games.scoring import AGENTS_REWARD, OPPONENTS_REWARD, OUTCOMES
 from surefoot.envs.tally import Finished
+from surefoot.errors import one_line
 from surefoot.settings.schema import RunSettings
 
 # Standard errors that a difference needs, to show at 95% confidence four times in five.
@@ -110,6 +112,11 @@ def standings_of(result: Evaluation) -> list[Standing]:
 def measures_in_words(result: Evaluation, digits: int) -> list[str]:
     """Each of the env's own measures, beside its limit if it has one."""
     words = {key: f"{key} {value:.{digits}g}" for key, value in result.info.items()}
+    if OPPONENTS_REWARD in words:
+        words |= {key: f"{key} {result.info[key]:.1%}" for key in OUTCOMES}
+        del words[OPPONENTS_REWARD]
+    for key in [key for key in words if key.startswith(AGENTS_REWARD)]:
+        words[key] = one_line(words[key].replace(AGENTS_REWARD, "as ", 1))
     return [*(words | {own.key: str(own) for own in result._standings}).values()]
 
 
@@ -150,6 +157,12 @@ def against(result: Evaluation, baseline: Evaluation) -> Evaluation:
         key: difference(key) for key in result.info if key in baseline.info.keys() - {CUT_SHORT}
     }
     return replace(result, baseline=replace(difference("reward"), info=info))
+
+
+def opponents_side(result: Evaluation) -> Evaluation:
+    """What the opponents earned in the same games."""
+    rewards = each_episode(result, OPPONENTS_REWARD).tolist()
+    return from_rows([[*own, {}] for own in zip(rewards, result.lengths, strict=True)])
 
 
 def _difference(ours: np.ndarray, theirs: np.ndarray) -> Difference:

@@ -1,74 +1,19 @@
-"""A rule as a policy: random play, or the user's function of an observation and its info."""
+"""Playing a rule in a pool of envs, where a policy would play."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from surefoot.config.mistakes import brief
 from surefoot.envs.edge.reading import Transition
+from surefoot.envs.edge.rules import Rule
 from surefoot.envs.kinds import layers
 from surefoot.envs.pools.pool import Pool
-from surefoot.envs.settings import EnvSettings
 from surefoot.envs.wrappers import RecordPaid
-from surefoot.errors import InputError, blame_user
+from surefoot.errors import InputError
 from surefoot.kit import Spaces
-from surefoot.spaces import wording
-from surefoot.spaces.nesting import assemble, leaves, pick
-
-logger = logging.getLogger("surefoot")
-
-
-@dataclass
-class Rule:
-    """With no `function`, it plays at random."""
-
-    function: Callable[..., Any] | None = None
-    env: EnvSettings = field(default_factory=EnvSettings)  # Where it plays, if no policy says.
-    _has_strayed: bool = False
-
-    def begin(self) -> None:
-        """A rule that remembers, such as a PI controller, may have a `reset`."""
-        if callable(reset := getattr(self.function, "reset", None)):
-            reset()
-
-    def choose(self, observation: Any, info: Mapping[str, Any], space: gym.Space) -> Any:
-        """Its action, in the form that a policy's would have."""
-        assert self.function is not None
-        try:
-            given = self.function(observation, info)
-        except Exception as error:
-            blame_user(error, "Raised in the rule.")
-            raise
-        try:
-            parts = {
-                path: _fitted(pick(given, path), leaf) for path, leaf in leaves(space, "action")
-            }
-        except (TypeError, ValueError, LookupError):
-            raise InputError(
-                f"The rule gave {brief(given)}, which is no action of {wording.brief(space)}."
-            ) from None
-        action = assemble(space, parts)
-        if not self._has_strayed and not space.contains(action):
-            self._has_strayed = True
-            logger.warning(
-                "The rule gave %s, which is outside %s. A policy may not do that.",
-                brief(given),
-                wording.brief(space),
-            )
-        return action
-
-
-def _fitted(value: Any, space: Any) -> Any:
-    numbers = np.asarray(value, float).reshape(space.shape)
-    is_whole = isinstance(space, gym.spaces.Box) or (numbers == numbers.round()).all()
-    if not (np.isfinite(numbers).all() and is_whole):
-        raise ValueError
-    return int(numbers) if isinstance(space, gym.spaces.Discrete) else numbers.astype(space.dtype)
 
 
 class RulePlayer:
@@ -111,6 +56,24 @@ class RulePlayer:
         allowed = self._spaces.read_mask(observation, mask, is_final=True)
         (action,) = self._decode(*self._spaces.action.draw(self._generators[env], allowed))
         return action
+
+
+class GameRulePlayer(RulePlayer):
+    """Each agent of a game has its own copy of a rule that remembers."""
+
+    def __init__(self, rule: Rule, pool: Any) -> None:
+        super().__init__(rule, pool)
+        self._rules = [rule.for_another_agent() for _ in range(pool.seats)]
+        self._games = pool.games
+
+    def _choose(self, env: int, observation: Any, mask: Any) -> Any:
+        now = self._games[env].now
+        if now.turn.agent is None:  # The others have ended the episode already.
+            return self._pool.action_space.sample()
+        self._rule = self._rules[now.seat]
+        if now.is_first:
+            self._rule.begin()
+        return super()._choose(env, observation, mask)
 
 
 @contextmanager

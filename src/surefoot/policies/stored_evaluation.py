@@ -9,18 +9,18 @@ from surefoot.config.classes import short_name
 from surefoot.config.merging import flatten, within
 from surefoot.config.rules import find_rule, is_rule
 from surefoot.config.sources import Source
+from surefoot.envs.edge.rules import Rule
 from surefoot.learning.compute.devices import find_device, on_device
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.files import policy_file, read_policy
 from surefoot.policies.policy import Policy, inside, load
 from surefoot.policies.results import Evaluation
-from surefoot.policies.rules import Rule
 from surefoot.runs.folder import PathLike
 from surefoot.settings.resolving import resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import named_code, named_keys, revise_stored
 
-_CHANGEABLE = ("env", "eval", "log.info", "device")
+_CHANGEABLE = ("env", "agents", "eval", "log.info", "device")
 
 
 def evaluate_stored(
@@ -70,6 +70,7 @@ def evaluate_stored(
             wrappers=settings.env.wrappers if "env.wrappers" in named else None,
             info=settings.log.info,
             baseline=rival,
+            agents={k: v for k, v in vars(settings.agents).items() if f"agents.{k}" in named},
             **options,
         )
 

@@ -1,7 +1,8 @@
-"""Refusing data, limits and hindsight where they would mean nothing."""
+"""Refusing data, limits, hindsight and several agents where they would mean nothing."""
 
 from surefoot.algorithms.registry import algorithm_name, is_offline
 from surefoot.datasets.settings import DataSettings
+from surefoot.envs.games.cast import Cast
 from surefoot.errors import InputError
 from surefoot.kit import Replay
 from surefoot.settings.schema import RunSettings
@@ -11,6 +12,32 @@ def check_combination(settings: RunSettings) -> None:
     """Refuse settings that cannot go with the algorithm, or with each other."""
     if reason := _conflict(settings):
         raise InputError(reason)
+
+
+def check_agents(settings: RunSettings, cast: Cast | None) -> None:
+    """The same, once the env is open. Only a PettingZoo env has a `cast`."""
+    name = algorithm_name(type(settings.algorithm))
+    if cast is None:
+        if settings.agents.are_given:
+            raise InputError(
+                "The settings under 'agents' are for a PettingZoo env, and this env has one agent. "
+                "Remove them."
+            )
+        return
+    if is_offline(settings.algorithm) or not settings.algorithm.has_network:
+        raise InputError(f"{name} cannot train on a PettingZoo env. Use ppo, dqn or sac.")
+    unfit = {"data": settings.data.source, "limits": settings.limits}
+    for key, value in (unfit | {"hindsight": settings.hindsight}).items():
+        if value:
+            raise InputError(
+                f"{key} is for envs of one agent, and this is a PettingZoo env. Remove that, or "
+                "wrap the env in a gymnasium.Env that plays the other agents."
+            )
+    if settings.target_reward is not None and cast.is_competitive and not cast.others:
+        raise InputError(
+            "target_reward cannot end self-play, in which one side's gain is the other's loss. "
+            "Remove it, or set agents.others to a fixed opponent."
+        )
 
 
 def _conflict(settings: RunSettings) -> str | None:

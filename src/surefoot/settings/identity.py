@@ -4,16 +4,21 @@ An identity is a flat mapping such as `{"env.name": "make_env", "env.files": "3f
 what the settings cannot: a factory's name, its code and its arguments, and the files' contents.
 """
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from surefoot.config.classes import find_named, import_module, short_name
 from surefoot.config.merging import merge
+from surefoot.config.rules import find_rule
+from surefoot.envs.games.settings import kind_of_others
 from surefoot.errors import InputError
+from surefoot.runs.folder import RunFolder
 from surefoot.settings.fingerprints import Fingerprint
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.trust import CODE, risky_names
@@ -23,6 +28,7 @@ _CHANGES = {
     "name": "is another",
     "files": "has an edited file",
     "code": "has other code",
+    "weights": "is another policy",
     "arguments": "has other arguments",
 }
 
@@ -37,12 +43,20 @@ def identify(settings: RunSettings, env: Any = None) -> Identity:
         "algorithm": [type(settings.algorithm)],
         "network": [settings.network.custom] * bool(settings.network.custom),
     }
+    others: Any = settings.agents.others
+    parts["opponent"] = [find_rule(others)] if kind_of_others(others) == "rule" else []
     identity = {} if env is None else {"env.name": _name(env)}
     for role, items in parts.items():
         fingerprint = Fingerprint()
         for item in items:
             fingerprint.add(item)
         identity |= {f"{role}.{kind}": digest for kind, digest in fingerprint.digests().items()}
+    if kind_of_others(others) == "run":
+        with suppress(OSError):  # It may be a policy in memory.
+            file = RunFolder(others).policy_file if Path(others).is_dir() else Path(others)
+            identity["opponent.weights"] = hashlib.blake2b(
+                file.read_bytes(), digest_size=8
+            ).hexdigest()
     return identity
 
 

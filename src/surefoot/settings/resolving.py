@@ -24,7 +24,7 @@ from surefoot.settings.trust import CODE, check_trust
 from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
 # A user's algorithm may have had a setting of one of these names before a run had.
-_NEWER_KEYS = ("engine", "data", "limits", "hindsight")
+_NEWER_KEYS = ("engine", "data", "limits", "hindsight", "agents")
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ def spelled_out(source: Source) -> dict[str, Any]:
         values["network"] = {"custom" if ":" in network else "cnn": network}
     elif isinstance(network, list | tuple):
         values["network"] = {"layers": network}
-    for section in ("env", "algorithm", "network", "eval", "checkpoint", "log"):
+    for section in ("env", "algorithm", "network", "agents", "eval", "checkpoint", "log"):
         if values.get(section, {}) is None:  # A YAML heading with nothing under it.
             del values[section]
     return values

@@ -29,6 +29,8 @@ from surefoot.config.settings import (
 )
 from surefoot.datasets.settings import DataSettings
 from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
+from surefoot.envs.games.scoring import OUTCOMES
+from surefoot.envs.games.settings import AgentsSettings
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.tally import SUCCESS, Reduction
 from surefoot.errors import InputError
@@ -60,7 +62,8 @@ class EvalSettings(SettingsWithArguments):
     steps: Count | None = setting(None, "Play this many steps, in place of `episodes`.")
     metric: str = setting(
         "reward",
-        "What picks the best policy: `reward`, `length`, `is_success` or a `log.info` key.",
+        "What picks the best policy: `reward`, `length`, `is_success`, a `log.info` key, or a "
+        "game's `wins`, `draws` or `losses`.",
     )
     mode: Literal["max", "min"] = setting("max", "Whether more or less of it is better.")
     env_kwargs: EnvArguments = setting({}, "Overrides of `env.kwargs` for the evaluation's envs.")
@@ -179,6 +182,7 @@ class RunSettings(Settings):
     ] = setting(..., "The algorithm's `name`, and its own settings.")
     network: NetworkSettings = setting(NetworkSettings(), "The networks.")
     data: DataSettings = setting(DataSettings(), "Logged steps, or a rule, to learn from.")
+    agents: AgentsSettings = setting(AgentsSettings(), "The agents of a PettingZoo env.")
     eval: EvalSettings = setting(EvalSettings(), "Evaluation during training.")
     parallel: ParallelSettings = setting(ParallelSettings(), "How workers are run.")
     checkpoint: CheckpointSettings = setting(CheckpointSettings(), "Checkpoints.")
@@ -192,7 +196,7 @@ class RunSettings(Settings):
 
     @model_validator(mode="after")
     def _check_metric(self) -> Self:
-        known = ("reward", "length", SUCCESS, *self.log.info)
+        known = ("reward", "length", SUCCESS, *OUTCOMES, *self.log.info)
         if (metric := as_choice(self.eval.metric, known)) != self.eval.metric:
             vars(self)["eval"] = self.eval.model_copy(update={"metric": metric})
         if metric not in known:

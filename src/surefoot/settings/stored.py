@@ -18,7 +18,15 @@ from surefoot.settings.trust import CLASSES, CODE, SERVICES, check_trust
 from surefoot.settings.unknown_keys import naming_unknown_keys
 
 logger = logging.getLogger("surefoot")
-_NAMED_EACH_TIME = (*CLASSES, *SERVICES, "env.id", "eval.baseline", "data.source", "device")
+_NAMED_EACH_TIME = (
+    *CLASSES,
+    *SERVICES,
+    "env.id",
+    "eval.baseline",
+    "data.source",
+    "agents.others",
+    "device",
+)
 
 
 def read_stored_settings(

@@ -7,6 +7,7 @@ from typing import Any
 from surefoot.config.classes import absolute_name
 from surefoot.config.rules import RANDOM
 from surefoot.datasets.settings import kind_of
+from surefoot.envs.games.settings import kind_of_others
 from surefoot.envs.source import is_users_code
 from surefoot.envs.wrapper_list import foreign_wrappers
 from surefoot.errors import InputError
@@ -53,6 +54,11 @@ _RISKS = {
         lambda name: [name] * (kind_of(name) == "rule" and str(name).lower() != RANDOM),
         "data= (--set data=...)",
     ),
+    "agents.others": _Risk(
+        "rule",
+        lambda name: [name] * (kind_of_others(name) == "rule"),
+        "agents= (--set agents.others=...)",
+    ),
     "ray": _Risk(
         "Ray cluster",
         lambda address: [address] * (address != "local"),
@@ -68,7 +74,7 @@ _RISKS = {
 }
 CLASSES = ("algorithm.name", "network.custom")
 """What merely checking the settings imports."""
-CODE = (*CLASSES, "env.id", "env.wrappers", "eval.baseline", "data.source")
+CODE = (*CLASSES, "env.id", "env.wrappers", "eval.baseline", "data.source", "agents.others")
 SERVICES = ("ray", "log.to")
 
 

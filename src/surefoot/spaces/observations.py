@@ -46,8 +46,9 @@ class Part:
 class ObservationCodec:
     """Sorts the leaves of an observation space into reals, symbols and images."""
 
-    def __init__(self, space: gym.Space, channels: str = "auto") -> None:
-        self.space = space
+    def __init__(self, space: gym.Space, channels: str = "auto", state_size: int = 0) -> None:
+        """The last `state_size` reals are for a central critic. No observation fills them."""
+        self.space, self.state_size = space, state_size
         self.real_parts: list[Part] = []
         self.symbol_parts: list[Part] = []
         self.image_parts: list[Part] = []
@@ -61,6 +62,7 @@ class ObservationCodec:
             raise InputError(
                 f"The observation space, {brief(space)}, is empty: there is nothing to see."
             )
+        self.n_reals += state_size
 
     def __str__(self) -> str:
         return brief(self.space)
@@ -151,6 +153,7 @@ class ObservationCodec:
             return array
 
         reals = [value(part).ravel() for part in self.real_parts]
+        reals += [jnp.zeros(self.state_size)] if self.state_size else []
         symbols = [
             value(part).ravel().astype(jnp.int32) - part.starts.astype(np.int32)
             for part in self.symbol_parts

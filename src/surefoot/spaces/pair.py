@@ -20,14 +20,16 @@ if TYPE_CHECKING:
 class Spaces:
     """The observation and action codecs of an env. Equal spaces compare and hash equal."""
 
-    def __init__(self, observation: gym.Space, action: gym.Space, channels: str = "auto") -> None:
+    def __init__(
+        self, observation: gym.Space, action: gym.Space, channels: str = "auto", state_size: int = 0
+    ) -> None:
         for role, space in (("observation", observation), ("action", action)):
             if not isinstance(space, gym.Space):
                 raise InputError(
                     f"The {role} space must be a Gymnasium space, not {space!r:.80}. "
                     "For an env on the old Gym API, take its spaces from gymnasium.spaces."
                 )
-        self.observation = ObservationCodec(without_text(observation), channels)
+        self.observation = ObservationCodec(without_text(observation), channels, state_size)
         self.action = ActionCodec(action)
         self.channels = channels
         self._identity = json.dumps(self.to_data())
@@ -57,18 +59,13 @@ class Spaces:
 
     def check_serves(self, other: "Spaces", whose: str) -> None:
         """Refuse `other` unless a policy for these spaces can act in it."""
-        mine, theirs = self.to_data(), other.to_data()
-        if _without_bounds(mine["observation"]) != _without_bounds(theirs["observation"]):
-            role, expected, found = "observation", self.observation.space, other.observation.space
-        elif mine["action"] != theirs["action"]:
-            role, expected, found = "action", self.action.space, other.action.space
-        else:
-            return
-        own = "differs in some entries" if brief(found) == brief(expected) else None
-        raise InputError(
-            f"The {role} space of {whose} is {brief(found)}, but the policy's "
-            f"{own or f'is {brief(expected)}'}. Use an env with the same spaces and wrappers."
-        )
+        if found := misfit(self, other):
+            role, expected, actual = found
+            own = "differs in some entries" if actual == expected else f"is {expected}"
+            raise InputError(
+                f"The {role} space of {whose} is {actual}, but the policy's {own}. "
+                "Use an env with the same spaces and wrappers."
+            )
 
     def describe(self) -> str:
         """Two lines for the user."""
@@ -80,18 +77,29 @@ class Spaces:
             "observation": _describe(self.observation.space),
             "action": _describe(self.action.space),
             "channels": self.channels,
-        }
+        } | ({"state_size": size} if (size := self.observation.state_size) else {})
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Spaces":
         """The inverse of `to_data`."""
-        return cls(_build(data["observation"]), _build(data["action"]), data["channels"])
+        own = _build(data["observation"]), _build(data["action"])
+        return cls(*own, data["channels"], data.get("state_size", 0))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spaces) and self._identity == other._identity
 
     def __hash__(self) -> int:
         return hash(self._identity)
+
+
+def misfit(ours: Spaces, other: Spaces) -> tuple[str, str, str] | None:
+    """Why a policy for `ours` cannot act in `other`: the role, and the two spaces in words."""
+    mine, theirs = ours.to_data(), other.to_data()
+    if _without_bounds(mine["observation"]) != _without_bounds(theirs["observation"]):
+        return "observation", brief(ours.observation.space), brief(other.observation.space)
+    if mine["action"] != theirs["action"]:
+        return "action", brief(ours.action.space), brief(other.action.space)
+    return None
 
 
 def _describe(space: Any) -> dict[str, Any]:

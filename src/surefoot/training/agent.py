@@ -61,6 +61,8 @@ class Agent:
                 "data, limits, hindsight, bc and iql need sf.train, which takes a pair of spaces "
                 "for an env that has no simulator. To fill an Agent's replay, call remember."
             )
+        if run.agents.are_given:
+            raise InputError("An Agent is one agent. For several, give a PettingZoo env to train.")
         spaces = Spaces(observation_space, action_space, run.env.channels)
         for notice in text_notices(observation_space):
             logger.warning(notice)

@@ -4,9 +4,13 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from surefoot.algorithms.registry import is_offline
+from surefoot.algorithms.registry import algorithm_name, is_offline
+from surefoot.envs.games.cast import Cast, Casting
+from surefoot.envs.games.others import Past
+from surefoot.envs.games.pool import GameList
 from surefoot.envs.goals import find_goals
 from surefoot.envs.jax_env import JaxEnv
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
@@ -26,9 +30,11 @@ from surefoot.loops.dataset import DatasetLoop
 from surefoot.loops.history import History
 from surefoot.loops.host.loop import HostLoop
 from surefoot.loops.loop import Loop
+from surefoot.networks.torso import has_central_critic
+from surefoot.policies.casting import for_training, mind_of
 from surefoot.policies.watching import Watch
 from surefoot.runs.weights_and_biases import import_wandb
-from surefoot.settings.combinations import check_combination
+from surefoot.settings.combinations import check_agents, check_combination
 from surefoot.settings.schema import RunSettings
 from surefoot.training.evaluation_envs import EvaluationEnvs, plan_evaluation
 
@@ -50,6 +56,7 @@ class RunParts:
     watch: Watch
     device: str
     backend: str  # In words, for the user. Empty if no env is stepped.
+    cast: Cast | None  # If the env has several agents.
 
 
 @contextmanager
@@ -60,6 +67,7 @@ def build_run(
     source: EnvSource | None = None,
     render: bool = False,
     notify: Callable[[str], None] = logger.warning,
+    trust: bool = False,
 ) -> Iterator[RunParts]:
     """Build a run's parts on its device, and close them after. `env` is given if it has no id.
 
@@ -90,10 +98,15 @@ def build_run(
         # With workers, one env is made here only to read its spaces.
         n_envs = 1 if in_workers else settings.env.n_envs
         with draws.watching():
-            pool = None if compiled else open_pool(source, n_envs, settings.log.info, watch.attach)
+            opening = n_envs, settings.log.info, watch.attach, _casting(settings, trust)
+            pool = None if compiled else open_pool(source, *opening)
         envs: Any = compiled or pool
         if pool:
             stack.callback(pool.close)
+        cast = pool.cast if isinstance(pool, GameList) else None
+        check_agents(settings, cast)
+        if cast:
+            settings = settings.changed(agents={"competitive": cast.is_competitive})
         for notice in notices(envs):
             notify(notice)
         settings = _with_channels(settings, envs, notify)
@@ -114,6 +127,8 @@ def build_run(
         watch.check_attached()
         bound = _bind(settings, envs)
         settings = settings.changed(network=bound.setup.network)
+        if cast and isinstance(cast.others, Past):
+            cast.others.mind = mind_of(bound)
         history = History(settings)
         if settings.network.custom:
             _check_differentiable(bound, envs_on_host=not compiled)
@@ -122,25 +137,33 @@ def build_run(
             loop = CompiledLoop(bound, compiled, settings, history)
             backend = "the compiled loop" + source.has_twin * _ON_A_TWIN
         elif in_workers:
-            loop = open_worker_loop(bound, source, settings, history, goals)
+            loop = open_worker_loop(bound, source, settings, history, goals, cast)
             backend = f"{settings.workers} workers"
         elif offline:
             loop, backend = DatasetLoop(bound, settings.seed, history), ""
         else:
             loop, backend = HostLoop(bound, envs, settings.seed, history, goals), "the host loop"
         stack.callback(loop.close)
-        evaluation = plan_evaluation(settings, bound, source, eval_env, pool, stack, notify)
+        evaluation = plan_evaluation(settings, bound, source, eval_env, pool, stack, notify, trust)
         where = device_name(device), backend
-        yield RunParts(settings, history, bound, loop, source, pool, evaluation, watch, *where)
+        yield RunParts(
+            settings, history, bound, loop, source, pool, evaluation, watch, *where, cast
+        )
 
 
 def completed(settings: RunSettings, env: Any = None) -> RunSettings:
     """`settings` with the network's defaults chosen from the env's spaces, if it names an env."""
     if settings.env.id is None and env is None:
         return settings
-    with closing(open_pool(EnvSource(settings.env, env), 1, {})) as envs:
+    with closing(
+        open_pool(EnvSource(settings.env, env), 1, {}, casting=_casting(settings, False))
+    ) as envs:
         settings = _with_channels(settings, envs, logger.debug)
         return settings.changed(network=_bind(settings, envs).setup.network)
+
+
+def _casting(settings: RunSettings, trust: bool) -> Casting:
+    return partial(for_training, settings.agents, trust)
 
 
 def _with_channels(settings: RunSettings, envs: Any, notify: Callable[[str], None]) -> RunSettings:
@@ -155,12 +178,20 @@ def _with_channels(settings: RunSettings, envs: Any, notify: Callable[[str], Non
 
 
 def _spaces(settings: RunSettings, envs: Any) -> Spaces:
-    return Spaces(envs.observation_space, envs.action_space, settings.env.channels)
+    own = envs.observation_space, envs.action_space
+    return Spaces(*own, settings.env.channels, envs.state_size if isinstance(envs, Pool) else 0)
 
 
 def _bind(settings: RunSettings, envs: Any) -> BoundAlgorithm:
     spaces, guidance = _spaces(settings, envs), guidance_for(settings)
-    return bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
+    bound = bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
+    if spaces.observation.state_size and not has_central_critic(bound.weight_shapes.policy):
+        raise InputError(
+            "agents.central_critic needs a critic apart from the network that acts, and "
+            f"{algorithm_name(type(settings.algorithm))} has none with these settings. Remove it, "
+            "or use ppo or sac without network.shared."
+        )
+    return bound
 
 
 def _check_differentiable(bound: BoundAlgorithm, envs_on_host: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from surefoot.algorithms.registry import is_offline
@@ -10,6 +11,8 @@ from surefoot.config.seeds import derive_seed
 from surefoot.config.settings import MAX_COUNT
 from surefoot.envs.arguments import check_given, unshared
 from surefoot.envs.edge.exits import EnvExitError
+from surefoot.envs.edge.rules import Rule
+from surefoot.envs.games.cast import Casting
 from surefoot.envs.kinds import can_close, has_simulator
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
@@ -18,9 +21,9 @@ from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError, SurefootError
 from surefoot.learning.bound_algorithm import BoundAlgorithm
+from surefoot.policies.casting import for_evaluation
 from surefoot.policies.evaluator import Evaluator
 from surefoot.policies.results import Evaluation
-from surefoot.policies.rules import Rule
 from surefoot.policies.watching import Watch
 from surefoot.settings.schema import EvalSettings, RunSettings
 
@@ -38,7 +41,12 @@ class EvaluationEnvs:
     """An env may hold a port or a licence, so none is made before it must be."""
 
     def __init__(
-        self, settings: RunSettings, bound: BoundAlgorithm, source: EnvSource, training: Pool | None
+        self,
+        settings: RunSettings,
+        bound: BoundAlgorithm,
+        source: EnvSource,
+        training: Pool | None,
+        trust: bool,
     ) -> None:
         self._settings, self._bound, self._source = settings, bound, source
         self._training = training
@@ -46,14 +54,15 @@ class EvaluationEnvs:
         self.only_at_end = False
         self.rule = None if (name := settings.eval.baseline) is None else Rule(find_rule(name))
         self._baseline: Evaluation | None = None
+        self.casting = partial(for_evaluation, settings.agents, trust, rival=self.rule)
 
     def first_seed(self, *purpose: int | str) -> int:
         """Of the episodes that every evaluation plays or, with a purpose, of fresh ones."""
         return derive_seed(self._settings.seed, "eval", *purpose) // 2  # With room to count up.
 
     def baseline(self) -> Evaluation | None:
-        """The rule's score on the episodes that every evaluation plays."""
-        if self.rule and self._baseline is None:
+        """The rule's score on the episodes of every evaluation, unless it is the opponent."""
+        if self.rule and self._baseline is None and not self.open().has_opponents:
             episodes = self._settings.eval.episodes
             self._baseline = self.open().run_baseline(self.rule, self.first_seed(), episodes)
         return self._baseline
@@ -84,7 +93,8 @@ class EvaluationEnvs:
     def _make(self, source: EnvSource) -> Evaluator:
         settings, evaluation = self._settings, self._settings.eval
         n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
-        return Evaluator(self._bound, source, n_envs, settings.log.info, Watch(evaluation.video))
+        watch = Watch(evaluation.video)
+        return Evaluator(self._bound, source, n_envs, settings.log.info, watch, self.casting)
 
     def close(self) -> None:
         """Close whatever was opened."""
@@ -101,6 +111,7 @@ def plan_evaluation(
     training: Pool | None,
     stack: ExitStack,
     notify: Callable[[str], None],
+    trust: bool,
 ) -> EvaluationEnvs | None:
     """The evaluation's envs, which `stack` closes. `training` is the pool in this process."""
     evaluation = settings.eval
@@ -112,7 +123,7 @@ def plan_evaluation(
     is_off = not evaluation.every or (eval_env is None and source.is_single_object)
     if is_off and not evaluation.baseline:
         return None
-    envs = EvaluationEnvs(settings, bound, _source(evaluation, source, eval_env), training)
+    envs = EvaluationEnvs(settings, bound, _source(evaluation, source, eval_env), training, trust)
     stack.callback(envs.close)
     if is_off:
         envs.only_at_end = True
@@ -126,7 +137,9 @@ def plan_evaluation(
     try:
         pool = envs.open().pool
     except Exception as error:
-        if not (training and _is_envs_own(error)) or (not is_copy and _can_copy(source, eval_env)):
+        if not (training and _is_envs_own(error)):
+            raise
+        if not is_copy and _can_copy(source, eval_env, envs.casting):
             raise
         if is_due_midway and not settings.has_usual_eval_interval:
             raise SecondCopyError(error) from error
@@ -166,13 +179,13 @@ def _is_envs_own(error: Exception) -> bool:
     return isinstance(error, EnvExitError) or not isinstance(error, SurefootError)
 
 
-def _can_copy(source: EnvSource, eval_env: Any) -> bool:
+def _can_copy(source: EnvSource, eval_env: Any, casting: Casting) -> bool:
     """Whether a plain second copy can be made, so that the evaluation's settings are to blame."""
     if eval_env is not None:
         return True
     try:
         with borrowing_global_generators(0):
-            open_pool(source, 1, {}).close()
+            open_pool(source, 1, {}, casting=casting).close()
     except Exception:
         return False
     return True

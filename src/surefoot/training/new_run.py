@@ -72,7 +72,8 @@ class NewRun:
         """Its parts. From here on, `weights` holds the loaded policy's, or None."""
         launch, settings = self.launch, self.resolved.settings
         check_length(settings)
-        with build_run(settings, launch.env_object, launch.eval_env, render=launch.render) as parts:
+        envs = launch.env_object, launch.eval_env
+        with build_run(settings, *envs, render=launch.render, trust=launch.trust) as parts:
             check_n_envs(self.resolved, parts.settings)
             self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
             yield parts

@@ -42,7 +42,7 @@ def reopen(
     config = settings.to_data()
     check_trust(config, SERVICES, named, trust or is_own(folder, stored, read_record(folder).owner))
     # A checkpoint holds all that came of the data.
-    rules = ["eval.baseline", *["data.source"] * (not folder.checkpoints.files())]
+    rules = ["eval.baseline", "agents.others", *["data.source"] * (not folder.checkpoints.files())]
     check_trust(config, rules, named, trust)
     if _is_plain_id(settings.env.id) and _is_plain_id(env) and env != settings.env.id:
         raise InputError(

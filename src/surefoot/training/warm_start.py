@@ -70,7 +70,9 @@ class WarmStart:
         kept_env = {key: value for key, value in stored_env.items() if key in kept}
         if self._live:  # Their arguments may be objects that cannot be stored.
             kept_env |= {k: getattr(self._live.env, k) for k in ("kwargs", "wrappers") if k in kept}
-        return {"algorithm": own, "network": stored["network"], "env": kept_env}
+        casting = ["central_critic", *["learn"] * ("id" in kept)]
+        agents = {key: value for key in casting if (value := stored.get("agents", {}).get(key))}
+        return {"algorithm": own, "network": stored["network"], "env": kept_env, "agents": agents}
 
     def with_exploration_continued(self, resolved: Resolved) -> RunSettings:
         """Other schedules start again, but a trained policy must not go back to random play."""

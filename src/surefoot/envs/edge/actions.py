@@ -43,6 +43,11 @@ for _name in set(dir(np.int64)) - set(dir(int)):
 _choice: Callable[[int], Choice] = lru_cache(maxsize=4096)(Choice)
 
 
+def as_choice(action: Any) -> Any:
+    """An `int` as a `Choice`, and any other action as it is."""
+    return _choice(action) if type(action) is int else action
+
+
 def choice_maker(env: gym.Env) -> Callable[[int], int] | None:
     """What turns an `int` into this env's action; None if it is handed over as it is."""
     own = [each for each in layers(env) if not type(each).__module__.startswith(_TAKE_ANY_INTEGER)]

@@ -7,6 +7,9 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv
 
 from surefoot.envs.edge.exits import close_env, refusing_exit
+from surefoot.envs.games.cast import Casting, cast_of
+from surefoot.envs.games.game import game_in
+from surefoot.envs.games.pool import GameList
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.pools.vector import VectorPool
@@ -36,8 +39,12 @@ def open_pool(
     n_envs: int,
     reductions: Mapping[str, str],
     finish: Callable[[int, gym.Env], gym.Env] = lambda index, env: env,
+    casting: Casting = cast_of,
 ) -> Pool:
-    """`n_envs` envs, or as many as a live env has. `finish` may wrap each single env."""
+    """`n_envs` envs, or as many as a live env has. `finish` may wrap each single env.
+
+    `casting` says who plays what, if they turn out to be games of several agents.
+    """
     owns_envs, settings = not source.is_single_object, source.settings
     with refusing_exit(), ExitStack() as on_failure:
         vector = source.vector(n_envs)
@@ -62,7 +69,13 @@ def open_pool(
                 "The factory gave the same env twice. Let it make a new one at each call, "
                 "or set n_envs=1."
             )
+        cast = casting(envs[0]) if game_in(envs[0]) else None
         envs = [finish(index, env) for index, env in enumerate(envs)]
-        pool = EnvList(envs, reductions, owns_envs=owns_envs, may_replay=settings.restore)
+        options = {"owns_envs": owns_envs, "may_replay": settings.restore}
+        pool = (
+            GameList(envs, cast, reductions, **options)
+            if cast
+            else EnvList(envs, reductions, **options)
+        )
         on_failure.pop_all()
     return pool

@@ -46,6 +46,8 @@ class Pool(ABC):
     """Envs that are stepped together, and reset in the step that ends an episode."""
 
     size: int
+    seats: int = 1  # The agents that learn at once in each env.
+    state_size: int = 0  # Of the global state that comes with each observation.
     observation_space: gym.Space
     action_space: gym.Space
     infos: list[Mapping[str, Any]]  # What came with the observation that a recorder is being given.

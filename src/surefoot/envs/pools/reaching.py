@@ -4,6 +4,7 @@ from typing import Any
 
 from surefoot.config.mistakes import brief, nearest
 from surefoot.envs.arguments import unshared
+from surefoot.envs.games.game import game_in
 from surefoot.envs.kinds import layers
 from surefoot.errors import InputError
 
@@ -11,6 +12,8 @@ from surefoot.errors import InputError
 def owner(env: Any, name: str) -> Any:
     """The outermost layer that has the attribute. Surefoot's own wrappers hide nothing."""
     theirs = [own for own in layers(env) if not type(own).__module__.startswith("surefoot.")]
+    if game := game_in(env):  # PettingZoo's wrappers pass reading on, but not setting.
+        theirs = [game.core, game.raw]
     for layer in theirs:
         if hasattr(layer, name):
             return layer

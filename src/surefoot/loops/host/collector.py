@@ -1,13 +1,13 @@
 """Acting on the host, and writing what happens into a segment's NumPy arrays. It needs no JAX."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from surefoot.acting.function import for_every_row, zeros
-from surefoot.acting.layout import SIGNALS, TRUNCATED, VALID, Actor, Segment, arrays_of
+from surefoot.acting.layout import SIGNALS, TRUNCATED, VALID, Actor, Segment, arrays_of, each_array
 from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.spaces.pair import Spaces
 from surefoot.spaces.runaway import guarded_decoder
@@ -33,7 +33,7 @@ class Collector:
         self.n_envs, self.rows, self.row = actor.n_envs, rows, 0
         self.active = [True] * self.n_envs if rows is None else None
         self._signals = signals if signals and signals.keys else None
-        self._width = SIGNALS + (len(signals.keys) if signals else 0)
+        self._n_outcomes = SIGNALS + (len(signals.keys) if signals else 0)
         self._actor, self._spaces, self._decode = actor, spaces, guarded_decoder(spaces.action)
         # The step and the episode; the run's length in each; the scale of exploration; the key.
         self._constants = np.frombuffer(
@@ -46,12 +46,22 @@ class Collector:
         self._weights: Sequence[Any] = ()
         self._allocate(rows or _FIRST_ROWS_FOR_EPISODES)
 
+    @property
+    def width(self) -> int:
+        """A segment's number of columns."""
+        return self.n_envs
+
+    @property
+    def has_transitions(self) -> bool:
+        """Whether there is anything to learn from, once a step has been taken."""
+        return True
+
     def _allocate(self, rows: int, earlier: Segment | None = None) -> None:
-        shape, actor = (rows + 1, self.n_envs), self._actor
+        shape, actor = (rows + 1, self.width), self._actor
         seen, decision, next_seen = (
             zeros(x, *shape) for x in (actor.seen, actor.decision, actor.seen)
         )
-        self._outcome = np.zeros((*shape, self._width), np.float32)
+        self._outcome = np.zeros((*shape, self._n_outcomes), np.float32)
         self._outcome_bytes = self._outcome.data
         self._arrays: Segment = {
             "seen": seen,
@@ -61,20 +71,25 @@ class Collector:
         }
         self._seen, self._next_seen = actor.shown.views(seen), actor.shown.views(next_seen)
         self._seen.mask[...] = self._next_seen.mask[...] = True
-        self._choices, self._reals = actor.choices.view(decision), actor.reals.view(decision)
         self._carried = [(now[1:], after) for now, after in zip(seen, next_seen, strict=True)]
         self._write_seen, self._write_next = map(
             self._spaces.observation.writer, (self._seen, self._next_seen)
         )
-        self._call = actor.function.bind(
-            [*(for_every_row(x, rows + 1) for x in (self._constants, *self._memory)), *seen],
-            [*decision, *(for_every_row(x, rows + 1) for x in self._next_memory)],
-        )
-        if self._weights:
-            self._call.set_weights(self._weights)
+        self._bind(seen, decision)
         if earlier is not None:
             for new, old in zip(arrays_of(self._arrays), arrays_of(earlier), strict=True):
                 new[: len(old)] = old
+
+    def _bind(self, seen: list[np.ndarray], decision: list[np.ndarray]) -> None:
+        """Have the actor read and write rows of these."""
+        actor, rows = self._actor, len(seen[0])
+        self._choices, self._reals = actor.choices.view(decision), actor.reals.view(decision)
+        self._call = actor.function.bind(
+            [*(for_every_row(x, rows) for x in (self._constants, *self._memory)), *seen],
+            [*decision, *(for_every_row(x, rows) for x in self._next_memory)],
+        )
+        if self._weights:
+            self._call.set_weights(self._weights)
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         """Act with these bundled weights from now on."""
@@ -117,12 +132,11 @@ class Collector:
         place = self.row, env
         self._write_next(place, observation)
         if mask is not None or self._has_masks:
-            self._next_seen.mask[place] = self._read_mask(
-                observation, mask, terminated or truncated
-            )
+            is_final = terminated or truncated
+            self._next_seen.mask[place] = self._read_mask(observation, mask, is_final)
         if self._signals:
             self._outcome[self.row, env, SIGNALS:] = self._signals.read(env)
-        offset = 4 * self._width * (self.row * self.n_envs + env)
+        offset = 4 * self._n_outcomes * (self.row * self.n_envs + env)
         _OUTCOME.pack_into(self._outcome_bytes, offset, reward, terminated, truncated, 1)
 
     def hold(self, env: int) -> None:
@@ -143,31 +157,44 @@ class Collector:
         if self._memory:
             for memory, next_memory in zip(self._memory, self._next_memory, strict=True):
                 memory[...] = next_memory
+        return self.row == self.rows or self._ends_round(self.row, ended)
+
+    def _ends_round(self, rows: int, ended: Sequence[int]) -> bool:
+        """Whether each env has played its whole episode. If not, there is room for another row."""
         if self.active is None:
-            return self.row == self.rows
+            return False
         for env in ended:
             self.active[env] = False
-        if any(self.active) and self.row + 1 == len(self._outcome):
-            self._allocate(2 * self.row, self._arrays)
+        if any(self.active) and rows + 1 == len(self._outcome):
+            self._allocate(2 * rows, self._arrays)
         return not any(self.active)
+
+    def _rows_for(self, used: int) -> int:
+        """Whole episodes are padded to a power of two, so that learning seldom compiles again."""
+        return self.rows or max(1 << (used - 1).bit_length(), _FIRST_ROWS_FOR_EPISODES)
 
     def take_segment(self) -> Segment:
         """A copy of the rows so far, padded with invalid ones; collecting starts over."""
-        rows = self.rows or max(1 << (self.row - 1).bit_length(), _FIRST_ROWS_FOR_EPISODES)
-        segment = _each_array(self._arrays, lambda array: array[:rows].copy())
+        rows = self._rows_for(self.row)
+        segment = each_array(self._arrays, lambda array: array[:rows].copy())
         for seen in self._arrays["seen"]:
             seen[0] = seen[self.row]
         self._outcome[: self.row + 1] = 0
+        self._start_over()
+        return segment
+
+    def _start_over(self) -> None:
         self.row = 0
         if self.active is not None:
             self.active = [True] * self.n_envs
-        return segment
 
     def is_showing(self, env: int, observation: Any) -> bool:
-        self._write_next((self.row, env), observation)  # That row is not yet in use.
+        return self._shows_at((self.row, env), observation)
+
+    def _shows_at(self, place: tuple[int, int], observation: Any) -> bool:
+        self._write_next(place, observation)  # That row is not yet in use.
         parts = [(x.reals, x.symbols, *x.images) for x in (self._seen, self._next_seen)]
-        pairs = zip(*parts, strict=True)
-        return all(np.array_equal(a[self.row, env], b[self.row, env]) for a, b in pairs)
+        return all(np.array_equal(a[place], b[place]) for a, b in zip(*parts, strict=True))
 
     def abandon(self, env: int) -> None:
         if self.row:
@@ -177,7 +204,7 @@ class Collector:
         """The unfinished segment, and the memory."""
         self._outcome[self.row, :, VALID] = 0  # Whatever a failed step wrote does not count.
         return {
-            "arrays": _each_array(self._arrays, lambda array: array[: self.row + 1]),
+            "arrays": each_array(self._arrays, lambda array: array[: self.row + 1]),
             "memory": self._memory,
             "row": self.row,
             "active": self.active,
@@ -188,10 +215,4 @@ class Collector:
         self.row, self.active = snapshot["row"], snapshot["active"]
         self._memory = [np.array(memory) for memory in snapshot["memory"]]
         self._has_masks = True
-        rows = self.rows or max(1 << self.row.bit_length(), _FIRST_ROWS_FOR_EPISODES)
-        self._allocate(rows, snapshot["arrays"])
-
-
-def _each_array(segment: Segment, change: Callable[[np.ndarray], np.ndarray]) -> Segment:
-    packed = {name: [*map(change, segment[name])] for name in ("seen", "decision", "next_seen")}
-    return packed | {"outcome": change(segment["outcome"])}
+        self._allocate(self._rows_for(self.row + 1), snapshot["arrays"])

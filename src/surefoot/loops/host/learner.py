@@ -6,7 +6,6 @@ from typing import Any
 from surefoot.config.seeds import derive_words
 from surefoot.datasets.transitions import Transitions
 from surefoot.envs.goals import Goals
-from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.envs.pools.pool import Pool, Restorable
 from surefoot.envs.tally import Finished
 from surefoot.errors import TrainingError
@@ -17,7 +16,7 @@ from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
 from surefoot.learning.segment import segment_layout
 from surefoot.loops.history import History
-from surefoot.loops.host.collector import Collector
+from surefoot.loops.host.turn_collector import collector_for
 from surefoot.runs.checkpoints import Snapshot
 
 
@@ -89,13 +88,12 @@ class SegmentLearner(HostLearner):
         goals: Goals | None,
     ) -> None:
         n_envs = pool.size if pool else 1
-        signals = SignalReader(pool, bound.guidance.signals) if pool else None
         self.history, self._layout = history, segment_layout(bound)
-        self._learning = learning_for(bound, n_envs, True)
+        self._learning = learning_for(bound, n_envs * (pool.seats if pool else 1), True)
         self.device_state = DeviceState(self._learning, seed, goals)
         rows, key = self._learning.segment_rows, derive_words(seed, "act")
-        self.recorder = self._collector = Collector(
-            self._layout.actor(n_envs), bound.spaces, rows, key, signals=signals
+        self.recorder = self._collector = collector_for(
+            pool, self._layout.actor(n_envs), bound.spaces, rows, key, bound.guidance.signals
         )
         self.follow_totals()
         needs = self._learning.needs
@@ -140,7 +138,7 @@ class SegmentLearner(HostLearner):
         history.step += n_steps
         is_complete = self._collector.commit(self._log(finished) if finished else ())
         self.settled = is_complete or self._replay is not None
-        if is_complete or history.step >= self._next_due:
+        if is_complete or (history.step >= self._next_due and self._collector.has_transitions):
             window = Window(*self._window_start, history.step, history.episode)
             self.is_sound = False
             segment = self._collector.take_segment()

@@ -58,21 +58,21 @@ class LaggedRolloutLoop(AsynchronousLoop):
     """An update has as many segments as there are workers, so its size is as without them."""
 
     def _columns(self) -> int:
-        return len(self._shares) * self._shares[0].n_envs
+        return len(self._shares) * self._shares[0].n_envs * self._seats
 
     def _take_deliveries(self) -> bool:
         waiting, count = self._crew.deliveries, len(self._shares)
         for position, delivery in enumerate(waiting):
             if self._is_stale(delivery):
                 self._note_dropped(waiting.pop(position))
-                self._count(delivery.segment, [delivery])
+                self._count([delivery])
                 return True
         if len(waiting) < count:
             return False
         taken = sorted(waiting[:count], key=lambda delivery: delivery.worker)
         del waiting[:count]
-        segment = side_by_side([delivery.segment for delivery in taken], self._shares[0].n_envs)
-        self._learn(segment, self._count(segment, taken), self._figures(max(map(self._lag, taken))))
+        segment = side_by_side([delivery.segment for delivery in taken], self._columns() // count)
+        self._learn(segment, self._count(taken), self._figures(max(map(self._lag, taken))))
         self._version += 1
         return True
 
@@ -90,14 +90,14 @@ class ReplayLoop(AsynchronousLoop):
             return False
         delivery = self._crew.deliveries.pop(0)
         segment, worker, lag = delivery.segment, delivery.worker, self._lag(delivery)
-        window = self._count(segment, [delivery])
+        window = self._count([delivery])
         if self._has_gap[worker]:  # No return or sequence may run across what was dropped.
             segment_layout(self._bound).seen.views(segment["seen"]).first[0] = True
         self._has_gap[worker] = self._is_stale(delivery)
         if self._has_gap[worker]:
             self._note_dropped(delivery)
             segment, lag = invalidated(segment), self._settings.parallel.max_lag
-        window = window._replace(first_env=self._shares[worker].first_env)
+        window = window._replace(first_env=self._shares[worker].first_env * self._seats)
         self._learn(segment, window, self._figures(lag))
         self._taken = (self._taken + 1) % len(self._shares)
         self._version += self._taken == 0

@@ -12,6 +12,7 @@ import numpy as np
 from surefoot.acting.layout import Segment
 from surefoot.acting.native import NativeFunction
 from surefoot.datasets.transitions import Transitions
+from surefoot.envs.games.cast import Cast
 from surefoot.envs.goals import Goals
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
@@ -59,8 +60,10 @@ class WorkerLoop(Loop):
         settings: RunSettings,
         history: History,
         goals: Goals | None,
+        cast: Cast | None,
     ) -> None:
         self._history, self._settings, self._bound = history, settings, bound
+        self._cast, self._seats = cast, cast.seats if cast else 1
         self._shares = share_out(self._settings)
         self._learning = learning_for(bound, self._columns(), True)
         self._device_state = DeviceState(self._learning, settings.seed, goals)
@@ -82,6 +85,7 @@ class WorkerLoop(Loop):
             model=None if is_native else (bound.algorithm, bound.setup.network),
             spaces=self._bound.spaces.to_data(),
             source=source,
+            cast=self._cast,
             reductions=settings.log.info,
             signals=bound.guidance.signals,
             seed=settings.seed,
@@ -90,8 +94,8 @@ class WorkerLoop(Loop):
         )
 
     def _columns(self) -> int:
-        """How many envs the learner sees."""
-        return self._settings.env.n_envs
+        """How wide a segment the learner takes."""
+        return self._settings.env.n_envs * self._seats
 
     @abstractmethod
     def _workers_to_assign(self) -> list[int]:
@@ -159,9 +163,9 @@ class WorkerLoop(Loop):
             ):
                 return
 
-    def _count(self, segment: Segment, deliveries: Sequence[Delivery]) -> Window:
-        """Add a segment's steps and episodes to the history. Gives its window."""
-        history, steps = self._history, steps_by_row(segment).tolist()
+    def _count(self, deliveries: Sequence[Delivery]) -> Window:
+        """Add their steps and episodes to the history. Gives their window."""
+        history, steps = self._history, steps_by_row(deliveries)
         before = history.step, history.episode
         episodes = (episode for delivery in deliveries for episode in delivery.episodes)
         for row, _, reward, length, info in sorted(episodes, key=lambda episode: episode[:2]):

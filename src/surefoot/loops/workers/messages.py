@@ -71,6 +71,7 @@ class Delivery:
     version: int  # Of the oldest policy that acted in it.
     segment: dict[str, Any]
     episodes: list[list[Any]]  # The row, env, reward, length and info of each that ended.
+    steps: list[int] | None = None  # Of a game, in each row. Otherwise each transition is one.
 
 
 @dataclass(frozen=True)

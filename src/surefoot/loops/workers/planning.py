@@ -2,6 +2,7 @@
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.machine import usable_cores
+from surefoot.envs.games.cast import Cast
 from surefoot.envs.goals import Goals
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
@@ -44,11 +45,12 @@ def open_worker_loop(
     settings: RunSettings,
     history: History,
     goals: Goals | None,
+    cast: Cast | None,
 ) -> Loop:
     """The loop for the experience that the algorithm wants. No worker starts before it does."""
     needs = bound.algorithm.experience()
     if isinstance(needs, Replay):
-        return ReplayLoop(bound, source, settings, history, goals)
+        return ReplayLoop(bound, source, settings, history, goals, cast)
     if isinstance(needs, Rollouts) and needs.tolerates_lag:
-        return LaggedRolloutLoop(bound, source, settings, history, goals)
-    return SynchronousLoop(bound, source, settings, history, goals)
+        return LaggedRolloutLoop(bound, source, settings, history, goals, cast)
+    return SynchronousLoop(bound, source, settings, history, goals, cast)

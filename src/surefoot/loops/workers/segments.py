@@ -1,11 +1,13 @@
 """Putting workers' segments together."""
 
 from collections.abc import Sequence
+from itertools import accumulate, zip_longest
 
 import jax
 import numpy as np
 
 from surefoot.acting.layout import VALID, Segment
+from surefoot.loops.workers.messages import Delivery
 
 
 def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:
@@ -15,9 +17,13 @@ def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *padded)
 
 
-def steps_by_row(segment: Segment) -> np.ndarray:
-    """How many real transitions the segment holds up to and including each row."""
-    return np.count_nonzero(segment["outcome"][..., VALID], axis=1).cumsum()
+def steps_by_row(deliveries: Sequence[Delivery]) -> list[int]:
+    """How many steps the envs had taken, up to and including each row."""
+    each = (
+        own.steps or np.count_nonzero(own.segment["outcome"][..., VALID], axis=1).tolist()
+        for own in deliveries
+    )
+    return [*accumulate(map(sum, zip_longest(*each, fillvalue=0)))]
 
 
 def invalidated(segment: Segment) -> Segment:

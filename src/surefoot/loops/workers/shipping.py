@@ -16,6 +16,7 @@ import gymnasium as gym
 
 from surefoot.acting.layout import Actor
 from surefoot.config.working_folder import working_folders
+from surefoot.envs.games.cast import Cast
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 
@@ -28,6 +29,7 @@ class Job:
     model: Any  # Otherwise: the algorithm and the network's settings.
     spaces: dict[str, Any]
     source: EnvSource
+    cast: Cast | None  # If the envs are games of several agents.
     reductions: dict[str, Any]
     signals: tuple[str, ...]
     seed: int

@@ -17,6 +17,6 @@ class SynchronousLoop(WorkerLoop):
         deliveries = sorted(self._crew.deliveries, key=lambda delivery: delivery.worker)
         self._crew.deliveries = []
         segment = side_by_side([delivery.segment for delivery in deliveries])
-        self._learn(segment, self._count(segment, deliveries), {})
+        self._learn(segment, self._count(deliveries), {})
         self._version += 1
         return True

@@ -3,19 +3,21 @@
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from statistics import fmean, median
 from typing import Any
 
 from surefoot.config.rules import find_rule
+from surefoot.envs.edge.rules import Rule
 from surefoot.envs.kinds import has_simulator
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.opening import SameEnvError, SecondCopyError, open_pool
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Spaces
+from surefoot.policies.casting import for_evaluation
 from surefoot.policies.evaluator import Evaluator
 from surefoot.policies.results import Evaluation
-from surefoot.policies.rules import Rule
 from surefoot.policies.watching import Watch
 from surefoot.settings.schema import RunSettings
 
@@ -46,13 +48,13 @@ class Reading:
         return ", ".join([pace, f"episodes of about {self.length:,.0f} steps", *notes])
 
 
-def read_env(settings: RunSettings, env: Any) -> Reading:
+def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
     """`env` is what was given in place of its id. A faulty env or rule is refused here."""
     rule = settings.eval.baseline and Rule(find_rule(settings.eval.baseline))
     with closing(EnvSource(settings.env, env)) as source:
         if settings.data.source and (spaces := _spaces_alone(source)):
             return Reading(spaces, _SHORTEST_STEP, 0.0, 1.0, False, False, False, can_step=False)
-        evaluator, exists_once = _open(source, settings)
+        evaluator, exists_once = _open(source, settings, trust)
         with closing(evaluator):
             pool, steps = evaluator.pool, _FEWEST_STEPS
             while True:
@@ -84,15 +86,16 @@ def _spaces_alone(source: EnvSource) -> Spaces | None:
         return Spaces(env.observation_space, env.action_space, source.settings.channels)
 
 
-def _open(source: EnvSource, settings: RunSettings) -> tuple[Evaluator, bool]:
+def _open(source: EnvSource, settings: RunSettings, trust: bool) -> tuple[Evaluator, bool]:
     """Also gives whether there can be only one of it. Asking for one env says so too."""
     exists_once, is_ours = settings.env.n_envs == 1 or source.is_single_object, True
+    casting = partial(for_evaluation, settings.agents, trust)
     if not exists_once:
         try:
-            return Evaluator(None, source, 2, settings.log.info, Watch()), False
+            return Evaluator(None, source, 2, settings.log.info, Watch(), casting), False
         except (SecondCopyError, SameEnvError) as error:
             is_ours = isinstance(error, SecondCopyError)
-    evaluator = Evaluator(None, source, 1, settings.log.info, Watch())
+    evaluator = Evaluator(None, source, 1, settings.log.info, Watch(), casting)
     evaluator.pool.owns_envs &= is_ours
     return evaluator, True
 

@@ -108,7 +108,7 @@ class _Choice:
         steps = self.settings.steps if self._named.get("steps") else None
         seconds = self.settings.max_seconds or (None if steps else DEFAULT_SECONDS)
         self._budget = Budget(steps, seconds, launch.began)
-        self._reading = read_env(self.settings, launch.env_object)
+        self._reading = read_env(self.settings, launch.env_object, launch.trust)
         self._at_once = room_for(self.settings, device_name(find_device(self.settings.device)))
         if not can_be_sent(sources, launch.env, launch.eval_env):
             self._at_once = 1

@@ -9,6 +9,7 @@ from surefoot.config.seeds import derive_seed
 from surefoot.datasets.recording import Recording
 from surefoot.datasets.settings import MINARI, kind_of
 from surefoot.datasets.transitions import Transitions
+from surefoot.envs.edge.rules import Rule
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.global_generators import borrowing_global_generators
@@ -17,7 +18,7 @@ from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import Spaces
-from surefoot.policies.rules import Rule, RulePlayer, beneath_wrappers
+from surefoot.policies.rules import RulePlayer, beneath_wrappers
 from surefoot.settings.schema import RunSettings
 
 MOST_STEPS_OF_A_RULE = 1_000_000

@@ -176,7 +176,11 @@ class PeriodicEvaluation:
         ours = evaluator.run(
             self.best, seed, episodes, settings.steps, alone=bool(rule), between_steps=between_steps
         )
-        theirs = rule and evaluator.run_baseline(rule, seed, episodes, between_steps=between_steps)
+        theirs = rule and (
+            results.opponents_side(ours)
+            if evaluator.has_opponents
+            else evaluator.run_baseline(rule, seed, episodes, between_steps=between_steps)
+        )
         self._final = {
             "policy": results.to_rows(ours),
             "baseline": theirs and results.to_rows(theirs),

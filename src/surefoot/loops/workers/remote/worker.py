@@ -9,10 +9,9 @@ import numpy as np
 from surefoot.config.seeds import derive_seed, derive_words
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.global_generators import seed_global_generators
-from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.envs.pools.opening import open_pool
 from surefoot.errors import InputError
-from surefoot.loops.host.collector import Collector
+from surefoot.loops.host.turn_collector import collector_for
 from surefoot.loops.workers.messages import SLICE_SECONDS, Delivery, Open, Order, Reach
 from surefoot.loops.workers.remote.jax_actor import follow_x64, jax_actor
 from surefoot.loops.workers.shipping import unpack
@@ -32,17 +31,19 @@ class Worker:
         seed_global_generators(
             derive_seed(job.seed, "global", share.index, request.life, request.order.step)
         )
-        self._pool = open_pool(job.source, share.n_envs, job.reductions)
+        self._pool = open_pool(job.source, share.n_envs, job.reductions, casting=lambda _: job.cast)
         if self._pool.size != share.n_envs:
             raise InputError(
                 f"The factory made {self._pool.size} envs here and {share.n_envs} before. "
                 "Let it make the same number at each call."
             )
         key = derive_words(job.seed, "act", share.index, request.life)
-        signals = SignalReader(self._pool, job.signals)
-        self._collector = Collector(actor, spaces, job.rows, key, share.exploration, signals)
+        self._collector = collector_for(
+            self._pool, actor, spaces, job.rows, key, job.signals, share.exploration
+        )
         self._step = self._oldest_version = 0
         self._episodes: list[list[Any]] = []
+        self._steps: list[int] | None = [] if job.cast else None
         for change in request.changes:
             self.reach(change)
         self.afresh = self._begin(request)
@@ -60,7 +61,7 @@ class Worker:
                 self._pool.start(self._collector, seeds)
                 return None
             self._step, self._oldest_version = state["step"], state["oldest_version"]
-            self._episodes = state["episodes"]
+            self._episodes, self._steps = state["episodes"], state.get("steps")
             self._collector.restore(state["collector"])
             return self._pool.restore(state["envs"], self._collector, seeds)
 
@@ -84,6 +85,8 @@ class Worker:
                 n_steps, finished = pool.step(actions, collector, collector.active)
                 pool.current = None
                 self._step += n_steps
+                if self._steps is not None:
+                    self._steps.append(n_steps)
                 self._episodes += (
                     [collector.row, first_env + ended.env, ended.reward, ended.length, ended.info]
                     for ended in finished
@@ -98,7 +101,8 @@ class Worker:
         if self._collector.active is not None:
             self._pool.start_round(self._collector)
         episodes, self._episodes = self._episodes, []
-        return Delivery(self._share.index, self._oldest_version, segment, episodes)
+        steps, self._steps = self._steps, None if self._steps is None else []
+        return Delivery(self._share.index, self._oldest_version, segment, episodes, steps)
 
     def reach(self, request: Reach) -> Any:
         """Do what a callback asks of the envs."""
@@ -110,6 +114,7 @@ class Worker:
             "step": self._step,
             "oldest_version": self._oldest_version,
             "episodes": self._episodes,
+            "steps": self._steps,
             "collector": self._collector.snapshot(),
             "envs": self._pool.snapshot(),
         }

@@ -1,0 +1,1 @@
+"""PettingZoo envs: several agents, of which some learn and the others are played."""
