@@ -85,6 +85,16 @@ def test_resuming_warns_that_the_saved_opponent_has_changed(champion, tmp_path, 
     assert "the opponent is another policy" in caplog.text
 
 
+def test_a_contest_has_a_preset_of_its_own_and_resumes_with_it(tmp_path):
+    start = partial(sf.train, "ppo", Nim, 100, progress=False, n_steps=8, out=tmp_path, resume=True)
+    config = start(on_episode=stop_after(3)).config
+
+    assert (config["algorithm"]["ent_coef"], config["algorithm"]["n_steps"]) == (0.15, 8)
+    assert start().config == config
+    teamwork = sf.train("ppo", Drift, 1, progress=False, n_steps=8, agents={"competitive": False})
+    assert teamwork.config["algorithm"]["ent_coef"] == 0
+
+
 def test_in_a_contest_the_baseline_is_the_opponent_of_every_evaluation():
     run = tiny("ppo", Nim, baseline=perfect_nim, eval={"every": 100, "metric": "wins"})
 

@@ -1,6 +1,7 @@
 """The commands that only tell: `config` and `list`."""
 
 import json as json_module
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,8 +35,11 @@ def config(
     if from_zoo:
         settings = _from_zoo(from_zoo, algorithm, env, given)
     else:
-        settings = resolve(algorithm, env, given, preset=not no_preset).settings
-        settings = settings if schema else completed(settings)
+        resolved = partial(resolve, algorithm, env, given, preset=not no_preset)
+        settings = resolved().settings
+        settings, is_contest = (settings, False) if schema else completed(settings)
+        if is_contest:
+            settings, _ = completed(resolved(is_contest=True).settings)
     data = json_schema(type(settings.algorithm)) if schema else settings.to_data()
     return None, json_module.dumps(data, indent=None if json else 2)
 

@@ -10,12 +10,20 @@ from surefoot.settings.unknown_keys import bare_sections
 
 
 def general_preset(
-    cls: type[Algorithm], chosen: Collection[str], fits: Callable[[dict[str, Any]], bool]
-) -> dict[str, Any]:
-    """Its bare keys that apply. `chosen` has the user's dotted keys, and `fits` tries some out."""
+    cls: type[Algorithm],
+    chosen: Collection[str],
+    fits: Callable[[dict[str, Any]], bool],
+    is_contest: bool,
+) -> tuple[str | None, dict[str, Any]]:
+    """Its name, and its bare keys that apply.
+
+    `chosen` has the user's dotted keys, and `fits` tries some keys out.
+    """
     if not (cls.presets and (tables := tables_of(cls.presets)).get("general")):
-        return {}
-    return _fitted(tables, cls, chosen, fits)
+        return None, {}
+    name = "contest" if is_contest and "contest" in tables else "general"
+    tuned = _fitted(tables | {"general": tables["general"] | tables[name]}, cls, chosen, fits)
+    return f"{cls.presets}/{name}" if tuned else None, tuned
 
 
 def head_start(

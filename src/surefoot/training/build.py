@@ -104,9 +104,7 @@ def build_run(
         if pool:
             stack.callback(pool.close)
         cast = pool.cast if isinstance(pool, GameList) else None
-        check_agents(settings, cast)
-        if cast:
-            settings = settings.changed(agents={"competitive": cast.is_competitive})
+        settings = _with_cast(settings, envs)
         for notice in notices(envs):
             notify(notice)
         settings = _with_channels(settings, envs, notify)
@@ -151,15 +149,26 @@ def build_run(
         )
 
 
-def completed(settings: RunSettings, env: Any = None) -> RunSettings:
-    """`settings` with the network's defaults chosen from the env's spaces, if it names an env."""
+def completed(settings: RunSettings, env: Any = None) -> tuple[RunSettings, bool]:
+    """`settings` with what is left to their env filled in, if they name one; and `is_contest`."""
     if settings.env.id is None and env is None:
-        return settings
-    with closing(
-        open_pool(EnvSource(settings.env, env), 1, {}, casting=_casting(settings, False))
-    ) as envs:
-        settings = _with_channels(settings, envs, logger.debug)
-        return settings.changed(network=_bind(settings, envs).setup.network)
+        return settings, False
+    source = EnvSource(settings.env, env)
+    with closing(open_pool(source, 1, {}, casting=_casting(settings, False))) as envs:
+        settings = _with_channels(_with_cast(settings, envs), envs, logger.debug)
+        bound = _bind(settings, envs)
+        return settings.changed(network=bound.setup.network), is_contest(settings, bound.spaces)
+
+
+def _with_cast(settings: RunSettings, envs: Any) -> RunSettings:
+    cast = envs.cast if isinstance(envs, GameList) else None
+    check_agents(settings, cast)
+    return settings.changed(agents={"competitive": cast.is_competitive}) if cast else settings
+
+
+def is_contest(settings: RunSettings, spaces: Spaces) -> bool:
+    """Whether the settings, as an open env has completed them, call for a `contest` preset."""
+    return bool(settings.agents.competitive) and not spaces.action.n_reals
 
 
 def _casting(settings: RunSettings, trust: bool) -> Casting:

@@ -1,7 +1,8 @@
 """A run as `train` describes it: its settings, and the policy that it starts from."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +19,12 @@ from surefoot.settings.identity import identify
 from surefoot.settings.ownership import owners_mark
 from surefoot.settings.resolving import Resolved, resolve
 from surefoot.settings.stored import resolve_as_before
-from surefoot.training.build import RunParts, build_run
+from surefoot.training.build import RunParts, build_run, is_contest
 from surefoot.training.changes import check_length, check_n_envs
 from surefoot.training.launch import Launch, describe_variants, introduce
 from surefoot.training.warm_start import WarmStart
+
+logger = logging.getLogger("surefoot")
 
 
 class NewRun:
@@ -38,7 +41,7 @@ class NewRun:
     ) -> None:
         self._algorithm, self._sources, self.launch = algorithm, sources, launch
         self._loaded = None if load is None else WarmStart(load, launch.trust)
-        self._uses_preset = preset
+        self._uses_preset, self._is_new = preset, begun is None
         if begun is None:
             self.resolved = self._resolve({}, preset)
             return
@@ -51,7 +54,7 @@ class NewRun:
         else:
             self.resolved = self._resolve({}, preset)
 
-    def _resolve(self, kept: Mapping[str, Any], preset: bool) -> Resolved:
+    def _resolve(self, kept: Mapping[str, Any], preset: bool, is_contest: bool = False) -> Resolved:
         launch, loaded = self.launch, self._loaded
         base = loaded.settings_under(self._algorithm, launch.env, self._sources) if loaded else {}
         resolved = resolve(
@@ -62,6 +65,7 @@ class NewRun:
             env_is_object=launch.env_object is not None,
             base=merge(base, kept),
             trust=loaded.trust if loaded and not kept else launch.trust,
+            is_contest=is_contest,
         )
         if loaded and not kept:
             return replace(resolved, settings=loaded.with_exploration_continued(resolved))
@@ -70,13 +74,24 @@ class NewRun:
     @contextmanager
     def built(self) -> Iterator[RunParts]:
         """Its parts. From here on, `weights` holds the loaded policy's, or None."""
-        launch, settings = self.launch, self.resolved.settings
-        check_length(settings)
-        envs = launch.env_object, launch.eval_env
-        with build_run(settings, *envs, render=launch.render, trust=launch.trust) as parts:
+        with ExitStack() as stack:
+            parts = stack.enter_context(self._build())
+            if self._is_new and is_contest(parts.settings, parts.bound.spaces):
+                # Only the open env could tell, and the preset may change the networks.
+                resolved = self._resolve({}, self._uses_preset, is_contest=True)
+                if resolved.preset != self.resolved.preset:
+                    stack.close()
+                    self.resolved = resolved
+                    parts = stack.enter_context(self._build(notify=logger.debug))
             check_n_envs(self.resolved, parts.settings)
             self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
             yield parts
+
+    def _build(self, **options: Any) -> AbstractContextManager[RunParts]:
+        launch, settings = self.launch, self.resolved.settings
+        check_length(settings)
+        envs = launch.env_object, launch.eval_env
+        return build_run(settings, *envs, render=launch.render, trust=launch.trust, **options)
 
     def furnish(self, folder: RunFolder, parts: RunParts, config: dict[str, Any]) -> None:
         """Write all that its folder holds before `config`, as `config.json`, makes it a run."""

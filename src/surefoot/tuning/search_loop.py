@@ -98,9 +98,7 @@ def run_search(
     optuna, settings = import_extra("optuna", "tune", "Tuning"), search.settings
     if settings.env.id is None and search.launch.env is None:
         raise InputError("No env is named. Give one, or set env.id.")
-    completed(
-        settings, search.launch.env_object
-    )  # An unfit env is refused before a folder is made.
+    completed(settings, search.launch.env_object)  # An unfit env must not leave a folder.
     env_name = settings.env.id or getattr(search.launch.env, "__name__", "your env")
     # The same for the same command, so that running it again carries on.
     folder = out or Path("runs") / folder_name("tune", search.name, env_name)

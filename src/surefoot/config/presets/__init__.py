@@ -20,7 +20,7 @@ def tables_of(algorithm: str) -> dict[str, dict[str, Any]]:
 
 
 def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
-    """Every preset of an algorithm, by env id or family, or as `general`."""
+    """Every preset of an algorithm, by env id or family, or as `general` or `contest`."""
     tables = tables_of(algorithm)
     return {name: tables[name] for name in tables if name not in ("search", "gives_way")}
 
@@ -32,6 +32,6 @@ def find_preset(
     presets = presets_of(algorithm)
     name, settings = None, dict[str, Any]()
     for candidate in (family, env_id):
-        if candidate is not None and candidate in presets.keys() - {"general"}:
+        if candidate is not None and candidate in presets.keys() - {"general", "contest"}:
             name, settings = f"{algorithm}/{candidate}", merge(settings, presets[candidate])
     return name, settings
