@@ -83,3 +83,10 @@ def test_a_short_run_has_a_curve_and_a_best_policy():
     run = tiny_ppo(Corridor, 250, eval={"episodes": 1})
     assert [row["step"] for row in run.evals] == [50, 100, 150, 200, 250]
     assert run.best_policy is not None
+
+
+def test_a_run_with_limits_has_more_evaluations_to_choose_from():
+    limited = resolve("ppo", None, [{"steps": 500_000, "limits": {"cost": 1}}]).settings
+
+    assert limited.eval.every == 25_000
+    assert limited.has_usual_eval_interval

@@ -138,7 +138,8 @@ def _over_defaults(
     is_lone = "n_envs" in stated.get("env", {}) and settings.env.n_envs == 1
     if is_lone or "every" in settings.eval.model_fields_set:
         return settings
-    return settings.changed(eval={"every": usual_eval_interval(settings.steps)})
+    every = usual_eval_interval(settings.steps, bool(settings.limits))
+    return settings.changed(eval={"every": every})
 
 
 def _dotted_keys(nested: dict[str, Any]) -> list[str]:

@@ -43,9 +43,13 @@ DEFAULT_EVAL_CAP = 10_000
 LONGEST_EVAL_INTERVAL = 100_000
 
 
-def usual_eval_interval(steps: int | None) -> int:
-    """Short enough that any run has a curve, and a best policy to choose."""
-    return min(-(-steps // 5), LONGEST_EVAL_INTERVAL) if steps else LONGEST_EVAL_INTERVAL
+def usual_eval_interval(steps: int | None, has_limits: bool = False) -> int:
+    """Short enough that any run has a curve, and a best policy to choose.
+
+    A policy hovers around a limit, so that only about one evaluation in three is within it.
+    """
+    count = 20 if has_limits else 5
+    return min(-(-steps // count), LONGEST_EVAL_INTERVAL) if steps else LONGEST_EVAL_INTERVAL
 
 
 class EvalSettings(SettingsWithArguments):
@@ -55,8 +59,8 @@ class EvalSettings(SettingsWithArguments):
 
     every: CountOrZero = setting(
         LONGEST_EVAL_INTERVAL,
-        "Steps between evaluations. 0 turns them off. Unset: a fifth of `steps` if that is less, "
-        "unless you set `n_envs` to 1.",
+        "Steps between evaluations. 0 turns them off. Unset: a fifth of `steps` if that is less "
+        "(with `limits`, a twentieth), unless you set `n_envs` to 1.",
     )
     episodes: Count = setting(10, "Episodes in one evaluation.")
     steps: Count | None = setting(None, "Play this many steps, in place of `episodes`.")
@@ -209,7 +213,8 @@ class RunSettings(Settings):
     @property
     def has_usual_eval_interval(self) -> bool:
         """Whether `eval.every` looks as if it was left unset."""
-        return self.eval.every in (usual_eval_interval(self.steps), LONGEST_EVAL_INTERVAL)
+        usual = usual_eval_interval(self.steps, bool(self.limits))
+        return self.eval.every in (usual, LONGEST_EVAL_INTERVAL)
 
     def changed(self, **sections: Any) -> Self:
         """A copy with other values. A mapping changes only those keys of its section."""
