@@ -32,6 +32,8 @@ _REPLAY = "learning_starts=100 buffer_size=500 batch_size=8 log.every=100"
 _DQN = f"{_REPLAY} train_freq=4 target_update_interval=150"
 _EVALUATED = "eval.every=1000 eval.episodes=2"
 _ATARI = "BreakoutNoFrameskip-v4"
+_SPREAD = "mpe2.simple_spread_v4:env"
+_AGAINST_ITS_PAST = "agents.others=past agents.central_critic=true"
 
 CASES = [
     Case("ppo-compiled", "ppo", "CartPole-v1", 128, f"{_COMPILED} {_PPO} {_EVALUATED}"),
@@ -48,6 +50,7 @@ CASES = [
     Case("dqn-lstm", "dqn", "CartPole-v1", 50, f"{_HOST} {_DQN} memory=lstm"),
     Case("sac-compiled", "sac", "Pendulum-v1", 50, f"{_COMPILED} {_REPLAY}"),
     Case("td3-mujoco", "td3", "Hopper-v5", 30, f"{_HOST} {_REPLAY}"),
+    Case("ppo-agents", "ppo", _SPREAD, 128, f"{_HOST} {_PPO} {_AGAINST_ITS_PAST} {_EVALUATED}"),
     Case("dqn-atari", "dqn", _ATARI, 20, f"{_REPLAY} train_freq=32 target_update_interval=150"),
 ]
 # One for each loop.

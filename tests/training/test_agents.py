@@ -108,6 +108,8 @@ def test_teams_that_differ_train_one_at_a_time():
 
     assert second.policy.action_space.n == 3
     assert sf.evaluate(second.policy).info.keys() == {"reward_of_a", "reward_of_b"}
+    assert "wins" in sf.evaluate(second.policy, baseline=first.policy).info
+    assert sf.evaluate("random", baseline=first.policy).baseline.info.keys() > {"reward_of_a"}
     with pytest.raises(sf.InputError, match="action space of the agent 'b'"):
         tiny("ppo", Teams, agents={"learn": "a", "others": first.policy})
 
@@ -228,6 +230,7 @@ def test_a_callback_reaches_the_env_inside_pettingzoos_wrappers():
         ("ppo", Nim, {"agents": {"learn": "c"}}, "agents.learn names 'c'"),
         ("ppo", Nim, {"agents": {"others": "pats"}}, "must be random, past"),
         ("ppo", Teams, {"agents": {"learn": "a", "others": "past"}}, "cannot share a policy"),
+        ("ppo", Wander, {"eval": {"metric": "wins"}}, "only agents that compete"),
         ("ppo", Wander, PAST, "this env has one agent"),
     ],
 )

@@ -152,6 +152,7 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
         spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
         if is_game := isinstance(pool, GameList):
             report.findings.append(findings.describe_game(pool))
+            settings = settings.changed(agents={"competitive": pool.cast.is_competitive})
         report.observation_space = brief(pool.observation_space)
         report.action_space = brief(pool.action_space)
         play = RandomPlay(spaces, pool.size, settings.seed)

@@ -94,7 +94,7 @@ def evaluate(
     if info is None:
         info = owner.settings.log.info if owner else {}
     reductions = LogSettings.parse({"info": info}).info
-    casting = _casting(owner if who is owner else None, agents or {}, rival, greedy)
+    casting = _casting(owner, agents or {}, rival, greedy)
     size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
     watch, ours = Watch(video=bool(video), window=render), tracing.Trace() if kind else None
     is_alone = watch or rival or isinstance(who, Rule)
@@ -150,6 +150,12 @@ def _casting(
 ) -> Casting:
     stored = policy.settings.agents if policy else AgentsSettings()
     agents = AgentsSettings.parse(vars(stored) | dict(changes), "agents")
+    teams = (
+        set(agents.learn),
+        set(rival.settings.agents.learn if isinstance(rival, Trained) else ()),
+    )
+    if all(teams) and set.isdisjoint(*teams):  # Each run can only play its own side.
+        agents = agents.model_copy(update={"competitive": True})
     is_trusted = policy is None or policy.trust
     return partial(
         for_evaluation, agents, is_trusted, rival=rival, greedy=greedy, is_named="others" in changes

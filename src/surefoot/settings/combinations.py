@@ -3,6 +3,7 @@
 from surefoot.algorithms.registry import algorithm_name, is_offline
 from surefoot.datasets.settings import DataSettings
 from surefoot.envs.games.cast import Cast
+from surefoot.envs.games.scoring import OUTCOMES
 from surefoot.errors import InputError
 from surefoot.kit import Replay
 from surefoot.settings.schema import RunSettings
@@ -17,6 +18,12 @@ def check_combination(settings: RunSettings) -> None:
 def check_agents(settings: RunSettings, cast: Cast | None) -> None:
     """The same, once the env is open. Only a PettingZoo env has a `cast`."""
     name = algorithm_name(type(settings.algorithm))
+    metric = settings.eval.metric
+    if metric in {*OUTCOMES} - {*settings.log.info} and not (cast and cast.is_competitive):
+        raise InputError(
+            f"eval.metric is '{metric}', which only agents that compete have. To use a key of the "
+            "env's info, add it to log.info."
+        )
     if cast is None:
         if settings.agents.are_given:
             raise InputError(

@@ -1,5 +1,6 @@
 """Which agents the policy plays, and who plays the rest."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,8 @@ from surefoot.envs.games.others import Others, Past
 from surefoot.errors import InputError
 from surefoot.spaces.pair import Spaces, misfit
 
-_EPISODES_TO_TELL, _STEPS_TO_TELL, _FEWEST_TO_COMPARE = 40, 2000, 10
+_EPISODES_TO_TELL, _STEPS_TO_TELL, _SECONDS_TO_TELL = 40, 2000, 10
+_FEWEST_TO_COMPARE = 10
 _LARGEST_STATE = 100_000
 
 
@@ -117,7 +119,8 @@ def _random_returns(env: gym.Env, game: Game) -> np.ndarray:
     """`[episodes, agents]`. The last episode may be unfinished."""
     players = {agent: Others().player(agent, *spaces) for agent, spaces in game.spaces.items()}
     random, episodes, steps = np.random.default_rng(0), list[dict[Any, float]](), 0
-    while len(episodes) < _EPISODES_TO_TELL and steps < _STEPS_TO_TELL:
+    deadline, is_enough = time.monotonic() + _SECONDS_TO_TELL, False
+    while len(episodes) < _EPISODES_TO_TELL and not is_enough:
         (turns, _), is_over = env.reset(seed=len(episodes)), False
         episodes.append(returns := dict.fromkeys(game.agents, 0.0))
         while not is_over:
@@ -129,5 +132,6 @@ def _random_returns(env: gym.Env, game: Game) -> np.ndarray:
             for turn in turns:
                 returns[turn.agent] += turn.reward
             steps += 1
-            is_over = terminated or truncated or steps >= _STEPS_TO_TELL
+            is_enough = steps >= _STEPS_TO_TELL or time.monotonic() > deadline
+            is_over = terminated or truncated or is_enough
     return np.array([[*returns.values()] for returns in episodes])

@@ -157,12 +157,11 @@ class Collector:
         if self._memory:
             for memory, next_memory in zip(self._memory, self._next_memory, strict=True):
                 memory[...] = next_memory
-        return self.row == self.rows or self._ends_round(self.row, ended)
+        return self.row == self.rows if self.rows else self._ends_round(self.row, ended)
 
     def _ends_round(self, rows: int, ended: Sequence[int]) -> bool:
         """Whether each env has played its whole episode. If not, there is room for another row."""
-        if self.active is None:
-            return False
+        assert self.active is not None
         for env in ended:
             self.active[env] = False
         if any(self.active) and rows + 1 == len(self._outcome):

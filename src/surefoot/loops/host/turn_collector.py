@@ -120,7 +120,7 @@ class TurnCollector(Collector):
             self._filled[column] = filled = self._filled.item(column) + 1
             longest = max(longest, filled)
         self._closed.clear()
-        return longest == self.rows or self._ends_round(longest, ended)
+        return longest == self.rows if self.rows else self._ends_round(longest, ended)
 
     def take_segment(self) -> Segment:
         rows = self._rows_for(int(self._filled.max()))
