@@ -136,7 +136,7 @@ class Trial:
 
     def _finish_and_compare(self) -> None:
         newest = newest_checkpoint(self._killed)
-        command = surefoot("resume", self._killed, "--quiet", "--json")
+        command = surefoot("resume", self._killed, "--trust", "--quiet", "--json")
         resumed_from = run(command, self._cache).report["resumed_from"]
         self._tally.resumed_from.append(resumed_from)
         if not 0 < resumed_from == newest:

@@ -102,6 +102,20 @@ def test_in_a_contest_the_baseline_is_the_opponent_of_every_evaluation():
     assert run.best_score.baseline.mean == -run.best_score.mean
 
 
+def test_two_rules_with_no_names_of_their_own_are_told_apart(tmp_path):
+    def start(**options):
+        rules = {"agents": {"others": lambda *_: 0}, "baseline": lambda *_: 1}
+        return tiny("ppo", Pays, out=tmp_path, resume=True, **rules, **options)
+
+    class Pays(Exchange):
+        def move(self, agent, action):
+            return {agent: action + 10}, {1: "b"}.get(self.moves)
+
+    competes = {"agents.competitive": True}
+    assert start(on_episode=stop_after(5), **competes).episodes[0].info["opponent_reward"] == 10
+    assert start(**competes).best_score.baseline.mean == 11
+
+
 def test_teams_that_differ_train_one_at_a_time():
     first = tiny("ppo", Teams, agents={"learn": "a"})
     second = tiny("ppo", Teams, agents={"learn": ["b"], "others": first.policy})

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from surefoot.config.classes import absolute_name, find_named, name_of
@@ -12,7 +13,7 @@ from surefoot.errors import InputError
 
 RANDOM = "random"
 _FORMS = "random, file.py:function, or a function of (observation, info)"
-# An object, unlike a function, has no name under which it could be imported.
+# An object, a lambda or a closure has no name under which it could be imported.
 _objects: dict[str, Callable[..., Any]] = {}
 
 
@@ -30,10 +31,17 @@ def rule_name(rule: Any) -> str:
     if isinstance(rule, str):
         return RANDOM if rule.lower() == RANDOM else absolute_name(rule)
     if inspect.isfunction(rule) or inspect.isclass(rule):
-        return name_of(rule)
-    name = f"{type(rule).__module__}:<{getattr(rule, '__name__', type(rule).__name__)} object>"
-    _objects[name] = rule
-    return name
+        if "<" not in (name := name_of(rule)):
+            return name
+    else:
+        name = f"{type(rule).__module__}:<{getattr(rule, '__name__', type(rule).__name__)} object>"
+    numbered = (f"{name} {number}" if number > 1 else name for number in count(1))
+    return next(own for own in numbered if _objects.setdefault(own, rule) is rule)
+
+
+def unnumbered(name: str) -> str:
+    """A rule's name, without what tells it from other lambdas or objects of this process."""
+    return re.sub(r" \d+$", "", name) if "<" in name else name
 
 
 def find_rule(rule: Any) -> Callable[..., Any] | None:

@@ -15,7 +15,7 @@ import gymnasium as gym
 
 from surefoot.config.classes import find_named, import_module, short_name
 from surefoot.config.merging import merge
-from surefoot.config.rules import find_rule
+from surefoot.config.rules import find_rule, unnumbered
 from surefoot.envs.games.settings import kind_of_others
 from surefoot.errors import InputError
 from surefoot.runs.folder import RunFolder
@@ -86,7 +86,8 @@ def _unplaced(value: Any) -> Any:
         return list(map(_unplaced, value))
     if isinstance(value, dict):
         return value | {"type": _unplaced(value.get("type"))}
-    return f"...:{short_name(value)}" if isinstance(value, str) and ":" in value else value
+    is_code = isinstance(value, str) and ":" in value
+    return f"...:{unnumbered(short_name(value))}" if is_code else value
 
 
 def _behind_name(name: str) -> Iterator[Any]:
