@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from surefoot.analysis import code_versions
 from surefoot.config.classes import short_name
 from surefoot.config.merging import flatten, within
+from surefoot.config.rules import unnumbered
 from surefoot.errors import InputError
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import RunFolder
@@ -22,6 +23,7 @@ Item = TypeVar("Item")
 _INCIDENTAL = ("seed", "device", "engine", "ray", "max_seconds", "eval", "checkpoint", "log")
 _MOST_SETTINGS_IN_A_LABEL = 3
 _NAMING_CODE = ("env.id", "env.wrappers", "algorithm.name", "network.custom")
+_RULES = ("eval.baseline", "data.source", "agents.others")
 _FOLDER = re.compile(r'(?<=")[^"]*[/\\](?=[^"/\\]*\.py:)')
 
 
@@ -50,7 +52,8 @@ class LoggedRun:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The settings, with dotted keys."""
-        return flatten(self.config)
+        own = flatten(self.config)
+        return own | {key: unnumbered(own[key]) for key in _RULES if isinstance(own.get(key), str)}
 
     @property
     def env(self) -> str:
