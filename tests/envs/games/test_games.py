@@ -80,6 +80,11 @@ def test_an_episode_that_ends_before_the_learner_moves_still_counts():
     assert sf.evaluate("random", Folds, 4).returns == [-1, 1, -1, 1]
 
 
+def test_a_learner_that_never_has_a_turn_is_an_error():
+    with pytest.raises(sf.SurefootError, match=r"No learning agent \(b\) has had a turn in 1,000"):
+        sf.evaluate("random", Folds, 2000, agents={"learn": "b"})
+
+
 def test_a_rule_plays_every_seat_against_its_baseline():
     result = sf.evaluate(perfect_nim, Nim, 6, baseline=perfect_nim)
 
@@ -112,6 +117,7 @@ def changed(env, **methods):
         (changed(Drift, possible_agents=[]), "Faulty has no possible_agents"),
         (changed(Drift, action_space=lambda *_: 2), r"action_space\('a'\) must return"),
         (changed(Drift, reset=lambda *_, **__: {"a": seen(0)}), "reset returns .observations, in"),
+        (changed(Drift, reset=lambda *_, **__: ({}, {})), "no agent to play after reset"),
         (changed(Drift, step=lambda *_: ({}, {}, {}, {})), "Its step gave"),
         (changed(Shifts, possible_agents=["a", "b"]), "'c' is not among possible_agents"),
         (changed(Exchange, move=lambda *_: ({"a": np.nan}, None)), "reward is NaN"),

@@ -105,7 +105,13 @@ class Game(gym.Env, ABC):
         super().reset(seed=seed)
         self.episode_seed = int(self.np_random.integers(2**31)) if seed is None else seed
         result = self.raw.reset(**{"seed": self.episode_seed} if self._takes_seed else {})
-        return self._begin(result), {}
+        turns = self._begin(result)
+        if self.is_over:
+            raise InputError(
+                f"{self.name} has no agent to play after reset. Set self.agents there, and clear "
+                "any flags of the last episode."
+            )
+        return turns, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._takes_any_integer:

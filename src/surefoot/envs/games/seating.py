@@ -20,6 +20,7 @@ from surefoot.envs.tally import Finished, Tally, read_measures
 from surefoot.spaces.observations import BadValueError
 
 _LONGEST_WAIT = 10_000  # Steps in which no learner has a turn, before an episode is cut.
+_MOST_IDLE_EPISODES, _MOST_IDLE_STEPS = 1000, 100_000  # In a row, before that is an error.
 
 
 class Seated(NamedTuple):
@@ -57,6 +58,7 @@ class Seating(gym.Wrapper):
         }
         self.pick: Any = None  # Of the others, for this episode.
         self.keeps_pick = False  # While an episode is replayed.
+        self._idle_episodes = self._idle_steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         turns, _ = self.env.reset(seed=seed)
@@ -72,10 +74,21 @@ class Seating(gym.Wrapper):
         self._actions: dict[Any, Any] = {}
         self._queue: deque[Seated] = deque()
         self._steps = self._counted = 0
-        self._is_over, self._is_cut, self._ending = self._game.is_over, False, dict[str, Any]()
+        self._is_over, self._is_cut, self._ending = False, False, dict[str, Any]()
         self.closed, self._paid = [], 0.0
         self._hear(turns)
-        return self._play_on()
+        shown = self._play_on()
+        self._check_not_idle()
+        return shown
+
+    def _check_not_idle(self) -> None:
+        """Training would wait for ever for a first transition."""
+        self._idle_episodes = (self._idle_episodes + 1) * self._is_over
+        self._idle_steps = (self._idle_steps + self._steps) * self._is_over
+        if self._idle_episodes >= _MOST_IDLE_EPISODES or self._idle_steps >= _MOST_IDLE_STEPS:
+            raise BadValueError(
+                f"No learning agent ({self._cast}) has had a turn in {self._idle_episodes:,} episodes"
+            )
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._actions[self.now.turn.agent], self.closed = action, []
