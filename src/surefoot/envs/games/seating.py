@@ -86,9 +86,8 @@ class Seating(gym.Wrapper):
         self._idle_episodes = (self._idle_episodes + 1) * self._is_over
         self._idle_steps = (self._idle_steps + self._steps) * self._is_over
         if self._idle_episodes >= _MOST_IDLE_EPISODES or self._idle_steps >= _MOST_IDLE_STEPS:
-            raise BadValueError(
-                f"No learning agent ({self._cast}) has had a turn in {self._idle_episodes:,} episodes"
-            )
+            idle = f"{self._idle_episodes:,} episodes"
+            raise BadValueError(f"No learning agent ({self._cast}) has had a turn in {idle}")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._actions[self.now.turn.agent], self.closed = action, []
