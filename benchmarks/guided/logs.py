@@ -1,14 +1,21 @@
 """Making the logs that `bc` and `iql` learn from."""
 
+import re
+import time
 from pathlib import Path
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pandas as pd
+import psutil
 
 import surefoot as sf
 from benchmarks.applied.tasks import task
 from surefoot.config.presets import presets_of
+from surefoot.datasets.from_table import read_log
+from surefoot.datasets.settings import DataSettings
+from surefoot.kit import Spaces
 
 EPISODES_OF_EACH = 100
 HISTORY_STEPS, KEPT_STEPS = 500_000, 200_000
@@ -71,3 +78,28 @@ def hopper_history(seed: int, file: Path) -> Path:
     )
     pd.concat(tables).to_csv(partial := file.with_suffix(".partial"), index=False)
     return partial.replace(file)
+
+
+def million_rows(seed: int, file: Path) -> Path:
+    """Random numbers in the shape of a Hopper log."""
+    names = [*(f"observation.{n}" for n in range(11)), *(f"action.{n}" for n in range(3)), "reward"]
+    cells = np.random.default_rng(seed).uniform(-1, 1, (1_000_000, len(names))).round(6)
+    table = pd.DataFrame(cells, columns=names)
+    table.assign(episode=table.index // 1000).to_csv(file, index=False)
+    return file
+
+
+def cost_of_reading(file: Path) -> dict[str, float]:
+    """For such a log. Call it in a new process, whose peak memory is then this work's."""
+    hopper = gym.make("Hopper-v5")
+    spaces = Spaces(hopper.observation_space, hopper.action_space)
+    before, began = psutil.Process().memory_info().rss, time.process_time()
+    data = read_log(DataSettings(source=file), spaces, needs_rewards=True)
+    seconds = time.process_time() - began
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))
+    arrays = jax.tree.leaves([vars(data.rows), vars(data)])
+    return {
+        "CPU seconds": seconds,
+        "MB added at the peak": (1024 * int(peak[1]) - before) / 1e6,
+        "MB of arrays": sum(getattr(array, "nbytes", 0) for array in arrays) / 1e6,
+    }

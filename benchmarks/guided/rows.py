@@ -1,8 +1,10 @@
 """What is measured. Each row is a function from a trial to its figures."""
 
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +63,14 @@ def hopper_history(trial: Trial) -> Figures:
     return {a: _fresh(run.policy, None, 30).mean for a, run in runs.items()}
 
 
+def reading(trial: Trial) -> Figures:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        log = logs.million_rows(trial.seed, trial.folder / "log.csv")
+        figures = process.submit(logs.cost_of_reading, log).result()
+    log.unlink()
+    return figures
+
+
 def _solved(trial: Trial, algorithm: str, env: Any, steps: int, hindsight: bool) -> float:
     part = "with" if hindsight else "without"
     run = trial.train(part, algorithm, env, steps=steps, hindsight=hindsight, **_UNEVALUATED)
@@ -115,6 +125,7 @@ ROWS: dict[str, Callable[[Trial], Figures]] = {
     **{f"mixed-{name}": partial(half_random, name) for name in TASKS},
     **{f"start-{name}": partial(head_start, name) for name in TASKS},
     "history-hopper": hopper_history,
+    "read-million": reading,
     "goals-bits": bits,
     "goals-parking": parking,
     "limit-stock": partial(limited, *_STOCK, 0.02),
