@@ -112,3 +112,24 @@ def test_native_code_agrees_with_jax(name):
     assert jax.tree.leaves(own.statistics) == pytest.approx(
         jax.tree.leaves(jaxs.statistics), rel=2e-3
     )
+
+
+@pytest.mark.parametrize(("episode_beta", "choice"), [(0.5, 0), (1.5, 1)])
+def test_iql_prefers_the_episodes_that_earned_more(episode_beta, choice, tmp_path):
+    """A quarter of them pay. The rest fall short by 4/√3 deviations, halved at four steps each.
+
+    So the paying action is preferred once exp(episode_beta · 2/√3) is over 3, at 0.95.
+    """
+    rows = (
+        f"{episode},0,{int(episode < 4)},{int(episode < 4)},{int(step == 3)}\n"
+        for episode in range(16)
+        for step in range(4)
+    )
+    (log := tmp_path / "log.csv").write_text(
+        "".join(["episode,observation,action,reward,terminated\n", *rows])
+    )
+    settings = SMALL | {"beta": 0, "episode_beta": episode_beta}
+    policy = train("iql", (ONE_STATE, spaces.Discrete(2)), 600, data=log, **settings).policy
+    odds = np.exp(policy.log_prob(0, 1) - policy.log_prob(0, 0))
+    assert odds == pytest.approx(np.exp(episode_beta * 2 / np.sqrt(3)) / 3, rel=0.1)
+    assert policy.act(0) == choice

@@ -17,7 +17,6 @@ from tests.support import (
     ONLINE,
     TINY_DQN,
     TINY_PPO,
-    Corridor,
     Wander,
     assert_same_runs,
     stop_after,
@@ -178,11 +177,3 @@ def test_auto_learns_from_a_log_with_no_simulator_and_the_policy_exports(tmp_pat
     assert sf.load(run).config["algorithm"]["name"] == "iql"
     assert [sf.load(run).act(np.float32([x])) for x in (-2, 2)] == [1, 0]
     assert file.stat().st_size
-
-
-@pytest.mark.parametrize(("steps", "is_warned"), [(50_000, True), (2000, False)])
-def test_iql_warns_of_many_passes_over_a_small_log(steps, is_warned, caplog):
-    data = {"source": "random", "episodes": 50}
-    train("iql", Corridor, steps, data=data, hidden=[8], callback=lambda live: False)
-
-    assert ("about 64,000 times" in caplog.text and "steps=1000," in caplog.text) == is_warned

@@ -3,6 +3,8 @@
 Cloning maximises log π(a|s) over the log. Implicit Q-learning weights each of those terms by
 exp(β (Q(s, a) - V(s))), where V is an upper expectile of Q over the logged actions, and Q regresses
 on r + γ V(s'). It never values an action that the log lacks, and so cannot be fooled by one.
+Critics can learn a small log by heart, and then find no advantage; whole episodes' returns still
+tell good play from bad, and can weight the terms too (Hong et al., 2023).
 """
 
 from dataclasses import replace
@@ -69,11 +71,14 @@ class IQL(Offline):
 
     presets = "iql"
     traced_settings = ("gamma", "learning_rate", "expectile", "beta", "tau")
-    variant_names = {"n_steps": "{}-step"}
+    variant_names = {"n_steps": "{}-step", "episode_beta": "better episodes first"}
 
     learning_rate: Rate = 3e-4
     expectile: Fraction = setting(0.7, "0.5 values the logged policy, and near 1 its best actions.")
     beta: kit.NonNegative = setting(3.0, "How much better actions are preferred. 0 is cloning.")
+    episode_beta: kit.NonNegative = setting(
+        0.0, "How much episodes that earned more are preferred."
+    )
     normalize_advantage: bool = setting(False, "Divide advantages by their size in the batch.")
     tau: Fraction = setting(0.005, "How far the targets move toward the critics at each update.")
     n_steps: Count = setting(1, "Rewards summed before a value is bootstrapped.")
@@ -87,6 +92,13 @@ class IQL(Offline):
         critics = kit.ActionCritics(setup, critics_key)
         optimiser = self.optimiser.init((policy, critics))
         return State(policy, optimiser, target=critics, extras={"critics": critics})
+
+    def act(
+        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+    ) -> kit.Decision:
+        decision = super().act(policy, memory, seen, key, clock)
+        asked = {kit.Dataset.SHORTFALL: jnp.zeros(seen.first.shape, jnp.float32)}
+        return replace(decision, extras=asked) if self.episode_beta else decision
 
     def sync_targets(self, state: State) -> State:
         return replace(state, target=state.extras["critics"])
@@ -108,6 +120,8 @@ class IQL(Offline):
         if self.normalize_advantage:
             advantage /= jnp.sqrt(batch.mean(advantage**2)) + 1e-8
         weight = jnp.minimum(jnp.exp(self.beta * advantage), _LARGEST_WEIGHT)
+        if self.episode_beta:  # For the actor alone: the critics must see bad luck too.
+            weight *= jnp.exp(-self.episode_beta * batch.extras[kit.Dataset.SHORTFALL])
         actor_loss = -batch.mean(weight * log_likelihood(outputs.distribution, batch.action))
         losses = {"value_loss": value_loss, "critic_loss": critic_loss, "actor_loss": actor_loss}
         return sum(losses.values(), jnp.zeros(())), losses | {"mean_q": batch.mean(q[0])}

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from surefoot.datasets.shortfalls import shortfalls
 from surefoot.errors import InputError
-from surefoot.kit import Action, Batch, Seen, Spaces
+from surefoot.kit import Action, Batch, Dataset, Seen, Spaces
 from surefoot.spaces.arrays import Observation
 
 NO_ROW = -1
@@ -97,8 +98,15 @@ class Transitions:
 
     def batches(self, row: Batch, size: int) -> Iterator[Batch]:
         """`[size, 1]` steps at a time, in NumPy. What `row` has and a log has not is zero."""
-        for start in range(0, len(self), size):
-            yield self._batch(row, slice(start, start + size))
+        is_asked = Dataset.SHORTFALL in row.extras and len(self)
+        extras = {Dataset.SHORTFALL: self._shortfalls()} if is_asked else {}
+        for steps in (slice(start, start + size) for start in range(0, len(self), size)):
+            own = {name: values[steps, None] for name, values in extras.items()}
+            yield self._batch(row, steps).with_extras(**own)
+
+    def _shortfalls(self) -> np.ndarray:
+        starts = np.asarray(self.rows.observation.reals[self.here[self.first]])
+        return shortfalls(self.rows.reward[self.here], self.first, self.terminated, starts)
 
     def _batch(self, row: Batch, steps: slice) -> Batch:
         here, there, rows = self.here[steps, None], self.there[steps, None], self.rows

@@ -1,7 +1,7 @@
 """An algorithm's declaration of the experience that it learns from."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from surefoot.config.schedules import Schedule
 
@@ -64,6 +64,9 @@ class Replay:
 @dataclass(frozen=True, kw_only=True)
 class Dataset(Replay):
     """Minibatches drawn from the setting `data`, one at each step. No env is stepped."""
+
+    SHORTFALL: ClassVar[str] = "shortfall"
+    """An extra of this name from `act` comes back as how much less each row's episode earned."""
 
     buffer_size: int = 1  # The data decides it.
     held_out: float = 0.0  # The share of episodes that is kept back, to measure errors on.
