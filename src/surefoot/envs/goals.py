@@ -31,6 +31,11 @@ class Goals:
     _reward: Callable[..., Any]
     _terminated: Callable[..., Any] | None
 
+    @property
+    def tells_endings(self) -> bool:
+        """Whether the env has `compute_terminated`."""
+        return self._terminated is not None
+
     def reward(self, achieved: np.ndarray, desired: np.ndarray) -> float:
         """For one pair of flat goals."""
         return read_reward(self._ask(self._reward, achieved, desired))

@@ -11,7 +11,7 @@ import surefoot as sf
 from benchmarks.guided.envs import Bits
 from surefoot import kit
 from surefoot.envs.goals import find_goals
-from surefoot.learning.guidance.hindsight import COPIES, relabelled
+from surefoot.learning.guidance.hindsight import COPIES, Arrivals, relabelled
 from surefoot.spaces.arrays import Observation
 from tests.support import TINY_DQN, Corridor, assert_same_runs, train
 
@@ -49,7 +49,7 @@ class EndingLine(Line):
         return self.compute_reward(achieved_goal, desired_goal, info) == 0
 
 
-def copies_of_a_walk(env, last_reward, success, seed=0):
+def copies_of_a_walk(env, last_reward, success, seed=0, arrivals=None):
     """From 0 to 4 in steps of 1, toward a goal at 50. Its last step terminates."""
 
     def seen(places):
@@ -62,7 +62,8 @@ def copies_of_a_walk(env, last_reward, success, seed=0):
     reward, signals = np.where(last, last_reward, -1.0), np.full((4, 1, 1), success)
     parts = seen(places), {}, None, {}, reward, last, last & False, seen(places + 1), last | True
     goals = find_goals(env, kit.Spaces(env.observation_space, env.action_space).observation)
-    return relabelled(kit.Batch(*parts, signals=signals), goals, np.random.default_rng(seed))
+    episode = kit.Batch(*parts, signals=signals)
+    return relabelled(episode, goals, arrivals or Arrivals(), np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -78,6 +79,19 @@ def test_each_piece_leads_to_its_goal_and_is_paid_for_it(env, seed):
     # An n-step return must stop where the goal changes.
     assert copies.ended[:, 0].tolist() == (goal == reached).tolist()
     assert copies.terminated.any() == isinstance(env, EndingLine)
+
+
+@pytest.mark.parametrize(("highest_that_went_on", "ends"), [(-1, True), (0, False)])
+def test_a_copy_ends_at_its_goal_if_real_episodes_always_have(highest_that_went_on, ends):
+    copies = copies_of_a_walk(Line(), -1, success=0, arrivals=Arrivals(0, highest_that_went_on))
+    arrived, crashed = copies.reward[:, 0] == 0, np.arange(4 * COPIES) % 4 == 3
+    assert (arrived & ~crashed).any()
+    assert copies.terminated[:, 0].tolist() == (crashed | (ends & arrived)).tolist()
+
+
+def test_a_crash_is_no_arrival():
+    copies_of_a_walk(Line(), -11, success=0, arrivals=(arrivals := Arrivals()))
+    assert arrivals == Arrivals(np.inf, -1)
 
 
 def test_a_crash_and_its_cost_remain_whatever_the_goal():
@@ -112,6 +126,14 @@ def test_it_resumes_exactly_in_mid_episode(name, more, tmp_path):
     assert 0 < sf.resume(tmp_path / "b", env=Line, progress=False).resumed_from < whole.steps
     if "workers" not in more:  # With replay, their order is the clock's.
         assert_same_runs(tmp_path / "a", tmp_path / "b")
+
+
+def test_what_is_known_of_arriving_survives_a_stop(tmp_path):
+    env, settings = partial(Bits, 4), TINY_DQN | {"hindsight": True, "log.every": 20}
+    train("dqn", env, 200, out=tmp_path / "a", **settings)
+    train("dqn", env, 200, out=tmp_path / "b", on_update=lambda step, _: step < 100, **settings)
+    sf.resume(tmp_path / "b", env=env, progress=False)
+    assert_same_runs(tmp_path / "a", tmp_path / "b")
 
 
 class NeedsInfo(Line):

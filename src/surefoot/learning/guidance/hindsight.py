@@ -5,7 +5,7 @@ So every step gets a goal drawn evenly from the steps after it, and n-step retur
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -21,12 +21,34 @@ COPIES = 4
 _LONGEST_EPISODE = 1000  # A longer one is taken in parts.
 
 
+@dataclass
+class Arrivals:
+    """Which of `compute_reward`'s values end an episode, as the real episodes have shown.
+
+    If a goal ends a real episode but not a copy, the copies teach that arriving earns nothing.
+    """
+
+    lowest_that_ended: float = np.inf
+    highest_that_went_on: float = -np.inf
+
+    def note(self, ended: np.ndarray, went_on: np.ndarray) -> None:
+        """Take in the rewards of steps that ended in success, and of steps that did not end."""
+        self.lowest_that_ended = ended.min(initial=self.lowest_that_ended)
+        self.highest_that_went_on = went_on.max(initial=self.highest_that_went_on)
+
+    def would_end(self, rewards: np.ndarray) -> np.ndarray:
+        """None would, unless the reward alone has always told the two kinds of step apart."""
+        lowest = self.lowest_that_ended
+        return (rewards >= lowest) & (lowest > self.highest_that_went_on)
+
+
 class Hindsight:
     """Holds each env's unfinished episode, as rows of segments."""
 
     def __init__(self, goals: Goals, layout: SegmentLayout, n_envs: int, seed: int) -> None:
         self._goals, self._layout, self._seed = goals, layout, seed
         self._episodes: list[list[tuple[Segment, int, int]]] = [[] for _ in range(n_envs)]
+        self._arrivals = Arrivals()
 
     def take(self, segment: Segment, first_env: int, step: int) -> Iterator[Batch]:
         """The relabelled copies of the episodes that end in a segment."""
@@ -40,15 +62,19 @@ class Hindsight:
                     seed = derive_seed(self._seed, "hindsight", step, row, env)
                     batch = self._layout.batch(_joined(episode))
                     episode.clear()
-                    yield relabelled(batch, self._goals, np.random.default_rng(seed))
+                    random = np.random.default_rng(seed)
+                    yield relabelled(batch, self._goals, self._arrivals, random)
 
-    def snapshot(self) -> list[Segment | None]:
-        """The unfinished episodes."""
-        return [self._layout.to_stored(_joined(own)) if own else None for own in self._episodes]
+    def snapshot(self) -> dict[str, Any]:
+        """The unfinished episodes, and what is known of arriving."""
+        episodes = [self._layout.to_stored(_joined(own)) if own else None for own in self._episodes]
+        known = self._arrivals.lowest_that_ended, self._arrivals.highest_that_went_on
+        return {"episodes": episodes, "arrivals": np.array(known)}
 
-    def restore(self, snapshot: list[Segment | None]) -> None:
+    def restore(self, snapshot: dict[str, Any]) -> None:
         """The inverse of `snapshot`."""
-        for episode, stored in zip(self._episodes, snapshot, strict=True):
+        self._arrivals = Arrivals(*snapshot["arrivals"])
+        for episode, stored in zip(self._episodes, snapshot["episodes"], strict=True):
             if stored:
                 segment = jax.tree.map(np.array, self._layout.from_stored(stored))
                 episode[:] = [(segment, row, 0) for row in range(len(segment["outcome"]))]
@@ -63,25 +89,30 @@ def _joined(rows: list[tuple[Segment, int, int]]) -> Segment:
     return jax.tree.map(gather, *segments)
 
 
-def relabelled(episode: Batch, goals: Goals, random: np.random.Generator) -> Batch:
+def relabelled(
+    episode: Batch, goals: Goals, arrivals: Arrivals, random: np.random.Generator
+) -> Batch:
     """`COPIES` of a `[T, 1]` episode, end to end, with other goals and their rewards."""
     after = getattr(episode.next_seen.observation, goals.kind)[:, 0]
     achieved, desired = after[:, goals.achieved.columns], after[:, goals.desired.columns]
     own = np.array([*map(goals.reward, achieved, desired)])
     # What does not depend on the goal, such as a crash and its cost, happened all the same.
     other_reward = np.asarray(episode.reward)[:, 0] - own
-    failed = np.array(episode.terminated)[:, 0]
+    ended = np.asarray(episode.terminated)[:, 0]
+    failed = ended.copy()
     for step in np.flatnonzero(failed):
         success, pair = episode.signals[step, 0, -1], (achieved[step], desired[step])
         is_perfect = np.isnan(success) and own[step] == goals.reward(desired[step], desired[step])
         failed[step] = not (success > 0 or is_perfect or goals.terminates(*pair))
+    if not goals.tells_endings:
+        arrivals.note(own[ended & ~failed], own[~ended])
 
     steps = np.tile(np.arange(len(after)), COPIES)
     starts = np.asarray(episode.seen.first)[:, 0]
     futures = np.concatenate([_futures(starts, random) for _ in range(COPIES)])
     pairs = achieved[steps], achieved[futures]
-    reward = other_reward[steps] + [*map(goals.reward, *pairs)]
-    terminated = failed[steps] | [*map(goals.terminates, *pairs)]
+    paid = np.array([*map(goals.reward, *pairs)])
+    terminated = failed[steps] | arrivals.would_end(paid) | [*map(goals.terminates, *pairs)]
     truncated = (steps == futures) & ~terminated
     copies = jax.tree.map(lambda x: x[steps], episode)
 
@@ -94,7 +125,7 @@ def relabelled(episode: Batch, goals: Goals, random: np.random.Generator) -> Bat
         copies,
         seen=replace(with_goal(copies.seen), first=first),
         next_seen=with_goal(copies.next_seen),
-        reward=reward[:, None],
+        reward=(other_reward[steps] + paid)[:, None],
         terminated=terminated[:, None],
         truncated=truncated[:, None],
     )
