@@ -25,6 +25,7 @@ from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
 # A user's algorithm may have had a setting of one of these names before a run had.
 _NEWER_KEYS = ("engine", "data", "limits", "hindsight", "agents")
+_MOST_RANDOM_PLAY = 0.1  # The share of a run that a general preset may spend before it learns.
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ def _fits(
 
     def fits(tuned: dict[str, Any]) -> bool:
         with suppress(InputError):
-            return bool(_over_defaults(stated, under | tuned, cls, env_id))
+            steps = _over_defaults(stated, under | tuned, cls, env_id).steps
+            return tuned.get("learning_starts", 0) <= _MOST_RANDOM_PLAY * (steps or 0)
         return False
 
     return fits
