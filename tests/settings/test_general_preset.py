@@ -99,3 +99,10 @@ def test_a_run_with_limits_has_more_evaluations_to_choose_from():
 def test_a_short_run_is_not_spent_on_random_play(budget, random_steps):
     algorithm = resolve("sac", None, [budget], env_is_object=True).settings.algorithm
     assert (algorithm.learning_starts, algorithm.n_steps) == (random_steps, 3)
+
+
+@pytest.mark.parametrize("name", ["sac", "crossq", "td3", "ddpg"])
+def test_hindsight_shortens_the_horizon_unless_the_user_chose_one(name):
+    choices = {"hindsight": False}, {"hindsight": True}, {"hindsight": True, "gamma": 0.9}
+    found = [settings_of(name, **chosen).algorithm for chosen in choices]
+    assert [(own.gamma, own.n_steps) for own in found] == [(0.99, 3), (0.95, 1), (0.9, 1)]

@@ -21,7 +21,8 @@ def general_preset(
     """
     if not (cls.presets and (tables := tables_of(cls.presets)).get("general")):
         return None, {}
-    name = "contest" if is_contest and "contest" in tables else "general"
+    kinds = {"contest": is_contest, "goals": "hindsight" in chosen}
+    name = next((kind for kind in kinds if kinds[kind] and kind in tables), "general")
     tuned = _fitted(tables | {"general": tables["general"] | tables[name]}, cls, chosen, fits)
     return f"{cls.presets}/{name}" if tuned else None, tuned
 

@@ -2,6 +2,10 @@
 
 Two tables are no presets. `search` is what tuning varies, and `gives_way` lists for a key of the
 general preset the user's settings that rule it out.
+
+Two lie over `general`. `contest` is for agents that compete. `goals` is for hindsight, where an
+episode was not aiming at its new goal, so that its later steps mislead; and where, with a long
+horizon, a crash can cost less than the search that it ends.
 """
 
 import tomllib
@@ -10,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.config.merging import merge
+
+_FOR_ANY_ENV = {"general", "contest", "goals"}
 
 
 @cache
@@ -20,7 +26,7 @@ def tables_of(algorithm: str) -> dict[str, dict[str, Any]]:
 
 
 def presets_of(algorithm: str) -> dict[str, dict[str, Any]]:
-    """Every preset of an algorithm, by env id or family, or as `general` or `contest`."""
+    """Every preset of an algorithm, by env id or family, or by the kind of run."""
     tables = tables_of(algorithm)
     return {name: tables[name] for name in tables if name not in ("search", "gives_way")}
 
@@ -32,6 +38,6 @@ def find_preset(
     presets = presets_of(algorithm)
     name, settings = None, dict[str, Any]()
     for candidate in (family, env_id):
-        if candidate is not None and candidate in presets.keys() - {"general", "contest"}:
+        if candidate is not None and candidate in presets.keys() - _FOR_ANY_ENV:
             name, settings = f"{algorithm}/{candidate}", merge(settings, presets[candidate])
     return name, settings
