@@ -55,7 +55,7 @@ def compare(
     trust: Trust = False,
     quiet: bool = False,
 ) -> tuple[Any, str]:
-    """Compare groups of runs: which scores better, with confidence intervals."""
+    """Compare groups of runs, with confidence intervals."""
     given = common.sources(config, set_, **{"eval.episodes": episodes})
 
     from surefoot.analysis import api
@@ -71,7 +71,7 @@ def compare(
 
 @command
 def diagnose(run: common.RunPath) -> tuple[Any, str]:
-    """Say what went wrong in a run, with the evidence and the settings to change."""
+    """Say what went wrong in a run, and which settings to change."""
     from surefoot.checking.diagnose import diagnose
 
     found = diagnose(run)

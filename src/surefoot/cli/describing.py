@@ -25,7 +25,7 @@ def config(
     ] = None,
     json: bool = False,
 ) -> tuple[Any, str]:
-    """Print the settings that `train` would use, in a form that --config reads."""
+    """Print the settings that `train` would use. --config reads them back."""
     given = common.sources(config, set_)
 
     from surefoot.settings.reference import json_schema

@@ -38,7 +38,7 @@ def evaluate(
     set_: Sets = None,
     trust: Trust = False,
 ) -> tuple[Any, str]:
-    """Evaluate a trained policy or a rule: play episodes and print their rewards."""
+    """Evaluate a policy or a rule. It plays episodes and prints their rewards."""
     if episodes is not None and steps is not None:
         raise InputError("Give --episodes or --steps, not both.")
     given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})

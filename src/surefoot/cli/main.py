@@ -67,7 +67,7 @@ def _options(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    """Train reinforcement-learning agents on any Gymnasium environment."""
+    """Train reinforcement-learning agents on any Gymnasium or PettingZoo env."""
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ def check(
     verbose: Verbose = False,
     debug: Debug = False,
 ) -> None:
-    """Check an env for common mistakes, and list the algorithms that can train on it."""
+    """Check an env for common mistakes. It also lists the algorithms that fit."""
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_, seed=seed)
 
@@ -95,7 +95,7 @@ def export(
     trust: Trust = False,
     quiet: bool = False,
 ) -> tuple[Any, str]:
-    """Write a policy as an ONNX model or a C file, which runs without Surefoot or JAX."""
+    """Write a policy as ONNX or C, to run without Surefoot or JAX."""
     given = common.sources(config, set_)
 
     from surefoot.exporting.export import export

@@ -44,7 +44,7 @@ def train(
     trust: Trust = False,
     quiet: bool = False,
 ) -> tuple[Any, str]:
-    """Train an agent, and save its policy, logs and checkpoints in a folder.
+    """Train an agent. Its policy, logs and checkpoints are saved in a folder.
 
     With no ALGORITHM, or with auto, a few recipes race, and the winner gets the rest of the time.
     """
@@ -84,7 +84,7 @@ def resume(
     trust: Trust = False,
     quiet: bool = False,
 ) -> tuple[Any, str]:
-    """Resume a stopped run from its last checkpoint, or train a finished one for longer."""
+    """Resume a stopped run, or train a finished one for longer."""
     began, named = time.monotonic(), {"max_seconds": time_, "eval.baseline": baseline}
     given = common.sources(config, set_, steps=steps, **named)
 
