@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from surefoot.analysis.plots import plot
     from surefoot.checking.check import check
     from surefoot.checking.diagnose import diagnose
-    from surefoot.envs.jax_env import JaxEnv, JaxStep
+    from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
     from surefoot.errors import InputError, SurefootError, TrainingError
     from surefoot.exporting.export import export
     from surefoot.kit import Algorithm
@@ -55,7 +55,7 @@ _HOMES = {
     "analysis.plots": ("plot",),
     "checking.check": ("check",),
     "checking.diagnose": ("diagnose",),
-    "envs.jax_env": ("JaxEnv", "JaxStep"),
+    "envs.compiled.protocol": ("JaxEnv", "JaxStep"),
     "errors": ("InputError", "SurefootError", "TrainingError"),
     "exporting.export": ("export",),
     "kit": ("Algorithm",),

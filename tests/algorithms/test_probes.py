@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs.twins import TWINS
+from surefoot.envs.compiled.twins import TWINS
 from tests.algorithms import probes
 from tests.support import ONLINE, assert_same_runs, stop_after, train
 

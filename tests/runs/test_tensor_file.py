@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from surefoot.runs.checkpoints import Checkpoints
 from surefoot.runs.logs.reading import read_log
 from surefoot.runs.logs.resuming import ResumedLog
+from surefoot.runs.logs.tables import Table
 from surefoot.runs.logs.writing import LogFile
-from surefoot.runs.tables import Table
 from surefoot.runs.tensor_file import UnreadableError, read_tree, write_tree
 
 TREE = {

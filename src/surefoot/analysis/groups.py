@@ -15,8 +15,8 @@ from surefoot.config.rules import unnumbered
 from surefoot.errors import InputError
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import RunFolder
+from surefoot.runs.logs.tables import Table
 from surefoot.runs.meta import Record, read_record
-from surefoot.runs.tables import Table
 
 Item = TypeVar("Item")
 # Runs that differ only in these are seeds of one experiment.

@@ -9,7 +9,7 @@ from surefoot.diagnosis.findings import Finding, findings_of
 from surefoot.diagnosis.logs import Logs
 from surefoot.display import Shown
 from surefoot.errors import InputError
-from surefoot.runs.tables import FIRST_COLUMNS
+from surefoot.runs.logs.tables import FIRST_COLUMNS
 from surefoot.runs.tensor_file import UnreadableError, read_outline
 from surefoot.spaces.pair import Spaces
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.runs.tables import Table, measure_column
+from surefoot.runs.logs.tables import Table, measure_column
 
 _ERRORS_TO_BE_CLEAR = 2
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from surefoot.config.merging import flatten
 from surefoot.envs.games.settings import PAST
-from surefoot.runs.tables import Table
+from surefoot.runs.logs.tables import Table
 from surefoot.spaces.pair import Spaces
 
 FEWEST_EPISODES = 20

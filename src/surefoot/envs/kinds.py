@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from surefoot.envs.jax_libraries import BASE_CLASSES, adapted
+from surefoot.envs.compiled.libraries import BASE_CLASSES, adapted
 from surefoot.errors import InputError
 
 OLD_API = (
@@ -65,7 +65,7 @@ def has_simulator(env: Any) -> bool:
 
 def is_jax_env(candidate: Any) -> bool:
     """Whether it is a `JaxEnv`. None can exist before their module, and JAX, are imported."""
-    module = sys.modules.get("surefoot.envs.jax_env")
+    module = sys.modules.get("surefoot.envs.compiled.protocol")
     return module is not None and isinstance(candidate, module.JaxEnv)
 
 

@@ -15,10 +15,10 @@ from gymnasium.vector import VectorEnv
 from surefoot.config.classes import import_module, names_file
 from surefoot.config.settings import suggest
 from surefoot.envs.arguments import check_given
+from surefoot.envs.compiled.libraries import make_named
 from surefoot.envs.edge.exits import close_env, refusing_exit
 from surefoot.envs.edge.time_limits import with_time_limit
 from surefoot.envs.games.game import game_in
-from surefoot.envs.jax_libraries import make_named
 from surefoot.envs.kinds import as_env, has_env_methods, is_env_class, is_jax_env, not_an_env
 from surefoot.envs.names import EnvName, is_registered, resolve_env_name
 from surefoot.envs.settings import EnvSettings
@@ -28,7 +28,7 @@ from surefoot.envs.wrapper_list import wrapper_chain
 from surefoot.errors import InputError, import_extra, missing_extra
 
 if TYPE_CHECKING:
-    from surefoot.envs.jax_env import JaxEnv
+    from surefoot.envs.compiled.protocol import JaxEnv
 
 
 def env_family(env_id: str | None) -> str | None:
@@ -68,7 +68,7 @@ class EnvSource:
             return self.peek() if is_jax_env(self.peek()) else None
         if self.settings.kwargs or not resolve_env_name(self.origin).is_stock:
             return None
-        from surefoot.envs.twins import TWINS
+        from surefoot.envs.compiled.twins import TWINS
 
         return TWINS.get(self.origin)
 
@@ -106,7 +106,7 @@ class EnvSource:
                 "makes it, with PettingZoo's own wrappers."
             )
         if is_jax_env(env):
-            from surefoot.envs.jax_adapters import AsGymnasium
+            from surefoot.envs.compiled.adapters import AsGymnasium
 
             env = AsGymnasium(env, limit)
         elif limit is not None:

@@ -13,7 +13,7 @@ from surefoot.errors import DivergedError, InputError
 from surefoot.kit import Clock
 from surefoot.learning.numbers import split_numbers
 from surefoot.learning.reports import COUNT, ReportLayout
-from surefoot.runs.tables import FIRST_COLUMNS, Table, measure_column
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table, measure_column
 from surefoot.settings.schema import RunSettings
 
 logger = logging.getLogger("surefoot")

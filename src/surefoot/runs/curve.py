@@ -10,7 +10,7 @@ import numpy as np
 
 from surefoot.errors import printable
 from surefoot.runs.atomic import replacing
-from surefoot.runs.tables import BASELINE_COLUMN, Table
+from surefoot.runs.logs.tables import BASELINE_COLUMN, Table
 
 _MOST_POINTS = 2000
 

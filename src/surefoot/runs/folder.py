@@ -18,7 +18,7 @@ from surefoot.runs.format.migrations import migrate
 from surefoot.runs.locking import holding_lock
 from surefoot.runs.logs.reading import read_log
 from surefoot.runs.logs.resuming import read_checked
-from surefoot.runs.tables import FIRST_COLUMNS, Table
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 from surefoot.runs.tensor_file import UnreadableError, check_format, read_outline
 
 PathLike = str | os.PathLike[str]

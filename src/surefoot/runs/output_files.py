@@ -7,7 +7,7 @@ from pathlib import Path
 from surefoot.errors import InputError, TrainingError, one_line
 from surefoot.runs.atomic import replacing
 from surefoot.runs.folder import PathLike, RunFolder
-from surefoot.runs.tables import FIRST_COLUMNS
+from surefoot.runs.logs.tables import FIRST_COLUMNS
 
 
 def file_kind(path: PathLike, kinds: Collection[str]) -> str:

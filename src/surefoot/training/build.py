@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name, is_offline
+from surefoot.envs.compiled.protocol import JaxEnv
 from surefoot.envs.games.cast import Cast, Casting
 from surefoot.envs.games.others import Past
 from surefoot.envs.games.pool import GameList
 from surefoot.envs.goals import find_goals
-from surefoot.envs.jax_env import JaxEnv
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.global_generators import GlobalDraws
 from surefoot.envs.pools.notices import SMALL_CODES, holds_small_codes, notices
@@ -33,7 +33,7 @@ from surefoot.loops.loop import Loop
 from surefoot.networks.torso import has_central_critic
 from surefoot.policies.casting import for_training, mind_of
 from surefoot.policies.watching import Watch
-from surefoot.runs.weights_and_biases import import_wandb
+from surefoot.runs.logs.weights_and_biases import import_wandb
 from surefoot.settings.combinations import check_agents, check_combination
 from surefoot.settings.schema import RunSettings
 from surefoot.training.evaluation_envs import EvaluationEnvs, plan_evaluation

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
-from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.compiled.protocol import JaxEnv
 from surefoot.loops.progress import Progress
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.schema import RunSettings

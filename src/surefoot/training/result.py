@@ -8,7 +8,7 @@ from typing import Any
 
 from surefoot.policies.policy import Policy
 from surefoot.policies.results import Evaluation
-from surefoot.runs.tables import FIRST_COLUMNS, Table
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 
 
 @dataclass(frozen=True)

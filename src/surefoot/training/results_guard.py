@@ -9,7 +9,7 @@ from typing import Any
 from surefoot.errors import InputError
 from surefoot.runs.atomic import replacing, reporting_write_errors
 from surefoot.runs.folder import RunFolder
-from surefoot.runs.tables import FIRST_COLUMNS
+from surefoot.runs.logs.tables import FIRST_COLUMNS
 from surefoot.runs.tensor_file import UnreadableError, read_outline
 
 logger = logging.getLogger("surefoot")

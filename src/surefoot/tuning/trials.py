@@ -12,7 +12,7 @@ from surefoot.config.sources import Source
 from surefoot.errors import InputError
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.results import metrics
-from surefoot.runs.tables import measure_column
+from surefoot.runs.logs.tables import measure_column
 from surefoot.settings.resolving import Resolved, read_sources, resolve
 from surefoot.settings.stored import resolve_as_before
 from surefoot.training.result import Run

@@ -6,8 +6,8 @@ from surefoot.runs import atomic
 from surefoot.runs.logs import writing
 from surefoot.runs.logs.reading import read_log
 from surefoot.runs.logs.resuming import ResumedLog, describe_log, read_checked, read_to_resume
+from surefoot.runs.logs.tables import Table
 from surefoot.runs.logs.writing import LogFile
-from surefoot.runs.tables import Table
 
 CLEAN = "step,updates,loss\n10,1,0.123456\n20,2,0.5\n"
 NEXT = {"step": 30, "updates": 3, "loss": 0.25}

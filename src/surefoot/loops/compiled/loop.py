@@ -13,10 +13,10 @@ import numpy as np
 
 from surefoot.datasets.transitions import Transitions
 from surefoot.envs.arguments import Arguments
-from surefoot.envs.jax_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
-from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.compiled.batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
+from surefoot.envs.compiled.protocol import JaxEnv
+from surefoot.envs.compiled.twins import TWINS
 from surefoot.envs.pools.reaching import call_attribute, set_attributes
-from surefoot.envs.twins import TWINS
 from surefoot.errors import InputError, TrainingError
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights

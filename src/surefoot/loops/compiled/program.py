@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.envs.jax_batch import JaxEnvBatch, Worlds
+from surefoot.envs.compiled.batch import JaxEnvBatch, Worlds
 from surefoot.experience.packing import Packing
 from surefoot.kit import Episodes, Memory, Replay
 from surefoot.learning.bound_algorithm import Weights

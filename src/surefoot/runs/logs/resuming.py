@@ -10,7 +10,7 @@ import numpy as np
 
 from surefoot.errors import InputError
 from surefoot.runs.logs.reading import Log, read_log
-from surefoot.runs.tables import FIRST_COLUMNS, Table
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 
 logger = logging.getLogger("surefoot")
 _ROUNDING = 1e-7  # Spreadsheets and pandas change the last digits unasked, which matters to nobody.

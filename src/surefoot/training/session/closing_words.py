@@ -8,7 +8,7 @@ from surefoot.diagnosis.findings import findings_of
 from surefoot.diagnosis.logs import Logs
 from surefoot.policies.policy import inside
 from surefoot.policies.results import Evaluation, measures_in_words, standings_of, verdicts
-from surefoot.runs.tables import measure_column
+from surefoot.runs.logs.tables import measure_column
 from surefoot.training.result import Run, tables_of
 
 logger = logging.getLogger("surefoot")

@@ -13,8 +13,8 @@ import numpy as np
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.policies import results
 from surefoot.policies.results import Evaluation, each_episode, metrics, paired
+from surefoot.runs.logs.tables import BASELINE_COLUMN, measure_column
 from surefoot.runs.named_arrays import from_named, to_named
-from surefoot.runs.tables import BASELINE_COLUMN, measure_column
 from surefoot.training.build import RunParts
 
 logger = logging.getLogger("surefoot")

@@ -22,10 +22,10 @@ from surefoot.runs.curve import baseline_level, preload_drawing
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.reading import stand_in
 from surefoot.runs.logs.resuming import ResumedLog, read_to_resume
+from surefoot.runs.logs.tables import FIRST_COLUMNS
+from surefoot.runs.logs.weights_and_biases import WandbLog
 from surefoot.runs.logs.writing import LogFile
 from surefoot.runs.meta import update_record
-from surefoot.runs.tables import FIRST_COLUMNS
-from surefoot.runs.weights_and_biases import WandbLog
 from surefoot.training.build import RunParts
 from surefoot.training.result import Interrupted, Run
 from surefoot.training.session.callbacks import Callbacks, Dispatcher

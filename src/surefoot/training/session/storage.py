@@ -16,10 +16,10 @@ from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import save_curve
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.resuming import ResumedLog, describe_log
+from surefoot.runs.logs.tensorboard import EventFile
 from surefoot.runs.logs.writing import LogFile
 from surefoot.runs.meta import read_record, update_record
 from surefoot.runs.tensor_file import UnreadableError, read_tree
-from surefoot.runs.tensorboard import EventFile
 from surefoot.settings.schema import CheckpointSettings, RunSettings
 
 logger = logging.getLogger("surefoot")

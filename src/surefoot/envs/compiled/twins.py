@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from surefoot.envs.jax_env import JaxEnv, JaxStep
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 
 _GRAVITY = 9.8
 

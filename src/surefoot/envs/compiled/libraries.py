@@ -20,4 +20,4 @@ def adapted(library: str, *parts: Any) -> Any:
 
 
 def _module(library: str) -> Any:
-    return importlib.import_module(f"{__name__}.{library}_envs")
+    return importlib.import_module(f"{__package__}.{library}_envs")

@@ -14,8 +14,8 @@ from gymnasium.wrappers.utils import create_zero_array
 from jax import Array
 
 from surefoot.config.settings import suggest
-from surefoot.envs.jax_adapters import device_value, like
-from surefoot.envs.jax_env import JaxEnv, JaxStep
+from surefoot.envs.compiled.adapters import device_value, like
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.errors import InputError, import_extra
 
 

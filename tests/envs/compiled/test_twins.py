@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from surefoot.envs.twins import TWINS
+from surefoot.envs.compiled.twins import TWINS
 
 # Wide enough to reach every wall, speed limit, wrapped angle and ending.
 STATE_RANGES = {

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs.jax_adapters import AsGymnasium
+from surefoot.envs.compiled.adapters import AsGymnasium
 from surefoot.envs.kinds import as_env
 from tests.support import tiny_ppo
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.envs.jax_env import JaxEnv, JaxStep
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.tally import SUCCESS
 from surefoot.errors import InputError
 from surefoot.maths.keys import counted_key

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from jax import Array
 
 from surefoot.config.settings import suggest
-from surefoot.envs.jax_adapters import like
-from surefoot.envs.jax_env import JaxEnv, JaxStep
+from surefoot.envs.compiled.adapters import like
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.errors import InputError, import_package
 from surefoot.spaces.observations import MASK_KEY
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
-from surefoot.envs.jax_env import JaxEnv, JaxStep
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.wrappers import Transition
 
 # By the env's identity, since a user's env need not be hashable.

@@ -6,8 +6,8 @@ from types import ModuleType
 from typing import Any
 
 from surefoot.errors import InputError, import_extra
-from surefoot.runs.tables import Table
-from surefoot.runs.tensorboard import thinned_rows
+from surefoot.runs.logs.tables import Table
+from surefoot.runs.logs.tensorboard import thinned_rows
 
 
 def import_wandb() -> ModuleType:

@@ -8,7 +8,7 @@ from typing import Any
 
 from surefoot.errors import printable
 from surefoot.runs.atomic import FilesInUse, open_to_append, remove, reporting_write_errors
-from surefoot.runs.tables import Table
+from surefoot.runs.logs.tables import Table
 
 _GROUPS = {"episodes": "episode", "updates": "update", "evals": "eval"}
 _NOT_PLOTTED = ("step", "episode", "seconds")

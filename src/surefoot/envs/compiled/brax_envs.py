@@ -11,8 +11,8 @@ from gymnasium import spaces
 from jax import Array
 
 from surefoot.config.settings import suggest
-from surefoot.envs.jax_adapters import like
-from surefoot.envs.jax_env import JaxEnv, JaxStep
+from surefoot.envs.compiled.adapters import like
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.errors import InputError, import_package
 
 # They reset and batch, which Surefoot does itself, or end episodes without a final observation.

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from surefoot.envs.jax_adapters import AsGymnasium
-from surefoot.envs.jax_env import JaxEnv, JaxStep
-from surefoot.envs.jax_libraries import gymnax_envs
+from surefoot.envs.compiled import gymnax_envs
+from surefoot.envs.compiled.adapters import AsGymnasium
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
+from surefoot.envs.compiled.twins import TWINS
 from surefoot.envs.kinds import as_env
-from surefoot.envs.twins import TWINS
 from surefoot.envs.wrapper_list import wrapper_chain
 from surefoot.errors import InputError
 

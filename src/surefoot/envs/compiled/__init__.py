@@ -1,0 +1,1 @@
+"""Pure-JAX envs: the protocol, our twins, and adapters for other libraries."""
