@@ -8,6 +8,7 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.offline import log_likelihood
+from surefoot.policies.policy import inside
 from tests.algorithms import probes
 from tests.algorithms.test_matrix import Strict, pair_for
 from tests.algorithms.test_probes import FALLING, check_values
@@ -133,3 +134,21 @@ def test_iql_prefers_the_episodes_that_earned_more(episode_beta, choice, tmp_pat
     odds = np.exp(policy.log_prob(0, 1) - policy.log_prob(0, 0))
     assert odds == pytest.approx(np.exp(episode_beta * 2 / np.sqrt(3)) / 3, rel=0.1)
     assert policy.act(0) == choice
+
+
+@pytest.mark.parametrize(("episode_beta", "mean", "deviation"), [(0, 5001, 4999), (1, 2, 1)])
+def test_iql_scales_observations_by_the_better_episodes(episode_beta, mean, deviation, tmp_path):
+    """Those that pay see 1 and 3 in turn, and the rest see 10,000."""
+    rows = (
+        f"{episode},{(1, 3)[step % 2] if episode % 2 else 1e4},0,{episode % 2},{int(step == 7)}\n"
+        for episode in range(4)
+        for step in range(8)
+    )
+    (log := tmp_path / "log.csv").write_text(
+        "".join(["episode,observation,action,reward,terminated\n", *rows])
+    )
+    settings = SMALL | {"episode_beta": episode_beta, "normalize_observations": True}
+    both = spaces.Box(0, np.inf, (1,)), spaces.Discrete(2)
+    policy = train("iql", both, 1, data=log, **settings).policy
+    moments = inside(policy).weights.normaliser.observations
+    assert (moments.mean[0], moments.variance[0] ** 0.5) == pytest.approx((mean, deviation))

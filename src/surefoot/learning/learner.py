@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.experience.batch import of_envs, with_envs
-from surefoot.kit import Algorithm, Batch, Clock, Update
+from surefoot.kit import Algorithm, Batch, Clock, Dataset, Update
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, to_device
 from surefoot.learning.guidance.shaping import Moment
 from surefoot.learning.numbers import split_numbers, with_numbers
@@ -180,7 +180,10 @@ class Learning(ABC):
             start = of_envs(running, first_env, batch.valid.shape[1])
             end, returns = jax.lax.scan(discount, start, (batch.reward, batch.ended, batch.valid))
             running = with_envs(running, end, first_env)
-        normaliser = state.normaliser.including(batch.seen.observation.reals, returns, batch.valid)
+        # A log's poor episodes may stray so far that, on their scale, all good states look alike.
+        typical = batch.valid & (batch.extras.get(Dataset.SHORTFALL, 0) < 1)
+        reals = batch.seen.observation.reals
+        normaliser = state.normaliser.including(reals, typical, returns, batch.valid)
         return replace(state, normaliser=normaliser, running_returns=running)
 
     def checked(self, state: LearnerState, report: Array) -> Array:

@@ -45,10 +45,10 @@ class Normaliser(eqx.Module):
         mean_square = self.returns.variance + self.returns.mean**2
         return jnp.where(mean_square > 1e-30, jnp.sqrt(mean_square), 1.0)
 
-    def including(self, reals: Array, running_returns: Array, valid: Array) -> "Normaliser":
-        """These statistics with the valid rows added."""
+    def including(self, reals: Array, typical: Array, returns: Array, valid: Array) -> "Normaliser":
+        """These statistics with the typical rows of reals, and the valid running returns, added."""
         return Normaliser(
-            self.observations and self.observations.including(reals, valid),
-            self.returns and self.returns.including(running_returns, valid),
+            self.observations and self.observations.including(reals, typical),
+            self.returns and self.returns.including(returns, valid),
             self.table,
         )
