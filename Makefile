@@ -20,7 +20,7 @@ NEWEST_TESTS := tests/algorithms/test_targets.py tests/cli tests/envs tests/expo
 
 test-newest: | .venv-newest/bin/python
 	PIP_CONSTRAINT= .venv-newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager \
-		-e ".[atari,mujoco,onnx]" hypothesis pytest pytest-xdist
+		-e ".[atari,mujoco,onnx,pettingzoo]" hypothesis mpe2 pytest pytest-xdist
 	.venv-newest/bin/python -m pip list | grep -iE '^(jax|gymnasium|numpy) '
 	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(NEWEST_TESTS) $(ARGS)
 
