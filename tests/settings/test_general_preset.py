@@ -19,9 +19,9 @@ def settings_of(algorithm, env=None, preset=True, **chosen):
 def test_every_algorithm_has_one_that_leaves_the_envs_and_the_length_alone(name):
     resolved, plain = resolve(name, "Blackjack-v1"), settings_of(name, "Blackjack-v1", False)
     assert resolved.preset == f"{name}/general"
-    assert len(resolved.tuned) == len(presets_of(name)["general"].keys() - {"steps"})
+    assert len(resolved.tuned) == len(presets_of(name)["general"])
     assert resolved.settings.env == plain.env
-    assert resolved.settings.steps == plain.steps or name in ("bc", "iql")
+    assert resolved.settings.steps == plain.steps
     assert resolved.settings.algorithm != plain.algorithm == find_algorithm(name)()
 
 
