@@ -75,18 +75,21 @@ def plot(rows: Sequence[Row], file: Path) -> None:
     """Draw a panel for each row that has results, with a line for each seed."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
+    from PIL import Image
 
     recorded = [(row, seeds) for row in rows if (seeds := read_seeds(row))]
-    columns = math.ceil(math.sqrt(len(recorded)))
+    columns = min(math.ceil(math.sqrt(len(recorded))), 6)  # More, and the titles are unreadable.
     lines = math.ceil(len(recorded) / columns)
     figure = Figure(figsize=(3.6 * columns, 2.6 * lines), layout="constrained")
     for index, (row, seeds) in enumerate(recorded, start=1):
         axes = figure.add_subplot(lines, columns, index)
         for result in seeds.values():
             axes.plot(result["curve"]["steps"], result["curve"]["returns"], linewidth=1)
-        axes.set_title(row.name, fontsize=9)
+        axes.set_title(row.name, fontsize=11)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.supxlabel("Steps")
     figure.supylabel("Training return")
     file.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(file, dpi=min(150, 1500 / figure.get_figwidth()))
+    if file.suffix == ".png":  # A palette makes it much smaller.
+        Image.open(file).convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(file)
