@@ -60,6 +60,24 @@ class Exchange(Turns):
         return [({}, "b"), ({"a": -2, "b": 2}, "a"), ({"a": 5, "b": -5}, None)][self.moves - 1]
 
 
+class Board(Exchange):
+    """The same, seen as planes of flags. Its state is the number of moves."""
+
+    state_space = spaces.Box(0, 3, (1,))
+
+    def __init__(self, shape=(5, 6, 2), high=1):
+        self.space = spaces.Box(0, high, shape, np.int8)
+
+    def observation_space(self, agent):
+        return self.space
+
+    def observe(self, agent):
+        return np.int8(np.arange(np.prod(self.space.shape)) < self.moves).reshape(self.space.shape)
+
+    def state(self):
+        return seen(self.moves)
+
+
 class Nim(Turns):
     """Take one stick or two, and win with the last. A multiple of three loses, in perfect play."""
 

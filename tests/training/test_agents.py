@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import surefoot as sf
+from surefoot.settings.resolving import resolve
+from surefoot.training.build import completed
 from tests import games
-from tests.games import Drift, Exchange, Nim, Recall, Teams, one_stick, perfect_nim, seen
+from tests.games import Board, Drift, Exchange, Nim, Recall, Teams, one_stick, perfect_nim, seen
 from tests.support import (
     ONLINE,
     TINY_DQN,
@@ -93,6 +95,41 @@ def test_a_contest_has_a_preset_of_its_own_and_resumes_with_it(tmp_path):
     assert start().config == config
     teamwork = sf.train("ppo", Drift, 1, progress=False, n_steps=8, agents={"competitive": False})
     assert teamwork.config["algorithm"]["ent_coef"] == 0
+
+
+@pytest.mark.parametrize(
+    ("board", "given", "channels"),
+    [
+        ({}, {}, "last"),
+        ({"shape": [3, 3, 2]}, {}, "auto"),
+        ({"shape": [6, 6, 9]}, {}, "auto"),
+        ({"high": 9}, {}, "auto"),
+        ({}, {"channels": "none"}, "none"),
+        ({}, {"layers": [{"type": "dense", "size": 8}]}, "auto"),
+        ({}, {"agents.competitive": False}, "auto"),
+    ],
+)
+def test_only_a_contest_on_a_board_of_flags_is_given_convolutions(board, given, channels):
+    resolved = partial(resolve, "ppo", "tests.games:Board", [{"env.kwargs": board} | given])
+    _, kinds = completed(resolved().settings)
+
+    settings = resolved(kinds=kinds).settings
+    assert settings.env.channels == channels
+    assert any(layer.type == "conv" for layer in settings.network.layers or ()) == (
+        channels == "last"
+    )
+
+
+@SLOW
+@pytest.mark.parametrize("central", [False, True])
+def test_a_board_is_read_by_convolutions_against_a_policy_that_reads_it_flat(central):
+    flat = tiny("ppo", Board).policy
+    agents = {"others": flat, "central_critic": central}
+    run = sf.train("ppo", Board, 100, progress=False, n_steps=8, agents=agents)
+
+    assert max(array.ndim for array in run.policy.weights.values()) == 4
+    assert max(array.ndim for array in flat.weights.values()) == 2
+    assert sf.evaluate(run.policy, Board, 2, baseline=flat).info["wins"] == 0.5
 
 
 def test_in_a_contest_the_baseline_is_the_opponent_of_every_evaluation():

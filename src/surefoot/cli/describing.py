@@ -37,9 +37,9 @@ def config(
     else:
         resolved = partial(resolve, algorithm, env, given, preset=not no_preset)
         settings = resolved().settings
-        settings, is_contest = (settings, False) if schema else completed(settings)
-        if is_contest:
-            settings, _ = completed(resolved(is_contest=True).settings)
+        settings, kinds = (settings, ()) if schema else completed(settings)
+        if kinds:
+            settings, _ = completed(resolved(kinds=kinds).settings)
     data = json_schema(type(settings.algorithm)) if schema else settings.to_data()
     return None, json_module.dumps(data, indent=None if json else 2)
 

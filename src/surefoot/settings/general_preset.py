@@ -1,6 +1,6 @@
 """The preset for an env that has none, fitted to the user's settings and algorithm class."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from surefoot.algorithms.registry import find_algorithm, is_offline
@@ -13,18 +13,22 @@ def general_preset(
     cls: type[Algorithm],
     chosen: Collection[str],
     fits: Callable[[dict[str, Any]], bool],
-    is_contest: bool,
+    kinds: Sequence[str],
 ) -> tuple[str | None, dict[str, Any]]:
     """Its name, and its bare keys that apply.
 
     `chosen` has the user's dotted keys, and `fits` tries some keys out.
+    The table for each of the env's `kinds` lies over those before it.
     """
     if not (cls.presets and (tables := tables_of(cls.presets)).get("general")):
         return None, {}
-    kinds = {"contest": is_contest, "goals": "hindsight" in chosen}
-    name = next((kind for kind in kinds if kinds[kind] and kind in tables), "general")
-    tuned = _fitted(tables | {"general": tables["general"] | tables[name]}, cls, chosen, fits)
-    return f"{cls.presets}/{name}" if tuned else None, tuned
+    called_for = ["general", *kinds, *["goals"] * ("hindsight" in chosen)]
+    names = [name for name in called_for if name in tables]
+    merged: dict[str, Any] = {}
+    for name in names:
+        merged = _giving_way(merged, tables[name], tables) | tables[name]
+    tuned = _fitted(tables | {"general": merged}, cls, chosen, fits)
+    return f"{cls.presets}/{names[-1]}" if tuned else None, tuned
 
 
 def head_start(
@@ -45,17 +49,24 @@ def _fitted(
     named = {key.split(".")[1] for key in chosen if "." in key}
     known = {key for keys in bare_sections(cls).values() for key in keys}
     taken = named | set(chosen) | _own_defaults(cls, find_algorithm(str(cls.presets)))
-    offered = {
-        key: value
-        for key, value in tables["general"].items()
-        if key in known and taken.isdisjoint([key, *tables.get("gives_way", {}).get(key, ())])
-    }
+    left = _giving_way(tables["general"], taken, tables)
+    offered = {key: value for key, value in left.items() if key in known}
     if fits(offered):
         return offered
     kept: dict[str, Any] = {}
     for key, value in offered.items():
         kept |= {key: value} if fits(kept | {key: value}) else {}
     return kept
+
+
+def _giving_way(
+    values: dict[str, Any], taken: Collection[str], tables: dict[str, Any]
+) -> dict[str, Any]:
+    """`values`, less the keys that are taken, or that a taken one rules out."""
+    rivals = tables.get("gives_way", {})
+    return {
+        key: value for key, value in values.items() if {key, *rivals.get(key, ())}.isdisjoint(taken)
+    }
 
 
 def _own_defaults(cls: type[Algorithm], built_in: type[Algorithm]) -> set[str]:

@@ -47,14 +47,14 @@ def resolve(
     env_is_object: bool = False,
     base: Mapping[str, Any] | None = None,
     trust: bool = False,
-    is_contest: bool = False,
+    kinds: Sequence[str] = (),
 ) -> Resolved:
     """Later sources win: defaults, the preset, `base`, then each of `sources`.
 
     `algorithm` is a name, a class, an instance or None; it and `env_id` win over the sources.
     An instance's own settings come just before the last source, which holds the flags.
     `base` comes from a stored run, so any code that only it names needs `trust`.
-    `is_contest` is what opening the env has shown: agents that compete, by discrete actions.
+    `kinds` are what opening the env has shown it to be, such as a `contest`.
     """
     base, given = spelled_out(base or {}), [spelled_out(source) for source in sources]
     if not (algorithm := algorithm or named_algorithm(given)):
@@ -76,9 +76,7 @@ def resolve(
             env_id = stated.get("env", {}).get("id")
         env_id = resolve_env_name(env_id).id if isinstance(env_id, str) else env_id
         # A stored policy's settings are not mixed with guesses that it was never trained with.
-        name, tuned = (
-            _find_preset(stated, cls, env_id, not under, is_contest) if preset else (None, {})
-        )
+        name, tuned = _find_preset(stated, cls, env_id, not under, kinds) if preset else (None, {})
         if flatten(stated).get("data.source") is not None:
             tuned = tuned | head_start(cls, _dotted_keys(stated), _fits(stated, tuned, cls, env_id))
         settings = _over_defaults(stated, tuned, cls, env_id)
@@ -100,7 +98,7 @@ def _find_preset(
     cls: type[Algorithm],
     env_id: Any,
     may_be_general: bool,
-    is_contest: bool,
+    kinds: Sequence[str],
 ) -> tuple[str | None, dict[str, Any]]:
     """The name and the values of the env's preset, its family's, or else the general one."""
     if cls.presets and isinstance(env_id, str):
@@ -109,7 +107,7 @@ def _find_preset(
             return name, tuned
     fits = _fits(stated, {}, cls, env_id)
     chosen = _dotted_keys({key: value for key, value in stated.items() if value})
-    return general_preset(cls, chosen, fits, is_contest) if may_be_general else (None, {})
+    return general_preset(cls, chosen, fits, kinds) if may_be_general else (None, {})
 
 
 def _fits(

@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 # Below this, a two-dimensional array is more likely a table or a few stacked vectors.
 _SMALLEST_SIDE = 8
+# On a smaller board, a pattern has too few places to be for convolutions to pay.
+_SMALLEST_BOARD = 5
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,13 @@ def image_layout(box: spaces.Box, channels: str) -> ImageLayout | None:
         brightest=brightest if 0 < brightest < np.inf else 1.0,
         colours=shape[-1 if last else 1] if len(shape) == 4 else 1,
     )
+
+
+def is_board(box: spaces.Box) -> bool:
+    """Whether it is `[rows, columns, planes]` of flags, as PettingZoo's board games are."""
+    if len(box.shape) != 3 or np.any(box.low != 0) or np.any(box.high != 1):
+        return False
+    return min(box.shape[:2]) >= _SMALLEST_BOARD and _ends_thin(box.shape)
 
 
 def _ends_thin(shape: tuple[int, ...]) -> bool:

@@ -21,6 +21,7 @@ from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import Episodes, Spaces
+from surefoot.spaces.images import is_board
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.compute.devices import device_name, find_device, on_device
@@ -149,15 +150,15 @@ def build_run(
         )
 
 
-def completed(settings: RunSettings, env: Any = None) -> tuple[RunSettings, bool]:
-    """`settings` with what is left to their env filled in, if they name one; and `is_contest`."""
+def completed(settings: RunSettings, env: Any = None) -> tuple[RunSettings, tuple[str, ...]]:
+    """`settings` with what is left to their env filled in, if they name one; and `env_kinds`."""
     if settings.env.id is None and env is None:
-        return settings, False
+        return settings, ()
     source = EnvSource(settings.env, env)
     with closing(open_pool(source, 1, {}, casting=_casting(settings, False))) as envs:
         settings = _with_channels(_with_cast(settings, envs), envs, logger.debug)
         bound = _bind(settings, envs)
-        return settings.changed(network=bound.setup.network), is_contest(settings, bound.spaces)
+        return settings.changed(network=bound.setup.network), env_kinds(settings, bound.spaces)
 
 
 def _with_cast(settings: RunSettings, envs: Any) -> RunSettings:
@@ -166,9 +167,13 @@ def _with_cast(settings: RunSettings, envs: Any) -> RunSettings:
     return settings.changed(agents={"competitive": cast.is_competitive}) if cast else settings
 
 
-def is_contest(settings: RunSettings, spaces: Spaces) -> bool:
-    """Whether the settings, as an open env has completed them, call for a `contest` preset."""
-    return bool(settings.agents.competitive) and not spaces.action.n_reals
+def env_kinds(settings: RunSettings, spaces: Spaces) -> tuple[str, ...]:
+    """The presets that an open env calls for, over the general one."""
+    if not settings.agents.competitive or spaces.action.n_reals:
+        return ()
+    grids = [part.space for part in spaces.observation.real_parts if len(part.space.shape) > 1]
+    has_board = grids and all(map(is_board, grids)) and not spaces.observation.images
+    return ("contest", "board") if has_board else ("contest",)
 
 
 def _casting(settings: RunSettings, trust: bool) -> Casting:

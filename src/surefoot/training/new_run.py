@@ -1,7 +1,7 @@
 """A run as `train` describes it: its settings, and the policy that it starts from."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from surefoot.settings.identity import identify
 from surefoot.settings.ownership import owners_mark
 from surefoot.settings.resolving import Resolved, resolve
 from surefoot.settings.stored import resolve_as_before
-from surefoot.training.build import RunParts, build_run, is_contest
+from surefoot.training.build import RunParts, build_run, env_kinds
 from surefoot.training.changes import check_length, check_n_envs
 from surefoot.training.launch import Launch, describe_variants, introduce
 from surefoot.training.warm_start import WarmStart
@@ -54,7 +54,9 @@ class NewRun:
         else:
             self.resolved = self._resolve({}, preset)
 
-    def _resolve(self, kept: Mapping[str, Any], preset: bool, is_contest: bool = False) -> Resolved:
+    def _resolve(
+        self, kept: Mapping[str, Any], preset: bool, kinds: Sequence[str] = ()
+    ) -> Resolved:
         launch, loaded = self.launch, self._loaded
         base = loaded.settings_under(self._algorithm, launch.env, self._sources) if loaded else {}
         resolved = resolve(
@@ -65,7 +67,7 @@ class NewRun:
             env_is_object=launch.env_object is not None,
             base=merge(base, kept),
             trust=loaded.trust if loaded and not kept else launch.trust,
-            is_contest=is_contest,
+            kinds=kinds,
         )
         if loaded and not kept:
             return replace(resolved, settings=loaded.with_exploration_continued(resolved))
@@ -76,9 +78,9 @@ class NewRun:
         """Its parts. From here on, `weights` holds the loaded policy's, or None."""
         with ExitStack() as stack:
             parts = stack.enter_context(self._build())
-            if self._is_new and is_contest(parts.settings, parts.bound.spaces):
+            if self._is_new and (kinds := env_kinds(parts.settings, parts.bound.spaces)):
                 # Only the open env could tell, and the preset may change the networks.
-                resolved = self._resolve({}, self._uses_preset, is_contest=True)
+                resolved = self._resolve({}, self._uses_preset, kinds)
                 if resolved.preset != self.resolved.preset:
                     stack.close()
                     self.resolved = resolved
