@@ -120,6 +120,13 @@ def test_only_a_contest_on_a_board_of_flags_is_given_convolutions(board, given, 
     )
 
 
+@pytest.mark.parametrize("given", [{"hidden": [8]}, {"dropout": 0.1}, {"layer_norm": True}])
+def test_a_boards_layers_give_way_to_a_setting_that_they_would_hide(given):
+    settings = resolve("ppo", "tests.games:Board", [given], kinds=("contest", "board")).settings
+
+    assert (settings.env.channels, settings.network.layers) == ("last", None)
+
+
 @SLOW
 @pytest.mark.parametrize("central", [False, True])
 def test_a_board_is_read_by_convolutions_against_a_policy_that_reads_it_flat(central):

@@ -21,7 +21,6 @@ from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import Episodes, Spaces
-from surefoot.spaces.images import is_board
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.compute.devices import device_name, find_device, on_device
@@ -37,6 +36,7 @@ from surefoot.policies.watching import Watch
 from surefoot.runs.logs.weights_and_biases import import_wandb
 from surefoot.settings.combinations import check_agents, check_combination
 from surefoot.settings.schema import RunSettings
+from surefoot.spaces.images import is_board
 from surefoot.training.evaluation_envs import EvaluationEnvs, plan_evaluation
 
 logger = logging.getLogger("surefoot")

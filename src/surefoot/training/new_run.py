@@ -1,7 +1,7 @@
 """A run as `train` describes it: its settings, and the policy that it starts from."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
