@@ -113,11 +113,13 @@ class DeviceState:
     def __init__(self, learning: Learning, seed: int, goals: Goals | None = None) -> None:
         self.learning, self._seed, self._programs = learning, seed, _programs(learning)
         self._key = key_data(seed, "learn")
-        self._runners: dict[int, Callable[..., Any]] = {}  # By the segment's number of rows.
+        # By the segment's rows and columns: workers may have unequal shares of the envs.
+        self._runners: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self._last_runner: Callable[..., Any] | None = None
         self._stores: dict[int, Callable[..., Any]] = {}
         self._layout = segment_layout(learning.bound)
         self._hindsight = goals and Hindsight(goals, self._layout, learning.n_envs, seed)
-        self._frames, self._last_rows = None, 0
+        self._frames = None
         if isinstance(learning, OffPolicyLearning) and learning.frames_on_host:
             images = learning.bound.spaces.observation.images
             self._frames = Frames(images, learning.n_envs, learning.buffer.capacity)
@@ -173,11 +175,12 @@ class DeviceState:
         """Take in a segment. Gives the report."""
         if self._frames is not None:
             return self._learn_from_frames(self._frames, segment, window)
-        arrays, rows = self._arguments(segment, window), len(segment["outcome"])
-        leaves, (report,) = (self._runners.get(rows) or self._runner(arrays))(self._leaves, arrays)
-        if leaves is not self._leaves or rows != self._last_rows:
+        arrays = self._arguments(segment, window)
+        runner = self._runner(arrays)
+        leaves, (report,) = runner(self._leaves, arrays)
+        if leaves is not self._leaves or runner is not self._last_runner:
             self._hold(leaves)
-        self._last_rows = rows
+        self._last_runner = runner
         if self._hindsight:
             for copies in self._hindsight.take(segment, window.first_env, window.step):
                 for start in range(0, len(copies.valid), _ROWS_AT_ONCE):
@@ -189,10 +192,10 @@ class DeviceState:
         return [*arrays_of(segment), np.array(window, np.int32), *self._constants]
 
     def _runner(self, arguments: list[Any]) -> Callable[..., Any]:
-        if (rows := len(arguments[0])) not in self._runners:
+        if (size := arguments[0].shape[:2]) not in self._runners:
             obstacle = self.learning.bound.why_learning_needs_jax()
-            self._runners[rows] = self._programs.learn.runner(self._leaves, arguments, obstacle)
-        return self._runners[rows]
+            self._runners[size] = self._programs.learn.runner(self._leaves, arguments, obstacle)
+        return self._runners[size]
 
     def _learn_from_frames(self, frames: Frames, segment: Segment, window: Window) -> list[float]:
         """`learn` in steps, returning to the host for each minibatch's images."""

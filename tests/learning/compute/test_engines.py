@@ -125,6 +125,16 @@ def test_replay_is_updated_in_place():
     assert source.scratch_bytes < 10**6
 
 
+def test_native_code_refuses_an_argument_that_would_only_fit_by_broadcasting():
+    state, pair = [np.zeros(2, np.float32)], np.float32([1, 2])
+    add = engines.InPlace("Adding", lambda state, arguments: ([state[0] + arguments[0]], []))
+    run = add.runner(state, [pair], None)
+    state, _ = run(state, [pair])
+    assert state[0].tolist() == [1, 2]
+    with pytest.raises(ValueError, match=r"shape \(2,\)"):
+        run(state, [pair[:1]])
+
+
 class Unusual(sf.Network):
     prints: bool = eqx.field(static=True)
 

@@ -3,6 +3,7 @@ import time
 import gymnasium as gym
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import surefoot as sf
 from tests.loops.workers.helpers import (
@@ -73,6 +74,14 @@ def test_workers_feed_one_replay_at_the_set_ratio_and_resume(tmp_path):
         assert steps <= each.steps < steps + 16
         assert each.updates == each.steps // 4 - 9
         assert knows_the_signs(each.policy)
+
+
+def test_replay_holds_each_step_once_when_the_envs_do_not_divide_evenly(tmp_path):
+    settings = DQN | {"n_envs": 3, "parallel": {"max_lag": 1000, "segment_steps": 8}}
+    run = sf.train("dqn", Signs, 600, workers=2, out=tmp_path, **settings)
+
+    stored = load_file(max((tmp_path / "checkpoints").glob("*.safetensors")))
+    assert [x for name, x in stored.items() if name.endswith("replay.count")] == [run.steps]
 
 
 @pytest.mark.exhaustive

@@ -125,6 +125,8 @@ class _NativeRunner:
                 self._routine.point(number, state[number])
             self._state = state
         for own, new in zip(self._arguments, arguments, strict=True):
+            if new.shape != own.shape:  # NumPy would broadcast it.
+                raise ValueError(f"Native code needs an array of shape {own.shape}.")
             own[...] = new
         self._routine()
         return state, self._results
