@@ -135,15 +135,6 @@ def test_native_code_refuses_an_argument_that_would_only_fit_by_broadcasting():
         run(state, [pair[:1]])
 
 
-@pytest.mark.parametrize(("lanes", "is_native"), [(8, False), (16, True)])
-def test_a_256_wide_product_is_learned_natively_only_with_wide_vectors(
-    lanes, is_native, monkeypatch
-):
-    monkeypatch.setattr(engines, "widest_lanes", lambda: lanes)
-    traced = jax.make_jaxpr(lambda x: x @ x)(np.zeros((256, 256), np.float32))
-    assert (engines.native_source("", traced, 1) is not None) == is_native
-
-
 class Unusual(sf.Network):
     prints: bool = eqx.field(static=True)
 

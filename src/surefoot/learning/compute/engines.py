@@ -18,7 +18,7 @@ logger = logging.getLogger("surefoot")
 
 # Past these many multiplications, XLA's threads and tuned kernels repay the cost of using it.
 _MOST_WORK_TO_ACT = 3_000_000
-_LARGEST_PRODUCT_TO_LEARN = {8: 8_000_000, 16: 32_000_000}  # By the lanes of a CPU's vectors.
+_LARGEST_PRODUCT_TO_LEARN = 32_000_000
 _MOST_STEPS = 30_000
 _MOST_CONSTANTS = 2_000_000
 _MOST_SCRATCH_BYTES = 2**27
@@ -33,8 +33,8 @@ def on_jax(task: str, reason: str) -> None:
 def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program, Source] | None:
     """The compiled form of a jaxpr, or None. One that changes nothing in place is taken to act."""
     program = Program.of(traced)
-    try:
-        if not (reason := _obstacle(traced, program, learns=n_in_place > 0)):
+    if not (reason := _obstacle(traced, program, learns=n_in_place > 0)):
+        try:
             # Wide vectors lower some processors' clock, which costs an env more than acting gains.
             source = lower(program, n_in_place, widest_lanes() if n_in_place else 8)
             if source.scratch_bytes <= _MOST_SCRATCH_BYTES:
@@ -42,12 +42,12 @@ def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program,
                 logger.debug("%s runs as native code.", task)
                 return program, source
             reason = "its arrays are large"
-    except UnsupportedError as error:
-        reason = f"there is no native form of {error}"
-    except OSError as error:
-        reason = f"this system does not let new code run ({error})"
-    except Exception as error:  # A user's code may trace to anything, and JAX can run it all.
-        reason = f"it could not be translated ({type(error).__name__}: {error!s:.200})"
+        except UnsupportedError as error:
+            reason = f"there is no native form of {error}"
+        except OSError as error:
+            reason = f"this system does not let new code run ({error})"
+        except Exception as error:  # A user's code may trace to anything, and JAX can run it all.
+            reason = f"it could not be translated ({type(error).__name__}: {error!s:.200})"
     on_jax(task, reason)
     return None
 
@@ -56,8 +56,9 @@ def _obstacle(traced: Any, program: Program, learns: bool) -> str | None:
     if traced.effects or any(map(jax.config.values.get, _DEBUGGING_FLAGS)):
         return "it has callbacks, or JAX's debugging is on"
     works = [0, *(step.work for step in program.all_steps())]
-    work = max(works) if learns else sum(works)
-    most = _LARGEST_PRODUCT_TO_LEARN[widest_lanes()] if learns else _MOST_WORK_TO_ACT
+    work, most = (
+        (max(works), _LARGEST_PRODUCT_TO_LEARN) if learns else (sum(works), _MOST_WORK_TO_ACT)
+    )
     if work > most:
         return f"JAX is faster at this size ({work:,} multiplications)"
     if len(works) > _MOST_STEPS:
