@@ -53,7 +53,7 @@ class Programs:
             )
             return self.bundle(state), [report]
 
-        self.learn = InPlace("Learning", learn)
+        self.learn = InPlace("Learning", learn, isinstance(learning, OffPolicyLearning))
         if isinstance(learning, OffPolicyLearning):  # The steps of `learn`, for frames on the host.
             self.remember = self._in_place(lambda *args: (learning.remember(*args), None))
             self.packing = learning.buffer.packing

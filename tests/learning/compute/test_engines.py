@@ -135,6 +135,29 @@ def test_native_code_refuses_an_argument_that_would_only_fit_by_broadcasting():
         run(state, [pair[:1]])
 
 
+@pytest.mark.parametrize(
+    ("name", "backend", "lanes", "is_native"),
+    [
+        ("dqn", "gymnasium", 8, False),
+        ("dqn", "compiled", 8, False),
+        ("dqn", "gymnasium", 16, True),
+        ("ppo", "gymnasium", 8, True),
+    ],
+)
+def test_replay_with_256_wide_products_is_native_only_with_wide_vectors(
+    name, backend, lanes, is_native, caplog, monkeypatch
+):
+    caplog.set_level(logging.DEBUG, "surefoot")
+    monkeypatch.setattr(engines, "widest_lanes", lambda: lanes)
+    own = {"learning_starts": 0, "buffer_size": 256} if name == "dqn" else {"n_epochs": 1}
+    # The width differs with the lanes, since equal settings would share one choice of engine.
+    settings = {"hidden": [256, 256 + lanes], "batch_size": 256, "n_envs": 1} | own
+    assert train(name, "CartPole-v1", 256, backend=backend, **settings).updates > 0
+    task = "The compiled loop" if backend == "compiled" else "Learning"
+    engine = "as native code" if is_native else "on JAX, since JAX is faster at this size"
+    assert f"{task} runs {engine}" in caplog.text
+
+
 class Unusual(sf.Network):
     prints: bool = eqx.field(static=True)
 

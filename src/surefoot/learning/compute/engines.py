@@ -19,6 +19,8 @@ logger = logging.getLogger("surefoot")
 # Past these many multiplications, XLA's threads and tuned kernels repay the cost of using it.
 _MOST_WORK_TO_ACT = 3_000_000
 _LARGEST_PRODUCT_TO_LEARN = 32_000_000
+# Replay takes its largest product in every update, so narrow vectors cost it more than a rollout.
+_LARGEST_PRODUCT_TO_REPLAY = {8: 16_000_000, 16: 32_000_000}  # By the lanes of the CPU's vectors.
 _MOST_STEPS = 30_000
 _MOST_CONSTANTS = 2_000_000
 _MOST_SCRATCH_BYTES = 2**27
@@ -30,11 +32,13 @@ def on_jax(task: str, reason: str) -> None:
     logger.debug("%s runs on JAX, since %s.", task, reason)
 
 
-def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program, Source] | None:
+def native_source(
+    task: str, traced: Any, n_in_place: int = 0, replays: bool = False
+) -> tuple[Program, Source] | None:
     """The compiled form of a jaxpr, or None. One that changes nothing in place is taken to act."""
     program = Program.of(traced)
-    if not (reason := _obstacle(traced, program, learns=n_in_place > 0)):
-        try:
+    try:
+        if not (reason := _obstacle(traced, program, n_in_place > 0, replays)):
             # Wide vectors lower some processors' clock, which costs an env more than acting gains.
             source = lower(program, n_in_place, widest_lanes() if n_in_place else 8)
             if source.scratch_bytes <= _MOST_SCRATCH_BYTES:
@@ -42,23 +46,22 @@ def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program,
                 logger.debug("%s runs as native code.", task)
                 return program, source
             reason = "its arrays are large"
-        except UnsupportedError as error:
-            reason = f"there is no native form of {error}"
-        except OSError as error:
-            reason = f"this system does not let new code run ({error})"
-        except Exception as error:  # A user's code may trace to anything, and JAX can run it all.
-            reason = f"it could not be translated ({type(error).__name__}: {error!s:.200})"
+    except UnsupportedError as error:
+        reason = f"there is no native form of {error}"
+    except OSError as error:
+        reason = f"this system does not let new code run ({error})"
+    except Exception as error:  # A user's code may trace to anything, and JAX can run it all.
+        reason = f"it could not be translated ({type(error).__name__}: {error!s:.200})"
     on_jax(task, reason)
     return None
 
 
-def _obstacle(traced: Any, program: Program, learns: bool) -> str | None:
+def _obstacle(traced: Any, program: Program, learns: bool, replays: bool) -> str | None:
     if traced.effects or any(map(jax.config.values.get, _DEBUGGING_FLAGS)):
         return "it has callbacks, or JAX's debugging is on"
     works = [0, *(step.work for step in program.all_steps())]
-    work, most = (
-        (max(works), _LARGEST_PRODUCT_TO_LEARN) if learns else (sum(works), _MOST_WORK_TO_ACT)
-    )
+    largest = _LARGEST_PRODUCT_TO_REPLAY[widest_lanes()] if replays else _LARGEST_PRODUCT_TO_LEARN
+    work, most = (max(works), largest) if learns else (sum(works), _MOST_WORK_TO_ACT)
     if work > most:
         return f"JAX is faster at this size ({work:,} multiplications)"
     if len(works) > _MOST_STEPS:
@@ -78,8 +81,9 @@ class InPlace:
     As native code it takes any arrays and gives NumPy's; the results hold until the next call.
     """
 
-    def __init__(self, task: str, function: Callable[..., Any]) -> None:
+    def __init__(self, task: str, function: Callable[..., Any], replays: bool = False) -> None:
         self._task, self._jitted = task, compiling.program(function, donate_argnums=0)
+        self._replays = replays
         self._sources: dict[Any, tuple[Program, Source] | None] = {}
 
     def runner(
@@ -92,7 +96,7 @@ class InPlace:
         shapes = tuple(x.shape for x in arguments)
         if shapes not in self._sources:
             traced = self._jitted.trace(state, arguments).jaxpr
-            self._sources[shapes] = native_source(self._task, traced, len(state))
+            self._sources[shapes] = native_source(self._task, traced, len(state), self._replays)
         native = self._sources[shapes]
         return _NativeRunner(*native, len(state)) if native else _JaxRunner(self._jitted)
 

@@ -71,7 +71,7 @@ class CompiledProgram:
         self.most_reports = min(self.most_ticks, 2048)
         self.packing = Packing(self.bound.row_shapes)
         self.start = program(self._start, "once")
-        self.run = InPlace("The compiled loop", self._run_flat)
+        self.run = InPlace("The compiled loop", self._run_flat, isinstance(learning.needs, Replay))
         self.play_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
         self.state_tree: Any = jax.tree.structure((learning.shapes, self.play_shapes))
 
