@@ -37,6 +37,11 @@ def has_bfloat16() -> bool:
     return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(_cpu_info().split())
 
 
+def has_avx512() -> bool:
+    """Whether the CPU is known to have the wide vectors that native code gains most from."""
+    return "avx512f" in _cpu_info().split()
+
+
 @cache
 def machine() -> str:
     named = re.search(r"model name\s*: (.+)", _cpu_info())

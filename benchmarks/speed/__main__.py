@@ -112,7 +112,8 @@ def main() -> int:
         print(tables({name: row for name, row in recorded.items() if name in options.names}))
         return 0
 
-    provenance = records.provenance() | {"has_bfloat16": records.has_bfloat16()}
+    instructions = {"has_avx512": records.has_avx512(), "has_bfloat16": records.has_bfloat16()}
+    provenance = records.provenance() | instructions
     if not (provenance["has_bfloat16"] or options.bfloat16):
         options.names = without_bfloat16(options.names)
     selected = [name for name, race in races.RACES.items() if set(race.rows) & {*options.names}]

@@ -35,8 +35,9 @@ def tables(rows: dict[str, Row]) -> str:
 
 
 def _setup(row: Row) -> str:
-    bfloat16 = {True: ", with bfloat16 instructions", False: ", no bfloat16 instructions", None: ""}
-    return f"{row['machine']}{bfloat16[row.get('has_bfloat16')]}; {row['versions']}"
+    names = {"has_avx512": "AVX-512", "has_bfloat16": "bfloat16 instructions"}
+    known = [f"{'with' if row[key] else 'no'} {name}" for key, name in names.items() if key in row]
+    return f"{', '.join([row['machine'], *known])}; {row['versions']}"
 
 
 def _race_cells(row: Row) -> list[str]:
