@@ -4,6 +4,8 @@ An image is a stack of planes. The buffer holds only the planes' numbers. A plan
 env has just shown is not stored again, so any way of stacking frames is undone without knowing it.
 """
 
+import math
+import mmap
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -65,7 +67,7 @@ class FrameStore:
     def _append(self, plane: np.ndarray) -> int:
         block, offset = divmod(self.n_planes, self.block_size)
         if offset == 0:
-            self.blocks[block] = np.zeros((self.block_size, *plane.shape), self.layout.dtype)
+            self.blocks[block] = _mapped_zeros((self.block_size, *plane.shape), self.layout.dtype)
         self.blocks[block][offset] = plane
         self.n_planes += 1
         return self.n_planes - 1
@@ -97,6 +99,12 @@ class FrameStore:
         self.n_planes, self.n_transitions = counters["n_planes"], counters["n_transitions"]
         self.recent, self.last_use = counters["recent"], dict(counters["last_use"])
         self.blocks = dict(blocks)
+
+
+def _mapped_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros in pages of their own. On the heap, a lasting block strands freed space below it."""
+    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype).reshape(shape)
 
 
 class Frames:
