@@ -1,11 +1,12 @@
 """Adding up an episode: its reward, its length, and the env's own measures from `info`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from surefoot.envs.edge.time_limits import CUT_SHORT
 from surefoot.envs.edge.values import read_number
+from surefoot.envs.measures import LOOKALIKE, dotted_keys, look_up, lookalikes
 from surefoot.envs.wrappers import PAID
 from surefoot.spaces.observations import BadValueError
 
@@ -15,7 +16,7 @@ SUCCESS = "is_success"
 
 @dataclass(slots=True)
 class Finished:
-    """An episode that has just ended."""
+    """An episode that has just ended. `info` leaves out a measure that no step gave."""
 
     env: int
     reward: float
@@ -23,16 +24,19 @@ class Finished:
     info: dict[str, float]
 
 
-def read_measures(info: Mapping[str, Any], keys: Any, ended: bool) -> dict[str, float]:
+def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -> dict[str, float]:
     """The entries of one step's `info` that its episode's tally needs."""
     measures = {}
     for key in (*keys, SUCCESS, PAID, CUT_SHORT) if ended else keys:
-        if (value := info.get(key)) is not None:
+        if (value := look_up(info, key)) is not None:
             try:
                 measures[key] = read_number(value, f"To be logged, info['{key}']")
             except BadValueError:
                 if key in keys:  # One that nobody asked for may hold anything.
                     raise
+        elif info and key in keys:
+            for name in lookalikes(key, tuple(dotted_keys(info))):
+                measures[LOOKALIKE + name] = 0.0
     return measures
 
 
@@ -62,10 +66,15 @@ class Tally:
             self.measures[key] = value, count + 1
 
     def so_far(self, env: int = 0) -> Finished:
-        """The episode as it stands."""
+        """The episode as it stands. A step without a measure counts as 0, except for `last`."""
         info = {}
         for key, (value, count) in self.measures.items():
-            info[key] = value / count if self.reductions.get(key) == "mean" else value
+            reduction = self.reductions.get(key, "last")
+            if reduction == "mean":
+                value /= max(self.length, count)
+            elif reduction != "last" and count < self.length:
+                value = _COMBINE[reduction](value, 0.0)
+            info[key] = value
         return Finished(env, info.pop(PAID, self.reward), self.length, info)
 
     def finish(self, env: int) -> Finished:

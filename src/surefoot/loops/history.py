@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.arguments import Arguments
+from surefoot.envs.measures import LOOKALIKE, refuse_misspelt
+from surefoot.envs.tally import SUCCESS
 from surefoot.errors import DivergedError, InputError
 from surefoot.kit import Clock
 from surefoot.learning.numbers import split_numbers
@@ -18,6 +20,7 @@ from surefoot.settings.schema import RunSettings
 
 logger = logging.getLogger("surefoot")
 _RUNNING_TOTALS = ("target_updates", "dropped_segments", "worker_restarts")
+_STEPS_TO_SEE_A_KEY = 2000
 _STORED_NAMES = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
 
 
@@ -31,6 +34,9 @@ class History:
         self.logged_step = 0
         self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
         self.env_values: dict[str, Any] = {}  # What a callback has set in the envs.
+        self.has_masks = False  # Whether the env or the data has given an action mask.
+        self.info_keys: set[str] = set()  # The measures that the env has given, in any episode.
+        self._reductions, self._limits = settings.log.info, settings.limits
         self._recorded: dict[str, float] = {}  # What it has logged for the row being averaged.
         self._reported: Sequence[str] = ()
         self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
@@ -89,13 +95,27 @@ class History:
             "length": length,
             "seconds": round(self.seconds, 3),
         }
+        self.info_keys.update(info)
+        for key in self.measures:
+            row[measure_column(key)] = 0.0
         for key, value in info.items():
-            row[measure_column(key)] = value
+            if not key.startswith(LOOKALIKE):
+                row[measure_column(key)] = value
         self.tables["episodes"].append(row)
         target, for_episodes = self._target
         if target is not None:
             self.streak = self.streak + 1 if reward >= target else 0
             self.target_met |= self.streak >= for_episodes
+
+    @property
+    def measures(self) -> list[str]:
+        """The keys of `info` that count as 0 in an episode that lacks them."""
+        return [*self._reductions, *self.info_keys & {SUCCESS}]
+
+    def check_info_keys(self) -> None:
+        """Refuse a misspelt key, once a rare event of that name has had some time to happen."""
+        if self.step >= min(_STEPS_TO_SEE_A_KEY, self.totals[0] / 2):
+            refuse_misspelt(self._reductions, self.info_keys, self._limits)
 
     def add_report(
         self,
@@ -178,6 +198,8 @@ class History:
             "share_of_time": self._share_of_time,
             "tables": shapes,
             "recorded": self._recorded,
+            "has_masks": self.has_masks,
+            "info_keys": sorted(self.info_keys),
             "env_values": Arguments(self.env_values).to_stored(),
         }
 
@@ -186,7 +208,8 @@ class History:
         *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
         self.step, self.episode, self.updates, self.streak, self.target_met = counters
         self._earlier_seconds, self._earlier_share = snapshot["seconds"], snapshot["share_of_time"]
-        self._recorded = snapshot["recorded"]
+        self._recorded, self.has_masks = snapshot["recorded"], snapshot["has_masks"]
+        self.info_keys = set(snapshot["info_keys"])
         self.env_values = Arguments.from_stored(snapshot["env_values"])
         if self._earlier_share == 1 and self._seconds_in_all:  # Its schedules stretch.
             self._earlier_share = self.seconds / (self.seconds + self._seconds_in_all)

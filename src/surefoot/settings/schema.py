@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from surefoot.algorithms.registry import algorithm_name, find_algorithm
+from surefoot.config.merging import flatten
 from surefoot.config.mistakes import WordedError
 from surefoot.config.rules import rule_name
 from surefoot.config.settings import (
@@ -50,6 +51,11 @@ def usual_eval_interval(steps: int | None, has_limits: bool = False) -> int:
     """
     count = 20 if has_limits else 5
     return min(-(-steps // count), LONGEST_EVAL_INTERVAL) if steps else LONGEST_EVAL_INTERVAL
+
+
+def _dotted(keys: Any) -> Any:
+    """A key of a nested `info` arrives nested from `--set` and TOML."""
+    return flatten(keys) if isinstance(keys, dict) else keys
 
 
 class EvalSettings(SettingsWithArguments):
@@ -106,7 +112,7 @@ class CheckpointSettings(Settings):
 class LogSettings(Settings):
     """What is logged, and how often."""
 
-    info: dict[str, Reduction] = setting(
+    info: Annotated[dict[str, Reduction], BeforeValidator(_dotted)] = setting(
         {}, "Keys of the env's `info`, each with how to reduce it over an episode."
     )
     every: CountOrZero = setting(
@@ -172,7 +178,7 @@ class RunSettings(Settings):
     )
     target_reward: Real | None = setting(None, "Stop early once episodes keep earning this reward.")
     target_episodes: Count = setting(10, "Episodes in a row that must reach `target_reward`.")
-    limits: dict[str, Real] = setting(
+    limits: Annotated[dict[str, Real], BeforeValidator(_dotted)] = setting(
         {},
         "Upper bounds on the mean over episodes of keys of `info`. See `log.info`; unset: `sum`.",
     )

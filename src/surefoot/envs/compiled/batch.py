@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot.config.mistakes import suggest
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
+from surefoot.envs.measures import dotted_keys, look_up
 from surefoot.envs.tally import SUCCESS
 from surefoot.errors import InputError
 from surefoot.maths.keys import counted_key
@@ -70,10 +72,11 @@ class JaxEnvBatch:
         key = jax.eval_shape(jax.random.key, 0)
         self._step_shapes = jax.eval_shape(first_step, key, spaces.action.blank())
         info = self._step_shapes.info
-        if missing := [key for key in reductions if key not in info]:
+        self.has_masks = MASK_KEY in info
+        if missing := [key for key in reductions if look_up(info, key) is None]:
+            advice = suggest(missing[0], dotted_keys(info)) if info else "It has no keys."
             raise InputError(
-                f"log.info names '{missing[0]}', but the env's info has "
-                f"{', '.join(info) or 'no keys'}."
+                f"limits or log.info names '{missing[0]}', which the env's info lacks. {advice}"
             )
         self.reductions = ({SUCCESS: "last"} if SUCCESS in info else {}) | dict(reductions)
         self.log_width = REWARD + 1 + len(self.reductions)
@@ -127,7 +130,8 @@ class JaxEnvBatch:
             truncated |= length >= self.time_limit
 
         measures = {
-            name: jnp.asarray(step.info[name], jnp.float32).reshape(()) for name in self.reductions
+            name: jnp.asarray(look_up(step.info, name), jnp.float32).reshape(())
+            for name in self.reductions
         }
         values = jnp.stack([reward, *measures.values()])
         kinds = np.array(["sum", *self.reductions.values()])
