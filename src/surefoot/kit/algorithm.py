@@ -152,7 +152,10 @@ class OffPolicyAlgorithm(Algorithm):
     learning_rate: Rate = setting(1e-3, "The step size.")
     buffer_size: Count = setting(1_000_000, "Transitions kept for replay.")
     batch_size: Count = setting(256, "Transitions in one gradient step.")
-    learning_starts: CountOrZero = setting(1000, "The first step to learn at; random play before.")
+    learning_starts: CountOrZero = setting(1000, "The first step to learn at.")
+    random_play: bool | None = setting(
+        None, "Act at random before `learning_starts`. Unset: unless a policy is loaded."
+    )
     train_freq: Count = setting(1, "Learn once in this many env steps, summed over envs.")
     gradient_steps: Count = setting(1, "Gradient steps taken every `train_freq` env steps.")
     n_steps: Count = setting(1, "Rewards summed before a value is bootstrapped.")

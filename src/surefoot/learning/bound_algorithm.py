@@ -19,6 +19,7 @@ from surefoot.kit import (
     Decision,
     Memory,
     Model,
+    OffPolicyAlgorithm,
     QTable,
     Seen,
     Setup,
@@ -159,7 +160,10 @@ class BoundAlgorithm:
             recorded[_DROPOUT] = jax.random.bits(dropout_key, seen.first.shape, jnp.uint32)
             seen = replace(seen, dropout_seed=recorded[_DROPOUT])
         normalised = weights.normaliser.seen(seen)
-        decision = self.algorithm.act(self.model(weights), memory, normalised, key, clock)
+        algorithm = self.algorithm
+        if isinstance(algorithm, OffPolicyAlgorithm) and algorithm.random_play is False:
+            algorithm = algorithm.model_copy(update={"learning_starts": 0})
+        decision = algorithm.act(self.model(weights), memory, normalised, key, clock)
         kept = jax.tree.map(lambda x, old: x.astype(old.dtype), decision.memory, memory)
         action = jax.tree.map(
             lambda x, blank: x.astype(blank.dtype), decision.action, self.spaces.action.blank()
