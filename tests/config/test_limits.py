@@ -4,7 +4,7 @@ import json
 import tomllib
 
 import pytest
-from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 
 import surefoot as sf
 from surefoot.config.files import parse_assignments, read_settings
@@ -51,7 +51,7 @@ def test_a_file_that_expands_hugely_is_refused_in_few_words(name, tmp_path, monk
     (tmp_path / name).write_text(text)
     if name in COSTLY_TO_PARSE:
         monkeypatch.setattr(tomllib, "loads", lambda _: pytest.fail("It was parsed."))
-        monkeypatch.setattr(YAML, "load", lambda *_: pytest.fail("It was parsed."))
+        monkeypatch.setattr(SafeConstructor, "construct_document", lambda *_: pytest.fail("Built."))
     with pytest.raises(sf.InputError, match=reason) as refusal:
         read_settings(tmp_path / name)
     assert len(str(refusal.value)) < len(str(tmp_path)) + 200

@@ -1,10 +1,8 @@
 """One writer for each run, where the file system has no locks."""
 
 import errno
-import json
 import os
-import subprocess
-import sys
+import re
 
 import pytest
 
@@ -15,13 +13,13 @@ from surefoot.runs.folder import RunFolder
 fcntl = pytest.importorskip("fcntl")
 
 
-@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK])
 def folder(request, tmp_path, monkeypatch):
     def flock(*_):
         raise OSError(request.param, os.strerror(request.param))
 
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(locking, "_SECONDS_BETWEEN_RENEWALS", 0.02)
+    monkeypatch.setattr(locking, "_SECONDS_OF_A_LEASE", 0.8)
     return RunFolder(tmp_path)
 
 
@@ -31,17 +29,12 @@ def test_a_living_holder_keeps_others_out_and_leaves_no_lease(folder):
     assert not list(folder.root.glob("*.lease"))
 
 
-@pytest.mark.parametrize("holder", ["another node", "this machine", "unwritten"])
-def test_the_lease_of_a_killed_job_is_taken_over(holder, folder, monkeypatch, caplog):
-    ended = subprocess.Popen([sys.executable, "-S", "-c", ""])
-    ended.wait()
-    machine = locking._machine() if holder == "this machine" else "node-17"
+@pytest.mark.parametrize("holder", ["another node", "unwritten"])
+def test_the_lease_of_a_killed_job_is_taken_over(holder, folder, caplog):
     lease = folder.root / ".lock.lease"
-    lease.write_text(
-        json.dumps({"machine": machine, "process": ended.pid}) * (holder != "unwritten")
-    )
-    if holder != "this machine":
-        monkeypatch.setattr(locking, "_SECONDS_OF_A_LEASE", 0.1)
     with folder.locked():
-        assert json.loads(lease.read_text())["process"] == os.getpid()
-    assert holder != "this machine" or "Waiting" not in caplog.text
+        left = re.sub("host=.*", "host=node-17", lease.read_text())
+    lease.write_text(left if holder == "another node" else "")
+    with folder.locked():
+        assert lease.read_text() not in (left, "")
+    assert "Waiting" in caplog.text

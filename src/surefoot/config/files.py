@@ -7,12 +7,16 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from surefoot.config.merging import ARGUMENT_KEYS
 from surefoot.config.mistakes import brief
 from surefoot.errors import InputError
+
+if TYPE_CHECKING:
+    from ruamel.yaml.nodes import Node
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -146,13 +150,20 @@ def _parse_toml(text: str) -> Any:
 
 def _parse_yaml(text: str) -> Any:
     from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml.composer import MaxDepthExceededError
 
+    if max(text.count(","), text.count("\n")) > MAX_VALUES:  # Parsing these would take seconds.
+        raise ValueError(_TOO_MANY)
+    yaml = YAML(typ="safe", pure=True)  # The C parser takes no colon in `[wrappers.py:Mine]`.
+    yaml.max_depth = MAX_DEPTH + 1
     try:
-        try:  # libyaml measures a megabyte at once, but it knows only YAML 1.1.
-            _check_yaml_size(YAML(typ="safe").parse(text))
-        except (YAMLError, UnicodeError):
-            _check_yaml_size(YAML(typ="safe", pure=True).parse(text))
-        return YAML(typ="safe", pure=True).load(text)
+        document = yaml.compose(text)
+        if document is None:
+            return None
+        _check_yaml_size(document)
+        return yaml.constructor.construct_document(document)
+    except MaxDepthExceededError:
+        raise ValueError(_TOO_DEEP) from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error)
@@ -163,32 +174,24 @@ def _parse_yaml(text: str) -> Any:
         raise ValueError(f"it is not plain YAML data ({error})") from None
 
 
-def _check_yaml_size(events: Iterable[Any]) -> None:
-    """Measure a document from its events, before any alias is expanded."""
-    from ruamel.yaml import events as kinds
-
+def _check_yaml_size(document: "Node") -> None:
+    """Measure a document as it will be once its aliases and merges are expanded."""
     n_values = n_characters = 0
-    sizes: dict[str, tuple[int, int]] = {}  # Of what each anchor marks.
-    open_collections: list[tuple[str, int, int]] = []
-    for event in events:
-        values, characters = 1, 0
-        if isinstance(event, kinds.AliasEvent):
-            values, characters = sizes.get(event.anchor, (1, 0))
-        elif isinstance(event, kinds.ScalarEvent):
-            values, characters = sizes[event.anchor] = 1, len(event.value)
-            if characters > _MAX_DIGITS and re.fullmatch(r"[-+\d_:.]*", event.value):
+    waiting = [document]
+    while waiting:
+        node = waiting.pop()
+        if node.id == "scalar":
+            n_characters += len(node.value)
+            if len(node.value) > _MAX_DIGITS and re.fullmatch(r"[-+\d_:.]*", node.value):
                 raise ValueError(_TOO_MANY_DIGITS)
-        elif isinstance(event, kinds.CollectionStartEvent):
-            open_collections.append((event.anchor, n_values, n_characters))
-            sizes[event.anchor] = MAX_VALUES, 0  # An alias to an unfinished collection is a cycle.
-        elif isinstance(event, kinds.CollectionEndEvent):
-            anchor, values_before, characters_before = open_collections.pop()
-            sizes[anchor] = n_values - values_before, n_characters - characters_before
-        n_values, n_characters = n_values + values, n_characters + characters
-        if len(open_collections) > MAX_DEPTH:
-            raise ValueError(_TOO_DEEP)
-        if n_values > MAX_VALUES or n_characters > MAX_CHARACTERS:
-            raise ValueError(_TOO_MANY if n_values > MAX_VALUES else _TOO_LONG)
+        else:
+            children = node.value if node.id == "sequence" else [*chain(*node.value)]
+            n_values += len(children)
+            waiting += children
+        if n_values > MAX_VALUES:
+            raise ValueError(_TOO_MANY)
+        if n_characters > MAX_CHARACTERS:
+            raise ValueError(_TOO_LONG)
 
 
 _PARSERS = {".json": _parse_json, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".toml": _parse_toml}

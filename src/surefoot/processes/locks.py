@@ -1,12 +1,10 @@
 """The system's locks on files, which end with the process that holds them."""
 
 import errno
-import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
-_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 
 
 def lock_file(descriptor: int) -> bool:
@@ -14,22 +12,16 @@ def lock_file(descriptor: int) -> bool:
 
     Raises BlockingIOError if another process holds it.
     """
+    from filelock import lock_descriptor
+
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            os.lseek(descriptor, 0, os.SEEK_SET)
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except PermissionError:  # So Windows and some network file systems say that it is held.
-        raise BlockingIOError from None
+        is_held = lock_descriptor(descriptor, blocking=False)
     except OSError as error:
-        if error.errno not in _NO_FLOCK:
-            raise
-        return False
+        if error.errno in _NO_LOCKS:
+            return False
+        raise
+    if not is_held:
+        raise BlockingIOError
     return True
 
 

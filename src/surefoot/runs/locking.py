@@ -1,21 +1,15 @@
-"""One writer for each run, also on network file systems that have no `flock`."""
+"""One writer for each run, also on network file systems that have no locks."""
 
-import json
 import logging
-import os
-import socket
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from surefoot.processes.locks import lock_file
 from surefoot.runs.atomic import open_to_append
 
 logger = logging.getLogger("surefoot")
-_SECONDS_BETWEEN_RENEWALS = 2.0
-_SECONDS_OF_A_LEASE = 45.0
+_SECONDS_OF_A_LEASE = 40.0
 
 
 @contextmanager
@@ -29,65 +23,19 @@ def holding_lock(file: Path) -> Iterator[None]:
 
 @contextmanager
 def _lease(file: Path) -> Iterator[None]:
-    """A file that its holder keeps touching, so that another node can tell when it has died."""
-    if os.path.lexists(file):
-        if file.is_file() and _is_held(file):
-            raise BlockingIOError
-        file.unlink(missing_ok=True)
-    try:
-        with file.open("x", encoding="utf-8") as text:
-            json.dump({"machine": _machine(), "process": os.getpid()}, text)
-    except FileExistsError:
-        raise BlockingIOError from None
-    released = threading.Event()
+    """A file that its holder keeps renewing, so that another node can tell when it has died."""
+    from filelock import SoftFileLease, Timeout
 
-    def renew() -> None:
-        while not released.wait(_SECONDS_BETWEEN_RENEWALS):
-            with suppress(OSError):
-                os.utime(file)
-
-    threading.Thread(target=renew, daemon=True).start()
+    lease = SoftFileLease(file, lease_duration=_SECONDS_OF_A_LEASE)
+    wait = 1.125 * _SECONDS_OF_A_LEASE
+    if file.exists():
+        logger.warning("Waiting up to %.0f s to see whether another process has the run.", wait)
     try:
+        held = lease.acquire(timeout=wait)
+    except Timeout:
+        if file.stat().st_size:
+            raise BlockingIOError from None
+        file.unlink()  # A power cut left it empty, and filelock takes over only what it can read.
+        held = lease.acquire()
+    with held:
         yield
-    finally:
-        released.set()
-        with suppress(OSError):
-            file.unlink()
-
-
-def _is_held(file: Path) -> bool:
-    import psutil
-
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        holder = json.loads(file.read_bytes())
-        if holder["machine"] == _machine() and not psutil.pid_exists(holder["process"]):
-            return False
-    with suppress(FileNotFoundError):
-        renewed = _touched_at(file)
-        left = min(renewed + _SECONDS_OF_A_LEASE - _time_in(file.parent), _SECONDS_OF_A_LEASE)
-        if left > 0:
-            logger.warning("Waiting up to %.0f s to see whether another process has the run.", left)
-        deadline = time.monotonic() + left
-        while time.monotonic() < deadline:
-            time.sleep(_SECONDS_BETWEEN_RENEWALS / 4)
-            if _touched_at(file) != renewed:
-                return True
-    return False
-
-
-def _touched_at(file: Path) -> float:
-    with file.open("rb") as opened:  # Opening makes NFS ask its server.
-        return os.fstat(opened.fileno()).st_mtime
-
-
-def _time_in(folder: Path) -> float:
-    """The file system's own time, since two nodes' clocks may differ."""
-    os.utime(folder)
-    return folder.stat().st_mtime
-
-
-def _machine() -> str:
-    """Where a process number has its meaning: containers on one host may share its name."""
-    with suppress(OSError):
-        return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
-    return socket.gethostname()
