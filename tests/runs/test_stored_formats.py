@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.runs.format import FORMAT
 from tests.fixtures.make import STEPS, STOP, play, steer
 from tests.support import read_csv
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FOLDERS = [FIXTURES / f"format-{number}" for number in range(1, FORMAT + 1)]
+FOLDERS = sorted(FIXTURES.glob("format-*"))
 # Another CPU, or another JAX, rounds otherwise.
 CLOSE = {"rel": 2e-3, "abs": 1e-4}
 EACH_KIND_OF_STATE = (

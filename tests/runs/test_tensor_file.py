@@ -4,10 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surefoot.runs.checkpoints import Checkpoints
-from surefoot.runs.logs.reading import read_log
-from surefoot.runs.logs.resuming import ResumedLog
-from surefoot.runs.logs.tables import Table
-from surefoot.runs.logs.writing import LogFile
 from surefoot.runs.tensor_file import UnreadableError, read_tree, write_tree
 
 TREE = {
@@ -53,14 +49,3 @@ def test_a_block_is_written_once_and_kept_while_a_checkpoint_needs_it(tmp_path):
     assert (blocks / "b.safetensors").stat().st_ino == written
     (blocks / "c.safetensors").unlink()
     assert list(Checkpoints(tmp_path).load_newest()["blocks"]) == ["b"]
-
-
-def test_a_log_takes_a_late_column_and_a_reader_skips_a_cut_line(tmp_path):
-    table, path = Table(["step"]), tmp_path / "updates.csv"
-    log = LogFile(path, ResumedLog(table))
-    for row in ({"step": 1}, {"step": 2, "a,b": 0.1}, {"step": 3}):
-        table.append(row)
-        log.flush()
-    assert path.read_text() == 'step,"a,b"\n1,\n2,0.1\n3,\n'
-    path.write_text(path.read_text() + "4,0.")
-    assert list(read_log(path).table) == list(table)

@@ -88,3 +88,28 @@ def test_a_stopped_run_that_must_go_back_keeps_a_copy_of_what_it_had(tmp_path):
     assert sf.resume(tmp_path, progress=False).resumed_from < stopped.steps
     for name, content in had.items():
         assert (tmp_path / f"before-resume-{stopped.steps}" / name).read_bytes() == content
+
+
+def test_a_run_records_how_it_stopped(tmp_path):
+    def status():
+        meta = RunFolder(tmp_path).read_meta()
+        return meta["status"], meta["stopped_at"]
+
+    seen = []
+    stopped = table(out=tmp_path, on_episode=lambda _: seen.append(status()) or False)
+    assert (seen, status()) == ([("running", None)], ("stopped", stopped.steps))
+    with pytest.raises(ZeroDivisionError):
+        sf.resume(tmp_path, on_episode=lambda _: 1 / 0, progress=False)
+    assert status()[0] == "failed"
+    sf.resume(tmp_path, progress=False)
+    assert status() == ("finished", 100)
+
+
+def test_a_finished_run_gets_back_the_files_that_it_lacks(whole, run):
+    for name in ("curve.png", "episodes.csv"):
+        (run / name).unlink()
+    (run / "updates.csv").write_text("mine")
+    sf.resume(run, progress=False)
+    assert (run / "episodes.csv").read_bytes() == (whole / "episodes.csv").read_bytes()
+    assert (run / "curve.png").exists()
+    assert (run / "updates.csv").read_text() == "mine"

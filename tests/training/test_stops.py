@@ -108,15 +108,19 @@ def test_a_simulator_that_the_same_signal_ends_does_not_spoil_the_stop(whole, tm
     assert_same_runs(whole, tmp_path)
 
 
-def test_logs_that_a_spreadsheet_saved_resume_to_the_same_run(whole, stopped, caplog):
+@pytest.mark.parametrize("has_record", [True, False])
+def test_logs_that_a_spreadsheet_saved_resume_to_the_same_run(has_record, whole, stopped):
+    if not has_record:
+        shutil.rmtree(stopped / "logs")
     for name in ("episodes", "updates", "evals"):
         file = stopped / f"{name}.csv"
         header, *rows = (";".join(line.split(",")[::-1]) for line in file.read_text().splitlines())
         lines = [header, *(row.replace(".", ",") for row in reversed(rows)), ";;"]
         file.write_bytes("\r".join(lines).encode("utf-16"))
+    edited = (stopped / "evals.csv").read_bytes()
     resume(stopped)
     assert_same_runs(whole, stopped)
-    assert not caplog.text
+    assert (stopped / "evals.edited-1.csv").read_bytes() == edited
 
 
 @pytest.mark.parametrize(
@@ -124,6 +128,7 @@ def test_logs_that_a_spreadsheet_saved_resume_to_the_same_run(whole, stopped, ca
     [("reward", "score", "no column 'reward'"), (r"(\n\d+,2,)[^,]*", r"\1", "2 has no reward")],
 )
 def test_a_log_that_is_refused_is_left_as_it_is(old, new, cause, stopped):
+    shutil.rmtree(stopped / "logs")
     text = re.sub(old, new, (stopped / "episodes.csv").read_text())
     (stopped / "episodes.csv").write_text(text)
     with pytest.raises(sf.InputError, match=cause):

@@ -17,9 +17,9 @@ from surefoot.runs.format import FORMAT
 from surefoot.runs.format.migrations import migrate
 from surefoot.runs.locking import holding_lock
 from surefoot.runs.logs.reading import read_log
-from surefoot.runs.logs.resuming import read_checked
+from surefoot.runs.logs.recorded import read_recorded
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
-from surefoot.runs.tensor_file import UnreadableError, check_format, read_outline
+from surefoot.runs.tensor_file import UnreadableError, check_format
 
 PathLike = str | os.PathLike[str]
 
@@ -65,6 +65,7 @@ class RunFolder:
     def check_is_free(self) -> None:
         """Refuse to start a run where it would overwrite anything."""
         ours = [self.policy_file, self.best_file, *map(self.table_file, FIRST_COLUMNS)]
+        ours += map(self.record_file, FIRST_COLUMNS)
         if self.holds_run or any(file.exists() for file in ours) or self.checkpoints.files():
             raise InputError(
                 f"{self.path} already holds a run, which is never overwritten. Choose another "
@@ -73,7 +74,7 @@ class RunFolder:
 
     def linked_folders(self) -> list[Path]:
         """Those of the folders that a run writes into which lead elsewhere."""
-        names = ("checkpoints", "checkpoints/blocks", "videos", "workers", "wandb")
+        names = ("checkpoints", "checkpoints/blocks", "logs", "videos", "workers", "wandb")
         return [self.path / name for name in names if (self.root / name).is_symlink()]
 
     @contextmanager
@@ -113,15 +114,14 @@ class RunFolder:
         """The CSV file of `episodes`, `updates` or `evals`."""
         return self.root / f"{name}.csv"
 
+    def record_file(self, name: str) -> Path:
+        """The run's own record of that log, from which the CSV file is exported."""
+        return self.root / "logs" / f"{name}.bin"
+
     def read_table(self, name: str) -> Table:
-        """One of the run's logs. It may be read while the run goes on."""
-        file = self.table_file(name)
-        # A folder of logs needs no checkpoint, so one that is damaged is passed over.
-        with suppress(UnreadableError, LookupError, TypeError, ValueError, AttributeError):
-            return read_checked(
-                file, read_outline(self.checkpoints.files()[-1], "checkpoint")
-            ).table
-        return read_log(file).table
+        """One of the run's logs, even while the run goes on. Without a record, its CSV file."""
+        recorded = read_recorded(self.record_file(name))
+        return read_log(self.table_file(name)).table if recorded is None else recorded
 
 
 def folder_name(*names: str) -> str:

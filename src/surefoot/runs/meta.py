@@ -7,7 +7,7 @@ import uuid
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, Literal
 
 from surefoot.config.machine import describe_cpu, visible_cores
 from surefoot.config.settings import Settings
@@ -21,11 +21,15 @@ _PACKAGES = (
     *("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium"),
     *("mujoco", "ale-py", "box2d", "gymnax", "brax", "pgx"),
 )
+# A run that was killed is left as "running".
+Status = Literal["running", "stopped", "finished", "failed", "diverged"]
 
 
 class Record(Settings):
-    """What `meta.json` holds about a run's settings and code. None: it was not recorded."""
+    """What `meta.json` holds about a run's status, settings and code. None: it was not recorded."""
 
+    status: Status | None = None
+    stopped_at: int | None = None  # The step at which it last stopped, unless it is running.
     settings: dict[str, Any] | None = None  # As last written to `config.json`, to notice edits.
     chosen: list[str] | None = None  # The dotted keys that the user gave.
     used_preset: bool | None = None
@@ -33,8 +37,12 @@ class Record(Settings):
     code_changed_at: list[int] | None = None  # The steps from which it went on with other code.
     owner: str | None = None  # A signature of the services that it contacts.
     best_score: dict[str, Any] | None = None  # The best policy's, on fresh episodes.
-    diverged_at: int | None = None  # The step at which its last sitting met a NaN.
     grid: list[str] | None = None  # The dotted keys that its sweep varied.
+
+    @property
+    def diverged_at(self) -> int | None:
+        """The step at which training met a NaN, if that is how it last stopped."""
+        return self.stopped_at if self.status == "diverged" else None
 
 
 def read_record(folder: RunFolder) -> Record:
@@ -48,6 +56,7 @@ def read_record(folder: RunFolder) -> Record:
 
 def update_record(folder: RunFolder, **changes: Any) -> None:
     """Change some fields of a run's `Record`."""
+    folder.upgrade()
     write_json(folder.meta_file, folder.read_meta() | changes)
 
 

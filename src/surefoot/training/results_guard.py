@@ -4,18 +4,18 @@ import logging
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from surefoot.errors import InputError
 from surefoot.runs.atomic import replacing, reporting_write_errors
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS
+from surefoot.runs.meta import read_record
 from surefoot.runs.tensor_file import UnreadableError, read_outline
 
 logger = logging.getLogger("surefoot")
 
 
-def check_resumable(folder: RunFolder, config: dict[str, Any]) -> None:
+def check_resumable(folder: RunFolder, config: object = None) -> None:
     """Refuse a run that has lost all its checkpoints, or a finished one that has lost its last.
 
     A run that was killed before its first checkpoint has no results yet, and passes.
@@ -24,7 +24,7 @@ def check_resumable(folder: RunFolder, config: dict[str, Any]) -> None:
     trained = _policy_step(folder)
     if not steps and (trained != 0 or folder.best_file.exists() or _has_logged(folder)):
         lack = "its checkpoints are missing"
-    elif trained and trained > max(steps) and _is_finished(folder, config, trained):
+    elif trained and trained > max(steps) and read_record(folder).status == "finished":
         if any(folder.checkpoints.folder.glob(f"*{trained}.unreadable")):
             return  # It is on its way back from a damaged checkpoint.
         lack = f"the checkpoint of its last step, {trained:,}, is missing"
@@ -37,11 +37,11 @@ def check_resumable(folder: RunFolder, config: dict[str, Any]) -> None:
     )
 
 
-def keep_later_results(folder: RunFolder, config: dict[str, Any], step: int) -> None:
+def keep_later_results(folder: RunFolder, step: int) -> None:
     """Before a run goes back to `step` from a later stop, copy what it had then."""
     trained = _policy_step(folder) or 0
-    # A kill between saving the policy and its checkpoint leaves neither of these signs.
-    if trained <= step or not (folder.curve_file.exists() or trained == config.get("steps")):
+    # A run that was killed between saving its policy and its checkpoint had no result yet.
+    if trained <= step or read_record(folder).status == "running":
         return
     kept = folder.root / f"before-resume-{trained}"
     if kept.is_symlink():
@@ -73,13 +73,3 @@ def _has_its_blocks(checkpoint: Path) -> bool:
 def _has_logged(folder: RunFolder) -> bool:
     files = map(folder.table_file, FIRST_COLUMNS)
     return any(file.exists() and len(file.read_bytes().strip().splitlines()) > 1 for file in files)
-
-
-def _is_finished(folder: RunFolder, config: dict[str, Any], trained: int) -> bool:
-    """The curve is removed before a sitting's last save, and drawn after it."""
-    if not folder.curve_file.exists():
-        return False
-    steps, episodes, reward = map(config.get, ("steps", "max_episodes", "target_reward"))
-    may_end_sooner = not steps or episodes or reward is not None
-    is_current = folder.curve_file.stat().st_mtime >= folder.policy_file.stat().st_mtime
-    return bool((steps and trained >= steps) or (may_end_sooner and is_current))

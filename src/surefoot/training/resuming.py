@@ -83,7 +83,7 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
         first_step, record = parts.history.step, read_record(folder)
         identity = identify(settings, launch.env)
         _warn_of_changes(folder, parts, edits := identity_changes(record.identity, identity))
-        keep_later_results(folder, earlier, first_step)
+        keep_later_results(folder, first_step)
         store_changes(folder, settings)
         introduce(progress, parts, folder, f"from step {first_step:,}")
         try:
@@ -102,6 +102,7 @@ def store_changes(folder: RunFolder, settings: RunSettings) -> None:
         update_record(folder, owner=mark)
     if not differences(earlier, config):
         return
+    folder.upgrade()
     write_json(folder.config_file, config)
     update_record(folder, settings=config)
     if any(config[total] != earlier.get(total) for total in ("steps", "max_episodes")):

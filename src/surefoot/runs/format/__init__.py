@@ -3,5 +3,5 @@
 import tomllib
 from importlib.resources import files
 
-FORMAT = 2
+FORMAT = 3
 DEFINITION = tomllib.loads((files(__package__) / "definition.toml").read_text("utf-8"))

@@ -102,4 +102,19 @@ def _to_format_2(kind: str, tree: Tree) -> None:
             segment[name] = [words[..., :-2].copy(), *bulky]
 
 
-_STEPS: dict[int, Callable[[str, Tree], None]] = {2: _to_format_2}
+def _to_format_3(kind: str, tree: Tree) -> None:
+    if kind == "meta":
+        diverged_at = tree.pop("diverged_at", None)
+        tree["status"] = None if diverged_at is None else "diverged"
+        tree["stopped_at"] = diverged_at
+    if kind == "checkpoint":
+        tree.pop("logs", None)  # Sums, by which edits of the CSV files were noticed.
+    if kind in ("checkpoint", "agent") and "history" in tree:
+        tree["history"] |= {"has_masks": False, "info_keys": []}
+    if kind == "policy":
+        tree |= {"has_masks": False, "info_keys": []}
+    if kind in ("policy", "checkpoint"):
+        tree |= {"env_spaces": None, "acts_as": None}
+
+
+_STEPS: dict[int, Callable[[str, Tree], None]] = {2: _to_format_2, 3: _to_format_3}

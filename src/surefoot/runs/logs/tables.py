@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.runs.logs.sheet import header_line
+
 _WHOLE_NUMBERS = frozenset({"step", "episode", "episodes", "length", "updates", "target_updates"})
 BASELINE_COLUMN = "baseline_mean"  # In the evaluations of a run that has a baseline.
 FIRST_COLUMNS = {
@@ -65,13 +67,17 @@ class Table(Sequence[dict[str, Any]]):
             if not math.isnan(value)
         }
 
-    def lines(self, start: int) -> Iterator[bytes]:
-        """The CSV lines of the rows from `start` on."""
-        cells = [
-            map(_whole_cell if name in _WHOLE_NUMBERS else _real_cell, column[start:])
-            for name, column in self.columns.items()
-        ]
-        return ((",".join(row) + "\n").encode() for row in zip(*cells, strict=True))
+
+def csv_bytes(table: Table, start: int | None = None) -> Iterator[bytes]:
+    """The lines of a table's CSV file: all of them, or only those of the rows from `start` on."""
+    if start is None:
+        yield header_line(list(table.columns)).encode(errors="surrogateescape")
+    cells = [
+        map(_whole_cell if name in _WHOLE_NUMBERS else _real_cell, column[start:])
+        for name, column in table.columns.items()
+    ]
+    for row in zip(*cells, strict=True):
+        yield (",".join(row) + "\n").encode()
 
 
 def _real_cell(value: float) -> str:

@@ -1,10 +1,10 @@
-"""Keeping a CSV file up to date with a table, without losing anything that the user put in it."""
+"""Writing a log as it grows: to the run's own record, and as a CSV file for the user."""
 
 import itertools
 import logging
 import os
-import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from surefoot.runs.atomic import (
@@ -12,95 +12,120 @@ from surefoot.runs.atomic import (
     FilesInUse,
     open_to_append,
     patiently,
-    remove,
     replacing,
     reporting_write_errors,
 )
-from surefoot.runs.logs.reading import stand_in
-from surefoot.runs.logs.resuming import ResumedLog
-from surefoot.runs.logs.sheet import csv_line, header_line
+from surefoot.runs.logs.recorded import recorded_bytes
+from surefoot.runs.logs.tables import Table, csv_bytes
 
 logger = logging.getLogger("surefoot")
+_REMEDY = "No row is lost: close the file, and the next save or 'resume' writes them all."
 
 
-class LogFile:
-    """The first `flush` rewrites the file, as does any after a new column. The others append."""
+class GrowingFile:
+    """A file that follows a table. The first write, and any after a new column, rewrites it."""
 
-    def __init__(self, path: Path, log: ResumedLog) -> None:
-        self._path, self._table, self._notes = path, log.table, log.notes
-        self._needs_copy = log.needs_copy
-        self._rows_written = self._columns_written = 0
-        self._is_in_use, self._in_use = False, FilesInUse()
-        self._stamp = self._read_stamp()
-        if stand_in(path).is_file() and path.is_file():
-            self._needs_copy |= not stand_in(path).read_bytes().startswith(path.read_bytes())
+    def __init__(
+        self, path: Path, table: Table, encode: Callable[[Table, int | None], Iterator[bytes]]
+    ) -> None:
+        self.path, self._table, self._encode = path, table, encode
+        self._n_rows = self._n_columns = 0
+        self.size = self.checksum = 0  # Of all that has been written.
 
-    def flush(self, sync: bool = False) -> None:
-        """Write the new rows. With `sync`, all rows are on disk after it, in some file."""
-        is_new = len(self._table) > self._rows_written or not self._columns_written
-        if not sync and (self._is_in_use or not is_new):
-            return
-        remedy = f"Until it is free, its rows go to {stand_in(self._path).name} at each checkpoint."
-        with self._in_use.tolerated(remedy), reporting_write_errors(self._path):
-            try:
-                self._write(sync)
-            except FileInUseError:
-                self._is_in_use = True
-                self._write_all(stand_in(self._path))
-                raise
+    @property
+    def needs_rewriting(self) -> bool:
+        """Whether the next write replaces the file."""
+        return self._n_columns != len(self._table.columns)
 
-    def _write(self, sync: bool) -> None:
-        path, table = self._path, self._table
-        is_appendable = len(table.columns) == self._columns_written
-        if (stamp := self._read_stamp()) != self._stamp:  # A spreadsheet has saved over it.
-            self._needs_copy, self._stamp, is_appendable = stamp is not None, stamp, False
-        if self._needs_copy:
-            self._keep_copy()
-        self._columns_written = 0  # If this fails halfway, the next call rewrites.
-        try:
-            if is_appendable:
+    @property
+    def is_behind(self) -> bool:
+        """Whether the table has anything that the file lacks."""
+        return self.needs_rewriting or self._n_rows < len(self._table)
+
+    def start_over(self) -> None:
+        """Have the next write replace the file."""
+        self._n_columns = 0
+
+    def write(self, sync: bool = False) -> None:
+        """Bring the file up to date. With `sync`, it is on the disk afterwards."""
+        path, rewrites = self.path, self.needs_rewriting
+        content = b"".join(self._encode(self._table, None if rewrites else self._n_rows))
+        self.start_over()  # In case this fails halfway.
+        with reporting_write_errors(path):
+            if rewrites:
+                path.parent.mkdir(exist_ok=True)
+                with replacing(path) as temporary:
+                    temporary.write_bytes(content)
+                self.size = self.checksum = 0
+            else:
                 with patiently(path, lambda: open_to_append(path)) as file:
-                    file.write(b"".join(self._lines(self._rows_written)))
+                    file.write(content)
                     if sync:
                         file.flush()
                         os.fsync(file.fileno())
-            else:
-                self._write_all(path)
-                remove(stand_in(path))
-        finally:
-            self._stamp = self._read_stamp()
-        self._rows_written, self._columns_written = len(table), len(table.columns)
-        self._is_in_use = False
+        self.size, self.checksum = self.size + len(content), zlib.crc32(content, self.checksum)
+        self._n_rows, self._n_columns = len(self._table), len(self._table.columns)
 
-    def _write_all(self, path: Path) -> None:
-        own = self._table.columns
-        names = [*own, *(f"{name} (added)" if name in own else name for name in self._notes)]
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            file.write(header_line(names).encode(errors="surrogateescape"))
-            file.writelines(self._lines(0))
 
-    def _lines(self, start: int) -> Iterator[bytes]:
-        if not self._notes:
-            return self._table.lines(start)
-        return map(self._with_notes, itertools.count(start), self._table.lines(start))
+class CsvExport:
+    """A log's CSV file. One that the user has edited is set aside, and never written over."""
 
-    def _with_notes(self, row: int, line: bytes) -> bytes:
-        cells = [cells[row] if row < len(cells) else "" for cells in self._notes.values()]
-        return line[:-1] + f"{csv_line(['', *cells])}\n".encode(errors="surrogateescape")
+    def __init__(self, path: Path, table: Table, exported: Table) -> None:
+        """`exported` has the rows that the file may already hold."""
+        self._file, self._in_use = GrowingFile(path, table, csv_bytes), FilesInUse()
+        self._is_blocked = False
+        found, expected = _content(path), b"".join(csv_bytes(exported))
+        self.lacks_rows = found != expected and expected.startswith(found)
+        if expected.startswith(found):
+            self._file.size, self._file.checksum = len(found), zlib.crc32(found)
 
-    def _read_stamp(self) -> tuple[int, int] | None:
-        """Not its time, which a network file system may change after the write."""
-        try:
-            facts = self._path.lstat()
-        except FileNotFoundError:
-            return None
-        return facts.st_size, facts.st_ino
+    def flush(self, retry: bool = False) -> None:
+        """Write the new rows. A file that was open in another program waits for `retry`."""
+        if not self._file.is_behind or (self._is_blocked and not retry):
+            return
+        with self._in_use.tolerated(_REMEDY):
+            try:
+                with reporting_write_errors(self._file.path):
+                    if not self._is_as_written():
+                        self._set_aside()
+                self._file.write()
+            except FileInUseError:
+                self._is_blocked = True
+                raise
+            self._is_blocked = False
 
-    def _keep_copy(self) -> None:
-        names = (self._path.with_suffix(f".edited-{number}.csv") for number in itertools.count(1))
+    def _is_as_written(self) -> bool:
+        file = self._file
+        if not file.path.is_file() or file.path.stat().st_size != file.size:
+            return False
+        # Adding rows destroys no edit, so only a rewrite needs the whole file read.
+        return not file.needs_rewriting or zlib.crc32(_content(file.path)) == file.checksum
+
+    def _set_aside(self) -> None:
+        path = self._file.path
+        self._file.start_over()
+        if path.is_symlink() or not _content(path):
+            return
+        names = (path.with_suffix(f".edited-{number}.csv") for number in itertools.count(1))
         copy = next(name for name in names if not os.path.lexists(name))
-        if self._path.is_file():
-            with replacing(copy) as temporary:
-                patiently(self._path, lambda: shutil.copyfile(self._path, temporary))
-            logger.warning("%s was edited. Your version is kept as %s.", self._path, copy.name)
-        self._needs_copy = False
+        patiently(path, lambda: path.rename(copy))
+        logger.warning("%s was edited. Your version is kept as %s.", path, copy.name)
+
+
+class LogWriter:
+    """Keeps the record and the CSV file of one log up to date with its table."""
+
+    def __init__(self, record_file: Path, csv_file: Path, table: Table, exported: Table) -> None:
+        self._record = GrowingFile(record_file, table, recorded_bytes)
+        self._export = CsvExport(csv_file, table, exported)
+
+    def flush(self, sync: bool = False) -> None:
+        """Write the new rows. With `sync`, the record is on the disk afterwards."""
+        if sync or self._record.is_behind:
+            self._record.write(sync)
+        self._export.flush(retry=sync)
+
+
+def _content(path: Path) -> bytes:
+    with reporting_write_errors(path):
+        return patiently(path, path.read_bytes) if path.is_file() else b""

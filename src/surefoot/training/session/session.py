@@ -1,7 +1,9 @@
 """One process's share of a run: advance, log, evaluate, save, and stop for the right reason."""
 
 import logging
+import math
 import signal
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,19 +22,17 @@ from surefoot.processes.signals import Abandoned, Signals
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import baseline_level, preload_drawing
 from surefoot.runs.folder import RunFolder
-from surefoot.runs.logs.reading import stand_in
-from surefoot.runs.logs.resuming import ResumedLog, read_to_resume
-from surefoot.runs.logs.tables import FIRST_COLUMNS
+from surefoot.runs.logs.resuming import at_checkpoint
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 from surefoot.runs.logs.weights_and_biases import WandbLog
-from surefoot.runs.logs.writing import LogFile
-from surefoot.runs.meta import update_record
+from surefoot.runs.meta import Status
 from surefoot.training.build import RunParts
 from surefoot.training.result import Interrupted, Run
 from surefoot.training.session.callbacks import Callbacks, Dispatcher
 from surefoot.training.session.closing_words import closing_words, score_in_words
 from surefoot.training.session.live import Live
 from surefoot.training.session.periodic_evaluation import PeriodicEvaluation
-from surefoot.training.session.storage import Storage, repair_policy, write_curve
+from surefoot.training.session.storage import Storage, repair_finished, repair_policy, write_curve
 
 logger = logging.getLogger("surefoot")
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -57,7 +57,7 @@ class Session:
         self._resumed_from: int | None = None
         self._has_checkpoint = False
         self._saved_step: int | None = None
-        self._logs: dict[str, ResumedLog] = {}
+        self._exported: dict[str, Table] = {}  # The rows that the CSV files may already hold.
 
     def restore(self, checkpoint: dict[str, Any] | None) -> None:
         """Go on from a checkpoint of this folder's run. With None, the loop starts at step 0."""
@@ -66,8 +66,10 @@ class Session:
             return
         self._history.restore(checkpoint["history"])
         for name in FIRST_COLUMNS:
-            self._logs[name] = read_to_resume(self._folder.table_file(name), checkpoint)
-            self._history.tables[name] = self._logs[name].table
+            logged, file = self._folder.read_table(name), self._folder.table_file(name)
+            self._history.tables[name], self._exported[name] = at_checkpoint(
+                logged, file, checkpoint
+            )
         self._evaluations.restore(checkpoint["evaluations"])
         for name, value in self._history.env_values.items():
             self._loop.set_envs(name, value)
@@ -80,8 +82,12 @@ class Session:
                 afresh,
             )
 
-    def run(self, callbacks: Callbacks, signals: Signals) -> Run:
-        """Train until the run ends or is stopped. Whatever happens, save what can be saved."""
+    def run(self, callbacks: Callbacks, signals: Signals, deadline: float = math.inf) -> Run:
+        """Train until the run ends or is stopped. Whatever happens, save what can be saved.
+
+        An evaluation that is still going on at `deadline`, by `time.monotonic`, is dropped.
+        """
+        self._deadline, self._is_past_deadline = deadline, False
         self._dispatcher, self._signals = Dispatcher(callbacks, self._history), signals
         folder, history = self._folder, self._history
         if folder and self._has_checkpoint:
@@ -89,14 +95,12 @@ class Session:
             repair_policy(folder.best_file, self._best_policy())
         if (reason := self._goal_reached()) and self._is_wrapped_up():
             self._progress.say(f"The run is already finished, at step {history.step:,}.")
-            for name, log in self._logs.items():
-                if folder and stand_in(folder.table_file(name)).exists():
-                    LogFile(folder.table_file(name), log).flush(sync=True)
-            if folder and not folder.curve_file.exists():
-                write_curve(folder, self._settings, history)
+            if folder:
+                repair_finished(folder, self._settings, history)
             return self._result(reason)
         if folder:
-            self._storage = Storage(folder, self._settings.checkpoint, history, self._logs)
+            self._storage = Storage(folder, self._settings.checkpoint, history, self._exported)
+            self._exported.clear()
         try:
             reason = self._train()
         except BaseException as error:
@@ -114,9 +118,8 @@ class Session:
             if self._wandb:
                 self._wandb.close()
         run = self._result(reason)
-        is_finished = self._is_over() and self._is_wrapped_up()
         rewards = self._progress.rewards(history)
-        for line in closing_words(run, rewards, is_finished, self.began_trained):
+        for line in closing_words(run, rewards, self._is_finished(), self.began_trained):
             self._progress.say(line)
         signals.exit_unless_ctrl_c()
         if signals.stop and not in_notebook():
@@ -165,9 +168,9 @@ class Session:
             if self._evaluations.lacks_final_score:
                 self._attempt(self._evaluations.score_the_best)
         if storage:
-            storage.drop_curve()
             self._save()
             write_curve(storage.folder, self._settings, history)
+            storage.write_status("finished" if self._is_finished() else "stopped")
         return reason if self._is_wrapped_up() or not self._signals.stop else "signal"
 
     def _advance(self) -> None:
@@ -188,6 +191,9 @@ class Session:
 
     def _is_over(self) -> bool:
         return bool(self._goal_reached()) or self._history.is_out_of_time
+
+    def _is_finished(self) -> bool:
+        return self._is_over() and (self._is_wrapped_up() or self._is_past_deadline)
 
     def _is_wrapped_up(self) -> bool:
         is_unscored = self._evaluations.is_behind or self._evaluations.lacks_final_score
@@ -237,6 +243,8 @@ class Session:
 
         Gives None after a stop. The resumed run then begins with it.
         """
+        if self._is_past_deadline:
+            return None
         signals, evals = self._signals, self._history.tables["evals"]
         before, n_rows = self._evaluations.snapshot(), len(evals)
         if self._preloading:
@@ -244,7 +252,8 @@ class Session:
 
         def between_steps() -> None:
             is_unsaved = self._storage and self._saved_step != self._history.step
-            if signals.stop or (signals.wants_checkpoint and is_unsaved):
+            self._is_past_deadline = time.monotonic() > self._deadline
+            if signals.stop or self._is_past_deadline or (signals.wants_checkpoint and is_unsaved):
                 raise Abandoned
 
         while True:
@@ -252,7 +261,12 @@ class Session:
                 return evaluate(between_steps)
             self._evaluations.restore(before)
             evals.truncate(n_rows)
-            if signals.stop:
+            if self._is_past_deadline:
+                logger.warning(
+                    "The time ran out before the evaluation ended. To score the policy, use "
+                    "'surefoot eval' or sf.evaluate."
+                )
+            if signals.stop or self._is_past_deadline:
                 return None
             self._save()
 
@@ -275,12 +289,11 @@ class Session:
         if self._folder is None or self._storage is None:
             return False
         with suppress(SurefootError):
-            if isinstance(error, DivergedError):
-                update_record(self._folder, diverged_at=self._history.step)
             if self._loop.is_sound:
                 self._save()
                 if not isinstance(error, KeyboardInterrupt):
                     logger.warning("The run was saved at step %d.", self._history.step)
+            self._storage.write_status(_status_after(error))
             self._storage.write_logs()
             write_curve(self._folder, self._settings, self._history)
             return self._loop.is_sound
@@ -311,3 +324,9 @@ class Session:
             stopped_by=reason,
             _tables=history.tables,
         )
+
+
+def _status_after(error: BaseException) -> Status:
+    if isinstance(error, DivergedError):
+        return "diverged"
+    return "stopped" if isinstance(error, KeyboardInterrupt) else "failed"

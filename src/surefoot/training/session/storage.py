@@ -11,14 +11,14 @@ from surefoot.config.settings import MAX_COUNT
 from surefoot.loops.history import History
 from surefoot.policies.policy import Policy
 from surefoot.policies.results import Evaluation, figures
-from surefoot.runs.atomic import FileInUseError, FilesInUse, remove
+from surefoot.runs.atomic import FilesInUse, remove
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import save_curve
 from surefoot.runs.folder import RunFolder
-from surefoot.runs.logs.resuming import ResumedLog, describe_log
+from surefoot.runs.logs.tables import Table
 from surefoot.runs.logs.tensorboard import EventFile
-from surefoot.runs.logs.writing import LogFile
-from surefoot.runs.meta import read_record, update_record
+from surefoot.runs.logs.writing import CsvExport, LogWriter
+from surefoot.runs.meta import Status, read_record, update_record
 from surefoot.runs.tensor_file import UnreadableError, read_tree
 from surefoot.settings.schema import CheckpointSettings, RunSettings
 
@@ -27,27 +27,29 @@ _REMEDY = "The checkpoints hold it too: close the file, and the next save or 're
 
 
 class Storage:
-    """Its first write cuts the folder's logs back to the rows that `history` has."""
+    """Writes a run's logs, policies, checkpoints and status into its folder.
+
+    Its first write cuts the logs back from the rows once `exported` to those that `history` has.
+    """
 
     def __init__(
         self,
         folder: RunFolder,
         settings: CheckpointSettings,
         history: History,
-        resumed: Mapping[str, ResumedLog],
+        exported: Mapping[str, Table],
     ) -> None:
         self.folder, self._settings, self._history = folder, settings, history
-        folder.upgrade()
+        update_record(folder, status="running", stopped_at=None)
         self._files = [
-            LogFile(folder.table_file(name), resumed.get(name, ResumedLog(table)))
+            LogWriter(
+                folder.record_file(name), folder.table_file(name), table, exported.get(name, table)
+            )
             for name, table in history.tables.items()
         ]
         self._events = EventFile(folder.root, history.tables)
         self._saved_best: Policy | None = None
-        record = read_record(folder)
-        self._saved_score: Any = record.best_score
-        if record.diverged_at is not None:
-            update_record(folder, diverged_at=None)
+        self._saved_score: Any = read_record(folder).best_score
         self._in_use = FilesInUse()
         self._note_checkpoint()
         folder.checkpoints.clear_leftovers()
@@ -74,7 +76,7 @@ class Storage:
         )
 
     def write_logs(self, sync: bool = False) -> None:
-        """Append the new rows to the CSV and TensorBoard files."""
+        """Append the new rows to the record, and to the CSV and TensorBoard files."""
         for file in self._files:
             file.flush(sync)
         self._events.flush()
@@ -102,15 +104,27 @@ class Storage:
         self.write_logs(sync=True)
         with self._in_use.tolerated(_REMEDY):
             policy.save(self.folder.policy_file)
-        logs = {name: describe_log(table) for name, table in history.tables.items()}
-        tree = {"loop": loop.tree, "history": history.snapshot(), "logs": logs, **parts}
+        tree = {"loop": loop.tree, "history": history.snapshot(), **parts}
         self.folder.checkpoints.save(history.step, tree, loop.blocks, self._settings.keep)
         self._note_checkpoint()
 
-    def drop_curve(self) -> None:
-        """Delete `curve.png`, which would pass for that of the finished run."""
-        with suppress(FileInUseError):  # Writing the new one gives the warning.
-            remove(self.folder.curve_file)
+    def write_status(self, status: Status) -> None:
+        """Record how the run has stopped."""
+        with self._in_use.tolerated(_REMEDY):
+            update_record(self.folder, status=status, stopped_at=self._history.step)
+
+
+def repair_finished(folder: RunFolder, settings: RunSettings, history: History) -> None:
+    """Write what a finished run lacks, since it was killed or a file was open elsewhere."""
+    for name, table in history.tables.items():
+        export = CsvExport(folder.table_file(name), table, table)
+        if export.lacks_rows:
+            export.flush()
+    was_cut_off = read_record(folder).status not in ("finished", None)
+    if was_cut_off or not folder.curve_file.exists():
+        write_curve(folder, settings, history)
+    if was_cut_off:
+        update_record(folder, status="finished", stopped_at=history.step)
 
 
 def repair_policy(file: Path, policy: Policy | None) -> None:
