@@ -67,8 +67,10 @@ class EnvSettings(SettingsWithArguments):
     autoreset: Literal["auto", "next_step", "same_step", "disabled"] = setting(
         "auto", "When a vector env resets an env whose episode has ended. `auto`: as it declares."
     )
-    restore: bool = setting(
-        True, "On resuming, replay each unfinished episode's actions. Turn off for real devices."
+    restore: bool | Literal["auto"] = setting(
+        "auto",
+        "On resuming, replay each unfinished episode's actions. `auto`: true, unless the env "
+        "exists only once, as a real device does.",
     )
     atari: AtariSettings = setting(AtariSettings(), "The preprocessing of Atari ids.")
     browser: BrowserSettings = setting(BrowserSettings(), "The interface to MiniWoB pages.")

@@ -52,6 +52,8 @@ class EnvSource:
             self.origin = _named(settings) if given is None else _given(given, settings)
             """An id, a factory, or a live env."""
         self._folder = _folder_of(settings.id) if given is None else None
+        self.own_spaces: tuple[gym.Space, gym.Space] | None = None
+        """Those beneath any wrappers, once an env has been made with some."""
         self._spare: Any = None
         self._undo = ExitStack()
 
@@ -77,8 +79,11 @@ class EnvSource:
         """Whether `compiled` gives a stand-in for the real env, not the env itself."""
         return isinstance(self.origin, str) and self.compiled() is not None
 
-    def vector(self, n_envs: int) -> VectorEnv | None:
-        """The vector env that was given or asked for; None if envs are made one by one."""
+    def vector(self, n_envs: int, caller_cuts: bool = False) -> VectorEnv | None:
+        """The vector env that was given or asked for; None if envs are made one by one.
+
+        With `caller_cuts`, `max_episode_steps` is left to the caller.
+        """
         settings = self.settings
         if isinstance(self.origin, str):
             name = resolve_env_name(self.origin)
@@ -86,7 +91,7 @@ class EnvSource:
                 return None
         elif not isinstance(self.peek(), VectorEnv):
             return None
-        if settings.wrappers or settings.max_episode_steps:
+        if settings.wrappers or (settings.max_episode_steps and not caller_cuts):
             raise InputError(
                 "env.wrappers and env.max_episode_steps cannot reach inside a vector env. "
                 "Apply them to its envs yourself, or give an id or a factory of single envs."
@@ -109,12 +114,18 @@ class EnvSource:
             from surefoot.envs.compiled.adapters import AsGymnasium
 
             env = AsGymnasium(env, limit)
-        elif limit is not None:
-            env = with_time_limit(env, limit, self._undo)
-        env = self._wrap(env)
-        if self.settings.wrappers:  # Noted, so that none is applied twice.
-            vars(env)["surefoot_wrappers"] = self.settings.wrappers
+        else:
+            env = self.limited(env)
+        if self.settings.wrappers:
+            self.own_spaces = env.observation_space, env.action_space
+            env = self._wrap(env)
+            vars(env)["surefoot_wrappers"] = self.settings.wrappers  # So none is applied twice.
         return env
+
+    def limited(self, env: gym.Env) -> gym.Env:
+        """`env` with the time limit of the settings, if they give one."""
+        limit = self.settings.max_episode_steps
+        return env if limit is None else with_time_limit(env, limit, self._undo)
 
     def close(self) -> None:
         """Close an env that was made only to see what kind it is, and give back own time limits."""

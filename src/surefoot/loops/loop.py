@@ -30,6 +30,8 @@ class Loop(ABC):
     """Names the layout of its snapshots."""
     is_sound: bool = True
     """False once a failure has left a state that must not be saved."""
+    replay_obstacle: str | None = None
+    """Why `restore` must not send the envs their old actions."""
 
     @property
     @abstractmethod
@@ -69,6 +71,9 @@ class Loop(ABC):
 
     def flush(self) -> None:  # noqa: B027
         """Report any updates that it has held back, at the run's end."""
+
+    def close_envs(self) -> None:  # noqa: B027
+        """Free the envs once training has ended. It can still give weights and a snapshot."""
 
     def close(self) -> None:  # noqa: B027
         """End any processes that it started."""

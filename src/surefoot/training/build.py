@@ -37,7 +37,7 @@ from surefoot.runs.logs.weights_and_biases import import_wandb
 from surefoot.settings.combinations import check_agents, check_combination
 from surefoot.settings.schema import RunSettings
 from surefoot.spaces.images import is_board
-from surefoot.training.evaluation_envs import EvaluationEnvs, plan_evaluation
+from surefoot.training.evaluation_envs import EvaluationEnvs, TrainingEnvs, plan_evaluation
 
 logger = logging.getLogger("surefoot")
 _ON_A_TWIN = ", on the env's compiled twin (backend=gymnasium trains on the real one)"
@@ -117,9 +117,9 @@ def build_run(
             else None
         )
         if in_workers:
-            if not goals:  # Otherwise it stays, to say what other goals would have paid.
-                envs.close()
             pool = None
+            if settings.env.n_envs > 1 and not goals:  # Hindsight asks it what other goals pay.
+                envs.close()
         elif pool:
             pool.global_draws = draws
             settings = settings.changed(env={"n_envs": pool.size})
@@ -143,7 +143,14 @@ def build_run(
         else:
             loop, backend = HostLoop(bound, envs, settings.seed, history, goals), "the host loop"
         stack.callback(loop.close)
-        evaluation = plan_evaluation(settings, bound, source, eval_env, pool, stack, notify, trust)
+        # A lone worker's env may exist only once, so ours stands in for it until this is settled.
+        stand_in = envs if in_workers and settings.env.n_envs == 1 else None
+        training = TrainingEnvs(loop, pool or stand_in)
+        evaluation = plan_evaluation(
+            settings, bound, source, eval_env, training, stack, notify, trust
+        )
+        if stand_in and (not goals or (evaluation and evaluation.only_at_end)):
+            stand_in.close()
         where = device_name(device), backend
         yield RunParts(
             settings, history, bound, loop, source, pool, evaluation, watch, *where, cast

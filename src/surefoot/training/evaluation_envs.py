@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from surefoot.algorithms.registry import is_offline
 from surefoot.config.rules import find_rule
@@ -21,6 +21,7 @@ from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError, SurefootError
 from surefoot.learning.bound_algorithm import BoundAlgorithm
+from surefoot.loops.loop import Loop
 from surefoot.policies.casting import for_evaluation
 from surefoot.policies.evaluator import Evaluator
 from surefoot.policies.results import Evaluation
@@ -37,6 +38,18 @@ _ONE_ENV = (
 )
 
 
+class TrainingEnvs(NamedTuple):
+    """What may stand in the way of an evaluation's envs."""
+
+    loop: Loop
+    pool: Pool | None  # In this process: training's own, or a stand-in for a lone worker's.
+
+    @property
+    def are_in_workers(self) -> bool:
+        """Whether `pool` is only a stand-in."""
+        return self.loop.kind == "workers"
+
+
 class EvaluationEnvs:
     """An env may hold a port or a licence, so none is made before it must be."""
 
@@ -45,7 +58,7 @@ class EvaluationEnvs:
         settings: RunSettings,
         bound: BoundAlgorithm,
         source: EnvSource,
-        training: Pool | None,
+        training: TrainingEnvs,
         trust: bool,
     ) -> None:
         self._settings, self._bound, self._source = settings, bound, source
@@ -60,11 +73,13 @@ class EvaluationEnvs:
         """Of the episodes that every evaluation plays or, with a purpose, of fresh ones."""
         return derive_seed(self._settings.seed, "eval", *purpose) // 2  # With room to count up.
 
-    def baseline(self) -> Evaluation | None:
+    def baseline(self, between_steps: Callable[[], None] = lambda: None) -> Evaluation | None:
         """The rule's score on the episodes of every evaluation, unless it is the opponent."""
         if self.rule and self._baseline is None and not self.open().has_opponents:
             episodes = self._settings.eval.episodes
-            self._baseline = self.open().run_baseline(self.rule, self.first_seed(), episodes)
+            self._baseline = self.open().run_baseline(
+                self.rule, self.first_seed(), episodes, between_steps=between_steps
+            )
         return self._baseline
 
     def open(self) -> Evaluator:
@@ -83,10 +98,12 @@ class EvaluationEnvs:
 
     def _end_training(self) -> Any:
         """Close the training envs. Gives one that has no `close`, and could serve evaluation."""
-        if self._training is None:  # They are in workers, or compiled.
+        loop, pool = self._training
+        loop.close_envs()
+        if pool is None or self._training.are_in_workers:
             return None
-        env, evaluation = self._training.first, self._settings.eval
-        self._training.close()
+        env, evaluation = pool.first, self._settings.eval
+        pool.close()
         is_alike = not (evaluation.env_kwargs or evaluation.max_episode_steps)
         return env if is_alike and not can_close(env) else None
 
@@ -108,13 +125,13 @@ def plan_evaluation(
     bound: BoundAlgorithm,
     source: EnvSource,
     eval_env: Any,
-    training: Pool | None,
+    in_use: TrainingEnvs,
     stack: ExitStack,
     notify: Callable[[str], None],
     trust: bool,
 ) -> EvaluationEnvs | None:
-    """The evaluation's envs, which `stack` closes. `training` is the pool in this process."""
-    evaluation = settings.eval
+    """The evaluation's envs, which `stack` closes."""
+    evaluation, training = settings.eval, in_use.pool
     if training and eval_env is None and is_offline(settings.algorithm):
         if not (has_simulator(training.first) or evaluation.baseline):
             return None
@@ -123,7 +140,8 @@ def plan_evaluation(
     is_off = not evaluation.every or (eval_env is None and source.is_single_object)
     if is_off and not evaluation.baseline:
         return None
-    envs = EvaluationEnvs(settings, bound, _source(evaluation, source, eval_env), training, trust)
+    own_source = _source(evaluation, source, eval_env)
+    envs = EvaluationEnvs(settings, bound, own_source, in_use._replace(pool=training), trust)
     stack.callback(envs.close)
     if is_off:
         envs.only_at_end = True
@@ -147,6 +165,9 @@ def plan_evaluation(
             notify(_ONLY_AT_THE_END.format(f"{type(error).__name__}: {error}"))
         envs.only_at_end = True
         return envs
+    if training and in_use.are_in_workers:  # A worker has its own copy, even of one object.
+        training.owns_envs = pool.identities().isdisjoint(training.identities())
+        training = None
     if training is None or pool.identities().isdisjoint(training.identities()):
         envs.baseline()  # Now, so that a faulty rule is refused before step 1.
         return envs

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from surefoot.envs.edge.reading import Edge, Transition
@@ -20,6 +21,14 @@ def has_time_limit(env: Any) -> bool:
     *_, core = layers(env)
     if _limits(env) or hasattr(core, "ale"):  # An Atari emulator cuts a game at its frame limit.
         return True
+    if isinstance(core, SyncVectorEnv):
+        return all(map(has_time_limit, core.envs))
+    if isinstance(core, AsyncVectorEnv):
+        return all(core.call("has_wrapper_attr", _LIMIT)) or all(
+            core.call("has_wrapper_attr", "ale")
+        )
+    if isinstance(core, VectorEnv):
+        return any(getattr(own, "max_episode_steps", None) for own in (core, core.spec))
     return is_jax_env(getattr(core, "jax_env", None)) and bool(core.max_episode_steps)
 
 

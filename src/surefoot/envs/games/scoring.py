@@ -21,7 +21,7 @@ def score(tallies: Mapping[Any, Tally], seats: Collection[Any], cast: Cast, step
     ours = [tally.so_far() for agent, tally in tallies.items() if agent in seats]
     reward = fmean([own.reward for own in ours] or [0.0])
     keys = dict.fromkeys(key for own in ours for key in own.info)
-    info = {key: fmean(own.info[key] for own in ours if key in own.info) for key in keys}
+    info = {key: fmean(own.info.get(key, 0.0) for own in ours) for key in keys}
     if cast.is_competitive and cast.others:
         theirs = [tally.reward for agent, tally in tallies.items() if agent not in seats] or [0.0]
         outcome = 2 if max(theirs) > reward else 1 if min(theirs) == reward else 0

@@ -153,6 +153,7 @@ class Seating(gym.Wrapper):
             seated = Seated(seat, turn, is_first, state)
             if not is_first:
                 self.closed.append(seated)
+                tally.length += 1
                 if self._reductions or is_done:
                     tally.add_measures(read_measures(turn.info, self._reductions, is_done))
             if not is_done:

@@ -7,6 +7,7 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv
 
 from surefoot.envs.edge.exits import close_env, refusing_exit
+from surefoot.envs.edge.time_limits import LastResort, has_time_limit
 from surefoot.envs.games.cast import Casting, cast_of
 from surefoot.envs.games.game import game_in
 from surefoot.envs.games.pool import GameList
@@ -40,18 +41,25 @@ def open_pool(
     reductions: Mapping[str, str],
     finish: Callable[[int, gym.Env], gym.Env] = lambda index, env: env,
     casting: Casting = cast_of,
+    last_resort: int | None = None,
 ) -> Pool:
     """`n_envs` envs, or as many as a live env has. `finish` may wrap each single env.
 
     `casting` says who plays what, if they turn out to be games of several agents.
+    Evaluation gives `last_resort`: the steps at which to cut an episode that has no time limit.
     """
     owns_envs, settings = not source.is_single_object, source.settings
     with refusing_exit(), ExitStack() as on_failure:
-        vector = source.vector(n_envs)
+        vector = source.vector(n_envs, caller_cuts=last_resort is not None)
         if vector is not None and type(vector) is not SyncVectorEnv:
-            return VectorPool(vector, reductions, settings.autoreset, owns_envs=owns_envs)
+            batch = VectorPool(vector, reductions, settings.autoreset, owns_envs=owns_envs)
+            if settings.max_episode_steps:
+                batch.cut_at(settings.max_episode_steps, is_last_resort=False)
+            elif last_resort and not has_time_limit(vector):
+                batch.cut_at(last_resort, is_last_resort=True)
+            return batch
         # Stepping a SyncVectorEnv's envs ourselves gives true final states and exact resume.
-        envs = [] if vector is None else list(vector.envs)
+        envs = [] if vector is None else list(map(source.limited, vector.envs))
         while vector is None and len(envs) < (n_envs if owns_envs else 1):
             try:
                 envs.append(source.make())
@@ -70,8 +78,10 @@ def open_pool(
                 "or set n_envs=1."
             )
         cast = casting(envs[0]) if game_in(envs[0]) else None
+        if last_resort:
+            envs = [env if has_time_limit(env) else LastResort(env, last_resort) for env in envs]
         envs = [finish(index, env) for index, env in enumerate(envs)]
-        options = {"owns_envs": owns_envs, "may_replay": settings.restore}
+        options = {"owns_envs": owns_envs, "may_replay": settings.restore is not False}
         pool = (
             GameList(envs, cast, reductions, **options)
             if cast

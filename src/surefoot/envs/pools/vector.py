@@ -4,17 +4,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from surefoot.config.mistakes import brief
 from surefoot.envs.edge import vectors
 from surefoot.envs.edge.exits import close_env
 from surefoot.envs.edge.observations import Endings
 from surefoot.envs.edge.reading import reset_arguments
+from surefoot.envs.edge.time_limits import CUT_SHORT
 from surefoot.envs.edge.values import read_info, read_reward, reset_parts, step_parts
+from surefoot.envs.kinds import layers
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, set_attributes
 from surefoot.envs.tally import Finished, Tally, read_measures
 from surefoot.envs.wrappers import LIFE_LOST
+from surefoot.errors import InputError
 from surefoot.spaces.nesting import assemble, leaves, pick
 from surefoot.spaces.observations import MASK_KEY
 
@@ -38,6 +42,15 @@ class VectorPool(Pool):
         self._action_parts = list(leaves(self.action_space, "action"))
         self._endings = Endings(self.observation_space)
         self._masks: vectors.VectorMasks | None = None
+        self._most_steps, self._is_last_resort = 0, False
+
+    def cut_at(self, steps: int, is_last_resort: bool) -> None:
+        """Cut longer episodes, for an evaluation.
+
+        Not every vector env can reset one env alone. So one that was cut counts for nothing until
+        it ends by itself, or until all that are still wanted have been cut, and all are reset.
+        """
+        self._most_steps, self._is_last_resort = steps, is_last_resort
 
     @property
     def first(self) -> VectorEnv:
@@ -48,7 +61,7 @@ class VectorPool(Pool):
 
     def start(self, recorder: Recorder, seeds: Sequence[int] | None) -> None:
         self._tallies = [Tally(self._reductions) for _ in range(self.size)]
-        self._resetting = [False] * self.size
+        self._resetting, self._was_cut = [False] * self.size, [False] * self.size
         arguments = reset_arguments(self.envs)(seeds[0] if seeds else None, None)
         for index, (observation, mask) in enumerate(self._reset(arguments)):
             self.current = index
@@ -81,9 +94,14 @@ class VectorPool(Pool):
                     mask = info.get(MASK_KEY) if info is not infos[index] else None
                 observation, over = self._endings.read(observation, over)
                 start = start if restarts else (observation, None)  # It may allow nothing.
-            if self._resetting[index] or (active is not None and not active[index]):
+            if self._resetting[index] or self._was_cut[index] or (active and not active[index]):
+                self._was_cut[index] &= not ended[index]
                 recorder.begin(index, *start)
                 continue
+            if self._tallies[index].length + 1 == self._most_steps and not ended[index]:
+                self._was_cut[index] = truncated[index] = True
+                info = {**info, CUT_SHORT: True} if self._is_last_resort else info
+            is_last = ended[index] or self._was_cut[index]
             reward, mask = read_reward(rewards[index]), None if over else mask
             over = over or bool(info.get(LIFE_LOST))
             self.infos[index] = info
@@ -91,16 +109,25 @@ class VectorPool(Pool):
             self.infos[index] = infos[index]
             if ended[index] and restarts:
                 recorder.begin(index, *start)
-            results.append((index, reward, read_measures(info, self._reductions, ended[index])))
+            results.append((index, reward, read_measures(info, self._reductions, is_last), is_last))
         if self._mode == AutoresetMode.DISABLED and any(ended):
             started = self._reset({"options": {"reset_mask": np.array(ended)}})
             for index in np.flatnonzero(ended).tolist():
                 recorder.begin(index, *started[index])
 
         self._resetting = ended if self._mode == AutoresetMode.NEXT_STEP else [False] * size
-        for index, reward, measures in results:
+        for index, reward, measures, _ in results:
             self._tallies[index].add(reward, measures)
-        return len(results), [self._tallies[i].finish(i) for i, _, _ in results if ended[i]]
+        finished = [self._tallies[i].finish(i) for i, _, _, is_last in results if is_last]
+        if self._most_steps:
+            self._restart_if_all_cut(recorder, active or [True] * size)
+        return len(results), finished
+
+    def _restart_if_all_cut(self, recorder: Recorder, active: Sequence[bool]) -> None:
+        if all(cut for cut, is_wanted in zip(self._was_cut, active, strict=True) if is_wanted):
+            self._resetting, self._was_cut = [False] * self.size, [False] * self.size
+            for index, start in enumerate(self._reset(reset_arguments(self.envs)(None, None))):
+                recorder.begin(index, *start)
 
     def _stack(self, actions: list[Any]) -> Any:
         parts = {
@@ -126,15 +153,38 @@ class VectorPool(Pool):
         ]
 
     def set_envs(self, name: str, value: Any) -> None:
-        if isinstance(core := self.envs.unwrapped, AsyncVectorEnv):
-            core.set_attr(name, [value] * self.size)
-        else:
-            set_attributes(self.envs, {name: value})
+        if (remote := self._remote(name)) is None:
+            for env in self._local(name):
+                set_attributes(env, {name: value})
+            return
+        is_outermost = all(name in names for names in remote.call("__dir__"))
+        if not is_outermost and any(remote.call("has_wrapper_attr", "__getattr__")):
+            raise InputError(
+                f"An AsyncVectorEnv would set {brief(name)} on the wrapper that has a __getattr__, "
+                "and not on the env. Give a factory of single envs, with workers, or give the env "
+                "a method that sets it, for call_envs."
+            )
+        remote.set_attr(name, [value] * self.size)
 
     def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
-        if isinstance(core := self.envs.unwrapped, AsyncVectorEnv):
-            return list(core.call(name, *arguments))
-        return [call_attribute(self.envs, name, arguments)]
+        if remote := self._remote(name):
+            return list(remote.call(name, *arguments))
+        return [call_attribute(env, name, arguments) for env in self._local(name)]
+
+    def _remote(self, name: str) -> AsyncVectorEnv | None:
+        """The vector env, if its envs are in other processes and have the attribute."""
+        core = self.envs.unwrapped
+        if isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", name)):
+            return core
+        return None
+
+    def _local(self, name: str) -> Sequence[Any]:
+        """The envs within, if they can be reached and have the attribute; or else the whole."""
+        core = self.envs.unwrapped
+        if isinstance(core, SyncVectorEnv):
+            is_within = any(hasattr(layer, name) for layer in layers(core.envs[0]))
+            return core.envs if is_within else [self.envs]
+        return [self.envs]
 
     def unfinished(self) -> list[Finished]:
         return [tally.finish(index) for index, tally in enumerate(self._tallies) if tally.length]

@@ -66,8 +66,10 @@ class HostLoop(Loop):
 
     def restore(self, snapshot: Snapshot) -> str | None:
         self.learner.restore(snapshot)
+        saved = None if self.replay_obstacle else snapshot.tree["envs"]
         with locating_faults(self._pool, lambda: 0):
-            return self._pool.restore(snapshot.tree["envs"], self.learner.recorder, self._seeds())
+            afresh = self._pool.restore(saved, self.learner.recorder, self._seeds())
+        return self.replay_obstacle or afresh
 
     def advance(self, limit: Limit) -> None:
         history, learner, pool = self._history, self.learner, self._pool

@@ -224,9 +224,9 @@ class Crew:
                 return
             self.listen()
 
-    def close(self) -> None:
+    def close(self, seconds: float = _SECONDS_TO_CLOSE) -> None:
         """Let the workers close their envs, and end them."""
         try:
-            self._ask_all(Close(), _SECONDS_TO_CLOSE)
+            self._ask_all(Close(), seconds)
         finally:
             self._transport.close()

@@ -71,6 +71,7 @@ class WorkerLoop(Loop):
         self._layout = segment_layout(bound)
         self._job, self._output = pack(self._describe_job(source)), Output()
         self._is_launched = False
+        self._last_crew: dict[str, Any] | None = None  # Its snapshot, once its envs are closed.
         self._changes: dict[str, Reach] = {}
         self._version = 0
         self._published_version, self._published = -1, list[np.ndarray]()
@@ -128,7 +129,10 @@ class WorkerLoop(Loop):
         self._version = snapshot.tree["version"]
         layout = self._layout
         crew = _converted(snapshot.tree["crew"], layout.from_stored, layout.collector_from_stored)
-        return self._crew.open(self._order(), crew)
+        if self.replay_obstacle:
+            crew["states"] = [state and state | {"envs": None} for state in crew["states"]]
+        afresh = self._crew.open(self._order(), crew)
+        return self.replay_obstacle or afresh
 
     def keep_output_in(self, folder: Path) -> None:
         self._output.release(folder / "workers")
@@ -200,9 +204,15 @@ class WorkerLoop(Loop):
     def snapshot(self) -> Snapshot:
         snapshot = self._device_state.snapshot()
         layout = self._layout
-        crew = _converted(self._crew.snapshot(), layout.to_stored, layout.collector_to_stored)
+        crew = self._last_crew or self._crew.snapshot()
+        crew = _converted(crew, layout.to_stored, layout.collector_to_stored)
         snapshot.tree |= {"crew": crew, "version": self._version}
         return snapshot
+
+    def close_envs(self) -> None:
+        if self._is_launched:
+            self._last_crew, self._is_launched = self._crew.snapshot(), False
+            self._crew.close(self._settings.parallel.timeout)
 
     def close(self) -> None:
         if self._is_launched:

@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import traceback
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -28,6 +29,8 @@ class Service:
             return pickle.dumps(self._reply(pickle.loads(request)), pickle.HIGHEST_PROTOCOL)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
+            with suppress(Exception):  # Its replacement may need what the envs hold.
+                self._worker.close()
             return pickle.dumps(_describe(error))
         finally:
             sys.stdout.flush()
