@@ -20,7 +20,7 @@ from surefoot.policies.policy import Policy, Trained
 from surefoot.policies.results import Evaluation
 from surefoot.processes.signals import Abandoned, Signals
 from surefoot.runs.checkpoints import Snapshot
-from surefoot.runs.curve import baseline_level, preload_drawing
+from surefoot.runs.curve import preload_drawing
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.resuming import at_checkpoint
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
@@ -177,6 +177,7 @@ class Session:
         history, loop, rows = self._history, self._loop, self._history.tables["updates"]
         updates, n_rows = history.updates, len(rows)
         loop.advance(self._limit())
+        history.check_info_keys()
         if (callback := self._dispatcher.callbacks.callback) and history.updates > updates:
             with Live(loop, history, self._latest_policy, len(rows) > n_rows) as live:
                 self._dispatcher.call(callback, history.step, live)
@@ -230,9 +231,7 @@ class Session:
         run = partial(self._evaluations.run, self._loop.weights(), videos, self._is_over())
         if not (result := self._attempt(run)):
             return
-        level = baseline_level(self._history.tables["evals"])
-        beside = "" if level is None else f" (baseline {level:.5g})"
-        self._progress.say(f"Evaluation at step {step:,}: {score_in_words(result)}{beside}")
+        self._progress.say(f"Evaluation at step {step:,}: {score_in_words(result)}")
         if self._storage:
             self._storage.write_best(self._best_policy())
             self._storage.write_logs()
