@@ -30,6 +30,7 @@ class Goals:
     kind: str  # The field of `Observation` that both are in.
     _reward: Callable[..., Any]
     _terminated: Callable[..., Any] | None
+    info_keys: tuple[str, ...] = ()
 
     @property
     def tells_endings(self) -> bool:

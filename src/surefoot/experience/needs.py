@@ -42,6 +42,7 @@ class Replay:
     n_steps: int = 1
     target_update_interval: int | None = None  # Steps between calls of `sync_targets`.
     priorities: Priorities | None = None
+    is_folded: bool = True  # If not, a column is `n_steps` plain steps, not one that sums them.
 
     # These take Python and JAX integers alike. Steps count from 1.
 

@@ -144,7 +144,7 @@ class ReplayBuffer:
         cut = ~jnp.concatenate([goes_on, batch.valid[:1]])
         batch = replace(batch, valid=valid, truncated=batch.truncated | cut)
         if not self.has_memory:
-            return _fold(batch, gamma)
+            return _fold(batch, gamma) if self.needs.is_folded else batch
         return self._with_burn_in(state, batch, slots) if self.burn_in else batch
 
     def _with_burn_in(self, state: ReplayState, batch: Batch, slots: Array) -> Batch:

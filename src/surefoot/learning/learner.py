@@ -140,7 +140,7 @@ class Learning(ABC):
         dropout_key: Any = None,
     ) -> tuple[LearnerState, Update]:
         algorithm, shaping = self._algorithm_with(totals), dict(state.shaping)
-        moment = Moment(batch, state.normaliser.reward_unit, algorithm.gamma, clock, key)
+        moment = Moment(batch, state.normaliser.reward_unit, algorithm.gamma, clock, key, shaping)
         batch = self.bound.prepare(state.normaliser, batch, dropout_key)
         shown = symptoms(batch, self.bound.spaces, algorithm.normalize_observations)
         for own in self.bound.guidance.shapings:

@@ -35,22 +35,27 @@ class Throttle(sf.JaxEnv):
         return sf.JaxStep(after, after, reward, is_late > 0, info={"heat": throttle**2})
 
 
+def first_state_and_two_steps():
+    state = {"running": jnp.zeros((2, 4)), "returns": RunningMoments.start((2,))}
+    state |= {"recent": jnp.zeros(2), "integral": jnp.zeros(())}
+    no = jnp.zeros((2, 1), bool)
+    return state, kit.Batch(None, {}, None, {}, jnp.zeros((2, 1)), no, no, None, ~no)
+
+
 @pytest.mark.parametrize(
     ("reduction", "costs", "measure"),
     [
         ("sum", [3, 0, 1, 5], 9),
-        ("mean", [1, 0, -1, 3], 3),
+        ("mean", [1, -2, -1, 3], 2.25),
         ("max", [3, 0, 0, 2], 5),
-        ("min", [3, 0, -2, 0], 1),
+        ("min", [3, -3, 0, 0], 0),
         ("last", [3, 0, -2, 4], 5),
     ],
 )
 def test_costs_add_up_to_the_measure_across_segments(reduction, costs, measure):
     limit, found = Limit("cost", 2.0, reduction, 0), []
-    state = {"running": jnp.zeros((2, 4)), "returns": RunningMoments.start((2,))}
-    state |= {"recent": jnp.zeros(2), "integral": jnp.zeros(())}
-    no = jnp.zeros((2, 1), bool)
-    blank = kit.Batch(None, {}, None, {}, jnp.zeros((2, 1)), no, no, None, ~no)
+    state, blank = first_state_and_two_steps()
+    no = blank.truncated
     for values, ends in (([3, np.nan], no), ([1, 5], no.at[1].set(True))):
         batch = replace(blank, signals=jnp.array(values, "float32")[:, None, None], truncated=ends)
         state, batch = limit.take_in(state, batch, 1, 0.9, kit.Clock(0, 0, 1000))
@@ -59,6 +64,47 @@ def test_costs_add_up_to_the_measure_across_segments(reduction, costs, measure):
     assert state["recent"].tolist() == pytest.approx([measure, 1])
     assert not state["running"].any()
     assert np.sign(state["integral"]) == np.sign(measure - 2)
+
+
+def test_the_multiplier_moves_as_fast_when_episodes_end_the_run_as_when_steps_do():
+    state, batch = first_state_and_two_steps()
+    batch = replace(batch, signals=jnp.full((2, 1, 1), 5.0), truncated=batch.valid)
+    by_steps, by_episodes = (
+        Limit("cost", 2.0, "sum", 0).take_in(state, batch, 0, 0.9, clock)[0]["integral"]
+        for clock in (kit.Clock(100, 10, 50_000.0), kit.Clock(100, 10, total_episodes=5000.0))
+    )
+    assert by_episodes == pytest.approx(by_steps) and by_steps > 0
+
+
+class Shop(sf.JaxEnv):
+    """One choice: to earn 1, to add 1 to `fuel` or to `wear`, or to do nothing."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(4)
+
+    def reset(self, key):
+        return sf.JaxStep(jnp.zeros(1), jnp.zeros(1), info={"fuel": 0.0, "wear": 0.0})
+
+    def step(self, state, action, key):
+        earned, fuel, wear = (1.0 * (action == choice) for choice in range(3))
+        return sf.JaxStep(state, state, earned, True, info={"fuel": fuel, "wear": wear})
+
+
+class ReadsPrices(sf.PPO):
+    def update(self, state, batch, key, clock):
+        choices = batch.action.choices[..., 0]
+        earned, fuel, wear, nothing = (
+            jnp.where(choices == choice, batch.reward, -jnp.inf).max() for choice in range(4)
+        )
+        paid = {"fuel": nothing - fuel, "wear": nothing - wear}
+        return kit.Update(state, {key: cost / (earned - nothing) for key, cost in paid.items()})
+
+
+def test_each_of_two_limits_logs_the_price_that_is_paid():
+    limits = {"fuel": 0.01, "wear": 0.02}
+    last = train(ReadsPrices, Shop(), 512, limits=limits, n_envs=2, n_steps=64).statistics[-1]
+    for key in limits:
+        assert last[f"{key}_multiplier"] > 1
+        assert last[key] == pytest.approx(last[f"{key}_multiplier"], rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -153,5 +199,5 @@ def test_a_run_that_never_meets_a_limit_says_so_everywhere(tmp_path, capsys):
 
 
 def test_a_key_that_the_env_never_gives_is_named(caplog):
-    train("ppo", Wander, 100, limits={"cots": 10}, **TINY_PPO)
-    assert "limits names 'cots', which the env's info never held" in caplog.text
+    train("ppo", Wander, 100, limits={"leaks": 10}, **TINY_PPO)
+    assert "limits names 'leaks', which the env's info never held" in caplog.text

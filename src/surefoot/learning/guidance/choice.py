@@ -4,19 +4,21 @@ from surefoot.algorithms.registry import is_offline
 from surefoot.envs.tally import SUCCESS
 from surefoot.kit import Replay
 from surefoot.learning.guidance.anchor import Anchor
-from surefoot.learning.guidance.limits import Limit
+from surefoot.learning.guidance.limits import Limit, Shrink
 from surefoot.learning.guidance.shaping import Guidance, Shaping
 from surefoot.settings.schema import RunSettings
 
 
-def guidance_for(settings: RunSettings) -> Guidance:
-    """Each limit has a signal, and hindsight has the last."""
+def guidance_for(settings: RunSettings, goal_keys: tuple[str, ...] = ()) -> Guidance:
+    """Each limit has a signal. Hindsight's are the keys that its reward reads, then success."""
     keys = sorted(settings.limits)
     is_replayed = isinstance(settings.algorithm.experience(), Replay)
-    shapings: list[Shaping] = [
+    limits = tuple(
         Limit(key, settings.limits[key], settings.log.info[key], column, is_replayed)
         for column, key in enumerate(keys)
-    ]
+    )
+    shapings: list[Shaping] = [*limits, Shrink(limits)] if limits else []
     if settings.data.source and not is_offline(settings.algorithm):
         shapings.append(Anchor())
-    return Guidance(tuple(shapings), (*keys, *[SUCCESS] * settings.hindsight))
+    signals = (*goal_keys, SUCCESS) if settings.hindsight else tuple(keys)
+    return Guidance(tuple(shapings), signals)

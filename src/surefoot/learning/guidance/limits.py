@@ -80,8 +80,9 @@ class Limit(Shaping):
     ) -> tuple[Any, Batch]:
         def follow(running: Array, row: tuple[Array, ...]) -> tuple[Array, Any]:
             (value, reward, ended, valid), (so_far, count, *returns) = row, running.T
-            is_given = valid & ~jnp.isnan(value)
-            measure, cost = self._step(so_far, count, jnp.where(is_given, value, 0))
+            # A step that lacks the key counts as 0, except that the last value given stands.
+            is_given = valid & ~jnp.isnan(value) if self.reduction == "last" else valid
+            measure, cost = self._step(so_far, count, jnp.where(jnp.isnan(value), 0, value))
             measure, cost = jnp.where(is_given, measure, so_far), jnp.where(is_given, cost, 0)
             returns = [gamma * old + new for old, new in zip(returns, (reward, cost), strict=True)]
             after = jnp.stack([measure, count + is_given, *returns], -1)
@@ -91,10 +92,9 @@ class Limit(Shaping):
         start = of_envs(state["running"], first_env, batch.valid.shape[1])
         rows = batch.signals[..., self.column], batch.reward, batch.ended, batch.valid
         end, (costs, after) = jax.lax.scan(follow, start, rows)
-        measures, counts, returns = after[..., 0], after[..., 1], after[..., 2:]
-        is_counted = batch.ended & batch.valid & ((counts > 0) | (self.reduction == "sum"))
-        horizon = jnp.clip(clock.total_steps, _SHORTEST_HORIZON, _LONGEST_HORIZON)
-        share = batch.valid.sum(dtype=jnp.float32) / horizon
+        measures, returns = after[..., 0], after[..., 2:]
+        is_counted = batch.ended & batch.valid
+        share = batch.valid.sum(dtype=jnp.float32) / _horizon(clock)
         fresh = jnp.stack([jnp.where(is_counted, measures, 0), is_counted], -1).sum((0, 1))
         # However long episodes are, the last one is never forgotten.
         _, weight = state["recent"]
@@ -116,6 +116,10 @@ class Limit(Shaping):
         gain = _GAIN_WITH_REPLAY if self.is_replayed else 1
         return gain * 2 * (total - self.bound * weight) / jnp.maximum(size, least)
 
+    def multiplier(self, state: Any) -> Array:
+        """λ, for a reward and a cost that are each in units of their returns' size."""
+        return jnp.exp(state["integral"] + _PROPORTIONAL * self._error(state))
+
     def rewards(
         self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
     ) -> tuple[Any, Array, dict[str, Array]]:
@@ -136,12 +140,38 @@ class Limit(Shaping):
             batch_size=batch.valid.size if self.is_replayed else _BATCH_SIZE,
             optimiser=_OPTIMISER,
         )
-        multiplier = jnp.exp(state["integral"] + _PROPORTIONAL * self._error(state))
+        multiplier = self.multiplier(state)
         penalty = (cost + discount * next_value - value) * reward_size / moment.reward_unit
-        # Shrunk, so that a large multiplier does not make the algorithm's values large.
-        reward = (batch.reward - multiplier * penalty) * jax.lax.rsqrt(1 + multiplier**2)
+        reward = batch.reward - multiplier * penalty
         statistics = {
             f"{self.key}_multiplier": multiplier * reward_size / cost_size,
             f"{self.key}_critic_loss": loss,
         }
         return state | {"critic": critic, "optimiser": optimiser}, reward, statistics
+
+
+@dataclass(frozen=True)
+class Shrink(Shaping):
+    """Keeps large multipliers from making the algorithm's values large.
+
+    It comes after all the limits, so that each one's price stays as it was set.
+    """
+
+    limits: tuple[Limit, ...]
+    name = "shrink"
+
+    def init(self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array) -> None:
+        return None
+
+    def rewards(
+        self, bound: BoundAlgorithm, state: None, batch: Batch, moment: Moment
+    ) -> tuple[None, Array, dict[str, Array]]:
+        squares = (limit.multiplier(moment.states[limit.name]) ** 2 for limit in self.limits)
+        return state, batch.reward * jax.lax.rsqrt(1 + sum(squares)), {}
+
+
+def _horizon(clock: Clock) -> Array:
+    """The steps over which λ settles: the run's length, whether steps or episodes end it."""
+    by_episodes = clock.total_episodes * jnp.maximum(clock.step, 1) / jnp.maximum(clock.episode, 1)
+    length = jnp.minimum(clock.total_steps, by_episodes)
+    return jnp.clip(length, _SHORTEST_HORIZON, _LONGEST_HORIZON)

@@ -1,6 +1,7 @@
 """Changing the rewards that an algorithm learns from, so that no algorithm has to know of it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from jax import Array
@@ -19,6 +20,7 @@ class Moment(NamedTuple):
     gamma: Any
     clock: Clock
     key: Array
+    states: Mapping[str, Any]  # Every shaping's, by its name.
 
 
 class Guidance(NamedTuple):
