@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import sys
 from functools import reduce
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -60,6 +61,21 @@ def absolute_name(name: str) -> str:
 def find_named(name: str, role: str) -> Any:
     """Import whatever is called `name`."""
     return _named.get(name) or _import_attribute(checked_name(name), role)
+
+
+def can_be_found(name: str) -> bool:
+    """Whether the source of `name` is still there. Nothing is imported."""
+    source, _, attribute = checked_name(name).rpartition(":")
+    package, _, _ = source.partition(".")
+    if name in _named:
+        return True
+    if names_file(name):
+        return _resolved(source).is_file()
+    if source in sys.modules:  # Such as another script's `__main__`.
+        return hasattr(sys.modules[source], attribute.partition(".")[0])
+    return package.isidentifier() and bool(
+        importlib.util.find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])
+    )
 
 
 def find_class(name: str, bases: type | tuple[type, ...], role: str) -> Any:

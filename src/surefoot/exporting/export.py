@@ -74,7 +74,7 @@ def export(
         algorithm, network = named_code(sources := as_sources(config))
         policy = load(policy, best=best, trust=trust, algorithm=algorithm, network=network)
         code = ("algorithm.name", "network.custom")
-        revise_stored(policy.config, sources, code, "in an export", trust=True)
+        revise_stored(inside(policy).settings.to_data(), sources, code, "in an export", trust=True)
     elif not isinstance(policy, Policy):
         raise InputError(f"{policy!r:.80} is no policy. Give a Policy, a Run or a run's folder.")
     elif best:

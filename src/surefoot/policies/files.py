@@ -24,13 +24,15 @@ def policy_file(path: PathLike, best: bool = False) -> Path:
 
 
 def read_policy(file: Path) -> dict[str, Any]:
-    """Its `settings`, `spaces`, `steps` and `weights`."""
+    """What `Policy.save` writes."""
     if kind_of(file, "policy", "checkpoint") == "policy":
         return read_tree(file, "policy")
     tree = read_tree(file, "checkpoint")
     # A checkpoint of format 1 has no settings of its own.
     settings = tree["settings"] or RunFolder.existing(file.absolute().parents[1]).read_config()
-    facts = {"spaces": tree["spaces"], "steps": tree["history"]["step"]}
+    facts = {key: tree[key] for key in ("spaces", "env_spaces", "acts_as")}
+    facts |= {key: tree["history"][key] for key in ("has_masks", "info_keys")}
+    facts["steps"] = tree["history"]["step"]
     return facts | {"settings": settings, "weights": _weights(tree["loop"])}
 
 

@@ -16,7 +16,7 @@ from surefoot.experience.packing import Packing
 from surefoot.kit import Action, ContinuousModel, Memory, Outputs, Seen, of_action
 from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.compute.devices import find_device
+from surefoot.learning.compute.devices import serving_device
 from surefoot.maths.distributions import FORBIDDEN, squashed_log_prob
 from surefoot.maths.keys import as_key
 from surefoot.spaces.runaway import guarded_decoder
@@ -98,7 +98,7 @@ class Performer:
     """The `Recorder` of evaluation: it keeps only what each env shows now."""
 
     def __init__(self, bound: BoundAlgorithm, weights: Weights, n_envs: int) -> None:
-        self._device = jax.default_device.value or find_device("cpu")  # A GPU only within a run.
+        self._device = jax.default_device.value or serving_device()  # A GPU only within a run.
         self._programs, self._spaces, self._n_envs = programs_of(bound), bound.spaces, n_envs
         self._weights = self._programs.weights.join(weights, np)
         self.draws = np.zeros((n_envs, 2), np.uint32)

@@ -1,7 +1,5 @@
 """A trained policy, and its file."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,61 +7,38 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.algorithms.registry import algorithm_name
-from surefoot.config.seeds import derive_seed
 from surefoot.envs.games.game import game_in
-from surefoot.envs.settings import EnvSettings
-from surefoot.envs.source import EnvSource
 from surefoot.errors import InputError
 from surefoot.kit import ContinuousModel, Spaces
-from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
-from surefoot.learning.compute.devices import find_device, on_device
-from surefoot.policies.batches import BatchPerformer
+from surefoot.learning.bound_algorithm import bind
+from surefoot.learning.compute.devices import on_device, serving_device
+from surefoot.policies.episodes import Episodes
 from surefoot.policies.files import policy_file, read_policy
-from surefoot.policies.performer import Performer
+from surefoot.policies.trained import Trained, stand_in
 from surefoot.runs.folder import PathLike
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import write_tree
-from surefoot.settings.schema import RunSettings
-from surefoot.settings.stored import read_stored_settings, stored_env
+from surefoot.settings.stored import read_stored_settings
 from surefoot.spaces.wording import brief
 
-
-@dataclass(frozen=True)
-class Trained:
-    """What a `Policy` is made of, for Surefoot's own use."""
-
-    settings: RunSettings
-    bound: BoundAlgorithm
-    weights: Weights
-    steps: int
-    trust: bool = True  # Whether the code that its settings name may run.
-    factory: Any = None  # What makes its env, if that has no id.
-
-    def env_source(
-        self, env: Any, kwargs: dict[str, Any] | None = None, **changes: Any
-    ) -> EnvSource:
-        """The source of its env, or of `env`, with more `kwargs` and other `env` settings."""
-        settings = EnvSettings.parse(vars(self.settings.env) | changes, "env")
-        return stored_env(
-            settings,
-            self.factory if env is None else env,
-            trust=self.trust,
-            wrappers_named="wrappers" in changes,
-            kwargs=kwargs,
-        )
+NO_MASK = (
+    "This was trained with action masks, and without one it could choose a forbidden "
+    "action. Pass the env's mask as {}=. To allow every action, pass a mask of ones."
+)
 
 
 class Policy:
     """Takes the env's own observations, and gives its own actions.
 
-    Get one from `surefoot.load`, `run.policy` or `agent.policy`.
+    Get one from `surefoot.load`, `run.policy` or `agent.policy`. Threads may share it.
     """
 
     def __init__(self, trained: Trained) -> None:
         self.steps = trained.steps
         """How many steps it was trained for."""
-        self._trained, self._begun = trained, set[Any]()  # The agents that are in an episode.
+        self._trained, self._episodes = trained, Episodes(trained)
         self._settings, self._bound = trained.settings, trained.bound
+        self._needs_mask = trained.has_masks and takes_mask(trained.bound.spaces)
 
     @property
     def observation_space(self) -> gym.Space:
@@ -78,16 +53,16 @@ class Policy:
     @property
     def config(self) -> dict[str, Any]:
         """The settings that it was trained with."""
-        return self._settings.to_data()
+        return self._trained.config
 
     def act(self, obs: Any, greedy: bool = True, mask: Any = None, *, agent: Any = None) -> Any:
         """The action for one observation: the best one, or a sample.
 
         Each `agent` of a PettingZoo env has a memory of its own.
         """
-        self._show(obs, mask, agent)
-        self._begun.add(agent)
-        return self._performer.act(bool(greedy))[0]
+        if mask is None and self._needs_mask:
+            raise InputError(NO_MASK.format("mask"))
+        return self._episodes.current().act(obs, mask, agent, bool(greedy))
 
     def act_batch(
         self, observations: Any, masks: Any = None, greedy: bool = True, *, first: Any = None
@@ -96,15 +71,13 @@ class Policy:
 
         Each row has a memory of its own. `first` flags the rows that start an episode.
         """
-        return self._batches.act(observations, masks, bool(greedy), first)
+        if self._needs_mask and (not np.iterable(masks) or any(mask is None for mask in masks)):
+            raise InputError(NO_MASK.format("masks"))
+        return self._episodes.current().act_batch(observations, masks, bool(greedy), first)
 
     def reset(self, seed: int | None = None) -> None:
-        """Clear the memory, as at an episode's start. A seed restarts the sampling too."""
-        self._begun.clear()
-        if seed is not None:
-            self._performer.reseed(0, derive_seed(seed, "sample"))
-            self._batches = BatchPerformer(self._bound, self._trained.weights, seed)
-        self._batches.forget()
+        """Start an episode for this thread, with a clear memory. A seed restarts the sampling."""
+        self._episodes.start(seed)
 
     def value(self, obs: Any, mask: Any = None, *, agent: Any = None) -> float:
         """The discounted reward that it expects from here, in the env's own units."""
@@ -151,19 +124,18 @@ class Policy:
 
     def save(self, path: PathLike) -> None:
         """Write one file that `surefoot.load` reads."""
-        tree = {
-            "settings": self.config,
-            "spaces": self._bound.spaces.to_data(),
+        trained = self._trained
+        tree = trained.description() | {
             "steps": self.steps,
-            "weights": to_named(self._trained.weights),
+            "has_masks": trained.has_masks,
+            "info_keys": list(trained.info_keys),
+            "weights": to_named(trained.weights),
         }
         write_tree(Path(path), "policy", tree)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts an episode afresh, with machine code and arrays of its own."""
-        own = ("_performer", "_batches")
-        kept = {name: value for name, value in vars(self).items() if name not in own}
-        return kept | {"_begun": set()}
+        return Policy, (self._trained,)
 
     def __repr__(self) -> str:
         return f"<Policy: {self._name} after {self.steps:,} steps>"
@@ -172,27 +144,16 @@ class Policy:
     def _name(self) -> str:
         return algorithm_name(type(self._settings.algorithm))
 
-    @cached_property
-    def _performer(self) -> Performer:
-        performer = Performer(self._bound, self._trained.weights, n_envs=1)
-        performer.reseed(0, derive_seed(self._settings.seed, "sample"))
-        return performer
-
-    @cached_property
-    def _batches(self) -> BatchPerformer:
-        return BatchPerformer(self._bound, self._trained.weights, self._settings.seed)
-
-    def _show(self, obs: Any, mask: Any, agent: Any) -> None:
-        self._performer.act_for(0, agent)
-        self._performer.show(0, obs, mask, agent not in self._begun)
-
     def _describe(
         self, name: str, obs: Any, mask: Any, agent: Any, action: Any = None
     ) -> np.ndarray:
-        self._show(obs, mask, agent)
-        facts = self._performer.describe(action)
+        facts = self._episodes.current().describe(obs, mask, agent, action)
         if name not in facts:
             raise self._lacks(name)
+        # An action's value, and a critic's value of a state, are the same under any mask.
+        ignores_mask = name == "q_values" or (name == "value" and "q_values" not in facts)
+        if mask is None and self._needs_mask and not ignores_mask:
+            raise InputError(NO_MASK.format("mask"))
         return facts[name][0]
 
     def _lacks(self, name: str) -> InputError:
@@ -202,6 +163,11 @@ class Policy:
         elif name == "q_values" and isinstance(self._trained.weights.policy, ContinuousModel):
             message += " but those of a given action: call q_values(obs, action)"
         return InputError(f"{message}.")
+
+
+def takes_mask(spaces: Spaces) -> bool:
+    """Whether there are choices to mask, and no place for the mask in the observation."""
+    return bool(spaces.action.options) and not spaces.observation.holds_mask
 
 
 def inside(policy: Policy) -> Trained:
@@ -220,14 +186,29 @@ def load(
     """The policy in a file or a checkpoint, or a run's latest one; with `best`, its best.
 
     If it was trained with your own algorithm or network, name that again, or pass `trust`.
+    A subclass of a built-in algorithm needs no source, unless it builds a model of its own.
     """
     file = policy_file(path, best)
     tree = read_policy(file)
-    settings = read_stored_settings(
-        tree["settings"], trust=trust, algorithm=algorithm, network=network
-    )
-    with on_device(find_device("cpu")):
+    stored, subclass = tree["settings"], None
+    if built_in := stand_in(stored["algorithm"], tree["acts_as"], algorithm):
+        stored, subclass = stored | {"algorithm": built_in}, stored["algorithm"]
+    with on_device(serving_device(stored["device"])):
+        settings = read_stored_settings(stored, trust=trust, algorithm=algorithm, network=network)
         spaces = Spaces.from_data(tree["spaces"])
         bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
     weights = from_named(bound.weight_shapes, tree["weights"], str(file))
-    return Policy(Trained(settings, bound, weights, tree["steps"], trust))
+    own = tree["env_spaces"] and Spaces.from_data(tree["env_spaces"])
+    return Policy(
+        Trained(
+            settings,
+            bound,
+            weights,
+            tree["steps"],
+            trust,
+            has_masks=tree["has_masks"],
+            info_keys=tuple(tree["info_keys"]),
+            env_spaces=own and (own.observation.space, own.action.space),
+            subclass=subclass,
+        )
+    )

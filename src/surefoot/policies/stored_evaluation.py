@@ -12,7 +12,6 @@ from surefoot.config.sources import Source
 from surefoot.envs.edge.rules import Rule
 from surefoot.learning.compute.devices import find_device, on_device
 from surefoot.policies.evaluation import evaluate
-from surefoot.policies.files import policy_file, read_policy
 from surefoot.policies.policy import Policy, inside, load
 from surefoot.policies.results import Evaluation
 from surefoot.runs.folder import PathLike
@@ -40,6 +39,8 @@ def evaluate_stored(
     names = [subject, *filter(None, [baseline or _named_baseline(sources)])]
     runs = [name for name in names if Path(name).expanduser().exists() or not is_rule(str(name))]
     algorithm, network = named_code(sources)
+    if str(named_keys(sources).get("device")).lower() == "cpu":
+        find_device("cpu")  # Before a policy is loaded, which starts JAX.
     players: list[Any] = [
         load(name, best=best, trust=trust, algorithm=algorithm, network=network)
         if name in runs
@@ -47,9 +48,11 @@ def evaluate_stored(
         for name in names
     ]
     if runs:
-        stored = read_policy(policy_file(runs[0], best))["settings"] | {"device": "auto"}
-        settings, named = revise_stored(stored, sources, _CHANGEABLE, "in evaluation", trust=trust)
         owner = names.index(runs[0])
+        stored = inside(players[owner]).settings.to_data()
+        if stored["device"] != "cpu":  # This machine may lack that run's GPU.
+            stored["device"] = "auto"
+        settings, named = revise_stored(stored, sources, _CHANGEABLE, "in evaluation", trust=trust)
         players[owner] = Policy(replace(inside(players[owner]), settings=settings))
     else:
         resolved = resolve_without_algorithm(env, sources)

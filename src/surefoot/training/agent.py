@@ -20,7 +20,8 @@ from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.compute.devices import find_device, on_device
 from surefoot.loops.history import History
 from surefoot.loops.host.loop import host_learner
-from surefoot.policies.policy import Policy, Trained
+from surefoot.policies.policy import NO_MASK, Policy, takes_mask
+from surefoot.policies.trained import Trained
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.folder import PathLike
 from surefoot.runs.tensor_file import read_tree, write_tree
@@ -93,10 +94,13 @@ class Agent:
                 "to act without learning, use agent.policy.act."
             )
         mask = self._next_mask if mask is None else mask
+        if mask is None and self._history.has_masks and takes_mask(self._bound.spaces):
+            raise InputError(NO_MASK.format("mask"))
         try:
             self._learner.recorder.show(0, obs, mask, first=self._episode_length == 0)
         except BadValueError as error:
             raise InputError(f"{error} (at step {self.steps + 1}).") from None
+        self._history.has_masks |= mask is not None
         with self._on_device():
             (action,) = self._learner.act()
         self._awaits_result = True
@@ -121,6 +125,7 @@ class Agent:
         except BadValueError as error:
             raise InputError(f"{error} (at step {self.steps + 1}).") from None
         self._awaits_result, self._next_mask, finished = False, None, []
+        self._history.has_masks |= next_mask is not None
         self._episode_reward += reward
         self._episode_length += 1
         if terminated or truncated:
@@ -155,6 +160,7 @@ class Agent:
             recording.add(action, reward, next_obs, next_mask, ends, ends or is_cut)
         except BadValueError as error:
             raise InputError(f"{error} (in remember).") from None
+        self._history.has_masks |= mask is not None
         with self._on_device():
             self._learner.remember(recording.finish())
 
@@ -170,7 +176,10 @@ class Agent:
     @property
     def policy(self) -> Policy:
         """A copy of the present policy, which acts without exploring or learning."""
-        return Policy(Trained(self._settings, self._bound, self._learner.weights(), self.steps))
+        weights, has_masks = self._learner.weights(), self._history.has_masks
+        return Policy(
+            Trained(self._settings, self._bound, weights, self.steps, has_masks=has_masks)
+        )
 
     @property
     def steps(self) -> int:

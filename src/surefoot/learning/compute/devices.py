@@ -1,6 +1,7 @@
 """Starting JAX, and choosing the device that it computes on. JAX's own flags are left alone."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,28 +11,45 @@ import jax
 from surefoot.errors import InputError
 
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_starting = threading.Lock()
+_cpu_only: bool | None = None  # Whether JAX was started here with its CPU alone.
 
 
-def start_jax() -> list[Any]:
-    """JAX's devices. If JAX has not started yet, it starts with two settings of ours.
+def start_jax(cpu_only: bool = False) -> list[Any]:
+    """JAX's devices. If JAX has not started yet, it starts with settings of ours.
 
     Its CPU computes on the calling thread, since a loop waits for each result anyway, and waking
     another thread costs more than acting does. A GPU's memory is taken only as it is needed, not
-    three quarters at once. JAX reads both only as it starts, so they are put back.
+    three quarters at once. With `cpu_only`, no other back end starts. JAX reads all these only as
+    it starts, so they are put back.
     """
-    flag = "jax_cpu_enable_async_dispatch"
-    with ExitStack() as undo:
-        undo.callback(jax.config.update, flag, jax.config.values[flag])
-        jax.config.update(flag, False)
+    global _cpu_only
+    flags: dict[str, Any] = {"jax_cpu_enable_async_dispatch": False}
+    if cpu_only:
+        flags["jax_platforms"] = "cpu"
+    with _starting, ExitStack() as undo:
+        if _cpu_only is None:
+            _cpu_only = cpu_only
+        for flag, value in flags.items():
+            undo.callback(jax.config.update, flag, jax.config.values[flag])
+            jax.config.update(flag, value)
         if _PREALLOCATE not in os.environ:
             os.environ[_PREALLOCATE] = "false"
             undo.callback(os.environ.pop, _PREALLOCATE)
         return jax.devices()
 
 
+def serving_device(name: str = "auto") -> Any:
+    """The CPU, on which a policy acts outside its run. `name` is its `device` setting."""
+    start_jax(cpu_only=name == "cpu")
+    return jax.devices("cpu")[0]
+
+
 def find_device(name: str) -> Any:
     """The JAX device that the `device` setting names."""
-    devices = start_jax()
+    if _cpu_only and name != "cpu":
+        _admit_other_back_ends()
+    devices = start_jax(cpu_only=name == "cpu")
     if name == "auto":
         return devices[0]
     kind, _, number = name.partition(":")
@@ -43,6 +61,19 @@ def find_device(name: str) -> Any:
             f"The device '{name}' is not there: JAX sees {found}. Install JAX's GPU build "
             '(pip install "jax[cuda13]"), or set device=cpu.'
         ) from None
+
+
+def _admit_other_back_ends() -> None:
+    """Have JAX start again. It keeps its CPU client, so that arrays made so far stay usable."""
+    from jax.extend import backend
+
+    global _cpu_only
+    with _starting:
+        _cpu_only, started = False, backend.backends()
+        if list(started) == ["cpu"]:
+            client = started["cpu"]
+            backend.clear_backends()
+            backend.register_backend_factory("cpu", lambda: client, fail_quietly=False)
 
 
 def device_name(device: Any) -> str:

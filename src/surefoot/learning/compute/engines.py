@@ -50,8 +50,6 @@ def native_source(
         reason = f"there is no native form of {error}"
     except OSError as error:
         reason = f"this system does not let new code run ({error})"
-    except Exception as error:  # A user's code may trace to anything, and JAX can run it all.
-        reason = f"it could not be translated ({type(error).__name__}: {error!s:.200})"
     on_jax(task, reason)
     return None
 
@@ -93,7 +91,7 @@ class InPlace:
         if obstacle:
             on_jax(self._task, obstacle)
             return _JaxRunner(self._jitted)
-        shapes = tuple(x.shape for x in arguments)
+        shapes = tuple(x.shape for x in (*state, *arguments))
         if shapes not in self._sources:
             traced = self._jitted.trace(state, arguments).jaxpr
             self._sources[shapes] = native_source(self._task, traced, len(state), self._replays)
