@@ -26,6 +26,7 @@ from surefoot.training.build import RunParts
 from surefoot.training.changes import CHANGEABLE, check_length, check_not_edited, check_total
 from surefoot.training.data.beginning import begin
 from surefoot.training.launch import Launch, introduce
+from surefoot.training.lone_env import why_not_replay
 from surefoot.training.result import Run
 from surefoot.training.results_guard import check_resumable, keep_later_results
 from surefoot.training.session.session import Session
@@ -78,9 +79,11 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
             "Give the same kind of env or factory that it started with."
         )
     with Signals() as signals:
+        record = read_record(folder)
+        parts.loop.replay_obstacle = why_not_replay(parts, record.chosen or ())
         session.restore(checkpoint)
         del checkpoint
-        first_step, record = parts.history.step, read_record(folder)
+        first_step = parts.history.step
         identity = identify(settings, launch.env)
         _warn_of_changes(folder, parts, edits := identity_changes(record.identity, identity))
         keep_later_results(folder, first_step)
