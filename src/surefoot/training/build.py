@@ -124,7 +124,7 @@ def build_run(
             pool.global_draws = draws
             settings = settings.changed(env={"n_envs": pool.size})
         watch.check_attached()
-        bound = _bind(settings, envs)
+        bound = _bind(settings, envs, goals.info_keys if goals else ())
         settings = settings.changed(network=bound.setup.network)
         if cast and isinstance(cast.others, Past):
             cast.others.mind = mind_of(bound)
@@ -203,8 +203,8 @@ def _spaces(settings: RunSettings, envs: Any) -> Spaces:
     return Spaces(*own, settings.env.channels, envs.state_size if isinstance(envs, Pool) else 0)
 
 
-def _bind(settings: RunSettings, envs: Any) -> BoundAlgorithm:
-    spaces, guidance = _spaces(settings, envs), guidance_for(settings)
+def _bind(settings: RunSettings, envs: Any, goal_keys: tuple[str, ...] = ()) -> BoundAlgorithm:
+    spaces, guidance = _spaces(settings, envs), guidance_for(settings, goal_keys)
     bound = bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
     if spaces.observation.state_size and not has_central_critic(bound.weight_shapes.policy):
         raise InputError(
