@@ -245,7 +245,7 @@ def _ask_gymnasium(env: gym.Env, play: RandomPlay, known: Sequence[Finding]) -> 
             env_checker.check_env(env, skip_render_check=True, skip_close_check=True)
         except (Exception, SystemExit) as error:
             # It ignores masks, so an env may rightly refuse its actions.
-            if not play.has_masks:
+            if not play.was_given_masks:
                 complaints.append(str(error) or type(error).__name__)
     complaints += [str(warning.message) for warning in caught if "WARN" in str(warning.message)]
     skipped = [_NOT_OUR_CONCERN, *filter(None, (_SAID_ALREADY.get(f.topic) for f in known))]

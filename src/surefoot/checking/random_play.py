@@ -39,6 +39,7 @@ class Watcher:
         self.fingerprints = [b""] * size  # Of what the coming actions are chosen for.
         self.outcome: list[Outcome] = []  # Of each env that took the last step.
         self.steps_taken = 0  # By the envs themselves, in that step.
+        self.was_given_masks = False
         self.expected = self.fingerprints  # What restored envs must show.
 
     def take_step(self, pool: Pool, actions: list[Any]) -> list[Finished]:
@@ -52,6 +53,7 @@ class Watcher:
     ) -> None:
         self.fingerprints[env] = self._fingerprint(observation)
         self.masks[env] = self._spaces.read_mask(observation, mask, is_final)
+        self.was_given_masks |= self.masks[env] is not None
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
@@ -119,7 +121,6 @@ class RandomPlay(Watcher):
         self.shown: list[list[bytes]] = []  # Before each step.
         self.episodes: list[Finished] = []
         self.snapshots: dict[int, Any] = {}  # By the number of steps before each.
-        self.has_masks = False
         self.env_seconds = 0.0
 
     @property
@@ -154,7 +155,6 @@ class RandomPlay(Watcher):
     ) -> None:
         started = time.perf_counter()
         super().show(env, observation, mask, first, is_final)
-        self.has_masks |= self.masks[env] is not None
         for path, box in self.boxes.items():
             if not (is_final and path == (MASK_KEY,)):
                 box.include(pick(observation, path))

@@ -24,9 +24,7 @@ def has_time_limit(env: Any) -> bool:
     if isinstance(core, SyncVectorEnv):
         return all(map(has_time_limit, core.envs))
     if isinstance(core, AsyncVectorEnv):
-        return all(core.call("has_wrapper_attr", _LIMIT)) or all(
-            core.call("has_wrapper_attr", "ale")
-        )
+        return any(all(core.call("has_wrapper_attr", name)) for name in (_LIMIT, "ale"))
     if isinstance(core, VectorEnv):
         return any(getattr(own, "max_episode_steps", None) for own in (core, core.spec))
     return is_jax_env(getattr(core, "jax_env", None)) and bool(core.max_episode_steps)

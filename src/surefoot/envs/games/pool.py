@@ -17,11 +17,11 @@ class GameList(EnvList):
     """Its `step` takes one learner's turn in each game. It counts the steps of the games."""
 
     def __init__(
-        self, envs: Sequence[gym.Env], cast: Cast, reductions: Mapping[str, str], **options: bool
+        self, envs: Sequence[gym.Env], cast: Cast, reductions: Mapping[str, str], *, owns_envs: bool
     ) -> None:
         self.cast, self.seats, self.state_size = cast, cast.seats, cast.state_size
         self.games = [Seating(env, cast, reductions) for env in envs]
-        super().__init__(self.games, {}, **options)
+        super().__init__(self.games, {}, owns_envs=owns_envs)
         self.picks: list[Any] = [None] * self.size
         """Each game's `pick`, as of the last step that all of them finished."""
 

@@ -24,7 +24,6 @@ class EnvList(Pool):
         reductions: Mapping[str, str],
         *,
         owns_envs: bool = True,
-        may_replay: bool = True,
     ) -> None:
         self.envs, self.size = [EnvReader(env) for env in envs], len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
@@ -32,7 +31,7 @@ class EnvList(Pool):
         """The seed of an env's next episode. By default its generator just runs on."""
         self.infos = [{} for _ in envs]
         self._reductions, self.owns_envs = reductions, owns_envs
-        self._may_replay = may_replay and all(map(_can_replay, envs))
+        self._may_replay = all(map(_can_replay, envs))
         self._tallies = [Tally(reductions) for _ in envs]
         self._journals = [Journal(0) for _ in envs]
         self._randomness: dict[int, Randomness] = {}

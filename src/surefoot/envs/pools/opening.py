@@ -81,11 +81,10 @@ def open_pool(
         if last_resort:
             envs = [env if has_time_limit(env) else LastResort(env, last_resort) for env in envs]
         envs = [finish(index, env) for index, env in enumerate(envs)]
-        options = {"owns_envs": owns_envs, "may_replay": settings.restore is not False}
         pool = (
-            GameList(envs, cast, reductions, **options)
+            GameList(envs, cast, reductions, owns_envs=owns_envs)
             if cast
-            else EnvList(envs, reductions, **options)
+            else EnvList(envs, reductions, owns_envs=owns_envs)
         )
         on_failure.pop_all()
     return pool

@@ -35,6 +35,8 @@ class Recorder(Protocol):
 class Restorable(Recorder, Protocol):
     """A recorder that was itself restored, against which restored envs can be checked."""
 
+    was_given_masks: bool  # Since it was made.
+
     def is_showing(self, env: int, observation: Any) -> bool:
         """Whether the coming action will be chosen for exactly this observation."""
 

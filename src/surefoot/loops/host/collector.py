@@ -41,7 +41,7 @@ class Collector:
         )
         self._constant_bytes = self._constants.data
         self._memory, self._next_memory = (zeros(actor.memory, self.n_envs) for _ in range(2))
-        self._has_masks = spaces.observation.holds_mask
+        self._has_masks = self.was_given_masks = spaces.observation.holds_mask
         self._placed: set[int] = set()  # The envs whose next row is not where this step led.
         self._weights: Sequence[Any] = ()
         self._allocate(rows or _FIRST_ROWS_FOR_EPISODES)
@@ -123,6 +123,7 @@ class Collector:
 
     def _read_mask(self, observation: Any, mask: Any, is_final: bool) -> Any:
         self._has_masks = True
+        self.was_given_masks |= mask is not None
         flat = self._spaces.read_mask(observation, mask, is_final)
         return True if flat is None else flat
 

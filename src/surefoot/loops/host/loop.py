@@ -60,6 +60,7 @@ class HostLoop(Loop):
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         with locating_faults(self._pool, lambda: 0):
             self._pool.start(self.learner.recorder, self._seeds())
+        self._history.has_masks |= self.learner.recorder.was_given_masks
         self.learner.start(weights)
         if data is not None:
             self.learner.remember(data)
@@ -90,6 +91,7 @@ class HostLoop(Loop):
                     or history.updates >= limit.update
                     or time.monotonic() > deadline
                 ):
+                    history.has_masks |= recorder.was_given_masks
                     return
 
     def set_envs(self, name: str, value: Any) -> None:

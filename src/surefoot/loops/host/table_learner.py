@@ -46,6 +46,7 @@ class TableLearner(HostLearner):
     def __init__(self, bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> None:
         self.history, self.recorder = history, self
         self._bound, self._seed = bound, seed
+        self.was_given_masks = bound.spaces.observation.holds_mask
         self._algorithm: Any = bound.algorithm
         self._read_state = joint_state_reader(bound.spaces.observation)
         self._read_mask = joint_mask_reader(bound.spaces)
@@ -69,6 +70,7 @@ class TableLearner(HostLearner):
         self._clock = Clock(0, 0, *self.history.spans)
 
     def _place(self, observation: Any, mask: Any, is_final: bool = False) -> Place:
+        self.was_given_masks |= mask is not None
         return self._read_state(observation), self._read_mask(observation, mask, is_final)
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:

@@ -175,6 +175,7 @@ class WorkerLoop(Loop):
         for row, _, reward, length, info in sorted(episodes, key=lambda episode: episode[:2]):
             history.add_episode(history.step + steps[row], reward, length, info)
         history.step += steps[-1]
+        history.has_masks |= any(delivery.has_masks for delivery in deliveries)
         return Window(*before, history.step, history.episode)
 
     def _learn(self, segment: Segment, window: Window, figures: dict[str, Any]) -> None:

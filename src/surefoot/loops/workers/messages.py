@@ -72,6 +72,7 @@ class Delivery:
     segment: dict[str, Any]
     episodes: list[list[Any]]  # The row, env, reward, length and info of each that ended.
     steps: list[int] | None = None  # Of a game, in each row. Otherwise each transition is one.
+    has_masks: bool = False
 
 
 @dataclass(frozen=True)

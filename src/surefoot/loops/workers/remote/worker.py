@@ -102,7 +102,10 @@ class Worker:
             self._pool.start_round(self._collector)
         episodes, self._episodes = self._episodes, []
         steps, self._steps = self._steps, None if self._steps is None else []
-        return Delivery(self._share.index, self._oldest_version, segment, episodes, steps)
+        has_masks = self._collector.was_given_masks
+        return Delivery(
+            self._share.index, self._oldest_version, segment, episodes, steps, has_masks
+        )
 
     def reach(self, request: Reach) -> Any:
         """Do what a callback asks of the envs."""
