@@ -16,8 +16,9 @@ from surefoot.errors import DivergedError, SurefootError
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.loops.loop import Limit
 from surefoot.loops.progress import Progress, in_notebook
-from surefoot.policies.policy import Policy, Trained
+from surefoot.policies.policy import Policy, inside
 from surefoot.policies.results import Evaluation
+from surefoot.policies.trained import Trained
 from surefoot.processes.signals import Abandoned, Signals
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import preload_drawing
@@ -48,7 +49,7 @@ class Session:
         self._settings, self._folder = parts.settings, folder
         self._progress, self._factory = progress, factory
         self._evaluations = PeriodicEvaluation(parts)
-        self._watch = parts.watch
+        self._watch, self._source = parts.watch, parts.source
         self.began_trained = bool(folder and folder.start_file.exists())
         progress.follow(parts.settings)
         self._storage: Storage | None = None
@@ -278,9 +279,8 @@ class Session:
                 policy,
                 self._loop.snapshot(),
                 kind=self._loop.kind,
-                settings=policy.config,
-                spaces=self._bound.spaces.to_data(),
                 evaluations=self._evaluations.snapshot(),
+                **inside(policy).description(),
             )
 
     def _save_after(self, error: BaseException) -> bool:
@@ -299,7 +299,17 @@ class Session:
         return False
 
     def _policy(self, weights: Weights, step: int) -> Policy:
-        return Policy(Trained(self._settings, self._bound, weights, step, factory=self._factory))
+        trained = Trained(
+            self._settings,
+            self._bound,
+            weights,
+            step,
+            factory=self._factory,
+            has_masks=self._history.has_masks,
+            info_keys=tuple(sorted(self._history.info_keys)),
+            env_spaces=self._source.own_spaces,
+        )
+        return Policy(trained)
 
     def _latest_policy(self) -> Policy:
         return self._policy(self._loop.weights(), self._history.step)
