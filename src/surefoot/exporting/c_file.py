@@ -13,9 +13,10 @@ from gymnasium import spaces
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.exporting.step import MaskInput, Port, trace_step
+from surefoot.exporting.wrappers import Wrappers
 from surefoot.lowering.c99 import C99, c_type, define_table
 from surefoot.lowering.translation import translate, view_of
-from surefoot.policies.policy import Trained
+from surefoot.policies.trained import Trained
 from surefoot.spaces.nesting import label
 
 _FILE = """\
@@ -31,8 +32,8 @@ _FILE = """\
  *     {name}_reset(&state);                  at the start of each episode
  *     {name}_act(&state, &input, &output);   at each step, once `input` is filled in
  *
- * Give it observations as the env and its wrappers gave them in training. It normalises them
- * itself, and its actions are in the env's own units. Arrays are flat, in row-major order.
+ * Give it observations as {source}.
+ * It normalises them itself, and scales its actions. Arrays are flat, in row-major order.
  *
  * Input:
 {input_notes}
@@ -97,9 +98,11 @@ void {name}_act({name}_state *state, const {name}_input *input, {name}_output *o
 _FLOAT = np.dtype(np.float32)
 
 
-def c_file(trained: Trained, mask: MaskInput, stem: str) -> tuple[bytes, list[Port], list[Port]]:
+def c_file(
+    trained: Trained, wrappers: Wrappers, mask: MaskInput, stem: str
+) -> tuple[bytes, list[Port], list[Port]]:
     """The file's content, and the fields of its input and its output. `stem` starts each name."""
-    step, name = trace_step(trained.bound, trained.weights, mask), _identifier(stem)
+    step, name = trace_step(trained, wrappers, mask), _identifier(stem)
     name = name if name[:1].isalpha() else _identifier(f"policy_{name}")
     inputs, outputs = _as_fields(step.inputs), _as_fields(step.actions)
     *starts, n_remembered = accumulate((math.prod(x.shape) for x in step.memories), initial=0)
@@ -123,6 +126,7 @@ def c_file(trained: Trained, mask: MaskInput, stem: str) -> tuple[bytes, list[Po
     forget = f"for (int32_t i = 0; i < {n_remembered}; i++) state->memory[i] = 0;"
     text = _FILE.format(
         origin=_origin(trained),
+        source="the env itself gives them" if wrappers.entries else "they were in training",
         name=name,
         guard=name.upper(),
         input_notes=_notes("observation", inputs),

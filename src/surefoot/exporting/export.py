@@ -1,5 +1,6 @@
 """Writing a policy as an ONNX model or a C file."""
 
+import logging
 import os
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,19 +11,25 @@ from typing import Any
 from surefoot.config.sources import Source, as_sources
 from surefoot.display import Shown
 from surefoot.envs.edge.reading import EnvReader
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.simulators.atari import is_preprocessed
 from surefoot.envs.source import env_family, is_users_code
 from surefoot.errors import InputError, import_extra
 from surefoot.exporting.c_file import c_file
 from surefoot.exporting.step import MaskInput, Port
+from surefoot.exporting.wrappers import wrappers_of
 from surefoot.lowering.program import UnsupportedError
-from surefoot.policies.policy import Policy, inside, load
+from surefoot.policies.policy import Policy, inside, load, takes_mask
+from surefoot.policies.trained import Trained
 from surefoot.runs.atomic import replacing
 from surefoot.runs.folder import PathLike
 from surefoot.settings.stored import named_code, revise_stored
 from surefoot.spaces.wording import brief
 from surefoot.training.result import Run
 
+logger = logging.getLogger("surefoot")
 _FORMS = {".onnx": "ONNX", ".c": "C"}
+_CHANGEABLE = ("algorithm.name", "network.custom", "env.wrappers")
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,20 +72,28 @@ def export(
         best: Take a run's best evaluated policy, not its latest.
         mask: Whether the model takes an action mask. Default: as the env needs.
         trust: Whether your own algorithm or network, which a stored run names, may run.
-        config: Settings that name those again instead.
+        config: Settings that name those again instead. `{"wrappers": []}` leaves out the env's
+            wrappers, for you to apply.
     """
+    sources = as_sources(config)
     if isinstance(policy, Run):
         if (policy := policy.best_policy if best else policy.policy) is None:
             raise InputError("The run has no best policy, as it was not evaluated.")
     elif isinstance(policy, str | os.PathLike):
-        algorithm, network = named_code(sources := as_sources(config))
+        algorithm, network = named_code(sources)
         policy = load(policy, best=best, trust=trust, algorithm=algorithm, network=network)
-        code = ("algorithm.name", "network.custom")
-        revise_stored(inside(policy).settings.to_data(), sources, code, "in an export", trust=True)
     elif not isinstance(policy, Policy):
         raise InputError(f"{policy!r:.80} is no policy. Give a Policy, a Run or a run's folder.")
     elif best:
         raise InputError("That is one policy. To choose the best, give the run.")
+    trained = inside(policy)
+    if sources:
+        stored = trained.settings.to_data()
+        settings, named = revise_stored(stored, sources, _CHANGEABLE, "in an export", trust=True)
+        if "env.wrappers" in named and not settings.env.wrappers:
+            policy = Policy(trained.without_wrappers())
+        elif settings.to_data()["env"] != stored["env"]:
+            raise InputError("An export takes all of env.wrappers, or with wrappers=[] none.")
     return export_policy(policy, path, mask=mask)
 
 
@@ -88,15 +103,17 @@ def export_policy(policy: Policy, out: PathLike, *, mask: bool | None = None) ->
     form = _FORMS.get(file.suffix.lower())
     if form is None or file.is_dir():
         raise InputError(f"Cannot export to {file}: give a file name that ends in .onnx or .c.")
+    trained = inside(policy)
+    wrappers, mask_input = wrappers_of(trained), _mask_input(trained, mask)
     try:
         if form == "C":
-            content, inputs, outputs = c_file(inside(policy), _mask_input(policy, mask), file.stem)
+            content, inputs, outputs = c_file(trained, wrappers, mask_input, file.stem)
         else:
             for module in ("onnx", "onnxruntime"):
                 import_extra(module, "onnx", "Export to ONNX")
             from surefoot.exporting.onnx.file import onnx_file
 
-            content, inputs, outputs = onnx_file(policy, _mask_input(policy, mask))
+            content, inputs, outputs = onnx_file(trained, wrappers, mask_input)
     except UnsupportedError as error:
         raise InputError(
             f"The policy cannot be exported, since its network uses the JAX operation {error}, "
@@ -109,32 +126,43 @@ def export_policy(policy: Policy, out: PathLike, *, mask: bool | None = None) ->
         raise InputError(f"Cannot make the folder of {file}: {error.strerror}.") from None
     with replacing(file) as temporary:
         temporary.write_bytes(content)
+    _warn_of_preprocessing(trained.settings.env)
     batch = ["batch"] if form == "ONNX" else []
     return Export(file, _describe(inputs, batch), _describe(outputs, batch))
 
 
-def _mask_input(policy: Policy, wanted: bool | None) -> MaskInput:
-    spaces = inside(policy).bound.spaces
+def _warn_of_preprocessing(env: EnvSettings) -> None:
+    """The input's shape rules out a bare screen, but nothing shows the skipped frames."""
+    if env.id and env_family(env.id) == "atari" and is_preprocessed(env.id, env):
+        logger.warning(
+            "The file takes Atari frames as policy.make_env() gives them: resized and stacked, "
+            "with each action held for %d frames. Preprocess the game in the same way (env.atari).",
+            env.atari.frame_skip,
+        )
+
+
+def _mask_input(trained: Trained, wanted: bool | None) -> MaskInput:
+    spaces = trained.bound.spaces
     if wanted and not spaces.action.options:
         raise InputError(
-            f"A mask needs discrete actions, not {brief(policy.action_space)}. Drop --mask."
+            f"A mask needs discrete actions, not {brief(spaces.action.space)}. Drop --mask."
         )
-    if wanted is None and spaces.action.options and not spaces.observation.holds_mask:
-        wanted = _env_gives_masks(policy)
+    if wanted is None and takes_mask(spaces):
+        wanted = trained.has_masks or _env_gives_masks(trained)
         if wanted is None:
             return "optional"
     return "required" if wanted else "none"
 
 
-def _env_gives_masks(policy: Policy) -> bool | None:
+def _env_gives_masks(trained: Trained) -> bool | None:
     """None if only the user's own code could tell, which an export has no business running."""
-    env_id = inside(policy).settings.env.id
+    env_id = trained.settings.env.id
     if env_id is None or is_users_code(env_id):
         return None
     if env_family(env_id):
         return False
     try:
-        with closing(policy.make_env()) as env:
+        with closing(trained.env_source(None).make()) as env:
             _, mask = EnvReader(env).begin(0)
             return mask is not None
     except InputError:

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.exporting.wrappers import Wrappers
 from surefoot.kit import Memory, Seen
-from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.lowering.program import Program, Slot, Step
+from surefoot.policies.trained import Trained
 from surefoot.spaces.nesting import Path, assemble, leaves, pick
 from surefoot.spaces.observations import MASK_KEY
 
@@ -56,12 +57,14 @@ class GreedyStep:
 
 
 def trace_step(
-    bound: BoundAlgorithm, weights: Weights, mask_input: MaskInput, batch: Any = None
+    trained: Trained, wrappers: Wrappers, mask_input: MaskInput, batch: Any = None
 ) -> GreedyStep:
     """The step for one observation, or for a `batch` of them, whose size may be a symbol."""
-    weights = jax.device_put(weights)  # NumPy's arrays cannot be indexed by traced ones.
+    bound = trained.bound
+    weights = jax.device_put(trained.weights)  # NumPy's arrays cannot be indexed by traced ones.
     codec, action_codec = bound.spaces.observation, bound.spaces.action
-    observations, actions = _ports(OBSERVATION, codec.space), _ports(ACTION, action_codec.space)
+    space = wrappers.observation_space
+    observations, actions = _ports(OBSERVATION, space), _ports(ACTION, wrappers.action_space)
     width, is_optional = action_codec.mask_width, mask_input == "optional"
     mask = Port(MASK, (width,), np.dtype(bool), is_optional=is_optional)
     masks = [] if mask_input == "none" else [mask]
@@ -69,7 +72,7 @@ def trace_step(
 
     def step(parts: list[Any], given: list[Any], memory: Memory) -> tuple[list[Any], Memory]:
         pairs = zip(observations, parts, strict=True)
-        observation = assemble(codec.space, {port.path: part for port, part in pairs})
+        observation = wrappers.observation(assemble(space, {x.path: part for x, part in pairs}))
         (allowed,) = given or [jnp.ones(width, bool)]
         if is_optional:  # So it may be left blank.
             allowed |= ~allowed.any()
@@ -81,7 +84,7 @@ def trace_step(
         model = bound.model(weights)
         outputs, memory = model.step(weights.normaliser.seen(seen), memory)
         action, memory = jax.tree.map(lambda x: x[0], (model.choose(outputs, None), memory))
-        decoded = action_codec.decode(action)
+        decoded = wrappers.action(action_codec.decode(action))
         return (
             [pick(decoded, port.path).astype(port.jax_dtype) for port in actions],
             jax.tree.map(lambda x: x.astype(np.float32), memory),

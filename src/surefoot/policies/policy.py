@@ -15,6 +15,7 @@ from surefoot.learning.compute.devices import on_device, serving_device
 from surefoot.policies.episodes import Episodes
 from surefoot.policies.files import policy_file, read_policy
 from surefoot.policies.trained import Trained, stand_in
+from surefoot.policies.wrapped import WrapperCheck
 from surefoot.runs.folder import PathLike
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import write_tree
@@ -28,7 +29,7 @@ NO_MASK = (
 
 
 class Policy:
-    """Takes the env's own observations, and gives its own actions.
+    """Takes the observations of the env that `make_env` gives, and gives that env's actions.
 
     Get one from `surefoot.load`, `run.policy` or `agent.policy`. Threads may share it.
     """
@@ -39,6 +40,7 @@ class Policy:
         self._trained, self._episodes = trained, Episodes(trained)
         self._settings, self._bound = trained.settings, trained.bound
         self._needs_mask = trained.has_masks and takes_mask(trained.bound.spaces)
+        self._check_wrappers = WrapperCheck(trained) if trained.settings.env.wrappers else None
 
     @property
     def observation_space(self) -> gym.Space:
@@ -62,6 +64,8 @@ class Policy:
         """
         if mask is None and self._needs_mask:
             raise InputError(NO_MASK.format("mask"))
+        if self._check_wrappers:
+            self._check_wrappers(obs)
         return self._episodes.current().act(obs, mask, agent, bool(greedy))
 
     def act_batch(
@@ -73,6 +77,8 @@ class Policy:
         """
         if self._needs_mask and (not np.iterable(masks) or any(mask is None for mask in masks)):
             raise InputError(NO_MASK.format("masks"))
+        if self._check_wrappers:
+            self._check_wrappers(observations)
         return self._episodes.current().act_batch(observations, masks, bool(greedy), first)
 
     def reset(self, seed: int | None = None) -> None:
@@ -120,6 +126,7 @@ class Policy:
         `kwargs`, such as `render_mode`, go to the env's constructor.
         """
         made = self._trained.env_source(env, kwargs).make()
+        self._check_wrappers = None
         return game.raw if (game := game_in(made)) else made
 
     def save(self, path: PathLike) -> None:
@@ -147,6 +154,8 @@ class Policy:
     def _describe(
         self, name: str, obs: Any, mask: Any, agent: Any, action: Any = None
     ) -> np.ndarray:
+        if self._check_wrappers:
+            self._check_wrappers(obs)
         facts = self._episodes.current().describe(obs, mask, agent, action)
         if name not in facts:
             raise self._lacks(name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -55,6 +55,10 @@ class Trained:
             "env_spaces": env_spaces,
             "acts_as": _acts_as(algorithm, self.bound) if is_users else None,
         }
+
+    def without_wrappers(self) -> "Trained":
+        """The same, for a caller who applies `env.wrappers` to the env."""
+        return replace(self, settings=self.settings.changed(env={"wrappers": ()}), env_spaces=None)
 
     def env_source(
         self, env: Any, kwargs: dict[str, Any] | None = None, **changes: Any

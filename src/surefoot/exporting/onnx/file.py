@@ -2,17 +2,20 @@
 
 import copy
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 
 from surefoot.errors import InputError, SurefootError
 from surefoot.exporting.onnx.model import policy_model
 from surefoot.exporting.step import MASK, MaskInput, Port
-from surefoot.policies.policy import Policy, inside
+from surefoot.exporting.wrappers import Wrappers
+from surefoot.policies.policy import Policy
+from surefoot.policies.trained import Trained
 from surefoot.spaces.nesting import assemble, leaves, pick
 from surefoot.spaces.observations import MASK_KEY
 
@@ -21,15 +24,19 @@ _TRIAL_OBSERVATIONS = 16
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 2e-2}
 
 
-def onnx_file(policy: Policy, mask: MaskInput) -> tuple[bytes, list[Port], list[Port]]:
+def onnx_file(
+    trained: Trained, wrappers: Wrappers, mask: MaskInput
+) -> tuple[bytes, list[Port], list[Port]]:
     """The file's content, and its inputs and outputs."""
-    model, inputs, outputs = policy_model(inside(policy), mask)
-    facts = {"settings": policy.config, "spaces": inside(policy).bound.spaces.to_data()}
+    model, inputs, outputs = policy_model(trained, wrappers, mask)
+    description = trained.description()
+    spaces = description["env_spaces" if wrappers.entries else "spaces"]
+    facts = {"settings": description["settings"], "spaces": spaces}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     onnx.checker.check_model(model)
     content = model.SerializeToString()
     actions = [port for port in outputs if port.space is not None]
-    _check_agreement(policy, _open_session(content), inputs, actions)
+    _check_agreement(trained, wrappers, _open_session(content), inputs, actions)
     return content, inputs, outputs
 
 
@@ -45,8 +52,10 @@ def _open_session(content: bytes) -> Any:
         ) from None
 
 
-def _check_agreement(policy: Policy, session: Any, inputs: list[Port], actions: list[Port]) -> None:
-    observations = _random_observations(policy)
+def _check_agreement(
+    trained: Trained, wrappers: Wrappers, session: Any, inputs: list[Port], actions: list[Port]
+) -> None:
+    observations = _random_observations(wrappers.observation_space)
     feed = {
         port.name: np.full((len(observations), *port.shape), port.name == MASK, port.dtype)
         if port.space is None
@@ -54,11 +63,11 @@ def _check_agreement(policy: Policy, session: Any, inputs: list[Port], actions: 
         for port in inputs
     }
     results = session.run([port.name for port in actions], feed)
-    own, tolerance = Policy(inside(policy)), _TOLERANCES[inside(policy).settings.network.precision]
+    policy = Policy(replace(trained.without_wrappers(), has_masks=False))
+    tolerance = _TOLERANCES[trained.settings.network.precision]
     n_different = 0
     for row, observation in enumerate(observations):
-        own.reset()
-        action = own.act(observation)
+        action = wrappers.play(policy, observation)
         n_different += not all(
             _is_close(values[row], pick(action, port.path), tolerance * isinstance(port.space, Box))
             for port, values in zip(actions, results, strict=True)
@@ -77,14 +86,13 @@ def _is_close(found: Any, expected: Any, tolerance: float) -> bool:
     return bool(np.all(np.abs(found - expected) <= tolerance * (1 + np.abs(expected))))
 
 
-def _random_observations(policy: Policy) -> list[Any]:
-    space, holds_mask = policy.observation_space, inside(policy).bound.spaces.observation.holds_mask
+def _random_observations(space: Space) -> list[Any]:
     parts = {path: copy.deepcopy(leaf) for path, leaf in leaves(space, "observation")}
     for seed, leaf in enumerate(parts.values()):
         leaf.seed(seed)
 
     def draw(path: Any, leaf: Any) -> Any:
-        if holds_mask and path[0] == MASK_KEY:
+        if path[:1] == (MASK_KEY,):
             return np.ones(leaf.shape, leaf.dtype)
         # Some envs write "unbounded" as the largest float.
         return leaf.sample().clip(-255, 255) if leaf.dtype.kind == "f" else leaf.sample()

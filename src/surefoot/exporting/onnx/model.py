@@ -12,16 +12,19 @@ from surefoot.errors import InputError
 from surefoot.exporting.onnx.graph import Graph, Value
 from surefoot.exporting.onnx.tracing import translate
 from surefoot.exporting.step import MASK, OBSERVATION, GreedyStep, MaskInput, Port, trace_step
-from surefoot.policies.policy import Trained
+from surefoot.exporting.wrappers import Wrappers
+from surefoot.policies.trained import Trained
 
 MEMORY, NEXT_MEMORY = "memory", "next_memory"
 
 
-def policy_model(trained: Trained, mask: MaskInput) -> tuple[Any, list[Port], list[Port]]:
+def policy_model(
+    trained: Trained, wrappers: Wrappers, mask: MaskInput
+) -> tuple[Any, list[Port], list[Port]]:
     """The ONNX model of a policy, for batches of any size, and its inputs and outputs."""
     graph = Graph(*jax.export.symbolic_shape("batch"))
-    step = trace_step(trained.bound, trained.weights, mask, graph.batch)
-    inputs, outputs = _observations(step, trained.bound.spaces.observation.space), [*step.actions]
+    step = trace_step(trained, wrappers, mask, graph.batch)
+    inputs, outputs = _observations(step, wrappers.observation_space), [*step.actions]
     if len({port.name for port in inputs + outputs}) < len(inputs + outputs):
         raise InputError(
             "Two entries of a Dict space have the same name once nested keys are joined with "
