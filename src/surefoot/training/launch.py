@@ -1,5 +1,6 @@
 """What a new run and a resumed one are both given, and both say first."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class Launch:
     trust: bool = False
     render: bool = False
     began: float = field(default_factory=time.monotonic)  # When the user's wait began.
+    deadline: float = math.inf  # On the same clock. An evaluation that runs past it is dropped.
 
     @property
     def env_object(self) -> Any:
