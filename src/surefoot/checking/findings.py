@@ -135,7 +135,7 @@ def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
                 "is scaled to the whole range, so narrow it if the useful actions lie in a small "
                 "part.",
             )
-    if play.has_masks:
+    if play.was_given_masks:
         yield Finding(
             "note", "masks", "The env gives action masks, and every algorithm obeys them."
         )
