@@ -47,6 +47,7 @@ class DatasetLoop(Loop):
 
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         assert data is not None
+        self._history.has_masks |= not data.rows.mask.all()
         needs: Any = self._bound.algorithm.experience()
         data, held = data.split(needs.held_out, derive_seed(self._seed, "held out"))
         most = _MOST_HELD_OUT_IMAGES if self._bound.spaces.observation.images else _MOST_HELD_OUT

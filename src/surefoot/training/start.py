@@ -66,7 +66,7 @@ def start_run(
             progress.say(data_line)
         session = Session(parts, folder, progress, launch.factory)
         session.began_trained = new.weights is not None
-        return session.run(launch.callbacks, signals)
+        return session.run(launch.callbacks, signals, launch.deadline)
 
 
 def new_folder(settings: RunSettings) -> Path:

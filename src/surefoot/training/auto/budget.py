@@ -17,9 +17,13 @@ _MOST_ROUNDS = 3
 # Roughly what it takes to start a process; to compile and score a trial; and to save and draw.
 _SECONDS_TO_START, _SECONDS_AROUND_A_TRIAL, _SECONDS_TO_END = 3.0, 4.0, 2.5
 _SHORTEST_TRIAL_SECONDS, _SHORTEST_TRIAL_STEPS = 2.0, 2048
-_TRIAL_EPISODES = (5, 50)
+_TRIAL_EPISODES, _MOST_SHARE_TO_SCORE_A_TRIAL = (5, 50), 0.1
+_MOST_OVERRUN = 0.04
+SECONDS_TO_LEARN_FROM_A_STEP = 5e-4  # With a gradient step for each.
+_FEW_STEPS = 50_000
 # Of the winner's time: for each evaluation, and for the score on fresh episodes.
 _EVALUATION_SHARE, _FINAL_SHARE = 0.015, 0.05
+_SHARE_FOR_A_TRY = 0.15  # For a last evaluation that may not fit.
 _EVALUATIONS, _MOST_FINAL_EPISODES = 5, 200
 
 
@@ -50,6 +54,32 @@ class Budget:
         """Whether a race that has overrun must give way to its winner."""
         return self.spent > _MOST_RACE_SHARE * (self.seconds or math.inf)
 
+    @property
+    def deadline(self) -> float:
+        """When an evaluation must give up, however long its episodes have turned out to be."""
+        return self.began + (1 + _MOST_OVERRUN) * (self.seconds or math.inf)
+
+    @property
+    def has_few_steps(self) -> bool:
+        """Whether there are few steps, and time to learn from each of them."""
+        steps, seconds = self.steps or math.inf, self.seconds or math.inf
+        return steps <= _FEW_STEPS and steps * SECONDS_TO_LEARN_FROM_A_STEP < seconds
+
+    @property
+    def has_steps_to_race(self) -> bool:
+        """Whether there are enough for two trials."""
+        return _RACE_SHARE * (self.steps or math.inf) >= 2 * _SHORTEST_TRIAL_STEPS
+
+    @property
+    def seconds_to_score_a_trial(self) -> float:
+        """The most that its episodes may take."""
+        return _MOST_SHARE_TO_SCORE_A_TRIAL * (self.seconds or math.inf)
+
+    def can_score_a_trial(self, reading: Reading) -> bool:
+        """Whether there is time for enough episodes to tell two recipes apart."""
+        fewest, _ = _TRIAL_EPISODES
+        return fewest * reading.episode_steps * reading.step_seconds < self.seconds_to_score_a_trial
+
     def room(self, at_once: int) -> int:
         """How many recipes can have a trial that means something."""
         most = max(_MOST_ROUNDS * at_once, 4)
@@ -75,7 +105,7 @@ class Budget:
     def episodes_for_a_trial(self, reading: Reading) -> int:
         """A hundredth of the time, or a second's worth."""
         seconds, (fewest, most) = max((self.seconds or 0) / 100, 1), _TRIAL_EPISODES
-        return _within(seconds / (reading.length * reading.step_seconds), fewest, most)
+        return _within(seconds / (reading.episode_steps * reading.step_seconds), fewest, most)
 
     def for_the_winner(
         self, steps_spent: int, pace: Pace, reading: Reading, asked: EvalSettings, named: set[str]
@@ -100,8 +130,10 @@ class Budget:
         play_off = min(PLAY_OFF_SHARE * expected / pace.episode_steps, 2 * MOST_FRESH_EPISODES)
         play_off = max(play_off, 2 * own["episodes"]) * (own["every"] < expected)
         last = own["episodes"] * (ours + rules * (not is_watched))
-        ending = _SECONDS_TO_END + last + play_off * ours + final * (ours + rules)
-        seconds = round(max(left - ending, left / 2), 1) or left
+        # What does not fit is dropped at the deadline, so no time is kept for it.
+        endings = last + play_off * ours + final * (ours + rules), last
+        ending = next((each for each in endings if each < left / 2), _SHARE_FOR_A_TRY * left)
+        seconds = round(max(left - ending - _SECONDS_TO_END, left / 2), 1) or left
         return {"steps": steps, "max_seconds": seconds} | {f"eval.{k}": v for k, v in own.items()}
 
 

@@ -19,7 +19,7 @@ from surefoot.policies.casting import for_evaluation
 from surefoot.policies.evaluator import Evaluator
 from surefoot.policies.results import Evaluation
 from surefoot.policies.watching import Watch
-from surefoot.settings.schema import RunSettings
+from surefoot.settings.schema import DEFAULT_EVAL_CAP, RunSettings
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_SECONDS = 4, 2000, 0.5
 _STEPS_OF_THE_RULE = 20
@@ -38,6 +38,12 @@ class Reading:
     exists_once: bool
     takes_n_envs: bool  # Not so a live env or a vector env, which say how many there are.
     can_step: bool = True
+    has_ended: bool = True  # If not, no time limit is known, and episodes are over `length`.
+
+    @property
+    def episode_steps(self) -> float:
+        """What to allow for in an evaluation."""
+        return self.length if self.has_ended else DEFAULT_EVAL_CAP
 
     def __str__(self) -> str:
         if not self.can_step:
@@ -45,7 +51,8 @@ class Reading:
         pace = f"{1 / self.step_seconds:,.0f} steps/s"
         pace = pace if self.step_seconds < 0.5 else f"{self.step_seconds:.2g} s a step"
         notes = ["random play always scores the same"] * self.is_sparse
-        return ", ".join([pace, f"episodes of about {self.length:,.0f} steps", *notes])
+        length = f"episodes of {'about' if self.has_ended else 'over'} {self.length:,.0f} steps"
+        return ", ".join([pace, length, *notes])
 
 
 def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
@@ -63,6 +70,7 @@ def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
                 if affordable < 2 * steps:
                     break
                 steps = affordable
+            is_unfinished = len(played.lengths) <= pool.size and sum(played.lengths) >= steps
             steps = min(steps, _STEPS_OF_THE_RULE)
             _, rule_seconds = _timed(evaluator, rule, settings.seed, steps) if rule else (None, 0.0)
             spec = getattr(pool.first, "spec", None)
@@ -75,6 +83,7 @@ def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
                 len(played.returns) > 2 and len(set(played.returns)) == 1,
                 exists_once,
                 isinstance(pool, EnvList) and not source.is_single_object,
+                has_ended=bool(limit) or not is_unfinished,
             )
 
 

@@ -11,6 +11,7 @@ from surefoot.algorithms.registry import find_algorithm
 from surefoot.errors import InputError
 from surefoot.networks.rows import find_table
 from surefoot.networks.settings import NetworkSettings
+from surefoot.training.auto.budget import Budget
 from surefoot.training.auto.reading import Reading
 
 _SEVERAL_STEPS, _LONG_EPISODE = 10, 150
@@ -38,7 +39,7 @@ def _shown(value: Any) -> str:
     )
 
 
-def recipes_for(reading: Reading, kind: str, has_steps_budget: bool) -> Iterator[Recipe]:
+def recipes_for(reading: Reading, kind: str, budget: Budget) -> Iterator[Recipe]:
     """Those of one of the lists in `recipes.toml`."""
     actions = reading.spaces.action
     traits = {
@@ -47,7 +48,9 @@ def recipes_for(reading: Reading, kind: str, has_steps_budget: bool) -> Iterator
         "table": _has_table(reading, True) and not _has_table(reading, "auto"),
         "several-steps": reading.length >= _SEVERAL_STEPS,
         "far-sighted": reading.length >= _LONG_EPISODE or reading.is_sparse,
-        "steps-count": has_steps_budget or reading.step_seconds > _COSTLY_STEP_SECONDS,
+        "steps-count": not budget.has_few_steps
+        and (budget.steps or reading.step_seconds > _COSTLY_STEP_SECONDS),
+        "few-steps": budget.has_few_steps,
     }
     for entry in tomllib.loads((files(__package__) / "recipes.toml").read_text("utf-8"))[kind]:
         fits = find_algorithm(entry["algorithm"]).refusal(reading.spaces) is None

@@ -22,7 +22,12 @@ from surefoot.settings.resolving import Resolved, read_sources, resolve, spelled
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import revise_stored
 from surefoot.settings.trust import CODE, SERVICES, check_trust
-from surefoot.training.auto.budget import DEFAULT_SECONDS, Budget, Pace
+from surefoot.training.auto.budget import (
+    DEFAULT_SECONDS,
+    SECONDS_TO_LEARN_FROM_A_STEP,
+    Budget,
+    Pace,
+)
 from surefoot.training.auto.race import Race, dropped_out, judge, mean_score
 from surefoot.training.auto.reading import Reading, read_env
 from surefoot.training.auto.recipes import Recipe, recipes_for
@@ -34,7 +39,6 @@ from surefoot.training.side_by_side import Failure, room_for
 from surefoot.training.start import resume_run, start_run
 
 _SLOW_STEP_SECONDS = 2e-3  # From here, a gradient step for each env step costs less than the step.
-_SECONDS_TO_LEARN_FROM_A_STEP = 5e-4
 
 
 @stopping_cleanly()
@@ -108,13 +112,16 @@ class _Choice:
         steps = self.settings.steps if self._named.get("steps") else None
         seconds = self.settings.max_seconds or (None if steps else DEFAULT_SECONDS)
         self._budget = Budget(steps, seconds, launch.began)
-        self._reading = read_env(self.settings, launch.env_object, launch.trust)
         self._at_once = room_for(self.settings, device_name(find_device(self.settings.device)))
+        self._reading = read_env(self.settings, launch.env_object, launch.trust)
         if not can_be_sent(sources, launch.env, launch.eval_env):
             self._at_once = 1
-        self._why_no_race = _why_steps_are_scarce(self._reading)
+        self._why_no_race = _why_steps_are_scarce(self._reading, self._budget)
+        self._is_thrifty = bool(self._why_no_race)
+        if not (self._is_thrifty or self._budget.can_score_a_trial(self._reading)):
+            self._why_no_race = "the episodes are too long to score a race in this time"
         self._recipes, self._unfit = dict[str, Recipe](), dict[str, str]()
-        kind = "thrifty" if self._why_no_race else "race"
+        kind = "thrifty" if self._is_thrifty else "race"
         kind = "goals" if self.settings.hindsight else kind
         self._first = self._gather(kind if self._reading.can_step else "offline")
 
@@ -131,7 +138,7 @@ class _Choice:
         room = 1 if self._why_no_race else max(self._budget.room(self._at_once), 1)
         found: list[Resolved] = []
         wholes: list[RunSettings] = []
-        for recipe in recipes_for(self._reading, kind, self._budget.steps is not None):
+        for recipe in recipes_for(self._reading, kind, self._budget):
             try:
                 own = self._resolve(recipe.algorithm, self._sources, self._preset)
                 decided = {key.split(".")[1] for key in flatten(own.chosen) if "." in key}
@@ -178,14 +185,29 @@ class _Choice:
         alone = alone if reading.takes_n_envs else without(alone, ["n_envs"])
         sources = [recipe.settings, alone, *self._sources, ending]
         out = folder.path if folder else None
-        return start_run(recipe.algorithm, sources, self._launch, out=out, preset=self._preset)
+        launch = replace(self._launch, deadline=self._budget.deadline)
+        run = start_run(recipe.algorithm, sources, launch, out=out, preset=self._preset)
+        if run.stopped_by == "max_seconds" and not (run.updates or self.settings.data.source):
+            raise TrainingError(
+                f"Nothing was learned: the time ran out after {run.steps:,} steps, before the "
+                "first update. Give it more time (max_seconds=, --time)."
+            )
+        return run
 
     def _race(self, folder: RunFolder | None) -> tuple[str, str]:
         budget, launch, recipes = self._budget, self._launch, self._recipes
         at_once = min(self._at_once, len(recipes))
         length = budget.for_a_trial(len(recipes), at_once)
         episodes = budget.episodes_for_a_trial(self._reading)
-        trials = Trials(self._sources, launch.env, launch.eval_env, self._preset, length, episodes)
+        trials = Trials(
+            self._sources,
+            launch.env,
+            launch.eval_env,
+            self._preset,
+            length,
+            episodes,
+            budget.seconds_to_score_a_trial,
+        )
         each = f"{length['steps']:,} steps" if length["steps"] else f"{length['max_seconds']:.0f} s"
         self._say(f"Racing {len(recipes)} recipes for {each} each, {at_once} at a time:")
         for name in filter(self._outcomes.__contains__, recipes):
@@ -238,12 +260,12 @@ class _Choice:
         if outcome := self._outcomes.get(name):
             rate = outcome.steps / outcome.seconds
             return Pace(rate, outcome.episode_steps, outcome.episode_seconds)
-        step, length = self._reading.step_seconds, self._reading.length
-        learning = _SECONDS_TO_LEARN_FROM_A_STEP if _why_steps_are_scarce(self._reading) else step
+        step, length = self._reading.step_seconds, self._reading.episode_steps
+        learning = SECONDS_TO_LEARN_FROM_A_STEP if self._is_thrifty else step
         return Pace(1 / (step + learning), length, length * step)
 
 
-def _why_steps_are_scarce(reading: Reading) -> str | None:
+def _why_steps_are_scarce(reading: Reading, budget: Budget) -> str | None:
     if not reading.can_step:
         return "there is no simulator, and this learns from the data alone"
     if reading.exists_once:
@@ -252,4 +274,6 @@ def _why_steps_are_scarce(reading: Reading) -> str | None:
         )
     if reading.step_seconds > _SLOW_STEP_SECONDS:
         return "the env's steps are slow, so there is no race, and this learns much from each"
+    if budget.has_few_steps and not budget.has_steps_to_race:
+        return "the steps are too few for a race, and this learns much from each"
     return None

@@ -15,7 +15,7 @@ from surefoot.config.settings import CountOrZero, NonNegative, Positive, Setting
 from surefoot.loops.workers.shipping import pack, unpack
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.policy import inside
-from surefoot.policies.results import each_episode, standings_of
+from surefoot.policies.results import Evaluation, each_episode, standings_of
 from surefoot.training.auto.recipes import Recipe
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run
@@ -51,6 +51,7 @@ class Trials:
     preset: bool
     length: dict[str, Any]
     episodes: int
+    seconds_to_score: float  # Fewer episodes are played if they would take longer.
 
     def answer(self, recipe: Recipe) -> Outcome | Failure:
         """Train and score one recipe."""
@@ -82,15 +83,17 @@ class Trials:
             env_kwargs=settings.eval.env_kwargs,
         )
         play(steps=1)
-        began = time.monotonic()
-        result = play(self.episodes)
+        result, seconds = _timed(play, 1)  # A trained policy's episodes may be far longer.
+        episodes = int(min(self.episodes, self.seconds_to_score / seconds))
+        if episodes > 1:
+            result, seconds = _timed(play, episodes)
         return Outcome(
             scores=tuple(each_episode(result, settings.eval.metric).tolist()),
             excess=sum(own.excess for own in standings_of(result)),
             steps=run.steps,
             seconds=run.seconds,
             episode_steps=fmean(result.lengths),
-            episode_seconds=max(time.monotonic() - began, 1e-6) / self.episodes,
+            episode_seconds=seconds / len(result.lengths),
         )
 
     def run_all(
@@ -104,6 +107,11 @@ class Trials:
             )
         else:
             yield from ((recipe, self.answer(recipe)) for recipe in recipes if not is_over())
+
+
+def _timed(play: Callable[[int], Evaluation], episodes: int) -> tuple[Evaluation, float]:
+    began = time.monotonic()
+    return play(episodes), max(time.monotonic() - began, 1e-6)
 
 
 @contextmanager
