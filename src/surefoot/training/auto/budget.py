@@ -18,7 +18,7 @@ _MOST_ROUNDS = 3
 _SECONDS_TO_START, _SECONDS_AROUND_A_TRIAL, _SECONDS_TO_END = 3.0, 4.0, 2.5
 _SHORTEST_TRIAL_SECONDS, _SHORTEST_TRIAL_STEPS = 2.0, 2048
 _TRIAL_EPISODES, _MOST_SHARE_TO_SCORE_A_TRIAL = (5, 50), 0.1
-_MOST_OVERRUN = 0.04
+_MOST_OVERRUN = 0.02
 SECONDS_TO_LEARN_FROM_A_STEP = 5e-4  # With a gradient step for each.
 _FEW_STEPS = 50_000
 # Of the winner's time: for each evaluation, and for the score on fresh episodes.
