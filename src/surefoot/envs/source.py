@@ -70,9 +70,9 @@ class EnvSource:
             return self.peek() if is_jax_env(self.peek()) else None
         if self.settings.kwargs or not resolve_env_name(self.origin).is_stock:
             return None
-        from surefoot.envs.compiled.twins import TWINS
+        from surefoot.envs.compiled.twins import twin_of
 
-        return TWINS.get(self.origin)
+        return twin_of(self.origin)
 
     @property
     def has_twin(self) -> bool:
@@ -140,7 +140,9 @@ class EnvSource:
     def peek(self) -> Any:
         """The env that will be made next, before its wrappers."""
         if self._spare is None:
-            self._spare = self._build()
+            self._spare, limit = self._build(), self.settings.max_episode_steps
+            if limit and is_jax_env(self._spare) and hasattr(type(self._spare), "with_room_for"):
+                self._spare = self._spare.with_room_for(limit)
         return self._spare
 
     def _take(self) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import surefoot as sf
 from surefoot.envs.compiled import gymnax_envs
 from surefoot.envs.compiled.adapters import AsGymnasium
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
@@ -161,6 +162,64 @@ def test_a_time_limit_reported_as_an_ending_is_told_apart(gymnax):
     env = AsGymnasium(gymnax_envs.Adapter(OlderStyle(), params.replace(max_steps_in_episode=2)))
     env.reset(seed=0)
     assert [env.step(1)[2:4] for _ in range(2)] == [(False, False), (False, True)]
+
+
+def changed(result):
+    observation, state, reward, *rest = result
+    return observation + 10, state, 100 * reward, *rest
+
+
+@pytest.mark.parametrize("kind", ["subclass", "wrapper", "legacy"])
+def test_a_gymnax_envs_own_reset_and_step_are_honoured(gymnax, kind):
+    from gymnax.wrappers.compat import LegacyStepAPIWrapper
+    from gymnax.wrappers.purerl import GymnaxWrapper
+
+    plain, params = gymnax.make("CartPole-v1")
+
+    class Mine(type(plain) if kind == "subclass" else GymnaxWrapper):
+        def reset(self, key, params=None):
+            observation, state = plain.reset(key, params)
+            return observation + 10, state
+
+        def step(self, key, state, action, params=None):
+            return changed(plain.step(key, state, action, params))
+
+    def play(env, limit):
+        env = AsGymnasium(as_env((env, params.replace(max_steps_in_episode=limit))))
+        steps = [(env.reset(seed=0)[0], 0, False, False)]
+        while not any(steps[-1][2:4]):
+            steps.append(env.step(1)[:4])
+        return [np.array(column) for column in zip(*steps, strict=True)]
+
+    mine = Mine() if kind == "subclass" else Mine(plain)
+    mine = LegacyStepAPIWrapper(mine) if kind == "legacy" else mine
+    for limit in (3, 100):  # It is cut, and it falls.
+        (seen, paid, *flags), (plain_seen, plain_paid, *plain_flags) = (
+            play(env, limit) for env in (mine, plain)
+        )
+        np.testing.assert_equal((paid, flags), (100 * plain_paid, plain_flags))
+        n_used = len(seen) - flags[0][-1]  # Nothing is asked of a terminal observation.
+        np.testing.assert_allclose(seen[:n_used], plain_seen[:n_used] + 10, rtol=1e-6)
+
+
+def test_a_gymnax_wrapper_follows_a_longer_time_limit(gymnax):
+    from gymnax.wrappers.purerl import FlattenObservationWrapper
+
+    env, params = gymnax.make("Pendulum-v1")
+    given = FlattenObservationWrapper(env), params.replace(max_steps_in_episode=3)
+    assert sf.evaluate("random", given, 1).lengths == [3]
+    assert sf.evaluate("random", given, 1, max_episode_steps=7).lengths == [7]
+
+
+def test_a_class_of_pure_functions_is_pointed_to_jaxenv():
+    class Pure:
+        def reset(self, key): ...
+
+        def step(self, key, state, action): ...
+
+    for env in (Pure, Pure()):
+        with pytest.raises(InputError, match=r"subclass of sf\.JaxEnv"):
+            sf.evaluate("random", env)
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Breakout-MinAtar", "FrozenLake-misc"])

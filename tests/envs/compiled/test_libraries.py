@@ -18,6 +18,25 @@ def test_braxs_time_limit_is_a_truncation_with_the_true_final_observation():
     assert steps[-1][0][1] == pytest.approx(3 * 0.02)  # Its speed after three pushes.
 
 
+class Doubled(brax_envs.Wrapper):
+    def step(self, state, action):
+        state = self.env.step(state, action)
+        return state.replace(reward=2 * state.reward)
+
+
+def test_a_wrapper_around_braxs_own_is_honoured_and_its_time_limit_still_truncates():
+    def play(wrap):
+        env = AsGymnasium(as_env(wrap(brax_envs.create("fast", episode_length=3))))
+        env.reset(seed=0)
+        return [env.step(np.ones(1, np.float32)) for _ in range(3)][-1]
+
+    mine, plain = play(Doubled), play(lambda env: env)
+    assert mine[1:4] == (2 * plain[1], False, True)
+    np.testing.assert_array_equal(mine[0], plain[0])
+    with pytest.raises(sf.InputError, match="VmapWrapper"):
+        as_env(Doubled(brax_envs.create("fast", batch_size=2)))
+
+
 def test_pgx_gives_its_own_rewards_endings_and_masks():
     game, key = pgx.make("2048"), jax.random.key(0)
     env = as_env(game)

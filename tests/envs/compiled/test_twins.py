@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from surefoot.envs.compiled.twins import TWINS
+from surefoot.envs.compiled.twins import TWINS, twin_of
 
 # Wide enough to reach every wall, speed limit, wrapped angle and ending.
 STATE_RANGES = {
@@ -75,3 +75,13 @@ def test_episodes_start_alike(env_id):
     np.testing.assert_allclose(
         np.corrcoef(seen[:, varies].T), np.corrcoef(expected[:, varies].T), atol=0.1
     )
+
+
+@pytest.mark.parametrize("part", ["max_episode_steps", "kwargs", "step"])
+def test_an_id_that_the_user_has_changed_has_no_twin(env_id, part, monkeypatch):
+    assert twin_of(env_id) is TWINS[env_id]
+    if part == "step":
+        monkeypatch.setattr(type(gym.make(env_id).unwrapped), "step", lambda env, action: None)
+    else:
+        monkeypatch.setattr(gym.spec(env_id), part, {"g": 3} if part == "kwargs" else 50)
+    assert twin_of(env_id) is None

@@ -1,11 +1,13 @@
 """brax's envs."""
 
+import copy
 import importlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax import Array
@@ -35,22 +37,37 @@ def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
 
 
 class Adapter(JaxEnv):
-    """Its `done` is a termination, and its `metrics` are the `info`."""
+    """Its `done` is a termination, but for a `truncation`. Its `metrics` are the `info`."""
 
     max_episode_steps = 1000  # As brax trains with.
 
     def __init__(self, env: Any) -> None:
-        while type(env).__module__ == _TRAINING_WRAPPERS:
-            own = vars(env)
-            if own.get("action_repeat", 1) != 1:
-                raise InputError("Make the brax env without action_repeat, and raise n_frames.")
-            self.max_episode_steps = own.get("episode_length", self.max_episode_steps)
-            env = env.env
-        self.env = env
+        self.env = env = self._for_one_episode(env)
         shapes = jax.eval_shape(lambda: env.reset(jax.random.PRNGKey(0)).obs)
         self.observation_space = _unbounded(shapes)
         # brax's own trainers squash actions to ±1, so its envs are written for that.
         self.action_space = spaces.Box(-1, 1, (env.action_size,), np.float32)
+
+    def _for_one_episode(self, env: Any, is_beneath_users: bool = False) -> Any:
+        """`env` without brax's training wrappers, and with all of the user's own."""
+        own, name = vars(env), type(env).__name__
+        if not isinstance(env, importlib.import_module("brax.envs").Wrapper):
+            return env
+        self.max_episode_steps = own.get("episode_length", self.max_episode_steps)
+        is_training = type(env).__module__ == _TRAINING_WRAPPERS
+        if is_training and own.get("action_repeat", 1) != 1:
+            raise InputError("Make the brax env without action_repeat, and raise n_frames.")
+        if is_training and "Vmap" in name and (is_beneath_users or name != "VmapWrapper"):
+            raise InputError(
+                f"Surefoot batches a brax env itself, so it cannot honour this {name}. Give one "
+                "env, with your wrappers directly around it, and randomise it in reset."
+            )
+        # The user's wrapper may read what an `EpisodeWrapper` beneath it reports.
+        if is_training and not (is_beneath_users and name == "EpisodeWrapper"):
+            return self._for_one_episode(env.env, is_beneath_users)
+        kept = copy.copy(env)
+        kept.env = self._for_one_episode(env.env, is_beneath_users=True)
+        return kept
 
     def reset(self, key: Array) -> JaxStep:
         state = self.env.reset(jax.random.key_data(key))
@@ -59,7 +76,9 @@ class Adapter(JaxEnv):
 
     def step(self, state: Any, action: Any, key: Array) -> JaxStep:
         after = self._step(state, action)
-        return JaxStep(like(after, state), after.obs, after.reward, after.done, info=after.metrics)
+        is_cut = jnp.asarray(after.info.get("truncation", 0), bool)
+        ending = jnp.asarray(after.done, bool) & ~is_cut, is_cut
+        return JaxStep(like(after, state), after.obs, after.reward, *ending, info=after.metrics)
 
     def _step(self, state: Any, action: Any) -> Any:
         """Envs change these mappings in place."""

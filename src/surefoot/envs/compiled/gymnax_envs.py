@@ -18,6 +18,8 @@ from surefoot.envs.compiled.adapters import device_value, like
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.errors import InputError, import_extra
 
+_OWN_ENVS = "gymnax.environments"
+
 
 def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
     """The env `gymnax/Name`. Each argument goes to its constructor, or else to its params."""
@@ -45,7 +47,10 @@ def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
 
 
 class Adapter(JaxEnv):
-    """A gymnax env, without its own resets and time limit, which hide final observations."""
+    """A gymnax env, without its own resets and time limit, which hide final observations.
+
+    That takes `reset_env` and `step_env`, unless the user's code lies in `reset` and `step`.
+    """
 
     def __init__(self, env: Any, params: Any = None) -> None:
         self.env = env
@@ -54,36 +59,78 @@ class Adapter(JaxEnv):
         self.action_space = _gymnasium_space(env.action_space(self.params))
         limit = getattr(self.params, "max_steps_in_episode", None)
         self.max_episode_steps = None if limit is None else int(limit)
+        self._is_overridden = _overrides_step(env)
+
+    def with_room_for(self, steps: int) -> "Adapter":
+        """The same env, with a limit of its own that does not end an episode sooner."""
+        if self.max_episode_steps is None or self.max_episode_steps >= steps:
+            return self
+        return Adapter(self.env, self.params.replace(max_steps_in_episode=steps))
 
     def reset(self, key: Array) -> JaxStep:
-        observation, state = self.env.reset_env(key, self.params)
+        reset = self.env.reset if self._is_overridden else self.env.reset_env
+        observation, state = reset(key, self.params)
         # gymnax starts some fields as Python numbers, but a loop needs their types to stay put.
         action = device_value(self.action_space, create_zero_array(self.action_space))
-        later = jax.eval_shape(self._step_env, state, action, key).state
+        later = jax.eval_shape(self._step, state, action, key).state
         state = like(state, later)
         return JaxStep(state, device_value(self.observation_space, observation))
 
     def step(self, state: Any, action: Any, key: Array) -> JaxStep:
-        step = self._step_env(state, action, key)
+        step = self._step(state, action, key)
         return dataclasses.replace(step, state=like(step.state, state))
 
-    def _step_env(self, state: Any, action: Any, key: Array) -> JaxStep:
-        observation, next_state, reward, terminated, info = self.env.step_env(
-            key, state, action, self.params
-        )
+    def _step(self, state: Any, action: Any, key: Array) -> JaxStep:
+        step = later = self._call(state, action, key, self.params)
         if self.max_episode_steps is not None:
             # Envs in gymnax's older style report the time limit as an ending, so ask again with
             # a later limit. XLA merges the work that the two calls share.
-            later = self.params.replace(max_steps_in_episode=self.max_episode_steps + 1)
-            *_, ends_anyway, _ = self.env.step_env(key, state, action, later)
-            terminated = jnp.logical_and(terminated, ends_anyway)
+            params = self.params.replace(max_steps_in_episode=self.max_episode_steps + 1)
+            later = self._call(state, action, key, params)
+        terminated = jnp.logical_and(step.terminated, later.terminated)
+        if not self._is_overridden:
+            return dataclasses.replace(step, terminated=terminated)
+        # `step` has reset an env that ended. The later limit shows where a cut one had got to,
+        # through all of the user's code, which gymnax's `final_observation` may have bypassed.
+        info, ended = dict(step.info), jnp.logical_or(step.terminated, step.truncated)
+        final = self._fitted(info.pop("final_observation", None), step.observation)
+        final = _choose(jnp.logical_or(later.terminated, later.truncated), final, later.observation)
+        observation = _choose(ended, final, step.observation)
+        return JaxStep(step.state, observation, step.reward, terminated, ended & ~terminated, info)
+
+    def _call(self, state: Any, action: Any, key: Array, params: Any) -> JaxStep:
+        step = self.env.step if self._is_overridden else self.env.step_env
+        # Only `step` gives `truncated` too, and only from gymnax 1.0 on.
+        observation, next_state, reward, *flags, info = step(key, state, action, params)
         return JaxStep(
             next_state,
             device_value(self.observation_space, observation),
             jnp.asarray(reward, jnp.float32).reshape(()),
-            jnp.asarray(terminated, bool).reshape(()),
+            *(jnp.asarray(flag, bool).reshape(()) for flag in flags),
             info=info,
         )
+
+    def _fitted(self, observation: Any, otherwise: Any) -> Any:
+        """`observation`, if there is one and it has the shapes of the space."""
+        if observation is None:
+            return otherwise
+        try:
+            return device_value(self.observation_space, observation)
+        except (TypeError, LookupError):
+            return otherwise
+
+
+def _overrides_step(env: Any) -> bool:
+    """Whether `reset_env` and `step_env` would pass by code that gymnax's own users run."""
+    theirs = [cls for cls in type(env).__mro__ if not cls.__module__.startswith(_OWN_ENVS)]
+    names = {name for owner in (env, *theirs) for name in vars(owner)}
+    if not names.isdisjoint(("step", "reset", "is_truncated")):
+        return True
+    return any(_overrides_step(part) for part in vars(env).values() if hasattr(part, "step_env"))
+
+
+def _choose(condition: Array, if_true: Any, if_false: Any) -> Any:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), if_true, if_false)
 
 
 def _gymnasium_space(space: Any) -> gym.Space:

@@ -3,13 +3,16 @@
 Each state is one float32 vector, laid out like the `state` of Gymnasium's env.
 """
 
+import inspect
 import math
 from typing import Any
 
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import load_env_creator
 from jax import Array
 
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
@@ -190,3 +193,18 @@ TWINS: dict[str, JaxEnv] = {
     "MountainCarContinuous-v0": MountainCarContinuous(),
     "Pendulum-v1": Pendulum(),
 }
+
+
+def twin_of(env_id: str) -> JaxEnv | None:
+    """The twin of an id, unless the user has registered it anew, or patched its class."""
+    if (twin := TWINS.get(env_id)) is None:
+        return None
+    spec = gym.spec(env_id)
+    if spec.kwargs or spec.additional_wrappers or spec.max_episode_steps != twin.max_episode_steps:
+        return None
+    if not isinstance(spec.entry_point, str):
+        return None
+    cls = load_env_creator(spec.entry_point)
+    methods = [own for own in vars(cls).values() if inspect.isfunction(own)]
+    is_unpatched = all(own.__globals__["__name__"].startswith("gymnasium.") for own in methods)
+    return twin if is_unpatched else None
