@@ -145,6 +145,7 @@ class _Step(NamedTuple):
     label: str
     wrap: Callable[..., Any]
     is_users: bool
+    may_mend: bool  # It runs the user's code on what the env gives.
 
 
 def wrapper_chain(entries: Iterable[Any]) -> Callable[["gym.Env"], "gym.Env"]:
@@ -158,7 +159,8 @@ def wrapper_chain(entries: Iterable[Any]) -> Callable[["gym.Env"], "gym.Env"]:
         name = arguments.pop("type")
         label = f"The wrapper '{name}' (env.wrappers.{index})"
         check_given(arguments, f"{label}: its", "wrappers=")
-        steps.append(_Step(label, _constructor(name, arguments, label), _is_users(name)))
+        may_mend = _is_users(name) or name == f"{_GYMNASIUM}:TransformReward"
+        steps.append(_Step(label, _constructor(name, arguments, label), _is_users(name), may_mend))
     return partial(_apply, steps)
 
 
@@ -275,12 +277,15 @@ def _apply(steps: list[_Step], env: "gym.Env") -> "gym.Env":
     from surefoot.envs.edge.reading import Edge, TidyEdge
     from surefoot.envs.wrappers import RecordPaid
 
-    for before, step in zip([None, *steps], steps, strict=False):
+    for index, step in enumerate(steps):
+        is_strict = not any(later.may_mend for later in steps[index:])
         # A library's wrapper needs tidy observations. The user's was written for the env's own.
-        if before is None:
-            env = RecordPaid(Edge(env) if step.is_users else TidyEdge(env))
-        elif before.is_users and not step.is_users:
-            env = TidyEdge(env)
+        if index == 0 and step.is_users:
+            env = Edge(env, is_strict)
+        elif index == 0 or (steps[index - 1].is_users and not step.is_users):
+            env = TidyEdge(env, is_strict)
+        if index == 0 or steps[index - 1].may_mend:  # The first that sees numbers keeps the score.
+            env = RecordPaid(env)
         try:
             env = step.wrap(env)
         except (AssertionError, TypeError, ValueError, gym.error.Error) as error:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -10,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from surefoot.envs.edge.reading import Transition
+from surefoot.envs.edge.reading import Edge, Transition
+from surefoot.envs.edge.values import read_number
+from surefoot.envs.kinds import layers
 from surefoot.errors import TrainingError, import_extra
 from surefoot.spaces.actions import is_unbounded
-from surefoot.spaces.observations import MASK_KEY
+from surefoot.spaces.observations import MASK_KEY, BadValueError
 
 # The episode's total reward so far, as the env paid it: before any clipping or shaping.
 PAID = "surefoot.paid"
@@ -24,7 +26,10 @@ _MAX_JOINT_CHOICES = 2**31 - 1
 
 
 class RecordPaid(gym.Wrapper):
-    """Report `PAID`, unless the env does so itself."""
+    """Reports `PAID`, unless a layer beneath does, while the episode's rewards are numbers.
+
+    A user's wrapper has it for its `env`, so it passes attributes on, to be read and set.
+    """
 
     _paid = 0.0
 
@@ -32,10 +37,34 @@ class RecordPaid(gym.Wrapper):
         self._paid = 0.0
         return self.env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._paid += float(reward)
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if type(result) is not tuple or len(result) != 5 or not isinstance(result[4], Mapping):
+            return result
+        observation, reward, terminated, truncated, info = result
+        try:
+            self._paid += read_number(reward, "The reward")
+        except BadValueError:
+            self._paid = math.nan
+        if not math.isfinite(self._paid):
+            return result
         return observation, reward, terminated, truncated, {PAID: self._paid, **info}
+
+    def _beneath(self) -> Any:
+        """The env that would be here without Surefoot's own layers."""
+        ours = (RecordPaid, Edge)
+        return next(layer for layer in layers(self.env) if not isinstance(layer, ours))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self._beneath(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name == "env":
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._beneath(), name, value)
 
 
 class RepeatAction(gym.Wrapper):
@@ -49,7 +78,7 @@ class RepeatAction(gym.Wrapper):
         total = 0.0
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total = total + reward
             if terminated or truncated or info.get(LIFE_LOST):
                 break
         return observation, total, terminated, truncated, info
@@ -66,7 +95,7 @@ class EndReward(gym.Wrapper):
     def step(self, action: Any) -> Transition:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:
-            reward = float(reward) + (self._if_terminated if terminated else self._if_truncated)
+            reward = reward + (self._if_terminated if terminated else self._if_truncated)
         return observation, reward, terminated, truncated, info
 
 

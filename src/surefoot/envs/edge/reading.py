@@ -18,6 +18,7 @@ from surefoot.envs.edge.values import (
     read_info,
     read_reward,
     read_step,
+    read_what_can_be,
     reset_parts,
     step_parts,
 )
@@ -34,8 +35,11 @@ Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 class Edge(gym.Wrapper):
     """Takes any signature of `reset`, and gives a float, two bools and a mapping from `step`."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
+        """Unless it `is_strict`, it passes on what it cannot read, for a wrapper to mend."""
         super().__init__(env)
+        self._is_strict = is_strict
+        self._read = read_step if is_strict else read_what_can_be
         self._choice = choice_maker(env)
         self._reset_arguments = reset_arguments(env)
         self._sees_box = isinstance(env.observation_space, gym.spaces.Box)
@@ -47,10 +51,19 @@ class Edge(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         try:
-            observation, info = reset_parts(self.env.reset(**self._reset_arguments(seed, options)))
+            result = self.env.reset(**self._reset_arguments(seed, options))
         except (TypeError, ValueError) as error:
             explain_wrappers_error(error)
             raise
+        try:
+            return self._read_start(result)
+        except InputError:
+            if self._is_strict:
+                raise
+            return result
+
+    def _read_start(self, result: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = reset_parts(result)
         if type(info) is dict and (type(observation) is np.ndarray or not self._sees_box):
             return observation, info
         # The old API's lone observation may happen to have two entries.
@@ -66,23 +79,23 @@ class Edge(gym.Wrapper):
         except ValueError as error:
             explain_wrappers_error(error)
             raise
-        return read_step(result)
+        return self._read(result)
 
 
 class TidyEdge(Edge):
     """Also gives observations that any library's wrapper can work on, and keep."""
 
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
+    def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
+        super().__init__(env, is_strict)
         self._tidy = tidier(env.observation_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = super().reset(seed=seed, options=options)
+        observation, info = reset_parts(super().reset(seed=seed, options=options))
         return self._tidy(observation), info
 
     def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = Edge.step(self, action)
-        if terminated or truncated:
+        observation, reward, terminated, truncated, info = step_parts(Edge.step(self, action))
+        if terminated is True or truncated is True:
             observation, terminated = self.endings.read(observation, terminated)
         return self._tidy(observation), reward, terminated, truncated, info
 

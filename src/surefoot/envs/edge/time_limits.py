@@ -38,7 +38,7 @@ def with_time_limit(env: gym.Env, steps: int, undo: ExitStack) -> gym.Env:
     for limit in own:
         undo.callback(setattr, limit, _LIMIT, getattr(limit, _LIMIT))
         setattr(limit, _LIMIT, sys.maxsize)
-    return TimeLimit(Edge(env), steps)
+    return TimeLimit(Edge(env, is_strict=False), steps)
 
 
 class LastResort(Edge):

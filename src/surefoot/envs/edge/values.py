@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,22 @@ def read_step(result: Any) -> tuple[Any, float, bool, bool, Any]:
         truncated if type(truncated) is bool else read_flag(truncated, "truncated"),
         info if type(info) is dict else read_info(info),
     )
+
+
+def read_what_can_be(result: Any) -> Any:
+    """`read_step`, for a wrapper that may mend the rest, such as a vector of rewards."""
+    if not (isinstance(result, tuple | list) and len(result) == 5):
+        return result
+    observation, reward, terminated, truncated, info = result
+    if not isinstance(reward, float | np.ndarray):
+        with suppress(BadValueError):
+            reward = read_number(reward, "The reward")
+    with suppress(BadValueError):
+        terminated, truncated = (
+            read_flag(terminated, "terminated"),
+            read_flag(truncated, "truncated"),
+        )
+    return observation, reward, terminated, truncated, read_info(info)
 
 
 def step_parts(result: Any) -> tuple[Any, Any, Any, Any, Any]:
