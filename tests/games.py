@@ -125,7 +125,7 @@ class Recall(Turns):
 class Shifts(TwoChoices, ParallelEnv):
     """In four steps: a works throughout, b leaves after one, and c joins late and waits once.
 
-    The env goes on paying b, which must count for nothing.
+    The env goes on paying b, which is credited to its one move.
     """
 
     possible_agents = ["a", "b", "c"]

@@ -14,7 +14,7 @@ from surefoot.learning.segment import segment_layout
 from surefoot.loops.host.turn_collector import collector_for
 from surefoot.maths.keys import key_data
 from surefoot.networks.settings import NetworkSettings
-from tests.games import Drift, Exchange, Shifts
+from tests.games import Drift, Exchange, Shifts, Turns, seen
 
 
 def collect(env, rows=None, limit=None, **casting):
@@ -68,15 +68,58 @@ def test_the_others_moves_are_part_of_the_env_and_count_as_steps(learner, rows, 
     assert [episode.info[key] for key in ("wins", "draws", "losses")] == [wins, 0, 1 - wins]
 
 
-def test_an_agent_adds_nothing_before_it_joins_while_it_waits_or_once_it_has_left():
+def test_an_agent_has_no_row_before_it_joins_while_it_waits_or_once_it_has_left():
     batch, steps, (episode,) = collect(Shifts)
 
     assert column(batch, 0) == [(0, 1, 1), (1, 1, 2), (2, 1, 3), (3, 1, ("cut", 4))]
-    assert column(batch, 1) == [(0, 10, "end")]
+    assert column(batch, 1) == [(0, 10 + 3000, "end")]
     assert column(batch, 2) == [(1, 200, 3), (3, 100, ("cut", 4))]
     assert batch.seen.first[:2].T.tolist() == [[1, 0], [1, 0], [1, 0]]
-    assert (steps, episode.reward) == (4, pytest.approx((4 + 10 + 300) / 3))
-    assert episode.info["cost"] == (4 + 200) / 2
+    assert (steps, episode.reward) == (4, pytest.approx((4 + 3010 + 300) / 3))
+    assert episode.info["cost"] == (4 + 0 + 200) / 3
+
+
+class Scout(Turns):
+    """a leaves with its first move. b's second move pays both of them 10."""
+
+    def move(self, agent, action):
+        self.terminations |= {"a": True} if agent == "a" else {}
+        return {}, "b" if self.moves < 3 else None
+
+    def step(self, action):
+        super().step(action)
+        if self.moves == 3:
+            self.rewards = {"a": 10, "b": 10}
+            self._cumulative_rewards["b"] = 10
+
+
+def test_a_turn_based_agent_is_credited_with_what_is_paid_after_it_has_left():
+    batch, _, (episode,) = collect(Scout)
+
+    assert column(batch, 0) == [(0, 10, "end")]
+    assert episode.reward == sf.evaluate("random", Scout, 1).mean == 10
+
+
+class Returns(Shifts):
+    """b is cut after each move, paid 5 while it is away, and comes back once. One array is seen."""
+
+    possible_agents = ["a", "b"]
+
+    def step(self, actions):
+        self.time += 1
+        self.agents = {1: ["a"], 2: ["a", "b"], 3: ["a"], 4: []}[self.time]
+        self.sight = getattr(self, "sight", seen(0))
+        self.sight[0] = self.time
+        rewards, cut = {"b": 1 if "b" in actions else 5}, {"b": "b" in actions}
+        return dict.fromkeys("ab", self.sight), rewards, {"a": self.time == 4}, cut, {}
+
+
+def test_what_is_paid_between_two_stays_goes_to_the_earlier_one():
+    batch, _, (episode,) = collect(Returns)
+
+    assert column(batch, 1) == [(0, 6, ("cut", 1)), (2, 6, ("cut", 3))]
+    assert batch.seen.first[:2, 1].all()
+    assert episode.info["reward_of_b"] == 12
 
 
 def test_a_time_limit_cuts_the_agent_that_is_waiting_too():

@@ -3,7 +3,7 @@
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -79,13 +79,17 @@ def has_env_methods(candidate: Any) -> bool:
 
 
 def is_env_class(cls: type) -> bool:
-    """Whether `as_env` takes its instances."""
+    """Whether `as_env` may take its instances."""
     return (
         issubclass(cls, gym.Env | VectorEnv)
         or _descends(cls, "surefoot", "JaxEnv")
         or _jax_library(cls) is not None
         or _descends(cls, "pettingzoo")
+        or _descends(cls, "gymnax", "GymnaxWrapper")
         or _has_shimmy_for(cls)
+        # Only an instance shows whether it wraps a gymnax env, or has PettingZoo's agents.
+        or _has_space_methods(cls)
+        or (hasattr(cls, "__getattr__") and _has_pure_step(cls))
     )
 
 
@@ -96,8 +100,12 @@ def as_env(env: Any) -> Any:
         return SpacesOnly(*parts)
     if library := _jax_library(type(parts[0])):
         return adapted(library, *parts)
-    if _descends(type(env), "pettingzoo"):
-        from surefoot.envs.games.game import as_game  # It reads through the edge, which needs us.
+    if _wraps_gymnax(parts[0]):
+        return adapted("gymnax", *parts)
+    if _descends(type(env), "pettingzoo") or (
+        hasattr(env, "possible_agents") and _has_space_methods(type(env))
+    ):
+        from surefoot.envs.games.apis import as_game  # It reads through the edge, which needs us.
 
         return as_game(env)
     if _has_shimmy_for(type(env)):
@@ -131,7 +139,37 @@ def not_an_env(candidate: Any) -> InputError:
             return InputError(
                 f"{cls.__name__} is {what}. Surefoot cannot step it as it is. {remedy}"
             )
+    if _has_pure_step(cls):
+        return InputError(
+            f"{cls.__name__}'s step takes a state, as a JAX env's does, but it is of no library "
+            f"that Surefoot knows. {_AS_JAX_ENV}"
+        )
+    if "seed" in _parameters(cls, "reset") and not _descends(cls, "gym"):
+        return InputError(f"{cls.__name__} is no subclass of gymnasium.Env. Let it be one.")
     return InputError(OLD_API)
+
+
+def _parameters(cls: type, method: str) -> Collection[str]:
+    try:
+        return inspect.signature(getattr(cls, method)).parameters
+    except (AttributeError, TypeError, ValueError):
+        return ()
+
+
+def _has_pure_step(cls: type) -> bool:
+    """Whether it is handed its state or its random key."""
+    names = (*_parameters(cls, "step"), *_parameters(cls, "reset"))
+    return any(name.endswith(("state", "key", "rng")) for name in names)
+
+
+def _has_space_methods(cls: type) -> bool:
+    return all(callable(getattr(cls, name, None)) for name in ("observation_space", "action_space"))
+
+
+def _wraps_gymnax(env: Any) -> bool:
+    """gymnax's wrappers share no base with its envs, and many projects have their own copy."""
+    marks = ("step", "reset", "step_env", "default_params")
+    return not isinstance(env, gym.Env | VectorEnv) and all(hasattr(env, name) for name in marks)
 
 
 def _has_shimmy_for(cls: type) -> bool:

@@ -10,7 +10,8 @@ from surefoot.acting.layout import Actor
 from surefoot.acting.native import NativeFunction
 from surefoot.config.rules import find_rule
 from surefoot.envs.edge.rules import Rule
-from surefoot.envs.games.cast import Cast, cast_of, is_competitive, state_size_of
+from surefoot.envs.games.cast import Cast, cast_of, state_size_of
+from surefoot.envs.games.contests import is_competitive
 from surefoot.envs.games.others import ByPolicy, ByRule, Mind, Others, Past
 from surefoot.envs.games.settings import (
     AgentsSettings,

@@ -5,8 +5,8 @@ import pytest
 from pettingzoo import ParallelEnv
 
 import surefoot as sf
-from surefoot.envs.games.cast import is_competitive
-from surefoot.envs.games.game import as_game
+from surefoot.envs.games.apis import as_game
+from surefoot.envs.games.contests import is_competitive
 from surefoot.envs.games.others import Past
 from tests.games import Drift, Exchange, Nim, Recall, Shifts, Teams, Turns, perfect_nim, seen
 
@@ -22,9 +22,91 @@ class Unpaid(Exchange):
         return {}, super().move(agent, action)[1]
 
 
-@pytest.mark.parametrize("env", [Nim, Exchange, WinnerOnly, Unpaid, Recall, Drift, Shifts])
+@pytest.mark.parametrize("env", [Nim, Exchange, WinnerOnly, Recall, Drift, Shifts])
 def test_random_play_tells_contests_from_teamwork(env):
     assert is_competitive(as_game(env())) == (env not in (Recall, Drift, Shifts))
+
+
+class Relay(Turns):
+    """Eight right moves in a row earn `prize`, and a wrong one ends it with nothing."""
+
+    def __init__(self, prize):
+        self.prize = prize
+
+    def move(self, agent, action):
+        if action and self.moves < 8:
+            return {}, "ab"[self.moves % 2]
+        winner, other = self.random.permutation(["a", "b"])
+        return dict(zip((winner, other), self.prize, strict=True)) if action else {}, None
+
+
+@pytest.mark.parametrize(("prize", "competes"), [((1, 1), False), ((1, -1), True), ((1, 0), True)])
+def test_random_play_goes_on_until_a_rare_reward_tells(prize, competes):
+    assert is_competitive(as_game(Relay(prize))) == competes
+
+
+def test_a_turn_based_game_that_shows_nothing_must_be_declared(monkeypatch):
+    monkeypatch.setattr("surefoot.envs.games.contests._MOST_STEPS", 300)
+    with pytest.raises(sf.InputError, match=r"agents\.competitive"):
+        sf.evaluate("random", Unpaid, 1)
+    assert sf.evaluate("random", Unpaid, 1, agents={"competitive": True}).info["draws"] == 1
+
+
+class SettledByReset(Shifts):
+    """Its agents and spaces exist only after a reset, and c's only once it has joined."""
+
+    possible_agents = ()
+
+    def observation_space(self, agent):
+        return self.known[agent]
+
+    def reset(self, seed=None, options=None):
+        self.possible_agents = ["a", "b", "c"]
+        self.known = dict.fromkeys("ab", super().observation_space("a"))
+        return super().reset(seed)
+
+
+class Undeclared(Drift):
+    """Its observations come with a mask, which their space leaves out."""
+
+    def observations(self):
+        mask = np.int8([0, 1])
+        return {
+            a: {"observation": x, "action_mask": mask} for a, x in super().observations().items()
+        }
+
+    def step(self, actions):
+        assert all(actions.values())
+        return super().step(actions)
+
+
+class NoSubclass:
+    def __init__(self):
+        self.env = Shifts()
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+    def observation_space(self, agent):
+        return self.env.observation_space(agent)
+
+    def action_space(self, agent):
+        return self.env.action_space(agent)
+
+    def reset(self, seed=None, options=None):
+        return self.env.reset(seed)
+
+    def step(self, actions):
+        return self.env.step(actions)
+
+
+@pytest.mark.parametrize("env", [SettledByReset, NoSubclass])
+def test_pettingzoos_api_is_all_that_an_env_needs(env):
+    assert sf.evaluate("random", env, 1).info == sf.evaluate("random", Shifts, 1).info
+
+
+def test_a_mask_that_the_space_leaves_out_is_obeyed():
+    assert sf.evaluate("random", Undeclared, 3).lengths == sf.evaluate("random", Drift, 3).lengths
 
 
 class Loose(ParallelEnv):

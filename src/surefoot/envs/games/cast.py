@@ -1,12 +1,10 @@
 """Which agents the policy plays, and who plays the rest."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from surefoot.config.settings import suggest
 from surefoot.envs.games.game import Game, game_in
@@ -14,8 +12,6 @@ from surefoot.envs.games.others import Others, Past
 from surefoot.errors import InputError
 from surefoot.spaces.pair import Spaces, misfit
 
-_EPISODES_TO_TELL, _STEPS_TO_TELL, _SECONDS_TO_TELL = 40, 2000, 10
-_FEWEST_TO_COMPARE = 10
 _LARGEST_STATE = 100_000
 
 
@@ -101,37 +97,3 @@ def state_size_of(env: gym.Env) -> int:
             f"and {game.name}'s has {size:,}. Let it return what matters, not a picture."
         )
     return size
-
-
-def is_competitive(env: gym.Env) -> bool:
-    """Whether, in random play, the agents' returns mostly cancel. With no reward, if turn-based."""
-    game: Any = game_in(env)
-    returns = _random_returns(env, game)
-    if len(game.agents) < 2 or not returns.any():
-        return len(game.agents) > 1 and game.is_turn_based
-    totals = returns.sum(1)
-    if np.abs(totals).max() <= 1e-6 * np.abs(returns).max():
-        return True
-    return len(returns) >= _FEWEST_TO_COMPARE and bool(totals.var() < returns.var(0).sum() / 2)
-
-
-def _random_returns(env: gym.Env, game: Game) -> np.ndarray:
-    """`[episodes, agents]`. The last episode may be unfinished."""
-    players = {agent: Others().player(agent, *spaces) for agent, spaces in game.spaces.items()}
-    random, episodes, steps = np.random.default_rng(0), list[dict[Any, float]](), 0
-    deadline, is_enough = time.monotonic() + _SECONDS_TO_TELL, False
-    while len(episodes) < _EPISODES_TO_TELL and not is_enough:
-        (turns, _), is_over = env.reset(seed=len(episodes)), False
-        episodes.append(returns := dict.fromkeys(game.agents, 0.0))
-        while not is_over:
-            acting = (turn for turn in turns if not (turn.terminated or turn.truncated))
-            actions = {
-                turn.agent: players[turn.agent](turn, False, random, None) for turn in acting
-            }
-            turns, _, terminated, truncated, _ = env.step(actions)
-            for turn in turns:
-                returns[turn.agent] += turn.reward
-            steps += 1
-            is_enough = steps >= _STEPS_TO_TELL or time.monotonic() > deadline
-            is_over = terminated or truncated or is_enough
-    return np.array([[*returns.values()] for returns in episodes])

@@ -2,11 +2,9 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
 
 import gymnasium as gym
 import numpy as np
@@ -17,10 +15,6 @@ from surefoot.errors import InputError
 from surefoot.spaces.observations import MASK_KEY, BadValueError
 
 _TAKE_ANY_INTEGER = ("pettingzoo.", "mpe2.")
-_PARALLEL_API = (
-    "A ParallelEnv's reset returns (observations, infos), and its step returns (observations, "
-    "rewards, terminations, truncations, infos), each a dict by agent. Its {} gave {!r:.120}."
-)
 
 
 @dataclass(slots=True)
@@ -51,24 +45,47 @@ class Game(gym.Env, ABC):
 
     is_turn_based: bool
     is_over: bool  # No agent is left.
+    late_rewards: dict[Any, float]  # What the last step paid to agents that had left before it.
 
     def __init__(self, raw: Any) -> None:
         self.raw, self.core = raw, getattr(raw, "unwrapped", raw)
         self.name = type(self.core).__name__
-        if not (agents := getattr(raw, "possible_agents", None)):
+        self._takes_seed = _takes(raw.reset, "seed")
+        first = self._reset_raw(0)  # PettingZoo's API promises no spaces before a reset.
+        self.agents = list(getattr(raw, "possible_agents", ()))
+        if not self.agents:
             raise InputError(
                 f"{self.name} has no possible_agents. In its constructor, list every agent that "
                 "can ever take part."
             )
-        self.agents = list(agents)
-        self.spaces = {agent: self._spaces_of(agent) for agent in self.agents}
+        self.spaces = self._all_spaces()
+        match first:
+            case (dict(observations), _):
+                self.spaces = {
+                    agent: (_with_mask(seen, actions, observations.values()), actions)
+                    for agent, (seen, actions) in self.spaces.items()
+                }
         self.observation_space, self.action_space = (
             gym.spaces.Tuple(own) for own in zip(*self.spaces.values(), strict=True)
         )
         self.metadata = getattr(raw, "metadata", {})
         self.episode_seed = 0
-        self._takes_seed = _takes(raw.reset, "seed")
         self._takes_any_integer = type(self.core).__module__.startswith(_TAKE_ANY_INTEGER)
+
+    def _reset_raw(self, seed: int) -> Any:
+        return self.raw.reset(**{"seed": seed} if self._takes_seed else {})
+
+    def _all_spaces(self) -> dict[Any, tuple[gym.Space, gym.Space]]:
+        """An env may know an agent's spaces only once it joins. It is then like the first."""
+        present, found = list(getattr(self.raw, "agents", None) or self.agents), {}
+        for agent in self.agents:
+            try:
+                found[agent] = self._spaces_of(agent)
+            except (LookupError, InputError):
+                if agent in present:
+                    raise
+                found[agent] = self._spaces_of(present[0])
+        return found
 
     def _spaces_of(self, agent: Any) -> tuple[gym.Space, gym.Space]:
         found = []
@@ -104,8 +121,9 @@ class Game(gym.Env, ABC):
         """Every episode has a seed of its own, which with its actions is enough to replay it."""
         super().reset(seed=seed)
         self.episode_seed = int(self.np_random.integers(2**31)) if seed is None else seed
-        result = self.raw.reset(**{"seed": self.episode_seed} if self._takes_seed else {})
-        turns = self._begin(result)
+        self._gone: set[Any] = set()
+        self.late_rewards = {}
+        turns = self._begin(self._reset_raw(self.episode_seed))
         if self.is_over:
             raise InputError(
                 f"{self.name} has no agent to play after reset. Set self.agents there, and clear "
@@ -132,6 +150,11 @@ class Game(gym.Env, ABC):
         terminated, truncated = map(read_flag, ending, ("terminated", "truncated"))
         return Turn(agent, observation, read_reward(reward), terminated, truncated, read_info(info))
 
+    def _note_late_rewards(self, rewards: Mapping[Any, Any]) -> None:
+        self.late_rewards = {
+            agent: read_reward(reward) for agent, reward in rewards.items() if agent in self._gone
+        }
+
     @abstractmethod
     def cut(self, agent: Any) -> Turn:
         """The last turn of an agent that is waiting when the episode ends."""
@@ -145,140 +168,21 @@ class Game(gym.Env, ABC):
         """Step the env."""
 
 
-class TurnBased(Game):
-    """An `AECEnv`."""
-
-    is_turn_based = True
-
-    def _begin(self, result: Any) -> list[Turn]:
-        self._gone: set[Any] = set()
-        return self._turns()
-
-    def _move(self, actions: dict[Any, Any]) -> list[Turn]:
-        (action,) = actions.values()
-        self.raw.step(action)
-        return self._turns()
-
-    def _turns(self) -> list[Turn]:
-        """Those of the agents that are done, and then that of the next to move."""
-        raw, turns = self.raw, list[Turn]()
-        self.is_over = False
-        while raw.agents:
-            agent = raw.agent_selection
-            observation, reward, terminated, truncated, info = raw.last()
-            turn = self._turn(agent, observation, reward, terminated, truncated, info=info)
-            if not (turn.terminated or turn.truncated):
-                self._gone.discard(agent)
-                return [*turns, turn]
-            if agent not in self._gone:
-                self._gone.add(agent)
-                turns.append(turn)
-            if self._are_all_done():
-                turns += [self.cut(other) for other in raw.agents if other not in self._gone]
-                break
-            raw.step(None)
-            if agent in raw.agents and raw.agent_selection == agent:
-                raise BadValueError(
-                    f"The agent {agent!r} is done, but step(None) did not pass its turn on. Begin "
-                    "step with PettingZoo's check for that, which calls self._was_dead_step"
-                )
-        self.is_over = True
-        return turns
-
-    def _are_all_done(self) -> bool:
-        """Then `step(None)` has nothing to add, and some envs cannot take it."""
-        raw = self.raw
-        return all(raw.terminations.get(a) or raw.truncations.get(a) for a in raw.agents)
-
-    def cut(self, agent: Any) -> Turn:
-        raw = self.raw
-        if agent not in raw.agents:
-            return Turn(agent, None, 0.0, True, False, {})
-        ending, info = (raw.terminations.get(agent), True), raw.infos.get(agent)
-        observation = None if ending[0] else raw.observe(agent)
-        return self._turn(agent, observation, raw._cumulative_rewards[agent], *ending, info=info)
-
-
-class Parallel(Game):
-    """A `ParallelEnv`. An agent waits while it has no observation, or its mask allows nothing."""
-
-    is_turn_based = False
-
-    def _begin(self, result: Any) -> list[Turn]:
-        match result:
-            case (dict(observations), infos):
-                self._waiting: dict[Any, Turn] = {}
-                self._playing: dict[Any, None] = {}
-                return self._turns(observations, {}, {}, {}, infos)
-        raise InputError(_PARALLEL_API.format("reset", result))
-
-    def _move(self, actions: dict[Any, Any]) -> list[Turn]:
-        for agent, turn in self._waiting.items():
-            if turn.observation is not None:  # The env will look for an action, and ignore it.
-                actions = actions | {agent: _first_action(self.spaces[agent][1])}
-        match result := self.raw.step({a: actions[a] for a in self._playing if a in actions}):
-            case (dict(observations), dict(rewards), terminations, truncations, infos):
-                return self._turns(observations, rewards, terminations, truncations, infos)
-        raise InputError(_PARALLEL_API.format("step", result))
-
-    def _turns(
-        self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
-    ) -> list[Turn]:
-        present, infos = dict.fromkeys(getattr(self.raw, "agents", observations)), read_info(infos)
-        before, waited, turns = self._playing, self._waiting, []
-        self._playing, self._waiting = {}, {}
-        for agent in before | present:
-            ending = _flag(terminations, agent), _flag(truncations, agent)
-            reward, info = rewards.get(agent, 0.0), infos.get(agent)
-            turn = self._turn(agent, observations.get(agent), reward, *ending, info=info)
-            turn.reward += waited[agent].reward if agent in waited else 0
-            turn.terminated |= not (turn.truncated or agent in present)
-            if turn.terminated or turn.truncated:
-                turns += [turn] * (agent in before)
-                continue
-            self._playing[agent] = None
-            if turn.observation is None or _allows_nothing(turn.mask):
-                self._waiting[agent] = turn
-            else:
-                turns.append(turn)
-        self.is_over = not self._playing
-        return turns
-
-    def cut(self, agent: Any) -> Turn:
-        turn = self._waiting.get(agent) or Turn(agent, None, 0.0, True, False, {})
-        turn.truncated = True
-        return turn
-
-
-_games: WeakValueDictionary[int, Game] = WeakValueDictionary()
-
-
-def as_game(raw: Any) -> Game:
-    """One env always gives the same `Game`, so a factory that repeats itself is noticed."""
-    if (game := _games.get(id(raw))) is None:
-        game = _games[id(raw)] = (TurnBased if hasattr(type(raw), "last") else Parallel)(raw)
-    return game
-
-
 def game_in(env: Any) -> Game | None:
     """The game beneath an env's wrappers, if it is one."""
     core = getattr(env, "unwrapped", None)
     return core if isinstance(core, Game) else None
 
 
-def _flag(flags: Any, agent: Any) -> Any:
-    """One flag may stand for all agents, alone or under RLlib's key."""
-    return flags.get(agent) or flags.get("__all__") if isinstance(flags, dict) else flags
-
-
-def _allows_nothing(mask: Any) -> bool:
-    with suppress(ValueError):  # A ragged one has a part for each choice.
-        return mask is not None and not np.asarray(mask).any()
-    return False
-
-
-def _first_action(space: Any) -> Any:
-    return gym.spaces.unflatten(space, np.ones(gym.spaces.flatdim(space)))
+def _with_mask(space: gym.Space, actions: gym.Space, observations: Iterable[Any]) -> gym.Space:
+    """PettingZoo's tutorial pairs each observation with a mask, which its space leaves out."""
+    is_paired = any(
+        isinstance(seen, dict) and seen.keys() == {"observation", MASK_KEY} for seen in observations
+    )
+    is_declared = isinstance(space, gym.spaces.Dict) and "observation" in space.spaces
+    if is_declared or not (is_paired and isinstance(actions, gym.spaces.Discrete)):
+        return space
+    return gym.spaces.Dict({"observation": space, MASK_KEY: gym.spaces.MultiBinary(int(actions.n))})
 
 
 def _takes(function: Any, keyword: str) -> bool:

@@ -3,8 +3,10 @@
 Agents that move at once choose one after another, unseen, and the game moves when the last has.
 """
 
+import copy
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -17,7 +19,7 @@ from surefoot.envs.games.game import Game, Turn
 from surefoot.envs.games.others import AGENT
 from surefoot.envs.games.scoring import score
 from surefoot.envs.tally import Finished, Tally, read_measures
-from surefoot.spaces.observations import BadValueError
+from surefoot.spaces.observations import MASK_KEY, BadValueError
 
 _LONGEST_WAIT = 10_000  # Steps in which no learner has a turn, before an episode is cut.
 _MOST_IDLE_EPISODES, _MOST_IDLE_STEPS = 1000, 100_000  # In a row, before that is an error.
@@ -71,6 +73,7 @@ class Seating(gym.Wrapper):
             self.pick = self.pick if self.keeps_pick else pick
         self._tallies: dict[Any, Tally] = {}
         self._playing: dict[Any, None] = {}
+        self._left: dict[Any, Seated] = {}  # Last turns, held back while the env may still pay.
         self._actions: dict[Any, Any] = {}
         self._queue: deque[Seated] = deque()
         self._steps = self._counted = 0
@@ -114,7 +117,11 @@ class Seating(gym.Wrapper):
             self._is_over = terminated or truncated or self._steps >= deadline
             if self._is_over:
                 turns = self._last_turns(turns)
+            self._hear_late_rewards()
             self._hear(turns)
+        if self._is_over:
+            self.closed += self._left.values()
+            self._left = {}
         if not self._queue:
             # Even at a reset: the others may end an episode before any learner has moved.
             self.now = Seated(0, Turn(None, self._nothing, 0.0, False, False, {}), True, None)
@@ -129,6 +136,15 @@ class Seating(gym.Wrapper):
             turn.truncated = not turn.terminated
         self._is_cut = any(turn.truncated for turn in turns)
         return turns
+
+    def _hear_late_rewards(self) -> None:
+        """What an agent is paid after it has left is credited to its last move."""
+        for agent, reward in self._game.late_rewards.items():
+            self._tallies[agent].reward += reward
+            if agent in self._seats:
+                self._paid += reward
+            if agent in self._left:
+                self._left[agent].turn.reward += reward
 
     def _hear(self, turns: list[Turn]) -> None:
         state = None
@@ -151,8 +167,13 @@ class Seating(gym.Wrapper):
             if self._cast.state_size and state is None and not turn.terminated:
                 state = self._state()
             seated = Seated(seat, turn, is_first, state)
+            if agent in self._left:  # It has come back.
+                self.closed.append(self._left.pop(agent))
             if not is_first:
-                self.closed.append(seated)
+                if is_done and not self._is_over:
+                    self._left[agent] = _kept(seated)
+                else:
+                    self.closed.append(seated)
                 tally.length += 1
                 if self._reductions or is_done:
                     tally.add_measures(read_measures(turn.info, self._reductions, is_done))
@@ -174,3 +195,10 @@ class Seating(gym.Wrapper):
         if not np.isfinite(state).all():
             raise BadValueError("state() holds NaN or infinity")
         return state
+
+
+def _kept(seated: Seated) -> Seated:
+    """A copy that the env cannot change, since it may write each observation into one array."""
+    turn = seated.turn
+    observation, mask = copy.deepcopy((turn.observation, turn.mask))
+    return seated._replace(turn=replace(turn, observation=observation, info={MASK_KEY: mask}))
