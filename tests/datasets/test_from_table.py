@@ -1,5 +1,7 @@
 """A log gives the same steps however it was saved, or a message that names the cause."""
 
+import re
+
 import gymnasium as gym
 import jax
 import numpy as np
@@ -8,9 +10,10 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
-from surefoot.datasets import table
 from surefoot.datasets.from_table import read_log
 from surefoot.datasets.settings import DataSettings
+from surefoot.datasets.tables import table
+from surefoot.datasets.transitions import NO_ROW
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Spaces
@@ -43,7 +46,7 @@ def steps(data):
     return [
         *(x[data.here] for x in jax.tree.leaves((rows.observation, rows.mask, rows.action))),
         rows.reward[data.here],
-        *(x[data.there] for x in jax.tree.leaves(rows.observation)),
+        *(x[data.there[data.there != NO_ROW]] for x in jax.tree.leaves(rows.observation)),
         *(data.first, data.terminated, data.truncated),
     ]
 
@@ -96,14 +99,38 @@ SAVED = {
         f"{n or ''},{row},né\n" for n, row in enumerate(CLEAN.split())
     ).encode("cp1252"),
     "interleaved episodes": _interleaved(CLEAN),
+    "cp1251": _interleaved(CLEAN)
+    .replace("\na", "\nМосква")
+    .replace("\nb", "\nКазань")
+    .encode("cp1251"),
+    "cp1252": _interleaved(CLEAN)
+    .replace("\na", "\nMüller")
+    .replace("\nb", "\nMöller")
+    .encode("cp1252"),
+    "a name in two cases": CLEAN.replace("a,2.5", "A ,2.5"),
+    "a name that reads as a blank": CLEAN.replace("\na", "\nNA"),
+    "merged cells": re.sub("[ab],([235])", r",\1", CLEAN),
+    "a separator line": "sep=;\n" + GERMAN,
+    "units": CLEAN.replace("profit\n", "profit\n,m3,EUR,boxes,EUR\n"),
+    "totals": CLEAN + "Total,17.5,1234.25,22.5,9.5\nExported by the till\n",
+    "totals with no label": CLEAN + "b,17.5,1234.25,22.5,9.5\n",
+    "subtotals": CLEAN.replace("b,4", "a Total,7.5,1215.25,15,2.5\nb,4"),
+    "currency": CLEAN.replace("1200.25", '"$1,200.25"').replace("-0.5", "($0.50)"),
+    "percentages": CLEAN.replace(",7,", ",700%,")
+    .replace("1200.25", "120025%")
+    .replace(",8,", ",800%,")
+    .replace(",9,", ",900%,")
+    .replace("5.5,10", "5.5,1000 %"),
+    "a note of two lines": CLEAN.replace("profit", "profit,note").replace(
+        "-0.5", '-0.5,"late,\ncold"'
+    ),
+    "numpy's": "# " + CLEAN.replace(",", " "),
 }
 
 
 @pytest.mark.parametrize("how", SAVED)
-@pytest.mark.parametrize("cells_at_once", [10, 10_000])
-def test_it_reads_as_a_clean_file_does(how, cells_at_once, tmp_path, monkeypatch):
+def test_it_reads_as_a_clean_file_does(how, tmp_path):
     clean = read(tmp_path, CLEAN).with_known_outcomes()
-    monkeypatch.setattr(table, "_CELLS_AT_ONCE", cells_at_once)
     assert_same_steps(read(tmp_path, SAVED[how]).with_known_outcomes(), clean)
 
 
@@ -111,10 +138,18 @@ def test_it_reads_as_a_clean_file_does(how, cells_at_once, tmp_path, monkeypatch
     ("content", "message"),
     [
         (CLEAN.replace("3.5", "low"), "row 4 has 'low' under 'level', which is not a number"),
-        ("Title\n\n" + CLEAN.replace("3.5", ""), "row 6 has nothing under 'level'"),
+        ("Title\n\n" + CLEAN.replace("3.5", "x"), "row 6 has 'x' under 'level'"),
         (CLEAN.replace(",10,1", ",11,1"), "row 3 has 11 under 'order', which is outside"),
-        (CLEAN.replace(",10,1", ",,1"), "row 3 has nothing under 'order', and only"),
-        (CLEAN.replace("3.5", "1e39"), "row 4 has inf under 'level'"),
+        (CLEAN + "b,,1,1,1\n" * 11, "11 of its 16 rows have a gap.*row 7, .*under 'level'"),
+        (
+            CLEAN.replace("profit", "profit,note")
+            .replace("-0.5", '-0.5,"rush')
+            .replace(",3\n", ',3,12" tray\n'),
+            "row 2 has a stray quote",
+        ),
+        (CLEAN.replace("\nb,4", '\n"b,4'), "row 5 has a stray quote"),
+        (CLEAN.replace(",7,", ",$7,").replace(",8,", ",€8,"), "'price' mixes \\$ and €"),
+        (CLEAN.replace("3.5", "1e39"), "row 4 has 1e.39 under 'level', where a finite"),
         (CLEAN.replace("3.5", "3,5"), "row 4 has more cells than the header"),
         (CLEAN + CLEAN, "row 7 .* repeats the header"),
         (CLEAN.replace("price", "prize"), "no column 'price'.*prize"),
@@ -134,6 +169,29 @@ def test_a_fault_is_named_by_its_row_and_column(content, message, tmp_path):
 def test_the_decimal_mark_can_be_given(mark, level, tmp_path):
     data = read(tmp_path, "week;level;price;order;profit\na;1,500;1;1;1\n", decimal=mark)
     assert data.rows.observation.reals[0, 0] == level
+
+
+@pytest.mark.parametrize(
+    ("levels", "price", "meant"),
+    [
+        (["980", "1.250"], "4", [980, 1250]),
+        (["980", "1,250"], "4", [980, 1250]),
+        (["2", "1.251"], "4,25", [2, 1251]),
+        (["2", "1.251"], "4.25", [2, 1.251]),
+        (["0.125", "1.250"], "4", [0.125, 1.25]),
+        (["1.250.000", "1.250"], "4", [1_250_000, 1250]),
+        (["980"] * 300 + ["1.000"], "4", [980] * 300 + [1000]),
+        (["2", "1.251"], "4", None),
+        (["980", "1.250"], "4.25", None),
+    ],
+)
+def test_a_mark_for_thousands_is_told_from_a_decimal_one(levels, price, meant, tmp_path):
+    text = "week;level;price;order;profit\n" + "".join(f"a;{own};{price};1;1\n" for own in levels)
+    if meant:
+        assert_allclose(read(tmp_path, text).rows.observation.reals[:, 0], meant)
+    else:
+        with pytest.raises(sf.InputError, match=r"row 3 has '1.25.' under 'level'.*data.decimal"):
+            read(tmp_path, text)
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):

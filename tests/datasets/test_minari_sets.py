@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 import surefoot as sf
 from surefoot.datasets.minari_sets import read_minari
 from surefoot.kit import Spaces
+from tests.datasets.reading import moves
 from tests.support import train
 
 minari = pytest.importorskip("minari")
@@ -41,6 +42,28 @@ def test_an_episode_has_one_more_observation_than_actions():
     assert data.rows.action.choices[data.here, 0].tolist() == [1, 0, 1, 0]
     assert data.terminated.tolist() == [False, True, False, False]
     assert data.truncated.tolist() == [False, False, False, True]
+
+
+def test_an_episode_that_lacks_its_final_observation_is_cut():
+    from minari.data_collector import EpisodeBuffer
+
+    env = gym.make("CartPole-v1")
+    episodes = [
+        EpisodeBuffer(
+            id=number,
+            observations=np.arange(8, dtype="f").reshape(2, 4) + number,
+            actions=np.array([1, 0]),
+            rewards=[1.0, 2.0],
+            terminations=[False, bool(number)],
+            truncations=[False, not number],
+        )
+        for number in range(2)
+    ]
+    with pytest.warns(UserWarning):
+        minari.create_dataset_from_buffers("made/short-v0", episodes, env)
+    data = read_minari("made/short-v0", Spaces(env.observation_space, env.action_space))
+    assert len(data) == 4
+    assert moves(data) == {0: 4, 1: 5, 5: "end"}
 
 
 @pytest.mark.parametrize(

@@ -1,145 +1,198 @@
-"""From a table's numbers to transitions: checking each cell, and finding the episodes."""
+"""The one reader of logs: by name and by time, and then against the env's spaces."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from surefoot.datasets.columns import wanted_columns
+from surefoot.config.logs_in_memory import find_log, is_label
 from surefoot.datasets.settings import DataSettings
-from surefoot.datasets.table import Table, read_table
-from surefoot.datasets.transitions import Rows, Transitions, first_forbidden
+from surefoot.datasets.tables.cells import Cells, names_as_numbers
+from surefoot.datasets.tables.columns import Header, find_columns, flat, known_stems
+from surefoot.datasets.tables.labels import labels_by_column
+from surefoot.datasets.tables.linking import Chain, RowFlags, link
+from surefoot.datasets.tables.notes import describe_columns, describe_gaps, listed
+from surefoot.datasets.tables.sources import read_table
+from surefoot.datasets.tables.table import Table, bare, find_remarks
+from surefoot.datasets.tables.timeline import Order, Timeline
+from surefoot.datasets.tables.times import TimeFinder
+from surefoot.datasets.tables.values import ValueReader, Values, as_rows, has_gap, mask_within
+from surefoot.datasets.transitions import Rows, Transitions, counted, first_forbidden
 from surefoot.errors import InputError
-from surefoot.kit import Action, Spaces
+from surefoot.kit import Spaces
 from surefoot.runs.logs.sheet import LogError
-from surefoot.spaces.actions import BoxScale
-from surefoot.spaces.arrays import Observation
-from surefoot.spaces.observations import MASK_KEY, Part
-from surefoot.spaces.wording import brief
 
-_ROUNDING = 1e-3  # Of an action's range: how far past a bound a log may have rounded it.
+logger = logging.getLogger("surefoot")
+_MOST_GAPS, _FEW_ROWS = 0.25, 10
+# Last rows hold a payoff if this many have this share of the reward, and this many times their own.
+_FEWEST_PAYOFFS, _PAYOFF_SHARE, _PAYOFF_RATIO = 5, 0.1, 3
 
 
 def read_log(settings: DataSettings, spaces: Spaces, needs_rewards: bool) -> Transitions:
-    """The steps in the CSV file that `settings` name."""
-    path = Path(str(settings.source))
+    """The steps in the file, the DataFrame or the arrays that `settings` name."""
+    name = str(settings.source)
+    source = find_log(name) if is_label(name) else Path(name)
     try:
-        wanted = wanted_columns(settings, spaces, needs_rewards)
-        return _Log(read_table(path, wanted, settings.decimal), spaces).transitions(needs_rewards)
+        table = read_table(source, known_stems(settings, spaces), settings.decimal)
+        return _Log(table, settings, spaces, needs_rewards).transitions()
     except LogError as error:
-        raise InputError(f"Cannot use the data in {path}: {error}") from None
+        raise InputError(f"Cannot use the data in {name}: {error}") from None
     except OSError as error:
         raise InputError(
-            f"Cannot read the data in {path}: {error.strerror}. Give a CSV file, minari:ID, "
-            "or a rule as file.py:function."
+            f"Cannot read the data in {name}: {error.strerror or error}. Give a log's file, "
+            "minari:ID, or a rule as file.py:function."
         ) from None
 
 
 class _Log:
-    def __init__(self, table: Table, spaces: Spaces) -> None:
-        self._table, self._spaces, self._size = table, spaces, len(table.values)
-        self._acts = ~np.isnan(self._cells(self._places("action"))).all(1)
+    """A table, with the roles of its columns."""
 
-    def _places(self, role: str, parts: list[Part] | None = None) -> list[int]:
-        own = [(n, column) for n, column in enumerate(self._table.columns) if column.role == role]
-        if parts is None:
-            return [number for number, _ in own]
-        return [number for part in parts for number, column in own if column.path == part.path]
+    def __init__(
+        self, table: Table, settings: DataSettings, spaces: Spaces, needs_rewards: bool
+    ) -> None:
+        self._settings, self._spaces, self._notes = settings, spaces, list[str]()
+        self._columns = columns = find_columns(Header(table.names), settings, spaces, needs_rewards)
+        if not len(table):
+            raise LogError("it has no rows under its header.")
+        if (is_remark := find_remarks(table, columns.episode, columns.of_numbers)).any():
+            rows = listed(table.cells.index[is_remark])
+            self._notes.append(f"Left out: totals, units or notes, in row {rows}.")
+        self._table = table = table.without(is_remark)
+        labels = labels_by_column(settings, table, columns, spaces)
+        self._cells = Cells(table, columns.of_numbers, settings.decimal, labels)
+        self._reader = ValueReader(table, self._cells)
 
-    def _cells(self, places: list[int]) -> np.ndarray:
-        """A view, where they lie side by side."""
-        if places and places == list(range(places[0], places[-1] + 1)):
-            return self._table.values[:, places[0] : places[-1] + 1]
-        return self._table.values[:, places]
+    def transitions(self) -> Transitions:
+        columns, spaces, reader = self._columns, self._spaces, self._reader
+        observations = reader.of_space(columns.observation, spaces.observation.space, "observation")
+        actions = reader.of_space(columns.action, spaces.action.space, "action")
+        rewards = np.zeros(len(self._table), np.float32)
+        if "reward" in columns.single:
+            rewards[:] = reader.column(columns.single["reward"])
+        observed = ~has_gap(observations)
+        complete = observed & ~has_gap(actions) & ~np.isnan(rewards)
+        mask = mask_within(observations, spaces)
+        if columns.mask:
+            mask = np.column_stack([reader.column(n).astype(np.float32) for n in columns.mask])
+            complete &= ~np.isnan(mask).any(1)
+        actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
+        flags = RowFlags(observed, complete, actionless, *self._ends())
+        order = self._order(flags.ended | actionless)
+        chain, gaps = link(order, flags, rewards, self._settings.terminated is True)
+        self._count_gaps(order, gaps, chain)
+        rows = as_rows(observations, mask, actions, rewards, spaces)
+        if (row := first_forbidden(rows, np.sort(chain.rows[chain.acts]), spaces)) is not None:
+            number = self._table.cells.index[row]
+            raise LogError(f"row {number} has an action that its mask forbids.")
+        if columns.next_observation:
+            rows, chain = self._with_next_observations(rows, chain, observations, actions)
+        elif "reward" in columns.single:
+            self._check_no_payoff_is_lost(order, chain, rewards)
+        notes = describe_columns(self._table.names, columns, order)
+        data = Transitions.linked(rows, chain.rows, chain.starts, chain.acts, chain.terminated)
+        return replace(data, notes=(*notes, *reader.notes[:_FEW_ROWS], *self._notes))
 
-    def _numbers(self, places: list[int], may_be_final: bool = False) -> np.ndarray:
-        cells = self._cells(places)
-        if may_be_final:  # Nothing is chosen at a final observation.
-            cells = np.where(self._acts[:, None], cells, 0)
-        self._table.refuse(~np.isfinite(cells), places, "where a finite number is needed")
-        return cells
-
-    def _symbols(self, role: str, parts: list[Part]) -> np.ndarray:
-        found = [np.zeros((self._size, 0), np.int32)]
-        for part in parts:
-            places, is_action = self._places(role, [part]), role == "action"
-            counted = self._numbers(places, is_action) - part.starts
-            counted[~self._acts & is_action] = 0
-            is_bad = (counted % 1 != 0) | (counted < 0) | (counted >= part.options)
-            self._table.refuse(is_bad, places, f"which is not in {brief(part.space)}")
-            found.append(counted.astype(np.int32))
-        return np.concatenate(found, axis=1)
-
-    def _observations(self) -> Observation:
-        codec, images = self._spaces.observation, []
-        for part, image in zip(codec.image_parts, codec.images, strict=True):
-            pixels = self._numbers(self._places("observation", [part]))
-            planes = [image.to_planes(row.reshape(part.space.shape)) for row in pixels]
-            images.append(np.array(planes, image.dtype))
-        reals: Any = self._numbers(self._places("observation", codec.real_parts))
-        symbols: Any = self._symbols("observation", codec.symbol_parts)
-        return Observation(reals, symbols, tuple(images))  # type: ignore[arg-type]
-
-    def _actions(self) -> Action:
-        codec = self._spaces.action
-        reals: Any = np.zeros((self._size, codec.n_reals), np.float32)
-        for part in codec.real_parts:
-            places, scale = self._places("action", [part]), BoxScale(part.space)
-            cells = self._numbers(places, may_be_final=True)
-            beyond = np.maximum(scale.low - cells, cells - scale.high)
-            is_bad = (beyond > _ROUNDING * scale.half_range) & self._acts[:, None]
-            reason = f"which is outside the action space, {brief(part.space)}"
-            self._table.refuse(is_bad, places, reason)
-            reals[:, part.columns] = scale.to_unit(cells)
-        choices: Any = self._symbols("action", codec.choice_parts)
-        return Action(choices, reals)
-
-    def _masks(self) -> np.ndarray:
-        columns, width = self._table.columns, self._spaces.action.mask_width
-        held = [n for n in self._places("observation") if columns[n].path[:1] == (MASK_KEY,)]
-        if len(places := self._places("mask") or held) != width or not width:
-            return np.broadcast_to(True, (self._size, width))
-        self._numbers(places, may_be_final=True)
-        allowed = self._cells(places) != 0
-        return allowed | ~allowed.any(1, keepdims=True)
+    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each row terminated, and whether it ended in either way."""
+        terminated, truncated, done = map(self._flag, ("terminated", "truncated", "done"))
+        if "terminated" not in self._columns.single and self._settings.terminated is not False:
+            terminated = done & ~truncated
+        return terminated, terminated | truncated | done
 
     def _flag(self, role: str) -> np.ndarray:
         """A blank one is false."""
-        cells = self._cells(places := self._places(role))
-        self._table.refuse((cells != 0) & (cells != 1) & ~np.isnan(cells), places, "not 0 or 1")
-        return (cells == 1).any(1) & self._acts
+        table, column = self._table, self._columns.single.get(role)
+        if column is not None and bare(table.names[column]) in ("terminal", "timeout"):
+            # An airport has terminals too.
+            is_named = isinstance(getattr(self._settings, role), str)
+            if not (is_named or self._cells.holds_numbers(column, lambda value: value in (0, 1))):
+                column = None
+                del self._columns.single[role]
+        if column is None:
+            return np.zeros(len(table), bool)
+        values = self._cells.numbers(column)
+        table.refuse((values != 0) & (values != 1) & ~np.isnan(values), column, "not 0 or 1.")
+        return values == 1
 
-    def _order(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows in order of time, and which of those start an episode or follow a gap."""
-        episodes, steps = self._places("episode"), self._places("step")
-        episode = self._numbers(episodes)[:, 0] if episodes else np.zeros(self._size)
-        step = self._numbers(steps)[:, 0] if steps else np.arange(self._size)
-        order = np.lexsort((step, episode)) if episodes else np.arange(self._size)
-        starts, gaps = np.append(True, np.diff(episode[order]) != 0), np.diff(step[order])
-        if steps:
-            is_twice = np.zeros((self._size, 1), bool)
-            is_twice[order[1:], 0] = (gaps == 0) & ~starts[1:] & bool(episodes)
-            reason = "as has an earlier row of its episode; each episode needs a name of its own"
-            self._table.refuse(is_twice, steps, reason)
-            starts[1:] |= gaps != gaps[gaps > 0].min(initial=np.inf)
-        return order, starts
+    def _order(self, ends: np.ndarray) -> Order:
+        timeline = Timeline(self._table, self._columns, self._episodes(), ends)
+        if self._settings.time is False:
+            return timeline.as_filed()
+        return TimeFinder(self._table, self._cells, self._columns, timeline).order()
 
-    def transitions(self, needs_rewards: bool) -> Transitions:
-        table, rewards = self._table, self._places("reward")
-        reward = self._numbers(rewards, True)[:, 0] if needs_rewards else np.zeros(self._size, "f")
-        rows = Rows(self._observations(), self._masks(), self._actions(), reward)
-        if not self._acts.any():
+    def _episodes(self) -> np.ndarray:
+        """Each row's number, or -1."""
+        episodes = np.zeros(len(self._table), int)
+        for column in self._columns.episode:
+            own, retyped = names_as_numbers(self._table.cells[column])
+            if retyped:
+                self._notes.append(f"Taken as one name: {listed(retyped)}.")
+            named = own[own >= 0]
+            if len(named) and len(named) == named.max() + 1 <= len(own) / 2:
+                own = np.maximum.accumulate(own)  # Merged cells name only their first row.
+            _, both = np.unique(episodes * (own.max() + 1) + own, return_inverse=True)
+            episodes = np.where((own < 0) | (episodes < 0), -1, both)
+        return episodes
+
+    def _count_gaps(self, order: Order, gaps: np.ndarray, chain: Chain) -> None:
+        table, columns = self._table, self._columns
+        is_left_out = np.ones(len(table), bool)
+        is_left_out[order.rows] = False
+        is_left_out[gaps] = True
+        if count := int(is_left_out.sum()):
+            rewards = [column for role, column in columns.single.items() if role == "reward"]
+            needed = [*flat(columns.observation), *flat(columns.action), *columns.mask, *rewards]
+            naming = [*columns.episode, *order.columns]
+            where = describe_gaps(table, self._cells, needed, naming, is_left_out)
+            if not chain.acts.any() or count > max(_MOST_GAPS * len(table), _FEW_ROWS):
+                raise LogError(
+                    f"{count:,} of its {len(table):,} rows have a gap, which is too many to leave "
+                    f"out: {where}. Fill them in. If an empty cell means 0, write 0."
+                )
+            logger.warning(
+                "Left out of the data: %s with a gap, where the episode is cut: %s.",
+                counted(count, "row"),
+                where,
+            )
+        if not chain.acts.any():
             raise LogError("no row has an action.")
-        if (row := first_forbidden(rows, np.flatnonzero(self._acts), self._spaces)) is not None:
-            raise LogError(f"row {table.row_numbers[row]} has an action that its mask forbids.")
-        order, starts = self._order()
-        acts, terminated = self._acts[order], self._flag("terminated")[order]
-        ended = terminated | self._flag("truncated")[order]
-        # After an end comes its final observation, or else the next episode.
-        is_last = np.append(starts[1:], True) | np.append(False, ended[:-1])
-        is_blank = np.zeros((self._size, 1), bool)
-        is_blank[order, 0] = ~acts & ~is_last
-        reason = "and only an episode's last row may lack an action"
-        table.refuse(is_blank, self._places("action"), reason)
-        starts[1:] |= ~acts[:-1] | (ended[:-1] & acts[1:])
-        return Transitions.linked(rows, order, starts, acts, terminated)
+        if n_cuts := int(np.sum(order.cuts)):
+            self._notes.append(
+                f"Rows are missing in {counted(n_cuts, 'place')}, and the episode is cut there."
+            )
+
+    def _with_next_observations(
+        self, rows: Rows, chain: Chain, observations: Values, actions: Values
+    ) -> tuple[Rows, Chain]:
+        """Only those that are not the next row's observation need rows of their own."""
+        spaces, here = self._spaces, chain.rows
+        space = spaces.observation.space
+        nexts = self._reader.of_space(self._columns.next_observation, space, "next observation")
+        is_shown = np.append(~chain.starts[1:], False)
+        for path, own in nexts.items():
+            for ours, theirs in zip(own.T, observations[path].T, strict=True):
+                is_shown &= np.isclose(ours[here], theirs[np.roll(here, -1)], rtol=1e-5, atol=1e-6)
+        places = np.flatnonzero(chain.acts & ~is_shown & ~has_gap(nexts)[here])
+        if not len(places):
+            return rows, chain
+        nexts = {path: own[here[places]] for path, own in nexts.items()}
+        unused = {path: own[here[places]] for path, own in actions.items()}
+        rewards = np.zeros(len(places), np.float32)
+        more = as_rows(nexts, mask_within(nexts, spaces), unused, rewards, spaces)
+        return rows.joined(more), chain.with_outcomes(places, len(self._table))
+
+    def _check_no_payoff_is_lost(self, order: Order, chain: Chain, rewards: np.ndarray) -> None:
+        """With no end flags, last rows are cut; but one that is paid for ending was not cut."""
+        if self._settings.terminated is not None or self._columns.single.keys() != {"reward"}:
+            return
+        sizes, lasts = np.abs(rewards[chain.rows]), order.lasts
+        share = sizes[lasts].sum() / (sizes.sum() or 1)
+        if lasts.sum() < _FEWEST_PAYOFFS or lasts.all() or share < _PAYOFF_SHARE:
+            return
+        if sizes[lasts].mean() > _PAYOFF_RATIO * sizes[~lasts].mean():
+            raise LogError(
+                f"its episodes' last rows hold {share:.0%} of the reward, and no column says how "
+                "they ended. Set data.terminated=true if each episode was then over, or "
+                "data.terminated=false if it was cut short, which leaves those rows out."
+            )

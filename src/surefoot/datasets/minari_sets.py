@@ -38,17 +38,37 @@ def read_minari(name: str, spaces: Spaces) -> Transitions:
 
 
 def _record(episode: Any, recording: Recording) -> None:
-    masks = (episode.infos or {}).get(MASK_KEY)
-    recording.begin(_at(episode.observations, 0), _at(masks, 0))
+    """Some published episodes lack their final observation."""
+    masks, size = (episode.infos or {}).get(MASK_KEY), len(episode.rewards)
+    lengths = _length(episode.observations), _length(episode.actions), len(episode.terminations)
+    if min(lengths) < size:
+        raise BadValueError(
+            f"There are {size} rewards, but {lengths[0]} observations, {lengths[1]} actions and "
+            f"{lengths[2]} end flags"
+        )
+    if size:
+        recording.begin(_at(episode.observations, 0), _at(masks, 0))
     for step, reward in enumerate(episode.rewards):
-        shown = _at(episode.observations, step + 1), _at(masks, step + 1)
-        ends = bool(episode.terminations[step]), step + 1 == len(episode.rewards)
-        recording.add(_at(episode.actions, step), read_reward(reward), *shown, *ends)
+        taken = _at(episode.actions, step), read_reward(reward)
+        terminated = bool(episode.terminations[step])
+        if step + 1 == lengths[0]:
+            recording.act(*taken, terminated)
+        else:
+            shown = _at(episode.observations, step + 1), _at(masks, step + 1)
+            recording.add(*taken, *shown, terminated, step + 1 == size)
+
+
+def _length(values: Any) -> int:
+    if isinstance(values, Mapping | tuple):
+        return min(map(_length, values.values() if isinstance(values, Mapping) else values))
+    return len(values)
 
 
 def _at(values: Any, step: int) -> Any:
+    if values is None or step >= _length(values):
+        return None
     if isinstance(values, Mapping):
         return {key: _at(part, step) for key, part in values.items()}
     if isinstance(values, tuple):
         return tuple(_at(part, step) for part in values)
-    return None if values is None else values[step]
+    return values[step]

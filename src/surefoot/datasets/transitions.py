@@ -47,6 +47,7 @@ class Transitions:
     first: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    notes: tuple[str, ...] = ()  # Sentences on how they were read, and on what was left out.
 
     @classmethod
     def linked(
@@ -78,14 +79,22 @@ class Transitions:
 
     def with_known_outcomes(self) -> "Transitions":
         """Without the last step of each episode that was cut with no final observation."""
-        known = self._kept((self.there != NO_ROW) | self.terminated)
-        if not len(known):
+        is_known = (self.there != NO_ROW) | self.terminated
+        if not is_known.any():
             raise InputError(
                 "No step of the data shows where it led: each episode has one row, and no end "
-                "flag. If each decision stands alone, add a column 'terminated' of ones; if not, "
-                "check data.episode."
+                "flag. If each decision stands alone, set data.terminated=true; if not, check "
+                "data.episode."
             )
-        return known
+        if is_known.all():
+            return self
+        rewards = np.abs(self.rows.reward[self.here])
+        share = rewards[~is_known].sum() / (rewards.sum() or 1)
+        note = (
+            f"Left out: {counted(int((~is_known).sum()), 'step')} with {share:.1%} of the reward, "
+            "where an episode was cut and nothing shows what came next."
+        )
+        return replace(self._kept(is_known), notes=(*self.notes, note))
 
     def split(self, share: float, seed: int) -> tuple["Transitions", "Transitions"]:
         """The rest, and a share of the episodes; with few episodes, that share of the steps."""
@@ -133,3 +142,8 @@ def first_forbidden(rows: Rows, acted: np.ndarray, spaces: Spaces) -> int | None
     offsets = np.cumsum([0, *spaces.action.options])[:-1]
     allowed = rows.mask[acted[:, None], rows.action.choices[acted] + offsets].all(1)
     return None if allowed.all() else int(acted[allowed.argmin()])
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -28,4 +28,5 @@ def begin(parts: RunParts, weights: Weights | None) -> str | None:
     size = f"{len(data):,} steps in {data.n_episodes:,} episode{'s' * (data.n_episodes > 1)}"
     weights = clone(settings, bound, data) if is_cloned else weights
     loop.start(weights, data if is_replayed else None)
-    return f"{'; '.join([f'Data: {size}', *uses])}."
+    summary = "; ".join([f"Data: {size}", *uses])
+    return "\n  ".join([f"{summary}.", *data.notes])
