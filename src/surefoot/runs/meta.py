@@ -37,6 +37,7 @@ class Record(Settings):
     code_changed_at: list[int] | None = None  # The steps from which it went on with other code.
     owner: str | None = None  # A signature of the services that it contacts.
     best_score: dict[str, Any] | None = None  # The best policy's, on fresh episodes.
+    data_scores: dict[str, Any] | None = None  # Its clone's score, beside the data's.
     grid: list[str] | None = None  # The dotted keys that its sweep varied.
 
     @property

@@ -109,7 +109,7 @@ def _to_format_3(kind: str, tree: Tree) -> None:
     if kind == "meta":
         diverged_at = tree.pop("diverged_at", None)
         tree["status"] = None if diverged_at is None else "diverged"
-        tree["stopped_at"] = diverged_at
+        tree |= {"stopped_at": diverged_at, "data_scores": None}
     if kind == "checkpoint":
         tree.pop("logs", None)  # Sums, by which edits of the CSV files were noticed.
     if kind in ("checkpoint", "agent") and "history" in tree:

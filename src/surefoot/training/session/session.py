@@ -37,6 +37,7 @@ from surefoot.training.session.storage import Storage, repair_finished, repair_p
 
 logger = logging.getLogger("surefoot")
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_OF_A_QUICK_EVALUATION = 2.0
 
 
 class Session:
@@ -246,13 +247,15 @@ class Session:
         if self._is_past_deadline:
             return None
         signals, evals = self._signals, self._history.tables["evals"]
+        # Compiling alone may have passed the deadline, and a quick evaluation is still worth it.
+        deadline = max(self._deadline, time.monotonic() + _SECONDS_OF_A_QUICK_EVALUATION)
         before, n_rows = self._evaluations.snapshot(), len(evals)
         if self._preloading:
             self._preloading.join()
 
         def between_steps() -> None:
             is_unsaved = self._storage and self._saved_step != self._history.step
-            self._is_past_deadline = time.monotonic() > self._deadline
+            self._is_past_deadline = time.monotonic() > deadline
             if signals.stop or self._is_past_deadline or (signals.wants_checkpoint and is_unsaved):
                 raise Abandoned
 
