@@ -125,3 +125,27 @@ def test_a_policy_without_a_row_of_its_own_is_evaluated(tmp_path):
     assert only_score(path, metric="length").value == 20
     shutil.copy(write_run(tmp_path / "other", 99) / "evals.csv", path)
     assert only_score(path).value == sf.evaluate(run.policy, episodes=3).mean
+
+
+def test_a_copy_of_a_run_is_not_another_seed(tmp_path):
+    for number in range(5):
+        write_run(tmp_path / f"a/copy-{number}", 9)
+    result = compare([tmp_path / "a", write_group(tmp_path / "b", [1, 2, 3, 4, 5], name="dqn")])
+    assert (result.pairs[0].seeds, result.pairs[0].winner) == (1, None)
+
+
+def test_a_lead_that_luck_gives_among_many_pairs_is_no_verdict(tmp_path):
+    write_group(tmp_path / "g0", [6, 7, 8, 9, 10], name="g0")
+    for number in range(1, 6):
+        write_group(tmp_path / f"g{number}", [1, 2, 3, 4, 5], name=f"g{number}")
+    assert compare([tmp_path / "g0", tmp_path / "g1"]).pairs[0].winner == "g0"
+    result = compare(tmp_path)
+    assert result.pairs[0].p_value == pytest.approx(2 / 252, abs=0.002)
+    assert not any(pair.winner for pair in result.pairs)
+    assert "luck could explain it" in as_text(result)
+
+
+def test_a_limited_measure_is_better_lower_and_a_broken_limit_is_noted(tmp_path):
+    result = compare(write_group(tmp_path, [1, 9], limits={"cost": 5}), Scoring(metric="cost"))
+    assert result.mode == "min"
+    assert any("break their limits, in 1 of 2" in note for note in result.notes)

@@ -31,7 +31,7 @@ def test_a_fault_is_found_and_its_remedy_helps(kind):
 
 
 def test_every_kind_is_tested():
-    assert KINDS.keys() - FAULTS.keys() == {"no-episodes", "unmet-limits"}  # See test_limits.
+    assert KINDS.keys() - FAULTS.keys() == {"no-episodes"}
     (finding,) = sf.diagnose(train("ppo", Endless, 10_000, **PPO))
     assert finding.kind == "no-episodes"
     assert train("ppo", Endless, 10_000, **PPO | settings_in(finding.remedy)).episodes

@@ -73,3 +73,10 @@ def test_a_run_that_only_time_ends_is_finished_and_evaluated(tmp_path):
         11,
     )
     assert json.loads((tmp_path / "config.json").read_text())["max_seconds"] == 0.3
+
+
+def test_a_run_that_only_time_ends_is_evaluated_along_the_way(monkeypatch):
+    clock = property(lambda history: history.step / 10)
+    monkeypatch.setattr("surefoot.loops.history.History.seconds_here", clock)
+    run = tiny_ppo(Corridor, None, max_seconds=100, eval={}, on_episode=lambda _: True)
+    assert len(run.evals) == 5

@@ -12,7 +12,7 @@ import surefoot as sf
 from surefoot.algorithms.registry import BUILT_IN
 from surefoot.cli.main import app
 from surefoot.config.presets import tables_of
-from surefoot.tuning.search_loop import is_behind
+from surefoot.tuning.search_loop import best_trial, is_behind
 from surefoot.tuning.trials import Search
 
 optuna = pytest.importorskip("optuna")
@@ -200,3 +200,19 @@ def test_a_search_goes_on_with_its_own_settings_after_the_preset_is_retuned(monk
     assert search(1, 0.25).exit_code == search(2, 0.75).exit_code == 0
     assert json.loads(Path("search/best.json").read_text())["algorithm"]["initial_value"] == 0.25
     assert "initial_value was 0.25 and is now 0.0" in search(2, 0.75, "--no-preset").stderr
+
+
+def test_a_success_that_is_only_reported_when_it_happens_is_zero_otherwise():
+    Path("dial.py").write_text(
+        DIAL.replace('{"cost": 10 - self.level}', '{"is_success": True} if self.level else {}')
+    )
+    result = tune({"kwargs.level": [0, 1]}, 4, "--metric", "is_success", "--trial-seeds", "1")
+    assert {trial["score"] for trial in result["trials"]} == {0, 1}
+
+
+def test_the_winner_keeps_the_limits():
+    study = optuna.create_study(direction="maximize")
+    for value, excess in ((9, 0.5), (5, 0.02), (4, 0)):
+        facts = {"outcome": "complete", "excess": excess}
+        study.add_trial(optuna.create_trial(value=value, user_attrs=facts))
+    assert best_trial(study).value == 5

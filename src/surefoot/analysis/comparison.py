@@ -1,7 +1,7 @@
 """Comparing methods over seeds and envs."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -11,6 +11,8 @@ from surefoot.analysis.groups import Group, code_notes, differing_settings, find
 from surefoot.analysis.scores import Score, Scoring, score_run
 from surefoot.analysis.statistics import (
     Estimate,
+    are_significant,
+    chance_of_luck,
     estimate_improvement,
     estimate_iqm,
     standard_error,
@@ -67,6 +69,8 @@ class Pair:
     second: str
     probability: Estimate
     seeds: int  # The fewest that either has on one of those envs.
+    p_value: float
+    is_significant: bool = False  # Among all the pairs of its comparison.
 
     @property
     def has_enough_seeds(self) -> bool:
@@ -76,9 +80,11 @@ class Pair:
     @property
     def winner(self) -> str | None:
         """The better one, if the seeds show that."""
-        if self.has_enough_seeds and self.probability.low > 0.5:
+        if not (self.has_enough_seeds and self.is_significant):
+            return None
+        if self.probability.low > 0.5:
             return self.first
-        return self.second if self.has_enough_seeds and self.probability.high < 0.5 else None
+        return self.second if self.probability.high < 0.5 else None
 
     def to_data(self) -> dict[str, Any]:
         """Its entry under `pairs`."""
@@ -135,6 +141,10 @@ def compare(runs: Any, scoring: Scoring | None = None, mode: str | None = None) 
         ]
         methods.append(Method(label, {cell.group.env: cell for cell in own}, estimate_iqm(strata)))
     pairs = [pair for two in combinations(methods, 2) if (pair := _pair(*two, mode))]
+    significant = are_significant([pair.p_value for pair in pairs])
+    pairs = [
+        replace(pair, is_significant=own) for pair, own in zip(pairs, significant, strict=True)
+    ]
     notes += [*_design_notes(methods, list(by_env)), *_score_notes(cells, scoring)]
     notes += code_notes(groups)
     return Comparison(scoring, mode, list(by_env), methods, pairs, notes)
@@ -147,18 +157,36 @@ def _score(groups: list[Group], scoring: Scoring) -> tuple[list[Cell], list[str]
         notes += [
             f"{run.name} has no score yet, and is left out." for run in scores if not scores[run]
         ]
-        if found := [score for score in scores.values() if score]:
+        found = []
+        for first, *copies in split(filter(None, scores.values()), _identity).values():
+            found.append(first)
+            notes += [
+                f"{copy.run.name} repeats {first.run.name}, with the same seed, and counts once."
+                for copy in copies
+            ]
+        if found:
             cells.append(Cell(group, found))
     if not cells:
         raise InputError("None of these runs has a score yet. Let them train for longer.")
     return cells, notes
 
 
+def _identity(score: Score) -> tuple[object, ...]:
+    """The same only for a run and its copy, or for two runs of one command."""
+    rewards = score.run.table("episodes").column("reward")
+    return score.run.config.get("seed"), score.step, score.value, hash(rewards.tobytes())
+
+
 def _usual_mode(groups: list[Group], metric: str) -> str:
-    """`min` if all the runs chose their best policy by less of this metric."""
-    settings = (run.settings for group in groups for run in group.runs)
-    wanted = (metric.removeprefix("eval."), "min")
-    is_less = all((own.get("eval.metric"), own.get("eval.mode")) == wanted for own in settings)
+    """`min` if all the runs limit this metric, or chose their best policy by less of it."""
+    name = metric.removeprefix("eval.")
+
+    def wants_less(settings: dict[str, Any]) -> bool:
+        if settings.get("eval.metric") == name:
+            return settings.get("eval.mode") == "min"
+        return f"limits.{name}" in settings
+
+    is_less = all(wants_less(run.settings) for group in groups for run in group.runs)
     return "min" if is_less else "max"
 
 
@@ -176,7 +204,8 @@ def _pair(first: Method, second: Method, mode: str) -> Pair | None:
     sign = 1 if mode == "max" else -1
     ours, theirs = ([sign * m.cells[env].values for env in shared] for m in (first, second))
     seeds = min(map(len, ours + theirs))
-    return Pair(first.label, second.label, estimate_improvement(ours, theirs), seeds)
+    chances = estimate_improvement(ours, theirs), seeds, chance_of_luck(ours, theirs)
+    return Pair(first.label, second.label, *chances)
 
 
 def _design_notes(methods: list[Method], envs: list[str]) -> Iterator[str]:
@@ -203,6 +232,17 @@ def _score_notes(cells: list[Cell], scoring: Scoring) -> Iterator[str]:
             yield (
                 f"{cell.group.label} on {cell.group.env} has runs with the same seed, which are "
                 "not independent: its interval is too narrow."
+            )
+        if repeats := [own.distinct_episodes for own in cell.scores if own.distinct_episodes]:
+            yield (
+                f"The episodes of {cell.group.label} on {cell.group.env} repeat: an evaluation had "
+                f"at most {max(repeats):,} distinct. Intervals are over seeds, so they say nothing "
+                "of other episodes."
+            )
+        if over := sum(score.is_over_a_limit for score in cell.scores):
+            yield (
+                f"{cell.group.label} on {cell.group.env} is scored on policies that break their "
+                f"limits, in {over} of {len(cell.scores)} runs."
             )
     scores = [score for cell in cells for score in cell.scores]
     for score in scores if not (scoring.best or scoring.last) else ():

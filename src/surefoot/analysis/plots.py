@@ -26,7 +26,6 @@ from surefoot.analysis.groups import Group, LoggedRun, code_notes, find_groups, 
 from surefoot.analysis.wording import one_line
 from surefoot.config.settings import as_choice
 from surefoot.errors import InputError
-from surefoot.runs.curve import baseline_level
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import file_kind, write_file
 
@@ -152,16 +151,16 @@ def _draw_panel(
             lines[label] = _draw_run(axes, seeds[0], window, style)
         else:
             lines[f"{label}: {len(seeds)} seeds, 95% CI"] = _draw_seeds(axes, seeds, window, style)
-    if metric in ("reward", "eval", "eval.reward", "eval.mean"):
-        lines |= _draw_baselines(axes, [run for group in groups for run in group.runs])
-    return lines
+    return lines | _draw_baselines(axes, [run for group in groups for run in group.runs], metric)
 
 
-def _draw_baselines(axes: Axes, runs: list[LoggedRun]) -> dict[str, Any]:
-    """A level line for each rule, at its mean over the runs that played it."""
+def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str, Any]:
+    """A level line for each rule, at its mean of this metric over the runs that played it."""
+    name = metric.removeprefix("eval.")
+    column = f"baseline_{'mean' if name in ('reward', 'eval') else name}"
     lines: dict[str, Any] = {}
     for rule, own in split(runs, lambda run: run.baseline).items():
-        levels = [baseline_level(run.table("evals")) for run in own]
+        levels = [row.get(column) for run in own for row in run.table("evals")[-1:]]
         if known := [level for level in levels if level is not None]:
             dashes = ("--", ":", "-.")[len(lines) % 3]
             lines[f"baseline: {rule}"] = axes.axhline(fmean(known), color="0.3", linestyle=dashes)

@@ -16,7 +16,9 @@ from surefoot.analysis.groups import LoggedRun, differing_settings, show_setting
 from surefoot.analysis.scores import Score
 from surefoot.config.merging import flatten
 from surefoot.diagnosis.limits import latest_standings
+from surefoot.runs.tensor_file import read_outline
 
+_MET = {True: "yes", False: "no", None: "never reported"}
 _VIDEO_TYPES = {".mp4": "video/mp4", ".gif": "image/gif"}
 _MOST_VIDEO_BYTES = 15 * 10**6  # In all, so that the page can still be mailed.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:"
@@ -136,8 +138,10 @@ def _limits(cells: list[Cell]) -> str:
     for cell in cells:
         for run in (run for run in cell.group.runs if run.config.get("limits")):
             tables = {name: run.table(name) for name in ("evals", "episodes")}
-            for own in latest_standings(run.config, tables):
-                figures = f"{own.mean:.4g}", f"{own.limit:g}", "no" if own.excess else "yes"
+            file = run.folder and run.folder.policy_file
+            info_keys = read_outline(file, "policy")["info_keys"] if file and file.is_file() else ()
+            for own in latest_standings(run.config, tables, info_keys):
+                figures = f"{own.mean:.4g}", f"{own.limit:g}", _MET[own.is_met]
                 rows.append([_cell_name(cell), str(run.config.get("seed")), own.key, *figures])
     return _table(rows)
 

@@ -1,7 +1,7 @@
 """One number for each run: by default, its final policy's mean reward."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from surefoot.analysis.curves import locate, unknown_metric
 from surefoot.analysis.groups import LoggedRun
 from surefoot.config.classes import absolute_name
 from surefoot.errors import InputError
+from surefoot.runs.logs.tables import measure_column
 from surefoot.runs.tensor_file import read_outline
 
 
@@ -50,6 +51,8 @@ class Score:
     value: float
     step: int
     source: str  # `evals.csv`, `episodes.csv`, `updates.csv`, `meta.json` or `evaluation`.
+    distinct_episodes: int | None = None  # If it is known that the env's episodes repeat.
+    is_over_a_limit: bool = False
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.value):
@@ -75,17 +78,30 @@ def score_run(run: LoggedRun, scoring: Scoring) -> Score | None:
             raise InputError(f"'{metric}' is a statistic of training, which no evaluation gives.")
         return _from_training(run, metric, 1)
     if not scoring.sources and not _is_another_env(run, scoring.env):
-        # The evaluation that chose the best policy flatters it.
         fresh = run.record.best_score or {}
+        distinct = _if_repeats(fresh.get("figures", {}), fresh.get("episodes", 0))
+        # The evaluation that chose the best policy flatters it.
         if scoring.best and fresh.get("step") == step and metric in fresh.get("figures", ()):
-            return Score(run, fresh["figures"][metric], step, "meta.json")
+            figures = fresh["figures"]
+            return Score(run, figures[metric], step, "meta.json", distinct, _is_over(run, figures))
         # A folder of logs alone has no policy to say which row is its own.
         rows = [row for row in evals if row["step"] == step] if step else evals[-1:]
         if rows and column in rows[-1]:
-            return Score(run, rows[-1][column], rows[-1]["step"], "evals.csv")
+            row = rows[-1]
+            return Score(run, row[column], row["step"], "evals.csv", distinct, _is_over(run, row))
     if evals and column not in (*evals.columns, "length") and not scoring.sources:
         raise unknown_metric(scoring.metric, [run])
-    return Score(run, _evaluate(run, metric, scoring), step, "evaluation")
+    return _evaluate(run, metric, scoring, step)
+
+
+def _if_repeats(figures: Mapping[str, float], played: int) -> int | None:
+    distinct = figures.get("distinct_episodes", played)
+    return int(distinct) if distinct < played else None
+
+
+def _is_over(run: LoggedRun, figures: Mapping[str, float]) -> bool:
+    limits = run.config.get("limits") or {}
+    return any(figures.get(measure_column(key), limit) > limit for key, limit in limits.items())
 
 
 def _policy_step(run: LoggedRun, best: bool) -> int:
@@ -116,7 +132,7 @@ def _from_training(run: LoggedRun, metric: str, count: int) -> Score | None:
     return Score(run, float(values.mean()), run.table(name)[-1]["step"], f"{name}.csv")
 
 
-def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
+def _evaluate(run: LoggedRun, metric: str, scoring: Scoring, step: int) -> Score:
     from surefoot.policies.results import figures  # These bring JAX.
     from surefoot.policies.stored_evaluation import evaluate_stored
 
@@ -128,6 +144,7 @@ def _evaluate(run: LoggedRun, metric: str, scoring: Scoring) -> float:
         raise InputError(f"Cannot evaluate the policy of {run.name}. {error}") from None
     known = figures(result)
     if metric not in known:
-        names = ", ".join(name for name in known if not name.startswith("info_"))
+        names = ", ".join(name for name in known if not name.startswith(("info_", "distinct_")))
         raise InputError(f"Evaluating {run.name} gives no '{metric}'. It gives: {names}.")
-    return known[metric]
+    distinct = _if_repeats(known, len(result.returns))
+    return Score(run, known[metric], step, "evaluation", distinct, _is_over(run, known))

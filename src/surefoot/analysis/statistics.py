@@ -66,6 +66,30 @@ def estimate_improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarra
     return _estimate(np.mean(values), np.mean(resampled, axis=0), [*first, *second])
 
 
+def chance_of_luck(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> float:
+    """The two-sided p-value of `estimate_improvement`, from dealing each env's runs out anew."""
+    generator = np.random.default_rng(0)
+    observed, dealt = 0.0, np.zeros(_RESAMPLES)
+    for ours, theirs in zip(first, second, strict=True):
+        scores = np.concatenate([np.sort(ours), np.sort(theirs)])
+        # Each run's wins less its losses. Those among one group's own runs cancel.
+        leads = np.sign(scores[:, None] - scores).sum(axis=1) / (len(ours) * len(theirs))
+        observed += leads[: len(ours)].sum()
+        shuffled = generator.permuted(np.tile(np.sort(leads), (_RESAMPLES, 1)), axis=1)
+        dealt += shuffled[:, : len(ours)].sum(axis=1)
+    return float(np.mean(np.abs(dealt) >= abs(observed) - 1e-9))
+
+
+def are_significant(p_values: Sequence[float]) -> list[bool]:
+    """Which hold, so that luck gives even one of them only one time in twenty (Holm, 1979)."""
+    found = [False] * len(p_values)
+    for rank, index in enumerate(np.argsort(p_values)):
+        if p_values[index] > (1 - CONFIDENCE) / (len(p_values) - rank):
+            break
+        found[index] = True
+    return found
+
+
 def _estimate(
     value: np.ndarray | np.floating, resampled: np.ndarray, strata: Sequence[np.ndarray]
 ) -> Estimate:

@@ -79,6 +79,8 @@ def _interval(estimate: Estimate, digits: int | None = None) -> str:
 def _verdict(pair: Pair) -> str:
     if not pair.has_enough_seeds:
         return "too few seeds to tell"
+    if not pair.winner and not pair.probability.low <= 0.5 <= pair.probability.high:
+        return "luck could explain it; more seeds would tell"
     return f"{pair.winner} is better" if pair.winner else "these seeds show no clear difference"
 
 

@@ -1,5 +1,6 @@
 """`surefoot.diagnose`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from surefoot.analysis.groups import find_groups
 from surefoot.diagnosis.findings import Finding, findings_of
 from surefoot.diagnosis.logs import Logs
+from surefoot.diagnosis.outcomes import doubts
 from surefoot.display import Shown
 from surefoot.errors import InputError
 from surefoot.runs.logs.tables import FIRST_COLUMNS
@@ -15,15 +17,27 @@ from surefoot.spaces.pair import Spaces
 
 
 class Findings(Shown, list[Finding]):
-    """A list that shows as numbered paragraphs."""
+    """A list that shows as numbered paragraphs. An empty one says what the logs cannot tell."""
+
+    _doubts: Sequence[str] = ()
+    _has_baseline = True
 
     def to_data(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {"findings": [*map(asdict, self)]}
+        return {"findings": [*map(asdict, self)]} | (
+            {"doubts": self._doubts} if self._doubts else {}
+        )
 
     def to_text(self) -> str:
-        paragraphs = (f"{n}. {each.message}\n   {each.remedy}" for n, each in enumerate(self, 1))
-        return "\n".join(paragraphs) or "No problems found."
+        if self:
+            return "\n".join(
+                f"{n}. {own.message}\n   {own.remedy}" for n, own in enumerate(self, 1)
+            )
+        if self._doubts:
+            return "\n".join(["No problems show, but that leaves doubts:", *self._doubts])
+        if self._has_baseline:
+            return "No problems found."
+        return "No problems found. The logs cannot show how good the policy is: give a --baseline."
 
 
 def diagnose(run: Any) -> Findings:
@@ -34,15 +48,25 @@ def diagnose(run: Any) -> Findings:
     logged, *others = (each for group in find_groups(run) for each in group.runs)
     if others:
         raise InputError(f"That is {1 + len(others)} runs. Give one, such as {logged.name}.")
-    folder, spaces = logged.folder, None
-    if hasattr(run, "policy"):
-        spaces = Spaces(run.policy.observation_space, run.policy.action_space)
-    elif folder:
-        with suppress(UnreadableError):  # The logs alone tell most of it.
-            spaces = Spaces.from_data(read_outline(folder.policy_file, "policy")["spaces"])
+    folder, record, spaces, info_keys = logged.folder, logged.record, None, None
     tables = {name: logged.table(name) for name in FIRST_COLUMNS}
-    if not (any(tables.values()) or logged.record.diverged_at is not None):
+    if not (any(tables.values()) or record.diverged_at is not None):
         raise InputError(f"{logged.name} has logged nothing yet, so there is nothing to diagnose.")
-    began_trained = bool(folder and folder.start_file.exists())
-    logs = Logs(logged.config, tables, spaces, began_trained, logged.record.diverged_at)
-    return Findings(findings_of(logs))
+    was_loaded = bool(folder and folder.start_file.exists())
+    if hasattr(run, "policy"):
+        from surefoot.training.result import logs_of  # It brings JAX, which that run already has.
+
+        logs = logs_of(run, was_loaded)
+    else:
+        with suppress(UnreadableError):  # The logs alone tell most of it.
+            assert folder is not None
+            policy = read_outline(folder.policy_file, "policy")
+            spaces = Spaces.from_data(policy["spaces"])
+            info_keys = policy["info_keys"] if policy["steps"] else None
+        best_score = (record.best_score or {}).get("figures", {})
+        facts = was_loaded, record.diverged_at, best_score, record.data_scores or {}, info_keys
+        logs = Logs(logged.config, tables, spaces, *facts)
+    found = Findings(findings_of(logs))
+    found._doubts = [] if found else list(doubts(logs))
+    found._has_baseline = bool(logs.settings.get("eval.baseline"))
+    return found

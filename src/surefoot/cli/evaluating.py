@@ -44,7 +44,7 @@ def evaluate(
     given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
 
     with common.importing():
-        from surefoot.policies.results import measures_in_words, standings_of, verdicts
+        from surefoot.policies import results
         from surefoot.policies.stored_evaluation import evaluate_stored
 
     given += [{"eval.steps": None}] if episodes else []
@@ -54,17 +54,17 @@ def evaluate(
     centre = {"mean": result.mean, "median": result.median, "std": result.std}
     spread = {"min": min(result.returns), "max": max(result.returns)}
     figures = [f"{name} {value:.6g}" for name, value in (centre | spread).items()]
-    figures += measures_in_words(result, 6)
+    figures += results.measures_in_words(result, 6)
     data: dict[str, Any] = centre | {
         "returns": result.returns,
         "lengths": result.lengths,
         "info": result.info,
+        "distinct_episodes": results.distinct_episodes(result),
     }
     data |= {"baseline": asdict(result.baseline)} if result.baseline else {}
-    if standings := standings_of(result):
+    if standings := results.standings_of(result):
         data["limits"] = {
-            own.key: {"mean": own.mean, "limit": own.limit, "met": not own.excess}
-            for own in standings
+            own.key: {"mean": own.mean, "limit": own.limit, "met": own.is_met} for own in standings
         }
-    headline = f"Over {len(result.returns)} episodes: {', '.join(figures)}"
-    return data, "\n".join([headline, *verdicts(result)])
+    headline = f"Over {results.episodes_in_words(result)}: {', '.join(figures)}"
+    return data, "\n".join([headline, *results.verdicts(result)])

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from surefoot.diagnosis.limits import latest_standings, logged_standings
 from surefoot.diagnosis.logs import FEWEST_EPISODES, Logs
 
 _LARGE, _TINY = 100, 1e-3
@@ -43,23 +42,9 @@ def diverging_values(logs: Logs) -> str | None:
     return f"The values diverge: they ended at {values[-1]:.3g}, though {beside}."
 
 
-def unmet_limits(logs: Logs) -> str | None:
-    """No evaluation was within all the limits."""
-    limits, evals = logs.config.get("limits"), logs.tables["evals"]
-    over = [own for own in latest_standings(logs.config, logs.tables) if own.excess]
-    if not (limits and over):
-        return None
-    for row in range(len(evals)):
-        found = logged_standings(evals, slice(row, row + 1), limits, logs.config["log"]["info"])
-        if not any(own.excess for own in found):
-            return None
-    verdict = "No evaluation met the limits" if evals else "The run did not meet its limits"
-    return f"{verdict}: it ended with {' and '.join(map(str, over))}."
-
-
 def no_episodes(logs: Logs) -> str | None:
-    """An env that never ends an episode."""
-    if len(logs.tables["episodes"]) or logs.steps < 10_000 or logs.settings.get("data.source"):
+    """An env that never ends an episode, or a run that was over before one did."""
+    if len(logs.tables["episodes"]) or logs.is_offline:
         return None
     return f"No episode ended in {logs.steps:,} steps, so there is no reward to judge by."
 
@@ -201,7 +186,6 @@ def no_progress(logs: Logs) -> str | None:
 
 FAULTS: dict[str, Callable[[Logs], str | None]] = {
     "diverging-values": diverging_values,
-    "unmet-limits": unmet_limits,
     "no-episodes": no_episodes,
     "no-reward": no_reward,
     "observation-scale": observation_scale,
@@ -213,4 +197,3 @@ FAULTS: dict[str, Callable[[Logs], str | None]] = {
     "useless-critic": useless_critic,
     "still-improving": still_improving,
 }
-"""By kind, with the worst first."""

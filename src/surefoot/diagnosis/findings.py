@@ -4,13 +4,14 @@ import json
 import math
 import shlex
 import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from surefoot.diagnosis.faults import FAULTS, no_progress
 from surefoot.diagnosis.logs import Logs
+from surefoot.diagnosis.outcomes import OUTCOMES
 
 _DISCOUNTS = (0.9, 0.99, 0.999)
 
@@ -29,16 +30,17 @@ class Finding:
 
 def findings_of(logs: Logs) -> list[Finding]:
     """With the worst first. A healthy run has none."""
-    logs = replace(logs, began_trained=logs.began_trained or bool(logs.settings.get("data.source")))
     found = {kind: message for kind, test in FAULTS.items() if (message := test(logs))}
-    if logs.config.get("limits"):  # It gives reward up on purpose.
+    if logs.gives_up_reward:
         found.pop("late-collapse", None)
     if "no-reward" in found:  # With nothing to learn from, the other symptoms mean nothing.
-        kept = ("diverging-values", "unmet-limits", "no-reward")
-        found = {kind: found[kind] for kind in found if kind in kept}
+        found = {kind: found[kind] for kind in found if kind in ("diverging-values", "no-reward")}
     if not found and (message := no_progress(logs)):
         found = {"no-progress": message}
-    return [Finding(kind, message, _remedy(kind, logs)) for kind, message in found.items()]
+    found |= {kind: message for kind, test in OUTCOMES.items() if (message := test(logs))}
+    return [
+        Finding(kind, found[kind], _remedy(kind, logs)) for kind in _remedies() if kind in found
+    ]
 
 
 @cache
@@ -48,7 +50,7 @@ def _remedies() -> dict[str, Any]:
 
 def _remedy(kind: str, logs: Logs) -> str:
     remedy, flags = _remedies()[kind], []
-    for section, changes in remedy["change"].items():
+    for section, changes in remedy.get("change", {}).items():
         is_section = isinstance(logs.config[section], dict)
         for name, change in changes.items() if is_section else [(section, changes)]:
             key = f"{section}.{name}" if is_section else name

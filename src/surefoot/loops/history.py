@@ -35,6 +35,7 @@ class History:
         self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
         self.env_values: dict[str, Any] = {}  # What a callback has set in the envs.
         self.has_masks = False  # Whether the env or the data has given an action mask.
+        self.data_scores: dict[str, Any] | None = None  # Of the data, its clone and random play.
         self.info_keys: set[str] = set()  # The measures that the env has given, in any episode.
         self._reductions, self._limits = settings.log.info, settings.limits
         self._recorded: dict[str, float] = {}  # What it has logged for the row being averaged.
@@ -101,11 +102,19 @@ class History:
         for key, value in info.items():
             if not key.startswith(LOOKALIKE):
                 row[measure_column(key)] = value
-        self.tables["episodes"].append(row)
+        self.append("episodes", row)
         target, for_episodes = self._target
         if target is not None:
             self.streak = self.streak + 1 if reward >= target else 0
             self.target_met |= self.streak >= for_episodes
+
+    def append(self, name: str, row: Mapping[str, float]) -> None:
+        """Add a row to a table. If it has the first `is_success`, the earlier rows had none."""
+        table = self.tables[name]
+        is_first = SUCCESS in row and SUCCESS not in table.columns
+        table.append(row)
+        for earlier in range(len(table) - 1) if is_first else ():
+            table.columns[SUCCESS][earlier] = 0.0
 
     @property
     def measures(self) -> list[str]:

@@ -91,7 +91,8 @@ class Progress:
         self._best = max(self._best, max(rewards[self._episodes_seen :], default=-math.inf))
         self._episodes_seen, recent = len(rewards), rewards[-_RECENT_EPISODES:]
         rows = slice(-_RECENT_EPISODES, None)
-        limits = map(str, logged_standings(episodes, rows, settings.limits, settings.log.info))
+        unseen = settings.limits.keys() - history.info_keys
+        limits = map(str, logged_standings(episodes, rows, settings.limits, unseen))
         return ", ".join(
             [f"reward {sum(recent) / len(recent):.5g} (best {self._best:.5g})", *limits]
         )

@@ -1,7 +1,7 @@
 """`surefoot.evaluate`: scoring a policy or a rule on real envs."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from surefoot.config.settings import Count, Seed, Settings
 from surefoot.envs.edge.rules import Rule
 from surefoot.envs.games.cast import Casting
 from surefoot.envs.games.settings import AgentsSettings
+from surefoot.envs.measures import refuse_misspelt
 from surefoot.envs.pools.notices import notices
 from surefoot.envs.rendering import check_video_file
 from surefoot.envs.settings import EnvSettings
@@ -25,7 +26,7 @@ from surefoot.policies import trace as tracing
 from surefoot.policies.casting import for_evaluation
 from surefoot.policies.evaluator import Evaluator
 from surefoot.policies.policy import Policy, Trained, inside
-from surefoot.policies.results import Evaluation, against, opponents_side, with_limits
+from surefoot.policies.results import Evaluation, against, judged, keys_given, opponents_side
 from surefoot.policies.watching import Watch
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import file_kind, write_file
@@ -101,6 +102,7 @@ def evaluate(
     is_drawn_alike = kind == "png" and not source.settings.wrappers
     theirs = tracing.Trace() if rival and is_drawn_alike else None
     playing = request.seed, request.episodes
+    other: Evaluation | None = None
     with ExitStack() as stack:
         stack.callback(source.close)
         file = _video_file(video, stack)
@@ -114,24 +116,39 @@ def evaluate(
             result = envs.run(actor, *playing, request.steps, greedy=greedy, trace=ours)
             watch.finish()
             if rival and envs.has_opponents:
-                result, rival = against(result, opponents_side(result)), None
+                other, rival = opponents_side(result), None
             if isinstance(rival, Rule):
                 play = envs.run_baseline if bound else envs.run
-                result = against(result, play(rival, *playing, trace=theirs))
+                other = play(rival, *playing, trace=theirs)
         if isinstance(rival, Trained) and rivals_source:
             stack.callback(rivals_source.close)
             theirs = None if rivals_source.settings.wrappers else theirs
             envs = Evaluator(rival.bound, rivals_source, 1, reductions, Watch(), casting)
             with closing(envs):
                 other = envs.run(rival.weights, *playing, greedy=greedy, trace=theirs)
-            result = against(result, other)
         if file and in_notebook():
             from IPython.display import Image, Video, display
 
             display((Image if file.suffix == ".gif" else Video)(filename=str(file), embed=True))
     if trace is not None and ours is not None:
         write_file(trace, ours.to_csv() if kind == "csv" else ours.to_png(theirs))
-    return with_limits(result, owner.settings, reductions) if owner else result
+    return _concluded(result, other, owner, reductions)
+
+
+def _concluded(
+    result: Evaluation, baseline: Evaluation | None, owner: Trained | None, keys: Collection[str]
+) -> Evaluation:
+    """`result` as its `owner`'s run would judge it, beside any baseline's."""
+    seen = keys_given(result).union(owner.info_keys if owner else ())
+    if baseline:
+        seen |= keys_given(baseline)
+    refuse_misspelt(keys, seen, owner.settings.limits if owner else ())
+    for key in keys:
+        if key not in seen:
+            logger.warning("The env's info never held '%s', so it counts as 0.", key)
+    if owner:
+        result = judged(result, owner.settings, keys, seen)
+    return against(result, baseline) if baseline else result
 
 
 def _player(given: Any) -> Trained | Rule:

@@ -4,12 +4,11 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import gymnasium as gym
-
 from surefoot.config.seeds import derive_seed
 from surefoot.envs.edge.rules import Rule
-from surefoot.envs.edge.time_limits import CUT_SHORT, LastResort, has_time_limit
+from surefoot.envs.edge.time_limits import CUT_SHORT
 from surefoot.envs.games.cast import Casting
+from surefoot.envs.games.others import Others
 from surefoot.envs.games.pool import GameList
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.env_list import EnvList
@@ -25,7 +24,8 @@ from surefoot.errors import InputError
 from surefoot.kit import Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.policies.performer import GamePerformer, Performer
-from surefoot.policies.results import Evaluation, cut_episodes, summarise
+from surefoot.policies.repeats import RepeatFinder
+from surefoot.policies.results import Evaluation, cut_episodes, summarise, with_zeros
 from surefoot.policies.rules import GameRulePlayer, RulePlayer, beneath_wrappers
 from surefoot.policies.trace import Trace, Tracer
 from surefoot.policies.watching import Watch
@@ -52,13 +52,10 @@ class Evaluator:
         casting: Casting,
     ) -> None:
         self._bound, self.watch, self._has_told_of_cuts = bound, watch, False
+        self._reductions = reductions
         with borrowing_global_generators(0):
             self.pool = pool = open_pool(
-                source,
-                n_envs,
-                reductions,
-                lambda index, env: watch.attach(index, _with_time_limit(env)),
-                casting,
+                source, n_envs, reductions, watch.attach, casting, last_resort=DEFAULT_EVAL_CAP
             )
         try:
             watch.check_attached()
@@ -80,6 +77,7 @@ class Evaluator:
         *,
         greedy: bool = True,
         alone: bool = False,
+        is_piloted: bool = False,
         trace: Trace | None = None,
         between_steps: Callable[[], None] = lambda: None,
     ) -> Evaluation:
@@ -87,7 +85,7 @@ class Evaluator:
 
         Each env plays a fixed share of the episodes, so that short ones are not favoured. `alone`
         plays on one env, where a global generator is seeded for each episode too. A rule always
-        does, since it may remember.
+        does, since it may remember. If it `is_piloted`, a rule within the wrappers acts for `who`.
         """
         pool, taken, played = self.pool, 0, dict[int, Finished]()
         size = 1 if (alone or isinstance(who, Rule)) and isinstance(pool, EnvList) else pool.size
@@ -96,6 +94,8 @@ class Evaluator:
             if isinstance(pool, GameList):
                 raise InputError("A trace follows one agent. For a PettingZoo env, record a video.")
             player = Tracer(player, pool, trace, playing.__getitem__)
+        finder = RepeatFinder(player, pool, size == 1, self._has_luck(who, greedy, is_piloted))
+        identities: dict[int, int | None] = {}
 
         def next_seed(env: int) -> int:
             if size == 1:
@@ -111,24 +111,34 @@ class Evaluator:
             borrowing_global_generators(derive_seed(seed, "global")),
             locating_faults(pool, lambda: taken + 1, role="evaluation env"),
         ):
-            pool.start(player, [seed + number for number in playing])
+            pool.start(finder, [seed + number for number in playing])
             while any(active) and (steps is None or taken < steps):
                 between_steps()
-                n_steps, finished = pool.step(player.act(greedy), player, active)
+                n_steps, finished = pool.step(player.act(greedy), finder, active)
                 taken += n_steps
                 for episode in finished:
                     env = episode.env
                     played[playing[env]] = episode
+                    identities[playing[env]] = finder.identity(episode)
                     playing[env] += size
                     active[env] = steps is not None or playing[env] < episodes
                     player.reseed(env, derive_seed(seed + playing[env], "sample"))
         if trace is not None:
             player.close()
-        result = summarise([played[number] for number in sorted(played)] or pool.unfinished())
+        numbers = sorted(played)
+        known = None if finder.met_chance else [identities[number] for number in numbers]
+        result = summarise([played[number] for number in numbers] or pool.unfinished(), known)
+        result = with_zeros(result, self._reductions)
         if CUT_SHORT in result.info and not self._has_told_of_cuts:
             self._has_told_of_cuts = True
             logger.warning(_CUT, cut_episodes(result), len(result.returns), f"{DEFAULT_EVAL_CAP:,}")
         return result
+
+    def _has_luck(self, who: Weights | Rule, greedy: bool, is_piloted: bool) -> bool:
+        """Whether the player, or its opponent, draws its actions."""
+        if isinstance(self.pool, GameList) and type(self.pool.cast.others) is Others:
+            return True
+        return who.function is None and not is_piloted if isinstance(who, Rule) else not greedy
 
     def _player(self, who: Weights | Rule) -> Any:
         if isinstance(who, Rule):
@@ -149,14 +159,10 @@ class Evaluator:
     def run_baseline(self, rule: Rule, seed: int, episodes: int, **options: Any) -> Evaluation:
         """Play a rule that knows nothing of the policy's wrappers."""
         with beneath_wrappers(rule, self.pool) as outside:
-            return self.run(outside, seed, episodes, **options)
+            return self.run(outside, seed, episodes, is_piloted=outside is not rule, **options)
 
     def close(self) -> None:
         """Close the envs."""
         self.watch.finish()
         with borrowing_global_generators(0):
             self.pool.close()
-
-
-def _with_time_limit(env: gym.Env) -> gym.Env:
-    return env if has_time_limit(env) else LastResort(env, DEFAULT_EVAL_CAP)

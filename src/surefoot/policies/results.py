@@ -1,35 +1,28 @@
 """What an evaluation found, and how that differs from a baseline's on the same episodes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from surefoot.diagnosis.limits import Standing, standings
+from surefoot.diagnosis.limits import Standing
 from surefoot.envs.edge.time_limits import CUT_SHORT
 from surefoot.envs.games.scoring import AGENTS_REWARD, OPPONENTS_REWARD, OUTCOMES
-from surefoot.envs.tally import Finished
+from surefoot.envs.measures import LOOKALIKE
+from surefoot.envs.tally import SUCCESS, Finished
 from surefoot.errors import one_line
+from surefoot.policies.differences import (
+    Difference,
+    difference,
+    in_words,
+    standing,
+    what_it_rests_on,
+)
+from surefoot.policies.differences import paired as paired
+from surefoot.policies.repeats import count_distinct
 from surefoot.settings.schema import RunSettings
-
-# Standard errors that a difference needs, to show at 95% confidence four times in five.
-_ERRORS_TO_TELL = 1.96 + 0.84
-_MOST_EPISODES_WORTH_PLAYING = 100_000
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A baseline's `mean`, and by how much the policy's is higher, with a 95% interval."""
-
-    mean: float
-    difference: float
-    low: float
-    high: float
-    episodes: int
-    info: dict[str, "Difference"] = field(default_factory=dict)
-    """The same for each of the env's own measures."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,7 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     info: dict[str, float]
-    """The mean over episodes of each of the env's own measures.
+    """The mean over episodes of each of the env's own measures. One that lacks it counts as 0.
 
     `cut_short` is there if any episode was cut for want of a time limit, and gives their share.
     """
@@ -47,6 +40,9 @@ class Evaluation:
     """How it compares with the baseline, if one was given."""
     _measures: list[dict[str, float]] = field(default_factory=list, compare=False)
     _standings: list[Standing] = field(default_factory=list, compare=False)
+    _identities: list[int | None] = field(default_factory=list, compare=False)
+    _metric: str = field(default="reward", compare=False)  # What it is judged by.
+    _mode: str = field(default="max", compare=False)
 
     @property
     def mean(self) -> float:
@@ -67,7 +63,30 @@ class Evaluation:
         cut = f", {cut_episodes(self)} cut short" if CUT_SHORT in self.info else ""
         score = f"{self.mean:.6g} ± {self.std:.4g}"
         gain = f", {self.baseline.difference:+.4g} against its baseline" if self.baseline else ""
-        return f"<Evaluation: {score} over {len(self.returns)} episodes{cut}{gain}>"
+        return f"<Evaluation: {score} over {episodes_in_words(self)}{cut}{gain}>"
+
+
+def identities(result: Evaluation) -> list[int | None]:
+    """What tells each episode from the others: see `repeats`."""
+    return result._identities
+
+
+def distinct_episodes(result: Evaluation) -> int:
+    """How many it played, if repeats count once."""
+    return count_distinct(result._identities) or len(result.returns)
+
+
+def episodes_in_words(result: Evaluation, kind: str = "episodes") -> str:
+    """How many it played, and whether they repeat."""
+    played, distinct = len(result.returns), distinct_episodes(result)
+    if distinct == played:
+        return f"{played:,} {kind}"
+    return f"{played:,} {kind} ({distinct:,} distinct; the rest repeat)"
+
+
+def keys_given(result: Evaluation) -> set[str]:
+    """The measures that the env did give, in any of its episodes."""
+    return {key for own in result._measures for key in own}
 
 
 def cut_episodes(result: Evaluation) -> int:
@@ -81,142 +100,156 @@ def metrics(result: Evaluation) -> dict[str, float]:
 
 
 def figures(result: Evaluation) -> dict[str, float]:
-    """Its `metrics`, and all that a row of `evals.csv` would hold."""
-    spread = {"median": result.median, "std": result.std}
-    spread |= {"min": min(result.returns), "max": max(result.returns)}
-    return metrics(result) | {f"info_{key}": own for key, own in result.info.items()} | spread
+    """Its `metrics`, all that a row of `evals.csv` would hold, and any verdict's figures."""
+    found = metrics(result) | {f"info_{key}": own for key, own in result.info.items()}
+    found |= {"median": result.median, "std": result.std}
+    found |= {"min": min(result.returns), "max": max(result.returns)}
+    found["distinct_episodes"] = distinct_episodes(result)
+    if result.baseline:
+        differences = _differences(result.baseline)
+        own = differences[_headline_metric(result)]
+        found |= {f"baseline_{key}": each.mean for key, each in differences.items()}
+        if math.isfinite(own.high - own.low):
+            found |= {"difference_low": own.low, "difference_high": own.high}
+    return found
 
 
 def each_episode(result: Evaluation, metric: str) -> np.ndarray:
-    """One of `metrics` for each episode, with NaN where the env did not give it."""
-    own: dict[str, Any] = {"reward": result.returns, "length": result.lengths}
-    return np.array(own.get(metric) or [m.get(metric, math.nan) for m in result._measures], float)
+    """One of `metrics` for each episode."""
+    if metric in ("reward", "length"):
+        return np.array(result.returns if metric == "reward" else result.lengths, float)
+    return _each_measure(result._measures, metric)
 
 
-def with_limits(
-    result: Evaluation, settings: RunSettings, reductions: Mapping[str, str]
+def _each_measure(measures: Sequence[dict[str, float]], key: str) -> np.ndarray:
+    """An event that did not happen is 0, but an agent that did not play has no reward."""
+    absent = math.nan if key.startswith(AGENTS_REWARD) else 0.0
+    return np.array([own.get(key, absent) for own in measures], float)
+
+
+def with_zeros(result: Evaluation, keys: Collection[str]) -> Evaluation:
+    """`result`, with 0 for any of these measures that no episode had."""
+    return replace(result, info=result.info | {key: 0.0 for key in keys if key not in result.info})
+
+
+def judged(
+    result: Evaluation, settings: RunSettings, measured: Collection[str], seen: Collection[str]
 ) -> Evaluation:
-    """`result`, knowing how it stands against a run's limits."""
-    values = {
-        key: np.array([own.get(key, math.nan) for own in result._measures])
-        for key in settings.limits
-    }
-    return replace(result, _standings=standings(values, settings.limits, reductions))
+    """`result`, knowing what a run judges by, and how it stands against the run's limits.
+
+    `measured` are the keys of `info` that it looked for, and `seen` those that came elsewhere.
+    """
+    seen, distinct = keys_given(result).union(seen), distinct_episodes(result)
+    result = with_zeros(result, [*measured, *{SUCCESS} & {*seen, settings.eval.metric}])
+    standings = [
+        Standing.of(key, limit, _each_measure(result._measures, key), key in seen, distinct)
+        for key, limit in settings.limits.items()
+        if key in measured
+    ]
+    if settings.eval.metric in metrics(result):
+        result = replace(result, _metric=settings.eval.metric, _mode=settings.eval.mode)
+    return replace(result, _standings=standings)
 
 
 def standings_of(result: Evaluation) -> list[Standing]:
-    """What `with_limits` found."""
+    """What `judged` found of the limits."""
     return result._standings
 
 
-def measures_in_words(result: Evaluation, digits: int) -> list[str]:
+def measures_in_words(result: Evaluation, digits: int, with_baseline: bool = False) -> list[str]:
     """Each of the env's own measures, beside its limit if it has one."""
     words = {key: f"{key} {value:.{digits}g}" for key, value in result.info.items()}
+    if result._metric == "length":
+        words["length"] = f"length {metrics(result)['length']:.{digits}g}"
     if OPPONENTS_REWARD in words:
         words |= {key: f"{key} {result.info[key]:.1%}" for key in OUTCOMES}
         del words[OPPONENTS_REWARD]
     for key in [key for key in words if key.startswith(AGENTS_REWARD)]:
         words[key] = one_line(words[key].replace(AGENTS_REWARD, "as ", 1))
-    return [*(words | {own.key: str(own) for own in result._standings}).values()]
+    words |= {own.key: str(own) for own in result._standings}
+    if with_baseline and result.baseline:
+        for key, own in result.baseline.info.items():
+            words[key] += f" (baseline {own.mean:.{digits}g})"
+    return [*words.values()]
 
 
-def summarise(episodes: Sequence[Finished]) -> Evaluation:
+def summarise(
+    episodes: Sequence[Finished], identities: Sequence[int | None] | None = None
+) -> Evaluation:
     """The evaluation that these episodes make up."""
-    keys = dict.fromkeys(key for episode in episodes for key in episode.info)
-    info = {key: float(np.mean([e.info[key] for e in episodes if key in e.info])) for key in keys}
-    if CUT_SHORT in info:
-        info[CUT_SHORT] = float(np.mean([CUT_SHORT in episode.info for episode in episodes]))
+    measures = [episode.info for episode in episodes]
+    keys = dict.fromkeys(key for own in measures for key in own if not key.startswith(LOOKALIKE))
+    info = {}
+    for key in keys:
+        mean = np.nanmean if key.startswith(AGENTS_REWARD) else np.mean
+        info[key] = float(mean(_each_measure(measures, key)))
     returns, lengths = [e.reward for e in episodes], [e.length for e in episodes]
-    return Evaluation(returns, lengths, info, None, [episode.info for episode in episodes])
+    own = [*identities] if identities else [None] * len(episodes)
+    return Evaluation(returns, lengths, info, _measures=measures, _identities=own)
 
 
 def to_rows(result: Evaluation) -> list[Any]:
     """Its episodes as JSON data."""
-    return [*map(list, zip(result.returns, result.lengths, result._measures, strict=True))]
+    columns = result.returns, result.lengths, result._measures, result._identities
+    return [*map(list, zip(*columns, strict=True))]
 
 
 def from_rows(rows: list[Any]) -> Evaluation:
     """The inverse of `to_rows`."""
-    return summarise([Finished(0, *row) for row in rows])
-
-
-def paired(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scores of the episodes that both have one for."""
-    shared = min(len(ours), len(theirs))
-    known = ~np.isnan(ours[:shared] - theirs[:shared])
-    return ours[:shared][known], theirs[:shared][known]
+    episodes = [Finished(0, *row[:3]) for row in rows]
+    return summarise(episodes, [identity for row in rows for identity in row[3:]])
 
 
 def against(result: Evaluation, baseline: Evaluation) -> Evaluation:
-    """`result` with its `baseline`, which played the same seeds."""
+    """A `judged` result with its `baseline`, which played the same seeds, or was its opponent."""
 
-    def difference(metric: str) -> Difference:
-        return _difference(*paired(each_episode(result, metric), each_episode(baseline, metric)))
+    def compared(metric: str) -> Difference:
+        scores = each_episode(result, metric), each_episode(baseline, metric)
+        return difference(*scores, result._identities, baseline._identities)
 
-    info = {
-        key: difference(key) for key in result.info if key in baseline.info.keys() - {CUT_SHORT}
-    }
-    return replace(result, baseline=replace(difference("reward"), info=info))
+    keys: list[str] = []
+    if OPPONENTS_REWARD not in result.info:
+        result = with_zeros(result, baseline.info.keys() & {SUCCESS})
+        keys = [key for key in result.info if key != CUT_SHORT]
+        if result._metric == "length":
+            keys.append("length")
+    info = {key: compared(key) for key in keys}
+    return replace(result, baseline=replace(compared("reward"), info=info))
 
 
 def opponents_side(result: Evaluation) -> Evaluation:
     """What the opponents earned in the same games."""
-    rewards = each_episode(result, OPPONENTS_REWARD).tolist()
-    return from_rows([[*own, {}] for own in zip(rewards, result.lengths, strict=True)])
+    pairs = zip(each_episode(result, OPPONENTS_REWARD).tolist(), result.lengths, strict=True)
+    return summarise([Finished(0, *pair, {}) for pair in pairs], result._identities)
 
 
-def _difference(ours: np.ndarray, theirs: np.ndarray) -> Difference:
-    """Student's interval on each episode's difference, in which the luck of its seed cancels."""
-    from scipy.special import stdtrit
+def _differences(baseline: Difference) -> dict[str, Difference]:
+    return baseline.info | {"reward": baseline}
 
-    if not (count := len(ours)):
-        return Difference(math.nan, math.nan, math.nan, math.nan, 0)
-    gains = ours - theirs
-    error = gains.std(ddof=1) / math.sqrt(count) if count > 1 else math.nan
-    gain, reach = float(gains.mean()), float(stdtrit(count - 1, 0.975) * error)
-    return Difference(float(theirs.mean()), gain, gain - reach, gain + reach, count)
+
+def _headline_metric(result: Evaluation) -> str:
+    """An opponent has only a reward to compare with."""
+    assert result.baseline is not None
+    return result._metric if result._metric in result.baseline.info else "reward"
 
 
 def verdicts(result: Evaluation) -> Iterator[str]:
-    """In plain words, how its reward and each measure compare with its baseline's."""
-    if not (reward := result.baseline):
+    """In plain words, how it compares with its baseline: first by what it is judged by."""
+    if not result.baseline:
         return
-    share = f", or {reward.difference / abs(reward.mean):+.1%}" if reward.mean else ""
-    standing = _standing(reward, "Ahead of", "Behind", "Level with", "Too close to tell from")
+    metric, others = _headline_metric(result), {"reward": result.baseline} | result.baseline.info
+    own = _differences(result.baseline)[metric]
+    is_less_better = metric == result._metric and result._mode == "min"
+    higher, lower = ("Behind", "Ahead of") if is_less_better else ("Ahead of", "Behind")
+    verdict = standing(own, higher, lower, "Level with", "Too close to tell from")
     yield (
-        f"{standing} the baseline: reward {_figures(reward)}{share}{_interval(reward)}."
-        f"{_episodes_to_tell(reward)}"
+        f"{verdict} the baseline: {metric} {in_words(own, with_share=True)}."
+        f"{what_it_rests_on(own, len(result.returns))}"
     )
-    for key, own in reward.info.items():
-        standing = _standing(own, "higher", "lower", "the same", "too close to tell")
-        yield f"  {key} is {standing}: {_figures(own)}{_interval(own)}."
-
-
-def _standing(own: Difference, higher: str, lower: str, same: str, unclear: str) -> str:
-    if own.low == own.high == 0:
-        return same
-    return higher if own.low > 0 else lower if own.high < 0 else unclear
-
-
-def _figures(own: Difference) -> str:
-    ours = own.mean + own.difference
-    return f"{ours:.6g} against {own.mean:.6g}, a difference of {own.difference:+.5g}"
-
-
-def _interval(own: Difference) -> str:
-    return f" (95% interval {own.low:+.5g} to {own.high:+.5g})" if own.episodes > 1 else ""
-
-
-def _episodes_to_tell(own: Difference) -> str:
-    if own.episodes < 2:
-        return " One episode cannot tell; play 10 or more."
-    if own.low == own.high or not own.low <= 0 <= own.high:
-        return ""
-    from scipy.special import stdtrit
-
-    error = (own.high - own.difference) / stdtrit(own.episodes - 1, 0.975)
-    ratio = _ERRORS_TO_TELL * error / abs(own.difference) if own.difference else math.inf
-    if (needed := own.episodes * ratio**2) > _MOST_EPISODES_WORTH_PLAYING:
-        return f" It would take over {_MOST_EPISODES_WORTH_PLAYING:,} episodes to tell."
-    needed = max(float(f"{needed:.2g}"), 2 * own.episodes)
-    return f" About {needed:,.0f} episodes would tell, if that difference is real."
+    for key, other in others.items():
+        if key != metric:
+            verdict = standing(other, "higher", "lower", "the same", "too close to tell")
+            yield f"  {key} is {verdict}: {in_words(other)}."
+    for limit in result._standings:
+        if limit.key in others and others[limit.key].mean > limit.limit:
+            yield f"  The baseline does not meet the limit on {limit.key}."

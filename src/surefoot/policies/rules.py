@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from surefoot.envs.edge.reading import Transition
+from surefoot.envs.edge.reading import Transition, mask_source
 from surefoot.envs.edge.rules import Rule
 from surefoot.envs.kinds import layers
 from surefoot.envs.pools.pool import Pool
@@ -17,10 +17,11 @@ from surefoot.kit import Spaces
 
 
 class RulePlayer:
-    """What a `Performer` is for a policy."""
+    """What a `Performer` is for a policy. Each env has its own copy of a rule that remembers."""
 
     def __init__(self, rule: Rule, pool: Pool) -> None:
         self._rule, self._pool = rule, pool
+        self._copies = {0: rule}
         self._shown: dict[int, tuple[Any, Any]] = {}
         self._generators: dict[int, np.random.Generator] = {}
         if rule.function is None:
@@ -33,7 +34,12 @@ class RulePlayer:
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
         self._shown[env] = observation, mask
         if first:
-            self._rule.begin()
+            self._copy(env).begin()
+
+    def _copy(self, number: int) -> Rule:
+        if number not in self._copies:
+            self._copies[number] = self._rule.for_another_agent()
+        return self._copies[number]
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
@@ -48,11 +54,12 @@ class RulePlayer:
 
     def act(self, greedy: bool) -> list[Any]:
         """The action of each env that has been started."""
-        return [self._choose(env, *shown) for env, shown in self._shown.items()]
+        return [self._choose(env, self._copy(env)) for env in self._shown]
 
-    def _choose(self, env: int, observation: Any, mask: Any) -> Any:
-        if self._rule.function is not None:
-            return self._rule.choose(observation, self._pool.infos[env], self._pool.action_space)
+    def _choose(self, env: int, rule: Rule) -> Any:
+        observation, mask = self._shown[env]
+        if rule.function is not None:
+            return rule.choose(observation, self._pool.infos[env], self._pool.action_space, mask)
         allowed = self._spaces.read_mask(observation, mask, is_final=True)
         (action,) = self._decode(*self._spaces.action.draw(self._generators[env], allowed))
         return action
@@ -66,14 +73,14 @@ class GameRulePlayer(RulePlayer):
         self._rules = [rule.for_another_agent() for _ in range(pool.seats)]
         self._games = pool.games
 
-    def _choose(self, env: int, observation: Any, mask: Any) -> Any:
+    def _choose(self, env: int, rule: Rule) -> Any:
         now = self._games[env].now
         if now.turn.agent is None:  # The others have ended the episode already.
             return self._pool.action_space.sample()
-        self._rule = self._rules[now.seat]
+        rule = self._rules[now.seat]
         if now.is_first:
-            self._rule.begin()
-        return super()._choose(env, observation, mask)
+            rule.begin()
+        return super()._choose(env, rule)
 
 
 @contextmanager
@@ -87,7 +94,7 @@ def beneath_wrappers(rule: Rule, pool: Pool, acts_outside: bool = False) -> Iter
     if rule.function is None or not any("surefoot_wrappers" in vars(layer) for layer in stack):
         yield rule
         return
-    innermost = next(layer for layer in stack if isinstance(layer, RecordPaid))
+    *_, innermost = (layer for layer in stack if isinstance(layer, RecordPaid))
     own = innermost.env
     outside = stack[: stack.index(innermost)]
     if acts_outside and (
@@ -111,11 +118,13 @@ class _Piloted(gym.Wrapper):
         self._rule, self._drives = rule, drives
 
     def choose(self) -> Any:
-        return self._rule.choose(*self._shown, self.action_space)
+        mask = self._own_mask() if self._own_mask else None
+        return self._rule.choose(*self._shown, self.action_space, mask)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._rule.begin()
         self._shown = self.env.reset(seed=seed, options=options)
+        self._own_mask = mask_source(self.env)
         return self._shown
 
     def step(self, action: Any) -> Transition:

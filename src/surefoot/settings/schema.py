@@ -44,12 +44,14 @@ DEFAULT_EVAL_CAP = 10_000
 LONGEST_EVAL_INTERVAL = 100_000
 
 
-def usual_eval_interval(steps: int | None, has_limits: bool = False) -> int:
-    """Short enough that any run has a curve, and a best policy to choose.
+def usual_eval_count(has_limits: bool) -> int:
+    """A policy hovers around a limit, so that only about one evaluation in three is within it."""
+    return 20 if has_limits else 5
 
-    A policy hovers around a limit, so that only about one evaluation in three is within it.
-    """
-    count = 20 if has_limits else 5
+
+def usual_eval_interval(steps: int | None, has_limits: bool = False) -> int:
+    """Short enough that any run has a curve, and a best policy to choose."""
+    count = usual_eval_count(has_limits)
     return min(-(-steps // count), LONGEST_EVAL_INTERVAL) if steps else LONGEST_EVAL_INTERVAL
 
 
@@ -66,7 +68,8 @@ class EvalSettings(SettingsWithArguments):
     every: CountOrZero = setting(
         LONGEST_EVAL_INTERVAL,
         "Steps between evaluations. 0 turns them off. Unset: a fifth of `steps` if that is less "
-        "(with `limits`, a twentieth), unless you set `n_envs` to 1.",
+        "(with `limits`, a twentieth), unless you set `n_envs` to 1; without `steps`, that share "
+        "of `max_seconds`.",
     )
     episodes: Count = setting(10, "Episodes in one evaluation.")
     steps: Count | None = setting(None, "Play this many steps, in place of `episodes`.")

@@ -6,9 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from surefoot.policies.policy import Policy
-from surefoot.policies.results import Evaluation
+from surefoot.diagnosis.logs import Logs
+from surefoot.policies.policy import Policy, inside
+from surefoot.policies.results import Evaluation, figures
+from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
+from surefoot.runs.meta import read_record
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Run:
     stopped_by: str
     """`steps`, `max_episodes`, `target_reward`, `max_seconds`, `callback` or `signal`."""
     _tables: dict[str, Table] = field(repr=False)
+    _data_scores: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def episodes(self) -> Sequence[Episode]:
@@ -114,6 +118,22 @@ class Run:
 def tables_of(run: Run) -> dict[str, Table]:
     """A run's logs as columns. It is no method, so that it is no part of the public class."""
     return run._tables
+
+
+def logs_of(run: Run, was_loaded: bool) -> Logs:
+    """All that a diagnosis of it goes by. `was_loaded`: it started from another policy."""
+    trained, data_scores = inside(run.policy), run._data_scores
+    if data_scores is None and run.folder:  # They were measured before it was resumed.
+        data_scores = read_record(RunFolder(run.folder)).data_scores
+    return Logs(
+        run.config,
+        run._tables,
+        trained.bound.spaces,
+        was_loaded,
+        best_score=figures(run.best_score) if run.best_score else {},
+        data_scores=data_scores or {},
+        info_keys=trained.info_keys,
+    )
 
 
 class Interrupted(KeyboardInterrupt):

@@ -28,12 +28,13 @@ from surefoot.tuning.studies import (
     finished_trials,
     open_study,
 )
-from surefoot.tuning.trials import Search
+from surefoot.tuning.trials import Scored, Search
 
 logger = logging.getLogger("surefoot")
 _RANDOM_TRIALS = 8  # Before the sampler learns from results.
 _TRIALS_BEFORE_PRUNING = 4
 _FIRST_LOOK_TO_PRUNE_AT = 2
+_SLIGHT_EXCESS = 0.1  # A final policy hovers around its limit.
 _LOOKS_APART = 10**6  # Between one seed's evaluations and the next's, on the pruner's one axis.
 
 
@@ -59,6 +60,7 @@ class Tuned(Shown):
     fresh_seeds: list[int]
     fresh_scores: list[float | None]  # None where the run failed.
     trials: list[dict[str, Any]]
+    fresh_over_limits: int = 0  # How many of the fresh runs ended over a limit.
 
     @property
     def fresh_score(self) -> float | None:
@@ -80,6 +82,8 @@ class Tuned(Shown):
             fresh += f" ± {stdev(scores) / math.sqrt(len(scores)):.2g} (standard error)"
         if failed := self.fresh_scores.count(None):
             fresh += f"; {failed} of the runs failed"
+        if self.fresh_over_limits:
+            fresh += f"; {self.fresh_over_limits} of the runs ended over a limit"
         return "\n".join(
             [
                 f"Trials: {', '.join(counts)}",
@@ -117,7 +121,19 @@ def run_search(
             summary = _run_trial(search, effort, trial, is_first=not count)
             close_trial(study, trial)
             say(f"Trial {trial.number} ({count + 1} of {effort.trials}): {summary}")
+            if count + 1 >= min(effort.trials, _RANDOM_TRIALS):
+                _check_metric_is_given(study, settings.eval.metric)
         return _conclude(search, effort, study, folder, say)
+
+
+def _check_metric_is_given(study: Any, metric: str) -> None:
+    """Success may be rare, so one run without it is not enough to give up."""
+    answers = {trial.user_attrs.get("has_metric") for trial in finished_trials(study)}
+    if False in answers and True not in answers:
+        raise InputError(
+            f"The env's info never held '{metric}' in any trial, so none can be scored by it. "
+            "Check its spelling, or choose another --metric."
+        )
 
 
 def is_behind(study: Any, moment: int, value: float) -> bool:
@@ -165,21 +181,29 @@ def _run_trial(search: Search, effort: Effort, trial: Any, is_first: bool) -> st
     drawn = {key: entry.draw(trial, key) for key, entry in search.space.items()}
     trial.set_user_attr("settings", drawn)
     scores: list[float] = []
+    runs: list[Scored] = []
 
     def is_promising(look: int, score: float) -> bool:
         value, moment = fmean([*scores, score]), len(scores) * _LOOKS_APART + look
         trial.report(value, moment)
-        return not (effort.prune and is_behind(trial.study, moment, value))
+        # The trials with the most reward may be those that break the limits.
+        may_prune = effort.prune and not search.settings.limits
+        return not (may_prune and is_behind(trial.study, moment, value))
 
     outcome, summary = "pruned", "pruned"
     try:
         for seed in range(search.settings.seed, search.settings.seed + effort.trial_seeds):
-            if (score := search.score(drawn, seed, is_promising)) is None:
+            if (scored := search.score(drawn, seed, is_promising)) is None:
                 break
-            scores.append(_finite(score))
+            scores.append(_finite(scored).score)
+            runs.append(scored)
         else:
+            trial.set_user_attr("excess", fmean(run.excess for run in runs))
+            trial.set_user_attr("has_metric", any(run.has_metric for run in runs))
             trial.set_user_attr("score", fmean(scores))
             outcome, summary = "complete", f"{search.settings.eval.metric} {fmean(scores):.5g}"
+            if any(run.excess for run in runs):
+                summary += ", over a limit"
     except (InputError, TrainingError) as error:
         if is_first and isinstance(error, InputError):  # Likelier the input than the draw.
             raise
@@ -197,11 +221,12 @@ def _conclude(search: Search, effort: Effort, study: Any, folder: Path, say: Any
             f"No trial finished. The last one failed with: {trials[-1].get('error')} "
             "Narrow the search space, or run more trials."
         )
-    best, config = study.best_trial, folder / BEST_FILE
+    best, config = best_trial(study), folder / BEST_FILE
     drawn = best.user_attrs["settings"]
     write_json(config.expanduser(), search.config(drawn))
     first = search.settings.seed + effort.trial_seeds
     seeds = list(range(first, first + effort.final_seeds))
+    fresh_scores = [_fresh_score(search, study, best, seed, say) for seed in seeds]
     tuned = Tuned(
         study=str(folder),
         config=str(config),
@@ -210,20 +235,38 @@ def _conclude(search: Search, effort: Effort, study: Any, folder: Path, say: Any
         best_params=drawn,
         best_score=best.value,
         fresh_seeds=seeds,
-        fresh_scores=[_fresh_score(search, study, best, seed, say) for seed in seeds],
+        fresh_scores=fresh_scores,
         trials=trials,
+        fresh_over_limits=sum(
+            study.user_attrs.get(f"{_run_name(best, seed)}: excess", 0) > 0 for seed in seeds
+        ),
     )
     write_json(folder.expanduser() / RESULT_FILE, tuned.to_data())
     return tuned
 
 
+def best_trial(study: Any) -> Any:
+    """The best of those that came about as near to the limits as any."""
+    complete = [own for own in finished_trials(study) if own.user_attrs[OUTCOME] == "complete"]
+    excesses = [own.user_attrs.get("excess", 0.0) for own in complete]
+    most = min(excesses) + _SLIGHT_EXCESS
+    near = [own for own, excess in zip(complete, excesses, strict=True) if excess <= most]
+    pick = max if study.direction.name == "MAXIMIZE" else min
+    return pick(near, key=lambda own: own.value)
+
+
+def _run_name(trial: Any, seed: int) -> str:
+    return f"trial {trial.number} on seed {seed}"
+
+
 def _fresh_score(search: Search, study: Any, best: Any, seed: int, say: Any) -> float | None:
     """Kept in the study, so that it too is never worked out twice."""
-    name = f"trial {best.number} on seed {seed}"
+    name = _run_name(best, seed)
     if name not in study.user_attrs:
         say(f"Scoring {name}")
         try:
-            score = _finite(search.score(best.user_attrs["settings"], seed))
+            score, excess, _ = _finite(search.score(best.user_attrs["settings"], seed))
+            study.set_user_attr(f"{name}: excess", excess)
         except TrainingError as error:
             logger.warning("The winner failed on seed %d: %s", seed, error)
             score = None
@@ -231,10 +274,10 @@ def _fresh_score(search: Search, study: Any, best: Any, seed: int, say: Any) -> 
     return study.user_attrs[name]
 
 
-def _finite(score: float | None) -> float:
-    if score is None or not math.isfinite(score):
-        raise TrainingError(f"The run's score is {score}.")
-    return score
+def _finite(scored: Scored | None) -> Scored:
+    if scored is None or not math.isfinite(scored.score):
+        raise TrainingError(f"The run's score is {scored and scored.score}.")
+    return scored
 
 
 def _short(key: str) -> str:

@@ -3,19 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.files import read_settings
 from surefoot.config.merging import flatten, merge, restricted, within
 from surefoot.config.sources import Source
+from surefoot.diagnosis.limits import logged_standings
+from surefoot.diagnosis.logs import evaluation_column
 from surefoot.errors import InputError
 from surefoot.policies.evaluation import evaluate
-from surefoot.policies.results import metrics
-from surefoot.runs.logs.tables import measure_column
+from surefoot.policies.policy import inside
+from surefoot.policies.results import Evaluation, keys_given, metrics, standings_of
 from surefoot.settings.resolving import Resolved, read_sources, resolve
 from surefoot.settings.stored import resolve_as_before
-from surefoot.training.result import Run
+from surefoot.training.result import Run, tables_of
 from surefoot.training.session.callbacks import Callbacks
 from surefoot.training.session.periodic_evaluation import ONLY_THE_FINAL_POLICY
 from surefoot.training.start import Launch, start_run
@@ -23,6 +25,14 @@ from surefoot.tuning.search_spaces import SearchSpace, read_space, usual_space
 
 _LOOKS_IN_A_RUN = 5
 _NOT_SEARCHABLE = ("seed", "algorithm.name", "env.id", "eval")
+
+
+class Scored(NamedTuple):
+    """How a run's final policy did."""
+
+    score: float
+    excess: float  # Over its limits.
+    has_metric: bool  # Whether the env ever gave the key of `info` that the score is of.
 
 
 class Search:
@@ -108,19 +118,19 @@ class Search:
         drawn: Mapping[str, Any],
         seed: int,
         is_promising: Callable[[int, float], bool] | None = None,
-    ) -> float | None:
-        """Train, and give the final policy's metric; None if `is_promising` stopped the run.
+    ) -> Scored | None:
+        """Train, and score the final policy; None if `is_promising` stopped the run.
 
         That is called after each evaluation but the last, with its number and its metric.
         """
         metric, steps = self.settings.eval.metric, self.settings.steps
-        column = "mean" if metric == "reward" else measure_column(metric)
+        column = evaluation_column(metric)
         every = self.settings.eval.every
         if steps and "every" not in self._chosen.get("eval", {}):
             every = -(-steps // _LOOKS_IN_A_RUN)
 
         def on_eval(step: int, row: dict[str, float]) -> bool:
-            if is_promising is None or column not in row or (steps and step >= steps):
+            if is_promising is None or (steps and step >= steps):
                 return True
             return is_promising(step // every, row[column])
 
@@ -138,14 +148,20 @@ class Search:
         )
         if run.stopped_by == "callback":
             return None
-        last = run.evals[-1] if run.evals else {}
-        if last.get("step") == run.steps and column in last:
-            return float(last[column])
-        return self._evaluate(run, seed)
+        trained = inside(run.policy)
+        has_metric = metric in ("reward", "length", *trained.info_keys)
+        if run.evals and (last := run.evals[-1])["step"] == run.steps:
+            rows = tables_of(run)["evals"], slice(-1, None)
+            score, standings = last[column], logged_standings(*rows, trained.settings.limits)
+        else:
+            result = self._evaluate(run, seed)
+            score, standings = metrics(result)[metric], standings_of(result)
+            has_metric |= metric in keys_given(result)
+        return Scored(float(score), sum(own.excess for own in standings), has_metric)
 
-    def _evaluate(self, run: Run, seed: int) -> float:
+    def _evaluate(self, run: Run, seed: int) -> Evaluation:
         wanted = self.settings.eval
-        result = evaluate(
+        return evaluate(
             run.policy,
             None if self.launch.factory else self.launch.env_object,
             episodes=wanted.episodes,
@@ -154,13 +170,6 @@ class Search:
             max_episode_steps=wanted.max_episode_steps,
             env_kwargs=wanted.env_kwargs,
         )
-        scores = metrics(result)
-        if wanted.metric not in scores:
-            raise InputError(
-                f"The env's info never held '{wanted.metric}', so no trial can be scored by it. "
-                f"Choose --metric from: {', '.join(scores)}."
-            )
-        return scores[wanted.metric]
 
     def _resolve(self, drawn: Mapping[str, Any]) -> Resolved:
         sources = [self._kept, self._chosen, drawn]

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from surefoot.algorithms.registry import is_offline
 from surefoot.diagnosis.findings import findings_of
-from surefoot.diagnosis.logs import Logs
+from surefoot.policies import results
 from surefoot.policies.policy import inside
-from surefoot.policies.results import Evaluation, measures_in_words, standings_of, verdicts
-from surefoot.runs.logs.tables import measure_column
-from surefoot.training.result import Run, tables_of
+from surefoot.policies.results import Evaluation
+from surefoot.training.result import Run, logs_of, tables_of
 
 logger = logging.getLogger("surefoot")
 _HELD_OUT = {
@@ -18,11 +17,12 @@ _HELD_OUT = {
 }
 
 
-def score_in_words(result: Evaluation) -> str:
-    """Its reward, and the env's own measures."""
-    return ", ".join(
-        [f"reward {result.mean:.5g} ± {result.std:.3g}", *measures_in_words(result, 4)]
-    )
+def score_in_words(result: Evaluation, with_baseline: bool = True) -> str:
+    """Its reward and the env's own measures, each beside any baseline's."""
+    reward = f"reward {result.mean:.5g} ± {result.std:.3g}"
+    if with_baseline and result.baseline:
+        reward += f" (baseline {result.baseline.mean:.5g})"
+    return ", ".join([reward, *results.measures_in_words(result, 4, with_baseline)])
 
 
 def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool) -> Iterator[str]:
@@ -38,24 +38,32 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
     last = tables["updates"][-1] if tables["updates"] else {}
     if errors := [words.format(last[name]) for name, words in _HELD_OUT.items() if name in last]:
         yield f"On held-out data, {' and '.join(errors)}."
-    for key in trained.settings.log.info if run.episodes else ():
-        if measure_column(key) not in tables["episodes"].columns:
-            setting = "limits" if key in trained.settings.limits else "log.info"
-            logger.warning("%s names '%s', which the env's info never held.", setting, key)
+    logs = logs_of(run, began_trained)
+    for key in logs.unseen:
+        named_by = "limits" if key in logs.limits else "log.info"
+        setting = named_by if key in trained.settings.log.info else "eval.metric"
+        logger.warning("%s names '%s', which the env's info never held.", setting, key)
     if run.folder:
         advice = "" if is_finished else f" To carry on: surefoot resume {run.folder}"
         yield f"Saved in {run.folder}; the curve is {run.folder / 'curve.png'}.{advice}"
     if not is_finished:
         return
+    if not (run.updates or logs.began_trained):
+        yield "It made no update, so nothing was learned."
+        return
     if (score := run.best_score) and run.best_policy:
+        episodes = results.episodes_in_words(score, "fresh episodes")
         yield (
-            f"The best policy is from step {run.best_policy.steps:,}. On {len(score.returns):,} "
-            f"fresh episodes: {score_in_words(score)}."
+            f"The best policy is from step {run.best_policy.steps:,}. On {episodes}: "
+            f"{score_in_words(score, with_baseline=False)}."
         )
-        if over := [own.key for own in standings_of(score) if own.excess]:
+        standings = results.standings_of(score)
+        if over := [own.key for own in standings if own.excess]:
             yield f"It does not meet the limit on {' or '.join(over)}."
-        yield from verdicts(score)
-    if found := findings_of(Logs(run.config, tables, trained.bound.spaces, began_trained)):
+        if close := [own.key for own in standings if own.is_met and not own.is_clear]:
+            yield f"Luck could explain that it is within the limit on {' and '.join(close)}."
+        yield from results.verdicts(score)
+    if found := findings_of(logs):
         worst, *others = found
         more = f" For {len(others)} more: surefoot diagnose {run.folder}" if others else ""
         yield f"{worst}{more if run.folder else ''}"

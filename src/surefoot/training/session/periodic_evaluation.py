@@ -1,10 +1,8 @@
 """Evaluation during training: when it is due, which policy has been best, and how good that is."""
 
-import logging
 import math
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +10,19 @@ import numpy as np
 
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.policies import results
-from surefoot.policies.results import Evaluation, each_episode, metrics, paired
-from surefoot.runs.logs.tables import BASELINE_COLUMN, measure_column
+from surefoot.policies.repeats import FEWEST_TO_BE_DETERMINISTIC, distinct_gaps
+from surefoot.policies.results import Evaluation, each_episode, identities, metrics
+from surefoot.runs.logs.tables import measure_column
 from surefoot.runs.named_arrays import from_named, to_named
+from surefoot.settings.schema import RunSettings, usual_eval_count
 from surefoot.training.build import RunParts
 
-logger = logging.getLogger("surefoot")
 ONLY_THE_FINAL_POLICY = {"eval.final_episodes": 0, "eval.baseline": None}
 """For a trial, whose best policy nobody will use."""
 MOST_FRESH_EPISODES = 100
 # Of the steps that training took: the most for a play-off, and for the best policy's score.
 PLAY_OFF_SHARE, _FINAL_SHARE = 0.1, 0.05
+_MOST_TIME_SHARE = 0.2  # For evaluations that are due by the clock.
 _FEWEST_TO_BE_CLEAR, _ERRORS_TO_BE_CLEAR = 5, 2.5
 
 
@@ -32,12 +32,11 @@ class PeriodicEvaluation:
     def __init__(self, parts: RunParts) -> None:
         self._envs, self._bound, self._history = parts.evaluation_envs, parts.bound, parts.history
         self._settings = parts.settings.eval
-        self._judged = partial(
-            results.with_limits, settings=parts.settings, reductions=parts.settings.log.info
-        )
+        self._run_settings = parts.settings
         self._best_excess = 0.0
         self._sign = 1 if self._settings.mode == "max" else -1
         self.last_step = 0
+        self._next_second = self._seconds_apart = _seconds_apart(parts.settings)
         self.best: Weights | None = None
         self.best_step, self._best_score, self._best_episodes = 0, 0.0, list[float]()
         self._final: dict[str, Any] | None = None
@@ -48,6 +47,8 @@ class PeriodicEvaluation:
         every = self._settings.every
         if self._envs is None or self._envs.only_at_end:
             return sys.maxsize
+        if self._history.seconds_here >= self._next_second and self.is_behind:
+            return self._history.step
         return (self.last_step // every + 1) * every
 
     @property
@@ -65,6 +66,7 @@ class PeriodicEvaluation:
         """Evaluate the present policy, log it, and keep it if it is the best so far."""
         assert self._envs is not None
         evaluator, settings, step = self._envs.open(), self._settings, self._history.step
+        began = self._history.seconds_here
         first_episode_only = iter([videos and videos / f"eval-{step:010d}.mp4"])
         evaluator.watch.record(lambda: next(first_episode_only, None))
         try:
@@ -80,21 +82,37 @@ class PeriodicEvaluation:
             "max": max(result.returns),
             "episodes": len(result.returns),
         }
-        row |= {measure_column(key): value for key, value in result.info.items()}
-        if baseline := self._envs.baseline():
-            row[BASELINE_COLUMN] = baseline.mean
+        self._history.check_info_keys()
+        if baseline := self._envs.baseline(between_steps):
+            baseline = self._judged(baseline)
+            result = results.against(result, baseline)
+        row |= self._measure_cells(result)
+        if baseline:
+            cells = {"mean": baseline.mean} | self._measure_cells(baseline)
+            row |= {f"baseline_{column}": value for column, value in cells.items()}
 
-        score = metrics(result).get(settings.metric)
-        if score is None:
-            logger.warning("The evaluation's info had no '%s' to judge by.", settings.metric)
-        elif (excess := self._takes_the_lead(weights, result, is_last, between_steps)) is not None:
+        score = metrics(result)[settings.metric]
+        excess = self._takes_the_lead(weights, result, is_last, between_steps)
+        if excess is not None:
             self.best, self.best_step, self._best_score = weights, step, score
             self._best_excess = excess
             self._best_episodes = each_episode(result, settings.metric).tolist()
             self._final = None
-        self._history.tables["evals"].append(row)
-        self.last_step = step
+        self._history.append("evals", row)
+        self.last_step, now = step, self._history.seconds_here
+        self._next_second = now + max(self._seconds_apart, (now - began) / _MOST_TIME_SHARE)
         return result
+
+    def _measure_cells(self, result: Evaluation) -> dict[str, float]:
+        cells = {measure_column(key): value for key, value in result.info.items()}
+        if self._settings.metric == "length":
+            cells["length"] = metrics(result)["length"]
+        return cells
+
+    def _judged(self, result: Evaluation) -> Evaluation:
+        seen, settings = self._history.info_keys, self._run_settings
+        seen |= results.keys_given(result)
+        return results.judged(result, settings, settings.log.info, seen)
 
     def _play(
         self, weights: Weights, purpose: tuple[Any, ...], between_steps: Callable[[], None]
@@ -130,9 +148,9 @@ class PeriodicEvaluation:
             if all(own.is_clear for own in results.standings_of(played)):
                 break
             more = self._play(weights, ("limits", self._history.step, number), between_steps)
-            played = self._judged(
-                results.from_rows(results.to_rows(played) + results.to_rows(more))
-            )
+            before, played = played, self._judged(_joined([played, more]))
+            if results.distinct_episodes(played) == results.distinct_episodes(before):
+                break  # The env has no more to show.
         return sum(own.excess for own in results.standings_of(played))
 
     def _beats_the_best(
@@ -143,16 +161,18 @@ class PeriodicEvaluation:
         if best is None:
             return True
         is_ahead = self._sign * metrics(result)[metric] >= self._sign * self._best_score
-        gaps = np.subtract(*paired(each_episode(result, metric), np.array(self._best_episodes)))
-        if self._settings.final_episodes == 0 or not gaps.any() or is_clear(gaps):
+        scores, ids = each_episode(result, metric), identities(result)
+        # The best's own identities are not kept, so its scores stand in for them.
+        its_ids = [] if None in ids else self._best_episodes
+        gaps = distinct_gaps(scores, np.array(self._best_episodes), ids, its_ids)
+        if self._settings.final_episodes == 0 or not gaps.any() or is_clear(gaps, len(scores)):
             return is_ahead
-        gaps = gaps[:0]
+        gaps, ours, its = gaps[:0], [], []
         for number in range(self._rounds(result, is_last, 2)):
-            played = (
-                self._play(w, ("play-off", step, number), between_steps) for w in (weights, best)
-            )
-            gaps = np.append(gaps, np.subtract(*paired(*(each_episode(p, metric) for p in played))))
-            if is_clear(gaps):
+            ours.append(self._play(weights, ("play-off", step, number), between_steps))
+            its.append(self._play(best, ("play-off", step, number), between_steps))
+            before, gaps = gaps, _gaps(_joined(ours), _joined(its), metric)
+            if is_clear(gaps) or len(gaps) == len(before):
                 break
         return self._sign * gaps.mean() >= 0 if len(gaps) else is_ahead
 
@@ -192,8 +212,10 @@ class PeriodicEvaluation:
         """What `score_the_best` found."""
         if self._final is None:
             return None
-        ours, theirs = results.from_rows(self._final["policy"]), self._final["baseline"]
-        return self._judged(results.against(ours, results.from_rows(theirs)) if theirs else ours)
+        ours, theirs = self._final["policy"], self._final["baseline"]
+        baseline = self._judged(results.from_rows(theirs)) if theirs else None
+        score = self._judged(results.from_rows(ours))
+        return results.against(score, baseline) if baseline else score
 
     def snapshot(self) -> dict[str, Any]:
         """All of its state."""
@@ -216,8 +238,26 @@ class PeriodicEvaluation:
         self._best_excess = snapshot["best_excess"]
 
 
-def is_clear(gaps: np.ndarray) -> bool:
-    """Whether two policies' differences, episode by episode, are more than luck."""
+def _seconds_apart(settings: RunSettings) -> float:
+    """A run that only time ends is evaluated about as often as one that counts its steps."""
+    if settings.steps or not (settings.max_seconds and settings.has_usual_eval_interval):
+        return math.inf
+    return settings.max_seconds / usual_eval_count(bool(settings.limits))
+
+
+def _joined(played: list[Evaluation]) -> Evaluation:
+    return results.from_rows([row for own in played for row in results.to_rows(own)])
+
+
+def _gaps(ours: Evaluation, theirs: Evaluation, metric: str) -> np.ndarray:
+    scores = each_episode(ours, metric), each_episode(theirs, metric)
+    return distinct_gaps(*scores, identities(ours), identities(theirs))
+
+
+def is_clear(gaps: np.ndarray, played: int = 0) -> bool:
+    """Whether two policies' `distinct_gaps`, over so many episodes `played`, are more than luck."""
+    if len(gaps) == 1 and played >= FEWEST_TO_BE_DETERMINISTIC:
+        return bool(gaps[0])
     if len(gaps) < _FEWEST_TO_BE_CLEAR:
         return False
     return abs(gaps.mean()) > _ERRORS_TO_BE_CLEAR * gaps.std(ddof=1) / math.sqrt(len(gaps))
