@@ -82,7 +82,7 @@ def test_a_second_copy_that_was_asked_for_names_both_settings(settings, tmp_path
 def test_check_says_that_an_env_can_exist_only_once():
     report = check_env(Rig, steps=10)
     assert (report.errors, report.exact_resume, Rig.is_open) == ([], True, False)
-    assert "n_envs=1" in report.to_text()
+    assert "n_envs=1" in report.to_text() and "env.restore=true" in report.to_text()
 
 
 def test_bad_arguments_for_evaluation_are_found_before_training():

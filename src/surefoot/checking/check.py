@@ -4,7 +4,7 @@ import logging
 import re
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -18,6 +18,7 @@ from surefoot.algorithms.registry import find_algorithm, fitting_algorithms
 from surefoot.checking import findings
 from surefoot.checking.findings import Finding
 from surefoot.checking.random_play import RandomPlay
+from surefoot.config.merging import flatten
 from surefoot.config.settings import Count, Settings
 from surefoot.config.sources import Source, as_sources, with_shorthands
 from surefoot.display import Shown
@@ -33,17 +34,19 @@ from surefoot.envs.source import EnvSource
 from surefoot.errors import SurefootError
 from surefoot.kit import Spaces
 from surefoot.policies.casting import for_evaluation
-from surefoot.settings.resolving import resolve_without_algorithm
+from surefoot.settings.resolving import Resolved, resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
 from surefoot.spaces.observations import BadValueError
-from surefoot.spaces.pair import brief
+from surefoot.spaces.wording import brief
 from surefoot.training.build import build_run
+from surefoot.training.lone_env import why_not_replay
 
 logger = logging.getLogger("surefoot")
 # Gymnasium's advice on wrappers and bounds does not apply here, or is given by our own checks.
 _NOT_OUR_CONCERN = re.compile("unwrapped version|probably too (low|high)|symmetric and normalized")
 _ANSWERS = {True: "yes", False: "no", None: "not tested"}
 _COMPILED = "Training uses a compiled form of this env, which is faster than the speed below."
+_NEW_EPISODE = "By default, resuming starts a new episode: {}."
 _SAID_ALREADY = {
     "outside-space": re.compile("within the observation space|dtype"),
     "unseeded": re.compile("eterministic|np_random|random (number )?generat"),
@@ -129,11 +132,12 @@ def check(
 def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000) -> Report:
     """The same, for settings that are already a list of sources."""
     given = None if isinstance(env, str) else env
-    settings = resolve_without_algorithm(env, sources).settings
+    resolved = resolve_without_algorithm(env, sources)
+    settings = resolved.settings
     request, report = _Request.parse({"steps": steps}), Report(settings.env.id or "your env")
     try:
         with refusing_exit(), closing(EnvSource(settings.env, given)) as source:
-            _examine(source, settings, request.steps, report)
+            _examine(source, resolved, request.steps, report)
     except SurefootError as error:
         topic = "bad-value" if isinstance(error, BadValueError) else "unusable"
         topic = "raised" if isinstance(error, EnvExitError) else topic
@@ -147,7 +151,8 @@ def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000)
     return report
 
 
-def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Report) -> None:
+def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) -> None:
+    settings = resolved.settings
     with closing(_open(source, settings)) as pool:
         spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
         if is_game := isinstance(pool, GameList):
@@ -175,7 +180,7 @@ def _examine(source: EnvSource, settings: RunSettings, steps: int, report: Repor
         report.findings += findings.judge_play(play, spaces, is_limited)
         report.algorithms = _fitting(spaces, is_game)
         return
-    spaces = _rehearse(source, settings, report)
+    spaces = _rehearse(source, settings, flatten(resolved.chosen), report)
     randomness = _judge_randomness(source, settings, play)
     report.exact_resume = randomness is None
     report.findings += [*findings.judge_play(play, spaces, is_limited), *filter(None, [randomness])]
@@ -190,13 +195,17 @@ def _fitting(spaces: Spaces, is_game: bool) -> list[str]:
     return [name for name in names if find_algorithm(name).has_network or not is_game]
 
 
-def _rehearse(source: EnvSource, settings: RunSettings, report: Report) -> Spaces:
+def _rehearse(
+    source: EnvSource, settings: RunSettings, chosen: Collection[str], report: Report
+) -> Spaces:
     """Build all that `train` would, so that whatever it refuses or warns of is found here too."""
 
     def note(message: str) -> None:
         report.findings.append(Finding("warning", "notice", message))
 
     with build_run(settings, source=source, notify=note) as parts:
+        if settings.env.restore and (obstacle := why_not_replay(parts, chosen)):
+            report.findings.append(Finding("note", "resume", _NEW_EPISODE.format(obstacle)))
         if parts.evaluation_envs is not None:
             parts.evaluation_envs.open()
         if parts.loop.kind == "compiled":

@@ -16,7 +16,7 @@ from surefoot.training.build import RunParts
 
 _SIMULATORS = ("gymnasium.", "ale_py.", "pettingzoo.", "mpe2.", "surefoot.")
 _MAY_BE_A_DEVICE = (
-    "{}, so it may be a real device, and was not sent its old actions again; if it is a "
+    "{}, so it may be a real device, which must not be sent its old actions again; if it is a "
     "simulator, set env.restore=true"
 )
 

@@ -29,11 +29,8 @@ class TurnBased(Game):
     def _move(self, actions: dict[Any, Any]) -> list[Turn]:
         (action,) = actions.values()
         self.raw.step(action)
-        if self._gone:
-            self._note_late_rewards(getattr(self.raw, "rewards", {}))
-            self._gone -= {agent for agent in self.raw.agents if not self._is_done(agent)}
-        else:
-            self.late_rewards = {}
+        self._note_late_rewards(getattr(self.raw, "rewards", {}))
+        self._gone -= {a for a in self._gone if a in self.raw.agents and not self._is_done(a)}
         return self._turns()
 
     def _turns(self) -> list[Turn]:
@@ -45,6 +42,7 @@ class TurnBased(Game):
             observation, reward, terminated, truncated, info = raw.last()
             turn = self._turn(agent, observation, reward, terminated, truncated, info=info)
             if not (turn.terminated or turn.truncated):
+                self._gone.discard(agent)
                 return [*turns, turn]
             if agent not in self._gone:
                 self._gone.add(agent)

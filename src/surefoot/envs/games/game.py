@@ -151,9 +151,8 @@ class Game(gym.Env, ABC):
         return Turn(agent, observation, read_reward(reward), terminated, truncated, read_info(info))
 
     def _note_late_rewards(self, rewards: Mapping[Any, Any]) -> None:
-        self.late_rewards = {
-            agent: read_reward(reward) for agent, reward in rewards.items() if agent in self._gone
-        }
+        paid = rewards.items() if self._gone else ()
+        self.late_rewards = {agent: read_reward(own) for agent, own in paid if agent in self._gone}
 
     @abstractmethod
     def cut(self, agent: Any) -> Turn:

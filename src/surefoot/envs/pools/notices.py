@@ -36,8 +36,9 @@ def notices(envs: Any) -> Iterator[str]:
     if isinstance(envs, VectorPool) and envs.mode_is_assumed:
         yield (
             "The vector env declares no autoreset mode, so it is taken to reset an env on the step "
-            "after its episode ends. If it resets in the same step, set env.autoreset=same_step, "
-            "or every episode loses a step. To confirm the guess, set env.autoreset=next_step."
+            "after its episode ends, until such a step pays a reward. If it resets in the same "
+            "step, set env.autoreset=same_step, or episodes may lose their first step. To confirm "
+            "the guess, set env.autoreset=next_step."
         )
     for layer in () if is_jax_env(envs) else layers(envs.first):
         for statistics, setting in _RUNNING.items():

@@ -81,8 +81,9 @@ class VectorPool(Pool):
         truncated = vectors.read_flags(truncated, size, "truncated")
         ended = [done or cut for done, cut in zip(terminated, truncated, strict=True)]
         infos = [vectors.info_of(batched, index) for index in range(size)]
-        if self.mode_is_assumed and any(vectors.final_observation(i) is not None for i in infos):
+        if self.mode_is_assumed and self._resets_in_same_step(rewards, ended, infos):
             self._mode, self.mode_is_assumed = AutoresetMode.SAME_STEP, False
+            self._resetting = [False] * size
         restarts = self._mode == AutoresetMode.SAME_STEP
         shown = self._shown(observations, infos, [False] * size if restarts else ended)
         for index, ((observation, mask), info) in enumerate(zip(shown, infos, strict=True)):
@@ -122,6 +123,18 @@ class VectorPool(Pool):
         if self._most_steps:
             self._restart_if_all_cut(recorder, active or [True] * size)
         return len(results), finished
+
+    def _resets_in_same_step(
+        self, rewards: Sequence[Any], ended: list[bool], infos: list[Mapping[str, Any]]
+    ) -> bool:
+        """A final observation shows it. So does a supposed reset that pays, or ends an episode."""
+        return any(
+            vectors.final_observation(info) is not None
+            or (is_resetting and (is_over or np.any(reward)))
+            for is_resetting, reward, is_over, info in zip(
+                self._resetting, rewards, ended, infos, strict=True
+            )
+        )
 
     def _restart_if_all_cut(self, recorder: Recorder, active: Sequence[bool]) -> None:
         if all(cut for cut, is_wanted in zip(self._was_cut, active, strict=True) if is_wanted):

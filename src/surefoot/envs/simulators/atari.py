@@ -9,8 +9,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from surefoot.config.settings import suggest
+from surefoot.envs.edge.reading import Transition
 from surefoot.envs.settings import AtariSettings, EnvSettings
-from surefoot.envs.wrappers import LIFE_LOST, PAID, Transition
+from surefoot.envs.wrappers import LIFE_LOST, PAID
 from surefoot.errors import InputError, import_extra
 
 _ID = re.compile(r"ale_py:[\w/-]+|ALE/[^:]+|\w+NoFrameskip(-v\d+)?")

@@ -18,9 +18,9 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from surefoot.config.settings import CountOrZero, Settings, suggest
+from surefoot.envs.edge.reading import Transition
 from surefoot.envs.settings import BrowserSettings
 from surefoot.envs.simulators.chromium import Chromium
-from surefoot.envs.wrappers import Transition
 from surefoot.errors import InputError, import_extra
 
 _PREFIX = "miniwob/"
