@@ -131,12 +131,13 @@ def test_an_action_serves_as_pythons_integer_and_as_numpys():
     assert pixels == 1
 
 
-def test_an_env_that_asks_for_an_exact_int_gets_one():
-    class Strict(Corridor):
+def test_the_type_of_an_action_does_not_depend_on_the_words_in_step():
+    class Counting(Corridor):
         def step(self, action):
-            return super().step(0) if type(action) is int else None
+            self.kind, self.number = type(self).__name__, int(action)
+            return super().step(0) if isinstance(action, np.integer) else None
 
-    _, _, reward, *_ = first_step(Strict(), 1)
+    _, _, reward, *_ = first_step(Counting(), 1)
     assert reward == 4
 
 
