@@ -38,7 +38,8 @@ def transitions(frames, reward, *, first=False, terminated=False, truncated=Fals
     terminated, truncated, valid = flags
     action = kit.Action(shown.observation.symbols, shown.observation.reals)
     reward = np.full(valid.shape, reward, np.float32)
-    return kit.Batch(shown, {}, action, {}, reward, terminated, truncated, following, valid)
+    memory = {"cell": reward[..., None] + 1}
+    return kit.Batch(shown, memory, action, {}, reward, terminated, truncated, following, valid)
 
 
 @cache
@@ -131,6 +132,24 @@ def test_sequences_follow_one_env_after_their_burn_in(on_host):
     assert batch.burn_in.reward.T.tolist() == [[11, 12], [2, 3], [1, 1]]
     assert batch.burn_in.seen.first[1].tolist() == [False, False, True]  # Step 0 is gone.
     assert batch.truncated[1].tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("burn_in", [0, 4])
+def test_a_sequence_starts_from_one_of_few_memories_and_holds_the_step_that_was_drawn(burn_in):
+    memory = Memory(False, 1600, n_envs=8, length=16, burn_in=burn_in)
+    for step in range(300):
+        memory.add([[0] * 3] * 8, 1000 * np.arange(8) + step, first=step == 0)
+    assert len(memory.state.memories.rows[0]) < 1600 / 7
+    numbers = np.arange(800, 2400)
+    batch, drawn = memory.read(*numbers % 1600), 1000 * (numbers % 8) + numbers // 8
+    assert ((batch.reward == drawn[None]) & batch.valid).any(0).all()
+    opening = batch.burn_in or batch
+    start, remembered = np.asarray(opening.reward[0]), np.asarray(opening.memory["cell"][0, :, 0])
+    is_oldest = start % 1000 == 100
+    assert (remembered == start + 1)[~is_oldest].all()
+    assert ((remembered == start + 1) | (remembered == 0)).all()
+    # Episodes of 8 or 16 steps are not always cut in the same places.
+    assert len(set(start[~is_oldest] % 8)) == 8
 
 
 @both_homes

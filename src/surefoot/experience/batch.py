@@ -23,7 +23,7 @@ class Batch(eqx.Module):
     """Transitions, time-major: every array starts `[T, B]`."""
 
     seen: Seen
-    memory: Memory  # What the acting policy remembered just before each row.
+    memory: Memory  # What the acting policy remembered before each row; from replay, the first.
     action: Action
     extras: dict[str, Any]  # What `act` recorded, and what `with_extras` has added.
     reward: Array

@@ -73,6 +73,9 @@ class Packing:
             else:
                 column = leaf.astype(jnp.int32) if dtype == "?" else leaf.view(jnp.int32)
                 words.append(column if shape else column[..., None])
+        if not words:
+            leading = bulky[0].shape[: bulky[0].ndim - len(self._bulky[0][0])]
+            words.append(jnp.zeros((*leading, 0), jnp.int32))
         return [jnp.concatenate(words, axis=-1), *bulky]
 
     def pack_on_host(self, tree: Any, *rows: int) -> list[np.ndarray]:

@@ -14,11 +14,14 @@ from jax import Array
 
 from surefoot.config.schedules import Clock
 from surefoot.experience.batch import Batch, of_envs, with_envs
+from surefoot.experience.memories import NO_PLACE, Memories, MemoryRing
 from surefoot.experience.needs import Replay
 from surefoot.experience.packing import Packing
 from surefoot.experience.sum_tree import SumTree
+from surefoot.spaces.arrays import Memory
 
 _NONE = -1
+_BYTES_BESIDE_A_ROW = 16  # Its links, its priority and its memory's place.
 _SMALLEST_PRIORITY = 1e-6
 _SHARE_OF_MAX = 0.9  # A sequence's priority mixes its largest and its mean error, as in R2D2.
 
@@ -39,6 +42,12 @@ class ReplayState(eqx.Module):
     links: Links | None
     priorities: SumTree | None
     top_priority: Array
+    memories: Memories | None
+
+    @property
+    def capacity(self) -> int:
+        """Its slots, of which there are at most `buffer_size`."""
+        return len(self.rows[0])
 
 
 class ReplayBuffer:
@@ -46,24 +55,32 @@ class ReplayBuffer:
 
     def __init__(self, needs: Replay, row: Batch, n_envs: int, burn_in: int) -> None:
         """`row` gives the shapes of one transition."""
-        self.needs, self.capacity, self.n_envs = needs, needs.buffer_size, n_envs
-        self.packing = Packing(row)
+        self.needs, self.n_envs, self.burn_in = needs, n_envs, burn_in
         self.length = row.sequence_length
-        self.has_memory = self.length > 1
-        self.burn_in = burn_in if self.has_memory else 0
+        self.memories = MemoryRing(row.memory, self.length, n_envs) if self.length > 1 else None
+        self.packing = Packing(self._stored_part(row))
+        self.bytes_each = self.packing.row_bytes + _BYTES_BESIDE_A_ROW
+        if self.memories:
+            self.bytes_each += self.memories.packing.row_bytes // self.memories.spacing
 
-    def empty(self, xp: Any = jnp) -> ReplayState:
-        """A buffer with nothing in it. `xp` is the module whose arrays hold its rows."""
-        links = None
-        if self.has_memory or self.needs.n_steps > 1:
-            sizes = (self.capacity, self.capacity, self.n_envs)
-            links = Links(*(jnp.full(size, _NONE, jnp.int32) for size in sizes))
+    def _stored_part(self, batch: Batch) -> Batch:
+        return replace(batch, memory={}) if self.memories else batch
+
+    def empty(self, capacity: int | None = None, xp: Any = jnp) -> ReplayState:
+        """A buffer with nothing in it, by default at its largest, in arrays of the module `xp`."""
+        capacity, links, priorities = capacity or self.needs.buffer_size, None, None
+        if self.memories or self.needs.n_steps > 1:
+            sizes = (capacity, capacity, self.n_envs)
+            links = Links(*(xp.full(size, _NONE, jnp.int32) for size in sizes))
+        if self.needs.priorities:
+            priorities = SumTree.empty(capacity, self.needs.buffer_size, xp)
         return ReplayState(
-            rows=self.packing.zeros(self.capacity, xp=xp),
-            count=jnp.zeros((), jnp.int32),
+            rows=self.packing.zeros(capacity, xp=xp),
+            count=xp.zeros((), jnp.int32),
             links=links,
-            priorities=SumTree.empty(self.capacity) if self.needs.priorities else None,
-            top_priority=jnp.ones((), jnp.float32),
+            priorities=priorities,
+            top_priority=xp.ones((), jnp.float32),
+            memories=self.memories.empty(capacity, xp) if self.memories else None,
         )
 
     def add(self, state: ReplayState, batch: Batch, first_env: Any = 0) -> ReplayState:
@@ -75,23 +92,27 @@ class ReplayBuffer:
         numbers = jnp.where(valid, state.count + jnp.cumsum(valid, dtype=jnp.int32) - 1, _NONE)
         state = replace(state, count=state.count + valid.sum(dtype=jnp.int32))
         slots = self._slots(state, numbers)
+        packed = self.packing.pack(self._stored_part(batch))
         rows = [
             stored.at[slots].set(new.reshape(len(slots), *stored.shape[1:]), mode="drop")
-            for stored, new in zip(state.rows, self.packing.pack(batch), strict=True)
+            for stored, new in zip(state.rows, packed, strict=True)
         ]
         state = replace(state, rows=rows)
+        if self.memories and state.memories:
+            memories = self.memories.add(state.memories, batch, slots, first_env)
+            state = replace(state, memories=memories)
         if state.links is not None:
             state = self._link(state, numbers.reshape(batch.valid.shape), first_env)
         if state.priorities is not None:
             top = jnp.full(slots.shape, state.top_priority)
-            stored = jnp.where(slots < self.capacity, slots, _NONE)
+            stored = jnp.where(slots < state.capacity, slots, _NONE)
             state = replace(state, priorities=state.priorities.set(stored, top))
         return state
 
     def _slots(self, state: ReplayState, numbers: Array) -> Array:
         """Where these transitions are; `capacity`, which is no slot, for any that are not held."""
-        is_held = numbers >= jnp.maximum(state.count - self.capacity, 0)
-        return jnp.where(is_held, numbers % self.capacity, self.capacity)
+        is_held = numbers >= jnp.maximum(state.count - state.capacity, 0)
+        return jnp.where(is_held, numbers % state.capacity, state.capacity)
 
     def _link(self, state: ReplayState, numbers: Array, first_env: Any) -> ReplayState:
         links: Any = state.links
@@ -110,13 +131,13 @@ class ReplayBuffer:
     def sample(
         self, state: ReplayState, key: Array, clock: Clock, gamma: Any
     ) -> tuple[Batch, Array]:
-        """A minibatch, and the slots at which its columns start.
+        """A minibatch, and the slot that was drawn for each of its columns.
 
         Without memory it is one row of n-step transitions; with memory, sequences of plain ones.
         """
         columns = max(self.needs.batch_size // self.length, 1)
         if state.priorities is None:
-            size = jnp.minimum(state.count, self.capacity)
+            size = jnp.minimum(state.count, state.capacity)
             # One draw where `randint` takes three; the bias is under size / 2³².
             bits = jax.random.bits(key, (columns,), jnp.uint32)
             slots = (bits % size.astype(jnp.uint32)).astype(jnp.int32)
@@ -132,22 +153,45 @@ class ReplayBuffer:
         return batch, slots
 
     def read(self, state: ReplayState, slots: Array, gamma: Any) -> Batch:
-        """The minibatch whose columns start at `slots`."""
+        """The minibatch whose columns start at `slots`; with memory, as soon before as can be."""
         if state.links is None:
             return self._rows(state, slots[None])
-        length = self.length if self.has_memory else self.needs.n_steps
-        later, exists = self._walk(state, state.links.following, slots, length - 1)
+        if self.memories and state.memories:
+            return self._sequences(state, self.memories, state.memories, slots)
+        batch = self._from(state, slots, self.needs.n_steps)
+        return _fold(batch, gamma) if self.needs.is_folded else batch
+
+    def _from(self, state: ReplayState, slots: Array, length: int) -> Batch:
+        links: Any = state.links
+        later, exists = self._walk(state, links.following, slots, length - 1)
         batch = self._rows(state, jnp.concatenate([slots[None], later]))
         valid = jnp.concatenate([batch.valid[:1], exists])
         # An episode is also cut where its record stops, or where a resumed run started afresh.
         goes_on = (exists & ~batch.seen.first[1:]).astype(bool)
         cut = ~jnp.concatenate([goes_on, batch.valid[:1]])
-        batch = replace(batch, valid=valid, truncated=batch.truncated | cut)
-        if not self.has_memory:
-            return _fold(batch, gamma) if self.needs.is_folded else batch
-        return self._with_burn_in(state, batch, slots) if self.burn_in else batch
+        return replace(batch, valid=valid, truncated=batch.truncated | cut)
 
-    def _with_burn_in(self, state: ReplayState, batch: Batch, slots: Array) -> Batch:
+    def _sequences(
+        self, state: ReplayState, ring: MemoryRing, memories: Memories, slots: Array
+    ) -> Batch:
+        """Each goes back until its burn-in starts at a memory, or at its env's oldest step.
+
+        That is less than its length, so it still holds its slot.
+        """
+        links: Any = state.links
+        earlier, exists = self._walk(state, links.previous, slots, self.burn_in + ring.longest_gap)
+        chain, columns = jnp.concatenate([slots[None], earlier[:-1]]), jnp.arange(len(slots))
+        back = ((memories.places[chain] != NO_PLACE) | ~exists)[self.burn_in :].argmax(0)
+        starts = chain[back, columns]
+        memory = ring.read(memories, chain[back + self.burn_in, columns][None])
+        batch = self._from(state, starts, self.length)
+        if not self.burn_in:
+            return replace(batch, memory=memory)
+        return self._with_burn_in(state, batch, starts, memory)
+
+    def _with_burn_in(
+        self, state: ReplayState, batch: Batch, slots: Array, memory: Memory
+    ) -> Batch:
         links: Any = state.links
         earlier, exists = self._walk(state, links.previous, slots, self.burn_in)
         rows = self._rows(state, jnp.concatenate([earlier[::-1], slots[None]]))
@@ -158,14 +202,14 @@ class ReplayBuffer:
             lambda x: x[:-1], replace(rows, seen=replace(rows.seen, first=first))
         )
         seen = replace(batch.seen, first=batch.seen.first.at[0].set(first[-1]))
-        return replace(batch, seen=seen, burn_in=burn_in)
+        return replace(batch, seen=seen, burn_in=replace(burn_in, memory=memory))
 
     def _walk(self, state: ReplayState, links: Array, slots: Array, steps: int) -> tuple[Any, Any]:
         """Follow `links` for `steps`. A walk that runs out stays put, and is marked."""
 
         def follow(here: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
             there = self._slots(state, links[here])
-            exists = there < self.capacity
+            exists = there < state.capacity
             there = jnp.where(exists, there, here)
             return there, (there, exists)
 

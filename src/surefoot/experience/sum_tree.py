@@ -3,6 +3,8 @@
 A wide tree has few levels, and each level is one small vector operation.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -16,13 +18,13 @@ class SumTree(eqx.Module):
     levels: tuple[Array, ...]
 
     @classmethod
-    def empty(cls, capacity: int) -> "SumTree":
-        """A tree of `capacity` slots."""
+    def empty(cls, capacity: int, largest: int = 0, xp: Any = jnp) -> "SumTree":
+        """A tree of `capacity` slots. It is as deep as one of `largest`, and so rounds alike."""
         levels: list[Array] = []
         nodes = capacity
-        while not levels or nodes > 1:
+        while not levels or FAN_OUT ** len(levels) < max(capacity, largest):
             nodes = -(-nodes // FAN_OUT)
-            levels.append(jnp.zeros((nodes, FAN_OUT), jnp.float32))
+            levels.append(xp.zeros((nodes, FAN_OUT), jnp.float32))
         return cls(tuple(levels))
 
     @property

@@ -1,12 +1,10 @@
 """The learner's state on its device, driven from the host with whole segments."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
@@ -17,117 +15,65 @@ from surefoot.envs.goals import Goals
 from surefoot.experience.frames import Frames
 from surefoot.kit import Batch
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.learning.compute.compiling import program
-from surefoot.learning.compute.engines import InPlace, is_native
+from surefoot.learning.compute.engines import is_native
 from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.guidance.hindsight import Hindsight
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.off_policy import OffPolicyLearning, Turn, follow_schedule
+from surefoot.learning.programs import programs_for
+from surefoot.learning.replay_room import room_for_replay
 from surefoot.learning.segment import segment_layout
 from surefoot.maths.keys import key_data
 from surefoot.maths.looping import python_while_loop
-from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.checkpoints import Snapshot
 
 _ROWS_AT_ONCE, _LOGGED_ROWS_AT_ONCE = 256, 4096
 
 
-class Programs:
-    """A `Learning`'s functions, compiled to take and give the state bundled, in place."""
-
-    def __init__(self, learning: Learning) -> None:
-        self.weights = learning.bound.weight_bundle
-        self._rest = Bundle(_without_weights(learning.shapes), self.weights.joins)
-        self.n_weights = len(self.weights)
-        layout = segment_layout(learning.bound)
-
-        def learn(leaves: list[Array], arrays: list[Array]) -> Any:
-            *packed, outcome, window, totals, key = arrays
-            split = len(layout.seen.ports)
-            seen, decision, next_seen = packed[:split], packed[split:-split], packed[-split:]
-            batch = layout.batch(
-                {"seen": seen, "decision": decision, "next_seen": next_seen, "outcome": outcome}
-            )
-            state, report = learning.learn(
-                self.unbundle(leaves), batch, Window(*window), totals, key
-            )
-            return self.bundle(state), [report]
-
-        self.learn = InPlace("Learning", learn, isinstance(learning, OffPolicyLearning))
-        if isinstance(learning, OffPolicyLearning):  # The steps of `learn`, for frames on the host.
-            self.remember = self._in_place(lambda *args: (learning.remember(*args), None))
-            self.packing = learning.buffer.packing
-
-            def store(leaves: list[Array], arrays: list[Array]) -> Any:
-                *packed, totals = arrays
-                state, batch = self.unbundle(leaves), self.packing.unpack(packed)
-                return self.bundle(learning.remember(state, batch, None, totals)), []
-
-            self.store = InPlace("Filling replay", store)
-            self.update = self._in_place(learning.update_from_replay)
-            self.sync = self._in_place(lambda state: (learning.sync(state), None))
-            self.sample = self._reading(learning.sample)
-            self.summarise = self._reading(learning.summarise)
-
-    def bundle(
-        self, state: LearnerState, join: Callable[..., list[Any]] = Bundle.join
-    ) -> list[Any]:
-        """The state as a few arrays. The first `n_weights` are those that acting needs."""
-        return join(self.weights, state.weights) + join(self._rest, _without_weights(state))
-
-    def unbundle(self, arrays: list[Any], split: Callable[..., Any] = Bundle.split) -> LearnerState:
-        """The inverse of `bundle`."""
-        weights = split(self.weights, arrays[: self.n_weights])
-        return _with_weights(split(self._rest, arrays[self.n_weights :]), weights)
-
-    def _reading(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(lambda arrays, *args: function(self.unbundle(arrays), *args))
-
-    def _in_place(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def bundled(arrays: list[Array], *args: Any) -> tuple[list[Array], Any]:
-            state, result = function(self.unbundle(arrays), *args)
-            return self.bundle(state), result
-
-        return program(bundled, donate_argnums=0)
-
-
-def _with_weights(state: LearnerState, weights: Any) -> LearnerState:
-    algorithm = eqx.tree_at(lambda s: s.policy, state.algorithm, weights.policy, is_leaf=_is_none)
-    return replace(state, algorithm=algorithm, normaliser=weights.normaliser)
-
-
-def _without_weights(state: LearnerState) -> LearnerState:
-    return _with_weights(state, Weights(None, Normaliser(None, None)))
-
-
-def _is_none(node: Any) -> bool:
-    return node is None
-
-
-_programs = lru_cache(maxsize=16)(Programs)
-
-
 class DeviceState:
     """Owns a `LearnerState` and, for images, the frames that its replay points to."""
 
-    def __init__(self, learning: Learning, seed: int, goals: Goals | None = None) -> None:
-        self.learning, self._seed, self._programs = learning, seed, _programs(learning)
-        self._key = key_data(seed, "learn")
-        # By the segment's rows and columns: workers may have unequal shares of the envs.
-        self._runners: dict[tuple[int, ...], Callable[..., Any]] = {}
+    def __init__(
+        self, learning: Learning, seed: int, goals: Goals | None = None, steps: float = math.inf
+    ) -> None:
+        """`steps` is the run's length, if that is known."""
+        self.learning, self._seed, self._key = learning, seed, key_data(seed, "learn")
+        self._room = room_for_replay(learning, steps, goals is not None)
         self._last_runner: Callable[..., Any] | None = None
-        self._stores: dict[int, Callable[..., Any]] = {}
         self._layout = segment_layout(learning.bound)
         self._hindsight = goals and Hindsight(goals, self._layout, learning.n_envs, seed)
         self._frames = None
         if isinstance(learning, OffPolicyLearning) and learning.frames_on_host:
             images = learning.bound.spaces.observation.images
-            self._frames = Frames(images, learning.n_envs, learning.buffer.capacity)
+            self._frames = Frames(images, learning.n_envs, learning.buffer.needs.buffer_size)
 
     @property
     def state(self) -> LearnerState:
         """The present state in NumPy. Let it go before the next `learn`, or that must copy."""
         return self._programs.unbundle(self._leaves, Bundle.to_host)
+
+    def _take_over(self, state: LearnerState) -> None:
+        """Hold a state whose replay has a capacity of its own, and so programs of its own."""
+        capacity = state.replay.capacity if state.replay else None
+        self._programs = programs_for(self.learning, capacity)
+        # By the segment's rows and columns: workers may have unequal shares of the envs.
+        self._runners: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self._stores: dict[int, Callable[..., Any]] = {}
+        may_grow = self._room and state.replay.capacity < self._room.buffer_size
+        self._free_slots = 0 if may_grow else math.inf  # There are at least so many.
+        self._hold(self._programs.bundle(state, Bundle.to_device))
+        for store in self._frames.stores if self._frames else ():
+            store.capacity = state.replay.capacity
+
+    def _make_room(self, more: int) -> None:
+        """Let replay grow, if it can and `more` transitions would wrap it."""
+        if more > self._free_slots and self._room:
+            state = self.state
+            count, capacity = int(state.replay.count), self._room.to_add(state.replay, more)
+            if capacity > state.replay.capacity:
+                self._take_over(self.learning.from_arrays(self.learning.to_arrays(state), capacity))
+            self._free_slots = capacity - count if count <= capacity else math.inf
+        self._free_slots -= more
 
     def _hold(self, leaves: list[Array]) -> None:
         self._leaves = leaves
@@ -139,8 +85,8 @@ class DeviceState:
 
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         """Make the first state."""
-        state = self.learning.init(key_data(self._seed, "init"), weights)
-        self._hold(self._programs.bundle(state, Bundle.to_device))
+        capacity = self._room.capacity(len(data or ())) if self._room else None
+        self._take_over(self.learning.init(key_data(self._seed, "init"), weights, capacity))
         if data is not None:
             self.remember(data)
 
@@ -153,9 +99,13 @@ class DeviceState:
 
     def _store(self, batch: Batch, rows: int) -> None:
         """Add up to `rows` steps that none of the envs took."""
+        self._make_room(len(batch.valid))
         programs, (totals, _) = self._programs, self._constants
         if self._frames is not None:
-            leaves, _ = programs.remember(self._leaves, self._frames.put(batch), None, totals)
+            packed = programs.packing.pack_on_host(self._frames.put(batch), rows, 1)
+            leaves, _ = programs.remember(
+                self._leaves, programs.packing.unpack(packed), None, totals
+            )
         else:
             arrays = [*programs.packing.pack_on_host(batch, rows, 1), totals]
             if rows not in self._stores:
@@ -173,19 +123,26 @@ class DeviceState:
 
     def learn(self, segment: Segment, window: Window) -> list[float]:
         """Take in a segment. Gives the report."""
-        if self._frames is not None:
-            return self._learn_from_frames(self._frames, segment, window)
+        rows, columns, _ = segment["outcome"].shape
+        self._make_room(rows * columns)
+        if self._frames is None:
+            report = self._learn_at_once(segment, window)
+        else:
+            report = self._learn_from_frames(self._frames, segment, window)
+        if self._hindsight:
+            for copies in self._hindsight.take(segment, window.first_env, window.step):
+                for start in range(0, len(copies.valid), _ROWS_AT_ONCE):
+                    part = itemgetter(slice(start, start + _ROWS_AT_ONCE))
+                    self._store(jax.tree.map(part, copies), _ROWS_AT_ONCE)
+        return report
+
+    def _learn_at_once(self, segment: Segment, window: Window) -> list[float]:
         arrays = self._arguments(segment, window)
         runner = self._runner(arrays)
         leaves, (report,) = runner(self._leaves, arrays)
         if leaves is not self._leaves or runner is not self._last_runner:
             self._hold(leaves)
         self._last_runner = runner
-        if self._hindsight:
-            for copies in self._hindsight.take(segment, window.first_env, window.step):
-                for start in range(0, len(copies.valid), _ROWS_AT_ONCE):
-                    part = itemgetter(slice(start, start + _ROWS_AT_ONCE))
-                    self._store(jax.tree.map(part, copies), _ROWS_AT_ONCE)
         return report.tolist()
 
     def _arguments(self, segment: Segment, window: Window) -> list[Any]:
@@ -239,8 +196,9 @@ class DeviceState:
 
     def restore(self, snapshot: Snapshot) -> None:
         """The inverse of `snapshot`."""
-        state = self.learning.from_arrays(snapshot.tree["state"])
-        self._hold(self._programs.bundle(state, Bundle.to_device))
+        arrays = snapshot.tree["state"]
+        capacity = self._room.to_restore(arrays) if self._room else None
+        self._take_over(self.learning.from_arrays(arrays, capacity))
         if self._hindsight:
             self._hindsight.restore(snapshot.tree["hindsight"])
         for image, store in enumerate(self._frames.stores if self._frames else ()):

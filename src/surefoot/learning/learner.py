@@ -62,7 +62,6 @@ class Learning(ABC):
     """
 
     frames_on_host = False
-    replay_bytes = 0
 
     def __init__(self, bound: BoundAlgorithm, n_envs: int) -> None:
         self.bound, self.algorithm, self.n_envs = bound, bound.algorithm, n_envs
@@ -71,10 +70,14 @@ class Learning(ABC):
         # Native code works in NumPy's memory, so what is large is made there, and never copied.
         self._xp: Any = jnp if bound.why_learning_needs_jax() else np
         self.learn = jax.jit(self._learn)
-        self.shapes: LearnerState = jax.eval_shape(
-            lambda *parts: self._with_shaping(self._with_room(*parts), key_data(0)),
-            bound.state_shapes,
-            bound.weight_shapes.normaliser,
+        self.shapes = self.shapes_at(None)
+
+    def shapes_at(self, capacity: int | None) -> LearnerState:
+        """The state's shapes. Here and below, `capacity` is replay's, by default its largest."""
+        return jax.eval_shape(
+            lambda *parts: self._with_shaping(self._with_room(*parts, capacity), key_data(0)),
+            self.bound.state_shapes,
+            self.bound.weight_shapes.normaliser,
         )
 
     @property
@@ -92,7 +95,9 @@ class Learning(ABC):
     ) -> tuple[LearnerState, Array]:
         """Take in a segment, and do all that fell due in it. Gives a packed report."""
 
-    def init(self, key: np.ndarray, weights: Weights | None = None) -> LearnerState:
+    def init(
+        self, key: np.ndarray, weights: Weights | None = None, capacity: int | None = None
+    ) -> LearnerState:
         """The first state; with `weights`, one that starts from that saved policy."""
         algorithm, normaliser = self.bound.init(key)
         if weights is not None:
@@ -100,7 +105,7 @@ class Learning(ABC):
             synced = self.algorithm.sync_targets(self.bound.whole_state(algorithm))
             algorithm, normaliser = self.bound.state_arrays(synced), weights.normaliser
         algorithm, normaliser = to_device((algorithm, normaliser))
-        state = self._with_shaping(self._with_room(algorithm, normaliser, self._xp), key)
+        state = self._with_shaping(self._with_room(algorithm, normaliser, capacity, self._xp), key)
         return replace(state, shaping=to_device(state.shaping))
 
     def _with_shaping(self, state: LearnerState, key: Any) -> LearnerState:
@@ -110,7 +115,9 @@ class Learning(ABC):
         }
         return replace(state, shaping=shaping)
 
-    def _with_room(self, algorithm: Any, normaliser: Normaliser, xp: Any = jnp) -> LearnerState:
+    def _with_room(
+        self, algorithm: Any, normaliser: Normaliser, capacity: int | None, xp: Any = jnp
+    ) -> LearnerState:
         returns, count = to_device((np.zeros(self.n_envs, np.float32), np.int32(0)))
         return LearnerState(algorithm, normaliser, returns, None, count)
 
@@ -197,6 +204,8 @@ class Learning(ABC):
         """The state by name."""
         return to_named(state)
 
-    def from_arrays(self, arrays: dict[str, np.ndarray]) -> LearnerState:
+    def from_arrays(
+        self, arrays: dict[str, np.ndarray], capacity: int | None = None
+    ) -> LearnerState:
         """The inverse of `to_arrays`."""
         return jax.device_put(from_named(self.shapes, arrays, "The checkpoint"))

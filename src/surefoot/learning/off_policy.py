@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.config.machine import check_fits_in_memory
 from surefoot.experience.frames import with_images
-from surefoot.experience.replay import ReplayBuffer
+from surefoot.experience.packing import Packing
+from surefoot.experience.replay import ReplayBuffer, ReplayState
 from surefoot.experience.stored_shapes import LONGEST_SEGMENT
-from surefoot.kit import Batch, Dataset, Replay
+from surefoot.kit import Batch, Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.compute.compiling import program
 from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
@@ -26,8 +26,6 @@ from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import pieces
 
 T = TypeVar("T")
-_ROWS = "replay.rows."
-_BYTES_BESIDE_A_ROW = 16  # Its links and its priority.
 
 
 class Turn(NamedTuple):
@@ -82,24 +80,15 @@ class OffPolicyLearning(Learning):
         needs = replace(needs, buffer_size=capacity) if capacity else needs
         row, images = bound.row_shapes, bound.spaces.observation.images
         self.frames_on_host = bool(envs_on_host and images)
-        bytes_outside = _BYTES_BESIDE_A_ROW
+        frame_bytes = 0
         if self.frames_on_host:
             seen = with_images(row.seen, (np.zeros(image.shape[0], np.int32) for image in images))
             row = replace(row, seen=seen, next_seen=seen)
-            bytes_outside += sum(image.frame_bytes for image in images)
+            frame_bytes = sum(image.frame_bytes for image in images)
         self.buffer = ReplayBuffer(needs, row, n_envs, bound.setup.network.burn_in)
-        self.replay_bytes = needs.buffer_size * (self.buffer.packing.row_bytes + bytes_outside)
-        self._check_fits()
+        self.row_packing, self.bytes_each = Packing(row), self.buffer.bytes_each + frame_bytes
         self._replay_once = jax.jit(self._sample_and_update)
         super().__init__(bound, n_envs)
-
-    def _check_fits(self) -> None:
-        device: Any = jax.default_device.value or next(iter(jax.devices()))
-        limit = None if self.frames_on_host else (device.memory_stats() or {}).get("bytes_limit")
-        subject = f"A replay buffer of {self.buffer.capacity:,} transitions"
-        is_data = isinstance(self.buffer.needs, Dataset)
-        remedy = "Keep fewer episodes of the data." if is_data else "Lower buffer_size."
-        check_fits_in_memory(self.replay_bytes, subject, remedy, limit)
 
     @property
     def segment_rows(self) -> int:
@@ -108,8 +97,11 @@ class OffPolicyLearning(Learning):
     def moment_of(self, window: Window) -> list[int]:
         return [window.step, window.episode]
 
-    def _with_room(self, algorithm: Any, normaliser: Normaliser, xp: Any = jnp) -> LearnerState:
-        return replace(super()._with_room(algorithm, normaliser), replay=self.buffer.empty(xp))
+    def _with_room(
+        self, algorithm: Any, normaliser: Normaliser, capacity: int | None, xp: Any = jnp
+    ) -> LearnerState:
+        state = super()._with_room(algorithm, normaliser, capacity)
+        return replace(state, replay=self.buffer.empty(capacity, xp))
 
     def trace(self) -> tuple[LearnerState, Any]:
         if not self.frames_on_host:
@@ -199,26 +191,54 @@ class OffPolicyLearning(Learning):
         return state, self.reports.pack(statistics)
 
     def to_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
-        """The state by name, without the replay slots that are still empty."""
-        packing, count = self.buffer.packing, int(state.replay.count)
-        rows = packing.stored.repack([np.asarray(x)[:count] for x in state.replay.rows], packing)
-        return to_named(_with_rows(state, rows))
+        """The state by name, without the rows of replay that are still empty."""
+        packing, replay = self.buffer.packing, state.replay
+        rows = [np.asarray(x)[: int(replay.count)] for x in replay.rows]
+        memories = []
+        if replay.memories:
+            memories = [np.asarray(x)[: int(replay.memories.count)] for x in replay.memories.rows]
+        replay = _with_rows(replay, packing.stored.repack(rows, packing), memories)
+        return to_named(replace(state, replay=replay))
 
-    def from_arrays(self, arrays: dict[str, np.ndarray]) -> LearnerState:
-        """Replay's rows are read a piece at a time, so that there is no second copy."""
-        packing, names = self.buffer.packing, [name for name in arrays if name.startswith(_ROWS)]
-        stored = [arrays[name] for name in names]
-        # With no rows, only their width is left to check.
-        outline = arrays | {name: np.zeros((0, *arrays[name].shape[1:])) for name in names}
-        state = from_named(
-            _with_rows(self.shapes, packing.stored.zeros(0)), outline, "The checkpoint"
+    def from_arrays(
+        self, arrays: dict[str, np.ndarray], capacity: int | None = None
+    ) -> LearnerState:
+        """Replay may have had another capacity, unless it has wrapped."""
+        packing, ring = self.buffer.packing, self.buffer.memories
+        capacity = capacity or self.buffer.needs.buffer_size
+        rows, memories = (
+            [array for name, array in arrays.items() if name.startswith(prefix)]
+            for prefix in ("replay.rows.", "replay.memories.rows.")
         )
-        rows = packing.zeros(self.buffer.capacity, xp=self._xp)
+        # With no rows, only their width is left to check.
+        no_rows = packing.stored.zeros(0), ring.packing.zeros(0) if ring else []
+        blank = _with_rows(self.buffer.empty(capacity, np), *no_rows)
+        outline = dict(arrays)
+        for name, own in to_named({"replay": blank}).items():
+            if name in arrays and own.ndim:
+                outline[name] = _with_length_of(own, arrays[name])
+        state = from_named(replace(self.shapes, replay=blank), outline, "The checkpoint")
+        rows = self._filled(packing, capacity, rows, packing.stored)
+        if ring:
+            memories = self._filled(ring.packing, ring.size(capacity), memories, ring.packing)
+        state = jax.device_put(state)
+        return replace(state, replay=_with_rows(state.replay, rows, memories))
+
+    def _filled(self, packing: Packing, size: int, stored: list[Any], source: Packing) -> list[Any]:
+        """Stored rows are read a piece at a time, so that there is no second copy."""
+        rows = packing.zeros(size, xp=self._xp)
         write = _fill_rows if self._xp is np else program(_write_rows, "once", donate_argnums=0)
-        for piece in pieces(min(int(state.replay.count), self.buffer.capacity), packing.row_bytes):
-            new = packing.repack([array[piece] for array in stored], packing.stored)
+        for piece in pieces(len(stored[0]), packing.row_bytes):
+            new = packing.repack([array[piece] for array in stored], source)
             rows = jax.block_until_ready(write(rows, new, np.int32(piece.start)))
-        return _with_rows(jax.device_put(state), rows)
+        return rows
+
+
+def _with_length_of(blank: np.ndarray, stored: Any) -> np.ndarray:
+    """`stored`, cut short, or filled out with the rest of `blank`."""
+    if not len(blank):
+        return np.zeros((0, *stored.shape[1:]))
+    return np.concatenate([stored[: len(blank)], blank[len(stored) :]])
 
 
 def _fill_rows(rows: list[np.ndarray], new: list[np.ndarray], start: Any) -> list[np.ndarray]:
@@ -233,5 +253,6 @@ def _write_rows(rows: list[Array], new: list[Array], start: Array) -> list[Array
     ]
 
 
-def _with_rows(state: LearnerState, rows: list[Any]) -> LearnerState:
-    return replace(state, replay=replace(state.replay, rows=rows))
+def _with_rows(replay: ReplayState, rows: list[Any], memories: list[Any]) -> ReplayState:
+    kept = replace(replay.memories, rows=memories) if replay.memories else None
+    return replace(replay, rows=rows, memories=kept)

@@ -100,7 +100,8 @@ def read_tree(path: Path, kind: str, checksum: int | None = None) -> dict[str, A
 
 def _tensor(path: Path, file: Any, name: str) -> Any:
     shape = tuple(file.get_slice(name).get_shape())
-    if ".replay.rows." not in name or 4 * math.prod(shape) <= _PIECE_BYTES:
+    is_replay = ".replay.rows." in name or ".replay.memories.rows." in name
+    if not is_replay or 4 * math.prod(shape) <= _PIECE_BYTES:
         return file.get_tensor(name)
     return Bulk(path, name, shape, file.get_slice(name)[:1].dtype)
 

@@ -1,6 +1,5 @@
 """The loop for pure-JAX envs: it returns to Python only between chunks, to log and to save."""
 
-import copy
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,13 +15,13 @@ from surefoot.envs.arguments import Arguments
 from surefoot.envs.compiled.batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
 from surefoot.envs.compiled.protocol import JaxEnv
 from surefoot.envs.compiled.twins import TWINS
-from surefoot.envs.pools.reaching import call_attribute, set_attributes
+from surefoot.envs.pools.reaching import call_attribute, copy_down_to, owner, set_attributes
 from surefoot.errors import InputError, TrainingError
-from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.choice import learning_for
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import LearnerState, Window
+from surefoot.learning.replay_room import room_for_replay
 from surefoot.loops.compiled.program import Bounds, Chunk, CompiledProgram, Play, Reports
 from surefoot.loops.history import History
 from surefoot.loops.loop import Limit, Loop
@@ -73,7 +72,7 @@ class CompiledLoop(Loop):
         )
         self._program = self._build(env)
         self._learning = self._program.learning
-        self._is_off_policy = isinstance(self._learning.needs, Replay)
+        self._room = room_for_replay(self._learning, history.totals[0])
         self._keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
         self._ticks = 1
         self._run: Callable[..., Any] | None = None
@@ -85,13 +84,15 @@ class CompiledLoop(Loop):
     @property
     def settled(self) -> bool:
         _, play = self._state
-        return self._is_off_policy or not np.asarray(play.row)
+        return self._room is not None or not np.asarray(play.row)
 
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
+        self._history.has_masks |= self._program.envs.has_masks
         if data is None:
-            learner = self._learning.init(key_data(self._seed, "init"), weights)
+            capacity = self._room.capacity() if self._room else None
+            learner = self._learning.init(key_data(self._seed, "init"), weights, capacity)
         else:
-            filling = DeviceState(self._learning, self._seed)
+            filling = DeviceState(self._learning, self._seed, steps=self._history.totals[0])
             filling.set_totals(self._history.totals_array())
             filling.start(weights, data)
             learner = filling.state
@@ -99,12 +100,15 @@ class CompiledLoop(Loop):
 
     def restore(self, snapshot: Snapshot) -> str | None:
         program, packing = self._program, self._program.packing
+        self._history.has_masks |= program.envs.has_masks
         shapes = replace(
             program.play_shapes, segment=packing.stored.zeros(program.rows, program.envs.size)
         )
         play = from_named(shapes, snapshot.tree["play"], "The checkpoint")
         segment = packing.repack(play.segment, packing.stored)
-        learner = self._learning.from_arrays(snapshot.tree["state"])
+        arrays = snapshot.tree["state"]
+        capacity = self._room.to_restore(arrays) if self._room else None
+        learner = self._learning.from_arrays(arrays, capacity)
         self._leaves = jax.tree.leaves((learner, jax.device_put(replace(play, segment=segment))))
         return None
 
@@ -114,6 +118,7 @@ class CompiledLoop(Loop):
         most_reports = max(min(limit.update - history.updates, program.most_reports), 1)
         bounds = Bounds(self._ticks, limit.settled_step, limit.episode, most_reports)
         arguments = [np.array(bounds, np.int32), history.totals_array(), *self._keys.values()]
+        self._make_room(min(self._ticks * program.envs.size, limit.settled_step - history.step))
         if self._run is None:
             obstacle = program.bound.why_learning_needs_jax()
             self._run = program.run.runner(self._leaves, arguments, obstacle)
@@ -132,6 +137,17 @@ class CompiledLoop(Loop):
             raise self._fault(chunk)
         self.is_sound = True
 
+    def _make_room(self, steps: int) -> None:
+        """Let replay grow, if it can and so many more steps would wrap it."""
+        if self._room is None:
+            return
+        learning, program, (learner, play) = self._learning, self._program, self._state
+        waiting = (program.rows + 1) * program.envs.size
+        capacity = self._room.to_add(learner.replay, max(steps, 0) + waiting)
+        if capacity > learner.replay.capacity:
+            learner = learning.from_arrays(learning.to_arrays(learner), capacity)
+            self._leaves, self._run = jax.tree.leaves((learner, play)), None
+
     def _log_episodes(self, chunk: Chunk) -> None:
         ticks, names = chunk.ticks[: chunk.n_ticks - chunk.faulted], self._program.envs.reductions
         when, envs = ticks[..., LENGTH].nonzero()
@@ -148,20 +164,21 @@ class CompiledLoop(Loop):
         return TrainingError(FAULTS[int(faults[env])].format(where))
 
     def set_envs(self, name: str, value: Any) -> None:
-        self._reach(lambda env: set_attributes(env, {name: value}))
+        self._reach(name, lambda env: set_attributes(env, {name: value}))
 
     def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
-        return [self._reach(lambda env: call_attribute(env, name, arguments))]
+        return [self._reach(name, lambda env: call_attribute(env, name, arguments))]
 
-    def _reach(self, use: Callable[[JaxEnv], Any]) -> Any:
+    def _reach(self, name: str, use: Callable[[JaxEnv], Any]) -> Any:
         """An env's attributes are constants of the program, so a change compiles it again."""
         if self._is_twin:
             raise InputError(
                 "This run steps a compiled twin of the env, which has none of its attributes. "
                 "To reach the real env, train with backend='gymnasium'."
             )
-        result, before = use(env := copy.copy(self._env)), vars(self._env)
-        if not all(_is_same(value, before.get(name)) for name, value in vars(env).items()):
+        result = use(env := copy_down_to(self._env, name))
+        before, after = vars(owner(self._env, name)), vars(owner(env, name))
+        if not all(_is_same(value, before.get(key)) for key, value in after.items()):
             self._env, self._program, self._run = env, self._build(env), None
         return result
 

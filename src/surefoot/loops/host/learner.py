@@ -1,5 +1,6 @@
 """Learning step by step on the host, for the host loop and for `Agent`."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -90,7 +91,8 @@ class SegmentLearner(HostLearner):
         n_envs = pool.size if pool else 1
         self.history, self._layout = history, segment_layout(bound)
         self._learning = learning_for(bound, n_envs * (pool.seats if pool else 1), True)
-        self.device_state = DeviceState(self._learning, seed, goals)
+        steps = history.totals[0] if pool else math.inf  # An `Agent` never stops.
+        self.device_state = DeviceState(self._learning, seed, goals, steps)
         rows, key = self._learning.segment_rows, derive_words(seed, "act")
         self.recorder = self._collector = collector_for(
             pool, self._layout.actor(n_envs), bound.spaces, rows, key, bound.guidance.signals

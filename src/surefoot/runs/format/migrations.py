@@ -10,6 +10,7 @@ from surefoot.envs.names import resolve_env_name
 from surefoot.envs.simulators.atari import is_atari
 from surefoot.runs.format import DEFINITION, FORMAT
 from surefoot.runs.format.moments import with_joined_moments
+from surefoot.runs.format.replay import set_memories_apart
 
 Tree = dict[str, Any]
 
@@ -103,6 +104,7 @@ def _to_format_2(kind: str, tree: Tree) -> None:
 
 
 def _to_format_3(kind: str, tree: Tree) -> None:
+    set_memories_apart(tree, _loop(kind, tree))
     match tree if kind == "config" else tree.get("settings"):
         case {"env": {"restore": True} as env}:  # It was the default, so nobody had asked for it.
             env["restore"] = "auto"

@@ -12,6 +12,7 @@ from surefoot.config.merging import flatten
 from surefoot.config.sources import Source
 from surefoot.errors import InputError
 from surefoot.learning.choice import learning_for
+from surefoot.learning.replay_room import room_for_replay
 from surefoot.loops.progress import Progress
 from surefoot.processes.signals import stopping_cleanly
 from surefoot.runs.atomic import reporting_write_errors, write_json
@@ -208,7 +209,8 @@ def _room_for(parts: RunParts, launch: Launch) -> int:
     if launch.render or any(vars(launch.callbacks).values()):  # They belong to this process.
         return 1
     learning = learning_for(parts.bound, parts.settings.env.n_envs, parts.loop.kind != "compiled")
-    return room_for(parts.settings, parts.device, learning.replay_bytes)
+    replay = room_for_replay(learning, parts.history.totals[0], parts.settings.hindsight)
+    return room_for(parts.settings, parts.device, replay.most_bytes if replay else 0)
 
 
 def _totals(group: RunFolder, runs: list[dict[str, Any]], started: float) -> dict[str, Any]:
