@@ -281,8 +281,7 @@ def test_tqc_drops_the_highest_of_both_critics_quantiles_and_its_actor_climbs_th
     pooled = np.sort(np.concatenate(quantiles(state.target, NEXT_STATE, action), -1))
     targets = np.stack([bootstrapped(pooled[..., i] - ALPHA * log_prob) for i in range(5)], -1)
     errors = targets[..., None, :] - quantiles(state.policy.critics, STATE, ACTION)[..., None]
-    huber = np.where(abs(errors) < 1, errors**2 / 2, abs(errors) - 0.5)
-    loss = (abs(np.array([[1], [3], [5]]) / 6 - (errors < 0)) * huber).mean()
+    loss = (abs(np.array([[1], [3], [5]]) / 6 - (errors < 0)) * abs(errors)).mean()
     assert first.statistics["critic_loss"] == pytest.approx(loss, rel=1e-4)
 
     action, log_prob = sac_action(arrays(state.policy.actor), STATE, actor_key)

@@ -4,20 +4,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.maths.moments import huber
 from surefoot.maths.returns import n_step_returns
 
 
 def quantile_loss(quantiles: Array, targets: Array) -> Array:
-    """The mean over all pairs of |τ - 1[u < 0]| · huber(u), where u = target - quantile.
+    """The mean over all pairs of (τ - 1[u < 0]) · u, where u = target - quantile.
 
     Quantile i of N has τ = (i + ½) / N (Dabney et al., 2018). `[..., N]` and `[..., M]` give
-    `[...]`.
+    `[...]`. It is the paper's loss with κ = 0: with Huber's square, returns that differ by less
+    than κ would give expectiles, whose mean is not the return's.
     """
     count = quantiles.shape[-1]
     errors = targets[..., None, :] - quantiles[..., :, None]
     levels = (jax.lax.broadcasted_iota(errors.dtype, errors.shape, errors.ndim - 2) + 0.5) / count
-    return (jnp.where(errors < 0, 1 - levels, levels) * huber(errors)).mean((-2, -1))
+    return (jnp.where(errors < 0, levels - 1, levels) * errors).mean((-2, -1))
 
 
 def quantile_returns(
