@@ -66,3 +66,21 @@ def test_a_cosine_schedule_in_python_and_in_jax():
 
     for each in (read, jax.jit(read)):
         assert [each(step) for step in (0, 20, 30, 60, 90)] == pytest.approx([5, 4, 3, 1, 1])
+
+
+@pytest.mark.parametrize("method", ["adam", "adamw", "muon", "rmsprop", "sgd"])
+def test_decay_spares_a_matrix_that_no_gradient_reaches(method):
+    weights = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
+    model = {"frozen": weights, "learned": weights}
+    gradient = {"frozen": 0 * weights, "learned": np.diag(np.diag(weights))}
+    optimiser = kit.Adam(1.0, method=method, weight_decay=DECAY)
+    moved, _ = jax.jit(optimiser.step)(model, gradient, optimiser.init(model), RATE)
+    assert (moved["frozen"] == weights).all()
+    assert (moved["learned"] != weights).all()
+
+
+def test_a_soft_update_changes_nothing_in_what_is_equal_already():
+    model = {"frozen": np.linspace(1, 2, 99, dtype=np.float32), "indices": np.arange(99)}
+    moved = jax.jit(kit.soft_update)(model, model, 0.01)
+    for name in model:
+        assert (moved[name] == model[name]).all()

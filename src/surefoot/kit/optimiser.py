@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -33,8 +34,9 @@ class AdamState(NamedTuple):
 class Adam:
     """Adam (Kingma and Ba, 2015) or another `method`, after an optional limit on the norm.
 
-    Weight decay shrinks matrices only. `adamw` and `muon` apply it to the step (Loshchilov and
-    Hutter, 2019); the others add it to the gradient, as an L2 penalty.
+    Weight decay shrinks matrices only, and spares a frozen one, which no gradient reaches. `adamw`
+    and `muon` apply it to the step (Loshchilov and Hutter, 2019); the others add it to the
+    gradient, as an L2 penalty.
     """
 
     max_grad_norm: float | None = None
@@ -64,9 +66,9 @@ class Adam:
             gradient, _ = clip.update(gradient, optax.EmptyState())
         if self.method in ("adamw", "muon"):
             directions, state = self._directions(gradient, state)
-            directions = self._with_decay(directions, model)
+            directions = self._with_decay(directions, model, gradient)
         else:
-            directions, state = self._directions(self._with_decay(gradient, model), state)
+            directions, state = self._directions(self._with_decay(gradient, model, gradient), state)
         moves = jax.tree.map(lambda direction: -rate * direction, directions)
         if critic_rate is not None:
             critic_moves = jax.tree.map(lambda d: -critic_rate * d, directions.critic)
@@ -87,13 +89,16 @@ class Adam:
             directions = jax.tree.map(_orthogonalised, directions, after.mu)
         return directions, AdamState(after.count, after.mu, after.nu)
 
-    def _with_decay(self, directions: Any, model: Any) -> Any:
-        def add(direction: Any, weight: Any) -> Any:
-            return direction + self.weight_decay * weight if weight.ndim > 1 else direction
+    def _with_decay(self, directions: Any, model: Any, gradient: Any) -> Any:
+        def add(direction: Any, weight: Any, slope: Any) -> Any:
+            if weight.ndim < 2:
+                return direction
+            is_learned = jnp.abs(slope).sum() > 0
+            return direction + jnp.where(is_learned, self.weight_decay, 0) * weight
 
         if not self.weight_decay:
             return directions
-        return jax.tree.map(add, directions, eqx.filter(model, eqx.is_inexact_array))
+        return jax.tree.map(add, directions, eqx.filter(model, eqx.is_inexact_array), gradient)
 
     def _joined(self, transform: Any, model: Any) -> Any:
         size = sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array)))
@@ -113,4 +118,9 @@ def _orthogonalised(adams_direction: Any, momentum: Any) -> Any:
 
 def soft_update(target: T, online: T, tau: Any) -> T:
     """Move a target network the share `tau` of the way to the online one."""
-    return optax.incremental_update(online, target, tau)
+
+    def moved(old: Any, new: Any) -> Any:
+        # In this form a frozen weight keeps its bits. Indices and flags have no way between.
+        return old + tau * (new - old) if eqx.is_inexact_array(old) else new
+
+    return jax.tree.map(moved, target, online)
