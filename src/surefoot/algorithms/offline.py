@@ -81,10 +81,10 @@ class IQL(Offline):
     )
     normalize_advantage: bool = setting(False, "Divide advantages by their size in the batch.")
     tau: Fraction = setting(0.005, "How far the targets move toward the critics at each update.")
-    n_steps: Count = setting(1, "Rewards summed before a value is bootstrapped.")
+    n_steps: Count = setting(1, "Logged steps that a reward is carried back at once.")
 
     def experience(self) -> kit.Dataset:
-        return kit.Dataset(batch_size=self.batch_size, n_steps=self.n_steps)
+        return kit.Dataset(batch_size=self.batch_size, n_steps=self.n_steps, is_folded=False)
 
     def init(self, setup: kit.Setup, key: Array) -> State:
         policy_key, critics_key = jax.random.split(key)
@@ -103,16 +103,30 @@ class IQL(Offline):
     def sync_targets(self, state: State) -> State:
         return replace(state, target=state.extras["critics"])
 
-    def loss(self, networks: Any, target: Any, batch: Batch) -> tuple[Array, dict[str, Array]]:
-        policy, critics = networks
+    def targets(self, policy: Any, q: Array, batch: Batch) -> Array:
+        """What each row's Q should be: r + γ V(s'), plus the errors of the steps that follow.
+
+        Those errors vanish as Q is learned, so poor logged actions further on are not held against
+        this one. They count as far as V weights their actions: Retrace (Munos et al., 2016).
+        """
         outputs, following = batch.unroll_with_next(policy)
-        advantage = target.score(batch.seen, batch.action).min(0) - outputs.value
+        weight = jnp.where(q > outputs.value, self.expectile, 1 - self.expectile)
+        next_trace = jnp.roll(weight, -1, axis=0) / jnp.maximum(self.expectile, 1 - self.expectile)
+        rewards = batch.reward, batch.discount(self.gamma), batch.ended
+        return q + kit.generalised_advantages(*rewards, q, following.value, next_trace)
+
+    def loss(self, networks: Any, target: Any, batch: Batch) -> tuple[Array, dict[str, Array]]:
+        """Of each column's first row. The rows after it serve only its target."""
+        policy, critics = networks
+        target_q = target.score(batch.seen, batch.action).min(0)
+        returns = jax.lax.stop_gradient(self.targets(policy, target_q, batch))
+        batch, target_q, returns = jax.tree.map(lambda x: x[:1], (batch, target_q, returns))
+
+        outputs = batch.unroll(policy)
+        advantage = target_q - outputs.value
         sides = jnp.where(advantage > 0, self.expectile, 1 - self.expectile)
         value_loss = batch.mean(sides * advantage**2)
 
-        next_value = jax.lax.stop_gradient(following.value)
-        discount = batch.discount(self.gamma)
-        returns = kit.n_step_returns(batch.reward, discount, batch.ended, next_value, self.n_steps)
         q = critics.score(batch.seen, batch.action)
         critic_loss = batch.mean(((q - returns[None]) ** 2).mean(0))
 

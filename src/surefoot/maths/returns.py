@@ -30,7 +30,12 @@ def discounted_returns(reward: Array, discount: Array, ended: Array) -> Array:
 
 
 def generalised_advantages(
-    reward: Array, discount: Array, ended: Array, value: Array, next_value: Array, lambda_: float
+    reward: Array,
+    discount: Array,
+    ended: Array,
+    value: Array,
+    next_value: Array,
+    lambda_: float | Array,
 ) -> Array:
     """A[t] = δ[t] + γλ A[t + 1], with δ = r + γ V(s') - V(s) (Schulman et al., 2016)."""
     _check_same_shape(reward, discount, ended, value, next_value)
