@@ -28,9 +28,13 @@ class OnPolicyLearning(Learning):
         clock = clock_at(window.start_step, window.start_episode, totals)
         state, batch = self._take_in(state, _without_garbage(batch), window, totals)
         key = counted_key(key, clock.step)
-        learned, update = self._update(state, _cut_at_padding(batch), key, clock, totals)
-        # Only now may the normaliser change: the update had to see what the policy saw.
-        state = self._observe(learned, batch, 0, totals)
+        # The update must see what the policy saw, but rewards take their new scale at once:
+        # a critic that learned its first values unscaled would mislead the next few updates.
+        observed = self._observe(state, batch, 0, totals)
+        as_seen = replace(observed.normaliser, observations=state.normaliser.observations)
+        state = replace(observed, normaliser=as_seen)
+        state, update = self._update(state, _cut_at_padding(batch), key, clock, totals)
+        state = replace(state, normaliser=observed.normaliser)
         return state, self.checked(state, self.reports.pack(update.statistics))
 
 

@@ -15,6 +15,8 @@ from surefoot.spaces.arrays import Memory, Seen
 
 # Small last weights start the policy close to uniform, whatever it sees.
 _POLICY_GAIN = 0.01
+# A scaled reward is a small part of 1, so a new critic's own bumps must be smaller still.
+_VALUE_GAIN = 0.01
 _LOG_STD_RANGE = (-20.0, 2.0)
 
 
@@ -95,10 +97,10 @@ class ActorCriticModel(Model):
         if not has_critic:
             self.critic = None
         elif by_default if network.shared is None else network.shared:
-            self.critic = Critic(None, Dense(self.actor.torso.size, 1, head_key))
+            self.critic = Critic(None, Dense(self.actor.torso.size, 1, head_key, _VALUE_GAIN))
         else:
             torso = Torso(setup.spaces, network.for_critic(), "critic", torso_key, is_critic=True)
-            self.critic = Critic(torso, Dense(torso.size, 1, head_key))
+            self.critic = Critic(torso, Dense(torso.size, 1, head_key, _VALUE_GAIN))
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         features, memories = self.actor.torso(seen, memory)

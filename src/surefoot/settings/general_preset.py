@@ -8,12 +8,15 @@ from surefoot.config.presets import tables_of
 from surefoot.kit import Algorithm
 from surefoot.settings.unknown_keys import bare_sections
 
+_MOST_STEPS_IF_SHORT = 8000
+
 
 def general_preset(
     cls: type[Algorithm],
     chosen: Collection[str],
     fits: Callable[[dict[str, Any]], bool],
     kinds: Sequence[str],
+    steps: int | None = None,
 ) -> tuple[str | None, dict[str, Any]]:
     """Its name, and its bare keys that apply.
 
@@ -22,7 +25,11 @@ def general_preset(
     """
     if not (cls.presets and (tables := tables_of(cls.presets)).get("general")):
         return None, {}
-    called_for = ["general", *kinds, *["goals"] * ("hindsight" in chosen)]
+    if steps and steps <= _MOST_STEPS_IF_SHORT:
+        tables = tables | {"general": tables["general"] | tables.get("short", {})}
+    called_for = ["general", *kinds]
+    if "hindsight" in chosen:
+        called_for.append("goals")
     names = [name for name in called_for if name in tables]
     merged: dict[str, Any] = {}
     for name in names:

@@ -3,9 +3,10 @@
 Two tables are no presets. `search` is what tuning varies, and `gives_way` lists for a key of the
 general preset the user's settings that rule it out.
 
-Three lie over `general`. `contest` is for agents that compete, and `board` for those that do so on
-a board. `goals` is for hindsight, where an episode was not aiming at its new goal, so that its
-later steps mislead; and where, with a long horizon, a crash can cost less than the search it ends.
+Four lie over `general`. `short` is for a run of a few thousand steps. `contest` is for agents that
+compete, and `board` for those that do so on a board. `goals` is for hindsight, where an episode was
+not aiming at its new goal, so that its later steps mislead; and where, with a long horizon, a crash
+can cost less than the search it ends.
 """
 
 import tomllib
@@ -15,7 +16,7 @@ from typing import Any
 
 from surefoot.config.merging import merge
 
-_FOR_ANY_ENV = {"general", "contest", "board", "goals"}
+_FOR_ANY_ENV = {"general", "short", "contest", "board", "goals"}
 
 
 @cache
