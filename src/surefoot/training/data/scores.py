@@ -1,0 +1,49 @@
+"""How well the data did, and how well its clone plays, before any training."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from surefoot.config.rules import find_rule
+from surefoot.datasets.settings import kind_of
+from surefoot.datasets.transitions import Transitions
+from surefoot.diagnosis.logs import Stretch
+from surefoot.envs.edge.rules import Rule
+from surefoot.learning.bound_algorithm import Weights
+from surefoot.training.build import RunParts
+
+_NAMES = {"clone": "the clone", "data": "the data", "chance": "random play"}
+
+
+def score_data(parts: RunParts, data: Transitions, clone: Weights | None) -> str | None:
+    """Keep the scores in the run's history, for its diagnosis. Gives a sentence on them."""
+    rewards, envs = data.rows.reward[data.here], parts.evaluation_envs
+    if not rewards.any():
+        return None
+    episode = np.cumsum(data.first) - 1
+    returns, lengths = np.bincount(episode, rewards), np.bincount(episode)
+    # A log's episodes may be cut anywhere, and then say little about whole ones.
+    n_ended = data.terminated.sum()
+    is_whole = kind_of(parts.settings.data.source) != "table" or n_ended > len(returns) / 2
+    scores = {"data": _score(returns)} if is_whole else {}
+    if clone is not None and envs is not None and not envs.only_at_end:
+        seed, episodes = envs.first_seed("clone"), parts.settings.eval.episodes
+        played = envs.open().run(clone, seed, episodes)
+        scores["clone"] = _score(played.returns)
+        if not n_ended and len(set(played.lengths)) == 1:
+            scores["data"] = _score(returns / lengths * played.lengths[0])
+        if "data" in scores and scores["data"].is_above(scores["clone"]):
+            at_random = envs.open().run_baseline(Rule(find_rule("random")), seed, episodes)
+            scores["chance"] = _score(at_random.returns)
+    parts.history.data_scores = {name: vars(score) for name, score in scores.items()}
+    listed = [
+        f"{words} {scores[name].mean:.4g}" for name, words in _NAMES.items() if name in scores
+    ]
+    return f"Reward an episode: {', '.join(listed)}." if listed else None
+
+
+def _score(returns: Sequence[float] | np.ndarray) -> Stretch:
+    """One episode shows no spread, so it is taken to be unsure by a tenth of its size."""
+    score = Stretch.of(np.asarray(returns))
+    return score if math.isfinite(score.error) else Stretch(score.mean, abs(score.mean) / 10)
