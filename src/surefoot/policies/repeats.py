@@ -20,6 +20,7 @@ from surefoot.envs.tally import Finished
 
 Identities = Sequence[Hashable | None]
 FEWEST_TO_BE_DETERMINISTIC = 5  # Episodes that are all one, to believe that there is no other.
+_EPISODES_WATCHED = 20  # For draws. Reading a global generator takes as long as several steps.
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -33,7 +34,7 @@ class RepeatFinder:
         self._hashes: dict[int, hashlib.blake2b] = {}
         self._ended: dict[int, hashlib.blake2b] = {}
         self._states: dict[int, bytes] = {}
-        self.hold = player.hold
+        self._n_started, self.hold = 0, player.hold
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
         self._player.show(env, observation, mask, first)
@@ -46,7 +47,9 @@ class RepeatFinder:
     def _start(self, env: int, observation: Any) -> None:
         if not self.met_chance:
             self._hashes[env] = hashlib.blake2b(_as_bytes(observation), digest_size=6)
-            self._states[env] = self._generator_states(env)
+            self._n_started += 1
+            if self._n_started <= _EPISODES_WATCHED:
+                self._states[env] = self._generator_states(env)
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
@@ -56,7 +59,8 @@ class RepeatFinder:
             self._hashes[env].update(_as_bytes(observation) + struct.pack("d", reward))
             if terminated or truncated:
                 self._ended[env] = self._hashes[env]
-                self.met_chance = self._generator_states(env) != self._states[env]
+                if env in self._states:
+                    self.met_chance = self._states.pop(env) != self._generator_states(env)
 
     def identity(self, episode: Finished) -> int | None:
         """That of an episode that has just ended."""
