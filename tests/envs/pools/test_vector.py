@@ -5,6 +5,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers import TimeLimit
 
 import surefoot as sf
 from surefoot.checking.check import check_env
@@ -41,7 +42,7 @@ def lengths(run):
 def test_an_undeclared_autoreset_mode_gets_a_notice_and_a_setting(caplog):
     assert lengths(tiny_ppo(Clocks, 50, autoreset="same_step")) == {5}
     assert not caplog.messages
-    assert 4 in lengths(tiny_ppo(Clocks, 50))
+    assert lengths(tiny_ppo(Clocks, 50)) == {5}  # Its first step pays, so it was no reset.
     assert "env.autoreset=same_step" in caplog.text
 
 
@@ -79,3 +80,42 @@ def test_a_terminated_env_inside_is_asked_nothing(mode):
 def test_check_passes_a_vector_env(factory, resumes):
     report = check_env(factory, steps=40)
     assert (report.errors, report.steps, report.exact_resume) == ([], 40, resumes)
+
+
+class Endless(Clocks):
+    """Each step pays the time since its reset. Only the second env's episodes may end."""
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def __init__(self, second_length=None):
+        self.second_length = second_length
+
+    def reset(self, seed=None):
+        self.times = np.zeros(2)
+        return np.zeros((2, 1)), {}
+
+    def step(self, actions):
+        self.times += 1
+        rewards, ended = self.times.copy(), [False, self.times[1] == self.second_length]
+        self.times[ended] = 0
+        return np.zeros((2, 1)), rewards, ended, None, {}
+
+
+def test_evaluation_cuts_a_vector_env_that_never_ends(monkeypatch, caplog):
+    monkeypatch.setattr("surefoot.policies.evaluator.DEFAULT_EVAL_CAP", 4)
+    result = sf.evaluate("random", Endless, 5)
+    assert (result.returns, result.info["cut_short"]) == ([1 + 2 + 3 + 4] * 5, 1)
+    assert "cut 5 of 5 episodes" in caplog.text
+    assert sf.evaluate("random", lambda: Endless(3), 6).returns == [10, 6] * 3
+
+
+@pytest.mark.parametrize("env", [Endless, lambda: SyncVectorEnv([lambda: Corridor(99)] * 2)])
+def test_an_evaluations_time_limit_reaches_a_vector_env(env):
+    result = sf.evaluate("random", env, 3, max_episode_steps=6)
+    assert (result.lengths, "cut_short" in result.info) == ([6] * 3, False)
+
+
+def test_a_vector_env_with_a_time_limit_is_not_cut(monkeypatch):
+    monkeypatch.setattr("surefoot.policies.evaluator.DEFAULT_EVAL_CAP", 4)
+    envs = VectorWrapper(SyncVectorEnv([lambda: TimeLimit(Corridor(99), 7)] * 2))
+    assert sf.evaluate("random", envs, 2).lengths == [7, 7]

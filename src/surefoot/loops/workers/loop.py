@@ -66,7 +66,7 @@ class WorkerLoop(Loop):
         self._cast, self._seats = cast, cast.seats if cast else 1
         self._shares = share_out(self._settings)
         self._learning = learning_for(bound, self._columns(), True)
-        self._device_state = DeviceState(self._learning, settings.seed, goals)
+        self._device_state = DeviceState(self._learning, settings.seed, goals, history.totals[0])
         self._device_state.set_totals(history.totals_array())
         self._layout = segment_layout(bound)
         self._job, self._output = pack(self._describe_job(source)), Output()
