@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PIP_CONSTRAINT := $(CURDIR)/constraints.txt
 
-.PHONY: demo test test-all test-newest lint bench docs
+.PHONY: demo test test-all test-newest test-oldest lint bench docs
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -14,15 +14,22 @@ test-all: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "" $(ARGS)
 
 # A plain install on a later Python takes newer JAX and Gymnasium than constraints.txt pins.
-# These tests cover what a new version is likeliest to break.
-NEWEST_TESTS := tests/algorithms/test_targets.py tests/cli tests/envs tests/exporting tests/lowering \
+# These tests cover what another version is likeliest to break.
+VERSION_TESTS := tests/algorithms/test_targets.py tests/cli tests/envs tests/exporting tests/lowering \
 	tests/runs/test_stored_formats.py tests/spaces tests/training/test_train.py
 
 test-newest: | .venv-newest/bin/python
 	PIP_CONSTRAINT= .venv-newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager \
 		-e ".[atari,mujoco,onnx,pettingzoo]" hypothesis mpe2 pytest pytest-xdist
 	.venv-newest/bin/python -m pip list | grep -iE '^(jax|gymnasium|numpy) '
-	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(NEWEST_TESTS) $(ARGS)
+	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(VERSION_TESTS) $(ARGS)
+
+# The oldest version of each dependency that pyproject.toml allows.
+test-oldest: .venv/.all
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install -q --python .venv-oldest --resolution lowest-direct -e ".[all]"
+	$(BIN)/uv pip install -q --python .venv-oldest hypothesis mpe2 pytest pytest-xdist
+	.venv-oldest/bin/pytest -q -n 2 --dist loadfile $(VERSION_TESTS) $(ARGS)
 
 lint: .venv/.all
 	$(BIN)/ruff check .
