@@ -335,6 +335,7 @@ class Session:
             resumed_from=self._resumed_from,
             stopped_by=reason,
             _tables=history.tables,
+            _data_scores=history.data_scores,
         )
 
 
