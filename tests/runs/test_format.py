@@ -118,6 +118,7 @@ def test_an_added_setting_fills_only_what_an_old_run_lacks(monkeypatch):
     added = {"log": {"new": 1, "every": 2}, "algorithms": {"dqn": {"x": 3}, "ppo": {"y": 4}}}
     monkeypatch.setitem(DEFINITION["added_settings"], "2", added)
     stored = {"settings": {"log": {"every": 9}, "algorithm": {"name": "dqn"}}}
+    monkeypatch.setitem(DEFINITION["added_settings"], "3", {})
     assert migrate("policy", stored, 1)["settings"] == {
         "log": {"every": 9, "new": 1},
         "algorithm": {"name": "dqn", "x": 3},
