@@ -131,13 +131,12 @@ def test_an_action_serves_as_pythons_integer_and_as_numpys():
     assert pixels == 1
 
 
-def test_the_type_of_an_action_does_not_depend_on_the_words_in_step():
-    class Counting(Corridor):
+def test_an_env_that_asks_for_an_exact_int_gets_one():
+    class Strict(Corridor):
         def step(self, action):
-            self.kind, self.number = type(self).__name__, int(action)
-            return super().step(0) if isinstance(action, np.integer) else None
+            return super().step(0) if type(action) is int else None
 
-    _, _, reward, *_ = first_step(Counting(), 1)
+    _, _, reward, *_ = first_step(Strict(), 1)
     assert reward == 4
 
 

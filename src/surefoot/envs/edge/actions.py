@@ -50,7 +50,19 @@ def as_choice(action: Any) -> Any:
 
 def choice_maker(env: gym.Env) -> Callable[[int], int] | None:
     """What turns an `int` into this env's action; None if it is handed over as it is."""
-    has_users_code = any(
-        not type(layer).__module__.startswith(_TAKE_ANY_INTEGER) for layer in layers(env)
+    own = [each for each in layers(env) if not type(each).__module__.startswith(_TAKE_ANY_INTEGER)]
+    if not (own and isinstance(env.action_space, gym.spaces.Discrete)):
+        return None
+    return None if any(map(_wants_exact_int, own)) else _choice
+
+
+def _wants_exact_int(env: gym.Env) -> bool:
+    """Whether its `step` may ask `type(action) is int`, as YAML does, which no subclass passes.
+
+    No one value passes that test and has NumPy's methods too, and a step cannot be tried twice to
+    see which the env needs. So the names in its code decide.
+    """
+    names = set(getattr(getattr(env.step, "__code__", None), "co_names", ()))
+    return ({"type", "int"} <= names or "yaml" in names) and names.isdisjoint(
+        {"item", "astype", "tolist"}
     )
-    return _choice if has_users_code and isinstance(env.action_space, gym.spaces.Discrete) else None
