@@ -69,6 +69,7 @@ def build_run(
     render: bool = False,
     notify: Callable[[str], None] = logger.warning,
     trust: bool = False,
+    is_resumed: bool = False,
 ) -> Iterator[RunParts]:
     """Build a run's parts on its device, and close them after. `env` is given if it has no id.
 
@@ -147,7 +148,7 @@ def build_run(
         stand_in = envs if in_workers and settings.env.n_envs == 1 else None
         training = TrainingEnvs(loop, pool or stand_in)
         evaluation = plan_evaluation(
-            settings, bound, source, eval_env, training, stack, notify, trust
+            settings, bound, source, eval_env, training, stack, notify, trust, is_resumed
         )
         if stand_in and (not goals or (evaluation and evaluation.only_at_end)):
             stand_in.close()

@@ -129,6 +129,7 @@ def plan_evaluation(
     stack: ExitStack,
     notify: Callable[[str], None],
     trust: bool,
+    is_resumed: bool,
 ) -> EvaluationEnvs | None:
     """The evaluation's envs, which `stack` closes."""
     evaluation, training = settings.eval, in_use.pool
@@ -159,7 +160,8 @@ def plan_evaluation(
             raise
         if not is_copy and _can_copy(source, eval_env, envs.casting):
             raise
-        if is_due_midway and not settings.has_usual_eval_interval:
+        # A run that is resumed for longer keeps the interval that suited its first length.
+        if is_due_midway and not (settings.has_usual_eval_interval or is_resumed):
             raise SecondCopyError(error) from error
         if is_due_midway:
             notify(_ONLY_AT_THE_END.format(f"{type(error).__name__}: {error}"))
