@@ -57,7 +57,17 @@ def sources(configs: Sequence[Path] | None, sets: Sequence[str] | None, **flags:
     assigned = parse_assignments(sets or ())
     if twice := given.keys() & assigned.keys():
         raise InputError(f"The setting '{min(twice)}' is given twice, by its flag and by --set.")
-    return [*map(read_settings, configs or ()), assigned | given]
+    layers = [*map(read_settings, configs or ()), assigned | given]
+    devices = [str(layer["device"]).lower() for layer in layers if "device" in layer]
+    if devices[-1:] == ["cpu"]:
+        use_cpu_only()
+    return layers
+
+
+def use_cpu_only() -> None:
+    """Keep JAX off other back ends, even if the user's own files start it as they are imported."""
+    if "jax" not in sys.modules:
+        os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def print_json(data: Any) -> None:

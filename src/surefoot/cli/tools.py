@@ -97,6 +97,7 @@ def export(
 ) -> tuple[Any, str]:
     """Write a policy as ONNX or C, to run without Surefoot or JAX."""
     given = common.sources(config, set_)
+    common.use_cpu_only()
 
     from surefoot.exporting.export import export
 

@@ -69,6 +69,8 @@ def can_be_found(name: str) -> bool:
     package, _, _ = source.partition(".")
     if name in _named:
         return True
+    if "<locals>" in attribute:
+        return False
     if names_file(name):
         return _resolved(source).is_file()
     if source in sys.modules:  # Such as another script's `__main__`.

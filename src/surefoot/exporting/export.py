@@ -29,7 +29,7 @@ from surefoot.training.result import Run
 
 logger = logging.getLogger("surefoot")
 _FORMS = {".onnx": "ONNX", ".c": "C"}
-_CHANGEABLE = ("algorithm.name", "network.custom", "env.wrappers")
+_CHANGEABLE = ("algorithm.name", "network.custom", "env.wrappers", "device")
 
 
 @dataclass(frozen=True, repr=False)

@@ -39,8 +39,6 @@ def evaluate_stored(
     names = [subject, *filter(None, [baseline or _named_baseline(sources)])]
     runs = [name for name in names if Path(name).expanduser().exists() or not is_rule(str(name))]
     algorithm, network = named_code(sources)
-    if str(named_keys(sources).get("device")).lower() == "cpu":
-        find_device("cpu")  # Before a policy is loaded, which starts JAX.
     players: list[Any] = [
         load(name, best=best, trust=trust, algorithm=algorithm, network=network)
         if name in runs

@@ -1,11 +1,14 @@
 """What a GPU needs, as far as that can be seen without one."""
 
 import os
+import subprocess
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Discrete
 
 import surefoot as sf
@@ -55,3 +58,35 @@ def test_the_weights_are_fetched_without_the_replay(monkeypatch):
     monkeypatch.setattr(Bundle, "to_host", lambda self, x: fetched.extend(x) or to_host(self, x))
     weights = agent.policy.weights
     assert 0 < sum(x.size for x in fetched) == sum(x.size for x in weights.values())
+
+
+CARD = """
+from jax.extend.backend import register_backend_factory
+
+def initialize():
+    register_backend_factory("card", lambda: print("The card was started."), priority=400)
+"""
+PROGRAM = """
+import jax.numpy as jnp
+import surefoot as sf
+
+settings = {"steps": 8, "n_envs": 1, "eval": {"every": 0}, "progress": False}
+sf.train("q-learning", "FrozenLake-v1", out="run", device="cpu", **settings)
+policy, kept = sf.load("run"), jnp.ones(2)
+policy.q_values(0), sf.export("run", "policy.c")
+print("So far, the CPU alone.")
+sf.Agent("q-learning", policy.observation_space, policy.action_space)
+print((kept + jnp.ones(2)).tolist(), policy.q_values(0).shape)
+"""
+
+
+@pytest.mark.end_to_end
+def test_other_back_ends_start_only_once_a_device_setting_asks_for_them(tmp_path, monkeypatch):
+    (tmp_path / "jax_plugins").mkdir()
+    (tmp_path / "jax_plugins/card.py").write_text(CARD)
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM], cwd=tmp_path, capture_output=True, text=True
+    )
+    expected = ["So far, the CPU alone.", "The card was started.", "[2.0, 2.0] (4,)"]
+    assert done.stdout.splitlines() == expected, done.stderr
