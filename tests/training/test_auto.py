@@ -75,6 +75,15 @@ def test_the_first_recipe_keeps_its_place_unless_it_clearly_lost():
     assert judge(outcomes, EvalSettings(mode="min"))[0] == "usual"
 
 
+def test_episodes_that_repeat_count_once_in_a_race():
+    weeks = [0, 1, 2] * 10
+    outcomes = {
+        "usual": Outcome(scores=[0.0] * 30, identities=weeks),
+        "lucky": Outcome(scores=[9.0, 9.0, -3.0] * 10, identities=weeks),
+    }
+    assert judge(outcomes, EvalSettings())[0] == "usual"
+
+
 def test_the_winner_is_an_ordinary_run_that_its_settings_repeat(tmp_path, caplog):
     first, again = tmp_path / "first", tmp_path / "again"
     run = sf.train(Long, steps=STEPS, out=first, gae_lambda=0.8, **SMALL)

@@ -81,5 +81,7 @@ def resume_run(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run
     with folder.locked():
         settings, source = reopen(folder, sources, launch)
         env, eval_env = launch.env_object, launch.eval_env
-        with build_run(settings, env, eval_env, source, launch.render, trust=launch.trust) as parts:
+        with build_run(
+            settings, env, eval_env, source, launch.render, trust=launch.trust, is_resumed=True
+        ) as parts:
             return carry_on(folder, parts, launch)

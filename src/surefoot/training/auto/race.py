@@ -7,7 +7,7 @@ import numpy as np
 
 from surefoot.config.settings import NonNegative, Settings
 from surefoot.errors import DivergedError, InputError, SurefootError, TrainingError
-from surefoot.policies.results import paired
+from surefoot.policies.repeats import distinct_gaps
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.format import FORMAT
@@ -76,12 +76,20 @@ def judge(outcomes: dict[str, Outcome], evaluation: EvalSettings) -> tuple[str, 
     if len(near) == 1 < len(scores):
         return near[0], "it came nearest to the limits" if least else "no other met the limits"
     first, *others = near
-    gaps = {name: np.subtract(*paired(scores[name], scores[first])) for name in others}
-    leads = {name: gap.mean() for name, gap in gaps.items() if is_clear(gap) and gap.mean() > 0}
+    ids = {name: outcomes[name].identities for name in near}
+    played = {name: min(len(scores[name]), len(scores[first])) for name in others}
+    gaps = {
+        name: distinct_gaps(scores[name], scores[first], ids[name], ids[first]) for name in others
+    }
+    leads = {
+        name: gap.mean()
+        for name, gap in gaps.items()
+        if is_clear(gap, played[name]) and gap.mean() > 0
+    }
     if leads:
         best = max(leads, key=leads.__getitem__)
         return best, (
             f"it had the best {evaluation.metric} of those that clearly beat {first}: by "
-            f"{leads[best]:.4g}, on the same {len(gaps[best])} episodes"
+            f"{leads[best]:.4g}, on the same {played[best]} episodes"
         )
     return first, "no other was clearly better" if others else "no other finished"

@@ -15,7 +15,7 @@ from surefoot.config.settings import CountOrZero, NonNegative, Positive, Setting
 from surefoot.loops.workers.shipping import pack, unpack
 from surefoot.policies.evaluation import evaluate
 from surefoot.policies.policy import inside
-from surefoot.policies.results import Evaluation, each_episode, standings_of
+from surefoot.policies.results import Evaluation, each_episode, identities, standings_of
 from surefoot.training.auto.recipes import Recipe
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run
@@ -34,6 +34,7 @@ class Outcome(Settings):
 
     reason: str | None = None
     scores: tuple[float | None, ...] = ()  # Of each episode.
+    identities: tuple[int | None, ...] = ()  # Equal for episodes that repeat one another.
     excess: NonNegative = 0.0  # Over the limits.
     steps: CountOrZero = 0
     seconds: Positive = 1.0
@@ -89,6 +90,7 @@ class Trials:
             result, seconds = _timed(play, episodes)
         return Outcome(
             scores=tuple(each_episode(result, settings.eval.metric).tolist()),
+            identities=tuple(identities(result)),
             excess=sum(own.excess for own in standings_of(result)),
             steps=run.steps,
             seconds=run.seconds,
