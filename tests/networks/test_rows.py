@@ -4,13 +4,17 @@ import gymnasium as gym
 import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.testing import assert_allclose
 
 import surefoot as sf
+from surefoot.algorithms.registry import find_algorithm
+from surefoot.kit import Spaces
+from surefoot.learning.bound_algorithm import bind
 from surefoot.networks.layers.stack import Stack
-from surefoot.networks.rows import Table
-from surefoot.networks.settings import Layer
+from surefoot.networks.rows import Table, find_table
+from surefoot.networks.settings import Layer, NetworkSettings
+from surefoot.policies.policy import inside
 from tests.exporting.policies import random_policy
 from tests.support import assert_same_runs, stop_after, train
 
@@ -67,6 +71,81 @@ def test_a_columns_moments_are_those_of_all_its_cells():
 def test_what_is_no_single_table_is_refused(seen, rows, message):
     with pytest.raises(sf.InputError, match=message):
         sf.Agent("ppo", seen, Discrete(4), rows=rows)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "action"),
+    [
+        ("ppo", MultiDiscrete([4, 2])),
+        ("ppo", Discrete(8)),
+        ("ppo", Box(0, 1, (4, 2))),
+        ("ppo", Dict(row=Discrete(4), amounts=Box(0, 1, (4,)))),
+        ("sac", Box(0, 1, (4,))),
+        ("dqn", MultiBinary(4)),
+        ("iql", MultiBinary(4)),
+    ],
+)
+def test_an_action_that_names_a_row_with_no_head_for_it_is_refused(algorithm, action):
+    own, both = find_algorithm(algorithm)(), Spaces(JOBS, action)
+    with pytest.raises(sf.InputError, match="which row the action"):
+        bind(own, both, NetworkSettings(rows=True))
+    assert bind(own, both, NetworkSettings(rows=True, flat_rows=False, hidden=(4,)))
+
+
+@pytest.mark.parametrize(
+    ("action", "is_flat"),
+    [(Discrete(3), False), (Box(0, 1, (2,)), False), (Discrete(6), True), (Box(0, 1, (7,)), True)],
+)
+def test_an_action_with_room_to_name_a_row_sees_their_order(action, is_flat):
+    assert find_table(Spaces(JOBS, action), NetworkSettings(rows=True)).is_flat == is_flat
+
+
+class Window(gym.Env):
+    """Shows its last few draws, and pays for naming the largest of the one before the newest."""
+
+    def __init__(self, size=6, order=1):
+        self.observation_space, self.action_space = Box(0, 1, (size, size)), Discrete(size)
+        self.order = order
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.past = self.np_random.random(self.observation_space.shape, np.float32)
+        return self.past[:: self.order], {}
+
+    def step(self, action):
+        reward = float(action == self.past[-2].argmax())
+        self.past = np.vstack([self.past[1:], self.np_random.random(len(self.past), np.float32)])
+        return self.past[:: self.order], reward, False, False, {}
+
+
+class Queue(Window):
+    """The rows behind the one that is served move up."""
+
+    def step(self, action):
+        fresh = self.np_random.random(len(self.past), np.float32)
+        self.past = np.vstack([np.delete(self.past, action, 0), fresh])
+        return self.past, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("env", "is_window"), [(Window(), True), (Window(order=-1), True), (Queue(), False)]
+)
+def test_the_first_steps_tell_a_window_from_a_table(env, is_window):
+    policy = inside(train("ppo", env, 256, rows="auto", n_epochs=1, hidden=[8]).policy)
+    seen = policy.weights.normaliser.seen(policy.bound.spaces.blank_seen(1))
+    assert seen.is_window.tolist() == [is_window]
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize("size", [4, 6])
+def test_a_window_with_as_many_steps_as_actions_is_learned_as_if_flat(size):
+    settings = {"gamma": 0.0, "n_epochs": 4, "hidden": [32], "learning_rate": 5e-3}
+    settings |= {"env_kwargs": {"size": size}, "max_episode_steps": 100, "n_steps": 64}
+    flat, auto = (
+        sf.evaluate(train("ppo", Window, 8192, rows=rows, **settings).policy, episodes=10).mean
+        for rows in (False, "auto")
+    )
+    assert auto > 0.9 * flat > 50
 
 
 class Largest(gym.Env):

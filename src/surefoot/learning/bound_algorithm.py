@@ -83,10 +83,12 @@ class BoundAlgorithm:
             algorithm.init(self.setup, as_key(key)), eqx.is_array
         )
         normalises = algorithm.normalize_observations and n_reals
+        table = find_table(self.spaces, self.setup.network)
         return state, Normaliser(
             RunningMoments.start((n_reals,)) if normalises else None,
             RunningMoments.start() if algorithm.scale_rewards else None,
-            find_table(self.spaces, self.setup.network),
+            table,
+            jnp.zeros(2, jnp.float32) if table and table.is_in_doubt else None,
         )
 
     def whole_state(self, arrays: Any) -> Any:

@@ -191,6 +191,7 @@ class Learning(ABC):
         typical = batch.valid & (batch.extras.get(Dataset.SHORTFALL, 0) < 1)
         reals = batch.seen.observation.reals
         normaliser = state.normaliser.including(reals, typical, returns, batch.valid)
+        normaliser = normaliser.following(reals, batch.next_seen.observation.reals, batch.valid)
         return replace(state, normaliser=normaliser, running_returns=running)
 
     def checked(self, state: LearnerState, report: Array) -> Array:

@@ -31,7 +31,7 @@ class OnPolicyLearning(Learning):
         # The update must see what the policy saw, but rewards take their new scale at once:
         # a critic that learned its first values unscaled would mislead the next few updates.
         observed = self._observe(state, batch, 0, totals)
-        as_seen = replace(observed.normaliser, observations=state.normaliser.observations)
+        as_seen = replace(state.normaliser, returns=observed.normaliser.returns)
         state = replace(observed, normaliser=as_seen)
         state, update = self._update(state, _cut_at_padding(batch), key, clock, totals)
         state = replace(state, normaliser=observed.normaliser)

@@ -10,6 +10,7 @@ from surefoot.networks.action_values import QNetwork
 from surefoot.networks.continuous import QCritic, QCritics
 from surefoot.networks.model import Setup
 from surefoot.networks.plans import plan_layers
+from surefoot.networks.rows import find_table
 from surefoot.spaces.arrays import Action, Seen
 
 
@@ -30,6 +31,7 @@ class ActionCritics(eqx.Module):
         if len(actions.options) == 1 and not actions.n_reals:
             self.members = tuple(QNetwork(setup, key, dueling=True) for key in keys)
         else:
+            find_table(setup.spaces, setup.network, has_head=False)
             members = (QCritic(setup, "q", key, 1, False, actions.mask_width) for key in keys)
             self.members = QCritics(tuple(members))
 

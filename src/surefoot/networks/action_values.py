@@ -12,7 +12,7 @@ from surefoot.config.machine import check_fits_in_memory
 from surefoot.maths.distributions import Distribution, forbid
 from surefoot.networks.layers.feedforward import Dense
 from surefoot.networks.model import Model, Outputs, Setup
-from surefoot.networks.rows import RowHead, action_head, apply_head
+from surefoot.networks.rows import RowHead, action_head, apply_head, find_table
 from surefoot.networks.torso import Torso
 from surefoot.spaces.arrays import Action, Memory, Seen
 
@@ -94,6 +94,7 @@ class QNetwork(ActionValueModel):
         self.dueling, self.quantiles, each = dueling, quantiles, quantiles or 1
         sizes = self.torso.size, (self.actions.count + dueling) * each
         if len(self.actions.options) > 1:  # A combination of choices belongs to no one row.
+            find_table(setup.spaces, setup.network, has_head=False)
             self.head = Dense(*sizes, head_key, _GAIN)
         else:
             layout = {"for_each_option": each, "n_before": dueling * each}
@@ -101,7 +102,7 @@ class QNetwork(ActionValueModel):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         features, memories = self.torso(seen, memory)
-        values, axis = apply_head(self.head, features, seen.observation.reals), features.ndim - 1
+        values, axis = apply_head(self.head, features, seen), features.ndim - 1
         if self.quantiles:
             values = values.reshape(*features.shape[:-1], -1, self.quantiles)
         if self.dueling:

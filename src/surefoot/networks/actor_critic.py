@@ -39,9 +39,9 @@ class PolicyHead(eqx.Module):
         is_free = spread == "free" and actions.n_reals
         self.log_std = jnp.full(actions.n_reals, self.log_std_init, "float32") if is_free else None
 
-    def __call__(self, features: Array, mask: Array, reals: Array | None = None) -> Distribution:
+    def __call__(self, features: Array, mask: Array, seen: Seen | None = None) -> Distribution:
         ends = [sum(self.options), sum(self.options) + self.n_reals]
-        logits, mean, shift = jnp.split(apply_head(self.output, features, reals), ends, axis=-1)
+        logits, mean, shift = jnp.split(apply_head(self.output, features, seen), ends, axis=-1)
         if shift.shape[-1]:
             log_std = jnp.clip(self.log_std_init + shift, *_LOG_STD_RANGE)
         else:
@@ -63,7 +63,7 @@ class Actor(eqx.Module):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Distribution, Memory]:
         features, memories = self.torso(seen, memory)
-        return self.head(features, seen.mask, seen.observation.reals), memories
+        return self.head(features, seen.mask, seen), memories
 
 
 class Critic(eqx.Module):
@@ -104,7 +104,7 @@ class ActorCriticModel(Model):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         features, memories = self.actor.torso(seen, memory)
-        distribution = self.actor.head(features, seen.mask, seen.observation.reals)
+        distribution = self.actor.head(features, seen.mask, seen)
         if self.critic is None:
             return Outputs(distribution), memories
         if self.critic.torso is None:

@@ -4,7 +4,7 @@ One small network reads every row, so what it learns of one row serves for all, 
 (Zaheer et al., 2017).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import equinox as eqx
 import jax
@@ -15,10 +15,13 @@ from surefoot.errors import InputError
 from surefoot.networks.layers.feedforward import ACTIVATIONS, Dense
 from surefoot.networks.layers.stack import HIDDEN_GAIN
 from surefoot.networks.settings import NetworkSettings
+from surefoot.spaces.arrays import Seen
 from surefoot.spaces.pair import Spaces
 from surefoot.spaces.wording import brief
 
 _WIDTH = 32
+# Few actions often match the side of a board by chance, and so few rows cost little to read flat.
+_MOST_ROWS_ALWAYS_FLAT = 5
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Table:
     n_columns: int
     # A table that nobody declared may mean something by its order, so its rows see their places.
     is_ordered: bool
+    # It may even be no table, but a board or a window of past steps, so it is read flat as well.
+    is_flat: bool = False
+    # That slows the learning of many rows, so for them it waits until the steps show a window.
+    is_in_doubt: bool = False
 
     @property
     def stop(self) -> int:
@@ -52,6 +59,14 @@ class Table:
         places = jax.lax.broadcasted_iota(cells.dtype, (*cells.shape[:-1], 1), cells.ndim - 2)
         return jnp.concatenate([cells, places * (2 / (self.n_rows - 1)) - 1], -1)
 
+    def moves(self, reals: Array, next_reals: Array) -> tuple[Array, Array]:
+        """Whether each step changed the table, and whether by moving all its rows on by one."""
+        before, after = self.cells(reals), self.cells(next_reals)
+        changed = (before != after).any((-2, -1))
+        up = (before[..., 1:, :] == after[..., :-1, :]).all((-2, -1))
+        down = (before[..., :-1, :] == after[..., 1:, :]).all((-2, -1))
+        return changed, changed & (up | down)
+
     def replaced(self, reals: Array, by: Array) -> Array:
         """The reals with `by` in the table's place."""
         return jnp.concatenate([reals[..., : self.start], by, reals[..., self.stop :]], -1)
@@ -71,8 +86,36 @@ class Table:
         return options[0] if options == options[:1] * self.n_rows and options else 0
 
 
-def find_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
-    """The table that `network.rows` asks for."""
+def find_table(spaces: Spaces, network: NetworkSettings, has_head: bool = True) -> Table | None:
+    """The table that `network.rows` asks for. `has_head`: whether rows can score their own options.
+
+    A summary of the rows does not say where each one is, so an action that must name a row without
+    such a head is refused.
+    """
+    if (table := _named_table(spaces, network)) is None:
+        return None
+    if network.flat_rows is not None:
+        return replace(table, is_flat=network.flat_rows)
+    if table.is_ordered:
+        return replace(table, is_flat=True, is_in_doubt=table.n_rows > _MOST_ROWS_ALWAYS_FLAT)
+    actions, n_rows = spaces.action, table.n_rows
+    in_row = table.scores_in_row(actions.options) if has_head else 0
+    sizes = (
+        [actions.n_reals] if in_row else [actions.n_reals, len(actions.options), *actions.options]
+    )
+    sizes = [size for size in sizes if size >= n_rows]
+    # One for each row, or several; or one more, for "none of them".
+    if any(size % n_rows == 0 or size == n_rows + 1 for size in sizes):
+        raise InputError(
+            f"network.rows reads a table of {n_rows} rows in no order, so this algorithm could not "
+            f"learn which row the action {brief(actions.space)} should name. Remove network.rows. "
+            "If the action names no row, set network.flat_rows=false instead."
+        )
+    # Any other action with room to name a row may do so, as may a row's own choice.
+    return replace(table, is_flat=bool(sizes) or in_row in (n_rows, n_rows + 1))
+
+
+def _named_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
     wanted, options = network.rows, spaces.action.options
     if not wanted or network.custom:
         return None
@@ -93,16 +136,17 @@ def find_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
         return chosen[0]
     if any(tables):
         raise InputError(f"Set network.rows to the key of one table: {', '.join(tables)}.")
-    raise InputError(
+    message = (
         f"network.rows is {wanted!r:.80}, but it needs `true` and a Box of shape (rows, columns), "
         f"alone or in a Dict. The observations are {brief(spaces.observation.space)}."
-        + " If the table is being read as an image, set env.channels to none."
-        * bool(spaces.observation.images)
     )
+    if spaces.observation.images:
+        message += " If the table is being read as an image, set env.channels to none."
+    raise InputError(message)
 
 
 class RowPool(eqx.Module):
-    """Puts, in the table's place, the mean and the maximum of its rows' features."""
+    """Puts the mean and the maximum of the rows' features in the table's place, or beside it."""
 
     reader: Dense
     table: Table = eqx.field(static=True)
@@ -113,11 +157,17 @@ class RowPool(eqx.Module):
     @property
     def growth(self) -> int:
         """How many more numbers it gives than it takes."""
+        if self.table.is_flat:
+            return 2 * _WIDTH
         return 2 * _WIDTH - (self.table.stop - self.table.start)
 
-    def __call__(self, reals: Array) -> Array:
+    def __call__(self, seen: Seen) -> Array:
+        reals = seen.observation.reals
         features = self.reader(self.table.rows(reals))
         pooled = jnp.concatenate([features.mean(-2), features.max(-2)], -1)
+        if self.table.is_flat:
+            flat = _if_window(seen, reals[..., self.table.start : self.table.stop])
+            pooled = jnp.concatenate([flat, pooled], -1)
         return self.table.replaced(reals, pooled)
 
 
@@ -128,23 +178,36 @@ class RowHead(eqx.Module):
     context: Dense
     hidden: Dense
     output: Dense
-    rest: Dense | None  # The outputs that belong to no row: `n_before` of them, then the others.
+    # The outputs that belong to no row: `n_before` of them, then the others. For a table that is
+    # read flat as well, it gives every output, and the rows' own are added.
+    rest: Dense | None
     n_before: int = eqx.field(static=True)
     table: Table = eqx.field(static=True)
 
     @property
     def size(self) -> int:
         """The number of outputs."""
+        if self.rest and self.table.is_flat:
+            return self.rest.size
         return self.table.n_rows * self.output.size + (self.rest.size if self.rest else 0)
 
-    def __call__(self, features: Array, reals: Array) -> Array:
-        mixed = self.reader(self.table.rows(reals)) + self.context(features)[..., None, :]
+    def __call__(self, features: Array, seen: Seen) -> Array:
+        rows = self.table.rows(seen.observation.reals)
+        mixed = self.reader(rows) + self.context(features)[..., None, :]
         own = self.output(self.hidden(ACTIVATIONS[self.hidden.activation](mixed)))
         own = own.reshape(*features.shape[:-1], -1)
         if self.rest is None:
             return own
-        before, after = jnp.split(self.rest(features), [self.n_before], axis=-1)
-        return jnp.concatenate([before, own, after], -1)
+        rest, start = self.rest(features), self.n_before
+        if not self.table.is_flat:
+            return jnp.concatenate([rest[..., :start], own, rest[..., start:]], -1)
+        before, flat, after = jnp.split(rest, [start, start + own.shape[-1]], axis=-1)
+        return jnp.concatenate([before, _if_window(seen, flat) + own, after], -1)
+
+
+def _if_window(seen: Seen, values: Array) -> Array:
+    """Zeros, for a table in doubt that has not shown itself a window."""
+    return values if seen.is_window is None else jnp.where(seen.is_window[..., None], values, 0)
 
 
 def action_head(
@@ -163,7 +226,8 @@ def action_head(
     in_row = for_each_option * table.scores_in_row(spaces.action.options) if table else 0
     if not (table and in_row):
         return Dense(inputs, outputs, key, gain)
-    keys, n_rest = jax.random.split(key, 5), outputs - in_row * table.n_rows
+    keys = jax.random.split(key, 5)
+    n_rest = outputs if table.is_flat else outputs - in_row * table.n_rows
     return RowHead(
         Dense(table.n_inputs, _WIDTH, keys[0], HIDDEN_GAIN),
         Dense(inputs, _WIDTH, keys[1], 0.5),
@@ -175,9 +239,9 @@ def action_head(
     )
 
 
-def apply_head(head: Dense | RowHead, features: Array, reals: Array | None) -> Array:
+def apply_head(head: Dense | RowHead, features: Array, seen: Seen | None) -> Array:
     """The outputs of what `action_head` made."""
     if isinstance(head, Dense):
         return head(features)
-    assert reals is not None, "a head with rows needs the observation's reals"
-    return head(features, reals)
+    assert seen is not None, "a head with rows needs the observation"
+    return head(features, seen)

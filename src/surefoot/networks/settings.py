@@ -130,6 +130,11 @@ class NetworkSettings(Settings):
         "Read a two-dimensional Box as a table of like things: `true`, its key in a Dict, or "
         "`auto` for only where each row is an action.",
     )
+    flat_rows: bool | None = setting(
+        None,
+        "With `rows`: read the table flat as well, so that its order counts. Unset: where it may "
+        "be a board or a window of past steps, or the action might name a row.",
+    )
     memory: Memory = setting("none", "A recurrent layer, cleared at each episode's start.")
     memory_size: Count | None = setting(None, "Its units. Unset: as the layer before, up to 256.")
     sequence_length: Count = setting(16, "With memory: the steps that a gradient reaches back.")

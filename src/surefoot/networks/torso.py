@@ -62,7 +62,7 @@ class Encoder(eqx.Module):
 
     def __call__(self, seen: Seen) -> Array:
         observation = seen.observation
-        parts = [self.pool(observation.reals) if self.pool else observation.reals]
+        parts = [self.pool(seen) if self.pool else observation.reals]
         for column, options in enumerate(self.symbol_options):
             parts.append(jax.nn.one_hot(observation.symbols[..., column], options, dtype="float32"))
         for stack, planes, layout in zip(

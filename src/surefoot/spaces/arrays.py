@@ -31,3 +31,4 @@ class Seen(eqx.Module):
     mask: Array  # [..., options of all the choices, end to end] bool: true where allowed
     first: Array  # [...] bool: an episode starts here, so memory is cleared
     dropout_seed: Any = None  # [...] uint32, or None for no dropout
+    is_window: Any = None  # [...] bool: a table in doubt has shown itself a window of past steps

@@ -52,7 +52,8 @@ class Limit(Shaping):
         self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array
     ) -> dict[str, Any]:
         own, (torso_key, head_key) = bound.setup.network, jax.random.split(key)
-        network = NetworkSettings(cnn=own.cnn, rows=own.rows)  # Any V will do, so it is simple.
+        # Any V will do, so it is simple.
+        network = NetworkSettings(cnn=own.cnn, rows=own.rows, flat_rows=own.flat_rows)
         torso = kit.Torso(
             bound.spaces, with_defaults(network, bound.spaces, (64, 64), "tanh"), "cost", torso_key
         )
