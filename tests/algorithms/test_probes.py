@@ -118,8 +118,7 @@ def with_memory(name):
 def test_memory_recalls_a_cue(name):
     env = probes.Recall(name in CONTINUOUS)
     steps = 3000 if name in CONTINUOUS else 10_000 if name in ("ppo", "dqn") else 100_000
-    # At their default sizes, each of these takes over ten minutes and 7 GB.
-    settings = {"hidden": [64, 64], "buffer_size": steps} if name in CONTINUOUS else {}
+    settings = {}
     if name in ("sac", "crossq"):  # From 1, it would still hold the right action down to 0.6.
         settings["initial_temperature"] = 0.1
     run = train(name, env, steps, memory="gru" if name == "dqn" else "lstm", **settings)

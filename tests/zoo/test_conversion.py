@@ -58,6 +58,15 @@ def test_replay_keeps_its_pace_with_several_envs(convert):
     assert own(settings, "train_freq", "gradient_steps", "epsilon.over") == [32, 32, 10_000]
 
 
+def test_hindsight_keeps_as_many_real_steps_and_memory_reaches_as_far(convert):
+    lines = ["buffer_size: !!float 1e3", "replay_buffer_class: HerReplayBuffer"]
+    settings, _ = convert("sac", "Pendulum-v1", lines)
+    assert settings["hindsight"] and own(settings, "buffer_size") == [5000]
+    assert own(convert("sac", "Pendulum-v1", lines[:1])[0], "buffer_size") == [1000]
+    settings, _ = convert("ppo", "CartPole-v1", ["n_steps: 32"], "ppo_lstm.yml")
+    assert settings["network.sequence_length"] == 32
+
+
 def test_drifting_noise_keeps_its_size_and_its_memory(convert):
     lines = ["noise_type: ornstein-uhlenbeck", "noise_std: 0.5"]
     settings, _ = convert("ddpg", "Pendulum-v1", lines)

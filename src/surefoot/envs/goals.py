@@ -1,20 +1,34 @@
 """Gymnasium-Robotics' convention for an env with goals, which hindsight needs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from surefoot.envs.edge.values import read_flag, read_reward
+from surefoot.envs.goal_wrappers import (
+    ACHIEVED,
+    DESIRED,
+    Rescaling,
+    example_goals,
+    rescalings,
+    reward_changes,
+)
 from surefoot.envs.kinds import layers
 from surefoot.errors import InputError, blame_user
 from surefoot.spaces.nesting import FIXED_SIZE
-from surefoot.spaces.observations import BadValueError, ObservationCodec, Part
+from surefoot.spaces.observations import ObservationCodec, Part
 from surefoot.spaces.wording import brief
 
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+if TYPE_CHECKING:
+    from surefoot.spaces.arrays import Observation
+
+Infos = Sequence[dict[str, float]]
 _CONVENTION = (
     f"Let the observation be a Dict with the keys observation, {ACHIEVED} and {DESIRED}, and give "
     f"the env a method compute_reward({ACHIEVED}, {DESIRED}, info)."
@@ -22,69 +36,184 @@ _CONVENTION = (
 
 
 @dataclass(frozen=True)
-class Goals:
-    """Where an observation's arrays hold its two goals, and the env's verdicts on a pair."""
+class Judge:
+    """`compute_reward` or `compute_terminated`, for `[N, ...]` goals and N infos."""
 
-    achieved: Part
-    desired: Part
-    kind: str  # The field of `Observation` that both are in.
-    _reward: Callable[..., Any]
-    _terminated: Callable[..., Any] | None
-    info_keys: tuple[str, ...] = ()
+    method: Callable[..., Any]
+    read: Callable[[Any], Any]
+    takes_batches: bool  # As Stable-Baselines3 asks. Otherwise one pair at a time, as `step` does.
+    info_keys: tuple[str, ...] = ()  # Those that it cannot do without.
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
+        goals = achieved.copy(), desired.copy()
+        if not self.takes_batches:
+            return np.array([*map(self.read, map(self.method, *goals, infos))])
+        columns = (goal[:, None] if goal.ndim == 1 else goal for goal in goals)
+        answers = self.method(*columns, np.array(infos) if self.info_keys else list(infos))
+        return np.array([*map(self.read, np.reshape(answers, len(infos)))])
+
+
+@dataclass(frozen=True)
+class Goals:
+    """Where `[T, 1]` observations hold their two goals, and the env's verdicts on any pairs.
+
+    Goals are given and taken as the env has them, beneath any wrapper that rescales them.
+    """
+
+    _codec: ObservationCodec
+    _rescalings: dict[str, Rescaling]
+    _reward: Judge
+    _terminated: Judge | None
 
     @property
     def tells_endings(self) -> bool:
         """Whether the env has `compute_terminated`."""
         return self._terminated is not None
 
-    def reward(self, achieved: np.ndarray, desired: np.ndarray) -> float:
-        """For one pair of flat goals."""
-        return read_reward(self._ask(self._reward, achieved, desired))
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """What the verdicts read of a step's `info`."""
+        ending = self._terminated.info_keys if self._terminated else ()
+        return tuple(sorted({*self._reward.info_keys, *ending}))
 
-    def terminates(self, achieved: np.ndarray, desired: np.ndarray) -> bool:
-        """False, unless the env has `compute_terminated`."""
-        ask = self._terminated
-        return bool(ask and read_flag(self._ask(ask, achieved, desired), "terminated"))
+    def read(self, observation: "Observation", key: str) -> np.ndarray:
+        """The `ACHIEVED` or the `DESIRED` goals."""
+        ((part, values),) = (x for x in self._entries(observation) if x[0].path == (key,))
+        if part.image:
+            values = np.stack([part.image.from_planes(x, part.space.shape) for x in values])
+        elif part.starts is not None:
+            values = values + part.starts
+        return self._rescalings[key].undo(values.reshape(len(values), -1))
 
-    def _ask(self, method: Callable[..., Any], *goals: np.ndarray) -> Any:
-        """One pair at a time, as `step` asks, since not every env can take a batch."""
-        space, starts = self.desired.space, self.desired.starts
-        values = (goal if starts is None else goal + starts for goal in goals)
-        try:
-            return method(*(x.astype(space.dtype).reshape(space.shape)[()] for x in values), {})
-        except Exception as error:
-            blame_user(error, "Raised when hindsight asked about another goal, with info={}.")
-            raise
+    def set_desired(self, observation: "Observation", goals: np.ndarray) -> None:
+        """Write them in place, and wherever else a wrapper such as `previous` repeats them."""
+        shape = self._codec.space[DESIRED].shape  # type: ignore[index]
+        shown = self._rescalings[DESIRED].apply(goals, int(np.prod(shape)))
+        for part, values in self._entries(observation):
+            if part.path[-1] == DESIRED and part.space.shape == shape:
+                own = shown if values.dtype.kind == "f" else np.rint(shown)
+                if part.image:
+                    values[...] = [part.image.to_planes(x.reshape(shape)) for x in own]
+                else:
+                    values[...] = own if part.starts is None else own - part.starts
+
+    def _entries(self, observation: "Observation") -> list[tuple[Part, Any]]:
+        """Each part of the space, with a view of its values."""
+        codec, images = self._codec, (planes[:, 0] for planes in observation.images)
+        return [
+            *((part, observation.reals[:, 0, part.columns]) for part in codec.real_parts),
+            *((part, observation.symbols[:, 0, part.columns]) for part in codec.symbol_parts),
+            *zip(codec.image_parts, images, strict=True),
+        ]
+
+    def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
+        """What each pair pays."""
+        return _ask(self._reward, achieved, desired, infos)
+
+    def endings(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
+        """Whether each pair ends its episode: never, unless the env has `compute_terminated`."""
+        if self._terminated is None:
+            return np.zeros(len(infos), bool)
+        return _ask(self._terminated, achieved, desired, infos)
+
+
+def _ask(judge: Judge, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
+    try:
+        return judge(achieved, desired, infos)
+    except Exception as error:
+        held = ", ".join(judge.info_keys) or "nothing"
+        blame_user(error, f"Raised when hindsight asked about other goals, with {held} in info.")
+        raise
 
 
 def find_goals(env: Any, codec: ObservationCodec) -> Goals:
     """Refuse an env that does not follow the convention."""
-    space = codec.space
-    if not (isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.spaces.keys()):
-        raise _refusal(f"its observation space is {brief(space)}")
-    if codec.images:
-        raise InputError("hindsight cannot be used on observations that hold images.")
-    first, second = space[ACHIEVED], space[DESIRED]
-    is_alike = (type(first), first.shape) == (type(second), second.shape)
-    if not (is_alike and isinstance(first, FIXED_SIZE)):
-        raise _refusal(f"its goals, {brief(first)} and {brief(second)}, are not simple and alike")
-    reward, terminated = (_method(env, f"compute_{what}") for what in ("reward", "terminated"))
-    if reward is None:
+    if not _has_goals(shown := codec.space):
+        raise _refusal(f"its observation space is {brief(shown)}")
+    stack = list(layers(env))
+    if (owner := _owner(stack, "compute_reward")) is None:
         raise _refusal("it has no compute_reward that Surefoot can reach")
-    kind = "reals" if isinstance(first, spaces.Box) else "symbols"
-    parts = {part.path: part for part in (*codec.real_parts, *codec.symbol_parts)}
-    goals = Goals(parts[ACHIEVED,], parts[DESIRED,], kind, reward, terminated)
-    blank = getattr(codec.blank(), kind)[goals.desired.columns]
+    wrappers = stack[: stack.index(owner)][::-1]
+    own = getattr(owner, "single_observation_space", owner.observation_space)
+    own, showing = (own, wrappers) if _has_goals(own) else (shown, [])
+    first, second = own[ACHIEVED], own[DESIRED]
+    if not (first.shape == second.shape and isinstance(second, FIXED_SIZE)):
+        raise _refusal(f"its goals, {brief(first)} and {brief(second)}, are not simple and alike")
+    scales, changes = rescalings(showing, own, shown), reward_changes(wrappers)
+
+    def read(answer: Any) -> float:
+        reward = read_reward(answer)
+        for change in changes:
+            reward = float(change(reward))
+        return reward
+
+    examples = example_goals(scales[DESIRED].space)
     try:
-        goals.reward(blank, blank), goals.terminates(blank, blank)
-    except (BadValueError, TypeError, LookupError, NotImplementedError) as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise _refusal(f"asking it about a pair of goals, with info={{}}, gave {cause}") from None
-    return goals
+        reward = _judge(owner.compute_reward, read, examples)
+    except InputError:
+        env.reset(seed=0)  # It may need what an episode sets up.
+        reward = _judge(owner.compute_reward, read, examples)
+    terminated = None
+    if ender := _owner(stack[len(wrappers) :], "compute_terminated"):
+        with suppress(InputError):  # Endings are then learned from the real episodes.
+            terminated = _judge(ender.compute_terminated, _read_ending, examples)
+    return Goals(codec, scales, reward, terminated)
 
 
-def _method(env: Any, name: str) -> Callable[..., Any] | None:
-    return next((getattr(own, name) for own in layers(env) if hasattr(type(own), name)), None)
+def _has_goals(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.spaces.keys()
+
+
+def _read_ending(answer: Any) -> bool:
+    return read_flag(answer, "terminated")
+
+
+def _owner(stack: list[Any], name: str) -> Any:
+    """The outermost layer that has the method, and does not merely pass the call on."""
+    having = [layer for layer in stack if inspect.getattr_static(layer, name, None)]
+    having = having or [layer for layer in stack if hasattr(layer, name)][-1:]
+    while len(having) > 1 and _passes_on(having[0], having[1], name):
+        del having[0]
+    return having[0] if having else None
+
+
+def _passes_on(outer: Any, inner: Any, name: str) -> bool:
+    from unittest.mock import patch
+
+    goal = np.zeros(1)
+    with suppress(Exception), patch.object(inner, name) as spy:
+        is_returned = getattr(outer, name)(goal, goal, {}) is spy.return_value
+        return is_returned and any(
+            x is goal for x in (*spy.call_args.args, *spy.call_args.kwargs.values())
+        )
+    return False
+
+
+class _AskedInfo(dict[str, float]):
+    """An `info` that has, from then on, any number that it is asked for."""
+
+    def __missing__(self, key: str) -> float:
+        if not isinstance(key, str):
+            raise KeyError(key)
+        return self.setdefault(key, 1.0)
+
+
+def _judge(method: Callable[..., Any], read: Callable[[Any], Any], examples: np.ndarray) -> Judge:
+    """Find how a method wants to be called, on goals that are reached and goals that are not."""
+    achieved, desired, causes = examples[[0, 0, 1, 2, 3]], examples[[0, 1, 1, 3, 3]], []
+    for takes_batches in (False, True):
+        judge, info = Judge(method, read, takes_batches), _AskedInfo()
+        try:
+            judge(achieved, desired, [info] * len(achieved))
+        except Exception as error:
+            causes.append(f"{type(error).__name__}: {error!s:.200}")
+        else:
+            return replace(judge, info_keys=tuple(info))
+    raise InputError(
+        f"hindsight cannot call the env's compute_reward. For one pair of goals it gave "
+        f"{causes[0]}; and for a batch, {causes[1]}. It must give one number for each pair, and "
+        "may read only single numbers from info."
+    )
 
 
 def _refusal(reason: str) -> InputError:

@@ -1,5 +1,6 @@
 """From defaults, presets, files and flags to one run's settings."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 # A user's algorithm may have had a setting of one of these names before a run had.
 _NEWER_KEYS = ("engine", "data", "limits", "hindsight", "agents")
 _MOST_RANDOM_PLAY = 0.1  # The share of a run that a general preset may spend before it learns.
+_SECONDS_TO_LEARN_FROM_A_STEP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def resolve(
     base: Mapping[str, Any] | None = None,
     trust: bool = False,
     kinds: Sequence[str] = (),
+    step_seconds: float = 0.0,
 ) -> Resolved:
     """Later sources win: defaults, the preset, `base`, then each of `sources`.
 
@@ -55,6 +58,7 @@ def resolve(
     An instance's own settings come just before the last source, which holds the flags.
     `base` comes from a stored run, so any code that only it names needs `trust`.
     `kinds` are what opening the env has shown it to be, such as a `contest`.
+    `step_seconds` is how long its step has been seen to take.
     """
     base, given = spelled_out(base or {}), [spelled_out(source) for source in sources]
     if not (algorithm := algorithm or named_algorithm(given)):
@@ -76,7 +80,8 @@ def resolve(
             env_id = stated.get("env", {}).get("id")
         env_id = resolve_env_name(env_id).id if isinstance(env_id, str) else env_id
         # A stored policy's settings are not mixed with guesses that it was never trained with.
-        name, tuned = _find_preset(stated, cls, env_id, not under, kinds) if preset else (None, {})
+        finding = stated, cls, env_id, not under, kinds, step_seconds
+        name, tuned = _find_preset(*finding) if preset else (None, {})
         if flatten(stated).get("data.source") is not None:
             tuned = tuned | head_start(cls, _dotted_keys(stated), _fits(stated, tuned, cls, env_id))
         settings = _over_defaults(stated, tuned, cls, env_id)
@@ -99,29 +104,42 @@ def _find_preset(
     env_id: Any,
     may_be_general: bool,
     kinds: Sequence[str],
+    step_seconds: float,
 ) -> tuple[str | None, dict[str, Any]]:
     """The name and the values of the env's preset, its family's, or else the general one."""
     if cls.presets and isinstance(env_id, str):
         name, tuned = find_preset(cls.presets, env_id, env_family(env_id))
         if name:
             return name, tuned
-    fits = _fits(stated, {}, cls, env_id)
+    fits = _fits(stated, {}, cls, env_id, step_seconds)
     chosen = _dotted_keys({key: value for key, value in stated.items() if value})
-    return general_preset(cls, chosen, fits, kinds) if may_be_general else (None, {})
+    steps = _over_defaults(stated, {}, cls, env_id).steps if stated.get("steps") else None
+    return general_preset(cls, chosen, fits, kinds, steps) if may_be_general else (None, {})
 
 
 def _fits(
-    stated: dict[str, Any], under: dict[str, Any], cls: type[Algorithm], env_id: Any
+    stated: dict[str, Any],
+    under: dict[str, Any],
+    cls: type[Algorithm],
+    env_id: Any,
+    step_seconds: float = 0.0,
 ) -> Callable[[dict[str, Any]], bool]:
     """A test of whether a preset's values, over those `under` them, go with the user's."""
 
     def fits(tuned: dict[str, Any]) -> bool:
         with suppress(InputError):
-            steps = _over_defaults(stated, under | tuned, cls, env_id).steps
-            return tuned.get("learning_starts", 0) <= _MOST_RANDOM_PLAY * (steps or 0)
+            steps = _likely_steps(_over_defaults(stated, under | tuned, cls, env_id), step_seconds)
+            return tuned.get("learning_starts", 0) <= _MOST_RANDOM_PLAY * steps
         return False
 
     return fits
+
+
+def _likely_steps(settings: RunSettings, step_seconds: float) -> float:
+    """A run's length, where time or episodes may end it. An episode may be as short as one step."""
+    each = step_seconds / max(settings.workers, 1) + _SECONDS_TO_LEARN_FROM_A_STEP
+    in_time = settings.max_seconds / each if settings.max_seconds else math.inf
+    return settings.steps or min(in_time, settings.max_episodes or math.inf)
 
 
 def _over_defaults(

@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot.config.merging import flatten, merge
 from surefoot.config.sources import Source
+from surefoot.envs.source import EnvSource
 from surefoot.loops.progress import Progress
 from surefoot.runs.atomic import replacing, write_json
 from surefoot.runs.diagram import network_svg
@@ -22,6 +23,7 @@ from surefoot.settings.stored import resolve_as_before
 from surefoot.training.build import RunParts, build_run, env_kinds
 from surefoot.training.changes import check_length, check_n_envs
 from surefoot.training.launch import Launch, describe_variants, introduce
+from surefoot.training.pace import seconds_per_step
 from surefoot.training.warm_start import WarmStart
 
 logger = logging.getLogger("surefoot")
@@ -41,7 +43,7 @@ class NewRun:
     ) -> None:
         self._algorithm, self._sources, self.launch = algorithm, sources, launch
         self._loaded = None if load is None else WarmStart(load, launch.trust)
-        self._uses_preset, self._is_new = preset, begun is None
+        self._uses_preset, self._is_new, self._step_seconds = preset, begun is None, 0.0
         if begun is None:
             self.resolved = self._resolve({}, preset)
             return
@@ -68,6 +70,7 @@ class NewRun:
             base=merge(base, kept),
             trust=loaded.trust if loaded and not kept else launch.trust,
             kinds=kinds,
+            step_seconds=self._step_seconds,
         )
         if loaded and not kept:
             return replace(resolved, settings=loaded.with_exploration_continued(resolved))
@@ -77,7 +80,11 @@ class NewRun:
     def built(self) -> Iterator[RunParts]:
         """Its parts. From here on, `weights` holds the loaded policy's, or None."""
         with ExitStack() as stack:
-            parts = stack.enter_context(self._build())
+            source = EnvSource(self.resolved.settings.env, self.launch.env_object)
+            stack.callback(source.close)
+            if self._is_new:
+                self._fit_to(source)
+            parts = stack.enter_context(self._build(source=source))
             if self._is_new and (kinds := env_kinds(parts.settings, parts.bound.spaces)):
                 # Only the open env could tell, and the preset may change the networks.
                 resolved = self._resolve({}, self._uses_preset, kinds)
@@ -88,6 +95,18 @@ class NewRun:
             check_n_envs(self.resolved, parts.settings)
             self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
             yield parts
+
+    def _fit_to(self, source: EnvSource) -> None:
+        """Look at the env, where it decides a setting that the user has left open."""
+        settings, tuned = self.resolved.settings, self.resolved.tuned
+        is_timed = settings.steps is None and settings.max_seconds
+        if self._loaded and settings.agents.central_critic:
+            self._loaded.leave_central_critic_unless_served(source.peek())
+        elif is_timed and "algorithm.learning_starts" in tuned and not settings.data.source:
+            self._step_seconds = seconds_per_step(source)  # Random play must leave time to learn.
+        else:
+            return
+        self.resolved = self._resolve({}, self._uses_preset)
 
     def _build(self, **options: Any) -> AbstractContextManager[RunParts]:
         launch, settings = self.launch, self.resolved.settings
@@ -110,6 +129,7 @@ class NewRun:
             settings=config,
             chosen=list(flatten(self.resolved.chosen)),
             used_preset=self._uses_preset,
+            data_scores=parts.history.data_scores,
             identity=identify(parts.settings, self.launch.env_object),
             owner=owners_mark(meta["id"], config),
         )

@@ -10,7 +10,10 @@ import jax
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.config.merging import differences, within
 from surefoot.config.sources import Source
-from surefoot.kit import Algorithm, Clock, Schedule, Spaces
+from surefoot.envs.games.cast import state_size_of
+from surefoot.envs.games.game import game_in
+from surefoot.errors import InputError
+from surefoot.kit import Algorithm, Clock, OffPolicyAlgorithm, Schedule, Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
 from surefoot.policies.files import policy_file, read_policy
 from surefoot.policies.policy import Policy, inside
@@ -22,6 +25,7 @@ from surefoot.settings.identity import Identity, identify, identity_changes, whe
 from surefoot.settings.resolving import Resolved, algorithm_class
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import is_same_code, named_keys
+from surefoot.training.critic_inputs import with_new_state
 
 logger = logging.getLogger("surefoot")
 _SHAPING_OBSERVATIONS = ("wrappers", "channels", "atari", "browser", "$types")
@@ -33,6 +37,7 @@ class WarmStart:
 
     def __init__(self, policy: Policy | PathLike, trust: bool) -> None:
         self._identity: Identity | None = None
+        self._keeps_central_critic = True
         if isinstance(policy, Policy):
             trained = inside(policy)
             self._settings, self._weights = policy.config, to_named(trained.weights)
@@ -70,13 +75,25 @@ class WarmStart:
         kept_env = {key: value for key, value in stored_env.items() if key in kept}
         if self._live:  # Their arguments may be objects that cannot be stored.
             kept_env |= {k: getattr(self._live.env, k) for k in ("kwargs", "wrappers") if k in kept}
-        casting = ["central_critic", *["learn"] * ("id" in kept)]
-        agents = {key: value for key in casting if (value := stored.get("agents", {}).get(key))}
-        return {"algorithm": own, "network": stored["network"], "env": kept_env, "agents": agents}
+        carries = {"central_critic": self._keeps_central_critic, "learn": "id" in kept}
+        agents = {key: x for key, x in stored["agents"].items() if x and carries.get(key)}
+        network = stored["network"]
+        if self._spaces.observation.state_size and self._spaces.observation.images:
+            network = network | {"shared": False}  # With no state, that would not be the default.
+        return {"algorithm": own, "network": network, "env": kept_env, "agents": agents}
+
+    def leave_central_critic_unless_served(self, env: Any) -> None:
+        """From here on it does not carry over, if `env` has no global state to show it."""
+        try:
+            self._keeps_central_critic = bool(game_in(env) and state_size_of(env))
+        except InputError:
+            self._keeps_central_critic = False
 
     def with_exploration_continued(self, resolved: Resolved) -> RunSettings:
         """Other schedules start again, but a trained policy must not go back to random play."""
         settings, chosen = resolved.settings, resolved.chosen.get("algorithm", {})
+        if isinstance(own := settings.algorithm, OffPolicyAlgorithm) and own.random_play is None:
+            settings = settings.changed(algorithm={"random_play": False})
         rates = settings.algorithm.rates().items()
         schedules = {n: r for n, r in rates if isinstance(r, Schedule) and n not in chosen}
         if not (schedules and self._steps):
@@ -105,7 +122,10 @@ class WarmStart:
     def weights_for(self, bound: BoundAlgorithm) -> Weights:
         """The weights, checked against the new run's spaces and networks."""
         self._spaces.check_serves(bound.spaces, "the env")
-        return from_named(bound.weight_shapes, self._weights, "The policy to start from")
+        weights, state_size = self._weights, self._spaces.observation.state_size
+        if state_size != bound.spaces.observation.state_size:
+            weights = with_new_state(weights, state_size, bound)
+        return from_named(bound.weight_shapes, weights, "The policy to start from")
 
     def compare(self, settings: RunSettings, identity: Identity) -> str:
         """Warn of other code, and of arguments that were left behind. Gives all that differs."""

@@ -59,11 +59,17 @@ def _settings(name: str, entry: Entry, env: str) -> dict[str, Any]:
     if "buffer_size" in entry:
         own |= _replay(entry, n_envs) | _OWN[name](entry, arguments, steps)
         settings["hindsight"] = _hindsight(entry)
+        # They relabel as they sample, so their buffer holds real steps alone.
+        stored_per_step = 1 + COPIES if settings["hindsight"] else 1
+        own["buffer_size"] = _count(entry, "buffer_size") * stored_per_step
     settings["network"] = network_settings(entry, arguments, name, settings["env"], uses_gsde)
     for theirs, ours in _RENAMED.get(name, {}).items():
         own[ours] = entry.take(theirs)
     for key in filter(entry.__contains__, cls.model_fields):
         own[key] = _rate(entry.take(key)) if key in _SCHEDULED else entry.take(key)
+    if "lstm_hidden_size" in arguments.defaults:  # Their gradient runs through a whole minibatch.
+        reach = min(parse_real(own["n_steps"]), parse_real(own["batch_size"]))
+        settings["network"]["sequence_length"] = max(int(reach), 2)
     if own.get("max_grad_norm") == math.inf:
         own["max_grad_norm"] = None
     arguments.close()
@@ -119,11 +125,13 @@ def _replay(entry: Entry, n_envs: int) -> dict[str, Any]:
 
 
 def _hindsight(entry: Entry) -> bool:
-    if entry.own.get("replay_buffer_class") != "HerReplayBuffer":
+    if str(entry.own.get("replay_buffer_class")).rpartition(".")[2] != "HerReplayBuffer":
         return False
     entry.take("replay_buffer_class")
     options = entry.part("replay_buffer_kwargs")
     options.only("goal_selection_strategy", "future")
+    options.take("copy_info_dict")  # Whatever `compute_reward` needs of it is given.
+    options.only("handle_timeout_termination", True)
     options.only("n_sampled_goal", COPIES)
     options.close()
     return True

@@ -25,7 +25,7 @@ class Entry:
         if not isinstance(values, Mapping | None):
             raise ValueError(f"{path or 'the entry'} must be a mapping, not {brief(values)}")
         self.own = {key: value for key, value in (values or {}).items() if value is not None}
-        self._left, self._defaults = {**defaults, **self.own}, defaults
+        self._left, self.defaults = {**defaults, **self.own}, defaults
         self.notes, self._path = notes, path and f"{path}."
 
     def __contains__(self, key: str) -> bool:
@@ -38,7 +38,7 @@ class Entry:
     def part(self, key: str) -> "Entry":
         """A mapping, which the Zoo may write as Python."""
         values = read_python(self.take(key), key) if key in self.own else self.take(key) and None
-        return Entry(values, self._defaults.get(key, {}), self.notes, self._path + key)
+        return Entry(values, self.defaults.get(key, {}), self.notes, self._path + key)
 
     def lacks(self, key: str, remark: str = "") -> None:
         """Note that the entry's own value has no equivalent."""

@@ -10,7 +10,9 @@ from gymnasium import spaces
 import surefoot as sf
 from benchmarks.guided.envs import Bits
 from surefoot import kit
+from surefoot.envs import wrappers
 from surefoot.envs.goals import find_goals
+from surefoot.learning.device_state import DeviceState
 from surefoot.learning.guidance.hindsight import COPIES, Arrivals, relabelled
 from surefoot.spaces.arrays import Observation
 from tests.support import TINY_DQN, Corridor, assert_same_runs, train
@@ -100,6 +102,128 @@ def test_a_crash_and_its_cost_remain_whatever_the_goal():
     assert copies.reward[3::4, 0].tolist() == [-10] * COPIES
 
 
+def showing(env, change, space=Line.observation_space):
+    def show(seen):
+        return {key: change(value) for key, value in seen.items()}
+
+    return gym.wrappers.TransformObservation(env, show, space)
+
+
+class InMetres(gym.Wrapper):
+    """It rescales by hand, and passes `compute_reward` on unchanged."""
+
+    def reset(self, **options):
+        seen, info = self.env.reset(**options)
+        return {key: value / 100 - 1 for key, value in seen.items()}, info
+
+    def step(self, action):
+        seen, *rest = self.env.step(action)
+        return {key: value / 100 - 1 for key, value in seen.items()}, *rest
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return self.env.compute_reward(achieved_goal, desired_goal, info)
+
+
+class KnowsItsUnits(InMetres):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return self.env.compute_reward(100 * achieved_goal, 100 * desired_goal, info)
+
+
+class Stairs(gym.Env):
+    """Climbs a stair at each step, and never reaches the ninth. It is written as SB3 asks."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, space, show=lambda stair: stair, fare=0):
+        self.observation_space = spaces.Dict(achieved_goal=space, desired_goal=space)
+        self.show, self.fare = show, fare
+
+    def reset(self, *, seed=None, options=None):
+        self.stair, self.miss = 0, -1.0
+        return {"achieved_goal": self.show(0), "desired_goal": self.show(9)}, {}
+
+    def step(self, action):
+        self.stair += 1
+        seen = {"achieved_goal": self.show(self.stair), "desired_goal": self.show(9)}
+        return seen, self.miss, False, self.stair == 4, {"prize": self.fare * self.stair}
+
+    def compute_reward(self, achieved_goal, desired_goal, infos):
+        differs = (achieved_goal != desired_goal).reshape(len(infos), -1).any(axis=1)
+        prizes = [info["prize"] if self.fare else 0 for info in infos]
+        return np.where(differs, self.miss, prizes)
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        raise NotImplementedError
+
+
+def stairs(**options):
+    return Stairs(spaces.Box(0, 9, (2,)), lambda stair: np.float32([stair, 0]), **options)
+
+
+class StairsByPairs(Stairs):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -float(np.abs(achieved_goal - desired_goal).sum() > 0.5)
+
+
+def by_pairs():
+    return StairsByPairs(spaces.Box(-9, 9, (2,)), lambda stair: np.float32([stair, 0]))
+
+
+def picture(stair):
+    return np.arange(128, dtype=np.uint8).reshape(8, 8, 2) + np.uint8(stair)
+
+
+class Stop(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("env", "arriving", "missing"),
+    [
+        (stairs, 0, -1),
+        (partial(stairs, fare=2), [2, 4, 6, 8] * COPIES, -1),
+        (partial(Stairs, spaces.Discrete(10)), 0, -1),
+        (partial(Stairs, spaces.Box(0, 255, (8, 8, 2), np.uint8), picture), 0, -1),
+        (lambda: showing(stairs(), lambda x: x / 100, stairs().observation_space), 0, -1),
+        (lambda: InMetres(by_pairs()), 0, -1),
+        (lambda: KnowsItsUnits(by_pairs()), 0, -1),
+        (lambda: wrappers.frame_stack(by_pairs(), 3), 0, -1),
+        (lambda: gym.wrappers.TransformReward(by_pairs(), lambda r: 10 * r + 3), 3, -7),
+    ],
+    ids=["batches", "info", "discrete", "images", "scaled", "passed-on", "own-units", "stacked", "scaled-reward"],
+)
+def test_a_copy_is_paid_as_the_env_would_have_paid(env, arriving, missing, monkeypatch):
+    copies = first_copies(env, monkeypatch)
+    assert np.array_equal(copies.truncated[3::4], np.ones((COPIES, 1)))
+    assert not copies.truncated.all()
+    expected = np.where(copies.truncated[:, 0], arriving, missing)
+    assert copies.reward[:, 0] == pytest.approx(expected)
+
+
+def first_copies(env, monkeypatch):
+    def stop(*arguments):
+        raise Stop(relabelled(*arguments))
+
+    monkeypatch.setattr("surefoot.learning.guidance.hindsight.relabelled", stop)
+    # Nothing is learned, so nothing but acting need be compiled.
+    for name in ("_learn_at_once", "_learn_from_frames"):
+        monkeypatch.setattr(DeviceState, name, lambda *_: [0.0])
+    with pytest.raises(Stop) as stopped:
+        train("dqn", env, 8, hindsight=True, **TINY_DQN | {"layers": [], "hidden": None})
+    return stopped.value.args[0]
+
+
+def test_the_new_goal_is_shown_in_every_frame_and_every_repeat(monkeypatch):
+    def env():
+        halved = showing(by_pairs(), lambda x: x / 2, by_pairs().observation_space)
+        return wrappers.Previous(wrappers.frame_stack(halved, 2), True, False)
+
+    copies = first_copies(env, monkeypatch)
+    last = copies.next_seen.observation.reals[copies.truncated].reshape(-1, 4, 2, 2)
+    achieved, desired, _, previous_desired = last.swapaxes(0, 1)
+    assert (desired == achieved[:, -1:]).all() and (previous_desired == desired).all()
+
+
 def test_it_solves_what_random_play_never_reaches():
     env, settings = partial(Bits, 10), {"hidden": [64], "batch_size": 64, "preset": True}
     settings |= {"epsilon": 0.2, "learning_starts": 200}
@@ -107,7 +231,7 @@ def test_it_solves_what_random_play_never_reaches():
         sf.evaluate(train("dqn", env, 12_000, hindsight=on, **settings).policy, env, 50).info
         for on in (True, False)
     ]
-    assert solved[0]["is_success"] > 0.8 > 0.2 > solved[1]["is_success"]
+    assert solved[0]["is_success"] > 0.9 > 0.2 > solved[1]["is_success"]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +252,16 @@ def test_it_resumes_exactly_in_mid_episode(name, more, tmp_path):
         assert_same_runs(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.end_to_end
+def test_it_resumes_exactly_with_pictures(tmp_path):
+    env = partial(Stairs, spaces.Box(0, 255, (8, 8, 2), np.uint8), picture, fare=1)
+    settings = TINY_DQN | {"hindsight": True, "log.every": 10}
+    train("dqn", env, 60, out=tmp_path / "a", **settings)
+    train("dqn", env, 60, out=tmp_path / "b", on_episode=lambda e: e.step < 30, **settings)
+    sf.resume(tmp_path / "b", env=env, progress=False)
+    assert_same_runs(tmp_path / "a", tmp_path / "b")
+
+
 def test_what_is_known_of_arriving_survives_a_stop(tmp_path):
     env, settings = partial(Bits, 4), TINY_DQN | {"hindsight": True, "log.every": 20}
     train("dqn", env, 200, out=tmp_path / "a", **settings)
@@ -138,7 +272,7 @@ def test_what_is_known_of_arriving_survives_a_stop(tmp_path):
 
 class NeedsInfo(Line):
     def compute_reward(self, achieved_goal, desired_goal, info):
-        return info["distance"]
+        return info["distances"][0]
 
 
 class NoReward(gym.Env):
@@ -150,7 +284,8 @@ class NoReward(gym.Env):
     [
         ("dqn", Corridor, "observation space is Box.*achieved_goal and desired_goal"),
         ("sac", NoReward, "no compute_reward"),
-        ("sac", NeedsInfo, "KeyError: 'distance'"),
+        ("sac", NeedsInfo, "single numbers from info"),
+        ("sac", lambda: showing(Line(), np.cbrt), "more than rescale.*compute_reward of its own"),
         ("ppo", Line, "ppo has no replay"),
     ],
 )

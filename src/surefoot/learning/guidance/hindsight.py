@@ -4,6 +4,7 @@ Each episode is stored again several times, in pieces. A piece's goal is where i
 So every step gets a goal drawn evenly from the steps after it, and n-step returns stay whole.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +14,9 @@ import numpy as np
 
 from surefoot.acting.layout import TERMINATED, TRUNCATED, VALID, Segment
 from surefoot.config.seeds import derive_seed
+from surefoot.envs.goal_wrappers import ACHIEVED, DESIRED
 from surefoot.envs.goals import Goals
-from surefoot.kit import Batch, Seen
+from surefoot.kit import Batch
 from surefoot.learning.segment import SegmentLayout
 
 COPIES = 4
@@ -93,38 +95,39 @@ def relabelled(
     episode: Batch, goals: Goals, arrivals: Arrivals, random: np.random.Generator
 ) -> Batch:
     """`COPIES` of a `[T, 1]` episode, end to end, with other goals and their rewards."""
-    after = getattr(episode.next_seen.observation, goals.kind)[:, 0]
-    achieved, desired = after[:, goals.achieved.columns], after[:, goals.desired.columns]
-    own = np.array([*map(goals.reward, achieved, desired)])
+    achieved, desired = (goals.read(episode.next_seen.observation, x) for x in (ACHIEVED, DESIRED))
+    signals = np.asarray(episode.signals)[:, 0].tolist()
+    infos = [
+        {key: x for key, x in zip(goals.info_keys, row, strict=False) if not math.isnan(x)}
+        for row in signals
+    ]
+    own = goals.rewards(achieved, desired, infos)
     # What does not depend on the goal, such as a crash and its cost, happened all the same.
     other_reward = np.asarray(episode.reward)[:, 0] - own
     ended = np.asarray(episode.terminated)[:, 0]
     failed = ended.copy()
     for step in np.flatnonzero(failed):
-        success, pair = episode.signals[step, 0, -1], (achieved[step], desired[step])
-        is_perfect = np.isnan(success) and own[step] == goals.reward(desired[step], desired[step])
-        failed[step] = not (success > 0 or is_perfect or goals.terminates(*pair))
+        success, goal, info = signals[step][-1], desired[[step]], [infos[step]]
+        is_perfect = math.isnan(success) and own[step] == goals.rewards(goal, goal, info)[0]
+        arrived = success > 0 or is_perfect or goals.endings(achieved[[step]], goal, info)[0]
+        failed[step] = not arrived
     if not goals.tells_endings:
         arrivals.note(own[ended & ~failed], own[~ended])
 
-    steps = np.tile(np.arange(len(after)), COPIES)
+    steps = np.tile(np.arange(len(own)), COPIES)
     starts = np.asarray(episode.seen.first)[:, 0]
     futures = np.concatenate([_futures(starts, random) for _ in range(COPIES)])
-    pairs = achieved[steps], achieved[futures]
-    paid = np.array([*map(goals.reward, *pairs)])
-    terminated = failed[steps] | arrivals.would_end(paid) | [*map(goals.terminates, *pairs)]
+    question = achieved[steps], achieved[futures], infos * COPIES
+    paid = goals.rewards(*question)
+    terminated = failed[steps] | arrivals.would_end(paid) | goals.endings(*question)
     truncated = (steps == futures) & ~terminated
     copies = jax.tree.map(lambda x: x[steps], episode)
-
-    def with_goal(seen: Seen) -> Seen:
-        getattr(seen.observation, goals.kind)[:, 0, goals.desired.columns] = achieved[futures]
-        return seen
-
+    for seen in (copies.seen, copies.next_seen):
+        goals.set_desired(seen.observation, achieved[futures])
     first: Any = np.roll(terminated | truncated, 1)[:, None]
     return replace(
         copies,
-        seen=replace(with_goal(copies.seen), first=first),
-        next_seen=with_goal(copies.next_seen),
+        seen=replace(copies.seen, first=first),
         reward=(other_reward[steps] + paid)[:, None],
         terminated=terminated[:, None],
         truncated=truncated[:, None],
