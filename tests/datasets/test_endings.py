@@ -77,3 +77,13 @@ def test_a_gap_cuts_its_episode_and_is_counted_aloud(column, kept, blank, tmp_pa
 def test_a_row_with_no_episode_cuts_the_one_around_it():
     log = log_of(7, episode=["a", "a", None, "a", "a", "b", "b"])
     assert moves(read(log)) == chain([0, 1], [3, 4], [5, 6])
+
+
+def test_a_row_that_lacks_a_cell_is_a_gap_since_the_others_may_have_slipped(tmp_path):
+    file = saved(log_of(5, cost=2), tmp_path)
+    file.write_text(file.read_text().replace("2,0,1.0,2", "2,1.0,2"))
+    assert moves(read(file)) == chain([0, 1], [3, 4])
+
+
+def test_episodes_may_be_marked_where_they_start():
+    assert moves(read(log_of(4, episode_starts=[1, 0, 1, 0]))) == {0: 1, 2: 3}

@@ -22,6 +22,8 @@ TIMES = {
     "unix": {"time": 1_700_000_000_000 + 1000 * np.arange(24) ** 2},
     "date and hour": {"date": HOURS.strftime("%Y-%m-%d"), "time": HOURS.strftime("%H:%M")},
     "calendar": {"month": DAYS.month, "day": DAYS.day},
+    "weeks": {"date": pd.date_range("2023-11-01", periods=24, freq="W").strftime("%G-W%V")},
+    "month and year": {"date": pd.date_range("2023-05", periods=24, freq="MS").strftime("%b-%y")},
     "day": {"day": range(24)},
     "months": {"date": pd.date_range("2023-01-01", periods=24, freq="MS")},
     "weekdays": {"date": pd.bdate_range("2024-01-01", periods=24)},
@@ -49,6 +51,7 @@ def test_data_time_names_any_other_column_or_none():
         {"day": (np.arange(24) + 3) % 7},
         {"week": np.arange(24) // 7, "day": np.arange(24) % 7},
         {"time": HOURS.strftime("%H:%M")},
+        {"timestamp": HOURS.strftime("%H:%M")[:5].tolist() + [f"1:{n + 10}" for n in range(19)]},
         {"step": ["mix", "bake"] * 12},
         {"due": DAYS + pd.to_timedelta(SHUFFLED % 5, "D")},
         {"date": DAYS[np.arange(24) // 3], "episode": "north"},
@@ -107,6 +110,16 @@ def test_a_missing_row_or_time_cuts_the_episode(name):
     cut = chain(range(7), range(8, 24))
     assert moves(read(log.drop(7))) == cut
     assert moves(read(log.assign(**{column: log[column].where(log.index != 7)}))) == cut
+
+
+def test_end_flags_on_first_rows_show_that_a_log_is_newest_first():
+    log = log_of(4, episode=[0, 0, 1, 1], done=[0, 1, 0, 1])[::-1]
+    assert moves(read(log)) == {0: 1, 1: "end", 2: 3, 3: "end"}
+
+
+def test_dates_that_cannot_be_read_are_not_passed_over():
+    with pytest.raises(sf.InputError, match=r"'2. März 2024' under 'date'.*data.time=false"):
+        read(log_of(2, date=["2. März 2024", "1. März 2024"]))
 
 
 def test_dates_that_fit_two_orders_are_refused():

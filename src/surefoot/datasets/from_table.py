@@ -70,13 +70,14 @@ class _Log:
         rewards = np.zeros(len(self._table), np.float32)
         if "reward" in columns.single:
             rewards[:] = reader.column(columns.single["reward"])
-        observed = ~has_gap(observations)
+        actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
+        has_slipped = self._table.cells.index.isin(self._table.short_rows) & ~actionless
+        observed = ~has_gap(observations) & ~has_slipped
         complete = observed & ~has_gap(actions) & ~np.isnan(rewards)
         mask = mask_within(observations, spaces)
         if columns.mask:
             mask = np.column_stack([reader.column(n).astype(np.float32) for n in columns.mask])
             complete &= ~np.isnan(mask).any(1)
-        actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
         flags = RowFlags(observed, complete, actionless, *self._ends())
         order = self._order(flags.ended | actionless)
         chain, gaps = link(order, flags, rewards, self._settings.terminated is True)
@@ -123,7 +124,7 @@ class _Log:
 
     def _episodes(self) -> np.ndarray:
         """Each row's number, or -1."""
-        episodes = np.zeros(len(self._table), int)
+        episodes = np.cumsum(self._flag("start"))
         for column in self._columns.episode:
             own, retyped = names_as_numbers(self._table.cells[column])
             if retyped:
@@ -184,7 +185,8 @@ class _Log:
 
     def _check_no_payoff_is_lost(self, order: Order, chain: Chain, rewards: np.ndarray) -> None:
         """With no end flags, last rows are cut; but one that is paid for ending was not cut."""
-        if self._settings.terminated is not None or self._columns.single.keys() != {"reward"}:
+        has_flags = self._columns.single.keys() - {"reward", "start"}
+        if has_flags or self._settings.terminated is not None:
             return
         sizes, lasts = np.abs(rewards[chain.rows]), order.lasts
         share = sizes[lasts].sum() / (sizes.sum() or 1)

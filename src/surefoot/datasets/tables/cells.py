@@ -147,7 +147,8 @@ class Cells:
                 f"{where}, which is not among its data.labels: {_listed(list(labels))}. "
                 f"The words without a label are: {_listed(words)}."
             )
-        if not takes_words and np.isin(codes, unread).mean() < 0.5:
+        is_of_words = np.isin(codes, unread).mean() > 0.5 and len(words) <= _MOST_WORDS_SHOWN
+        if not (takes_words or is_of_words):
             return LogError(f"{where}, which is not a number. Fix that cell.")
         every = (text.strip() for text in _texts(distinct) if _read_digits(text, ".") is None)
         found = list({plain(word): word for word in reversed([*every]) if word}.values())[::-1]

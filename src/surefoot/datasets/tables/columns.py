@@ -41,13 +41,14 @@ _USUAL = {
     # An end of either kind.
     "done": (
         *("done", "dones", "is_done", "is_last", "episode_terminals", "episode_end"),
-        *("end_of_episode", "game_over"),
+        *("end_of_episode", "episode_done", "episode_over", "game_over"),
     ),
+    "start": ("episode_starts", "episode_start", "is_first"),
 }
-COUNTERS = ("step", "time_step", "step_index", "step_number", "frame_index")
+COUNTERS = ("step", "time_step", "step_index", "step_number", "timesteps", "frame_index")
 CLOCKS = ("timestamp", "timestamps", "datetime", "date")
 # These may also be a duration or a place in the calendar.
-PERHAPS_TIMES = ("time", "t", "tick", "day", "week", "period")
+PERHAPS_TIMES = ("time", "t", "steps", "tick", "day", "week", "period")
 WITHIN_A_DAY = ("time", "hour", "minute", "second")
 CALENDAR = ("year", "quarter", "month", "week", "day", *WITHIN_A_DAY)
 
@@ -64,7 +65,7 @@ class Columns:
     next_observation: Leaves = field(default_factory=dict)
     episode: list[int] = field(default_factory=list)
     time: list[int] = field(default_factory=list)  # Only if the user has named it.
-    single: dict[str, int] = field(default_factory=dict)  # The reward and the end flags.
+    single: dict[str, int] = field(default_factory=dict)  # The reward and the flags.
 
     @property
     def of_numbers(self) -> list[int]:
@@ -160,6 +161,8 @@ def find_columns(
                 columns.episode = [number]
             else:
                 columns.single[role] = number
+    if columns.episode:
+        columns.single.pop("start", None)
     if not needs_rewards:
         columns.single.pop("reward", None)
     elif "reward" not in columns.single:

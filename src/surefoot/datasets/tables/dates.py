@@ -7,9 +7,17 @@ import numpy as np
 import pandas as pd
 
 DAY = 86_400.0
-_YEAR_LAST = re.compile(r"^(?:[^\W\d]+,? )?(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?!\d),?")
+_WEEKDAY = re.compile(r"^[^\W\d]+[.,]? (?=\d+[./-]\d)")
+_YEAR_LAST = re.compile(
+    r"(?P<first>\d\d?)(?P<mark>[./-])(?P<second>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d),?"
+)
+_DAY_FIRST, _MONTH_FIRST = ("first", "second"), ("second", "first")
+_PERIOD = re.compile(
+    r"(?P<year>\d{4})?[ -]?(?P<word>[^\W\d]{1,2}|[Dd]ay|[Ww]eek|[Ss]tep) ?(?P<count>\d+)"
+)
+_NO_DATE = "?"
 _DATE_OR_TIME = re.compile(
-    r"\d[./-]\d+[./-]\d|\d:\d\d|^\d{4}-\d\d$|\d\W+[^\W\d]{3,}\W+\d|^[^\W\d]{3,}\W.*\d{4}"
+    r"^[^\W\d]{3}-\d\d$|\d[./-]\d+[./-]\d|\d:\d\d|^\d{4}-\d\d$|\d\W+[^\W\d]{3,}\W+\d|^[^\W\d]{3,}\W.*\d{4}"
 )
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _SAMPLE = 100
@@ -38,23 +46,31 @@ def read_dates(cells: pd.Series) -> list[np.ndarray]:
     if cells.dtype.kind == "M":
         return [_seconds(pd.to_datetime(cells, utc=True))]
     codes, distinct = pd.factorize(cells)
-    texts = [str(cell).strip() for cell in distinct.tolist()]
-    texts = [f"1970-01-01 {text}" if _TIME_OF_DAY.match(text) else text for text in texts]
-    found = [_YEAR_LAST.match(text) for text in texts]
-    marks = {match[2] for match in found if match}
-    # Nobody writes the month first with points.
-    orders = [(1, 3), (3, 1)] if marks - {"."} else [(1, 3)]
-    readings = [
-        _parse(
-            [
-                _as_iso(match, *order) if match else text
-                for match, text in zip(found, texts, strict=True)
-            ]
-        )
-        for order in orders
-    ]
+    texts = [_WEEKDAY.sub("", str(cell).strip()) for cell in distinct.tolist()]
+    dates = [text.partition(" ")[0] for text in texts]
+    found = {date: match for date in set(dates) if (match := _YEAR_LAST.fullmatch(date))}
+    times = {date: f"1970-01-01 {date}" for date in set(dates) if _TIME_OF_DAY.match(date)}
+    may_swap = any(match["mark"] != "." for match in found.values())  # Never so with points.
+    readings = []
+    for order in (_DAY_FIRST, _MONTH_FIRST) if may_swap else (_DAY_FIRST,):
+        iso = times | {date: _as_iso(match, *order) for date, match in found.items()}
+        pairs = zip(dates, texts, strict=True)
+        readings.append(_parse([iso.get(date, date) + text[len(date) :] for date, text in pairs]))
     fewest = min(np.isnan(seconds).sum() for seconds in readings)
     return [np.append(own, np.nan)[codes] for own in readings if np.isnan(own).sum() == fewest]
+
+
+def holds_periods(cells: pd.Series) -> bool:
+    """Whether a column numbers its rows as `Day 3`, `2024-W03` or `2024Q1` do."""
+    texts = cells.dropna().head(_SAMPLE).astype(str) if cells.dtype.kind == "O" else []
+    kinds = {(found := _PERIOD.fullmatch(text.strip())) and found["word"] for text in texts}
+    return len(kinds) == 1 and None not in kinds
+
+
+def read_periods(cells: pd.Series) -> np.ndarray:
+    """Numbers in the order of such periods."""
+    parts = cells.astype(object).str.strip().str.extract(f"^{_PERIOD.pattern}$")
+    return (parts["year"].astype(float).fillna(0) * 1000 + parts["count"].astype(float)).to_numpy()
 
 
 def from_numbers(values: np.ndarray) -> np.ndarray | None:
@@ -67,20 +83,25 @@ def from_numbers(values: np.ndarray) -> np.ndarray | None:
     return next((values / unit for unit in (1, 1e3, 1e6, 1e9) if 5e8 < low / unit < 5e9), None)
 
 
-def _as_iso(match: re.Match[str], day: int, month: int) -> str:
-    if int(match[month]) > 12:
-        return ""
-    year = int(match[4])
+def _as_iso(match: re.Match[str], day: str, month: str) -> str:
+    year = int(match["year"])
     if year < 100:
         year += 2000 if year < 69 else 1900
-    return f"{year}-{match[month]:0>2}-{match[day]:0>2}{match.string[match.end() :]}"
+    if int(match[month]) > 12:
+        return _NO_DATE
+    return f"{year}-{match[month]:0>2}-{match[day]:0>2}"
 
 
 def _parse(texts: list[str]) -> np.ndarray:
-    """The slow parser gets only what the fast one cannot read."""
+    """The slow parser gets only what the fast ones cannot read."""
     cells = pd.Series(texts, dtype=object)
     seconds = _seconds(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
-    rest = [row for row in np.flatnonzero(np.isnan(seconds)) if _DATE_OR_TIME.search(texts[row])]
+    for form in ("%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%b-%y"):
+        is_left = np.isnan(seconds)
+        dates = pd.to_datetime(cells[is_left], format=form, errors="coerce", utc=True)
+        seconds[is_left] = _seconds(dates)
+    unread = (row for row in np.flatnonzero(np.isnan(seconds)) if texts[row][:1] != _NO_DATE)
+    rest = [row for row in unread if _DATE_OR_TIME.search(texts[row])]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It guesses at the names of time zones.
         seconds[rest] = _seconds(

@@ -36,7 +36,9 @@ def describe_columns(names: Sequence[str], columns: Columns, order: Order) -> It
     if unused := [name for number, name in enumerate(names) if name and number not in used]:
         yield f"Not used: {listed(unused)}."
     if not order.columns:
-        yield "The rows are taken as they come. If that is not in order of time, set data.time."
+        is_reversed = (np.diff(order.rows)[~order.starts[1:]] < 0).any()
+        way = "from last to first" if is_reversed else "as they come"
+        yield f"The rows are taken {way}. If that is not their order in time, set data.time."
     if (done := columns.single.get("done")) is not None:
         yield (
             f"Episodes end where {names[done]!r} is true. If that marks only a time limit, "

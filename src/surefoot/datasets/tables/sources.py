@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from surefoot.config.machine import check_fits_in_memory
 from surefoot.datasets.tables.columns import ACTIONS, MOST_COLUMNS, OBSERVATIONS
@@ -24,7 +23,7 @@ from surefoot.datasets.tables.text_files import read_text
 from surefoot.errors import import_extra
 from surefoot.runs.logs.sheet import LogError
 
-_BYTES_FOR_EACH_IN_A_FILE = 3
+_BYTES_FOR_EACH_IN_A_FILE = 4
 _DAMAGE = (
     ValueError,
     KeyError,
@@ -63,9 +62,7 @@ def _from_file(path: Path, known: Collection[str], decimal: str | None) -> Table
         )
     check_fits_in_memory(_BYTES_FOR_EACH_IN_A_FILE * size, "This log", "Keep fewer episodes.")
     if suffix == ".npz":
-        with np.load(path, allow_pickle=False) as arrays:
-            wanted = [name for name in arrays if count_known([name, _first_key(name)], known)]
-            return _from_arrays([(name, arrays[name]) for name in wanted or arrays], known)
+        return _from_npz(path, known)
     if suffix in (".parquet", ".pq"):
         import_extra("pyarrow", "tables", "A Parquet file")
         return _from_frame(pd.read_parquet(path), known)
@@ -73,6 +70,19 @@ def _from_file(path: Path, known: Collection[str], decimal: str | None) -> Table
         import_extra("openpyxl", "tables", "An Excel file")
         return _from_workbook(path, known)
     return read_text(path, known, decimal)
+
+
+def _from_npz(path: Path, known: Collection[str]) -> Table:
+    """An array of Python objects is never loaded, since that could run code."""
+    arrays: list[tuple[object, object]] = []
+    with np.load(path, allow_pickle=False) as file:
+        for name in file:
+            try:
+                arrays.append((name, file[name]))
+            except ValueError:
+                if _is_known(name, known):
+                    raise
+    return _from_arrays(arrays, known)
 
 
 def _first_key(name: str) -> str:
@@ -118,7 +128,7 @@ def _from_frame(frame: pd.DataFrame, known: Collection[str]) -> Table:
     return _from_arrays(columns, known)
 
 
-def _from_arrays(arrays: list[tuple[object, ArrayLike]], known: Collection[str]) -> Table:
+def _from_arrays(arrays: list[tuple[object, object]], known: Collection[str]) -> Table:
     """Rows count from 0. An array of another length than the log's is no part of it."""
     blocks = [block for name, values in arrays for block in _blocks(str(name), values, known)]
     used = [(name, block) for name, block in blocks if _is_known(name, known)] or blocks
@@ -146,36 +156,37 @@ def _is_known(name: str, known: Collection[str]) -> bool:
 
 
 def _blocks(
-    name: str, values: ArrayLike, known: Collection[str]
+    name: str, values: object, known: Collection[str]
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """An array as columns, with a row for each step. A mapping has an array for each key."""
     name = name.replace("/", ".") if stem(_first_key(name)) in OBSERVATIONS else name
     if isinstance(values, Mapping | pd.DataFrame):
         for key, part in values.items():
             yield from _blocks(f"{name}.{key}", part, known)
-        return
-    if isinstance(values, list | tuple):
-        values = pd.Series(values)
-    if isinstance(values, pd.Series):
-        values = values.reset_index(drop=True)
-        filled = values.dropna() if values.dtype == object else values[:0]
-        if len(filled) and isinstance(filled.iloc[0], Mapping):
-            nested = pd.DataFrame(filled.tolist(), filled.index).reindex(values.index)
-            yield from _blocks(name, nested, known)
-        elif len(filled) and np.iterable(filled.iloc[0]) and not isinstance(filled.iloc[0], str):
-            if len({np.shape(cell) for cell in filled}) == 1:
-                block = _as_block(name, np.stack(filled.tolist()), known)
-                yield name, block.set_axis(filled.index).reindex(values.index)
-            elif _is_known(name, known):
-                raise LogError(f"the rows of {name!r:.80} differ in length.")
-        else:
-            is_category = isinstance(values.dtype, pd.CategoricalDtype)
-            yield (
-                name,
-                (values.astype(object).infer_objects() if is_category else values).to_frame(),
-            )
+    elif isinstance(values, list | tuple | pd.Series):
+        yield from _blocks_of_column(name, pd.Series(values).reset_index(drop=True), known)
     elif (array := np.asarray(values)).ndim:
         yield name, _as_block(name, array, known)
+
+
+def _blocks_of_column(
+    name: str, cells: pd.Series, known: Collection[str]
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each of its cells may be a mapping or an array."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.astype(object).infer_objects()
+    filled = cells.dropna()
+    first = next(iter(filled.head(1)), None)
+    if isinstance(first, Mapping):
+        nested = pd.DataFrame(filled.tolist(), filled.index).reindex(cells.index)
+        yield from _blocks(name, nested, known)
+    elif not pd.api.types.is_list_like(first):
+        yield name, cells.to_frame()
+    elif len({np.shape(cell) for cell in filled}) == 1:
+        block = _as_block(name, np.stack(filled.tolist()), known)
+        yield name, block.set_axis(filled.index).reindex(cells.index)
+    elif _is_known(name, known):
+        raise LogError(f"the rows of {name!r:.80} differ in length. Each row must be one step.")
 
 
 def _as_block(name: str, array: np.ndarray, known: Collection[str]) -> pd.DataFrame:

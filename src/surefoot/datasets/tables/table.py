@@ -29,6 +29,7 @@ class Table:
     cells: pd.DataFrame
     separator: str | None = None  # Of a text file.
     decimal: str | None = None  # The mark that some column plainly uses.
+    short_rows: Collection[int] = ()  # They lack a cell, so any other may be in the wrong column.
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -84,11 +85,11 @@ def find_remarks(table: Table, naming: Sequence[int], summed: Sequence[int]) -> 
     """
     cells, size = table.cells, len(table)
     is_remark = np.zeros(size, bool)
-    usual = [_is_numeric(cell) for cell in cells.iloc[size // 2]]
+    has_digits = [re.search(r"\d", str(cell)) is not None for cell in cells.iloc[size // 2]]
     for end in (range(size), reversed(range(size))):
         for row, _ in zip(end, range(_MOST_REMARKS), strict=False):
             own = cells.iloc[row]
-            if any(map(_is_numeric, own)) or not own[usual].notna().any():
+            if any(map(_is_numeric, own)) or not own[has_digits].notna().any():
                 break
             is_remark[row] = True
     first = int(cells.iloc[size // 2].notna().argmax())

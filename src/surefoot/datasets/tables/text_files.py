@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -34,6 +34,7 @@ _ENCODINGS = [
 ]
 _SEPARATORS = ",;\t| "
 _HEAD_SIZE, _HEAD_ROWS = 2**20, 250
+_MOST_SHORT_ROWS = 0.1
 _BLANKS = ["", "nan", "NaN", "NA"]
 _WHOLE = re.compile(r"-?[0-9]+")
 # A mark that cannot be a separator of thousands.
@@ -82,14 +83,13 @@ def read_text(path: Path, known: Collection[str], decimal: str | None) -> Table:
     is_empty = cells.isna().all(axis=1).to_numpy()
     table = Table(head.header, cells, head.separator, mark if proven else None).without(is_empty)
     _check_quotes(table, head.separator)
-    return table
+    return replace(table, short_rows=_short_rows(open_text, head, table))
 
 
 def _encoding(file: IO[bytes]) -> str:
-    content = bytearray()
     with file:
-        while len(content) <= LARGEST_FILE and (block := file.read(_HEAD_SIZE)):
-            content += block
+        blocks = islice(iter(partial(file.read, _HEAD_SIZE), b""), LARGEST_FILE // _HEAD_SIZE + 1)
+        content = b"".join(blocks)
     if len(content) > LARGEST_FILE:
         raise LogError(f"it unpacks to more than the limit of {LARGEST_FILE >> 30} GiB.")
     if (match := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
@@ -157,6 +157,18 @@ def _parse(
             if found := re.search(r"string starting at row (\d+)", str(error)):
                 raise _stray_quote(head.header_row + int(found[1]) + 1) from None
             raise LogError(f"it is not CSV ({error}).") from None
+
+
+def _short_rows(open_text: Callable[[], IO[str]], head: _Head, table: Table) -> list[int]:
+    """Where many rows are short, the writer merely leaves out the blank cells at their ends."""
+    width = len(head.header)
+    is_blank = table.cells[width - 1].isna()
+    if not 0 < is_blank.sum() <= max(_MOST_SHORT_ROWS * len(table), 1):
+        return []
+    with open_text() as file, suppress(csv.Error):
+        rows = csv.reader(file, delimiter=head.separator, skipinitialspace=True)
+        return [number for number, cells in enumerate(rows, 1) if len(cells) < width]
+    return []
 
 
 def _check_quotes(table: Table, separator: str) -> None:

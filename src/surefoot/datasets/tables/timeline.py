@@ -66,6 +66,16 @@ class Timeline:
         """The rows in the order that they came."""
         return self._with_cuts(Order(self._as_filed, self._changes_episode(self._as_filed)))
 
+    def by_end_flags(self) -> Order:
+        """As they came; or in reverse, if each episode's end is marked on its first row."""
+        order = self.as_filed()
+        ends, is_long = self._ends[order.rows], ~(order.firsts & order.lasts)
+        at_firsts = ends[order.firsts & is_long]
+        if len(at_firsts) < 2 or not at_firsts.all() or ends[order.lasts & is_long].any():
+            return order
+        rows = self._by_episode(order.rows[::-1])
+        return self._with_cuts(Order(rows, self._changes_episode(rows)))
+
     def by(self, readings: list[Time], rows: np.ndarray | None = None) -> Order:
         """Of two readings of a date, the one by which the file is in order, or has even steps."""
         rows = self.placed(readings[0], rows)
@@ -149,6 +159,8 @@ class Timeline:
         earlier, row = in_order[is_repeat.argmax() :][:2]
         column = self._telling_apart(time)
         hint = "" if column is None else f", such as {self._table.names[column]!r:.80}"
+        if column in self._columns.episode:
+            hint = " (names that differ only in letter case count as one)"
         return LogError(
             f"time repeats: {self._table.where(row, time.columns[0])}, as has row "
             f"{self._table.cells.index[earlier]}. If they are of different episodes, name the "

@@ -17,12 +17,23 @@ from surefoot.datasets.tables.columns import (
     Columns,
     Header,
 )
-from surefoot.datasets.tables.dates import DAY, from_numbers, holds_dates, read_dates
+from surefoot.datasets.tables.dates import (
+    DAY,
+    from_numbers,
+    holds_dates,
+    holds_periods,
+    read_dates,
+    read_periods,
+)
 from surefoot.datasets.tables.table import Table, bare
 from surefoot.datasets.tables.timeline import REGULAR, Order, Time, Timeline, usual_interval
 from surefoot.runs.logs.numbers import is_blank
 from surefoot.runs.logs.sheet import LogError
 
+_NO_DATE = (
+    "which is no date or time. Write it as 2024-01-31 18:00, or set data.time=false to keep the "
+    "rows as they come."
+)
 _LONGEST_CYCLE = 60  # Weekdays, hours, weeks and minutes all start again by then.
 
 
@@ -46,7 +57,7 @@ class TimeFinder:
         for readings in self._candidates():
             if self._runs_as_time(readings[0]):
                 return timeline.by(readings)
-        return timeline.as_filed()
+        return timeline.by_end_flags()
 
     def _by_step(self, step: int, clock: list[Time]) -> Order:
         timeline, steps = self._timeline, self._readings([step])
@@ -66,7 +77,11 @@ class TimeFinder:
         column = self._header.first_of(names, self._taken)
         if column is None or (cells := self._table.cells[column]).nunique() < 2:
             return None
-        return column if holds_dates(cells) or self._cells.holds_numbers(column) else None
+        if holds_dates(cells) or self._cells.holds_numbers(column) or holds_periods(cells):
+            return column
+        if names == CLOCKS and cells.astype(str).str.contains(r"\d").mean() > 0.5:
+            self._table.refuse(cells.notna().to_numpy(), column, _NO_DATE)
+        return None
 
     def _find_parts(self, names: Sequence[str]) -> list[int]:
         """The columns of these parts of a date. A `time` in plain numbers may be a duration."""
@@ -82,6 +97,8 @@ class TimeFinder:
             return [time for time in readings if time.day == DAY and not _is_cycle(time)]
         finer = self._find_parts(WITHIN_A_DAY)
         readings = self._read(column)
+        if readings[0].day == DAY and _is_cycle(readings[0]):
+            return []
         is_coarse = finer and self._timeline.has_repeats(readings[0])
         return self._readings([column, *finer]) if is_coarse else readings
 
@@ -119,6 +136,8 @@ class TimeFinder:
 
     def _read(self, column: int) -> list[Time]:
         table, cells = self._table, self._table.cells[column]
+        if holds_periods(cells) and not self._cells.holds_numbers(column):
+            return [Time((column,), read_periods(cells), has_intervals=False)]
         if not holds_dates(cells):
             values = self._cells.numbers(column)
             table.refuse(np.isinf(values), column, "where a time is needed. Fix that cell.")
@@ -129,7 +148,7 @@ class TimeFinder:
         readings = read_dates(cells)
         is_bad = np.isnan(readings[0]) & cells.notna().to_numpy()
         is_bad[is_bad] = [not is_blank(str(cell)) for cell in cells[is_bad]]
-        table.refuse(is_bad, column, "which is no date or time. Write it as 2024-01-31 18:00.")
+        table.refuse(is_bad, column, _NO_DATE)
         return [Time((column,), seconds, DAY) for seconds in readings]
 
     def _readings(self, columns: Sequence[int]) -> list[Time]:

@@ -103,7 +103,7 @@ def as_rows(
         own[np.isnan(own)] = 0
 
     def joined(values: Values, parts: list[Part], dtype: type) -> Any:
-        arrays = [values[part.path].astype(dtype, copy=False) for part in parts]
+        arrays: list[np.ndarray] = [values[part.path].astype(dtype, copy=False) for part in parts]
         return arrays[0] if len(arrays) == 1 else np.hstack([np.zeros((size, 0), dtype), *arrays])
 
     images: Any = tuple(

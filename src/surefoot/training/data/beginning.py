@@ -2,19 +2,21 @@
 
 from typing import Any
 
+from surefoot.datasets.transitions import counted
 from surefoot.kit import Dataset, Replay
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.training.build import RunParts
 
 
 def begin(parts: RunParts, weights: Weights | None) -> str | None:
-    """A loaded policy takes the place of the clone. Gives a line on how any data was used."""
+    """A loaded policy takes the place of the clone. Gives lines on how any data was used."""
     settings, bound, loop = parts.settings, parts.bound, parts.loop
     if settings.data.source is None:
         loop.start(weights)
         return None
     from surefoot.training.data.gathering import gather
     from surefoot.training.data.head_start import clone
+    from surefoot.training.data.scores import score_data
 
     needs: Any = bound.algorithm.experience()
     is_offline = isinstance(needs, Dataset)
@@ -23,10 +25,12 @@ def begin(parts: RunParts, weights: Weights | None) -> str | None:
     # Data does not hold the costs that limits need of each replayed step.
     is_replayed = isinstance(needs, Replay) and not settings.limits
     is_cloned = not (is_offline or weights)
-    uses = ["the policy begins as its clone"] * is_cloned
-    uses += ["replay begins with it"] * (is_replayed and not is_offline)
-    size = f"{len(data):,} steps in {data.n_episodes:,} episode{'s' * (data.n_episodes > 1)}"
+    summary = f"Data: {len(data):,} steps in {counted(data.n_episodes, 'episode')}"
+    if is_cloned:
+        summary += "; the policy begins as its clone"
+    if is_replayed and not is_offline:
+        summary += "; replay begins with it"
     weights = clone(settings, bound, data) if is_cloned else weights
+    scores = score_data(parts, data, weights if is_cloned else None)
     loop.start(weights, data if is_replayed else None)
-    summary = "; ".join([f"Data: {size}", *uses])
-    return "\n  ".join([f"{summary}.", *data.notes])
+    return "\n  ".join(filter(None, [f"{summary}.", *data.notes, scores]))
