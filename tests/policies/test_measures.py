@@ -166,3 +166,12 @@ def test_the_metric_is_set_beside_the_baselines_and_gives_the_verdict(caplog):
     assert "behind-baseline" not in [each.kind for each in sf.diagnose(run)]
     levels = [axes.lines[-1].get_ydata()[0] for axes in run.plot(metric=["eval", "toll"]).axes]
     assert np.array_equal(levels, [100, 8])
+
+
+def test_a_metric_that_the_env_names_otherwise_stops_the_run():
+    def make():
+        return Corridor(trouble=lambda env: {"info": {"success": 1}})
+
+    assert tiny_ppo(make).episodes[0].info == {}
+    with pytest.raises(sf.InputError, match=r"eval.metric names 'is_success'.*mean 'success'"):
+        tiny_ppo(make, eval={"every": 50, "metric": "is_success"})

@@ -123,15 +123,16 @@ def greedy_gap(logs: Logs) -> str | None:
 
 def failed_clone(logs: Logs) -> str | None:
     """The clone has come less than half of the way from chance to its data."""
+    if logs.settings["algorithm.name"] == "bc":
+        return _short_of_its_data(logs, logs.evaluations[-1:]) or _guesses(logs)
+    return _short_of_its_data(logs, logs.starts if len(logs.rewards) else [])
+
+
+def _short_of_its_data(logs: Logs, stand_ins: list[Stretch]) -> str | None:
+    """The first of `stand_ins` is the clone's score, if that was not measured."""
     scores = {name: Stretch(**own) for name, own in logs.data_scores.items()}
-    name, data, chance = logs.settings["algorithm.name"], scores.get("data"), scores.get("chance")
-    clone = scores.get("clone")
-    if name == "bc" and not logs.evaluations:
-        return _guesses(logs)
-    if name == "bc":
-        clone = logs.evaluations[-1]
-    elif clone is None and len(logs.rewards):
-        clone = logs.starts[0]
+    data, chance = scores.get("data"), scores.get("chance")
+    clone = scores.get("clone") or next(iter(stand_ins), None)
     if not (data and clone and data.is_above(clone)):
         return None
     floor = chance.mean if chance else data.mean - abs(data.mean)

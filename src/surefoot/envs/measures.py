@@ -1,7 +1,7 @@
 """Finding a measure in an env's `info`, and telling a misspelt key from an event that is rare."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -41,7 +41,7 @@ def _is_slip(key: str, name: str) -> bool:
     if key.endswith(f".{name}") or name.endswith(f".{key}"):
         return True
     ours, theirs = (re.findall(r"[^\W_]+", text.casefold()) for text in (key, name))
-    if "".join(ours) == "".join(theirs):
+    if "".join(ours) == "".join(theirs) or ours == ["is", *theirs]:
         return True
     if len(ours) != len(theirs):
         return False
@@ -63,14 +63,17 @@ def _is_typo(word: str, other: str) -> bool:
     return is_changed or short[at:] == long[at : at + 2][::-1] + long[at + 2 :]
 
 
-def refuse_misspelt(asked: Collection[str], given: Iterable[str], limits: Collection[str]) -> None:
-    """Stop if episodes have `given` no measure of a key, but have marked a lookalike."""
+def refuse_misspelt(asked: Mapping[str, str], given: Iterable[str]) -> None:
+    """Stop if episodes have `given` no measure of a key, but have marked a lookalike.
+
+    `asked` gives the setting that names each key.
+    """
     given = sorted(given)
     others = tuple(name.removeprefix(LOOKALIKE) for name in given if name.startswith(LOOKALIKE))
     for key in asked:
         if key not in given and (near := [n for n in lookalikes(key, others) if n not in asked]):
             raise InputError(
-                f"{'limits' if key in limits else 'log.info'} names '{key}', which the env's info "
+                f"{asked[key]} names '{key}', which the env's info "
                 f"has never held. Did you mean '{near[0]}'? If '{key}' is a rare event of its own, "
                 f"add '{near[0]}' to log.info too, or let the env report 0 when it does not happen."
             )

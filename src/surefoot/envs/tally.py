@@ -34,7 +34,7 @@ def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -
             except BadValueError:
                 if key in keys:  # One that nobody asked for may hold anything.
                     raise
-        elif info and key in keys:
+        elif info and (key in keys or key == SUCCESS):
             for name in lookalikes(key, tuple(dotted_keys(info))):
                 measures[LOOKALIKE + name] = 0.0
     return measures

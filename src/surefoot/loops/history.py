@@ -37,7 +37,7 @@ class History:
         self.has_masks = False  # Whether the env or the data has given an action mask.
         self.data_scores: dict[str, Any] | None = None  # Of the data, its clone and random play.
         self.info_keys: set[str] = set()  # The measures that the env has given, in any episode.
-        self._reductions, self._limits = settings.log.info, settings.limits
+        self._reductions, self._asked = settings.log.info, settings.info_keys_asked
         self._recorded: dict[str, float] = {}  # What it has logged for the row being averaged.
         self._reported: Sequence[str] = ()
         self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
@@ -124,7 +124,7 @@ class History:
     def check_info_keys(self) -> None:
         """Refuse a misspelt key, once a rare event of that name has had some time to happen."""
         if self.step >= min(_STEPS_TO_SEE_A_KEY, self.totals[0] / 2):
-            refuse_misspelt(self._reductions, self.info_keys, self._limits)
+            refuse_misspelt(self._asked, self.info_keys)
 
     def add_report(
         self,

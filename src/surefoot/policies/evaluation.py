@@ -142,7 +142,8 @@ def _concluded(
     seen = keys_given(result).union(owner.info_keys if owner else ())
     if baseline:
         seen |= keys_given(baseline)
-    refuse_misspelt(keys, seen, owner.settings.limits if owner else ())
+    named_by = owner.settings.info_keys_asked if owner else {}
+    refuse_misspelt({key: named_by.get(key, "log.info") for key in keys}, seen)
     for key in keys:
         if key not in seen:
             logger.warning("The env's info never held '%s', so it counts as 0.", key)

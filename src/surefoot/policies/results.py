@@ -184,7 +184,7 @@ def summarise(
         mean = np.nanmean if key.startswith(AGENTS_REWARD) else np.mean
         info[key] = float(mean(_each_measure(measures, key)))
     returns, lengths = [e.reward for e in episodes], [e.length for e in episodes]
-    own = [*identities] if identities else [None] * len(episodes)
+    own = list(identities or [None] * len(episodes))
     return Evaluation(returns, lengths, info, _measures=measures, _identities=own)
 
 

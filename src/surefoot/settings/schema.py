@@ -220,6 +220,13 @@ class RunSettings(Settings):
         return self
 
     @property
+    def info_keys_asked(self) -> dict[str, str]:
+        """Each key of the env's `info` that the run needs, with the setting that names it."""
+        asked = {SUCCESS: "eval.metric"} if self.eval.metric == SUCCESS else {}
+        asked |= dict.fromkeys(self.log.info, "log.info")
+        return asked | dict.fromkeys(self.limits, "limits")
+
+    @property
     def has_usual_eval_interval(self) -> bool:
         """Whether `eval.every` looks as if it was left unset."""
         usual = usual_eval_interval(self.steps, bool(self.limits))

@@ -40,8 +40,7 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
         yield f"On held-out data, {' and '.join(errors)}."
     logs = logs_of(run, began_trained)
     for key in logs.unseen:
-        named_by = "limits" if key in logs.limits else "log.info"
-        setting = named_by if key in trained.settings.log.info else "eval.metric"
+        setting = trained.settings.info_keys_asked[key]
         logger.warning("%s names '%s', which the env's info never held.", setting, key)
     if run.folder:
         advice = "" if is_finished else f" To carry on: surefoot resume {run.folder}"
