@@ -69,6 +69,12 @@ def test_a_long_run_falls_back_on_the_end_and_says_so(caplog):
     assert "port is in use), so the policy is evaluated only at the end" in caplog.text
 
 
+def test_a_run_that_fell_back_on_the_end_can_be_resumed_for_longer(tmp_path):
+    on_one_env(Rig, out=tmp_path, eval={"every": 10})  # The usual fifth of its steps.
+    run = sf.resume(tmp_path, 100, env=Rig, progress=False)
+    assert [row["step"] for row in run.evals] == [50, 100]
+
+
 @pytest.mark.parametrize("settings", [{"n_envs": 2}, {"n_envs": 1, "eval": {"every": 25}}])
 def test_a_second_copy_that_was_asked_for_names_both_settings(settings, tmp_path):
     words = r"port is in use.*n_envs=1.*eval\.every"

@@ -75,7 +75,7 @@ class RepeatAction(gym.Wrapper):
         self._times = times
 
     def step(self, action: Any) -> Transition:
-        total = 0.0
+        total: Any = 0.0  # Or a vector, which a later wrapper makes a number.
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total = total + reward
@@ -95,7 +95,9 @@ class EndReward(gym.Wrapper):
     def step(self, action: Any) -> Transition:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:
-            reward = reward + (self._if_terminated if terminated else self._if_truncated)
+            reward = np.asarray(reward) + (
+                self._if_terminated if terminated else self._if_truncated
+            )
         return observation, reward, terminated, truncated, info
 
 

@@ -102,12 +102,14 @@ class Adapter(JaxEnv):
         step = self.env.step if self._is_overridden else self.env.step_env
         # Only `step` gives `truncated` too, and only from gymnax 1.0 on.
         observation, next_state, reward, *flags, info = step(key, state, action, params)
+        terminated, truncated = flags if len(flags) == 2 else (*flags, False)
         return JaxStep(
             next_state,
             device_value(self.observation_space, observation),
             jnp.asarray(reward, jnp.float32).reshape(()),
-            *(jnp.asarray(flag, bool).reshape(()) for flag in flags),
-            info=info,
+            jnp.asarray(terminated, bool).reshape(()),
+            jnp.asarray(truncated, bool).reshape(()),
+            info,
         )
 
     def _fitted(self, observation: Any, otherwise: Any) -> Any:
