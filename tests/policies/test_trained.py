@@ -71,6 +71,10 @@ def test_an_agent_that_was_given_masks_asks_for_one(tmp_path):
         with pytest.raises(sf.InputError, match="mask="):
             call(0)
     assert agent.act(0, MASK) == 1
+    with pytest.raises(sf.InputError, match="next_mask="):
+        agent.observe(1, 0.0, False)
+    agent.observe(1, 0.0, False, next_mask=MASK)
+    assert agent.act(1) == 1
 
 
 VARIANTS = """

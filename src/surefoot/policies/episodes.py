@@ -52,35 +52,38 @@ class Episode:
 
     def act(self, obs: Any, mask: Any, agent: Any, greedy: bool) -> Any:
         """One action. The agent's memory moves on by a step."""
-        if self.is_shared and agent is None:
-            self._check_is_idle()
-        with self._lock:
-            performer = self._show(obs, mask, agent)
+        if not self._lock.acquire(False):  # Quicker than `with`, which shows in so brief a call.
+            self._wait(shares_memory=agent is None)
+        try:
+            performer = self._performer
+            performer.act_for(0, agent)
+            performer.show(0, obs, mask, agent not in self._begun)
             self._begun.add(agent)
             return performer.act(greedy)[0]
+        finally:
+            self._lock.release()
 
     def act_batch(self, observations: Any, masks: Any, greedy: bool, first: Any) -> Any:
         """As `BatchPerformer.act`."""
-        if self.is_shared and (first is None or not all(first)):
-            self._check_is_idle()
-        with self._lock:
+        if not self._lock.acquire(False):
+            self._wait(shares_memory=first is None or not all(first))
+        try:
             return self._batches.act(observations, masks, greedy, first)
+        finally:
+            self._lock.release()
 
     def describe(self, obs: Any, mask: Any, agent: Any, action: Any) -> dict[str, np.ndarray]:
         """As `Performer.describe`."""
         with self._lock:
-            return self._show(obs, mask, agent).describe(action)
+            self._performer.act_for(0, agent)
+            self._performer.show(0, obs, mask, agent not in self._begun)
+            return self._performer.describe(action)
 
-    def _check_is_idle(self) -> None:
-        """Steps of one episode come in turn, so calls that overlap belong to two."""
-        if self._lock.locked() and jax.tree.leaves(programs_of(self._trained.bound).memory_shapes):
+    def _wait(self, shares_memory: bool) -> None:
+        """Take the lock. Steps of one episode come in turn, so calls that overlap belong to two."""
+        if shares_memory and jax.tree.leaves(programs_of(self._trained.bound).memory_shapes):
             raise InputError(_ONE_MEMORY)
-
-    def _show(self, obs: Any, mask: Any, agent: Any) -> Performer:
-        performer = self._performer
-        performer.act_for(0, agent)
-        performer.show(0, obs, mask, agent not in self._begun)
-        return performer
+        self._lock.acquire()
 
 
 class Episodes:

@@ -207,7 +207,7 @@ def load(
         spaces = Spaces.from_data(tree["spaces"])
         bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
     weights = from_named(bound.weight_shapes, tree["weights"], str(file))
-    own = tree["env_spaces"] and Spaces.from_data(tree["env_spaces"])
+    own = Spaces.from_data(tree["env_spaces"]) if tree["env_spaces"] else None
     return Policy(
         Trained(
             settings,
@@ -217,7 +217,7 @@ def load(
             trust,
             has_masks=tree["has_masks"],
             info_keys=tuple(tree["info_keys"]),
-            env_spaces=own and (own.observation.space, own.action.space),
+            env_spaces=(own.observation.space, own.action.space) if own else None,
             subclass=subclass,
         )
     )

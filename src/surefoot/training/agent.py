@@ -15,7 +15,7 @@ from surefoot.envs.edge.values import read_flag, read_reward
 from surefoot.envs.pools.notices import text_notices
 from surefoot.envs.tally import Finished
 from surefoot.errors import InputError
-from surefoot.kit import Replay, Spaces
+from surefoot.kit import QNetwork, QTable, Replay, Spaces
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.compute.devices import find_device, on_device
 from surefoot.loops.history import History
@@ -121,6 +121,11 @@ class Agent:
             reward, next_obs, terminated, truncated = self._read(
                 reward, next_obs, terminated, truncated
             )
+            if next_mask is None and not (terminated or truncated) and self._needs_next_mask:
+                raise BadValueError(
+                    "This agent acts under masks, and learns from the actions that are allowed "
+                    "next. Pass their mask to observe, as next_mask="
+                )
             self._learner.recorder.record(0, next_obs, next_mask, reward, terminated, truncated)
         except BadValueError as error:
             raise InputError(f"{error} (at step {self.steps + 1}).") from None
@@ -135,6 +140,14 @@ class Agent:
             self._next_mask = self._bound.spaces.action.flat_mask(next_mask)
         with self._on_device():
             self._learner.advance(1, finished)
+
+    @property
+    def _needs_next_mask(self) -> bool:
+        """Without it, values would be bootstrapped from forbidden actions."""
+        if not (self._history.has_masks and takes_mask(self._bound.spaces)):
+            return False
+        replays = isinstance(self._settings.algorithm.experience(), Replay)
+        return replays or isinstance(self._bound.weight_shapes.policy, QNetwork | QTable)
 
     def remember(
         self,
