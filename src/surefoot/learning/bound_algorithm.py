@@ -254,7 +254,7 @@ def bind(
     if algorithm.has_network:
         usual = algorithm.default_hidden, algorithm.default_activation
         network = with_defaults(network, spaces, *usual)
-    elif network != NetworkSettings():
+    elif network != NetworkSettings(flat_rows=network.flat_rows):
         raise InputError(
             f"{type(algorithm).__name__} has no network, and so no memory or other network "
             "settings. Leave them out, or use dqn."
