@@ -1,10 +1,22 @@
 """Starting from a saved policy."""
 
+import jax
+import numpy as np
 import pytest
+from gymnasium import spaces
 
+import surefoot as sf
+from surefoot import kit
+from surefoot.learning.bound_algorithm import Weights, bind
+from surefoot.maths.keys import key_data
+from surefoot.networks.settings import NetworkSettings
+from surefoot.policies.policy import inside
+from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.settings.resolving import resolve
+from surefoot.training.critic_inputs import with_new_state
 from surefoot.training.warm_start import WarmStart
-from tests.support import TINY_DQN, Corridor, train
+from tests.games import Exchange
+from tests.support import TINY_DQN, TINY_PPO, Corridor, train
 from tests.training.tabular import table
 
 FALLING = {"type": "linear", "start": 1.0, "end": 0.2}
@@ -50,3 +62,98 @@ def test_another_algorithm_gets_the_settings_that_all_have():
         algorithm = loaded.with_exploration_continued(resolved).algorithm
         assert (algorithm.gamma, algorithm.batch_size) == (0.8, batch_size)
         assert name == "ppo" or algorithm.epsilon.start == pytest.approx(1 - 0.95 * 4 / 10_000)
+
+
+class Noting(Corridor):
+    """Keeps the actions that it is given at each episode's second step."""
+
+    def __init__(self, action_space=Corridor.action_space):
+        super().__init__()
+        self.action_space, self.actions = action_space, []
+
+    def step(self, action):
+        if self.position == 1:
+            self.actions.append(float(np.sum(action)))
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    ("name", "actions", "quiet"),
+    [("dqn", spaces.Discrete(2), {"epsilon": 0}), ("td3", spaces.Box(-1, 1), {"noise_std": 0})],
+)
+def test_it_plays_from_step_1_and_learns_from_learning_starts(name, actions, quiet, tmp_path):
+    settings = TINY_DQN | quiet | {"learning_starts": 40}
+    first = train(name, Noting(actions), 4, **settings).policy
+    stop = {"on_episode": lambda episode: episode.step < 10, "out": tmp_path}
+    train(name, env := Noting(actions), 38, load=first, **stop)
+    assert sf.resume(tmp_path, env=env, progress=False).updates == 0
+    assert len(env.actions) >= 19
+    assert env.actions == pytest.approx([np.sum(first.act(np.ones(1)))] * len(env.actions))
+    train(name, env := Noting(actions), 38, load=first, random_play=True)
+    assert len(set(env.actions)) > 1
+
+
+def test_sac_goes_on_cold_unless_the_user_says_otherwise():
+    saved = sf.Agent("sac", Corridor.observation_space, spaces.Box(-1, 1), hidden=[2]).policy
+    loaded = WarmStart(saved, trust=False)
+    for chosen, temperature in (({}, 0.01), ({"initial_temperature": 0.5}, 0.5)):
+        base = loaded.settings_under("sac", Corridor, [])
+        resolved = resolve("sac", None, [chosen], base=base, env_is_object=True)
+        own = loaded.with_exploration_continued(resolved).algorithm
+        assert own.initial_temperature == temperature
+
+
+class Counted(Exchange):
+    state_space = spaces.Box(0, 9, (2,))
+
+    def state(self):
+        return np.float32([self.moves, 1])
+
+
+@pytest.mark.parametrize("plain", [Corridor, Exchange])
+def test_a_central_critic_is_left_behind_where_the_env_has_no_state(plain):
+    team = train("ppo", Counted, 50, agents={"central_critic": True}, **TINY_PPO).policy
+    alone = train("ppo", plain, 50, load=team, learning_rate=0)
+    assert not alone.config["agents"]["central_critic"]
+    assert train("ppo", Counted, 50, load=team).config["agents"]["central_critic"]
+    assert_same_actor(team, alone.policy)
+
+
+def assert_same_actor(first, second):
+    first, second = (to_named(inside(policy).weights.policy.actor) for policy in (first, second))
+    assert first.keys() == second.keys()
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "seen", "network"),
+    [
+        (sf.PPO(), spaces.Box(0, 1, (2,)), {"memory": "gru"}),
+        (sf.SAC(normalize_observations=True), spaces.Box(0, 1, (2,)), {}),
+        (sf.CrossQ(), spaces.Box(0, 1, (2,)), {}),
+    ],
+)
+def test_a_critic_that_gains_a_state_and_loses_it_values_as_before(algorithm, seen, network):
+    plain, central = (
+        bind(
+            algorithm,
+            kit.Spaces(seen, spaces.Box(-1, 1), state_size=size),
+            NetworkSettings(hidden=[4], **network),
+        )
+        for size in (0, 3)
+    )
+    state, normaliser = plain.init(key_data(1))
+    random = np.random.default_rng(0)
+    saved = to_named(Weights(state.policy, normaliser))
+    saved = {name: random.random(x.shape).astype(x.dtype) for name, x in saved.items()}
+    gained = with_new_state(saved, 0, central)
+    values = []
+    for bound, named in ((plain, saved), (central, gained)):
+        model = bound.model(from_named(bound.weight_shapes, named, ""))
+        shown = bound.spaces.blank_seen(1)
+        shown.observation.reals[...] = 0.5
+        outputs, _ = jax.jit(type(model).step)(model, shown, bound.blank_memory(1))
+        values.append(float(outputs.value[0]))
+    assert values[0] == pytest.approx(values[1], rel=1e-5) and values[0] != 0
+    lost = with_new_state(gained, 3, plain)
+    assert all(np.array_equal(lost[name], saved[name]) for name in saved)

@@ -24,9 +24,7 @@ class Programs:
 
     def __init__(self, learning: Learning, capacity: int | None) -> None:
         self.weights = learning.bound.weight_bundle
-        shapes, joins = learning.shapes_at(capacity), self.weights.joins
-        # Joined to the rest, replay's size would change how XLA rounds the optimiser's steps.
-        self._rest, self._replay = Bundle(_rest_of(shapes), joins), Bundle(shapes.replay, joins)
+        self._rest = Bundle(_without_weights(learning.shapes_at(capacity)), self.weights.joins)
         self.n_weights = len(self.weights)
         layout = segment_layout(learning.bound)
 
@@ -62,20 +60,12 @@ class Programs:
         self, state: LearnerState, join: Callable[..., list[Any]] = Bundle.join
     ) -> list[Any]:
         """The state as a few arrays. The first `n_weights` are those that acting needs."""
-        return [
-            *join(self.weights, state.weights),
-            *join(self._rest, _rest_of(state)),
-            *join(self._replay, state.replay),
-        ]
+        return join(self.weights, state.weights) + join(self._rest, _without_weights(state))
 
     def unbundle(self, arrays: list[Any], split: Callable[..., Any] = Bundle.split) -> LearnerState:
         """The inverse of `bundle`."""
-        weights, end = (
-            split(self.weights, arrays[: self.n_weights]),
-            self.n_weights + len(self._rest),
-        )
-        state = _with_weights(split(self._rest, arrays[self.n_weights : end]), weights)
-        return replace(state, replay=split(self._replay, arrays[end:]))
+        weights = split(self.weights, arrays[: self.n_weights])
+        return _with_weights(split(self._rest, arrays[self.n_weights :]), weights)
 
     def _reading(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.jit(lambda arrays, *args: function(self.unbundle(arrays), *args))
@@ -93,8 +83,8 @@ def _with_weights(state: LearnerState, weights: Any) -> LearnerState:
     return replace(state, algorithm=algorithm, normaliser=weights.normaliser)
 
 
-def _rest_of(state: LearnerState) -> LearnerState:
-    return _with_weights(replace(state, replay=None), Weights(None, Normaliser(None, None)))
+def _without_weights(state: LearnerState) -> LearnerState:
+    return _with_weights(state, Weights(None, Normaliser(None, None)))
 
 
 def _is_none(node: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from surefoot.algorithms.registry import algorithm_name
+from surefoot.algorithms.sac import SoftActor
 from surefoot.config.merging import differences, within
 from surefoot.config.sources import Source
 from surefoot.envs.games.cast import state_size_of
@@ -30,6 +31,8 @@ from surefoot.training.critic_inputs import with_new_state
 logger = logging.getLogger("surefoot")
 _SHAPING_OBSERVATIONS = ("wrappers", "channels", "atari", "browser", "$types")
 _MAKING_THE_ENV = ("id", "kwargs", "max_episode_steps")
+# A policy's file lacks SAC's temperature. Too low, it rises again; too high, it blurs the actor.
+_TRAINED_TEMPERATURE = 0.01
 
 
 class WarmStart:
@@ -94,6 +97,9 @@ class WarmStart:
         settings, chosen = resolved.settings, resolved.chosen.get("algorithm", {})
         if isinstance(own := settings.algorithm, OffPolicyAlgorithm) and own.random_play is None:
             settings = settings.changed(algorithm={"random_play": False})
+        if isinstance(own, SoftActor) and "initial_temperature" not in chosen:
+            coldest = min(own.initial_temperature, _TRAINED_TEMPERATURE)
+            settings = settings.changed(algorithm={"initial_temperature": coldest})
         rates = settings.algorithm.rates().items()
         schedules = {n: r for n, r in rates if isinstance(r, Schedule) and n not in chosen}
         if not (schedules and self._steps):
