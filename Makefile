@@ -15,12 +15,13 @@ test-all: lint
 
 # A plain install on a later Python takes newer JAX and Gymnasium than constraints.txt pins.
 # These tests cover what another version is likeliest to break.
-VERSION_TESTS := tests/algorithms/test_targets.py tests/cli tests/envs tests/exporting tests/lowering \
-	tests/runs/test_stored_formats.py tests/spaces tests/training/test_train.py
+VERSION_TESTS := tests/algorithms/test_targets.py tests/cli tests/datasets tests/envs tests/exporting \
+	tests/kit tests/lowering tests/runs/test_stored_formats.py tests/spaces \
+	tests/training/test_train.py
 
 test-newest: | .venv-newest/bin/python
 	PIP_CONSTRAINT= .venv-newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager \
-		-e ".[atari,mujoco,onnx,pettingzoo]" hypothesis mpe2 pytest pytest-xdist
+		-e ".[atari,mujoco,onnx,pettingzoo,tables]" hypothesis mpe2 pytest pytest-xdist
 	.venv-newest/bin/python -m pip list | grep -iE '^(jax|gymnasium|numpy) '
 	.venv-newest/bin/pytest -q -n 2 --dist loadfile $(VERSION_TESTS) $(ARGS)
 
