@@ -57,6 +57,33 @@ def test_iql_learns_the_known_values_from_random_play(is_continuous):
     check_values(train("iql", probes.Probes(is_continuous), 2500, data=data, **settings).policy)
 
 
+def test_iql_does_not_hold_later_logged_slips_against_an_action(tmp_path):
+    """From 0, the log always goes on to 1, where a quarter of its actions pay 1."""
+    rows = (f"{n},0,0,0,0\n{n},1,{int(n % 4 == 0)},{int(n % 4 == 0)},1\n" for n in range(64))
+    (log := tmp_path / "log.csv").write_text(
+        "".join(["episode,observation,action,reward,terminated\n", *rows])
+    )
+    settings = SMALL | {"expectile": 0.9, "tau": 0.1, "scale_rewards": False, "gamma": 0.8}
+    both = spaces.Discrete(2), spaces.Discrete(2)
+    policy = train("iql", both, 1500, data=log, n_steps=3, **settings).policy
+    assert [policy.value(0), policy.value(1)] == pytest.approx([0.8 * 0.75, 0.75], abs=0.03)
+
+
+def test_iqls_target_carries_a_late_reward_back_as_far_as_the_actions_between_count():
+    class Rows:
+        reward, ended = np.float32([0, 0, 8, 99]), np.array([False, False, True, False])
+
+        def discount(self, gamma):
+            return np.float32([gamma, gamma, 0, gamma])
+
+        def unroll_with_next(self, _):
+            return (kit.Outputs(None, np.zeros(4, np.float32)),) * 2
+
+    # The second action looks worse than V, so it counts for 0.2 / 0.8, and the third in full.
+    targets = sf.IQL(gamma=0.5, expectile=0.8).targets(None, np.float32([0, -1, 2, 0]), Rows())
+    assert targets[:3] == pytest.approx([0.5 * 0.25 * (3 + 1), 0.5 * (8 - 2), 8])
+
+
 def test_cloning_reports_its_error_on_steps_that_it_never_saw(tmp_path, capsys):
     """With one episode for each step, a held-out action of 2 or 6 is off by 2 from their mean."""
     log = bandit_log(tmp_path, [2, 6] * 500, [0] * 1000)
