@@ -33,7 +33,8 @@ class Echo(gym.Env):
 def test_the_first_update_has_scaled_rewards_and_a_critic_near_zero():
     small, large = (tiny_ppo(Echo, 50, env_kwargs={"prize": x}).statistics[0] for x in (1, 1024))
     assert large["value_loss"] == pytest.approx(small["value_loss"])
-    assert abs(tiny_ppo(Echo, 50, learning_rate=1e-9).policy.value(np.float32([1]))) < 0.02
+    unmoved = tiny_ppo(Echo, 50, learning_rate=1e-9, scale_rewards=False).policy
+    assert abs(unmoved.value(np.float32([1]))) < 0.02
 
 
 @pytest.mark.end_to_end

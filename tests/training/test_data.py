@@ -1,5 +1,6 @@
 """The setting `data` with an online algorithm, `agent.remember`, and what is refused."""
 
+import re
 import shutil
 
 import gymnasium as gym
@@ -71,6 +72,40 @@ def test_a_head_start_resumes_exactly_and_runs_its_rule_only_if_trusted(name, se
         sf.resume(early, env=Wander, progress=False)
     sf.resume(early, env=Wander, progress=False, trust=True)
     assert_same_runs(tmp_path / "a", early)
+
+
+class Hinted(gym.Env):
+    """Pays, on top of 100, for the action that `info` gives away. It may show that too."""
+
+    observation_space = action_space = spaces.Discrete(4)
+
+    def __init__(self, shows):
+        self.shows = shows
+
+    def deal(self):
+        self.hint = int(self.np_random.integers(4))
+        return self.hint if self.shows else 0, {"hint": self.hint}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.deal()
+
+    def step(self, action):
+        reward, self.steps = 100.0 + (action == self.hint), self.steps + 1
+        observation, info = self.deal()
+        return observation, reward, self.steps == 10, False, info
+
+
+@pytest.mark.parametrize("shows", [True, False])
+def test_the_clones_score_is_given_beside_the_datas(shows, tmp_path, capsys):
+    data = {"source": lambda _, info: info["hint"], "episodes": 20, "cloning_steps": 500}
+    settings = TINY_PPO | {"data": data, "env_kwargs": {"shows": shows}, "eval": {"every": 50}}
+    train("ppo", Hinted, 100, out=tmp_path, progress=True, **settings)
+    said = " ".join(capsys.readouterr().err.split())
+    scores = re.search(r"the clone ([\d.]+), the data 1010", said)
+    assert float(scores[1]) == pytest.approx(1010 if shows else 1002.5, abs=1.5)
+    assert ("failed-clone" in [finding.kind for finding in sf.diagnose(tmp_path)]) != shows
 
 
 def test_a_rule_sees_the_env_beneath_its_wrappers():
