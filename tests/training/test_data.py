@@ -144,6 +144,35 @@ def test_the_first_steps_are_gentle_unless_the_user_says_otherwise():
     assert algorithm(data="random", epsilon=0.5).epsilon == 0.5
 
 
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_an_actor_is_held_to_the_clone_whatever_its_critic_guesses(name):
+    """With nothing to clone from, the critic's slope is a guess, which a free actor follows."""
+    data = {"source": lambda *_: [0], "episodes": 1, "cloning_steps": 0}
+    settings = {
+        "hidden": [8],
+        "batch_size": 8,
+        "learning_rate": 0.003,
+        "critic_learning_rate": 1e-9,
+    }
+    settings |= {"data": data, "max_episodes": 1, "backend": "gymnasium"}
+    policy = train(name, "Pendulum-v1", 10_000, **settings).policy
+    assert abs(policy.act(np.float32([1, 0, 0]))[0]) < 0.3
+
+
+def swing_up(observation, info):
+    cos, sin, speed = observation
+    energy = speed**2 / 2 + 15 * (cos - 1)
+    torque = -10 * np.arctan2(sin, cos) - 2 * speed if cos > 0.85 else -energy * speed
+    return np.float32([np.clip(torque, -2, 2)])
+
+
+@pytest.mark.end_to_end
+def test_sac_stays_near_a_good_clone():
+    settings = {"data": swing_up, "eval": {"every": 1000, "episodes": 10}, "max_episodes": 25}
+    run = train("sac", "Pendulum-v1", 20_000, preset=True, **settings)
+    assert min(row["mean"] for row in run.evals) > -250
+
+
 def test_a_users_algorithm_keeps_its_own_settings_of_these_names():
     class Mine(sf.PPO):
         data: int = 1

@@ -98,7 +98,8 @@ class DDPG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
 
         def actor_loss(actor: Any) -> Array:
             action = jnp.tanh(batch.unroll(actor).mean)
-            return -batch.mean(critics.score(batch.unroll(critics), action)[0])
+            q = critics.score(batch.unroll(critics), action)[0]
+            return batch.mean(self.cost_of_straying(batch, action) - q)
 
         def with_actor(actor: Any) -> Any:
             return eqx.tree_at(lambda p: (p.actor, p.critics), state.policy, (actor, critics))

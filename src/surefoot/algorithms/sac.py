@@ -75,7 +75,8 @@ class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         def loss(actor: Any) -> tuple[Array, Array]:
             action, log_prob = kit.squashed_sample(batch.unroll(actor), key)
             q = critics.agreed_score(batch.unroll(critics), action)
-            return batch.mean(alpha * log_prob - q), -batch.mean(log_prob)
+            losses = alpha * log_prob - q + self.cost_of_straying(batch, action)
+            return batch.mean(losses), -batch.mean(log_prob)
 
         (actor_loss, entropy), gradient = jax.value_and_grad(loss, has_aux=True)(actor)
         actor, optimisers["actor"] = step(actor, gradient, optimisers["actor"], rate)

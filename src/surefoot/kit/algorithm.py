@@ -18,6 +18,9 @@ from surefoot.networks.model import Model, Setup
 from surefoot.spaces.arrays import Action, Memory, Seen
 from surefoot.spaces.pair import Spaces
 
+ANCHOR = "anchor"
+"""In a head start, the extra that holds the clone's reals for each row, and their pull."""
+
 
 class State(eqx.Module):
     """All that an algorithm has learned. `policy` is all that acting needs."""
@@ -169,3 +172,14 @@ class OffPolicyAlgorithm(Algorithm):
             gradient_steps=self.gradient_steps,
             n_steps=self.n_steps,
         )
+
+    def cost_of_straying(self, batch: Batch, reals: Array) -> Array | float:
+        """For each row of an actor's loss: in a head start, what leaving the clone costs.
+
+        Rewards carry that cost too, but a critic learns it only for actions that have been tried.
+        An actor that climbs the critic would first follow its guesses about the others.
+        """
+        if ANCHOR not in batch.extras:
+            return 0.0
+        usual, pull = batch.extras[ANCHOR]
+        return pull * ((reals - usual) ** 2).mean(-1)

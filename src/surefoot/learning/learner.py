@@ -151,10 +151,10 @@ class Learning(ABC):
         batch = self.bound.prepare(state.normaliser, batch, dropout_key)
         shown = symptoms(batch, self.bound.spaces, algorithm.normalize_observations)
         for own in self.bound.guidance.shapings:
-            shaping[own.name], reward, figures = own.rewards(
+            shaping[own.name], batch, figures = own.shape(
                 self.bound, shaping[own.name], batch, moment
             )
-            batch, shown = replace(batch, reward=reward), shown | figures
+            shown |= figures
         update = algorithm.update(self.bound.whole_state(state.algorithm), batch, key, clock)
         state = replace(state, algorithm=self.bound.state_arrays(update.state), shaping=shaping)
         return state, Update(update.state, shown | update.statistics, update.errors)

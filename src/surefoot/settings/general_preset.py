@@ -5,7 +5,7 @@ from typing import Any
 
 from surefoot.algorithms.registry import find_algorithm, is_offline
 from surefoot.config.presets import tables_of
-from surefoot.kit import Algorithm
+from surefoot.kit import Algorithm, OffPolicyAlgorithm
 from surefoot.settings.unknown_keys import bare_sections
 
 _MOST_STEPS_IF_SHORT = 8000
@@ -44,7 +44,10 @@ def head_start(
     """The same for what an algorithm takes when it begins as a clone of its `data`."""
     if not cls.presets or is_offline(find_algorithm(cls.presets)()):
         return {}
-    return _fitted(tables_of("head-start"), cls, chosen, fits)
+    tables = tables_of("head-start")
+    if issubclass(cls, OffPolicyAlgorithm):
+        tables = tables | {"general": tables["general"] | tables["replay"]}
+    return _fitted(tables, cls, chosen, fits)
 
 
 def _fitted(

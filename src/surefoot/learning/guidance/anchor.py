@@ -1,12 +1,13 @@
 """Keeping a policy near the clone that it began as, until its own experience can be trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from surefoot.kit import Action, Batch, Schedule
+from surefoot.kit.algorithm import ANCHOR
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.guidance.shaping import Moment, Shaping
 
@@ -27,7 +28,8 @@ def distance(action: Action, other: Action) -> Array:
 class Anchor(Shaping):
     """A cost for each action that the clone would not have taken, which fades over the run.
 
-    It is centred, so that it gives no reason to end an episode early.
+    It is centred, so that it gives no reason to end an episode early. An actor that climbs a
+    critic also pays it directly, through `cost_of_straying`.
     """
 
     name = "anchor"
@@ -35,12 +37,14 @@ class Anchor(Shaping):
     def init(self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array) -> Weights:
         return weights
 
-    def rewards(
+    def shape(
         self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
-    ) -> tuple[Any, Array, dict[str, Array]]:
+    ) -> tuple[Any, Batch, dict[str, Array]]:
         clone, seen = bound.model(state), bound.prepare(state.normaliser, moment.raw, None)
         usual = seen.map(lambda part: clone.choose(part.unroll(clone), None))
         strayed = distance(batch.action, usual)
         weight = MARGIN * moment.clock.read(_LEFT) ** _FADING_POWER
         reward = batch.reward - weight * (strayed - batch.mean(strayed))
-        return state, reward, {"distance_from_clone": batch.mean(strayed)}
+        pull = jnp.full(strayed.shape, weight / _FAR**2)
+        shaped = replace(batch, reward=reward).with_extras(**{ANCHOR: (usual.reals, pull)})
+        return state, shaped, {"distance_from_clone": batch.mean(strayed)}

@@ -121,9 +121,9 @@ class Limit(Shaping):
         """λ, for a reward and a cost that are each in units of their returns' size."""
         return jnp.exp(state["integral"] + _PROPORTIONAL * self._error(state))
 
-    def rewards(
+    def shape(
         self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
-    ) -> tuple[Any, Array, dict[str, Array]]:
+    ) -> tuple[Any, Batch, dict[str, Array]]:
         sizes = jnp.sqrt(state["returns"].variance + state["returns"].mean ** 2)
         reward_size, cost_size = jnp.where(sizes > 1e-15, sizes, 1)
         plain = replace(batch, memory={}, burn_in=None, sequence_length=1, extras={})
@@ -148,7 +148,11 @@ class Limit(Shaping):
             f"{self.key}_multiplier": multiplier * reward_size / cost_size,
             f"{self.key}_critic_loss": loss,
         }
-        return state | {"critic": critic, "optimiser": optimiser}, reward, statistics
+        return (
+            state | {"critic": critic, "optimiser": optimiser},
+            replace(batch, reward=reward),
+            statistics,
+        )
 
 
 @dataclass(frozen=True)
@@ -164,11 +168,11 @@ class Shrink(Shaping):
     def init(self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array) -> None:
         return None
 
-    def rewards(
+    def shape(
         self, bound: BoundAlgorithm, state: None, batch: Batch, moment: Moment
     ) -> tuple[None, Array, dict[str, Array]]:
         squares = (limit.multiplier(moment.states[limit.name]) ** 2 for limit in self.limits)
-        return state, batch.reward * jax.lax.rsqrt(1 + sum(squares)), {}
+        return state, replace(batch, reward=batch.reward * jax.lax.rsqrt(1 + sum(squares))), {}
 
 
 def _horizon(clock: Clock) -> Array:

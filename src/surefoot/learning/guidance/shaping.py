@@ -46,7 +46,7 @@ class Shaping(ABC):
         return state, batch
 
     @abstractmethod
-    def rewards(
+    def shape(
         self, bound: "BoundAlgorithm", state: Any, batch: Batch, moment: Moment
-    ) -> tuple[Any, Array, dict[str, Array]]:
-        """Its next state, the batch's new rewards, and statistics."""
+    ) -> tuple[Any, Batch, dict[str, Array]]:
+        """Its next state, the batch with its new rewards, and statistics."""
