@@ -97,7 +97,8 @@ def test_an_action_that_names_a_row_with_no_head_for_it_is_refused(algorithm, ac
     [(Discrete(3), False), (Box(0, 1, (2,)), False), (Discrete(6), True), (Box(0, 1, (7,)), True)],
 )
 def test_an_action_with_room_to_name_a_row_sees_their_order(action, is_flat):
-    assert find_table(Spaces(JOBS, action), NetworkSettings(rows=True)).is_flat == is_flat
+    table = find_table(Spaces(JOBS, action), NetworkSettings(rows=True))
+    assert (table.is_flat and not table.is_in_doubt) == is_flat
 
 
 class Window(gym.Env):
@@ -128,10 +129,11 @@ class Queue(Window):
 
 
 @pytest.mark.parametrize(
-    ("env", "is_window"), [(Window(), True), (Window(order=-1), True), (Queue(), False)]
+    ("env", "rows", "is_window"),
+    [(Window(), "auto", True), (Window(order=-1), True, True), (Queue(), "auto", False)],
 )
-def test_the_first_steps_tell_a_window_from_a_table(env, is_window):
-    policy = inside(train("ppo", env, 256, rows="auto", n_epochs=1, hidden=[8]).policy)
+def test_the_first_steps_tell_a_window_from_a_table(env, rows, is_window):
+    policy = inside(train("ppo", env, 256, rows=rows, n_epochs=1, hidden=[8]).policy)
     seen = policy.weights.normaliser.seen(policy.bound.spaces.blank_seen(1))
     assert seen.is_window.tolist() == [is_window]
 

@@ -35,7 +35,7 @@ class Table:
     is_ordered: bool
     # It may even be no table, but a board or a window of past steps, so it is read flat as well.
     is_flat: bool = False
-    # That slows the learning of many rows, so for them it waits until the steps show a window.
+    # That slows the learning of a real table, so it may wait until the steps show a window.
     is_in_doubt: bool = False
 
     @property
@@ -112,7 +112,8 @@ def find_table(spaces: Spaces, network: NetworkSettings, has_head: bool = True) 
             "If the action names no row, set network.flat_rows=false instead."
         )
     # Any other action with room to name a row may do so, as may a row's own choice.
-    return replace(table, is_flat=bool(sizes) or in_row in (n_rows, n_rows + 1))
+    may_name_a_row = bool(sizes) or in_row in (n_rows, n_rows + 1)
+    return replace(table, is_flat=True, is_in_doubt=not may_name_a_row)
 
 
 def _named_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
