@@ -75,7 +75,8 @@ class MemoryRing:
         Which one varies, or episodes of a fixed length would always be cut at the same steps.
         """
         hashed = (steps // self.spacing).astype(jnp.uint32) * jnp.uint32(_GOLDEN_RATIO)
-        return steps % self.spacing == ((hashed >> 16).astype(jnp.int32) * self.spacing) >> 16
+        offsets = ((hashed >> 16) * jnp.uint32(self.spacing)) >> 16
+        return steps % self.spacing == offsets.astype(jnp.int32)
 
     def read(self, state: Memories, slots: Array) -> Memory:
         """The memories of `slots`, and zeros for any that has none."""
