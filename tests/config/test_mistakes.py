@@ -98,7 +98,7 @@ def test_another_librarys_setting_gets_our_equivalent(algorithm, source, hint):
         {"ent_coef": [1]},
         {"wrappers": 64},
         {"layer_norm": "maybe"},
-        {"log.info": {1: "sum"}},
+        {"log.info": {"cost": 1}},
         {"env.browser.size": [1, 2, 3]},
         {"learning_rate": {"start": "x", "end": 0}},
     ],

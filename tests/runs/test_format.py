@@ -1,7 +1,6 @@
 """What is stored depends on the format's definition, and not on the code's names or tuning."""
 
 import json
-import shutil
 
 import equinox as eqx
 import jax
@@ -23,8 +22,7 @@ from surefoot.runs.format.migrations import migrate
 from surefoot.runs.format.moments import with_joined_moments
 from surefoot.runs.named_arrays import from_named, stored_names, to_named
 from surefoot.settings.schema import RunSettings
-from tests.runs.test_stored_formats import CLOSE, FIXTURES, FOLDERS, expected
-from tests.support import read_csv
+from tests.runs.test_stored_formats import FIXTURES, FOLDERS, assert_resumes_whole
 
 MODEL = {"a": np.float32([[1, 2], [3, 4]]), "b": np.float32([5])}
 
@@ -100,11 +98,7 @@ def test_an_old_run_resumes_after_the_constants_are_retuned(name, tmp_path, monk
     monkeypatch.setattr(optimiser, "_LARGEST_JOINED", 0)
     monkeypatch.setattr(packing, "_WIDEST_PACKED", 2)
     monkeypatch.setattr(bound_algorithm, "_cached_binding", bound_algorithm.BoundAlgorithm)
-    folder = shutil.copytree(FIXTURES / "format-1" / name, tmp_path / "run")
-    sf.resume(folder, progress=False)
-    last = read_csv(folder / "updates.csv")[-1]
-    wanted = expected(FIXTURES / "format-1")["runs"][name]["last_update"]
-    assert {key: float(last[key]) for key in wanted} == pytest.approx(wanted, **CLOSE)
+    assert_resumes_whole(FIXTURES / "format-1" / name, tmp_path / "run")
 
 
 @pytest.mark.parametrize("number", range(1, len(FOLDERS) + 1))

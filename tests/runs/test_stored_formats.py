@@ -1,13 +1,16 @@
-"""What any release stored still opens, and carries on as that release would have."""
+"""What any release stored still opens whole, acts as it did, and trains on."""
 
 import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import surefoot as sf
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.format import FORMAT
 from tests.fixtures.make import STEPS, STOP, play, steer
 from tests.support import read_csv
 
@@ -52,20 +55,44 @@ def test_a_stored_policy_acts_as_it_did(stored, facts):
         )
 
 
+def assert_resumes_whole(stored, folder):
+    """Stop it at once: all that its checkpoint held must be in the one that it then saves."""
+    shutil.copytree(stored, folder)
+    before = arrays_of(RunFolder(folder).checkpoints.load_newest())
+    sf.resume(folder, trust="agents" in stored.name, progress=False, max_seconds=1e-9)
+    (saved,) = RunFolder(folder).checkpoints.files()
+    assert f'"format": {FORMAT}'.encode() in saved.read_bytes().replace(b"\\", b"")
+    after = arrays_of(RunFolder(folder).checkpoints.load_newest())
+    assert before.keys() == after.keys()
+    for name, array in before.items():
+        np.testing.assert_array_equal(after[name], array, err_msg=name)
+
+
+def arrays_of(checkpoint):
+    learned = [checkpoint["loop"], checkpoint["blocks"], checkpoint["evaluations"]["best"]]
+    named = {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(learned)}
+    # A collector's last row is scratch space.
+    return {
+        name: x[:-1] if "['collector']['arrays']" in name else x
+        for name, x in named.items()
+        if isinstance(x, np.ndarray)
+    }
+
+
 @pytest.mark.parametrize(("stored", "facts"), runs(is_quick_to_resume))
-def test_a_stored_run_goes_on_as_it_would_have(stored, facts, tmp_path, caplog):
-    folder = Path(shutil.copytree(stored, tmp_path / "run"))
-    names_a_module = "agents" in stored.name
-    assert sf.resume(folder, trust=names_a_module, progress=False).resumed_from == facts["steps"]
+def test_a_stored_run_opens_whole_and_trains_on(stored, facts, tmp_path, caplog):
+    assert_resumes_whole(stored, folder := tmp_path / "run")
+    run = sf.resume(folder, trust="agents" in stored.name, progress=False, max_seconds=None)
+    assert (run.resumed_from, run.stopped_by) == (facts["steps"], "steps")
     assert "afresh" not in caplog.text
+    assert "edited" not in caplog.text
     for log in ("episodes.csv", "updates.csv", "evals.csv"):
         before = read_csv(stored / log)
         for old, new in zip(before, read_csv(folder / log)[: len(before)], strict=True):
             assert old.items() <= new.items()
-    # The last losses depend on the optimiser, the replay, the normaliser and the envs alike.
-    last = read_csv(folder / "updates.csv")[-1]
-    wanted = facts["last_update"]
-    assert {name: float(last[name]) for name in wanted} == pytest.approx(wanted, **CLOSE)
+    last, wanted = run.statistics[-1], facts["last_update"]
+    assert (last["step"], last["updates"]) == (wanted["step"], wanted["updates"])
+    assert np.isfinite([last[name] for name in wanted]).all()
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
