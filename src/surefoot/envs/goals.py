@@ -134,7 +134,7 @@ def find_goals(env: Any, codec: ObservationCodec) -> Goals:
     if (owner := _owner(stack, "compute_reward")) is None:
         raise _refusal("it has no compute_reward that Surefoot can reach")
     wrappers = stack[: stack.index(owner)][::-1]
-    own = getattr(owner, "single_observation_space", owner.observation_space)
+    own: Any = getattr(owner, "single_observation_space", owner.observation_space)
     own, showing = (own, wrappers) if _has_goals(own) else (shown, [])
     first, second = own[ACHIEVED], own[DESIRED]
     if not (first.shape == second.shape and isinstance(second, FIXED_SIZE)):

@@ -23,7 +23,7 @@ def with_new_state(
         for part in jax.tree.leaves(state.policy, is_leaf=lambda node: isinstance(node, Torso))
         if isinstance(part, Torso)
     )
-    fitted = {}
+    fitted: dict[str, np.ndarray] = {}
     for name, fresh in to_named(Weights(state.policy, normaliser)).items():
         old = saved.get(name)
         if old is None:  # A critic that shared the actor's torso now needs its own.
