@@ -147,28 +147,28 @@ def _named_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
 
 
 class RowPool(eqx.Module):
-    """Puts the mean and the maximum of the rows' features in the table's place, or beside it."""
+    """Puts, in the table's place, the mean and the maximum of its rows' features."""
 
     reader: Dense
+    flat: Dense | None  # What it makes of all the cells at once is added.
     table: Table = eqx.field(static=True)
 
     def __init__(self, table: Table, activation: str, key: Array) -> None:
         self.reader, self.table = Dense(table.n_inputs, _WIDTH, key, HIDDEN_GAIN, activation), table
+        n_cells, flat_key = table.stop - table.start, jax.random.fold_in(key, 1)
+        self.flat = Dense(n_cells, 2 * _WIDTH, flat_key, HIDDEN_GAIN) if table.is_flat else None
 
     @property
     def growth(self) -> int:
         """How many more numbers it gives than it takes."""
-        if self.table.is_flat:
-            return 2 * _WIDTH
         return 2 * _WIDTH - (self.table.stop - self.table.start)
 
     def __call__(self, seen: Seen) -> Array:
         reals = seen.observation.reals
         features = self.reader(self.table.rows(reals))
         pooled = jnp.concatenate([features.mean(-2), features.max(-2)], -1)
-        if self.table.is_flat:
-            flat = _if_window(seen, reals[..., self.table.start : self.table.stop])
-            pooled = jnp.concatenate([flat, pooled], -1)
+        if self.flat:
+            pooled += _if_window(seen, self.flat(reals[..., self.table.start : self.table.stop]))
         return self.table.replaced(reals, pooled)
 
 
