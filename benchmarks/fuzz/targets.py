@@ -108,6 +108,10 @@ _LOG = "step,episode,reward,length,seconds\n10,1,0.5,10,0.1\n25,2,-1e-3,15,0.2\n
 _DATA = (
     "episode,step,observation,action,reward,terminated\n0,0,.5,1,-2,0\n0,1,3,0,1e3,1\n0,2,4,,,\n"
 )
+_DATED = (
+    "Orders\ndate;time;store;obs;next_obs;action;reward;done\n02/01/24;9:00;a;2;3;no;1.250;ja\n"
+    '01/01/24;9:30;a;1,5;2;yes;$980;\n01/01/24;9:00;"b";-;1;0;(5);0\nTotal;;;3,5;6;1;2.225;\n'
+)
 
 TARGETS = {
     "set": Target(_flag, _FLAGS, is_yaml=True),
@@ -126,5 +130,5 @@ TARGETS = {
     "env-names": Target(resolve_env_name, ("Hopper", "gymnax/Catch", "a/b.py:make", "pkg:Id-v0")),
     "class-names": Target(_class_name, _CLASS_NAMES),
     "logs": Target(_log, (_LOG, _LOG.replace(",", ";").replace("\n", "\r\n"))),
-    "data": Target(_data, (_DATA, _DATA.replace(",", ";").replace(".", ","))),
+    "data": Target(_data, (_DATA, _DATA.replace(",", ";").replace(".", ","), _DATED)),
 }

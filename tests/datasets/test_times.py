@@ -52,6 +52,8 @@ def test_data_time_names_any_other_column_or_none():
         {"week": np.arange(24) // 7, "day": np.arange(24) % 7},
         {"time": HOURS.strftime("%H:%M")},
         {"timestamp": HOURS.strftime("%H:%M")[:5].tolist() + [f"1:{n + 10}" for n in range(19)]},
+        {"T": 90 * 0.8 ** np.arange(24)},
+        {"time": range(24, 0, -1), "timeouts": np.arange(24) == 23},
         {"step": ["mix", "bake"] * 12},
         {"due": DAYS + pd.to_timedelta(SHUFFLED % 5, "D")},
         {"date": DAYS[np.arange(24) // 3], "episode": "north"},

@@ -24,7 +24,7 @@ def train(
         str | None, option("RULE", "Compare with random, or file.py:function of (obs, info).")
     ] = None,
     data: Annotated[
-        str | None, option("SOURCE", "Learn from a CSV log, minari:ID or a rule.")
+        str | None, option("SOURCE", "Learn from a log's file, minari:ID or a rule.")
     ] = None,
     seed: Annotated[str | None, option("S", "The random seed. Default: 0.")] = None,
     seeds: Annotated[str | None, option("0-9", "Train a run for each seed, in OUT/seed-N.")] = None,

@@ -9,12 +9,12 @@ import numpy as np
 from surefoot.config.logs_in_memory import find_log, is_label
 from surefoot.datasets.settings import DataSettings
 from surefoot.datasets.tables.cells import Cells, names_as_numbers
-from surefoot.datasets.tables.columns import Header, find_columns, flat, known_stems
+from surefoot.datasets.tables.columns import Columns, Header, find_columns, flat, known_stems
 from surefoot.datasets.tables.labels import labels_by_column
 from surefoot.datasets.tables.linking import Chain, RowFlags, link
 from surefoot.datasets.tables.notes import describe_columns, describe_gaps, listed
 from surefoot.datasets.tables.sources import read_table
-from surefoot.datasets.tables.table import Table, bare, find_remarks
+from surefoot.datasets.tables.table import Table, Wanted, bare, find_remarks
 from surefoot.datasets.tables.timeline import Order, Timeline
 from surefoot.datasets.tables.times import TimeFinder
 from surefoot.datasets.tables.values import ValueReader, Values, as_rows, has_gap, mask_within
@@ -33,9 +33,14 @@ def read_log(settings: DataSettings, spaces: Spaces, needs_rewards: bool) -> Tra
     """The steps in the file, the DataFrame or the arrays that `settings` name."""
     name = str(settings.source)
     source = find_log(name) if is_label(name) else Path(name)
+
+    def columns_of(names: list[str]) -> Columns:
+        return find_columns(Header(names), settings, spaces, needs_rewards)
+
     try:
-        table = read_table(source, known_stems(settings, spaces), settings.decimal)
-        return _Log(table, settings, spaces, needs_rewards).transitions()
+        wanted = Wanted(known_stems(settings, spaces), settings.decimal, columns_of)
+        table = read_table(source, wanted)
+        return _Log(table, columns_of(table.names), settings, spaces).transitions()
     except LogError as error:
         raise InputError(f"Cannot use the data in {name}: {error}") from None
     except OSError as error:
@@ -49,10 +54,10 @@ class _Log:
     """A table, with the roles of its columns."""
 
     def __init__(
-        self, table: Table, settings: DataSettings, spaces: Spaces, needs_rewards: bool
+        self, table: Table, columns: Columns, settings: DataSettings, spaces: Spaces
     ) -> None:
         self._settings, self._spaces, self._notes = settings, spaces, list[str]()
-        self._columns = columns = find_columns(Header(table.names), settings, spaces, needs_rewards)
+        self._columns = columns
         if not len(table):
             raise LogError("it has no rows under its header.")
         if (is_remark := find_remarks(table, columns.episode, columns.of_numbers)).any():

@@ -53,7 +53,7 @@ def _conflict(settings: RunSettings) -> str | None:
         return "The data's settings are given, but not the data. Set data.source (--data)."
     if is_offline(algorithm):
         if settings.data.source is None:
-            return f"{name} learns from data. Give a CSV file, minari:ID or a rule (data=, --data)."
+            return f"{name} learns from data. Give a log, minari:ID or a rule (data=, --data)."
         keys = ("limits", "hindsight", "workers", "ray", "max_episodes", "target_reward")
         fields = RunSettings.model_fields
         if found := [key for key in keys if getattr(settings, key) != fields[key].default]:

@@ -17,7 +17,12 @@ _PERIOD = re.compile(
 )
 _NO_DATE = "?"
 _DATE_OR_TIME = re.compile(
-    r"^[^\W\d]{3}-\d\d$|\d[./-]\d+[./-]\d|\d:\d\d|^\d{4}-\d\d$|\d\W+[^\W\d]{3,}\W+\d|^[^\W\d]{3,}\W.*\d{4}"
+    r"""
+    \d[./-]\d+[./-]\d  | ^\d{4}-\d\d$  | \d:\d\d  # 31/01/24, 2024-01, 9:30
+    | \d\W+[^\W\d]{3,}\W+\d                       # 31 January 2024
+    | ^[^\W\d]{3,}\W.*\d{4} | ^[^\W\d]{3}-\d\d$   # Jan 31, 2024 and Jan-24
+    """,
+    re.VERBOSE,
 )
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _SAMPLE = 100

@@ -16,6 +16,7 @@ from surefoot.datasets.tables.table import (
     LARGEST_FILE,
     MOST_ROWS_ABOVE_THE_HEADER,
     Table,
+    Wanted,
     count_known,
     stem,
 )
@@ -35,22 +36,22 @@ _DAMAGE = (
 )
 
 
-def read_table(source: object, known: Collection[str], decimal: str | None) -> Table:
-    """`known` are the stems of the names that its columns may have."""
+def read_table(source: object, wanted: Wanted) -> Table:
+    """`source` is a path, a DataFrame or a mapping."""
     if isinstance(source, Path):
         try:
-            return _from_file(source, known, decimal)
+            return _from_file(source, wanted)
         except LogError:
             raise
         except _DAMAGE as error:
             raise LogError(f"it cannot be read as a {source.suffix} file ({error}).") from None
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, known)
+        return _from_frame(source, wanted.known)
     assert isinstance(source, Mapping)
-    return _from_arrays(list(source.items()), known)
+    return _from_arrays(list(source.items()), wanted.known)
 
 
-def _from_file(path: Path, known: Collection[str], decimal: str | None) -> Table:
+def _from_file(path: Path, wanted: Wanted) -> Table:
     suffix, size = path.suffix.lower(), path.stat().st_size
     if suffix in (".npz", ".xlsx", ".xlsm"):
         with zipfile.ZipFile(path) as archive:
@@ -62,14 +63,14 @@ def _from_file(path: Path, known: Collection[str], decimal: str | None) -> Table
         )
     check_fits_in_memory(_BYTES_FOR_EACH_IN_A_FILE * size, "This log", "Keep fewer episodes.")
     if suffix == ".npz":
-        return _from_npz(path, known)
+        return _from_npz(path, wanted.known)
     if suffix in (".parquet", ".pq"):
         import_extra("pyarrow", "tables", "A Parquet file")
-        return _from_frame(pd.read_parquet(path), known)
+        return _from_frame(pd.read_parquet(path), wanted.known)
     if suffix in (".xlsx", ".xlsm"):
         import_extra("openpyxl", "tables", "An Excel file")
-        return _from_workbook(path, known)
-    return read_text(path, known, decimal)
+        return _from_workbook(path, wanted.known)
+    return read_text(path, wanted)
 
 
 def _from_npz(path: Path, known: Collection[str]) -> Table:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,6 +56,15 @@ class Table:
         return replace(self, cells=self.cells[~is_dropped]) if is_dropped.any() else self
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What is asked of a table."""
+
+    known: Collection[str]  # The stems of the names that its columns may have.
+    decimal: str | None
+    check_header: Callable[[list[str]], object]  # So that a wrong file is refused unparsed.
+
+
 def plain(text: str) -> str:
     """Text as a reader takes it: whatever its letter case, its spacing and its form in Unicode."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
@@ -63,7 +72,7 @@ def plain(text: str) -> str:
 
 def bare(name: str) -> str:
     """What `On hand`, `on_hand` and `OnHand` share, as do `obs.0`, `obs_0` and `obs[0]`."""
-    name = plain(name).lstrip("#")  # NumPy writes its header as a comment.
+    name = plain(name).lstrip("#'")  # NumPy's header is a comment, and ' marks a cell as text.
     return re.sub(r"[\s_.\[\]-]+", "", re.sub(r"(?<=\d)[\s_.\[\]-]+(?=\d)", ",", name))
 
 
@@ -74,7 +83,8 @@ def stem(name: str) -> str:
 
 def count_known(row: Iterable[object], known: Collection[str]) -> int:
     """How many of a row's cells are `known` stems. The header is the row with the most."""
-    return sum(isinstance(cell, str) and (stem(cell) or bare(cell)) in known for cell in row)
+    names = {cell for cell in row if isinstance(cell, str)}
+    return sum((stem(name) or bare(name)) in known for name in names)
 
 
 def find_remarks(table: Table, naming: Sequence[int], summed: Sequence[int]) -> np.ndarray:

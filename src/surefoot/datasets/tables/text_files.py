@@ -18,10 +18,13 @@ from typing import IO, Any
 import pandas as pd
 from charset_normalizer import from_bytes
 
+from surefoot.config.machine import check_fits_in_memory
+from surefoot.datasets.tables.columns import MOST_COLUMNS
 from surefoot.datasets.tables.table import (
     LARGEST_FILE,
     MOST_ROWS_ABOVE_THE_HEADER,
     Table,
+    Wanted,
     count_known,
 )
 from surefoot.runs.logs.sheet import LogError, column_name
@@ -34,6 +37,8 @@ _ENCODINGS = [
 ]
 _SEPARATORS = ",;\t| "
 _HEAD_SIZE, _HEAD_ROWS = 2**20, 250
+_WIDEST = MOST_COLUMNS + 1000  # The largest observation, and the rest.
+_BYTES_A_CELL = 16
 _MOST_SHORT_ROWS = 0.1
 _BLANKS = ["", "nan", "NaN", "NA"]
 _WHOLE = re.compile(r"-?[0-9]+")
@@ -59,13 +64,21 @@ class _Head:
         return (pair for row in self.rows for pair in enumerate(row))
 
 
-def read_text(path: Path, known: Collection[str], decimal: str | None) -> Table:
+def read_text(path: Path, wanted: Wanted) -> Table:
     """pandas reads the columns that are plainly numbers. The others come back as text."""
-    opener = _OPENERS.get(path.suffix.lower(), open)
-    open_text = partial(opener, path, "rt", encoding=_encoding(opener(path, "rb")))
+    known, opener = wanted.known, _OPENERS.get(path.suffix.lower(), open)
+    encoding, n_lines = _survey(opener(path, "rb"))
+    open_text = partial(opener, path, "rt", encoding=encoding)
     with open_text() as file:
         head = _find_head(file.read(_HEAD_SIZE).removeprefix("\N{BYTE ORDER MARK}"), known)
-    proofs = {mark: _columns_with_decimals(head, mark) for mark in decimal or _DECIMALS}
+    if (width := len(head.header)) > _WIDEST:
+        raise LogError(f"it has {width:,} columns, and may have {_WIDEST:,}. Use Minari.")
+    wanted.check_header(names := [column_name(cell).strip() for cell in head.header])
+    for row, own in enumerate(head.rows, head.header_row + 1):
+        if any(map(str.strip, own[width:])):  # pandas would make columns of a long first row.
+            raise _too_wide(row)
+    check_fits_in_memory(_BYTES_A_CELL * width * n_lines, "This log", "Keep fewer episodes.")
+    proofs = {mark: _columns_with_decimals(head, mark) for mark in wanted.decimal or _DECIMALS}
     mark = max(proofs, key=lambda mark: len(proofs[mark]))
     proven = proofs[mark]
     parse = partial(_parse, open_text, head, "." if mark == head.separator else mark)
@@ -77,16 +90,16 @@ def read_text(path: Path, known: Collection[str], decimal: str | None) -> Table:
         del cells
         cells = parse(as_text | later)
     cells.index += head.header_row + 1
-    width = len(head.header)
     if (row := cells.pop(width).first_valid_index()) is not None:
         raise _too_wide(row)
     is_empty = cells.isna().all(axis=1).to_numpy()
-    table = Table(head.header, cells, head.separator, mark if proven else None).without(is_empty)
+    table = Table(names, cells, head.separator, mark if proven else None).without(is_empty)
     _check_quotes(table, head.separator)
     return replace(table, short_rows=_short_rows(open_text, head, table))
 
 
-def _encoding(file: IO[bytes]) -> str:
+def _survey(file: IO[bytes]) -> tuple[str, int]:
+    """Its encoding, and about how many lines it has."""
     with file:
         blocks = islice(iter(partial(file.read, _HEAD_SIZE), b""), LARGEST_FILE // _HEAD_SIZE + 1)
         content = b"".join(blocks)
@@ -94,7 +107,7 @@ def _encoding(file: IO[bytes]) -> str:
         raise LogError(f"it unpacks to more than the limit of {LARGEST_FILE >> 30} GiB.")
     if (match := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
         raise _no_text()
-    return match.encoding
+    return match.encoding, content.count(b"\n")
 
 
 def _no_text() -> LogError:
@@ -116,10 +129,9 @@ def _find_head(text: str, known: Collection[str]) -> _Head:
         for row, cells in enumerate(rows[:MOST_ROWS_ABOVE_THE_HEADER], 1):
             if separator == " " and cells[:1] == ["#"]:
                 cells = cells[1:]
-            names = [column_name(cell).strip() for cell in cells]
             # A title may hold the word "step", so spaces count only where nothing else does.
-            rank = count_known(names, known), separator != " ", len(names), -row
-            heads.setdefault(rank, _Head(separator, names, row, lines[row - 1], rows[row:]))
+            rank = count_known(cells, known), separator != " ", len(cells), -row
+            heads.setdefault(rank, _Head(separator, cells, row, lines[row - 1], rows[row:]))
     if not heads:
         raise LogError("its first row never ends. Look for a stray quote.")
     return heads[max(heads)]

@@ -69,12 +69,16 @@ class Timeline:
     def by_end_flags(self) -> Order:
         """As they came; or in reverse, if each episode's end is marked on its first row."""
         order = self.as_filed()
-        ends, is_long = self._ends[order.rows], ~(order.firsts & order.lasts)
-        at_firsts = ends[order.firsts & is_long]
-        if len(at_firsts) < 2 or not at_firsts.all() or ends[order.lasts & is_long].any():
+        if order.firsts.sum() < 2 or not self.ends_first(order):
             return order
         rows = self._by_episode(order.rows[::-1])
         return self._with_cuts(Order(rows, self._changes_episode(rows)))
+
+    def ends_first(self, order: Order) -> bool:
+        """Whether, in this order, every episode would end on its first row and none on its last."""
+        ends, is_long = self._ends[order.rows], ~(order.firsts & order.lasts)
+        firsts, lasts = ends[order.firsts & is_long], ends[order.lasts & is_long]
+        return bool(len(firsts) and firsts.all() and not lasts.any())
 
     def by(self, readings: list[Time], rows: np.ndarray | None = None) -> Order:
         """Of two readings of a date, the one by which the file is in order, or has even steps."""

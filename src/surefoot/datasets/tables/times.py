@@ -42,7 +42,9 @@ class TimeFinder:
 
     def __init__(self, table: Table, cells: Cells, columns: Columns, timeline: Timeline) -> None:
         self._table, self._cells, self._columns, self._timeline = table, cells, columns, timeline
-        self._header, self._taken = Header(table.names), {*columns.of_numbers, *columns.episode}
+        self._taken = {*columns.of_numbers, *columns.episode}
+        is_repeat = pd.Series(table.names).duplicated()  # As after joining two tables by date.
+        self._header = Header(pd.Series(table.names).mask(is_repeat, "").tolist())
 
     def order(self) -> Order:
         """By the columns that `data.time` names, or else by those that are found."""
@@ -55,8 +57,9 @@ class TimeFinder:
         if clock:
             return timeline.by(clock)
         for readings in self._candidates():
-            if self._runs_as_time(readings[0]):
-                return timeline.by(readings)
+            order = timeline.by(readings) if self._runs_as_time(readings[0]) else None
+            if order and not timeline.ends_first(order):  # As it would by a countdown.
+                return order
         return timeline.by_end_flags()
 
     def _by_step(self, step: int, clock: list[Time]) -> Order:
@@ -121,8 +124,10 @@ class TimeFinder:
         intervals = timeline.intervals(time, timeline.placed(time))
         if np.isnan(time.values).mean() > 1 - REGULAR or len(intervals) < 2 or not intervals.any():
             return False
-        if (intervals > 0).all() or (intervals < 0).all():
+        if (intervals > 0).all():
             return True
+        if (intervals < 0).all():  # So may a temperature fall.
+            return time.day == DAY or not time.has_intervals or bool(usual_interval(-intervals))
         if (intervals >= 0).all() or (intervals <= 0).all():  # Several rows share each time.
             timeline.refuse_if_interleaved(time)
             return bool(time.day == DAY and intervals.min() < 0)
