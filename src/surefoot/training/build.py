@@ -15,7 +15,12 @@ from surefoot.envs.games.pool import GameList
 from surefoot.envs.goals import find_goals
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.global_generators import GlobalDraws
-from surefoot.envs.pools.notices import SMALL_CODES, holds_small_codes, notices
+from surefoot.envs.pools.notices import (
+    SMALL_CODES,
+    check_observations_can_be_repeated,
+    holds_small_codes,
+    notices,
+)
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
@@ -107,6 +112,8 @@ def build_run(
             stack.callback(pool.close)
         cast = pool.cast if isinstance(pool, GameList) else None
         settings = _with_cast(settings, envs)
+        if not is_resumed:
+            check_observations_can_be_repeated(envs)
         for notice in notices(envs):
             notify(notice)
         settings = _with_channels(settings, envs, notify)

@@ -49,16 +49,25 @@ def test_a_tidy_env_gets_no_notice(caplog):
     assert not caplog.messages
 
 
-@pytest.mark.parametrize(
-    ("wrapper", "setting"),
-    [("NormalizeObservation", "normalize_observations"), ("NormalizeReward", "scale_rewards")],
-)
-def test_statistics_that_are_not_saved_are_warned_of(wrapper, setting, caplog):
-    tiny_ppo(Corridor, 50, wrappers=[wrapper])
-    tiny_ppo(lambda: getattr(gym.wrappers, wrapper)(Corridor()), 50)
-    assert [wrapper in line and f"{setting}=true" in line for line in caplog.messages] == [True] * 2
-    findings = check_env(Corridor, [{"wrappers": [wrapper]}], 10).findings
-    assert any(setting in finding.message for finding in findings if finding.topic == "notice")
+def test_reward_statistics_that_are_not_saved_are_warned_of(caplog):
+    tiny_ppo(Corridor, 50, wrappers=["NormalizeReward"])
+    tiny_ppo(lambda: gym.wrappers.NormalizeReward(Corridor()), 50)
+    assert ["scale_rewards=true" in line for line in caplog.messages] == [True, True]
+    findings = check_env(Corridor, [{"wrappers": ["NormalizeReward"]}], 10).findings
+    assert any("scale_rewards" in each.message for each in findings if each.topic == "notice")
+
+
+def test_observation_statistics_that_are_not_saved_are_refused_unless_fixed(caplog):
+    def normalised(is_updated):
+        env = gym.wrappers.NormalizeObservation(Corridor())
+        env.update_running_mean = is_updated
+        return env
+
+    for env, wrappers in [(Corridor, ["NormalizeObservation"]), (lambda: normalised(True), [])]:
+        with pytest.raises(sf.InputError, match="normalize_observations=true"):
+            tiny_ppo(env, 50, wrappers=wrappers)
+    assert tiny_ppo(lambda: normalised(False), 50).steps == 50
+    assert not caplog.messages
 
 
 class Grid(Corridor):

@@ -8,12 +8,17 @@ import numpy as np
 from surefoot.envs.kinds import is_jax_env, layers
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.vector import VectorPool
+from surefoot.errors import InputError
 from surefoot.spaces.nesting import label, pick, text_entries
 from surefoot.spaces.observations import ObservationCodec
 
 _LARGEST_GRID, _LARGEST_CODE = 32, 31
 # The attribute that holds a wrapper's running statistics, and our setting that does its job.
 _RUNNING = {"obs_rms": "normalize_observations", "return_rms": "scale_rewards"}
+_UNSAVED = (
+    "{} keeps running statistics that are not saved, so evaluation, a loaded policy and a resumed "
+    "run start from empty ones. Remove it, and set {}=true, which is saved with the policy."
+)
 SMALL_CODES = (
     "The observation is declared as pixels from 0 to 255, but is a grid of small codes, so it is "
     "read as plain numbers (env.channels=none). To read it as a picture, set env.channels to "
@@ -40,14 +45,26 @@ def notices(envs: Any) -> Iterator[str]:
             "step, set env.autoreset=same_step, or episodes may lose their first step. To confirm "
             "the guess, set env.autoreset=next_step."
         )
+    for wrapper, setting in _unsaved_statistics(envs):
+        yield _UNSAVED.format(wrapper, setting)
+
+
+def check_observations_can_be_repeated(envs: Any) -> None:
+    """Refuse a wrapper without whose statistics the policy would later be shown other numbers."""
+    for wrapper, setting in _unsaved_statistics(envs):
+        if setting == "normalize_observations":
+            raise InputError(
+                f"{_UNSAVED.format(wrapper, setting)} Or give it fixed statistics, with "
+                "update_running_mean set to False."
+            )
+
+
+def _unsaved_statistics(envs: Any) -> Iterator[tuple[str, str]]:
+    """The name of each wrapper that keeps running statistics, and our setting that does its job."""
     for layer in () if is_jax_env(envs) else layers(envs.first):
         for statistics, setting in _RUNNING.items():
             if statistics in vars(layer) and getattr(layer, "update_running_mean", True):
-                yield (
-                    f"{type(layer).__name__} keeps running statistics that are not saved, so "
-                    "evaluation, a loaded policy and a resumed run start from empty ones. Remove "
-                    f"it, and set {setting}=true, which is saved with the policy."
-                )
+                yield type(layer).__name__, setting
 
 
 def holds_small_codes(envs: Any, codec: ObservationCodec) -> bool:
