@@ -33,7 +33,8 @@ def events_in(folder):
 
 def test_a_run_leaves_its_folder_and_repeats_from_its_config(tmp_path):
     first, again = tmp_path / "first", tmp_path / "again"
-    run = tiny_ppo("CartPole-v1", 220, out=first, eval={"every": 100, "episodes": 2})
+    evaluation = {"every": 100, "episodes": 2, "final_episodes": 0}  # With no play-off.
+    run = tiny_ppo("CartPole-v1", 220, out=first, eval=evaluation)
     assert (run.steps, run.updates) == (250, 5)
     assert [row["step"] for row in run.evals] == [100, 200, 250]
     assert json.loads((first / "config.json").read_text()) == run.config
