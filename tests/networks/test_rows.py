@@ -1,5 +1,8 @@
 """Tables of like things, and residual layers."""
 
+from dataclasses import replace
+
+import equinox as eqx
 import gymnasium as gym
 import jax
 import numpy as np
@@ -43,6 +46,9 @@ def test_reordering_the_rows_reorders_their_actions_and_changes_nothing_else(
     policy = random_policy(
         algorithm, SHOP, action, {"rows": True, "hidden": [8], "activation": "elu"}
     )
+    trained = inside(policy)
+    no_window = eqx.tree_at(lambda w: w.normaliser.shifts, trained.weights, np.float32([0, 200]))
+    policy = sf.Policy(replace(trained, weights=no_window))
     ask = policy.q_values if isinstance(algorithm, sf.DQN) else policy.probabilities
     before, after, other = (np.ravel(ask(shop(x))) for x in (TABLE, TABLE[ORDER], TABLE * 0.5))
     assert_allclose(after, before[places], rtol=1e-3, atol=1e-6)

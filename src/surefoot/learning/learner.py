@@ -75,7 +75,9 @@ class Learning(ABC):
     def shapes_at(self, capacity: int | None) -> LearnerState:
         """The state's shapes. Here and below, `capacity` is replay's, by default its largest."""
         return jax.eval_shape(
-            lambda *parts: self._with_shaping(self._with_room(*parts, capacity), key_data(0)),
+            lambda algorithm, normaliser: self._with_shaping(
+                self._with_room(algorithm, normaliser, capacity), key_data(0)
+            ),
             self.bound.state_shapes,
             self.bound.weight_shapes.normaliser,
         )

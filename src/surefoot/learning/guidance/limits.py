@@ -148,11 +148,8 @@ class Limit(Shaping):
             f"{self.key}_multiplier": multiplier * reward_size / cost_size,
             f"{self.key}_critic_loss": loss,
         }
-        return (
-            state | {"critic": critic, "optimiser": optimiser},
-            replace(batch, reward=reward),
-            statistics,
-        )
+        state = state | {"critic": critic, "optimiser": optimiser}
+        return state, replace(batch, reward=reward), statistics
 
 
 @dataclass(frozen=True)
@@ -170,7 +167,7 @@ class Shrink(Shaping):
 
     def shape(
         self, bound: BoundAlgorithm, state: None, batch: Batch, moment: Moment
-    ) -> tuple[None, Array, dict[str, Array]]:
+    ) -> tuple[None, Batch, dict[str, Array]]:
         squares = (limit.multiplier(moment.states[limit.name]) ** 2 for limit in self.limits)
         return state, replace(batch, reward=batch.reward * jax.lax.rsqrt(1 + sum(squares))), {}
 
