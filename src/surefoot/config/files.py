@@ -176,16 +176,18 @@ def _parse_yaml(text: str) -> Any:
 
 def _check_yaml_size(document: "Node") -> None:
     """Measure a document as it will be once its aliases and merges are expanded."""
+    from ruamel.yaml.nodes import MappingNode
+
     n_values = n_characters = 0
     waiting = [document]
     while waiting:
         node = waiting.pop()
-        if node.id == "scalar":
+        if isinstance(node.value, str):
             n_characters += len(node.value)
             if len(node.value) > _MAX_DIGITS and re.fullmatch(r"[-+\d_:.]*", node.value):
                 raise ValueError(_TOO_MANY_DIGITS)
         else:
-            children = node.value if node.id == "sequence" else [*chain(*node.value)]
+            children = [*chain(*node.value)] if isinstance(node, MappingNode) else node.value
             n_values += len(children)
             waiting += children
         if n_values > MAX_VALUES:
