@@ -1,22 +1,27 @@
 """Settings for every test, and for the processes that tests start."""
 
+import hashlib
 import os
-import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from surefoot.config.machine import describe_cpu
 
 # Tests are many tiny programs, so compiling is nearly all of their time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-    _cache = tempfile.TemporaryDirectory(prefix="surefoot-tests-")
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+# Kept between runs, and safe to delete. A program compiled for one CPU may crash another.
+_CPU = hashlib.sha256(str(describe_cpu()).encode()).hexdigest()[:12]
+_CACHE = Path(__file__).parents[1] / ".compile_cache" / _CPU
+Path(os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))).mkdir(
+    parents=True, exist_ok=True
+)
 os.environ |= {
-    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
-    "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**30),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     "SDL_VIDEODRIVER": "dummy",
     "SDL_AUDIODRIVER": "dummy",
     "WANDB_MODE": "offline",

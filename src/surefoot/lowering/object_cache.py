@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-_MOST_FILES = 500
+_MOST_FILES = 2000
 _DIGEST_BYTES = 32
 
 
