@@ -208,7 +208,12 @@ class Unbounded(Corridor):
         ("td3", "CartPole-v1", {}, "needs Box actions.*dqn"),
         ("q-learning", "CartPole-v1", {}, "'discretise' wrapper"),
         ("q-learning", "Taxi-v4", {"memory": "lstm"}, "no memory"),
-        ("dqn", "ALE/Pong-v5", {"buffer_size": 1e9, "steps": 1e9}, r"needs 7,\d+.\d GB.*Lower buffer_size"),
+        (
+            "dqn",
+            "ALE/Pong-v5",
+            {"buffer_size": 1e9, "steps": 1e9},
+            r"needs 7,\d+.\d GB.*Lower buffer_size",
+        ),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(

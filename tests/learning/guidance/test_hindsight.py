@@ -190,7 +190,17 @@ class Stop(Exception):
         (lambda: wrappers.frame_stack(by_pairs(), 3), 0, -1),
         (lambda: gym.wrappers.TransformReward(by_pairs(), lambda r: 10 * r + 3), 3, -7),
     ],
-    ids=["batches", "info", "discrete", "images", "scaled", "passed-on", "own-units", "stacked", "scaled-reward"],
+    ids=[
+        "batches",
+        "info",
+        "discrete",
+        "images",
+        "scaled",
+        "passed-on",
+        "own-units",
+        "stacked",
+        "scaled-reward",
+    ],
 )
 def test_a_copy_is_paid_as_the_env_would_have_paid(env, arriving, missing, monkeypatch):
     copies = first_copies(env, monkeypatch)
