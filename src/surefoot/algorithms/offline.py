@@ -109,9 +109,10 @@ class IQL(Offline):
         Those errors vanish as Q is learned, so poor logged actions further on are not held against
         this one. They count as far as V weights their actions: Retrace (Munos et al., 2016).
         """
-        outputs, following = batch.unroll_with_next(policy)
-        weight = jnp.where(q > outputs.value, self.expectile, 1 - self.expectile)
-        next_trace = jnp.roll(weight, -1, axis=0) / jnp.maximum(self.expectile, 1 - self.expectile)
+        _, following = batch.unroll_with_next(policy)
+        is_next_better = jnp.roll(q, -1, axis=0) > following.value
+        weight = jnp.where(is_next_better, self.expectile, 1 - self.expectile)
+        next_trace = weight / jnp.maximum(self.expectile, 1 - self.expectile)
         rewards = batch.reward, batch.discount(self.gamma), batch.ended
         return q + kit.generalised_advantages(*rewards, q, following.value, next_trace)
 
