@@ -41,7 +41,8 @@ class PPO(kit.NeuralAlgorithm):
         return kit.Rollouts(self.n_steps)
 
     def init(self, setup: kit.Setup, key: Array) -> State:
-        policy = kit.ActorCriticModel(setup, key)
+        # A scaled reward is a small part of 1, so a new critic's own bumps must be smaller still.
+        policy = kit.ActorCriticModel(setup, key, value_gain=0.01)
         return State(policy, self.optimiser.init(policy))
 
     def act(

@@ -15,8 +15,6 @@ from surefoot.spaces.arrays import Memory, Seen
 
 # Small last weights start the policy close to uniform, whatever it sees.
 _POLICY_GAIN = 0.01
-# A scaled reward is a small part of 1, so a new critic's own bumps must be smaller still.
-_VALUE_GAIN = 0.01
 _LOG_STD_RANGE = (-20.0, 2.0)
 
 
@@ -85,8 +83,15 @@ class ActorCriticModel(Model):
     critic: Critic | None
 
     def __init__(
-        self, setup: Setup, key: Array, *, may_share: bool = True, has_critic: bool = True
+        self,
+        setup: Setup,
+        key: Array,
+        *,
+        may_share: bool = True,
+        has_critic: bool = True,
+        value_gain: float = 1.0,
     ) -> None:
+        """`value_gain` is the size of the critic's last weights at the start."""
         network = setup.network
         if not may_share:
             refuse_sharing(setup)
@@ -97,10 +102,10 @@ class ActorCriticModel(Model):
         if not has_critic:
             self.critic = None
         elif by_default if network.shared is None else network.shared:
-            self.critic = Critic(None, Dense(self.actor.torso.size, 1, head_key, _VALUE_GAIN))
+            self.critic = Critic(None, Dense(self.actor.torso.size, 1, head_key, value_gain))
         else:
             torso = Torso(setup.spaces, network.for_critic(), "critic", torso_key, is_critic=True)
-            self.critic = Critic(torso, Dense(torso.size, 1, head_key, _VALUE_GAIN))
+            self.critic = Critic(torso, Dense(torso.size, 1, head_key, value_gain))
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         features, memories = self.actor.torso(seen, memory)
