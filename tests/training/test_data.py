@@ -144,8 +144,8 @@ def test_the_first_steps_are_gentle_unless_the_user_says_otherwise():
     assert algorithm(data="random", epsilon=0.5).epsilon == 0.5
 
 
-@pytest.mark.parametrize("name", ["sac", "td3"])
-def test_an_actor_is_held_to_the_clone_whatever_its_critic_guesses(name):
+@pytest.mark.parametrize(("name", "own"), [("sac", {"ent_coef": 0.0}), ("td3", {})])
+def test_an_actor_is_held_to_the_clone_whatever_its_critic_guesses(name, own):
     """With nothing to clone from, the critic's slope is a guess, which a free actor follows."""
     data = {"source": lambda *_: [0], "episodes": 1, "cloning_steps": 0}
     settings = {
@@ -155,7 +155,7 @@ def test_an_actor_is_held_to_the_clone_whatever_its_critic_guesses(name):
         "critic_learning_rate": 1e-9,
     }
     settings |= {"data": data, "max_episodes": 1, "backend": "gymnasium"}
-    policy = train(name, "Pendulum-v1", 10_000, **settings).policy
+    policy = train(name, "Pendulum-v1", 10_000, **settings, **own).policy
     assert abs(policy.act(np.float32([1, 0, 0]))[0]) < 0.3
 
 
