@@ -112,7 +112,8 @@ class NewRun:
         launch, settings = self.launch, self.resolved.settings
         check_length(settings)
         envs = launch.env_object, launch.eval_env
-        return build_run(settings, *envs, render=launch.render, trust=launch.trust, **options)
+        options |= {"render": launch.render, "trust": launch.trust, "is_resumed": not self._is_new}
+        return build_run(settings, *envs, **options)
 
     def furnish(self, folder: RunFolder, parts: RunParts, config: dict[str, Any]) -> None:
         """Write all that its folder holds before `config`, as `config.json`, makes it a run."""

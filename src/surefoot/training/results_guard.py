@@ -15,7 +15,7 @@ from surefoot.runs.tensor_file import UnreadableError, read_outline
 logger = logging.getLogger("surefoot")
 
 
-def check_resumable(folder: RunFolder, config: object = None) -> None:
+def check_resumable(folder: RunFolder) -> None:
     """Refuse a run that has lost all its checkpoints, or a finished one that has lost its last.
 
     A run that was killed before its first checkpoint has no results yet, and passes.

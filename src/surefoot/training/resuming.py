@@ -53,7 +53,7 @@ def reopen(
     source = stored_env(settings.env, env, trust=trust, wrappers_named="env.wrappers" in named)
     check_links(folder, trust)
     check_not_edited(folder, stored, config, named)
-    check_resumable(folder, stored)
+    check_resumable(folder)
     check_length(settings)
     if isinstance(env, str) and is_same_code(env, settings.env.id):  # Its file may have moved.
         settings = settings.changed(env={"id": source.settings.id})

@@ -52,7 +52,7 @@ def start_run(
             stack.enter_context(folder.locked())
             check_links(folder, launch.trust)
             check_unchanged(folder, parts.settings)
-            check_resumable(folder, folder.read_config())
+            check_resumable(folder)
             return carry_on(folder, parts, launch)
         data_line = begin(parts, new.weights)
         signals = stack.enter_context(Signals())

@@ -135,7 +135,7 @@ class _Experiment:
                 continue
             check_links(folder, self.run.launch.trust)
             check_unchanged(folder, settings)
-            check_resumable(folder, folder.read_config())
+            check_resumable(folder)
         return plan
 
     def create(self, parts: RunParts, group: RunFolder) -> dict[RunFolder, Work]:
@@ -187,7 +187,7 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> d
             if checkpoints := folder.checkpoints.files():
                 check_total(settings, stored, int(checkpoints[-1].stem))
             if (experiment := json.dumps(stored | {"seed": None})) not in room:
-                with build_run(settings, source=source) as parts:
+                with build_run(settings, source=source, is_resumed=True) as parts:
                     room[experiment] = _room_for(parts, launch)
     at_once = min(len(folders), *room.values())
     Progress(launch.progress).say(f"Resuming {len(folders)} runs in {path}, {at_once} at a time.")
