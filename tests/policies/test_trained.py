@@ -94,7 +94,8 @@ class Worst(kit.QNetwork):
 
 class Contrary(sf.DQN):
     def init(self, setup, key):
-        return dataclasses.replace(super().init(setup, key), policy=Worst(setup, key, dueling=self.dueling))
+        policy = Worst(setup, key, dueling=self.dueling)
+        return dataclasses.replace(super().init(setup, key), policy=policy)
 """
 
 

@@ -3,7 +3,7 @@
 import importlib
 
 from surefoot.config.classes import find_class, name_of
-from surefoot.config.settings import suggest
+from surefoot.config.mistakes import suggest
 from surefoot.errors import InputError
 from surefoot.kit import Algorithm, Dataset, Spaces
 

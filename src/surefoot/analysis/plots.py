@@ -23,9 +23,8 @@ from surefoot.analysis.curves import (
     unknown_metric,
 )
 from surefoot.analysis.groups import Group, LoggedRun, code_notes, find_groups, split
-from surefoot.analysis.wording import one_line
 from surefoot.config.settings import as_choice
-from surefoot.errors import InputError
+from surefoot.errors import InputError, one_line
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import file_kind, write_file
 

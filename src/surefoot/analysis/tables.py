@@ -8,7 +8,8 @@ from typing import Any
 
 from surefoot.analysis.comparison import Comparison
 from surefoot.analysis.report import as_html
-from surefoot.analysis.wording import one_line, paper_rows
+from surefoot.analysis.wording import paper_rows
+from surefoot.errors import one_line
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import as_cell, file_kind, write_file
 

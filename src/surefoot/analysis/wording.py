@@ -4,7 +4,7 @@ import math
 
 from surefoot.analysis.comparison import Cell, Comparison, Pair
 from surefoot.analysis.statistics import Estimate, standard_error
-from surefoot.errors import one_line as one_line
+from surefoot.errors import one_line
 
 Rows = list[list[str]]
 """A table whose first row is its heading."""

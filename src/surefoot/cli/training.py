@@ -55,9 +55,10 @@ def train(
     with common.importing():
         from surefoot.training.auto.request import algorithm_and_env, means_auto
         from surefoot.training.auto.start import start_auto
+        from surefoot.training.launch import Launch
         from surefoot.training.seeds.grid import parse_grid
         from surefoot.training.seeds.group import train_group
-        from surefoot.training.start import Launch, new_folder, start_run
+        from surefoot.training.start import new_folder, start_run
 
     algorithm, env = algorithm_and_env(algorithm, env)
     launch = Launch(env=env, progress=not quiet, trust=trust, render=render, began=began)
@@ -90,8 +91,8 @@ def resume(
 
     with common.importing():
         from surefoot.training.auto.start import resume_auto
+        from surefoot.training.launch import Launch
         from surefoot.training.seeds.group import is_group, resume_group
-        from surefoot.training.start import Launch
 
     launch = Launch(env=env, progress=not quiet, trust=trust, began=began)
     if is_group(run):

@@ -23,7 +23,6 @@ from pydantic import (
 )
 
 from surefoot.config.mistakes import MOST_MISTAKES, bad_value, key_of, listed, unknown_key
-from surefoot.config.mistakes import suggest as suggest
 from surefoot.errors import InputError
 
 # Step counters are 32-bit on the device; the margin lets a run round up to a whole rollout.

@@ -13,7 +13,7 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from surefoot.config.classes import import_module, names_file
-from surefoot.config.settings import suggest
+from surefoot.config.mistakes import suggest
 from surefoot.envs.arguments import check_given
 from surefoot.envs.compiled.libraries import make_named
 from surefoot.envs.edge.exits import close_env, refusing_exit

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
 from surefoot.config.classes import absolute_name, find_class, name_of
-from surefoot.config.settings import Count, Real, Settings, as_choice, parse_json_data, suggest
+from surefoot.config.mistakes import suggest
+from surefoot.config.settings import Count, Real, Settings, as_choice, parse_json_data
 from surefoot.envs.arguments import check_given
 from surefoot.errors import InputError
 from surefoot.spaces.wording import brief

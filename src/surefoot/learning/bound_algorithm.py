@@ -250,7 +250,7 @@ def bind(
 ) -> BoundAlgorithm:
     """Fit an algorithm to spaces. Equal settings share the result, and its compiled programs."""
     check_fit(type(algorithm), spaces)
-    algorithm, _ = split_numbers(algorithm, engine)
+    algorithm, _ = split_numbers(algorithm)
     if algorithm.has_network:
         usual = algorithm.default_hidden, algorithm.default_activation
         network = with_defaults(network, spaces, *usual)

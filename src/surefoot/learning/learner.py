@@ -131,7 +131,7 @@ class Learning(ABC):
         batch = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(rows + x.shape, x.dtype), self.bound.row_shapes
         )
-        _, numbers = split_numbers(self.algorithm, "native" if self.bound.is_native else "jax")
+        _, numbers = split_numbers(self.algorithm)
         totals = np.zeros(2 + len(numbers), np.float32)
         constants = Window(*np.zeros(5, np.int32)), totals, np.zeros(2, np.uint32)
         return jax.eval_shape(function, self.shapes, batch, *constants)

@@ -7,18 +7,15 @@ from typing import Any
 from surefoot.kit import Algorithm, Schedule
 
 
-def split_numbers(algorithm: Algorithm, engine: str) -> tuple[Algorithm, list[float]]:
-    """The algorithm with infinity in their places, which no use could overlook, and their values.
-
-    On `engine: jax` they stay constants, since runs of format 1 were rounded that way.
-    """
+def split_numbers(algorithm: Algorithm) -> tuple[Algorithm, list[float]]:
+    """The algorithm with infinity in their places, which no use could overlook, and their values."""
     numbers: list[float] = []
 
     def take(number: float) -> float:
         numbers.append(number)
         return math.inf
 
-    return (_mapped(algorithm, take) if engine == "native" else algorithm), numbers
+    return _mapped(algorithm, take), numbers
 
 
 def with_numbers(blank: Algorithm, numbers: Any) -> Algorithm:

@@ -47,7 +47,7 @@ class History:
         self._earlier_share = 0.0
         self._target = settings.target_reward, settings.target_episodes
         self._row_every = settings.log.every
-        _, self._numbers = split_numbers(settings.algorithm, settings.engine)
+        _, self._numbers = split_numbers(settings.algorithm)
         self._rates = settings.algorithm.rates()
         self._latest_only = (*settings.algorithm.running_totals, *_RUNNING_TOTALS)
         self._started, self._earlier_seconds = time.monotonic(), 0.0

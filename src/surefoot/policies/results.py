@@ -20,7 +20,6 @@ from surefoot.policies.differences import (
     standing,
     what_it_rests_on,
 )
-from surefoot.policies.differences import paired as paired
 from surefoot.policies.repeats import count_distinct
 from surefoot.settings.schema import RunSettings
 

@@ -8,10 +8,11 @@ from surefoot.policies.policy import Policy
 from surefoot.runs.folder import PathLike
 from surefoot.training.auto.request import algorithm_and_env, means_auto
 from surefoot.training.auto.start import resume_auto, start_auto
+from surefoot.training.launch import Launch
 from surefoot.training.result import Episode, Run
 from surefoot.training.session.callbacks import Callbacks
 from surefoot.training.session.live import Live
-from surefoot.training.start import Launch, start_run
+from surefoot.training.start import start_run
 
 OnRow = Callable[[int, dict[str, float]], Any]
 

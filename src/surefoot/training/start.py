@@ -18,7 +18,7 @@ from surefoot.settings.schema import RunSettings
 from surefoot.training.build import build_run
 from surefoot.training.changes import check_unchanged
 from surefoot.training.data.beginning import begin
-from surefoot.training.launch import Launch as Launch
+from surefoot.training.launch import Launch
 from surefoot.training.new_run import NewRun
 from surefoot.training.result import Run
 from surefoot.training.results_guard import check_resumable

@@ -17,10 +17,11 @@ from surefoot.policies.policy import inside
 from surefoot.policies.results import Evaluation, keys_given, metrics, standings_of
 from surefoot.settings.resolving import Resolved, read_sources, resolve
 from surefoot.settings.stored import resolve_as_before
+from surefoot.training.launch import Launch
 from surefoot.training.result import Run, tables_of
 from surefoot.training.session.callbacks import Callbacks
 from surefoot.training.session.periodic_evaluation import ONLY_THE_FINAL_POLICY
-from surefoot.training.start import Launch, start_run
+from surefoot.training.start import start_run
 from surefoot.tuning.search_spaces import SearchSpace, read_space, usual_space
 
 _LOOKS_IN_A_RUN = 5

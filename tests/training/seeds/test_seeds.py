@@ -12,9 +12,9 @@ import pytest
 import surefoot as sf
 from surefoot.runs.folder import RunFolder
 from surefoot.training import side_by_side
+from surefoot.training.launch import Launch
 from surefoot.training.seeds.grid import parse_seeds
 from surefoot.training.seeds.group import is_group, resume_group, train_group
-from surefoot.training.start import Launch
 
 LAKE = Launch(env="FrozenLake-v1", progress=False)
 QUICK = {"steps": 400, "eval.every": 0, "env.backend": "gymnasium"}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import gymnasium as gym
 import numpy as np
 
-from surefoot.config.settings import suggest
+from surefoot.config.mistakes import suggest
 from surefoot.datasets.settings import DataSettings, as_names
 from surefoot.datasets.tables.table import bare, plain, stem
 from surefoot.runs.logs.sheet import LogError

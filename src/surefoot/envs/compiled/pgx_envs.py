@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from surefoot.config.settings import suggest
+from surefoot.config.mistakes import suggest
 from surefoot.envs.compiled.adapters import like
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.errors import InputError, import_package

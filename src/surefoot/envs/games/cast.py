@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from surefoot.config.settings import suggest
+from surefoot.config.mistakes import suggest
 from surefoot.envs.games.game import Game, game_in
 from surefoot.envs.games.others import Others, Past
 from surefoot.errors import InputError

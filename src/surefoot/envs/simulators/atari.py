@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from surefoot.config.settings import suggest
+from surefoot.config.mistakes import suggest
 from surefoot.envs.edge.reading import Transition
 from surefoot.envs.settings import AtariSettings, EnvSettings
 from surefoot.envs.wrappers import LIFE_LOST, PAID

@@ -17,7 +17,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from surefoot.config.settings import CountOrZero, Settings, suggest
+from surefoot.config.mistakes import suggest
+from surefoot.config.settings import CountOrZero, Settings
 from surefoot.envs.edge.reading import Transition
 from surefoot.envs.settings import BrowserSettings
 from surefoot.envs.simulators.chromium import Chromium

@@ -105,6 +105,8 @@ def _to_format_2(kind: str, tree: Tree) -> None:
 
 def _to_format_3(kind: str, tree: Tree) -> None:
     set_memories_apart(tree, _loop(kind, tree))
+    for state in filter(None, _loop(kind, tree).get("crew", {}).get("states", ())):
+        state.setdefault("steps", None)
     match tree if kind == "config" else tree.get("settings"):
         case {"env": {"restore": True} as env}:  # It was the default, so nobody had asked for it.
             env["restore"] = "auto"

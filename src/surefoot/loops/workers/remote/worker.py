@@ -61,7 +61,7 @@ class Worker:
                 self._pool.start(self._collector, seeds)
                 return None
             self._step, self._oldest_version = state["step"], state["oldest_version"]
-            self._episodes, self._steps = state["episodes"], state.get("steps")
+            self._episodes, self._steps = state["episodes"], state["steps"]
             self._collector.restore(state["collector"])
             return self._pool.restore(state["envs"], self._collector, seeds)
 
