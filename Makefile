@@ -15,8 +15,8 @@ test-all: lint
 
 # A plain install on a later Python takes newer JAX and Gymnasium than constraints.txt pins.
 # These tests cover what another version is likeliest to break.
-VERSION_TESTS := tests/algorithms/test_targets.py tests/cli tests/datasets tests/envs tests/exporting \
-	tests/kit tests/lowering tests/runs/test_stored_formats.py tests/spaces \
+VERSION_TESTS := tests/algorithms/test_targets.py tests/cli tests/learning/datasets tests/envs tests/tools/exporting \
+	tests/kit tests/native/lowering tests/runs/test_stored_formats.py \
 	tests/training/test_train.py
 
 test-newest: | .venv-newest/bin/python

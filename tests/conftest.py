@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from surefoot.config.machine import describe_cpu
+from surefoot.core.machine import describe_cpu
 
 # Tests are many tiny programs, so compiling is nearly all of their time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"

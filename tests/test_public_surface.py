@@ -14,7 +14,7 @@ import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
 from surefoot.cli.main import app
-from surefoot.config.settings import Settings, section_type
+from surefoot.core.config.settings import Settings, section_type
 from surefoot.settings.schema import RunSettings
 
 LIST = Path(__file__).with_name("public_surface.txt")

@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks.fuzz.mutation import mutated
 from benchmarks.fuzz.targets import TARGETS, Target
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 
 _MOST_CPU_SECONDS = 2.0  # For one input.
 _YAML_SECONDS_A_CHARACTER = 2e-5  # The library is pure Python: a long text is slow, though linear.

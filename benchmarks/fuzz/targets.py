@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
-from surefoot.config.classes import absolute_name, find_class
-from surefoot.config.files import parse_assignments
-from surefoot.datasets.from_table import read_log
-from surefoot.datasets.settings import DataSettings
+from surefoot.core.config.files import parse_assignments
+from surefoot.core.naming.classes import absolute_name, find_class
 from surefoot.envs.names import resolve_env_name
 from surefoot.kit import Algorithm, Clock, Schedule, Spaces
+from surefoot.learning.datasets.from_table import read_log
 from surefoot.runs.folder import RunFolder
+from surefoot.settings.data import DataSettings
 from surefoot.settings.resolving import resolve
 from surefoot.training.seeds.group import parse_seeds
 

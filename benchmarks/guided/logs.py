@@ -12,10 +12,10 @@ import psutil
 
 import surefoot as sf
 from benchmarks.applied.tasks import task
-from surefoot.config.presets import presets_of
-from surefoot.datasets.from_table import read_log
-from surefoot.datasets.settings import DataSettings
+from surefoot.algorithms.presets import presets_of
 from surefoot.kit import Spaces
+from surefoot.learning.datasets.from_table import read_log
+from surefoot.settings.data import DataSettings
 
 EPISODES_OF_EACH = 100
 HISTORY_STEPS, KEPT_STEPS = 500_000, 200_000

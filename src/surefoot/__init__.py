@@ -20,24 +20,24 @@ if TYPE_CHECKING:
     from surefoot.algorithms.reinforce import PG, Reinforce
     from surefoot.algorithms.sac import SAC, CrossQ
     from surefoot.algorithms.trpo import TRPO
-    from surefoot.analysis.api import compare
-    from surefoot.analysis.plots import plot
-    from surefoot.checking.check import check
-    from surefoot.checking.diagnose import diagnose
+    from surefoot.core.errors import InputError, SurefootError, TrainingError
     from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
-    from surefoot.errors import InputError, SurefootError, TrainingError
-    from surefoot.exporting.export import export
     from surefoot.kit import Algorithm
-    from surefoot.networks.custom import Network, NetworkSetup
-    from surefoot.policies.evaluation import evaluate
-    from surefoot.policies.policy import Policy, load
-    from surefoot.policies.results import Evaluation
+    from surefoot.kit.networks.custom import Network, NetworkSetup
+    from surefoot.policy.evaluation import evaluate
+    from surefoot.policy.policy import Policy, load
+    from surefoot.policy.results import Evaluation
+    from surefoot.tools.analysis.api import compare
+    from surefoot.tools.analysis.plots import plot
+    from surefoot.tools.checking.check import check
+    from surefoot.tools.checking.diagnose import diagnose
+    from surefoot.tools.exporting.export import export
+    from surefoot.tools.tuning.api import tune
     from surefoot.training.agent import Agent
     from surefoot.training.api import resume, train
     from surefoot.training.result import Episode, Interrupted, Run
     from surefoot.training.seeds.sweep import sweep
     from surefoot.training.session.live import Live
-    from surefoot.tuning.api import tune
 
 _HOMES = {
     "algorithms.a2c": ("A2C", "ActorCritic"),
@@ -51,24 +51,24 @@ _HOMES = {
     "algorithms.reinforce": ("PG", "Reinforce"),
     "algorithms.sac": ("SAC", "CrossQ"),
     "algorithms.trpo": ("TRPO",),
-    "analysis.api": ("compare",),
-    "analysis.plots": ("plot",),
-    "checking.check": ("check",),
-    "checking.diagnose": ("diagnose",),
+    "tools.analysis.api": ("compare",),
+    "tools.analysis.plots": ("plot",),
+    "tools.checking.check": ("check",),
+    "tools.checking.diagnose": ("diagnose",),
     "envs.compiled.protocol": ("JaxEnv", "JaxStep"),
-    "errors": ("InputError", "SurefootError", "TrainingError"),
-    "exporting.export": ("export",),
+    "core.errors": ("InputError", "SurefootError", "TrainingError"),
+    "tools.exporting.export": ("export",),
     "kit": ("Algorithm",),
-    "networks.custom": ("Network", "NetworkSetup"),
+    "kit.networks.custom": ("Network", "NetworkSetup"),
     "training.agent": ("Agent",),
     "training.api": ("resume", "train"),
-    "policies.evaluation": ("evaluate",),
-    "policies.results": ("Evaluation",),
-    "policies.policy": ("Policy", "load"),
+    "policy.evaluation": ("evaluate",),
+    "policy.results": ("Evaluation",),
+    "policy.policy": ("Policy", "load"),
     "training.result": ("Episode", "Interrupted", "Run"),
     "training.seeds.sweep": ("sweep",),
     "training.session.live": ("Live",),
-    "tuning.api": ("tune",),
+    "tools.tuning.api": ("tune",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.offline import log_likelihood
-from surefoot.policies.policy import inside
+from surefoot.policy.policy import inside
 from tests.algorithms import probes
 from tests.algorithms.test_matrix import Strict, pair_for
 from tests.algorithms.test_probes import FALLING, check_values

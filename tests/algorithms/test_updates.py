@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.kit.maths.keys import key_data
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.learner import Window
-from surefoot.maths.keys import key_data
-from surefoot.networks.settings import NetworkSettings
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)

@@ -11,13 +11,13 @@ import pytest
 from typer.testing import CliRunner
 
 import surefoot as sf
-from surefoot.checking.check import check_env
 from surefoot.cli.main import app
 from surefoot.envs.names import resolve_env_name
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.runs.format.migrations import migrate
 from surefoot.settings.resolving import resolve
+from surefoot.tools.checking.check import check_env
 from tests.support import Corridor, surefoot, tiny_ppo, train
 
 FACTORY = """
@@ -202,7 +202,7 @@ def test_stepping_envs_needs_no_jax():
         "import sys\n"
         "from surefoot.envs.pools.opening import open_pool\n"
         "from surefoot.envs.source import EnvSettings, EnvSource\n"
-        "from surefoot.spaces.pair import Spaces\n"
+        "from surefoot.envs.spaces.pair import Spaces\n"
         "pool = open_pool(EnvSource(EnvSettings(id='CartPole-v1', wrappers=['previous'])), 1, {})\n"
         "Spaces(pool.observation_space, pool.action_space).action.decoder()\n"
         "pool.first.begin(0)\n"

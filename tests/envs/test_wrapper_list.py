@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from surefoot.core.errors import InputError
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.wrapper_list import (
     ARGUMENTS,
@@ -16,7 +17,6 @@ from surefoot.envs.wrapper_list import (
     wrapper_chain,
 )
 from surefoot.envs.wrappers import BUILT_IN
-from surefoot.errors import InputError
 
 TIME_AWARE = {"type": "gymnasium.wrappers:TimeAwareObservation"}
 BONUS = """

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from surefoot.core.errors import InputError, TrainingError
 from surefoot.envs.wrapper_list import wrapper_chain
 from surefoot.envs.wrappers import LIFE_LOST, PAID
-from surefoot.errors import InputError, TrainingError
 
 LINE = spaces.Box(0, 10, (1,))
 RGB = spaces.Box(0, 255, (8, 12, 3), np.uint8)

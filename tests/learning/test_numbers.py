@@ -2,7 +2,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.learning.compute import engines
-from surefoot.policies.policy import inside
+from surefoot.policy.policy import inside
 from tests.support import TINY_DQN, TINY_PPO, Corridor, train
 
 FALLING = {"type": "linear", "start": 0.03, "end": 0.01}

@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning import replay_room
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.replay_room import ReplayRoom
-from surefoot.networks.settings import NetworkSettings
 from tests.support import TINY_DQN, Wander, assert_same_runs, train
 
 WIDE = spaces.Box(0, 1, (4000,)), spaces.Discrete(2)  # 32 kB for each transition.

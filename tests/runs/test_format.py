@@ -11,12 +11,12 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot import kit
-from surefoot.config.merging import flatten
-from surefoot.experience import packing
+from surefoot.core.config.merging import flatten
 from surefoot.kit import optimiser
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning import bound_algorithm
 from surefoot.learning.choice import learning_for
-from surefoot.networks.settings import NetworkSettings
+from surefoot.learning.compute import packing
 from surefoot.runs.format import DEFINITION
 from surefoot.runs.format.migrations import migrate
 from surefoot.runs.format.moments import with_joined_moments
@@ -48,7 +48,7 @@ def test_every_stored_class_of_ours_has_its_names_defined(algorithm):
 
 def test_a_renamed_field_keeps_its_stored_name_and_a_users_field_its_own():
     class Dense(eqx.Module):
-        __module__ = "surefoot.networks.layers"
+        __module__ = "surefoot.kit.networks.layers"
         matrix: jax.Array
         offset: jax.Array
 

@@ -4,11 +4,11 @@ import pytest
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.algorithms.presets import presets_of
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
-from surefoot.config.presets import presets_of
 from surefoot.settings.resolving import resolve
-from tests.exporting.policies import SortingNetwork
 from tests.support import TINY_DQN, Corridor, tiny_ppo
+from tests.tools.exporting.policies import SortingNetwork
 
 
 def settings_of(algorithm, env=None, preset=True, **chosen):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.analysis.comparison import compare
 from surefoot.settings.identity import identify, identity_changes
 from surefoot.settings.resolving import resolve
+from surefoot.tools.analysis.comparison import compare
 from tests.support import Corridor
 from tests.training.tabular import PAY, as_format_1, table, write_pay
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import surefoot as sf
 from surefoot import kit
-from surefoot.policies.policy import inside
+from surefoot.policy.policy import inside
 from tests.support import TINY_DQN, Corridor, Wander, assert_same_weights, train
 
 SMALL = {

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
-from surefoot.config.settings import parse_duration
+from surefoot.core.config.settings import parse_duration
 from surefoot.settings.schema import EvalSettings
 from surefoot.training.auto import start
 from surefoot.training.auto.race import judge

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 import surefoot as sf
 from surefoot.kit import Spaces
-from surefoot.loops.history import History
+from surefoot.rollout.history import History
 from surefoot.settings.resolving import resolve
 from surefoot.settings.schema import EvalSettings
 from surefoot.training.auto import reading, start

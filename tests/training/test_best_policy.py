@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from surefoot.analysis.comparison import compare
-from surefoot.analysis.scores import Scoring
+from surefoot.tools.analysis.comparison import compare
+from surefoot.tools.analysis.scores import Scoring
 from tests.support import Corridor, tiny_ppo
 
 
@@ -77,6 +77,6 @@ def test_a_run_that_only_time_ends_is_finished_and_evaluated(tmp_path):
 
 def test_a_run_that_only_time_ends_is_evaluated_along_the_way(monkeypatch):
     clock = property(lambda history: history.step / 10)
-    monkeypatch.setattr("surefoot.loops.history.History.seconds_here", clock)
+    monkeypatch.setattr("surefoot.rollout.history.History.seconds_here", clock)
     run = tiny_ppo(Corridor, None, max_seconds=100, eval={}, on_episode=lambda _: True)
     assert len(run.evals) == 5

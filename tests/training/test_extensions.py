@@ -102,7 +102,7 @@ def test_a_users_network_on_images_needs_room_for_each_frame_only_once(network, 
             return super().__call__(observation[0, 0, :1] / 255)
 
     # A frame for each of 10,000 transitions is 25 MB, where two whole stacks would be 200 MB.
-    monkeypatch.setattr("surefoot.config.machine.total_memory", lambda: 50e6)
+    monkeypatch.setattr("surefoot.core.machine.total_memory", lambda: 50e6)
     settings = TINY_DQN | {"buffer_size": 10_000, "network": OnOnePixel}
     if network is Spare:
         assert train("dqn", Pictures, 12, **settings).updates == 1

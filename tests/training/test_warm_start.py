@@ -7,10 +7,10 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.kit.maths.keys import key_data
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import Weights, bind
-from surefoot.maths.keys import key_data
-from surefoot.networks.settings import NetworkSettings
-from surefoot.policies.policy import inside
+from surefoot.policy.policy import inside
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.settings.resolving import resolve
 from surefoot.training.critic_inputs import with_new_state

@@ -2,9 +2,9 @@
 
 import importlib
 
-from surefoot.config.classes import find_class, name_of
-from surefoot.config.mistakes import suggest
-from surefoot.errors import InputError
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import InputError
+from surefoot.core.naming.classes import find_class, name_of
 from surefoot.kit import Algorithm, Dataset, Spaces
 
 AUTO = "auto"

@@ -8,7 +8,7 @@ import typer
 from surefoot.cli import common, flags
 from surefoot.cli.common import Configs, Sets, Trust
 from surefoot.cli.flags import command, option
-from surefoot.processes.terminal import say
+from surefoot.core.processes.terminal import say
 
 Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders of runs.")]
 
@@ -29,7 +29,7 @@ def plot(
     quiet: bool = False,
 ) -> tuple[Any, str]:
     """Draw learning curves. Several seeds become a line with a confidence band."""
-    from surefoot.analysis import plots
+    from surefoot.tools.analysis import plots
 
     plots.plot(runs, metric=metric or "reward", x=x, window=window, title=title, out=out)
     if not quiet:
@@ -58,7 +58,7 @@ def compare(
     """Compare groups of runs, with confidence intervals."""
     given = common.sources(config, set_, **{"eval.episodes": episodes})
 
-    from surefoot.analysis import api
+    from surefoot.tools.analysis import api
 
     scoring: dict[str, Any] = {"metric": metric, "mode": mode, "best": best, "last": last}
     result = api.compare(
@@ -72,7 +72,7 @@ def compare(
 @command
 def diagnose(run: common.RunPath) -> tuple[Any, str]:
     """Say what went wrong in a run, and which settings to change."""
-    from surefoot.checking.diagnose import diagnose
+    from surefoot.tools.checking.diagnose import diagnose
 
     found = diagnose(run)
     return found.to_data(), found.to_text()

@@ -19,9 +19,9 @@ from typing import Annotated, Any
 import typer
 
 from surefoot.cli.compile_cache import use_compile_cache
-from surefoot.errors import InputError, SurefootError, is_users_fault
-from surefoot.processes.signals import stopping_cleanly
-from surefoot.processes.terminal import say
+from surefoot.core.errors import InputError, SurefootError, is_users_fault
+from surefoot.core.processes.signals import stopping_cleanly
+from surefoot.core.processes.terminal import say
 
 AlgorithmName = Annotated[
     str | None, typer.Argument(metavar="ALGORITHM", help="A name such as ppo, or file.py:Class.")
@@ -51,7 +51,7 @@ Debug = Annotated[bool, typer.Option("--debug", help="The same, and a traceback 
 
 def sources(configs: Sequence[Path] | None, sets: Sequence[str] | None, **flags: Any) -> list[Any]:
     """The sources of settings, in the order that they win. Flags that were not given are None."""
-    from surefoot.config.files import parse_assignments, read_settings
+    from surefoot.core.config.files import parse_assignments, read_settings
 
     given = {key: value for key, value in flags.items() if value is not None}
     assigned = parse_assignments(sets or ())

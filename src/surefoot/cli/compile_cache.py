@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from surefoot.config.machine import describe_cpu
-from surefoot.processes.cache_repair import keep_cache_whole
-from surefoot.processes.locks import has_locks
+from surefoot.core.machine import describe_cpu
+from surefoot.core.processes.cache_repair import keep_cache_whole
+from surefoot.core.processes.locks import has_locks
 
 _MOST_BYTES = 2**30
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from surefoot.cli import common
 from surefoot.cli.common import Configs, Sets
 from surefoot.cli.flags import command, option, switch
-from surefoot.errors import one_line
-from surefoot.processes.terminal import say
+from surefoot.core.errors import one_line
+from surefoot.core.processes.terminal import say
 
 
 @command
@@ -46,7 +46,7 @@ def config(
 
 def _from_zoo(file: Path, algorithm: str | None, env: str | None, given: list[Any]) -> Any:
     from surefoot.settings.resolving import resolve
-    from surefoot.zoo.conversion import convert
+    from surefoot.tools.zoo.conversion import convert
 
     converted = convert(file, algorithm, env)
     settings = resolve(None, env, [converted.settings, *given], preset=False).settings

@@ -9,7 +9,7 @@ import typer
 from surefoot.cli import common, flags
 from surefoot.cli.common import Configs, Sets, Trust
 from surefoot.cli.flags import command, option, switch
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 
 
 @command
@@ -44,8 +44,8 @@ def evaluate(
     given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
 
     with common.importing():
-        from surefoot.policies import results
-        from surefoot.policies.stored_evaluation import evaluate_stored
+        from surefoot.policy import results
+        from surefoot.policy.stored_evaluation import evaluate_stored
 
     given += [{"eval.steps": None}] if episodes else []
     playing: dict[str, Any] = {"seed": seed, "greedy": not sample, "video": video, "render": render}

@@ -10,8 +10,8 @@ import typer
 from typer.core import TyperGroup
 
 from surefoot.cli import analysing, describing, evaluating, tools, training
-from surefoot.processes.signals import Handler
-from surefoot.processes.terminal import guarded_streams, say
+from surefoot.core.processes.signals import Handler
+from surefoot.core.processes.terminal import guarded_streams, say
 
 
 class _Commands(TyperGroup):

@@ -9,7 +9,7 @@ import typer
 from surefoot.cli import common, flags
 from surefoot.cli.common import Configs, Debug, Json, Quiet, Sets, Trust, Verbose
 from surefoot.cli.flags import command, option, switch
-from surefoot.processes.terminal import say
+from surefoot.core.processes.terminal import say
 
 
 def check(
@@ -27,7 +27,7 @@ def check(
     with common.running(verbose=verbose, debug=debug):
         given = common.sources(config, set_, seed=seed)
 
-        from surefoot.checking.check import check_env
+        from surefoot.tools.checking.check import check_env
 
         report = check_env(env, given, steps)
     if json:
@@ -67,8 +67,8 @@ def tune(
     judged_by = {"eval.metric": metric, "eval.mode": "min" if minimize else None}
     *files, fixed = common.sources(config, set_, steps=steps, seed=seed, **judged_by)
 
-    from surefoot.tuning.search_loop import Effort, run_search
-    from surefoot.tuning.trials import Search
+    from surefoot.tools.tuning.search_loop import Effort, run_search
+    from surefoot.tools.tuning.trials import Search
 
     sizes = {"trials": trials, "trial_seeds": trial_seeds, "final_seeds": final_seeds}
     effort = Effort.parse(sizes | {"prune": not no_prune})
@@ -99,7 +99,7 @@ def export(
     given = common.sources(config, set_)
     common.use_cpu_only()
 
-    from surefoot.exporting.export import export
+    from surefoot.tools.exporting.export import export
 
     result = export(run, out, config=given, best=best, trust=trust, mask=mask)
     return result.to_data(), "" if quiet else result.to_text()

@@ -30,8 +30,8 @@ from pydantic import (
     model_validator,
 )
 
-from surefoot.config.settings import Settings
-from surefoot.errors import InputError
+from surefoot.core.config.settings import Settings
+from surefoot.core.errors import InputError
 
 TYPES_KEY = "$types"
 _PLAIN = (type(None), bool, int, float, str)

@@ -13,8 +13,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from surefoot.errors import InputError
-from surefoot.spaces.discrete import options_and_starts
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.discrete import options_and_starts
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _TRIALS, _WIDEST_BOUND = 8, 1e6

@@ -10,7 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from surefoot.envs.edge.values import read_flag, read_reward
+from surefoot.core.errors import InputError, blame_user
+from surefoot.envs.compatibility.values import read_flag, read_reward
 from surefoot.envs.goal_wrappers import (
     ACHIEVED,
     DESIRED,
@@ -20,13 +21,12 @@ from surefoot.envs.goal_wrappers import (
     reward_changes,
 )
 from surefoot.envs.kinds import layers
-from surefoot.errors import InputError, blame_user
-from surefoot.spaces.nesting import FIXED_SIZE
-from surefoot.spaces.observations import ObservationCodec, Part
-from surefoot.spaces.wording import brief
+from surefoot.envs.spaces.nesting import FIXED_SIZE
+from surefoot.envs.spaces.observations import ObservationCodec, Part
+from surefoot.envs.spaces.wording import brief
 
 if TYPE_CHECKING:
-    from surefoot.spaces.arrays import Observation
+    from surefoot.envs.spaces.arrays import Observation
 
 Infos = Sequence[dict[str, float]]
 _CONVENTION = (

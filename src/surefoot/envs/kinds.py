@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from surefoot.core.errors import InputError
 from surefoot.envs.compiled.libraries import BASE_CLASSES, adapted
-from surefoot.errors import InputError
 
 OLD_API = (
     "The env uses the old Gym API. Port it to Gymnasium's: subclass gymnasium.Env, let "
@@ -105,7 +105,9 @@ def as_env(env: Any) -> Any:
     if _descends(type(env), "pettingzoo") or (
         hasattr(env, "possible_agents") and _has_space_methods(type(env))
     ):
-        from surefoot.envs.games.apis import as_game  # It reads through the edge, which needs us.
+        from surefoot.envs.multi_agent.apis import (
+            as_game,  # It reads through the edge, which needs us.
+        )
 
         return as_game(env)
     if _has_shimmy_for(type(env)):

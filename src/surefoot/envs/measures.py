@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 
 LOOKALIKE = "lookalike:"
 """Among an episode's measures, it marks a key of `info` that is nearly one that was asked for."""

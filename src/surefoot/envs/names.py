@@ -9,7 +9,7 @@ from typing import Literal
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
-from surefoot.config.classes import absolute_name, names_file
+from surefoot.core.naming.classes import absolute_name, names_file
 from surefoot.envs.compiled.libraries import BASE_CLASSES
 from surefoot.envs.simulators.atari import is_atari
 from surefoot.envs.simulators.browser import is_browser

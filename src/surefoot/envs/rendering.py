@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from surefoot.errors import InputError, TrainingError, import_extra, missing_extra
+from surefoot.core.errors import InputError, TrainingError, import_extra, missing_extra
 
 _CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
 _DEFAULT_FPS = 30

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from surefoot.config.classes import absolute_name
-from surefoot.config.settings import Count, CountOrZero, Settings, setting
+from surefoot.core.config.settings import Count, CountOrZero, Settings, setting
+from surefoot.core.naming.classes import absolute_name
 from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
 from surefoot.envs.wrapper_list import normalise_wrapper
 

@@ -12,20 +12,20 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
-from surefoot.config.classes import import_module, names_file
-from surefoot.config.mistakes import suggest
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import InputError, import_extra, missing_extra
+from surefoot.core.naming.classes import import_module, names_file
 from surefoot.envs.arguments import check_given
+from surefoot.envs.compatibility.exits import close_env, refusing_exit
+from surefoot.envs.compatibility.time_limits import with_time_limit
 from surefoot.envs.compiled.libraries import make_named
-from surefoot.envs.edge.exits import close_env, refusing_exit
-from surefoot.envs.edge.time_limits import with_time_limit
-from surefoot.envs.games.game import game_in
 from surefoot.envs.kinds import as_env, has_env_methods, is_env_class, is_jax_env, not_an_env
+from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.names import EnvName, is_registered, resolve_env_name
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.simulators.atari import is_preprocessed, make_atari, make_native_atari
 from surefoot.envs.simulators.browser import make_browser
 from surefoot.envs.wrapper_list import wrapper_chain
-from surefoot.errors import InputError, import_extra, missing_extra
 
 if TYPE_CHECKING:
     from surefoot.envs.compiled.protocol import JaxEnv

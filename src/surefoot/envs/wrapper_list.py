@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
-from surefoot.config.classes import absolute_name, find_class, name_of
-from surefoot.config.mistakes import suggest
-from surefoot.config.settings import Count, Real, Settings, as_choice, parse_json_data
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.config.settings import Count, Real, Settings, as_choice, parse_json_data
+from surefoot.core.errors import InputError
+from surefoot.core.naming.classes import absolute_name, find_class, name_of
 from surefoot.envs.arguments import check_given
-from surefoot.errors import InputError
-from surefoot.spaces.wording import brief
+from surefoot.envs.spaces.wording import brief
 
 if TYPE_CHECKING:
     import gymnasium as gym
@@ -275,7 +275,7 @@ def _without_lists(value: Any, parameter: inspect.Parameter | None) -> Any:
 def _apply(steps: list[_Step], env: "gym.Env") -> "gym.Env":
     import gymnasium as gym
 
-    from surefoot.envs.edge.reading import Edge, TidyEdge
+    from surefoot.envs.compatibility.reading import Edge, TidyEdge
     from surefoot.envs.wrappers import RecordPaid
 
     for index, step in enumerate(steps):

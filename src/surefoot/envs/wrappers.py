@@ -10,12 +10,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from surefoot.envs.edge.reading import Edge, Transition
-from surefoot.envs.edge.values import read_number
+from surefoot.core.errors import TrainingError, import_extra
+from surefoot.envs.compatibility.reading import Edge, Transition
+from surefoot.envs.compatibility.values import read_number
 from surefoot.envs.kinds import layers
-from surefoot.errors import TrainingError, import_extra
-from surefoot.spaces.actions import is_unbounded
-from surefoot.spaces.observations import MASK_KEY, BadValueError
+from surefoot.envs.spaces.actions import is_unbounded
+from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
 
 # The episode's total reward so far, as the env paid it: before any clipping or shaping.
 PAID = "surefoot.paid"

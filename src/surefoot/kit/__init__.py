@@ -1,7 +1,7 @@
 """All that an algorithm is written with. The built-in ones use nothing else of Surefoot."""
 
-from surefoot.config.schedules import Chance, Clock, Rate, Schedule
-from surefoot.config.settings import (
+from surefoot.core.config.schedules import Chance, Clock, Rate, Schedule
+from surefoot.core.config.settings import (
     Count,
     CountOrZero,
     Fraction,
@@ -10,9 +10,10 @@ from surefoot.config.settings import (
     Real,
     setting,
 )
-from surefoot.experience.batch import Batch
-from surefoot.experience.needs import Dataset, Episodes, Priorities, Replay, Rollouts
+from surefoot.envs.spaces.arrays import Action, Memory, Seen
+from surefoot.envs.spaces.pair import Spaces
 from surefoot.kit.algorithm import Algorithm, Decision, OffPolicyAlgorithm, State, Update
+from surefoot.kit.batch import Batch
 from surefoot.kit.epochs import run_epochs
 from surefoot.kit.exploration import (
     boltzmann,
@@ -20,28 +21,27 @@ from surefoot.kit.exploration import (
     refuse_unless_bounded,
     refuse_unless_discrete,
 )
-from surefoot.kit.neural import NeuralAlgorithm
-from surefoot.kit.optimiser import Adam, soft_update
-from surefoot.kit.values import fit_critic, next_values, of_action, with_advantages
-from surefoot.maths.distributions import Distribution, squashed_sample
-from surefoot.maths.looping import when
-from surefoot.maths.moments import explained_variance, huber, standardise
-from surefoot.maths.natural_gradient import conjugate_gradient, fisher_vector_product
-from surefoot.maths.quantiles import quantile_loss, quantile_returns
-from surefoot.maths.returns import (
+from surefoot.kit.maths.distributions import Distribution, squashed_sample
+from surefoot.kit.maths.looping import when
+from surefoot.kit.maths.moments import explained_variance, huber, standardise
+from surefoot.kit.maths.natural_gradient import conjugate_gradient, fisher_vector_product
+from surefoot.kit.maths.quantiles import quantile_loss, quantile_returns
+from surefoot.kit.maths.returns import (
     discounted_returns,
     generalised_advantages,
     n_step_returns,
     vtrace,
 )
-from surefoot.networks.action_critics import ActionCritics
-from surefoot.networks.action_values import QNetwork, QTable
-from surefoot.networks.actor_critic import ActorCriticModel
-from surefoot.networks.continuous import ContinuousModel
-from surefoot.networks.model import Model, Outputs, Setup
-from surefoot.networks.torso import Torso
-from surefoot.spaces.arrays import Action, Memory, Seen
-from surefoot.spaces.pair import Spaces
+from surefoot.kit.needs import Dataset, Episodes, Priorities, Replay, Rollouts
+from surefoot.kit.networks.action_critics import ActionCritics
+from surefoot.kit.networks.action_values import QNetwork, QTable
+from surefoot.kit.networks.actor_critic import ActorCriticModel
+from surefoot.kit.networks.continuous import ContinuousModel
+from surefoot.kit.networks.model import Model, Outputs, Setup
+from surefoot.kit.networks.torso import Torso
+from surefoot.kit.neural import NeuralAlgorithm
+from surefoot.kit.optimiser import Adam, soft_update
+from surefoot.kit.values import fit_critic, next_values, of_action, with_advantages
 
 __all__ = [
     "Action",

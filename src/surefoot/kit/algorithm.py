@@ -9,14 +9,14 @@ import equinox as eqx
 from jax import Array
 from pydantic import ValidationError
 
-from surefoot.config.schedules import Clock, Rate, Schedule
-from surefoot.config.settings import Count, CountOrZero, Fraction, Settings, explain, setting
-from surefoot.errors import InputError
-from surefoot.experience.batch import Batch
-from surefoot.experience.needs import Experience, Replay
-from surefoot.networks.model import Model, Setup
-from surefoot.spaces.arrays import Action, Memory, Seen
-from surefoot.spaces.pair import Spaces
+from surefoot.core.config.schedules import Clock, Rate, Schedule
+from surefoot.core.config.settings import Count, CountOrZero, Fraction, Settings, explain, setting
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.arrays import Action, Memory, Seen
+from surefoot.envs.spaces.pair import Spaces
+from surefoot.kit.batch import Batch
+from surefoot.kit.needs import Experience, Replay
+from surefoot.kit.networks.model import Model, Setup
 
 ANCHOR = "anchor"
 """In a head start, the extra that holds the clone's reals for each row, and their pull."""

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.experience.batch import Batch
-from surefoot.maths.looping import while_loop
+from surefoot.kit.batch import Batch
+from surefoot.kit.maths.looping import while_loop
 
 Carry = TypeVar("Carry")
 Statistics = dict[str, Array]

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.maths.distributions import FORBIDDEN, forbid
-from surefoot.spaces.pair import Spaces
-from surefoot.spaces.wording import brief
+from surefoot.envs.spaces.pair import Spaces
+from surefoot.envs.spaces.wording import brief
+from surefoot.kit.maths.distributions import FORBIDDEN, forbid
 
 _MOST_ACTIONS = 100_000
 

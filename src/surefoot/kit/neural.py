@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.config.schedules import Clock
-from surefoot.config.settings import Count, NonNegative, setting
-from surefoot.errors import InputError
+from surefoot.core.config.schedules import Clock
+from surefoot.core.config.settings import Count, NonNegative, setting
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.kit.algorithm import Algorithm, Decision
+from surefoot.kit.maths.distributions import Distribution
 from surefoot.kit.optimiser import Adam, Method
-from surefoot.maths.distributions import Distribution
-from surefoot.spaces.arrays import Action, Memory, Seen
 
 _ADAMW_DECAY = 0.01
 _NOISE = "held_noise"

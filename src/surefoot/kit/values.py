@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.experience.batch import Batch
+from surefoot.kit.batch import Batch
 from surefoot.kit.epochs import run_epochs
+from surefoot.kit.maths.returns import generalised_advantages
+from surefoot.kit.networks.actor_critic import Critic
+from surefoot.kit.networks.model import Model
 from surefoot.kit.optimiser import Adam
-from surefoot.maths.returns import generalised_advantages
-from surefoot.networks.actor_critic import Critic
-from surefoot.networks.model import Model
 
 _ADAM = Adam()
 

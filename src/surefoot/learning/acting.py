@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot.acting.function import Call, Function, Port
-from surefoot.acting.layout import Actor, Shown
-from surefoot.acting.native import NativeFunction
-from surefoot.experience.packing import Packing
 from surefoot.kit import Memory, Seen
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.engines import native_source, on_jax
+from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.transfer import Courier
+from surefoot.native.actor import Actor, Shown
+from surefoot.native.function import Call, Function, Port
+from surefoot.native.machine_function import NativeFunction
 
 Step = Callable[[Weights, jax.Array, Memory, Seen], tuple[Any, Memory]]
 """From the weights, some constants, the memory and what is seen, to a decision and a memory."""

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.algorithms.registry import check_fit
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.kit import (
     Algorithm,
     Batch,
@@ -25,16 +25,16 @@ from surefoot.kit import (
     Setup,
     Spaces,
 )
+from surefoot.kit.maths.keys import as_key, key_data
+from surefoot.kit.maths.moments import RunningMoments
+from surefoot.kit.networks.layers.feedforward import runs_on_cpu
+from surefoot.kit.networks.normaliser import Normaliser
+from surefoot.kit.networks.plans import with_defaults
+from surefoot.kit.networks.rows import find_table
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.guidance.shaping import Guidance
 from surefoot.learning.numbers import split_numbers
-from surefoot.maths.keys import as_key, key_data
-from surefoot.maths.moments import RunningMoments
-from surefoot.networks.layers.feedforward import runs_on_cpu
-from surefoot.networks.normaliser import Normaliser
-from surefoot.networks.plans import with_defaults
-from surefoot.networks.rows import find_table
-from surefoot.networks.settings import NetworkSettings
 
 _DROPOUT = "dropout_seed"
 _UNGUIDED = Guidance()

@@ -9,22 +9,22 @@ import jax
 import numpy as np
 from jax import Array
 
-from surefoot.acting.layout import Segment, arrays_of
-from surefoot.datasets.transitions import Transitions
 from surefoot.envs.goals import Goals
-from surefoot.experience.frames import Frames
 from surefoot.kit import Batch
+from surefoot.kit.maths.keys import key_data
+from surefoot.kit.maths.looping import python_while_loop
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compute.engines import is_native
 from surefoot.learning.compute.transfer import Bundle
+from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.hindsight import Hindsight
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.off_policy import OffPolicyLearning, Turn, follow_schedule
 from surefoot.learning.programs import programs_for
+from surefoot.learning.replay.frames import Frames
 from surefoot.learning.replay_room import room_for_replay
 from surefoot.learning.segment import segment_layout
-from surefoot.maths.keys import key_data
-from surefoot.maths.looping import python_while_loop
+from surefoot.native.actor import Segment, arrays_of
 from surefoot.runs.checkpoints import Snapshot
 
 _ROWS_AT_ONCE, _LOGGED_ROWS_AT_ONCE = 256, 4096

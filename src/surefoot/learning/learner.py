@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.experience.batch import of_envs, with_envs
 from surefoot.kit import Algorithm, Batch, Clock, Dataset, Update
+from surefoot.kit.batch import of_envs, with_envs
+from surefoot.kit.maths.keys import counted_key, key_data
+from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, to_device
 from surefoot.learning.guidance.shaping import Moment
 from surefoot.learning.numbers import split_numbers, with_numbers
 from surefoot.learning.reports import ReportLayout
 from surefoot.learning.symptoms import symptoms
-from surefoot.maths.keys import counted_key, key_data
-from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.named_arrays import from_named, to_named
 
 

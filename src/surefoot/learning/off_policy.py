@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.experience.frames import with_images
-from surefoot.experience.packing import Packing
-from surefoot.experience.replay import ReplayBuffer, ReplayState
-from surefoot.experience.stored_shapes import LONGEST_SEGMENT
 from surefoot.kit import Batch, Replay
+from surefoot.kit.maths.keys import counted_key
+from surefoot.kit.maths.looping import while_loop
+from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.compute.compiling import program
+from surefoot.learning.compute.packing import Packing
+from surefoot.learning.compute.stored_shapes import LONGEST_SEGMENT
 from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
+from surefoot.learning.replay.buffer import ReplayBuffer, ReplayState
+from surefoot.learning.replay.frames import with_images
 from surefoot.learning.reports import COUNT
-from surefoot.maths.keys import counted_key
-from surefoot.maths.looping import while_loop
-from surefoot.networks.normaliser import Normaliser
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import pieces
 

@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 from jax import Array
 
+from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.engines import InPlace
@@ -16,7 +17,6 @@ from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.learner import LearnerState, Learning, Window
 from surefoot.learning.off_policy import OffPolicyLearning
 from surefoot.learning.segment import segment_layout
-from surefoot.networks.normaliser import Normaliser
 
 
 class Programs:

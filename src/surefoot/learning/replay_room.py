@@ -7,13 +7,13 @@ from typing import Any
 
 import jax
 
-from surefoot.config.machine import check_fits_in_memory, total_memory
-from surefoot.experience.replay import ReplayState
-from surefoot.experience.stored_shapes import LONGEST_SEGMENT
+from surefoot.core.machine import check_fits_in_memory, total_memory
 from surefoot.kit import Dataset
+from surefoot.learning.compute.stored_shapes import LONGEST_SEGMENT
 from surefoot.learning.guidance.hindsight import COPIES
 from surefoot.learning.learner import Learning
 from surefoot.learning.off_policy import OffPolicyLearning
+from surefoot.learning.replay.buffer import ReplayState
 
 logger = logging.getLogger("surefoot")
 

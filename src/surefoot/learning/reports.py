@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 
 COUNT = 0  # Where a report holds its number of updates.
 

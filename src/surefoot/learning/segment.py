@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from surefoot.acting.layout import SIGNALS, Actor, Segment
-from surefoot.experience.packing import Packing
 from surefoot.kit import Batch, Clock, Decision, Memory, Seen
+from surefoot.kit.maths.keys import counted_key
 from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.maths.keys import counted_key
+from surefoot.learning.compute.packing import Packing
+from surefoot.native.actor import SIGNALS, Actor, Segment
 from surefoot.runs.named_arrays import from_named, to_named
 
 

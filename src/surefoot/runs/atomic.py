@@ -12,7 +12,7 @@ from typing import IO, Any, TypeVar
 
 from safetensors import SafetensorError
 
-from surefoot.errors import TrainingError
+from surefoot.core.errors import TrainingError
 
 logger = logging.getLogger("surefoot")
 Result = TypeVar("Result")

@@ -8,7 +8,7 @@ from threading import Thread
 
 import numpy as np
 
-from surefoot.errors import printable
+from surefoot.core.errors import printable
 from surefoot.runs.atomic import replacing
 from surefoot.runs.logs.tables import BASELINE_COLUMN, Table
 

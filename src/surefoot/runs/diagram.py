@@ -8,16 +8,16 @@ from typing import Any
 
 import jax
 
-from surefoot.networks.action_values import QNetwork, QTable
-from surefoot.networks.actor_critic import Actor, ActorCriticModel, Critic
-from surefoot.networks.continuous import ContinuousModel, QCritic
-from surefoot.networks.layers.batch_norm import BatchNorm
-from surefoot.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool, Residual
-from surefoot.networks.layers.recurrent import Recurrent
-from surefoot.networks.layers.stack import Stack
-from surefoot.networks.model import Model
-from surefoot.networks.rows import RowHead
-from surefoot.networks.torso import CustomEncoder, Encoder, Torso
+from surefoot.kit.networks.action_values import QNetwork, QTable
+from surefoot.kit.networks.actor_critic import Actor, ActorCriticModel, Critic
+from surefoot.kit.networks.continuous import ContinuousModel, QCritic
+from surefoot.kit.networks.layers.batch_norm import BatchNorm
+from surefoot.kit.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool, Residual
+from surefoot.kit.networks.layers.recurrent import Recurrent
+from surefoot.kit.networks.layers.stack import Stack
+from surefoot.kit.networks.model import Model
+from surefoot.kit.networks.rows import RowHead
+from surefoot.kit.networks.torso import CustomEncoder, Encoder, Torso
 
 _WIDTH, _HEIGHT, _GAP, _MARGIN, _TOP = 290, 46, 18, 30, 82
 _LONGEST_TITLE = 38

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.runs.atomic import write_json
 from surefoot.runs.checkpoints import Checkpoints
 from surefoot.runs.format import FORMAT

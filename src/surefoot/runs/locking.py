@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from surefoot.processes.locks import lock_file
+from surefoot.core.processes.locks import lock_file
 from surefoot.runs.atomic import open_to_append
 
 logger = logging.getLogger("surefoot")

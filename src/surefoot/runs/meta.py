@@ -9,9 +9,9 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Literal
 
-from surefoot.config.machine import describe_cpu, visible_cores
-from surefoot.config.settings import Settings
-from surefoot.errors import InputError
+from surefoot.core.config.settings import Settings
+from surefoot.core.errors import InputError
+from surefoot.core.machine import describe_cpu, visible_cores
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.format import FORMAT

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.runs.format import DEFINITION
 from surefoot.runs.format.moments import adam_groups, with_joined_moments
 

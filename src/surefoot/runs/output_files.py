@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from surefoot.errors import InputError, TrainingError, one_line
+from surefoot.core.errors import InputError, TrainingError, one_line
 from surefoot.runs.atomic import replacing
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS

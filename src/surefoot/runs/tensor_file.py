@@ -13,7 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.runs.atomic import replacing
 from surefoot.runs.format import FORMAT
 from surefoot.runs.format.migrations import migrate

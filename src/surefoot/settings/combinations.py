@@ -1,11 +1,11 @@
 """Refusing data, limits, hindsight and several agents where they would mean nothing."""
 
 from surefoot.algorithms.registry import algorithm_name, is_offline
-from surefoot.datasets.settings import DataSettings
-from surefoot.envs.games.cast import Cast
-from surefoot.envs.games.scoring import OUTCOMES
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
+from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.multi_agent.scoring import OUTCOMES
 from surefoot.kit import Replay
+from surefoot.settings.data import DataSettings
 from surefoot.settings.schema import RunSettings
 
 

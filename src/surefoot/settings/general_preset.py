@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from surefoot.algorithms.presets import tables_of
 from surefoot.algorithms.registry import find_algorithm, is_offline
-from surefoot.config.presets import tables_of
 from surefoot.kit import Algorithm, OffPolicyAlgorithm
 from surefoot.settings.unknown_keys import bare_sections
 

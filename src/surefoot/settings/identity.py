@@ -13,11 +13,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from surefoot.config.classes import find_named, import_module, short_name
-from surefoot.config.merging import merge
-from surefoot.config.rules import find_rule, unnumbered
-from surefoot.envs.games.settings import kind_of_others
-from surefoot.errors import InputError
+from surefoot.core.config.merging import merge
+from surefoot.core.errors import InputError
+from surefoot.core.naming.classes import find_named, import_module, short_name
+from surefoot.core.naming.rules import find_rule, unnumbered
+from surefoot.envs.multi_agent.settings import kind_of_others
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.fingerprints import Fingerprint
 from surefoot.settings.schema import RunSettings

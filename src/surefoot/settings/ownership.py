@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.trust import SERVICES, risky_names
 

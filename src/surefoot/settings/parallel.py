@@ -1,6 +1,13 @@
 """The `parallel` section of a run's settings."""
 
-from surefoot.config.settings import Count, CountOrZero, NonNegative, Positive, Settings, setting
+from surefoot.core.config.settings import (
+    Count,
+    CountOrZero,
+    NonNegative,
+    Positive,
+    Settings,
+    setting,
+)
 
 
 class ParallelSettings(Settings):

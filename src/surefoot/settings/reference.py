@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from surefoot.algorithms.presets import presets_of
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
-from surefoot.config.presets import presets_of
-from surefoot.config.settings import Settings, section_type
+from surefoot.core.config.settings import Settings, section_type
 from surefoot.kit import Algorithm, Schedule, Spaces
-from surefoot.networks.settings import Layer
+from surefoot.kit.networks.settings import Layer
 from surefoot.settings.schema import RunSettings
 
 _CHOICE: spaces.Space = spaces.Discrete(3)

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from surefoot.algorithms.presets import find_preset
 from surefoot.algorithms.registry import BUILT_IN, algorithm_name, find_algorithm
-from surefoot.config.classes import checked_name, name_of
-from surefoot.config.files import read_settings
-from surefoot.config.merging import flatten, merge, nest
-from surefoot.config.mistakes import brief
-from surefoot.config.presets import find_preset
-from surefoot.config.rules import is_rule
-from surefoot.config.sources import Source
+from surefoot.core.config.files import read_settings
+from surefoot.core.config.merging import flatten, merge, nest
+from surefoot.core.config.mistakes import brief
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError
+from surefoot.core.naming.classes import checked_name, name_of
+from surefoot.core.naming.rules import is_rule
 from surefoot.envs.names import resolve_env_name
 from surefoot.envs.source import env_family
-from surefoot.errors import InputError
 from surefoot.kit import Algorithm
 from surefoot.settings.general_preset import general_preset, head_start
 from surefoot.settings.schema import DEFAULT_STEPS, RunSettings, usual_eval_interval

@@ -13,10 +13,9 @@ from pydantic import (
 )
 
 from surefoot.algorithms.registry import algorithm_name, find_algorithm
-from surefoot.config.merging import flatten
-from surefoot.config.mistakes import WordedError
-from surefoot.config.rules import rule_name
-from surefoot.config.settings import (
+from surefoot.core.config.merging import flatten
+from surefoot.core.config.mistakes import WordedError
+from surefoot.core.config.settings import (
     Count,
     CountOrZero,
     Duration,
@@ -28,15 +27,16 @@ from surefoot.config.settings import (
     as_choice,
     setting,
 )
-from surefoot.datasets.settings import DataSettings
+from surefoot.core.errors import InputError
+from surefoot.core.naming.rules import rule_name
 from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
-from surefoot.envs.games.scoring import OUTCOMES
-from surefoot.envs.games.settings import AgentsSettings
+from surefoot.envs.episode_statistics import SUCCESS, Reduction
+from surefoot.envs.multi_agent.scoring import OUTCOMES
+from surefoot.envs.multi_agent.settings import AgentsSettings
 from surefoot.envs.settings import EnvSettings
-from surefoot.envs.tally import SUCCESS, Reduction
-from surefoot.errors import InputError
 from surefoot.kit import Algorithm
-from surefoot.networks.settings import NetworkSettings
+from surefoot.kit.networks.settings import NetworkSettings
+from surefoot.settings.data import DataSettings
 from surefoot.settings.parallel import ParallelSettings
 
 DEFAULT_STEPS = 100_000

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from surefoot.config.classes import absolute_name, short_name
-from surefoot.config.merging import differences, flatten, merge, within, without
-from surefoot.config.sources import Source
+from surefoot.core.config.merging import differences, flatten, merge, within, without
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError
+from surefoot.core.naming.classes import absolute_name, short_name
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
-from surefoot.errors import InputError
 from surefoot.settings.identity import wherever_kept
 from surefoot.settings.resolving import Resolved, read_sources, spelled_out
 from surefoot.settings.schema import RunSettings

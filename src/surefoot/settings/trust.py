@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from surefoot.config.classes import absolute_name
-from surefoot.config.rules import RANDOM
-from surefoot.datasets.settings import kind_of
-from surefoot.envs.games.settings import kind_of_others
+from surefoot.core.errors import InputError
+from surefoot.core.naming.classes import absolute_name
+from surefoot.core.naming.rules import RANDOM
+from surefoot.envs.multi_agent.settings import kind_of_others
 from surefoot.envs.source import is_users_code
 from surefoot.envs.wrapper_list import foreign_wrappers
-from surefoot.errors import InputError
+from surefoot.settings.data import kind_of
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from itertools import chain
 
 from surefoot.algorithms.registry import BUILT_IN, algorithm_name, find_algorithm
-from surefoot.config.mistakes import listed, unknown_key
-from surefoot.config.settings import section_type
+from surefoot.core.config.mistakes import listed, unknown_key
+from surefoot.core.config.settings import section_type
+from surefoot.core.errors import InputError
 from surefoot.envs.settings import EnvSettings
-from surefoot.errors import InputError
 from surefoot.kit import Algorithm
-from surefoot.networks.settings import NetworkSettings
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.settings.schema import RunSettings
 
 

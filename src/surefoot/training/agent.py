@@ -8,27 +8,27 @@ from typing import Any
 import gymnasium as gym
 
 from surefoot.algorithms.registry import is_offline
-from surefoot.config.sources import Source, as_sources
-from surefoot.datasets.recording import Recording
-from surefoot.envs.edge.observations import Endings
-from surefoot.envs.edge.values import read_flag, read_reward
+from surefoot.core.config.sources import Source, as_sources
+from surefoot.core.errors import InputError
+from surefoot.envs.compatibility.observations import Endings
+from surefoot.envs.compatibility.values import read_flag, read_reward
+from surefoot.envs.episode_statistics import Finished
 from surefoot.envs.pools.notices import text_notices
-from surefoot.envs.tally import Finished
-from surefoot.errors import InputError
+from surefoot.envs.spaces.observations import BadValueError
 from surefoot.kit import QNetwork, QTable, Replay, Spaces
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.compute.devices import find_device, on_device
-from surefoot.loops.history import History
-from surefoot.loops.host.loop import host_learner
-from surefoot.policies.policy import NO_MASK, Policy, takes_mask
-from surefoot.policies.trained import Trained
+from surefoot.learning.datasets.recording import Recording
+from surefoot.policy.policy import NO_MASK, Policy, takes_mask
+from surefoot.policy.trained import Trained
+from surefoot.rollout.history import History
+from surefoot.rollout.host.loop import host_learner
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.folder import PathLike
 from surefoot.runs.tensor_file import read_tree, write_tree
 from surefoot.settings.resolving import resolve
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import read_stored_settings
-from surefoot.spaces.observations import BadValueError
 
 logger = logging.getLogger("surefoot")
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from surefoot.config.sources import Source, as_sources, with_shorthands
-from surefoot.policies.policy import Policy
+from surefoot.core.config.sources import Source, as_sources, with_shorthands
+from surefoot.policy.policy import Policy
 from surefoot.runs.folder import PathLike
 from surefoot.training.auto.request import algorithm_and_env, means_auto
 from surefoot.training.auto.start import resume_auto, start_auto

@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name, is_offline
+from surefoot.core.errors import InputError
 from surefoot.envs.compiled.protocol import JaxEnv
-from surefoot.envs.games.cast import Cast, Casting
-from surefoot.envs.games.others import Past
-from surefoot.envs.games.pool import GameList
 from surefoot.envs.goals import find_goals
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
+from surefoot.envs.multi_agent.opponents import Past
+from surefoot.envs.multi_agent.policy_mapping import Cast, Casting
+from surefoot.envs.multi_agent.pool import GameList
 from surefoot.envs.pools.global_generators import GlobalDraws
 from surefoot.envs.pools.notices import (
     SMALL_CODES,
@@ -24,24 +25,23 @@ from surefoot.envs.pools.notices import (
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
-from surefoot.errors import InputError
+from surefoot.envs.spaces.images import is_board
 from surefoot.kit import Episodes, Spaces
+from surefoot.kit.networks.torso import has_central_critic
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.compute.devices import device_name, find_device, on_device
 from surefoot.learning.guidance.choice import guidance_for
-from surefoot.loops.compiled.loop import CompiledLoop
-from surefoot.loops.dataset import DatasetLoop
-from surefoot.loops.history import History
-from surefoot.loops.host.loop import HostLoop
-from surefoot.loops.loop import Loop
-from surefoot.networks.torso import has_central_critic
-from surefoot.policies.casting import for_training, mind_of
-from surefoot.policies.watching import Watch
+from surefoot.policy.mapping import for_training, mind_of
+from surefoot.policy.watching import Watch
+from surefoot.rollout.compiled.loop import CompiledLoop
+from surefoot.rollout.dataset import DatasetLoop
+from surefoot.rollout.history import History
+from surefoot.rollout.host.loop import HostLoop
+from surefoot.rollout.loop import Loop
 from surefoot.runs.logs.weights_and_biases import import_wandb
 from surefoot.settings.combinations import check_agents, check_combination
 from surefoot.settings.schema import RunSettings
-from surefoot.spaces.images import is_board
 from surefoot.training.evaluation_envs import EvaluationEnvs, TrainingEnvs, plan_evaluation
 
 logger = logging.getLogger("surefoot")
@@ -98,7 +98,7 @@ def build_run(
             settings = settings.changed(env={"backend": "gymnasium"})
         in_workers = bool(settings.workers or settings.ray)
         if in_workers:
-            from surefoot.loops.workers.planning import open_worker_loop, plan_workers
+            from surefoot.rollout.workers.planning import open_worker_loop, plan_workers
 
             watch.check_attached()
             settings = plan_workers(settings, source)

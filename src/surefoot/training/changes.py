@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from surefoot.config.merging import differences, flatten, within
-from surefoot.errors import InputError
+from surefoot.core.config.merging import differences, flatten, within
+from surefoot.core.errors import InputError
 from surefoot.kit import Rollouts
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.meta import read_record

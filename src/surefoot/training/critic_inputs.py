@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 
+from surefoot.kit.maths.keys import key_data
+from surefoot.kit.networks.torso import Torso
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.maths.keys import key_data
-from surefoot.networks.torso import Torso
 from surefoot.runs.named_arrays import to_named
 
 

@@ -6,26 +6,26 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from surefoot.algorithms.registry import is_offline
-from surefoot.config.rules import find_rule
-from surefoot.config.seeds import derive_seed
-from surefoot.config.settings import MAX_COUNT
+from surefoot.core.config.settings import MAX_COUNT
+from surefoot.core.errors import InputError, SurefootError
+from surefoot.core.naming.rules import find_rule
+from surefoot.core.seeds import derive_seed
 from surefoot.envs.arguments import check_given, unshared
-from surefoot.envs.edge.exits import EnvExitError
-from surefoot.envs.edge.rules import Rule
-from surefoot.envs.games.cast import Casting
+from surefoot.envs.compatibility.exits import EnvExitError
+from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.kinds import can_close, has_simulator
+from surefoot.envs.multi_agent.policy_mapping import Casting
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
-from surefoot.errors import InputError, SurefootError
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.loops.loop import Loop
-from surefoot.policies.casting import for_evaluation
-from surefoot.policies.evaluator import Evaluator
-from surefoot.policies.results import Evaluation
-from surefoot.policies.watching import Watch
+from surefoot.policy.evaluator import Evaluator
+from surefoot.policy.mapping import for_evaluation
+from surefoot.policy.results import Evaluation
+from surefoot.policy.watching import Watch
+from surefoot.rollout.loop import Loop
 from surefoot.settings.schema import EvalSettings, RunSettings
 
 _ONLY_AT_THE_END = (

@@ -8,7 +8,7 @@ from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.envs.compiled.protocol import JaxEnv
-from surefoot.loops.progress import Progress
+from surefoot.rollout.progress import Progress
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.schema import RunSettings
 from surefoot.training.build import RunParts

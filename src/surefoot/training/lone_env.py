@@ -7,8 +7,8 @@ from collections.abc import Collection
 from contextlib import ExitStack, closing
 from typing import Any
 
-from surefoot.envs.games.game import game_in
 from surefoot.envs.kinds import layers
+from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.pools.pool import Pool

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from surefoot.config.merging import flatten, merge
-from surefoot.config.sources import Source
+from surefoot.core.config.merging import flatten, merge
+from surefoot.core.config.sources import Source
 from surefoot.envs.source import EnvSource
-from surefoot.loops.progress import Progress
+from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import replacing, write_json
 from surefoot.runs.diagram import network_svg
 from surefoot.runs.folder import RunFolder

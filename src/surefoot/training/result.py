@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from surefoot.diagnosis.logs import Logs
-from surefoot.policies.policy import Policy, inside
-from surefoot.policies.results import Evaluation, figures
+from surefoot.policy.policy import Policy, inside
+from surefoot.policy.results import Evaluation, figures
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 from surefoot.runs.meta import read_record
+from surefoot.training.diagnosis.logs import Logs
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.runs.atomic import replacing, reporting_write_errors
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from surefoot.config.merging import differences, flatten
-from surefoot.config.sources import Source
+from surefoot.core.config.merging import differences, flatten
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError, TrainingError
+from surefoot.core.processes.signals import Signals
 from surefoot.envs.source import EnvSource
-from surefoot.errors import InputError, TrainingError
 from surefoot.kit import Schedule, Spaces
-from surefoot.loops.progress import Progress
-from surefoot.processes.signals import Signals
+from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.meta import platform_changes, read_record, update_record

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from surefoot.config.machine import total_memory, usable_cores
-from surefoot.errors import SurefootError, is_users_fault
-from surefoot.processes.child import serve
-from surefoot.processes.signals import Signals
-from surefoot.processes.supervisor import Supervisor
+from surefoot.core.errors import SurefootError, is_users_fault
+from surefoot.core.machine import total_memory, usable_cores
+from surefoot.core.processes.child import serve
+from surefoot.core.processes.signals import Signals
+from surefoot.core.processes.supervisor import Supervisor
 from surefoot.settings.schema import RunSettings
 
 logger = logging.getLogger("surefoot")

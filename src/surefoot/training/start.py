@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
-from surefoot.config.sources import Source
-from surefoot.errors import InputError
-from surefoot.loops.progress import Progress
-from surefoot.policies.policy import Policy
-from surefoot.processes.signals import Signals, stopping_cleanly
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError
+from surefoot.core.processes.signals import Signals, stopping_cleanly
+from surefoot.policy.policy import Policy
+from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
 from surefoot.settings.ownership import check_links

@@ -9,15 +9,15 @@ import jax
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.algorithms.sac import SoftActor
-from surefoot.config.merging import differences, within
-from surefoot.config.sources import Source
-from surefoot.envs.games.cast import state_size_of
-from surefoot.envs.games.game import game_in
-from surefoot.errors import InputError
+from surefoot.core.config.merging import differences, within
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError
+from surefoot.envs.multi_agent.game import game_in
+from surefoot.envs.multi_agent.policy_mapping import state_size_of
 from surefoot.kit import Algorithm, Clock, OffPolicyAlgorithm, Schedule, Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
-from surefoot.policies.files import policy_file, read_policy
-from surefoot.policies.policy import Policy, inside
+from surefoot.policy.files import policy_file, read_policy
+from surefoot.policy.policy import Policy, inside
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.meta import read_record
 from surefoot.runs.named_arrays import from_named, to_named

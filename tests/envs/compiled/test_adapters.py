@@ -10,13 +10,13 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.core.errors import InputError
 from surefoot.envs.compiled import gymnax_envs
 from surefoot.envs.compiled.adapters import AsGymnasium
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.compiled.twins import TWINS
 from surefoot.envs.kinds import as_env
 from surefoot.envs.wrapper_list import wrapper_chain
-from surefoot.errors import InputError
 
 
 class Walk(JaxEnv):

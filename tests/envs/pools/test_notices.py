@@ -8,8 +8,8 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
-from surefoot.checking.check import check_env
 from surefoot.settings.resolving import resolve
+from surefoot.tools.checking.check import check_env
 from surefoot.training.build import build_run
 from tests.support import Corridor, tiny_ppo
 

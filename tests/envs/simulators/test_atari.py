@@ -6,11 +6,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from surefoot.core.errors import InputError
 from surefoot.envs.settings import AtariSettings
 from surefoot.envs.simulators.atari import is_atari, make_atari, make_native_atari
 from surefoot.envs.wrapper_list import wrapper_chain
 from surefoot.envs.wrappers import LIFE_LOST, PAID
-from surefoot.errors import InputError
 
 pytest.importorskip("ale_py")
 

@@ -9,10 +9,10 @@ import numpy as np
 import psutil
 import pytest
 
+from surefoot.core.errors import InputError, TrainingError
 from surefoot.envs.settings import BrowserSettings
 from surefoot.envs.simulators import browser
 from surefoot.envs.simulators.browser import draw_elements, is_browser, make_browser
-from surefoot.errors import InputError, TrainingError
 
 pytest.importorskip("miniwob")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Browser envs need POSIX pipes")

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import surefoot as sf
 from surefoot import kit
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.choice import learning_for
 from surefoot.learning.compute import engines
@@ -22,9 +23,8 @@ from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
 from surefoot.learning.numbers import split_numbers
 from surefoot.learning.segment import segment_layout
-from surefoot.loops.host.collector import Collector
-from surefoot.networks.settings import NetworkSettings
-from surefoot.policies.performer import Performer
+from surefoot.policy.runner import Performer
+from surefoot.rollout.host.collector import Collector
 from surefoot.settings.resolving import resolve
 from tests.algorithms.test_matrix import CELLS, Strict, pair_for, settings_for
 from tests.support import ONLINE, TINY_DQN, Corridor, tiny_ppo, train

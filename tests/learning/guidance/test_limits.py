@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import surefoot as sf
 from surefoot import kit
 from surefoot.cli.main import app
+from surefoot.kit.maths.moments import RunningMoments
 from surefoot.learning.guidance.limits import Limit
-from surefoot.maths.moments import RunningMoments
 from tests.algorithms.test_probes import FALLING
 from tests.support import TINY_DQN, TINY_PPO, Corridor, Wander, assert_same_runs, stop_after, train
 
@@ -171,7 +171,7 @@ class Scripted(gym.Wrapper):
     [([(9, 5), (1, 2), (2, 2), (8, 3)], 150), ([(9, 5), (1, 3), (2, 4), (8, 6)], 100)],
 )
 def test_the_best_policy_is_the_best_that_meets_them_or_else_the_nearest(script, best, monkeypatch):
-    monkeypatch.setattr("surefoot.diagnosis.limits.Standing.is_clear", True)
+    monkeypatch.setattr("surefoot.runs.logs.limits.Standing.is_clear", True)
     evaluation = {"every": 50, "episodes": 1, "final_episodes": 0}
     options = {"limits": {"cost": 2}, "eval": evaluation, "eval_env": Scripted(script)}
     run = train("ppo", Wander, 200, **TINY_PPO, **options)

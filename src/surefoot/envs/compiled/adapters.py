@@ -12,8 +12,8 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
+from surefoot.envs.compatibility.reading import Transition
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
-from surefoot.envs.edge.reading import Transition
 
 # By the env's identity, since a user's env need not be hashable.
 _compiled: dict[int, tuple[Callable[..., Any], Callable[..., Any]]] = {}

@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from surefoot.config.mistakes import suggest
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import InputError, import_package
 from surefoot.envs.compiled.adapters import like
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
-from surefoot.errors import InputError, import_package
 
 # They reset and batch, which Surefoot does itself, or end episodes without a final observation.
 _TRAINING_WRAPPERS = "brax.envs.wrappers.training"

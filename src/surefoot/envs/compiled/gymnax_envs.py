@@ -13,10 +13,10 @@ from gymnasium import spaces
 from gymnasium.wrappers.utils import create_zero_array
 from jax import Array
 
-from surefoot.config.mistakes import suggest
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import InputError, import_extra
 from surefoot.envs.compiled.adapters import device_value, like
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
-from surefoot.errors import InputError, import_extra
 
 _OWN_ENVS = "gymnax.environments"
 

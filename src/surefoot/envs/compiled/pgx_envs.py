@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from surefoot.config.mistakes import suggest
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import InputError, import_package
 from surefoot.envs.compiled.adapters import like
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
-from surefoot.errors import InputError, import_package
-from surefoot.spaces.observations import MASK_KEY
+from surefoot.envs.spaces.observations import MASK_KEY
 
 
 def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":

@@ -5,14 +5,14 @@ from typing import Any
 
 import gymnasium as gym
 
-from surefoot.envs.edge.exits import close_env
-from surefoot.envs.edge.reading import EnvReader
-from surefoot.envs.pools.journal import LONGEST_EPISODE, Journal, Randomness, private_copy
+from surefoot.envs.compatibility.exits import close_env
+from surefoot.envs.compatibility.reading import EnvReader
+from surefoot.envs.episode_statistics import Finished, Tally, read_measures
+from surefoot.envs.pools.action_log import LONGEST_EPISODE, Journal, Randomness, private_copy
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, read_attribute, set_attributes
-from surefoot.envs.tally import Finished, Tally, read_measures
+from surefoot.envs.spaces.observations import BadValueError
 from surefoot.envs.wrappers import LIFE_LOST
-from surefoot.spaces.observations import BadValueError
 
 
 class EnvList(Pool):

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from surefoot.envs.edge.exits import EnvExitError, refusing_exit
+from surefoot.core.errors import InputError, SurefootError, TrainingError, blame_user
+from surefoot.envs.compatibility.exits import EnvExitError, refusing_exit
 from surefoot.envs.pools.pool import Pool
-from surefoot.errors import InputError, SurefootError, TrainingError, blame_user
-from surefoot.spaces.observations import BadValueError
+from surefoot.envs.spaces.observations import BadValueError
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from surefoot.envs.episode_statistics import read_measures
 from surefoot.envs.pools.pool import Pool
-from surefoot.envs.tally import read_measures
 
 
 @dataclass(frozen=True)

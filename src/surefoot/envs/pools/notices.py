@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.core.errors import InputError
 from surefoot.envs.kinds import is_jax_env, layers
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.vector import VectorPool
-from surefoot.errors import InputError
-from surefoot.spaces.nesting import label, pick, text_entries
-from surefoot.spaces.observations import ObservationCodec
+from surefoot.envs.spaces.nesting import label, pick, text_entries
+from surefoot.envs.spaces.observations import ObservationCodec
 
 _LARGEST_GRID, _LARGEST_CODE = 32, 31
 # The attribute that holds a wrapper's running statistics, and our setting that does its job.

@@ -6,16 +6,16 @@ from contextlib import ExitStack
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv
 
-from surefoot.envs.edge.exits import close_env, refusing_exit
-from surefoot.envs.edge.time_limits import LastResort, has_time_limit
-from surefoot.envs.games.cast import Casting, cast_of
-from surefoot.envs.games.game import game_in
-from surefoot.envs.games.pool import GameList
+from surefoot.core.errors import InputError
+from surefoot.envs.compatibility.exits import close_env, refusing_exit
+from surefoot.envs.compatibility.time_limits import LastResort, has_time_limit
+from surefoot.envs.multi_agent.game import game_in
+from surefoot.envs.multi_agent.policy_mapping import Casting, cast_of
+from surefoot.envs.multi_agent.pool import GameList
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource
-from surefoot.errors import InputError
 
 
 class SecondCopyError(InputError):

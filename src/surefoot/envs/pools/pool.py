@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 
+from surefoot.envs.episode_statistics import Finished
 from surefoot.envs.pools.global_generators import GlobalDraws
-from surefoot.envs.tally import Finished
 
 
 class Recorder(Protocol):

@@ -3,11 +3,11 @@
 import inspect
 from typing import Any
 
-from surefoot.config.mistakes import brief, nearest
+from surefoot.core.config.mistakes import brief, nearest
+from surefoot.core.errors import InputError
 from surefoot.envs.arguments import unshared
-from surefoot.envs.games.game import game_in
 from surefoot.envs.kinds import has_env_methods, layers
-from surefoot.errors import InputError
+from surefoot.envs.multi_agent.game import game_in
 
 _MISSING = object()
 

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from surefoot.config.mistakes import brief
-from surefoot.envs.edge import vectors
-from surefoot.envs.edge.exits import close_env
-from surefoot.envs.edge.observations import Endings
-from surefoot.envs.edge.reading import reset_arguments
-from surefoot.envs.edge.time_limits import CUT_SHORT
-from surefoot.envs.edge.values import read_info, read_reward, reset_parts, step_parts
+from surefoot.core.config.mistakes import brief
+from surefoot.core.errors import InputError
+from surefoot.envs.compatibility import vectors
+from surefoot.envs.compatibility.exits import close_env
+from surefoot.envs.compatibility.observations import Endings
+from surefoot.envs.compatibility.reading import reset_arguments
+from surefoot.envs.compatibility.time_limits import CUT_SHORT
+from surefoot.envs.compatibility.values import read_info, read_reward, reset_parts, step_parts
+from surefoot.envs.episode_statistics import Finished, Tally, read_measures
 from surefoot.envs.kinds import layers
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, set_attributes
-from surefoot.envs.tally import Finished, Tally, read_measures
+from surefoot.envs.spaces.nesting import assemble, leaves, pick
+from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.wrappers import LIFE_LOST
-from surefoot.errors import InputError
-from surefoot.spaces.nesting import assemble, leaves, pick
-from surefoot.spaces.observations import MASK_KEY
 
 
 class VectorPool(Pool):

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from surefoot.config.mistakes import suggest
-from surefoot.envs.edge.reading import Transition
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import InputError, import_extra
+from surefoot.envs.compatibility.reading import Transition
 from surefoot.envs.settings import AtariSettings, EnvSettings
 from surefoot.envs.wrappers import LIFE_LOST, PAID
-from surefoot.errors import InputError, import_extra
 
 _ID = re.compile(r"ale_py:[\w/-]+|ALE/[^:]+|\w+NoFrameskip(-v\d+)?")
 # Long enough for a game to notice the button, even with sticky actions.

@@ -17,12 +17,12 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from surefoot.config.mistakes import suggest
-from surefoot.config.settings import CountOrZero, Settings
-from surefoot.envs.edge.reading import Transition
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.config.settings import CountOrZero, Settings
+from surefoot.core.errors import InputError, import_extra
+from surefoot.envs.compatibility.reading import Transition
 from surefoot.envs.settings import BrowserSettings
 from surefoot.envs.simulators.chromium import Chromium
-from surefoot.errors import InputError, import_extra
 
 _PREFIX = "miniwob/"
 _CONTROL_TAGS = ("A", "BUTTON", "INPUT", "OPTION", "SELECT", "TEXTAREA")

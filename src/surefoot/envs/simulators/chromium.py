@@ -16,7 +16,7 @@ import weakref
 from contextlib import suppress
 from typing import IO, Any
 
-from surefoot.errors import InputError, TrainingError
+from surefoot.core.errors import InputError, TrainingError
 
 _BINARY_VARIABLE = "MINIWOB_CHROME_BINARY"
 _BINARY_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")

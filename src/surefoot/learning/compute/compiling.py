@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import jax
 
-from surefoot.networks.layers.feedforward import runs_on_cpu
+from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 
 Use = Literal["usual", "tiny", "once"]
 _CPU_OPTIONS: dict[Use, dict[str, Any]] = {

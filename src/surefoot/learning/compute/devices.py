@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _starting = threading.Lock()

@@ -10,9 +10,9 @@ import numpy as np
 
 from surefoot.learning.compute import compiling
 from surefoot.learning.compute.transfer import Courier
-from surefoot.lowering.llvm import lower
-from surefoot.lowering.machine import Routine, Source, aligned_zeros, compiled, widest_lanes
-from surefoot.lowering.program import Program, UnsupportedError
+from surefoot.native.lowering.llvm import lower
+from surefoot.native.lowering.machine import Routine, Source, aligned_zeros, compiled, widest_lanes
+from surefoot.native.lowering.program import Program, UnsupportedError
 
 logger = logging.getLogger("surefoot")
 

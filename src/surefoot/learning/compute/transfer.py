@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from surefoot.networks.layers.feedforward import runs_on_cpu
+from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 
 _LARGEST_SHARED = 2**18
 _LARGEST_JOINED = 20_000

@@ -1,7 +1,7 @@
 """The guidance that a run's settings ask for."""
 
 from surefoot.algorithms.registry import is_offline
-from surefoot.envs.tally import SUCCESS
+from surefoot.envs.episode_statistics import SUCCESS
 from surefoot.kit import Replay
 from surefoot.learning.guidance.anchor import Anchor
 from surefoot.learning.guidance.limits import Limit, Shrink

@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot.acting.layout import TERMINATED, TRUNCATED, VALID, Segment
-from surefoot.config.seeds import derive_seed
+from surefoot.core.seeds import derive_seed
 from surefoot.envs.goal_wrappers import ACHIEVED, DESIRED
 from surefoot.envs.goals import Goals
 from surefoot.kit import Batch
 from surefoot.learning.segment import SegmentLayout
+from surefoot.native.actor import TERMINATED, TRUNCATED, VALID, Segment
 
 COPIES = 4
 _LONGEST_EPISODE = 1000  # A longer one is taken in parts.

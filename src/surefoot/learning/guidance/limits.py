@@ -16,15 +16,15 @@ import numpy as np
 from jax import Array
 
 from surefoot import kit
-from surefoot.experience.batch import of_envs, with_envs
 from surefoot.kit import Batch, Clock
+from surefoot.kit.batch import of_envs, with_envs
+from surefoot.kit.maths.moments import RunningMoments
+from surefoot.kit.networks.actor_critic import Critic
+from surefoot.kit.networks.layers.feedforward import Dense
+from surefoot.kit.networks.plans import with_defaults
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.guidance.shaping import Moment, Shaping
-from surefoot.maths.moments import RunningMoments
-from surefoot.networks.actor_critic import Critic
-from surefoot.networks.layers.feedforward import Dense
-from surefoot.networks.plans import with_defaults
-from surefoot.networks.settings import NetworkSettings
 
 _FIRST_LOG, _LOWEST_LOG, _HIGHEST_LOG = map(math.log, (0.1, 1e-3, 100))
 _PROPORTIONAL, _INTEGRAL = 2.0, 60.0  # The second is for an error that lasts a whole horizon.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.spaces.pair import Spaces
+from surefoot.envs.spaces.pair import Spaces
 
 Tree = dict[str, Any]
 _WIDEST_PACKED, _WIDEST_SPACING, _ROWS_AT_ONCE = 128, 8, 4096

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.runs.logs.numbers import Cells, decimal_mark, is_blank, is_number, read_number
 from surefoot.runs.logs.sheet import LogError, Sheet, column_name, find_sheet
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot.errors import InputError
+from surefoot.core.errors import InputError
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 
 logger = logging.getLogger("surefoot")

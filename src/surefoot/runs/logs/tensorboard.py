@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from surefoot.errors import printable
+from surefoot.core.errors import printable
 from surefoot.runs.atomic import FilesInUse, open_to_append, remove, reporting_write_errors
 from surefoot.runs.logs.tables import Table
 

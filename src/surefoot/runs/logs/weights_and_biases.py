@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from surefoot.errors import InputError, import_extra
+from surefoot.core.errors import InputError, import_extra
 from surefoot.runs.logs.tables import Table
 from surefoot.runs.logs.tensorboard import thinned_rows
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from surefoot.config.settings import MAX_COUNT
+from surefoot.core.config.settings import MAX_COUNT
 from surefoot.settings.schema import EvalSettings
 from surefoot.training.auto.reading import Reading
 from surefoot.training.session.periodic_evaluation import MOST_FRESH_EPISODES, PLAY_OFF_SHARE

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.config.settings import NonNegative, Settings
-from surefoot.errors import DivergedError, InputError, SurefootError, TrainingError
-from surefoot.policies.repeats import distinct_gaps
+from surefoot.core.config.settings import NonNegative, Settings
+from surefoot.core.errors import DivergedError, InputError, SurefootError, TrainingError
+from surefoot.policy.repeats import distinct_gaps
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.format import FORMAT

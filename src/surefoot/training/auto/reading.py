@@ -8,17 +8,17 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import Any
 
-from surefoot.config.rules import find_rule
-from surefoot.envs.edge.rules import Rule
+from surefoot.core.naming.rules import find_rule
+from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.kinds import has_simulator
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.opening import SameEnvError, SecondCopyError, open_pool
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Spaces
-from surefoot.policies.casting import for_evaluation
-from surefoot.policies.evaluator import Evaluator
-from surefoot.policies.results import Evaluation
-from surefoot.policies.watching import Watch
+from surefoot.policy.evaluator import Evaluator
+from surefoot.policy.mapping import for_evaluation
+from surefoot.policy.results import Evaluation
+from surefoot.policy.watching import Watch
 from surefoot.settings.schema import DEFAULT_EVAL_CAP, RunSettings
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_SECONDS = 4, 2000, 0.5

@@ -8,9 +8,9 @@ from importlib.resources import files
 from typing import Any
 
 from surefoot.algorithms.registry import find_algorithm
-from surefoot.errors import InputError
-from surefoot.networks.rows import find_table
-from surefoot.networks.settings import NetworkSettings
+from surefoot.core.errors import InputError
+from surefoot.kit.networks.rows import find_table
+from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.training.auto.budget import Budget
 from surefoot.training.auto.reading import Reading
 

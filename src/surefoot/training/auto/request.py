@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from surefoot.algorithms.registry import AUTO
-from surefoot.config.classes import import_module
-from surefoot.config.sources import Source
+from surefoot.core.config.sources import Source
+from surefoot.core.naming.classes import import_module
 from surefoot.envs.kinds import has_env_methods, is_jax_env
 from surefoot.envs.names import is_registered
 from surefoot.kit import Algorithm

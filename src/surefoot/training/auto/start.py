@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from surefoot.algorithms.presets import tables_of
 from surefoot.algorithms.registry import AUTO, find_algorithm
-from surefoot.config.merging import flatten, nest, restricted, without
-from surefoot.config.presets import tables_of
-from surefoot.config.settings import MAX_COUNT
-from surefoot.config.sources import Source
-from surefoot.errors import InputError, TrainingError
+from surefoot.core.config.merging import flatten, nest, restricted, without
+from surefoot.core.config.settings import MAX_COUNT
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError, TrainingError
+from surefoot.core.processes.signals import stopping_cleanly
 from surefoot.learning.compute.devices import device_name, find_device
-from surefoot.loops.progress import Progress
-from surefoot.loops.workers.shipping import can_be_sent
-from surefoot.processes.signals import stopping_cleanly
+from surefoot.rollout.progress import Progress
+from surefoot.rollout.workers.shipping import can_be_sent
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
 from surefoot.settings.combinations import check_combination
 from surefoot.settings.resolving import Resolved, read_sources, resolve, spelled_out

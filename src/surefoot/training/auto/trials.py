@@ -10,12 +10,12 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from surefoot.config.seeds import derive_seed
-from surefoot.config.settings import CountOrZero, NonNegative, Positive, Settings
-from surefoot.loops.workers.shipping import pack, unpack
-from surefoot.policies.evaluation import evaluate
-from surefoot.policies.policy import inside
-from surefoot.policies.results import Evaluation, each_episode, identities, standings_of
+from surefoot.core.config.settings import CountOrZero, NonNegative, Positive, Settings
+from surefoot.core.seeds import derive_seed
+from surefoot.policy.evaluation import evaluate
+from surefoot.policy.policy import inside
+from surefoot.policy.results import Evaluation, each_episode, identities, standings_of
+from surefoot.rollout.workers.shipping import pack, unpack
 from surefoot.training.auto.recipes import Recipe
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from surefoot.datasets.transitions import counted
 from surefoot.kit import Dataset, Replay
 from surefoot.learning.bound_algorithm import Weights
+from surefoot.learning.datasets.transitions import counted
 from surefoot.training.build import RunParts
 
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from typing import Any
 
-from surefoot.config.rules import find_rule
-from surefoot.config.seeds import derive_seed
-from surefoot.datasets.recording import Recording
-from surefoot.datasets.settings import MINARI, kind_of
-from surefoot.datasets.transitions import Transitions
-from surefoot.envs.edge.rules import Rule
+from surefoot.core.errors import InputError
+from surefoot.core.naming.rules import find_rule
+from surefoot.core.seeds import derive_seed
+from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
-from surefoot.errors import InputError
 from surefoot.kit import Spaces
-from surefoot.policies.rules import RulePlayer, beneath_wrappers
+from surefoot.learning.datasets.recording import Recording
+from surefoot.learning.datasets.transitions import Transitions
+from surefoot.policy.rules import RulePlayer, beneath_wrappers
+from surefoot.settings.data import MINARI, kind_of
 from surefoot.settings.schema import RunSettings
 
 MOST_STEPS_OF_A_RULE = 1_000_000
@@ -32,11 +32,11 @@ def gather(
     """A rule plays in `pool`, if there is one, since the env may exist only once."""
     name = str(settings.data.source)
     if kind_of(name) == "table":
-        from surefoot.datasets.from_table import read_log  # It brings pandas.
+        from surefoot.learning.datasets.from_table import read_log  # It brings pandas.
 
         data = read_log(settings.data, spaces, needs_rewards)
     elif kind_of(name) == "minari":
-        from surefoot.datasets.minari_sets import read_minari
+        from surefoot.learning.datasets.minari_sets import read_minari
 
         data = read_minari(name.removeprefix(MINARI), spaces)
     else:

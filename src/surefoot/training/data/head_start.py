@@ -10,14 +10,14 @@ from jax import Array
 
 from surefoot import kit
 from surefoot.algorithms.offline import Offline, log_likelihood
-from surefoot.datasets.transitions import Transitions
 from surefoot.kit import Batch, Clock, State, Update
+from surefoot.kit.maths.distributions import forbid
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
+from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.anchor import MARGIN, distance
-from surefoot.loops.dataset import DatasetLoop
-from surefoot.loops.history import History
-from surefoot.loops.loop import Limit
-from surefoot.maths.distributions import forbid
+from surefoot.rollout.dataset import DatasetLoop
+from surefoot.rollout.history import History
+from surefoot.rollout.loop import Limit
 from surefoot.settings.schema import RunSettings
 
 _N_STEPS, _TAU = 5, 0.1

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surefoot.config.rules import find_rule
-from surefoot.datasets.settings import kind_of
-from surefoot.datasets.transitions import Transitions
-from surefoot.diagnosis.logs import Stretch
-from surefoot.envs.edge.rules import Rule
+from surefoot.core.naming.rules import find_rule
+from surefoot.envs.compatibility.rules import Rule
 from surefoot.learning.bound_algorithm import Weights
+from surefoot.learning.datasets.transitions import Transitions
+from surefoot.settings.data import kind_of
 from surefoot.training.build import RunParts
+from surefoot.training.diagnosis.logs import Stretch
 
 _NAMES = {"clone": "the clone", "data": "the data", "chance": "random play"}
 

@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from surefoot.config.files import parse_assignments
-from surefoot.config.mistakes import brief
-from surefoot.errors import InputError
+from surefoot.core.config.files import parse_assignments
+from surefoot.core.config.mistakes import brief
+from surefoot.core.errors import InputError
 
 MOST_RUNS = 10_000
 _LONGEST_NAME = 100

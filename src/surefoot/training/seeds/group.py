@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.merging import flatten
-from surefoot.config.sources import Source
-from surefoot.errors import InputError
+from surefoot.core.config.merging import flatten
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError
+from surefoot.core.processes.signals import stopping_cleanly
 from surefoot.learning.choice import learning_for
 from surefoot.learning.replay_room import room_for_replay
-from surefoot.loops.progress import Progress
-from surefoot.processes.signals import stopping_cleanly
+from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder

@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from surefoot.errors import InputError, TrainingError
-from surefoot.loops.progress import Progress
-from surefoot.loops.workers.shipping import can_be_sent, pack, unpack
-from surefoot.processes.signals import stopping_cleanly
+from surefoot.core.errors import InputError, TrainingError
+from surefoot.core.processes.signals import stopping_cleanly
+from surefoot.rollout.progress import Progress
+from surefoot.rollout.workers.shipping import can_be_sent, pack, unpack
 from surefoot.runs.folder import RunFolder
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.sources import Source, as_sources, with_shorthands
-from surefoot.policies.policy import Policy
+from surefoot.core.config.sources import Source, as_sources, with_shorthands
+from surefoot.policy.policy import Policy
 from surefoot.runs.folder import PathLike
 from surefoot.training.auto.request import algorithm_and_env
 from surefoot.training.launch import Launch

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.errors import InputError, blame_user
-from surefoot.loops.history import History
+from surefoot.core.errors import InputError, blame_user
+from surefoot.rollout.history import History
 from surefoot.training.result import Episode, Episodes
 from surefoot.training.session.live import Live
 

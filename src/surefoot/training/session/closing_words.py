@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 
 from surefoot.algorithms.registry import is_offline
-from surefoot.diagnosis.findings import findings_of
-from surefoot.policies import results
-from surefoot.policies.policy import inside
-from surefoot.policies.results import Evaluation
+from surefoot.policy import results
+from surefoot.policy.policy import inside
+from surefoot.policy.results import Evaluation
+from surefoot.training.diagnosis.findings import findings_of
 from surefoot.training.result import Run, logs_of, tables_of
 
 logger = logging.getLogger("surefoot")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.config.mistakes import brief
-from surefoot.errors import InputError
-from surefoot.loops.history import History
-from surefoot.loops.loop import Loop
-from surefoot.policies.policy import Policy
+from surefoot.core.config.mistakes import brief
+from surefoot.core.errors import InputError
+from surefoot.policy.policy import Policy
+from surefoot.rollout.history import History
+from surefoot.rollout.loop import Loop
 
 _LONGEST_NAME = 200
 

@@ -11,15 +11,15 @@ from functools import partial
 from threading import Thread
 from typing import Any
 
-from surefoot.config.settings import MAX_COUNT
-from surefoot.errors import DivergedError, SurefootError
+from surefoot.core.config.settings import MAX_COUNT
+from surefoot.core.errors import DivergedError, SurefootError
+from surefoot.core.processes.signals import Abandoned, Signals
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.loops.loop import Limit
-from surefoot.loops.progress import Progress, in_notebook
-from surefoot.policies.policy import Policy, inside
-from surefoot.policies.results import Evaluation
-from surefoot.policies.trained import Trained
-from surefoot.processes.signals import Abandoned, Signals
+from surefoot.policy.policy import Policy, inside
+from surefoot.policy.results import Evaluation
+from surefoot.policy.trained import Trained
+from surefoot.rollout.loop import Limit
+from surefoot.rollout.progress import Progress, in_notebook
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import preload_drawing
 from surefoot.runs.folder import RunFolder

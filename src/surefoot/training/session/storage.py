@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
-from surefoot.config.settings import MAX_COUNT
-from surefoot.loops.history import History
-from surefoot.policies.policy import Policy
-from surefoot.policies.results import Evaluation, figures
+from surefoot.core.config.settings import MAX_COUNT
+from surefoot.policy.policy import Policy
+from surefoot.policy.results import Evaluation, figures
+from surefoot.rollout.history import History
 from surefoot.runs.atomic import FilesInUse, remove
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import save_curve

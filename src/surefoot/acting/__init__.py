@@ -1,1 +1,0 @@
-"""Computing actions between env steps. Nothing here imports JAX."""

@@ -1,0 +1,204 @@
+"""An env as it was written, made to answer as Gymnasium's API says."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import seeding
+
+from surefoot.core.errors import InputError
+from surefoot.envs.compatibility.actions import choice_maker
+from surefoot.envs.compatibility.observations import Endings, filled, tidier
+from surefoot.envs.compatibility.values import (
+    LARGEST_REWARD,
+    explain_wrappers_error,
+    read_info,
+    read_reward,
+    read_step,
+    read_what_can_be,
+    reset_parts,
+    step_parts,
+)
+from surefoot.envs.kinds import OLD_API, layers
+from surefoot.envs.spaces.observations import MASK_KEY
+
+MASK_SOURCE = "action_masks"
+_NO, _USUAL_REWARDS = np.False_, frozenset({float, int, np.float64, np.float32})
+_INFO = (dict, type(None), Mapping)
+Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
+
+
+class Edge(gym.Wrapper):
+    """Takes any signature of `reset`, and gives a float, two bools and a mapping from `step`."""
+
+    def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
+        """Unless it `is_strict`, it passes on what it cannot read, for a wrapper to mend."""
+        super().__init__(env)
+        self._is_strict = is_strict
+        self._read = read_step if is_strict else read_what_can_be
+        self._choice = choice_maker(env)
+        self._reset_arguments = reset_arguments(env)
+        self._sees_box = isinstance(env.observation_space, gym.spaces.Box)
+        self.endings = Endings(env.observation_space)
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        try:
+            result = self.env.reset(**self._reset_arguments(seed, options))
+        except (TypeError, ValueError) as error:
+            explain_wrappers_error(error)
+            raise
+        try:
+            return self._read_start(result)
+        except InputError:
+            if self._is_strict:
+                raise
+            return result
+
+    def _read_start(self, result: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = reset_parts(result)
+        if type(info) is dict and (type(observation) is np.ndarray or not self._sees_box):
+            return observation, info
+        # The old API's lone observation may happen to have two entries.
+        if not (isinstance(info, _INFO) or self.endings.is_usable(observation)):
+            raise InputError(OLD_API)
+        return filled(self.env.observation_space, observation), read_info(info)
+
+    def step(self, action: Any) -> Transition:
+        if self._choice is not None and type(action) is int:
+            action = self._choice(action)
+        try:
+            result = self.env.step(action)
+        except ValueError as error:
+            explain_wrappers_error(error)
+            raise
+        return self._read(result)
+
+
+class TidyEdge(Edge):
+    """Also gives observations that any library's wrapper can work on, and keep."""
+
+    def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
+        super().__init__(env, is_strict)
+        self._tidy = tidier(env.observation_space)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = reset_parts(super().reset(seed=seed, options=options))
+        return self._tidy(observation), info
+
+    def step(self, action: Any) -> Transition:
+        observation, reward, terminated, truncated, info = step_parts(Edge.step(self, action))
+        if terminated is True or truncated is True:
+            observation, terminated = self.endings.read(observation, terminated)
+        return self._tidy(observation), reward, terminated, truncated, info
+
+
+class EnvReader(Edge):
+    """The outermost edge: what training, evaluation and `check` get from one env.
+
+    The final observation of a terminated episode may be anything. Whoever stores it checks it
+    anyway, and takes `endings.stand_in()` if that fails.
+    """
+
+    _own_mask: Callable[[], Any] | None = None
+    _has_begun = False
+    first_info: Mapping[str, Any]  # What came with the last `begin`.
+
+    def begin(self, seed: int | None) -> tuple[Any, Any]:
+        """Reset the env. Gives the observation and its mask."""
+        observation, info = self.reset(seed=seed)
+        if not self._has_begun:  # An attribute may not exist before the first reset.
+            self._has_begun, self._own_mask = True, mask_source(self.env)
+        mask, self.first_info = info.get(MASK_KEY), info
+        return observation, self._own_mask() if mask is None and self._own_mask else mask
+
+    def advance(self, action: Any) -> tuple[Any, Any, float, bool, bool, Mapping[str, Any]]:
+        """Step the env. Gives the observation, its mask, the reward, both flags and the info.
+
+        It runs at every step, so it repeats `Edge.step` rather than pay for the call.
+        """
+        if self._choice is not None and type(action) is int:
+            action = self._choice(action)
+        try:
+            result = self.env.step(action)
+        except ValueError as error:
+            explain_wrappers_error(error)
+            raise
+        if type(result) is not tuple or len(result) != 5:
+            result = step_parts(result)
+        reward: Any
+        observation, reward, terminated, truncated, info = result
+        goes_on = (terminated is False or terminated is _NO) and (
+            truncated is False or truncated is _NO
+        )
+        if (
+            goes_on
+            and type(info) is dict
+            and type(reward) in _USUAL_REWARDS
+            and abs(reward) < LARGEST_REWARD
+        ):
+            mask = info.get(MASK_KEY)
+            if mask is None and self._own_mask is not None:
+                mask = self._own_mask()
+            return observation, mask, float(reward), False, False, info
+        observation, reward, terminated, truncated, info = read_step(result)
+        if not abs(reward) < LARGEST_REWARD:
+            read_reward(reward)
+        mask = info.get(MASK_KEY)
+        if terminated or truncated:
+            if observation is None:
+                observation, terminated = self.endings.read(observation, terminated)
+            mask = None if terminated else final_mask(mask, self._own_mask)
+        elif mask is None and self._own_mask is not None:
+            mask = self._own_mask()
+        return observation, mask, reward, terminated, truncated, info
+
+
+def mask_source(env: Any) -> Callable[[], Any] | None:
+    """What gives the env's present `action_masks`, be that a method or an attribute."""
+    owner = next((layer for layer in layers(env) if hasattr(layer, MASK_SOURCE)), None)
+    if owner is None:
+        return None
+    if callable(method := getattr(owner, MASK_SOURCE)):
+        return method
+    return lambda: getattr(owner, MASK_SOURCE)
+
+
+def final_mask(mask: Any, own_mask: Callable[[], Any] | None) -> Any:
+    """The mask where an episode was cut. sb3-contrib never asks, so an env may be unable to say."""
+    if mask is None and own_mask is not None:
+        with suppress(Exception):
+            return own_mask()
+    return mask
+
+
+def reset_arguments(env: Any) -> Callable[[int | None, Any], dict[str, Any]]:
+    """A function from a seed and options to the keywords that this env's `reset` takes."""
+    try:
+        parameters: Any = inspect.signature(env.reset).parameters
+    except ValueError:  # Compiled code.
+        return partial(_reset_arguments, env, True, False)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    options = parameters.get("options")
+    needs_options = options is not None and options.default is options.empty
+    return partial(_reset_arguments, env, takes_any or "seed" in parameters, needs_options)
+
+
+def _reset_arguments(
+    env: Any, takes_seed: bool, needs_options: bool, seed: int | None, options: Any
+) -> dict[str, Any]:
+    arguments = {"seed": seed} if takes_seed else {}
+    if needs_options or options is not None:
+        arguments["options"] = options
+    if seed is not None and not takes_seed:  # Do what `gymnasium.Env.reset` would have.
+        env.unwrapped.np_random, _ = seeding.np_random(seed)
+        if callable(own_way := getattr(env.unwrapped, "seed", None)):
+            own_way(seed)
+    return arguments

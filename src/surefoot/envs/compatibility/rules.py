@@ -1,0 +1,122 @@
+"""A user's rule, made to answer as a policy does."""
+
+import copy
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.core.config.mistakes import brief
+from surefoot.core.errors import InputError, blame_user
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.spaces import wording
+from surefoot.envs.spaces.actions import ActionCodec
+from surefoot.envs.spaces.nesting import assemble, leaves, pick
+from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
+
+logger = logging.getLogger("surefoot")
+
+
+@dataclass
+class Rule:
+    """With no `function`, it plays at random."""
+
+    function: Callable[..., Any] | None = None
+    env: EnvSettings = field(default_factory=EnvSettings)  # Where it plays, if no policy says.
+    _warned_of: set[str] = field(default_factory=set)  # Shared with its copies.
+
+    def __post_init__(self) -> None:
+        self._reset = _reset_of(self.function)
+
+    def begin(self) -> None:
+        """A rule that remembers, such as a PI controller, may have a `reset`."""
+        if self._reset:
+            self._reset()
+
+    def for_another_agent(self) -> "Rule":
+        """With a memory of its own, if it has one."""
+        if not self._reset:
+            return self
+        try:
+            return replace(self, function=copy.deepcopy(self.function))
+        except Exception as error:
+            raise InputError(
+                "A rule with a reset is copied for each env or agent that it plays at once, and "
+                f"this one cannot be ({error}). Give it a __deepcopy__, or play a single env."
+            ) from error
+
+    def choose(
+        self, observation: Any, info: Mapping[str, Any], space: gym.Space, mask: Any = None
+    ) -> Any:
+        """Its action, as a policy's would be. `mask` is for one that the env gave elsewhere."""
+        assert self.function is not None
+        try:
+            given = self.function(observation, info)
+        except Exception as error:
+            blame_user(error, "Raised in the rule.")
+            raise
+        try:
+            parts = {
+                path: _fitted(pick(given, path), leaf) for path, leaf in leaves(space, "action")
+            }
+        except (TypeError, ValueError, LookupError):
+            raise InputError(
+                f"The rule gave {brief(given)}, which is no action of {wording.brief(space)}."
+            ) from None
+        action = assemble(space, parts)
+        if mask is None:
+            mask = info.get(MASK_KEY)
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get(MASK_KEY)
+        if "space" not in self._warned_of and not space.contains(action):
+            self._warn("space", given, f"is outside {wording.brief(space)}")
+        if "mask" not in self._warned_of and mask is not None and _forbids(mask, action, space):
+            self._warn("mask", given, "the env's action mask forbids")
+        return action
+
+    def _warn(self, kind: str, given: Any, fault: str) -> None:
+        self._warned_of.add(kind)
+        logger.warning("The rule gave %s, which %s. A policy may not do that.", brief(given), fault)
+
+
+def _reset_of(rule: Any) -> Callable[[], object] | None:
+    """Its own `reset`, or that of the object whose method it is, even behind a `partial`."""
+    if callable(reset := getattr(rule, "reset", None)):
+        return reset
+    if isinstance(rule, partial):
+        name, owner = getattr(rule.func, "__name__", ""), next(iter(rule.args), None)
+        is_method = getattr(type(owner), name, None) is rule.func
+        return _reset_of(getattr(owner, name) if is_method else rule.func)
+    # An env's own method may be a rule, and an env's `reset` would start another episode.
+    if not inspect.ismethod(rule) or hasattr(rule.__self__, "unwrapped"):
+        return None
+    if callable(reset := getattr(rule.__self__, "reset", None)):
+        with suppress(TypeError):  # One that needs arguments is for something else.
+            inspect.signature(reset).bind()
+            return reset
+    return None
+
+
+def _forbids(mask: Any, action: Any, space: gym.Space) -> bool:
+    """A mask that allows nothing is that of an episode that is over."""
+    codec = ActionCodec(space)
+    try:
+        choices, _ = codec.encode(action)
+        allowed = codec.read_mask(mask, is_final=True) if codec.options else np.ones(0, bool)
+    except BadValueError:
+        return False
+    return not allowed[np.cumsum((0, *codec.options))[:-1] + choices].all()
+
+
+def _fitted(value: Any, space: Any) -> Any:
+    numbers = np.asarray(value, float).reshape(space.shape)
+    is_whole = isinstance(space, gym.spaces.Box) or (numbers == numbers.round()).all()
+    if not (np.isfinite(numbers).all() and is_whole):
+        raise ValueError
+    return int(numbers) if isinstance(space, gym.spaces.Discrete) else numbers.astype(space.dtype)

@@ -1,0 +1,93 @@
+"""Adding up an episode: its reward, its length, and the env's own measures from `info`."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from surefoot.envs.compatibility.time_limits import CUT_SHORT
+from surefoot.envs.compatibility.values import read_number
+from surefoot.envs.measures import LOOKALIKE, dotted_keys, look_up, lookalikes
+from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.wrappers import PAID
+
+Reduction = Literal["sum", "mean", "last", "max", "min"]
+SUCCESS = "is_success"
+
+
+@dataclass(slots=True)
+class Finished:
+    """An episode that has just ended. `info` leaves out a measure that no step gave."""
+
+    env: int
+    reward: float
+    length: int
+    info: dict[str, float]
+
+
+def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -> dict[str, float]:
+    """The entries of one step's `info` that its episode's tally needs."""
+    measures = {}
+    for key in (*keys, SUCCESS, PAID, CUT_SHORT) if ended else keys:
+        if (value := look_up(info, key)) is not None:
+            try:
+                measures[key] = read_number(value, f"To be logged, info['{key}']")
+            except BadValueError:
+                if key in keys:  # One that nobody asked for may hold anything.
+                    raise
+        elif info and (key in keys or key == SUCCESS):
+            for name in lookalikes(key, tuple(dotted_keys(info))):
+                measures[LOOKALIKE + name] = 0.0
+    return measures
+
+
+class Tally:
+    """One env's episode so far."""
+
+    __slots__ = ("length", "measures", "reductions", "reward")
+
+    def __init__(self, reductions: Mapping[str, str]) -> None:
+        self.reductions = reductions
+        self.reward, self.length = 0.0, 0
+        self.measures: dict[str, tuple[float, int]] = {}  # The value so far, and its count.
+
+    def add(self, reward: float, measures: dict[str, float] | None) -> None:
+        """Count one step."""
+        self.reward += reward
+        self.length += 1
+        if measures:
+            self.add_measures(measures)
+
+    def add_measures(self, measures: dict[str, float]) -> None:
+        """The part of `add` that most steps do not need."""
+        for key, value in measures.items():
+            so_far, count = self.measures.get(key, (value, 0))
+            if count:
+                value = _COMBINE[self.reductions.get(key, "last")](so_far, value)
+            self.measures[key] = value, count + 1
+
+    def so_far(self, env: int = 0) -> Finished:
+        """The episode as it stands. A step without a measure counts as 0, except for `last`."""
+        info = {}
+        for key, (value, count) in self.measures.items():
+            reduction = self.reductions.get(key, "last")
+            if reduction == "mean":
+                value /= max(self.length, count)
+            elif reduction != "last" and count < self.length:
+                value = _COMBINE[reduction](value, 0.0)
+            info[key] = value
+        return Finished(env, info.pop(PAID, self.reward), self.length, info)
+
+    def finish(self, env: int) -> Finished:
+        """Close the episode, and start counting the next."""
+        finished = self.so_far(env)
+        self.reward, self.length, self.measures = 0.0, 0, {}
+        return finished
+
+
+_COMBINE: dict[str, Any] = {
+    "sum": float.__add__,
+    "mean": float.__add__,
+    "last": lambda _, value: value,
+    "max": max,
+    "min": min,
+}

@@ -1,0 +1,92 @@
+"""Telling a contest from teamwork, by what random play earns."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.core.errors import InputError
+from surefoot.envs.multi_agent.game import Game, game_in
+from surefoot.envs.multi_agent.opponents import Others
+
+_USUAL_EPISODES, _USUAL_STEPS = 40, 2000
+_MOST_STEPS, _MOST_SECONDS = 100_000, 10
+_FEWEST_TO_COMPARE = 10
+
+
+def is_competitive(env: gym.Env) -> bool:
+    """Whether one agent's gain is another's loss. A turn-based game must show which it is."""
+    game = game_in(env)
+    assert game is not None
+    if len(game.agents) < 2:
+        return False
+    returns = _random_returns(env, game)
+    paid = returns[returns.any(1)]
+    if len(paid) and np.abs(paid.sum(1)).max() <= 1e-6 * np.abs(paid).max():
+        return True
+    pays_one = game.is_turn_based and (np.count_nonzero(paid, axis=1) == 1).all()
+    # A prize for the winner alone shows only among the games that someone won.
+    if _vary_apart(returns) or (pays_one and _vary_apart(paid)):
+        return True
+    if not _is_sparse(len(paid), len(returns)):
+        return False
+    if len(paid) and (np.abs(paid.sum(1)) <= np.abs(paid).sum(1) / 2).all():
+        return True
+    if pays_one:
+        raise InputError(
+            f"Random play earned too little in {game.name} to tell whether its agents compete. "
+            "Set agents.competitive to true, to score the policy against an opponent, or to "
+            "false, to score it as a team."
+        )
+    return False
+
+
+def _vary_apart(returns: np.ndarray) -> bool:
+    """Whether the agents' total varies much less than their own returns do."""
+    if len(returns) < _FEWEST_TO_COMPARE:
+        return False
+    return bool(returns.sum(1).var() < returns.var(0).sum() / 2)
+
+
+def _is_sparse(n_paid: int, n_episodes: int) -> bool:
+    return n_paid < min(_FEWEST_TO_COMPARE, n_episodes / 2)
+
+
+def _random_returns(env: gym.Env, game: Game) -> np.ndarray:
+    """`[episodes, agents]`. It plays longer if rewards are rare. The last may be unfinished."""
+    returns, paid = list[dict[Any, float]](), set[int]()
+    deadline = time.monotonic() + _MOST_SECONDS
+    for steps, (episode, rewards, is_over) in enumerate(_random_steps(env, game), 1):
+        if episode == len(returns):
+            returns.append(dict.fromkeys(game.agents, 0.0))
+        for agent, reward in rewards:
+            returns[-1][agent] += reward
+        if any(returns[-1].values()):
+            paid.add(episode)
+        else:
+            paid.discard(episode)
+        is_usual = steps >= _USUAL_STEPS or (is_over and len(returns) >= _USUAL_EPISODES)
+        is_enough = is_usual and not _is_sparse(len(paid), len(returns))
+        if is_enough or steps >= _MOST_STEPS or time.monotonic() > deadline:
+            break
+    return np.array([[*own.values()] for own in returns])
+
+
+def _random_steps(env: gym.Env, game: Game) -> Iterator[tuple[int, list[tuple[Any, float]], bool]]:
+    """For ever: each step's episode, what it paid to whom, and whether it was the last."""
+    players = {agent: Others().player(agent, *spaces) for agent, spaces in game.spaces.items()}
+    random = np.random.default_rng(0)
+    for episode in itertools.count():
+        (turns, _), is_over = env.reset(seed=episode), False
+        while not is_over:
+            acting = (turn for turn in turns if not (turn.terminated or turn.truncated))
+            actions = {
+                turn.agent: players[turn.agent](turn, False, random, None) for turn in acting
+            }
+            turns, _, terminated, truncated, _ = env.step(actions)
+            is_over = terminated or truncated
+            rewards = [(turn.agent, turn.reward) for turn in turns]
+            yield episode, [*rewards, *game.late_rewards.items()], is_over

@@ -1,0 +1,189 @@
+"""A turn-based or a parallel PettingZoo env, behind one interface."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.core.errors import InputError
+from surefoot.envs.compatibility.actions import as_choice
+from surefoot.envs.compatibility.values import read_flag, read_info, read_reward
+from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
+
+_TAKE_ANY_INTEGER = ("pettingzoo.", "mpe2.")
+
+
+@dataclass(slots=True)
+class Turn:
+    """What one agent is told: either that it must act, or that it is done."""
+
+    agent: Any
+    observation: Any
+    reward: float  # All that it has earned since it was last told.
+    terminated: bool
+    truncated: bool
+    info: Mapping[str, Any]
+
+    @property
+    def mask(self) -> Any:
+        """From its info, or else from its observation."""
+        mask = self.info.get(MASK_KEY)
+        if mask is None and isinstance(self.observation, dict):
+            return self.observation.get(MASK_KEY)
+        return mask
+
+
+class Game(gym.Env, ABC):
+    """Its action is a dict for the agents that must act, and its observation a list of `Turn`s.
+
+    One step is one move of the PettingZoo env, so Gymnasium's time limit and our camera work on it.
+    """
+
+    is_turn_based: bool
+    is_over: bool  # No agent is left.
+    late_rewards: dict[Any, float]  # What the last step paid to agents that had left before it.
+
+    def __init__(self, raw: Any) -> None:
+        self.raw, self.core = raw, getattr(raw, "unwrapped", raw)
+        self.name = type(self.core).__name__
+        self._takes_seed = _takes(raw.reset, "seed")
+        first = self._reset_raw(0)  # PettingZoo's API promises no spaces before a reset.
+        self.agents = list(getattr(raw, "possible_agents", ()))
+        if not self.agents:
+            raise InputError(
+                f"{self.name} has no possible_agents. In its constructor, list every agent that "
+                "can ever take part."
+            )
+        self.spaces = self._all_spaces()
+        match first:
+            case (dict(observations), _):
+                self.spaces = {
+                    agent: (_with_mask(seen, actions, observations.values()), actions)
+                    for agent, (seen, actions) in self.spaces.items()
+                }
+        self.observation_space, self.action_space = (
+            gym.spaces.Tuple(own) for own in zip(*self.spaces.values(), strict=True)
+        )
+        self.metadata = getattr(raw, "metadata", {})
+        self.episode_seed = 0
+        self._takes_any_integer = type(self.core).__module__.startswith(_TAKE_ANY_INTEGER)
+
+    def _reset_raw(self, seed: int) -> Any:
+        return self.raw.reset(**{"seed": seed} if self._takes_seed else {})
+
+    def _all_spaces(self) -> dict[Any, tuple[gym.Space, gym.Space]]:
+        """An env may know an agent's spaces only once it joins. It is then like the first."""
+        present, found = list(getattr(self.raw, "agents", None) or self.agents), {}
+        for agent in self.agents:
+            try:
+                found[agent] = self._spaces_of(agent)
+            except (LookupError, InputError):
+                if agent in present:
+                    raise
+                found[agent] = self._spaces_of(present[0])
+        return found
+
+    def _spaces_of(self, agent: Any) -> tuple[gym.Space, gym.Space]:
+        found = []
+        for name in ("observation_space", "action_space"):
+            space = getattr(self.raw, name, None)
+            if getattr(space, "__module__", "") == "pettingzoo.utils.env":  # It would only warn.
+                space = getattr(self.raw, f"{name}s", None)
+            space = space(agent) if callable(space) else space
+            space = space.get(agent) if isinstance(space, dict) else space
+            if not isinstance(space, gym.Space):
+                raise InputError(
+                    f"{self.name}.{name}({agent!r}) must return a Gymnasium space, not "
+                    f"{space!r:.80}."
+                )
+            found.append(space)
+        return found[0], found[1]
+
+    @property
+    def render_mode(self) -> Any:
+        return getattr(self.core, "render_mode", None)
+
+    @render_mode.setter
+    def render_mode(self, mode: Any) -> None:
+        self.core.render_mode = mode
+
+    def render(self) -> Any:
+        return self.raw.render()
+
+    def close(self) -> None:
+        self.raw.close()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Every episode has a seed of its own, which with its actions is enough to replay it."""
+        super().reset(seed=seed)
+        self.episode_seed = int(self.np_random.integers(2**31)) if seed is None else seed
+        self._gone: set[Any] = set()
+        self.late_rewards = {}
+        turns = self._begin(self._reset_raw(self.episode_seed))
+        if self.is_over:
+            raise InputError(
+                f"{self.name} has no agent to play after reset. Set self.agents there, and clear "
+                "any flags of the last episode."
+            )
+        return turns, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._takes_any_integer:
+            action = {agent: as_choice(own) for agent, own in action.items()}
+        return self._move(action), 0.0, self.is_over, False, {}
+
+    def state(self) -> np.ndarray:
+        """The env's global state, as a flat copy."""
+        state = self.raw.state()
+        if isinstance(state, Mapping):
+            state = [state[key] for key in sorted(state, key=str)]
+        parts = state if isinstance(state, list | tuple) else [state]
+        return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
+
+    def _turn(self, agent: Any, observation: Any, reward: Any, *ending: Any, info: Any) -> Turn:
+        if agent not in self.spaces:
+            raise BadValueError(f"The agent {agent!r:.80} is not among possible_agents")
+        terminated, truncated = map(read_flag, ending, ("terminated", "truncated"))
+        return Turn(agent, observation, read_reward(reward), terminated, truncated, read_info(info))
+
+    def _note_late_rewards(self, rewards: Mapping[Any, Any]) -> None:
+        paid = rewards.items() if self._gone else ()
+        self.late_rewards = {agent: read_reward(own) for agent, own in paid if agent in self._gone}
+
+    @abstractmethod
+    def cut(self, agent: Any) -> Turn:
+        """The last turn of an agent that is waiting when the episode ends."""
+
+    @abstractmethod
+    def _begin(self, result: Any) -> list[Turn]:
+        """The first turns, given what the env's `reset` returned."""
+
+    @abstractmethod
+    def _move(self, actions: dict[Any, Any]) -> list[Turn]:
+        """Step the env."""
+
+
+def game_in(env: Any) -> Game | None:
+    """The game beneath an env's wrappers, if it is one."""
+    core = getattr(env, "unwrapped", None)
+    return core if isinstance(core, Game) else None
+
+
+def _with_mask(space: gym.Space, actions: gym.Space, observations: Iterable[Any]) -> gym.Space:
+    """PettingZoo's tutorial pairs each observation with a mask, which its space leaves out."""
+    is_paired = any(
+        isinstance(seen, dict) and seen.keys() == {"observation", MASK_KEY} for seen in observations
+    )
+    is_declared = isinstance(space, gym.spaces.Dict) and "observation" in space.spaces
+    if is_declared or not (is_paired and isinstance(actions, gym.spaces.Discrete)):
+        return space
+    return gym.spaces.Dict({"observation": space, MASK_KEY: gym.spaces.MultiBinary(int(actions.n))})
+
+
+def _takes(function: Any, keyword: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

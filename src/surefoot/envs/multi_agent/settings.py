@@ -1,0 +1,72 @@
+"""The `agents` section of a run's settings."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from surefoot.core.config.settings import Settings, setting
+from surefoot.core.naming.rules import RANDOM, is_rule, rule_name
+
+PAST = "past"
+_IN_MEMORY = "<policy in memory {}>"
+policies_in_memory: dict[str, Any] = {}
+"""A `Policy` has no path under which it could be found again."""
+
+
+def kind_of_others(others: Any) -> Literal["random", "past", "rule", "run"]:
+    """What a value of `agents.others` names. It imports nothing."""
+    if others is None or str(others).lower() in (RANDOM, PAST):
+        return "past" if str(others).lower() == PAST else "random"
+    return "rule" if is_rule(others) and not os.path.lexists(str(others)) else "run"
+
+
+def _others_name(others: Any) -> str:
+    others = getattr(others, "folder", None) or getattr(others, "policy", others)  # From a `Run`.
+    if hasattr(others, "act_batch"):
+        name = _IN_MEMORY.format(id(others))
+        policies_in_memory[name] = others
+        return name
+    if not (isinstance(others, str | os.PathLike) or callable(others)):
+        raise ValueError("it must be random, past, a rule, a policy, or a run's folder")
+    if (kind := kind_of_others(others)) == "rule":
+        return rule_name(others)
+    if kind != "run":
+        return kind
+    return str(others) if is_in_memory(others) else str(Path(str(others)).expanduser().absolute())
+
+
+def is_in_memory(others: Any) -> bool:
+    """Whether it names a policy that was given as an object."""
+    return str(others).startswith(_IN_MEMORY.partition("{")[0])
+
+
+def _as_names(names: Any) -> Any:
+    """An agent's name may be a number."""
+    names = [names] if isinstance(names, str | int) else names
+    return [*map(str, names)] if isinstance(names, list | tuple) else names
+
+
+class AgentsSettings(Settings):
+    """For a PettingZoo env: who learns, and who plays the other agents."""
+
+    learn: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = setting(
+        (),
+        "The agents that share the policy. Unset: all at once; with `others`, one in each episode.",
+    )
+    others: Annotated[str, BeforeValidator(_others_name)] | None = setting(
+        None,
+        "Who plays the rest: `random`, `past` (earlier policies), `file.py:function` or a run.",
+    )
+    central_critic: bool = setting(False, "Show the critic the env's `state()` as well.")
+    competitive: bool | None = setting(
+        None,
+        "Whether one agent's gain is another's loss, so that evaluation counts wins against an "
+        "opponent. Unset: as random play shows.",
+    )
+
+    @property
+    def are_given(self) -> bool:
+        """Whether any differs from its default. A run on a PettingZoo env stores `competitive`."""
+        return self != AgentsSettings()

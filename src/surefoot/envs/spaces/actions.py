@@ -1,0 +1,219 @@
+"""The codec from `Action` arrays to an env's own actions, and from its masks to flat ones."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.discrete import options_and_starts
+from surefoot.envs.spaces.nesting import assemble, label, leaves, pick
+from surefoot.envs.spaces.observations import BadValueError, Part
+from surefoot.envs.spaces.wording import brief
+
+if TYPE_CHECKING:
+    from surefoot.envs.spaces.arrays import Action
+
+
+class ActionCodec:
+    """Sorts the leaves of an action space into choices and reals."""
+
+    def __init__(self, space: gym.Space) -> None:
+        self.space = space
+        self.choice_parts: list[Part] = []
+        self.real_parts: list[Part] = []
+        self.options: tuple[int, ...] = ()
+        self.n_reals = 0
+        for path, leaf in leaves(space, "action"):
+            if isinstance(leaf, spaces.Box):
+                columns = slice(self.n_reals, self.n_reals + math.prod(leaf.shape))
+                self.real_parts.append(Part(path, leaf, columns))
+                self.n_reals = columns.stop
+            else:
+                options, starts = options_and_starts(leaf)
+                columns = slice(len(self.options), len(self.options) + options.size)
+                self.choice_parts.append(Part(path, leaf, columns, starts, options))
+                self.options += tuple(options.tolist())
+        if not (self.options or self.n_reals):
+            raise InputError(f"The action space, {brief(space)}, is empty: there is nothing to do.")
+        self.mask_width = sum(self.options)
+        self._scales = [BoxScale(part.space) for part in self.real_parts]
+        self._mask_offsets = [0, *accumulate(self.options)][:-1]
+
+    @property
+    def log_volume(self) -> float:
+        """The log of how much scaling the reals to their bounds thins a density."""
+        return sum(float(np.log(own.half_range[own.half_range > 0]).sum()) for own in self._scales)
+
+    def is_mask(self, candidate: Any) -> bool:
+        """Whether it has the size of a mask, which an action has not."""
+        with suppress(BadValueError, ValueError):
+            return bool(self.options and self.flat_mask(candidate).size)
+        return False
+
+    def unbounded(self) -> list[str]:
+        """The names of the real dimensions that lack a bound."""
+        return [
+            f"dimension {index} of the {label('action', part.path)}"
+            for part in self.real_parts
+            for index in np.flatnonzero(~_is_bounded(part.space))
+        ]
+
+    def blank(self, *batch: int) -> "Action":
+        """NumPy zeros in the shape of `batch` actions."""
+        from surefoot.envs.spaces.arrays import Action
+
+        zeros: Any = np.zeros
+        return Action(
+            zeros((*batch, len(self.options)), np.int32), zeros((*batch, self.n_reals), np.float32)
+        )
+
+    def decoder(self) -> Callable[[np.ndarray, np.ndarray], list[Any]]:
+        """A function from `[N, K]` choices and `[N, C]` reals to N members of the space."""
+        space = self.space
+        if isinstance(space, spaces.Discrete):
+            start = int(space.start)
+            return lambda choices, _: [row[0] + start for row in choices.tolist()]
+        scales = self._scales
+        if isinstance(space, spaces.Box) and space.shape:
+            return lambda _, reals: list(scales[0].to_bounds(reals))
+
+        def decode(choices: np.ndarray, reals: np.ndarray) -> list[Any]:
+            columns: dict[Any, Any] = {}
+            for part, scale in zip(self.real_parts, scales, strict=True):
+                values = scale.to_bounds(reals[:, part.columns])
+                columns[part.path] = [values[row, ...] for row in range(len(values))]
+            for part in self.choice_parts:
+                values = (choices[:, part.columns] + part.starts).astype(part.space.dtype)
+                values = values.reshape(-1, *part.space.shape)
+                columns[part.path] = values if part.space.shape else values.tolist()
+            return [
+                assemble(space, {path: values[row] for path, values in columns.items()})
+                for row in range(len(choices))
+            ]
+
+        return decode
+
+    def decode(self, action: "Action") -> Any:
+        """One action in the structure of its space, inside `jit`."""
+        parts = {}
+        for part in self.real_parts:
+            parts[part.path] = BoxScale(part.space).to_bounds_traced(action.reals[part.columns])
+        for part in self.choice_parts:
+            values = action.choices[part.columns] + part.starts.astype(np.int32)
+            parts[part.path] = values.reshape(part.space.shape)
+        return assemble(self.space, parts)
+
+    def encode(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The choices and the reals of one of the env's own actions. Reals are clipped."""
+        choices, reals = np.zeros(len(self.options), np.int32), np.zeros(self.n_reals, np.float32)
+        with suppress(TypeError, ValueError, LookupError):
+            for part, scale in zip(self.real_parts, self._scales, strict=True):
+                reals[part.columns] = scale.to_unit(_numbers(action, part))
+            for part in self.choice_parts:
+                counted = _numbers(action, part) - part.starts
+                if ((counted % 1 != 0) | (counted < 0) | (counted >= part.options)).any():
+                    raise ValueError
+                choices[part.columns] = counted
+            return choices, reals
+        raise BadValueError(f"The action {action!s:.80} is not in {brief(self.space)}")
+
+    def draw(self, random: np.random.Generator, mask: np.ndarray | None) -> tuple[Any, Any]:
+        """The choices and the reals of one random action that a flat mask allows."""
+        scores = random.uniform(0.1, 1, self.mask_width)
+        if mask is not None:
+            scores *= mask
+        ends = pairwise(accumulate(self.options, initial=0))
+        choices = [scores[start:stop].argmax() for start, stop in ends]
+        return np.array([choices], np.int32), random.uniform(-1, 1, (1, self.n_reals))
+
+    def flat_mask(self, mask: Any, xp: Any = np) -> Any:
+        """An env's mask as one flag for each option of each choice, end to end."""
+        flat = xp.concatenate([xp.ravel(xp.asarray(part)) for part in _mask_parts(mask)]) != 0
+        if flat.shape != (self.mask_width,):
+            raise BadValueError(
+                f"The action mask has {flat.size} entries, but {brief(self.space)} needs "
+                f"{self.mask_width}: one for each option of each discrete choice"
+            )
+        return flat
+
+    def read_mask(self, mask: Any, is_final: bool = False) -> np.ndarray:
+        """A checked flat mask. Nothing is chosen in a final state, so its mask may be empty."""
+        flat = self.flat_mask(mask)
+        if not np.logical_or.reduceat(flat, self._mask_offsets).all():
+            if not is_final:
+                raise BadValueError("The action mask allows no action")
+            flat[:] = True
+        return flat
+
+
+class BoxScale:
+    """Maps -1 and 1 to a Box's bounds, and clips to them. An unbounded dimension is not scaled."""
+
+    def __init__(self, box: spaces.Box) -> None:
+        self.shape, self.dtype = box.shape, np.dtype(box.dtype)
+        self.is_integer = self.dtype.kind != "f"
+        self.low, self.high = box.low.ravel().astype(float), box.high.ravel().astype(float)
+        if self.is_integer:  # The ends of int64 have no exact float.
+            self.low, self.high = (end.clip(-(2**53), 2**53) for end in (self.low, self.high))
+        bounded = _is_bounded(box)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre = low / 2 + high / 2
+        # Widened by a half, so that rounding gives the end values a full share.
+        self.half_range = high / 2 - low / 2 + 0.5 * self.is_integer * bounded
+        self._is_unit = (
+            len(box.shape) == 1
+            and self.dtype == np.float32
+            and bool((box.low == -1).all() and (box.high == 1).all())
+        )
+        self._lowest, self._highest = box.low[None], box.high[None]
+
+    def to_bounds(self, unit: np.ndarray) -> np.ndarray:
+        """`[N, size]` unit values as `[N, *shape]` members of the Box."""
+        if self._is_unit:  # As in MuJoCo, where each NumPy call adds 1% to a step.
+            return np.minimum(np.maximum(unit, self._lowest), self._highest, dtype=self.dtype)
+        values = unit * self.half_range + self.centre
+        if self.is_integer:
+            values = np.rint(values)
+        values = np.minimum(np.maximum(values, self.low), self.high)
+        return values.astype(self.dtype).reshape(-1, *self.shape)
+
+    def to_unit(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `to_bounds`, for flat values."""
+        return (np.clip(values, self.low, self.high) - self.centre) / self.half_range.clip(1e-30)
+
+    def to_bounds_traced(self, unit: Any) -> Any:
+        """`to_bounds` for one action, inside `jit`."""
+        import jax.numpy as jnp
+
+        half_range, centre = self.half_range.astype(np.float32), self.centre.astype(np.float32)
+        values = unit * half_range + centre
+        values = jnp.round(values) if self.is_integer else values
+        values = jnp.clip(values, self.low.astype(np.float32), self.high.astype(np.float32))
+        return (values.astype(jnp.int32) if self.is_integer else values).reshape(self.shape)
+
+
+def is_unbounded(bounds: Any) -> np.ndarray:
+    """Which bounds stand for infinity. Many envs write the largest float or integer for it."""
+    return np.abs(np.asarray(bounds, np.float64)) >= 1e15
+
+
+def _is_bounded(box: spaces.Box) -> np.ndarray:
+    return ~(is_unbounded(box.low) | is_unbounded(box.high)).ravel()
+
+
+def _numbers(action: Any, part: Part) -> np.ndarray:
+    return np.asarray_chkfinite(pick(action, part.path), float).reshape(math.prod(part.space.shape))
+
+
+def _mask_parts(mask: Any) -> list[Any]:
+    if isinstance(mask, Mapping):
+        mask = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
+    if isinstance(mask, tuple | list) and any(hasattr(part, "__len__") for part in mask):
+        return [leaf for part in mask if part is not None for leaf in _mask_parts(part)]
+    return [mask]

@@ -1,0 +1,79 @@
+"""Taking nested spaces and their values apart, and putting them together again."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+
+from surefoot.core.errors import InputError
+
+Path = tuple[str | int, ...]
+FIXED_SIZE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def leaves(space: gym.Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each simple space within `space`. Keys are sorted, so their order never matters."""
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from leaves(space[key], role, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from leaves(part, role, (*path, index))
+    elif isinstance(space, FIXED_SIZE):
+        yield path, space
+    else:
+        wrapper = "TransformAction" if role == "action" else "TransformObservation"
+        raise InputError(
+            f"The {label(role, path)} is a {type(space).__name__} space, which has no fixed "
+            f"size. Turn it into a Box or a discrete space with gymnasium.wrappers.{wrapper}"
+            + (", or leave it out with the 'keep' wrapper." if path and role != "action" else ".")
+        )
+
+
+def without_text(space: gym.Space) -> gym.Space:
+    """`space` without its Dicts' entries of text, which no network reads; unless they are all."""
+    if not (isinstance(space, spaces.Dict) and text_entries(space)):
+        return space
+    kept = [(key, without_text(part)) for key, part in space.items() if not _is_text(part)]
+    return spaces.Dict(kept)
+
+
+def text_entries(space: gym.Space, path: Path = ()) -> list[Path]:
+    """The entries that `without_text` leaves out."""
+    if not isinstance(space, spaces.Dict) or _is_text(space):
+        return []
+    return [
+        found
+        for key, part in space.items()
+        for found in ([(*path, key)] if _is_text(part) else text_entries(part, (*path, key)))
+    ]
+
+
+def _is_text(space: gym.Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
+        return len(space) > 0 and all(map(_is_text, parts))
+    return space.dtype is not None and space.dtype.kind == "U"
+
+
+def assemble(space: gym.Space, parts: dict[Path, Any], path: Path = ()) -> Any:
+    """The nested value whose leaves are `parts`. A Dict's entries that are absent stay out."""
+    if isinstance(space, spaces.Dict):
+        entries = ((key, assemble(part, parts, (*path, key))) for key, part in space.items())
+        return {key: value for key, value in entries if value is not None}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(part, parts, (*path, i)) for i, part in enumerate(space.spaces))
+    return parts.get(path)
+
+
+def pick(value: Any, path: Path) -> Any:
+    """The leaf of a nested value at `path`."""
+    for key in path:
+        value = value[key]
+    return value
+
+
+def label(role: str, path: Path) -> str:
+    """How messages name a leaf, such as `observation['goal'][0]`."""
+    return role + "".join(f"[{key!r}]" for key in path)

@@ -1,0 +1,146 @@
+"""An env's two spaces with their codecs, and their stored form."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.actions import ActionCodec
+from surefoot.envs.spaces.nesting import without_text
+from surefoot.envs.spaces.observations import MASK_KEY, BadValueError, ObservationCodec
+from surefoot.envs.spaces.wording import brief
+
+if TYPE_CHECKING:
+    from surefoot.envs.spaces.arrays import Seen
+
+
+class Spaces:
+    """The observation and action codecs of an env. Equal spaces compare and hash equal."""
+
+    def __init__(
+        self, observation: gym.Space, action: gym.Space, channels: str = "auto", state_size: int = 0
+    ) -> None:
+        for role, space in (("observation", observation), ("action", action)):
+            if not isinstance(space, gym.Space):
+                raise InputError(
+                    f"The {role} space must be a Gymnasium space, not {space!r:.80}. "
+                    "For an env on the old Gym API, take its spaces from gymnasium.spaces."
+                )
+        self.observation = ObservationCodec(without_text(observation), channels, state_size)
+        self.action = ActionCodec(action)
+        self.channels = channels
+        self._identity = json.dumps(self.to_data())
+
+    def blank_seen(self, *batch: int) -> "Seen":
+        """NumPy arrays in the shape of what a policy sees, with every action allowed."""
+        from surefoot.envs.spaces.arrays import Seen
+
+        mask: Any = np.ones((*batch, self.action.mask_width), bool)
+        first: Any = np.zeros(batch, bool)
+        return Seen(self.observation.blank(*batch), mask, first)
+
+    def read_mask(self, observation: Any, mask: Any, is_final: bool) -> np.ndarray | None:
+        """The flat mask, from `mask` or else from the observation. None allows every action."""
+        try:
+            if mask is None and self.observation.holds_mask:
+                mask = observation[MASK_KEY]
+            if mask is None or not self.action.options:
+                return None
+            return self.action.read_mask(mask, is_final)
+        except (BadValueError, KeyError) as error:
+            if is_final:  # Nothing is chosen there, so the env owes no mask.
+                return None
+            if isinstance(error, KeyError):
+                raise BadValueError(f"The observation has no '{MASK_KEY}'") from None
+            raise
+
+    def check_serves(self, other: "Spaces", whose: str) -> None:
+        """Refuse `other` unless a policy for these spaces can act in it."""
+        if found := misfit(self, other):
+            role, expected, actual = found
+            own = "differs in some entries" if actual == expected else f"is {expected}"
+            raise InputError(
+                f"The {role} space of {whose} is {actual}, but the policy's {own}. "
+                "Use an env with the same spaces and wrappers."
+            )
+
+    def describe(self) -> str:
+        """Two lines for the user."""
+        return f"Observations: {brief(self.observation.space)}\nActions: {brief(self.action.space)}"
+
+    def to_data(self) -> dict[str, Any]:
+        """The spaces as JSON data."""
+        return {
+            "observation": _describe(self.observation.space),
+            "action": _describe(self.action.space),
+            "channels": self.channels,
+        } | ({"state_size": size} if (size := self.observation.state_size) else {})
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Spaces":
+        """The inverse of `to_data`."""
+        own = _build(data["observation"]), _build(data["action"])
+        return cls(*own, data["channels"], data.get("state_size", 0))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spaces) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+def misfit(ours: Spaces, other: Spaces) -> tuple[str, str, str] | None:
+    """Why a policy for `ours` cannot act in `other`: the role, and the two spaces in words."""
+    mine, theirs = ours.to_data(), other.to_data()
+    if _without_bounds(mine["observation"]) != _without_bounds(theirs["observation"]):
+        return "observation", brief(ours.observation.space), brief(other.observation.space)
+    if mine["action"] != theirs["action"]:
+        return "action", brief(ours.action.space), brief(other.action.space)
+    return None
+
+
+def _describe(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space.spaces, key=str)
+        return {"type": "Dict", "keys": keys, "parts": [_describe(space[key]) for key in keys]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [_describe(part) for part in space.spaces]}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": list(space.shape)}
+    if isinstance(space, spaces.MultiDiscrete):
+        values = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", "dtype": str(space.dtype), **values}
+    bounds = {"low": _bound(space.low), "high": _bound(space.high)}
+    return {"type": "Box", "dtype": str(space.dtype), "shape": list(space.shape), **bounds}
+
+
+def _bound(values: np.ndarray) -> Any:
+    return values.flat[0].item() if np.unique(values).size == 1 else values.tolist()
+
+
+def _build(data: dict[str, Any]) -> gym.Space:
+    parts = [_build(part) for part in data.get("parts", ())]
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict(dict(zip(data["keys"], parts, strict=True)))
+        case "Tuple":
+            return spaces.Tuple(parts)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiBinary":
+            shape = data["shape"]
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], data["dtype"], start=data["start"])
+    low, high = (np.full(data["shape"], data[end], data["dtype"]) for end in ("low", "high"))
+    return spaces.Box(low, high, dtype=data["dtype"])
+
+
+def _without_bounds(data: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in data.items() if key not in ("low", "high", "dtype")}
+    return kept | {"parts": [_without_bounds(part) for part in data.get("parts", ())]}

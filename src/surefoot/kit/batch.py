@@ -1,0 +1,171 @@
+"""The one layout of experience, and the ways to run a network over it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.envs.spaces.arrays import Action, Memory, Seen
+from surefoot.kit.maths.moments import masked_mean
+from surefoot.kit.networks.layers.feedforward import runs_on_cpu
+
+T = TypeVar("T")
+Net = Callable[[Seen, Memory], tuple[T, Memory]]
+# On a CPU, convolutions run fastest while one slice's activations fit in the cache.
+_IMAGES_PER_SLICE = 32
+
+
+class Batch(eqx.Module):
+    """Transitions, time-major: every array starts `[T, B]`."""
+
+    seen: Seen
+    memory: Memory  # What the acting policy remembered before each row; from replay, the first.
+    action: Action
+    extras: dict[str, Any]  # What `act` recorded, and what `with_extras` has added.
+    reward: Array
+    terminated: Array
+    truncated: Array
+    next_seen: Seen  # Where the step really led, even at an episode's end.
+    valid: Array  # False for padding, which is never counted.
+    span: Any = None  # From replay: the env steps that each row covers.
+    weight: Any = None  # From prioritized replay: importance weights.
+    burn_in: "Batch | None" = None  # From replay with memory: the rows just before these.
+    sequence_length: int = eqx.field(static=True, default=1)  # 1 without memory.
+    is_whole: bool = eqx.field(static=True, default=False)  # Never cut into slices.
+    signals: Any = None  # `[T, B, K]` numbers from `info`, if limits or hindsight need any.
+
+    @property
+    def ended(self) -> Array:
+        """Whether the row after each one belongs to another episode."""
+        return self.terminated | self.truncated
+
+    def discount(self, gamma: float) -> Array:
+        """What the next state's value is multiplied by: 0 after termination, else a power of γ."""
+        discount = gamma if self.span is None else gamma ** self.span.astype(self.reward.dtype)
+        return jnp.where(self.terminated, 0, discount).astype(self.reward.dtype)
+
+    def mean(self, values: Array) -> Array:
+        """The mean over the valid rows."""
+        return masked_mean(values, self.valid)
+
+    def weighted_mean(self, losses: Array) -> Array:
+        """The same, with the importance weights if there are any."""
+        return self.mean(losses if self.weight is None else losses * self.weight)
+
+    def with_extras(self, **arrays: Any) -> "Batch":
+        """This batch with more `[T, B]` data, which follows its rows into minibatches."""
+        return replace(self, extras=self.extras | arrays)
+
+    def unroll(self, net: Net[T]) -> T:
+        """The outputs of `net` for every row."""
+        outputs, _ = net(self.seen, self._starting_memory(net))
+        return outputs
+
+    def unroll_with_next(self, net: Net[T]) -> tuple[T, T]:
+        """The outputs for every row, and for the state that each row led to."""
+        outputs, memories = net(self.seen, self._starting_memory(net))
+        rows = self.valid.shape
+        following = jax.tree.map(lambda x: _merge_rows(x)[None], self.next_seen)
+        next_outputs, _ = net(following, jax.tree.map(_merge_rows, memories))
+        return outputs, jax.tree.map(lambda x: x.reshape(rows + x.shape[2:]), next_outputs)
+
+    def _starting_memory(self, net: Net[Any]) -> Memory:
+        if self.burn_in is None:
+            return jax.tree.map(lambda x: x[0], self.memory)
+        _, memories = net(self.burn_in.seen, self.burn_in._starting_memory(net))
+        return jax.tree.map(lambda x: jax.lax.stop_gradient(x[-1]), memories)
+
+    def sequences(self) -> "Batch":
+        """The same rows as columns of at most `sequence_length`, which stand alone."""
+        rows = len(self.valid)
+        length = min(self.sequence_length, rows)
+        if length == rows:
+            return self
+        padded = self._padded(0, length)
+        return jax.tree.map(lambda x: _columns_together(_split_axis(x, 0, length)), padded)
+
+    def columns(self, index: Array) -> "Batch":
+        """The batch of the given columns."""
+        return jax.tree.map(lambda x: jnp.take(x, index, axis=1, mode="clip"), self)
+
+    def map(self, function: Callable[["Batch"], T]) -> T:
+        """`function(self)`, for a function that gives `[T, B]` arrays; images go in slices."""
+        slices = self._slices()
+        if slices is None:
+            return function(self)
+        rows, columns = self.valid.shape
+
+        def restore(x: Array) -> Array:
+            x = _columns_together(x)[:, : -(-rows // x.shape[1]) * columns]
+            return _merge_rows(_split_axis(x, 1, columns).swapaxes(0, 1))[:rows]
+
+        return jax.tree.map(restore, jax.lax.map(function, slices))
+
+    def average(self, function: Callable[["Batch"], T]) -> T:
+        """`function(self)`, for a function that gives means over rows; images go in slices."""
+        slices = self._slices()
+        if slices is None:
+            return function(self.sequences())
+        n_valid = jnp.maximum(self.valid.sum(dtype=jnp.float32), 1)
+        function = jax.jit(function)  # So that it is traced once, not twice.
+
+        def add(total: T, part: Batch) -> tuple[T, None]:
+            share = part.valid.sum(dtype=jnp.float32) / n_valid
+            return jax.tree.map(lambda sum_, x: sum_ + share * x, total, function(part)), None
+
+        shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], slices))
+        total, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), slices)
+        return total
+
+    def gradient(self, loss: Callable[[T, "Batch"], tuple[Array, Any]], model: T) -> tuple[T, Any]:
+        """The gradient in `model` of `loss(model, batch)`, and the statistics that it returns."""
+        return self.average(lambda part: eqx.filter_grad(loss, has_aux=True)(model, part))
+
+    def _slices(self) -> "Batch | None":
+        """Groups of sequences along a new first axis, or None if one pass over all is faster."""
+        limit = _IMAGES_PER_SLICE if runs_on_cpu() else 64 * _IMAGES_PER_SLICE
+        if self.is_whole or not self.seen.observation.images or self.valid.size <= limit:
+            return None
+        sequences = self.sequences()
+        width = max(limit // len(sequences.valid), 1)
+        padded = sequences._padded(1, width)
+        return jax.tree.map(lambda x: _split_axis(x, 1, width).swapaxes(0, 1), padded)
+
+    def _padded(self, axis: int, multiple: int) -> "Batch":
+        missing = -self.valid.shape[axis] % multiple
+
+        def pad(x: Array) -> Array:
+            return jnp.pad(x, [(0, missing * (i == axis)) for i in range(x.ndim)])
+
+        return jax.tree.map(pad, self) if missing else self
+
+
+def of_envs(state: Array, first_env: Any, width: int, blank: Any = 0) -> Array:
+    """From each env's state, that of a batch's columns. With no `first_env`, they are no env's."""
+    if first_env is None:
+        return jnp.full((width, *state.shape[1:]), blank, state.dtype)
+    return jax.lax.dynamic_slice_in_dim(state, first_env, width)
+
+
+def with_envs(state: Array, columns: Array, first_env: Any) -> Array:
+    """The inverse of `of_envs`."""
+    if first_env is None:
+        return state
+    return jax.lax.dynamic_update_slice_in_dim(state, columns, first_env, 0)
+
+
+def _merge_rows(x: Array) -> Array:
+    return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+
+
+def _split_axis(x: Array, axis: int, size: int) -> Array:
+    return x.reshape(*x.shape[:axis], x.shape[axis] // size, size, *x.shape[axis + 1 :])
+
+
+def _columns_together(x: Array) -> Array:
+    """`[groups, T, B]` as `[T, groups · B]`."""
+    return x.swapaxes(0, 1).reshape(x.shape[1], x.shape[0] * x.shape[2], *x.shape[3:])

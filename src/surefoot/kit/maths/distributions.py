@@ -1,0 +1,117 @@
+"""The one distribution over actions: independent choices, and a diagonal Gaussian."""
+
+import math
+from itertools import accumulate, groupby
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.envs.spaces.arrays import Action
+
+# Finite, so that a forbidden option adds 0 · log 0 = 0 to sums, where -inf would give NaN.
+FORBIDDEN = -1e30
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def forbid(scores: Array, mask: Array) -> Array:
+    """Logits or values that no softmax or argmax picks where `mask` is false."""
+    return jnp.where(mask, scores, FORBIDDEN)
+
+
+class Distribution(eqx.Module):
+    """A product of one categorical for each discrete choice and one Gaussian for each real."""
+
+    logits: Array  # [..., sum(options)], already masked
+    mean: Array  # [..., C]
+    log_std: Array  # [..., C]
+    options: tuple[int, ...] = eqx.field(static=True)
+
+    @classmethod
+    def categorical(cls, logits: Array, options: tuple[int, ...] | None = None) -> "Distribution":
+        """A distribution over discrete choices alone; by default, over a single one."""
+        no_reals = logits[..., :0]
+        return cls(logits, no_reals, no_reals, options or logits.shape[-1:])
+
+    @classmethod
+    def gaussian(cls, mean: Array, log_std: Array | float) -> "Distribution":
+        """A distribution over reals alone."""
+        return cls(mean[..., :0], mean, jnp.broadcast_to(log_std, mean.shape), ())
+
+    def sample(self, key: Array) -> Action:
+        """One draw for each row."""
+        both_kinds = self.options and self.mean.shape[-1]
+        choice_key, real_key = jax.random.split(key) if both_kinds else (key, key)
+        gumbel = jax.random.gumbel(choice_key, self.logits.shape, self.logits.dtype)
+        noise = jax.random.normal(real_key, self.mean.shape, self.mean.dtype)
+        return Action(self._best(self.logits + gumbel), self.mean + jnp.exp(self.log_std) * noise)
+
+    def mode(self) -> Action:
+        """The likeliest action."""
+        return Action(self._best(self.logits), self.mean)
+
+    def log_prob(self, action: Action) -> Array:
+        """The log of the probability, or density, of `action`."""
+        z = (action.reals - self.mean) * jnp.exp(-self.log_std)
+        total = (-0.5 * z**2 - self.log_std - _HALF_LOG_2PI).sum(-1)
+        first = 0
+        for log_p in self._log_probabilities():
+            count, size = log_p.shape[-2:]
+            chosen = jax.nn.one_hot(action.choices[..., first : first + count], size, dtype=bool)
+            total += jnp.where(chosen, log_p, 0).sum((-2, -1))
+            first += count
+        return total
+
+    def entropy(self) -> Array:
+        """The entropy, in nats."""
+        total = (self.log_std + 0.5 + _HALF_LOG_2PI).sum(-1)
+        for log_p in self._log_probabilities():
+            total -= (jnp.exp(log_p) * log_p).sum((-2, -1))
+        return total
+
+    def kl(self, other: "Distribution") -> Array:
+        """KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        total = (0.5 * (jnp.expm1(2 * log_ratio) + distance**2) - log_ratio).sum(-1)
+        for log_p, log_q in zip(self._log_probabilities(), other._log_probabilities(), strict=True):
+            total += (jnp.exp(log_p) * (log_p - log_q)).sum((-2, -1))
+        return total
+
+    def probabilities(self) -> Array:
+        """The probability of each option of each choice, end to end."""
+        rows = self.logits.shape[:-1]
+        groups = [jnp.exp(log_p).reshape(*rows, -1) for log_p in self._log_probabilities()]
+        return jnp.concatenate(groups, axis=-1)
+
+    def _groups(self, scores: Array) -> list[Array]:
+        """`[..., choices, options]` for each run of choices that have equally many options."""
+        runs = [(len(list(run)), size) for size, run in groupby(self.options)]
+        ends = accumulate(count * size for count, size in runs)
+        return [
+            scores[..., end - count * size : end].reshape(*scores.shape[:-1], count, size)
+            for (count, size), end in zip(runs, ends, strict=True)
+        ]
+
+    def _log_probabilities(self) -> list[Array]:
+        return [jax.nn.log_softmax(group) for group in self._groups(self.logits)]
+
+    def _best(self, scores: Array) -> Array:
+        best = [group.argmax(-1) for group in self._groups(scores)]
+        return jnp.concatenate(best or [scores], axis=-1).astype(jnp.int32)
+
+
+def squashed_sample(gaussian: Distribution, key: Array) -> tuple[Array, Array]:
+    """A draw put through tanh, and its log density (Haarnoja et al., 2018, appendix C)."""
+    action = gaussian.sample(key)
+    # log(1 - tanh² u), in a form that stays finite where tanh saturates.
+    log_slope = 2 * (math.log(2) - action.reals - jax.nn.softplus(-2 * action.reals))
+    return jnp.tanh(action.reals), gaussian.log_prob(action) - log_slope.sum(-1)
+
+
+def squashed_log_prob(gaussian: Distribution, reals: Array) -> Array:
+    """The log density of such draws. At ±1, which tanh never reaches, it is that just inside."""
+    reals = jnp.clip(reals, 1e-6 - 1, 1 - 1e-6)
+    before = Action(jnp.zeros((*reals.shape[:-1], 0), jnp.int32), jnp.arctanh(reals))
+    return gaussian.log_prob(before) - jnp.log1p(-(reals**2)).sum(-1)

@@ -1,0 +1,48 @@
+"""Two critics of the actions in a batch, for any action space."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.arrays import Action, Seen
+from surefoot.kit.networks.action_values import QNetwork
+from surefoot.kit.networks.continuous import QCritic, QCritics
+from surefoot.kit.networks.model import Setup
+from surefoot.kit.networks.plans import plan_layers
+from surefoot.kit.networks.rows import find_table
+
+
+class ActionCritics(eqx.Module):
+    """One discrete choice gets a value for each option. Any other action is an input."""
+
+    members: tuple[QNetwork, ...] | QCritics
+    options: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, setup: Setup, key: Array) -> None:
+        actions, keys = setup.spaces.action, jax.random.split(key)
+        self.options = actions.options
+        if any(layer.type in ("lstm", "gru") for layer in plan_layers(setup.network, False)):
+            raise InputError(
+                "This algorithm's critics have no memory. Remove it, and stack the last few "
+                "observations with the 'frame_stack' wrapper instead; or use bc."
+            )
+        if len(actions.options) == 1 and not actions.n_reals:
+            self.members = tuple(QNetwork(setup, key, dueling=True) for key in keys)
+        else:
+            find_table(setup.spaces, setup.network, has_head=False)
+            members = (QCritic(setup, "q", key, 1, False, actions.mask_width) for key in keys)
+            self.members = QCritics(tuple(members))
+
+    def score(self, seen: Seen, action: Action) -> Array:
+        """Each critic's Q(s, a), as `[2, T, B]`."""
+        chosen = [
+            jax.nn.one_hot(action.choices[..., column], size, dtype=jnp.float32)
+            for column, size in enumerate(self.options)
+        ]
+        if isinstance(self.members, QCritics):
+            states, _ = self.members(seen, {})
+            return self.members.score(states, jnp.concatenate([*chosen, action.reals], -1))
+        values = (outputs.q_values for outputs, _ in (own(seen, {}) for own in self.members))
+        return jnp.stack([jnp.where(chosen[0] > 0, own, 0).sum(-1) for own in values])

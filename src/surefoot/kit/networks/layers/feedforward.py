@@ -1,0 +1,222 @@
+"""Feed-forward layers. Vectors are `[..., units]` and images `[..., height, width, channels]`."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot.kit.networks.layers.products import product
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "gelu": jax.nn.gelu,
+    "silu": jax.nn.silu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "sigmoid": jax.nn.sigmoid,
+    "none": lambda x: x,
+}
+
+
+def runs_on_cpu() -> bool:
+    """Whether what is being traced will run on a CPU."""
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
+
+
+def initial_weights(key: Array, inputs: int, outputs: int, scale: float) -> Array:
+    """An orthogonal matrix with gain `scale` (Saxe et al., 2014)."""
+    if isinstance(key, jax.core.Tracer):
+        return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs), jnp.float32)
+    # NumPy has finished long before XLA would have compiled a QR for this shape.
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    q, r = np.linalg.qr(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+    q *= scale * np.sign(np.diag(r))
+    return jax.device_put(np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32))
+
+
+def filled(shape: int | tuple[int, ...], value: float = 0.0) -> Array:
+    """A float32 array of one value, made without compiling anything."""
+    return jax.device_put(np.full(shape, value, np.float32))
+
+
+def affine(x: Array, weight: Array, bias: Array, precision: str) -> Array:
+    """x W + b over the last axis, as one matrix product."""
+    rows = product(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), weight, precision) + bias[None]
+    return rows.reshape(*x.shape[:-1], len(bias))
+
+
+class Dense(eqx.Module):
+    """A fully connected layer."""
+
+    weight: Array
+    bias: Array
+    activation: str = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        key: Array,
+        scale: float = 1.0,
+        activation: str = "none",
+        precision: str = "float32",
+    ) -> None:
+        self.weight = initial_weights(key, inputs, outputs, scale)
+        self.bias = filled(outputs)
+        self.activation, self.precision = activation, precision
+
+    @property
+    def size(self) -> int:
+        """The number of outputs."""
+        return self.bias.shape[-1]
+
+    def __call__(self, x: Array) -> Array:
+        return ACTIVATIONS[self.activation](affine(x, self.weight, self.bias, self.precision))
+
+
+class Conv(eqx.Module):
+    """A two-dimensional convolution."""
+
+    weight: Array  # [kernel, kernel, inputs, outputs]
+    bias: Array
+    stride: int = eqx.field(static=True)
+    same_padding: bool = eqx.field(static=True)
+    activation: str = eqx.field(static=True)
+    precision: str = eqx.field(static=True, default="float32")
+
+    def __call__(self, x: Array) -> Array:
+        images = x.reshape(-1, *x.shape[-3:])
+        if self.same_padding:
+            window = self.weight.shape[:2]
+            pads = jax.lax.padtype_to_pads(images.shape[1:3], window, (self.stride,) * 2, "SAME")
+            images = jnp.pad(images, [(0, 0), *pads, (0, 0)])
+        method = convolve_by_product if runs_on_cpu() else convolve
+        y = method(images, self.weight, self.stride, self.precision)
+        y = ACTIVATIONS[self.activation](y + self.bias[None, None, None])
+        return y.reshape(*x.shape[:-3], *y.shape[1:])
+
+
+def convolve(images: Array, weight: Array, stride: int, precision: str = "float32") -> Array:
+    """An unpadded convolution of `[N, H, W, C]` images, by XLA's own operation."""
+    layout = ("NHWC", "HWIO", "NHWC")
+    factors = images.astype(precision), weight.astype(precision)
+    result = jax.lax.conv_general_dilated(
+        *factors, (stride, stride), "VALID", dimension_numbers=layout
+    )
+    return result.astype(jnp.float32)
+
+
+def convolve_by_product(
+    images: Array, weight: Array, stride: int, precision: str = "float32"
+) -> Array:
+    """The same as one matrix product: inside a loop, XLA's CPU convolution is ten times slower.
+
+    Folding each stride-by-stride block of pixels into the channels leaves a convolution of
+    stride 1 with a small window. Its places are either laid side by side before the product, or
+    summed after it. Memory is the limit, so each axis takes the way that writes less.
+    """
+    kernel, _, _, filters = weight.shape
+    rows, columns = ((side - kernel) // stride + 1 for side in images.shape[1:3])
+    reach = -(-kernel // stride)
+    blocks = _fold(images, stride, rows + reach - 1, columns + reach - 1)
+    folded = _fold(jnp.moveaxis(weight, -1, 0), stride, reach, reach)
+
+    def written(summed: tuple[int, int]) -> int:
+        return reach**2 // math.prod(summed) * blocks.shape[-1] + math.prod(summed) * filters
+
+    down, across = min([(reach, 1), (reach, reach), (1, 1)], key=written)
+    laid = _windows(blocks, reach // down, reach // across)
+    patches = jnp.concatenate(laid, axis=-1)
+    matrix = folded.reshape(filters, down * across, -1).T.reshape(patches.shape[-1], -1)
+    shares = product(patches.reshape(-1, len(matrix)), matrix, precision).reshape(
+        *patches.shape[:3], -1
+    )
+    windows = enumerate(_windows(shares, down, across))
+    return reduce(jnp.add, (x[..., n * filters : (n + 1) * filters] for n, x in windows))
+
+
+def _windows(images: Array, height: int, width: int) -> list[Array]:
+    """What each place of a window of this size sees, as the window slides over `[N, H, W, C]`."""
+    rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
+    return [images[:, i : i + rows, j : j + columns] for i in range(height) for j in range(width)]
+
+
+def _fold(images: Array, block: int, rows: int, columns: int) -> Array:
+    """Crop or pad `[N, H, W, C]` to `rows` by `columns` blocks, and make each block one pixel."""
+    count, height, width, _ = images.shape
+    margins = [(0, 0, 0), (0, rows * block - height, 0), (0, columns * block - width, 0), (0, 0, 0)]
+    images = jax.lax.pad(images, jnp.zeros((), images.dtype), margins)
+    images = images.reshape(count, rows, block, columns, -1).swapaxes(2, 3)
+    return images.reshape(count, rows, columns, -1)
+
+
+class Pool(eqx.Module):
+    """The maximum or the mean of each window."""
+
+    kernel: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+    takes_max: bool = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        # Slices, unlike `reduce_window`, can be differentiated in every way that TRPO needs.
+        rows, columns = (side - self.kernel + 1 for side in x.shape[-3:-1])
+        windows = jnp.stack(
+            [
+                x[..., i : i + rows : self.stride, j : j + columns : self.stride, :]
+                for i in range(self.kernel)
+                for j in range(self.kernel)
+            ]
+        )
+        return windows.max(0) if self.takes_max else windows.mean(0)
+
+
+class LayerNorm(eqx.Module):
+    """Standardises the last axis, then scales and shifts it (Ba et al., 2016)."""
+
+    scale: Array
+    bias: Array
+    activation: str = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        scale, bias = (jnp.broadcast_to(array, x.shape) for array in (self.scale, self.bias))
+        standard = (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
+        return ACTIVATIONS[self.activation](standard * scale + bias)
+
+
+class Residual(eqx.Module):
+    """x + W₂ f(W₁ LayerNorm(x)), as in SimBa (Lee et al., 2025)."""
+
+    entry: Dense | None  # Where the input has another width, a linear map to this one.
+    norm: LayerNorm
+    inner: Dense
+    outer: Dense
+
+    def __call__(self, x: Array) -> Array:
+        x = x if self.entry is None else self.entry(x)
+        return x + self.outer(self.inner(self.norm(x)))
+
+
+class Dropout(eqx.Module):
+    """Silences units by each row's own seed, so that a row can be computed again exactly."""
+
+    rate: float = eqx.field(static=True)
+    salt: int = eqx.field(static=True)  # Tells this layer's draws from the other layers'.
+
+    def __call__(self, x: Array, seeds: Array | None) -> Array:
+        if seeds is None:
+            return x
+
+        def draw(seed: Array) -> Array:
+            key = jax.random.fold_in(jax.random.key(self.salt), seed)
+            return jax.random.bernoulli(key, 1 - self.rate, x.shape[seeds.ndim :])
+
+        kept = jax.vmap(draw)(seeds.ravel()).reshape(x.shape)
+        return jnp.where(kept, x / (1 - self.rate), 0)

@@ -1,0 +1,248 @@
+"""Observations that are a table, with a row for each job, unit or card.
+
+One small network reads every row, so what it learns of one row serves for all, in any order
+(Zaheer et al., 2017).
+"""
+
+from dataclasses import dataclass, replace
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.arrays import Seen
+from surefoot.envs.spaces.pair import Spaces
+from surefoot.envs.spaces.wording import brief
+from surefoot.kit.networks.layers.feedforward import ACTIVATIONS, Dense
+from surefoot.kit.networks.layers.stack import HIDDEN_GAIN
+from surefoot.kit.networks.settings import NetworkSettings
+
+_WIDTH = 32
+# Few actions often match the side of a board by chance, and so few rows cost little to read flat.
+_MOST_ROWS_ALWAYS_FLAT = 5
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where a table lies among an observation's reals."""
+
+    start: int
+    n_rows: int
+    n_columns: int
+    # A table that nobody declared may mean something by its order, so its rows see their places.
+    is_ordered: bool
+    # It may even be no table, but a board or a window of past steps, so it is read flat as well.
+    is_flat: bool = False
+    # That slows the learning of a real table, so it may wait until the steps show a window.
+    is_in_doubt: bool = False
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.n_rows * self.n_columns
+
+    @property
+    def n_inputs(self) -> int:
+        """How many numbers `rows` gives for each row."""
+        return self.n_columns + self.is_ordered
+
+    def cells(self, reals: Array) -> Array:
+        """`[..., rows, columns]`."""
+        return reals[..., self.start : self.stop].reshape(*reals.shape[:-1], -1, self.n_columns)
+
+    def rows(self, reals: Array) -> Array:
+        """What the network reads of each row."""
+        cells = self.cells(reals)
+        if not self.is_ordered:
+            return cells
+        places = jax.lax.broadcasted_iota(cells.dtype, (*cells.shape[:-1], 1), cells.ndim - 2)
+        return jnp.concatenate([cells, places * (2 / (self.n_rows - 1)) - 1], -1)
+
+    def moves(self, reals: Array, next_reals: Array) -> tuple[Array, Array]:
+        """Whether each step changed the table, and whether by moving all its rows on by one."""
+        before, after = self.cells(reals), self.cells(next_reals)
+        changed = (before != after).any((-2, -1))
+        up = (before[..., 1:, :] == after[..., :-1, :]).all((-2, -1))
+        down = (before[..., :-1, :] == after[..., 1:, :]).all((-2, -1))
+        return changed, changed & (up | down)
+
+    def replaced(self, reals: Array, by: Array) -> Array:
+        """The reals with `by` in the table's place."""
+        return jnp.concatenate([reals[..., : self.start], by, reals[..., self.stop :]], -1)
+
+    def pooled_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The reals' moments, with each column's taken over all the rows."""
+        means = self.cells(mean)
+        centre = means.mean(0, keepdims=True)
+        spread = (self.cells(variance) + (means - centre) ** 2).mean(0, keepdims=True)
+        centre, spread = (jnp.broadcast_to(x, means.shape).ravel() for x in (centre, spread))
+        return self.replaced(mean, centre), self.replaced(variance, spread)
+
+    def scores_in_row(self, options: tuple[int, ...]) -> int:
+        """How many of these choices' options belong to each row, from the first; or else 0."""
+        if options in ((self.n_rows,), (self.n_rows + 1,)):  # The one more is "none of them".
+            return 1
+        return options[0] if options == options[:1] * self.n_rows and options else 0
+
+
+def find_table(spaces: Spaces, network: NetworkSettings, has_head: bool = True) -> Table | None:
+    """The table that `network.rows` asks for. `has_head`: whether rows can score their own options.
+
+    A summary of the rows does not say where each one is, so an action that must name a row without
+    such a head is refused.
+    """
+    if (table := _named_table(spaces, network)) is None:
+        return None
+    if network.flat_rows is not None:
+        return replace(table, is_flat=network.flat_rows)
+    if table.is_ordered:
+        return replace(table, is_flat=True, is_in_doubt=table.n_rows > _MOST_ROWS_ALWAYS_FLAT)
+    actions, n_rows = spaces.action, table.n_rows
+    in_row = table.scores_in_row(actions.options) if has_head else 0
+    sizes = (
+        [actions.n_reals] if in_row else [actions.n_reals, len(actions.options), *actions.options]
+    )
+    sizes = [size for size in sizes if size >= n_rows]
+    # One for each row, or several; or one more, for "none of them".
+    if any(size % n_rows == 0 or size == n_rows + 1 for size in sizes):
+        raise InputError(
+            f"network.rows reads a table of {n_rows} rows in no order, so this algorithm could not "
+            f"learn which row the action {brief(actions.space)} should name. Remove network.rows. "
+            "If the action names no row, set network.flat_rows=false instead."
+        )
+    # Any other action with room to name a row may do so, as may a row's own choice.
+    may_name_a_row = bool(sizes) or in_row in (n_rows, n_rows + 1)
+    return replace(table, is_flat=True, is_in_doubt=not may_name_a_row)
+
+
+def _named_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
+    wanted, options = network.rows, spaces.action.options
+    if not wanted or network.custom:
+        return None
+    tables = {
+        ".".join(map(str, part.path)): Table(
+            part.columns.start, shape[0], shape[1], wanted == "auto"
+        )
+        for part in spaces.observation.real_parts
+        if len(shape := part.space.shape) == 2 and shape[0] > 1
+    }
+    if wanted == "auto":
+        chosen = [table for table in tables.values() if options == (table.n_rows,)]
+        return chosen[0] if len(chosen) == 1 else None
+    chosen = [table for name, table in tables.items() if wanted in (True, name)]
+    if len(chosen) > 1:
+        chosen = [table for table in chosen if table.scores_in_row(options)]
+    if len(chosen) == 1:
+        return chosen[0]
+    if any(tables):
+        raise InputError(f"Set network.rows to the key of one table: {', '.join(tables)}.")
+    message = (
+        f"network.rows is {wanted!r:.80}, but it needs `true` and a Box of shape (rows, columns), "
+        f"alone or in a Dict. The observations are {brief(spaces.observation.space)}."
+    )
+    if spaces.observation.images:
+        message += " If the table is being read as an image, set env.channels to none."
+    raise InputError(message)
+
+
+class RowPool(eqx.Module):
+    """Puts, in the table's place, the mean and the maximum of its rows' features."""
+
+    reader: Dense
+    flat: Dense | None  # What it makes of all the cells at once is added.
+    table: Table = eqx.field(static=True)
+
+    def __init__(self, table: Table, activation: str, key: Array) -> None:
+        self.reader, self.table = Dense(table.n_inputs, _WIDTH, key, HIDDEN_GAIN, activation), table
+        n_cells, flat_key = table.stop - table.start, jax.random.fold_in(key, 1)
+        self.flat = Dense(n_cells, 2 * _WIDTH, flat_key, HIDDEN_GAIN) if table.is_flat else None
+
+    @property
+    def growth(self) -> int:
+        """How many more numbers it gives than it takes."""
+        return 2 * _WIDTH - (self.table.stop - self.table.start)
+
+    def __call__(self, seen: Seen) -> Array:
+        reals = seen.observation.reals
+        features = self.reader(self.table.rows(reals))
+        pooled = jnp.concatenate([features.mean(-2), features.max(-2)], -1)
+        if self.flat:
+            pooled += _if_window(seen, self.flat(reals[..., self.table.start : self.table.stop]))
+        return self.table.replaced(reals, pooled)
+
+
+class RowHead(eqx.Module):
+    """A head in which each row gives its own outputs, from itself and the torso's features."""
+
+    reader: Dense
+    context: Dense
+    hidden: Dense
+    output: Dense
+    # The outputs that belong to no row: `n_before` of them, then the others. For a table that is
+    # read flat as well, it gives every output, and the rows' own are added.
+    rest: Dense | None
+    n_before: int = eqx.field(static=True)
+    table: Table = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        """The number of outputs."""
+        if self.rest and self.table.is_flat:
+            return self.rest.size
+        return self.table.n_rows * self.output.size + (self.rest.size if self.rest else 0)
+
+    def __call__(self, features: Array, seen: Seen) -> Array:
+        rows = self.table.rows(seen.observation.reals)
+        mixed = self.reader(rows) + self.context(features)[..., None, :]
+        own = self.output(self.hidden(ACTIVATIONS[self.hidden.activation](mixed)))
+        own = own.reshape(*features.shape[:-1], -1)
+        if self.rest is None:
+            return own
+        rest, start = self.rest(features), self.n_before
+        if not self.table.is_flat:
+            return jnp.concatenate([rest[..., :start], own, rest[..., start:]], -1)
+        before, flat, after = jnp.split(rest, [start, start + own.shape[-1]], axis=-1)
+        return jnp.concatenate([before, _if_window(seen, flat) + own, after], -1)
+
+
+def _if_window(seen: Seen, values: Array) -> Array:
+    """Zeros, for a table in doubt that has not shown itself a window."""
+    return values if seen.is_window is None else jnp.where(seen.is_window[..., None], values, 0)
+
+
+def action_head(
+    spaces: Spaces,
+    network: NetworkSettings,
+    inputs: int,
+    outputs: int,
+    key: Array,
+    gain: float,
+    *,
+    for_each_option: int = 1,
+    n_before: int = 0,
+) -> Dense | RowHead:
+    """A last layer. After `n_before` outputs come `for_each_option` for each option in turn."""
+    table = find_table(spaces, network)
+    in_row = for_each_option * table.scores_in_row(spaces.action.options) if table else 0
+    if not (table and in_row):
+        return Dense(inputs, outputs, key, gain)
+    keys = jax.random.split(key, 5)
+    n_rest = outputs if table.is_flat else outputs - in_row * table.n_rows
+    return RowHead(
+        Dense(table.n_inputs, _WIDTH, keys[0], HIDDEN_GAIN),
+        Dense(inputs, _WIDTH, keys[1], 0.5),
+        Dense(_WIDTH, _WIDTH, keys[2], HIDDEN_GAIN, network.activation or "tanh"),
+        Dense(_WIDTH, in_row, keys[3], gain),
+        Dense(inputs, n_rest, keys[4], gain) if n_rest else None,
+        n_before,
+        table,
+    )
+
+
+def apply_head(head: Dense | RowHead, features: Array, seen: Seen | None) -> Array:
+    """The outputs of what `action_head` made."""
+    if isinstance(head, Dense):
+        return head(features)
+    assert seen is not None, "a head with rows needs the observation"
+    return head(features, seen)

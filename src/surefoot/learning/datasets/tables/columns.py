@@ -1,0 +1,290 @@
+"""Which columns of a table hold each part of a step."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.core.config.mistakes import suggest
+from surefoot.envs.spaces.nesting import Path, leaves
+from surefoot.envs.spaces.observations import MASK_KEY
+from surefoot.envs.spaces.pair import Spaces
+from surefoot.envs.spaces.wording import brief
+from surefoot.learning.datasets.tables.table import bare, plain, stem
+from surefoot.runs.logs.sheet import LogError
+from surefoot.settings.data import DataSettings, as_names
+
+MOST_COLUMNS = 16_384
+_MOST_NAMES_SHOWN = 20
+
+# The names that traces, D4RL, d3rlpy, Minari and Stable-Baselines3 use.
+OBSERVATIONS = ("observation", "observations", "obs", "state", "states")
+ACTIONS = ("action", "actions")
+_MASKS = (f"info.{MASK_KEY}", f"infos.{MASK_KEY}", MASK_KEY, f"{MASK_KEY}s")
+_USUAL = {
+    "reward": ("reward", "rewards"),
+    "episode": (
+        *("episode", "episode_id", "episodes", "episode_ids", "episode_index", "episode_number"),
+        *("eps_id", "trajectory_id", "traj_id"),
+    ),
+    "terminated": (
+        *("terminated", "terminals", "is_terminal", "terminations", "terminateds"),
+        *("is_terminated", "terminal"),
+    ),
+    "truncated": (
+        *("truncated", "timeouts", "truncations", "truncateds", "is_truncated", "is_timeout"),
+        *("TimeLimit.truncated", "info.TimeLimit.truncated", "timeout"),
+    ),
+    # An end of either kind.
+    "done": (
+        *("done", "dones", "is_done", "is_last", "episode_terminals", "episode_end"),
+        *("end_of_episode", "episode_done", "episode_over", "game_over"),
+    ),
+    "start": ("episode_starts", "episode_start", "is_first"),
+}
+COUNTERS = ("step", "time_step", "step_index", "step_number", "timesteps", "frame_index")
+CLOCKS = ("timestamp", "timestamps", "datetime", "date")
+# These may also be a duration or a place in the calendar.
+PERHAPS_TIMES = ("time", "t", "steps", "tick", "day", "week", "period")
+WITHIN_A_DAY = ("time", "hour", "minute", "second")
+CALENDAR = ("year", "quarter", "month", "week", "day", *WITHIN_A_DAY)
+
+Leaves = dict[Path, list[int]]  # The columns of each leaf of a space, in the leaf's flat order.
+
+
+@dataclass
+class Columns:
+    """The numbers of the columns that have a role."""
+
+    observation: Leaves
+    action: Leaves
+    mask: list[int]
+    next_observation: Leaves = field(default_factory=dict)
+    episode: list[int] = field(default_factory=list)
+    time: list[int] = field(default_factory=list)  # Only if the user has named it.
+    single: dict[str, int] = field(default_factory=dict)  # The reward and the flags.
+
+    @property
+    def of_numbers(self) -> list[int]:
+        """Those that hold numbers, flags or labels."""
+        spaces = (self.observation, self.action, self.next_observation)
+        return [*(n for own in spaces for n in flat(own)), *self.mask, *self.single.values()]
+
+
+def flat(columns: Leaves) -> list[int]:
+    """The columns of all the leaves."""
+    return [column for own in columns.values() for column in own]
+
+
+class Header:
+    """Finds a column by its name, in any letter case and with any spacing."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names, self._by_name = names, dict[str, list[int]]()
+        for number, name in enumerate(names):
+            self._by_name.setdefault(bare(name), []).append(number)
+
+    def find(self, name: str) -> int | None:
+        """Its number, if there is such a column."""
+        found = self._by_name.get(bare(name), [])
+        found = [number for number in found if self.names[number] == name] or found
+        if len(found) > 1:
+            raise LogError(f"it has two columns called {name!r:.80}. Rename or delete one.")
+        return found[0] if found else None
+
+    def first_of(self, names: Sequence[str], taken: Collection[int] = ()) -> int | None:
+        """The column of the first of these names that has one which is not `taken`."""
+        found = (number for number in map(self.find, names) if number is not None)
+        return next((number for number in found if number not in taken), None)
+
+    def numbered(self, name: str) -> list[int]:
+        """The columns `name.0`, `name.1` and so on."""
+        found = list[int]()
+        while (number := self.find(f"{name}.{len(found)}")) is not None:
+            found.append(number)
+        return found
+
+    def named(self, names: Sequence[str], role: str) -> list[int]:
+        """The columns that a setting names. An array's name stands for all of its columns."""
+        found = []
+        for name in names:
+            number = self.find(name)
+            if not (own := self.numbered(name) if number is None else [number]):
+                raise self.missing(name, role)
+            found += own
+        return found
+
+    def missing(self, name: str, role: str) -> LogError:
+        """The error for a column that is not there."""
+        shown = [f"{own:.40}" for own in self.names[:_MOST_NAMES_SHOWN] if own]
+        hint = f" {suggest(name, shown)}" if shown else ""
+        return LogError(
+            f"it has no column {name!r:.80} for the {role}.{hint} Name your own columns with "
+            f"the setting data.{role}."
+        )
+
+
+def known_stems(settings: DataSettings, spaces: Spaces) -> set[str]:
+    """The stems of all the names that a column with a role may have."""
+    names = [*_MASKS, *COUNTERS, *CLOCKS, *PERHAPS_TIMES, *CALENDAR]
+    names += [name for usual in _USUAL.values() for name in usual]
+    for role in ("observation", "action", "mask", "time", *_USUAL):
+        names += as_names(getattr(settings, role, None))
+    for role, prefixes in (("observation", OBSERVATIONS), ("action", ACTIONS)):
+        for path, _ in leaves(getattr(spaces, role).space, role):
+            names += _stems(prefixes, path)
+    names += [own for name in names for own in _as_next(name)]
+    return {stem(name) or bare(name) for name in names}
+
+
+def find_columns(
+    header: Header, settings: DataSettings, spaces: Spaces, needs_rewards: bool
+) -> Columns:
+    """Those that the settings name, and the others by their usual names."""
+    observation = _of_space(header, "observation", settings.observation, spaces.observation.space)
+    action = _of_space(header, "action", settings.action, spaces.action.space)
+    columns = Columns(observation, action, _of_mask(header, settings.mask, spaces))
+    columns.episode = header.named(as_names(settings.episode), "episode")
+    columns.time = header.named(as_names(settings.time), "time")
+    for role in ("reward", "terminated", "truncated"):
+        if named := as_names(getattr(settings, role)):
+            columns.single[role] = header.named(named, role)[0]
+    taken = {*columns.of_numbers, *columns.episode, *columns.time}
+    for role, usual in _USUAL.items():
+        if not as_names(getattr(settings, role, None)):
+            if (number := header.first_of(usual, taken)) is None:
+                continue
+            if role == "episode":
+                columns.episode = [number]
+            else:
+                columns.single[role] = number
+    if columns.episode:
+        columns.single.pop("start", None)
+    if not needs_rewards:
+        columns.single.pop("reward", None)
+    elif "reward" not in columns.single:
+        raise header.missing("reward", "reward")
+    columns.next_observation = _of_next(header, observation, taken)
+    return columns
+
+
+def _stems(prefixes: Sequence[str], path: Path) -> list[str]:
+    """What a leaf's columns may be called, before their numbers. A Dict's key may stand alone."""
+    stems = [(prefix, *path) for prefix in prefixes]
+    if any(isinstance(key, str) for key in path):
+        stems.append(path)
+    return [".".join(map(str, own)) for own in stems]
+
+
+def _spellings(stem: str, shape: tuple[int, ...]) -> Iterator[list[str]]:
+    """Each way to name all of a leaf's columns."""
+    if (size := math.prod(shape)) == 1:
+        yield [stem]
+    if len(shape) > 1:
+        yield [".".join(map(str, (stem, *index))) for index in np.ndindex(shape)]
+    yield [f"{stem}.{number}" for number in range(size)]
+
+
+def _of_space(header: Header, role: str, named: Sequence[str], space: gym.Space) -> Leaves:
+    ordered = sorted(leaves(space, role), key=lambda leaf: _position(space, leaf[0]))
+    shapes = {path: leaf.shape for path, leaf in ordered if math.prod(leaf.shape)}
+    if (size := sum(map(math.prod, shapes.values()))) > MOST_COLUMNS:
+        raise LogError(
+            f"the {role} has {size:,} numbers, and a table may have {MOST_COLUMNS:,}. Use Minari."
+        )
+    prefixes = OBSERVATIONS if role == "observation" else ACTIONS
+    if named:
+        found = header.named(named, role)
+    else:
+        usual = {path: _of_leaf(header, role, prefixes, path, shapes[path]) for path in shapes}
+        found = flat(usual)
+        # The log of another env may have all these columns, and more.
+        stems = {stem(header.names[number]) for number in found} & {*prefixes}
+        found += [n for own in stems for n in header.numbered(own) if n not in found]
+    if len(found) != size:
+        whose = f"data.{role} names" if named else "it has"
+        raise LogError(
+            f"{whose} {len(found)} columns, but the {role} space, {brief(space)}, has "
+            f"{size} numbers. Name one column for each, with data.{role}."
+        )
+    return _share_out(header, found, prefixes, shapes) if named else usual
+
+
+def _of_leaf(
+    header: Header, role: str, prefixes: Sequence[str], path: Path, shape: tuple[int, ...]
+) -> list[int]:
+    spellings = [own for stem in _stems(prefixes, path) for own in _spellings(stem, shape)]
+    names = next((own for own in spellings if header.find(own[0]) is not None), spellings[0])
+    if missing := [name for name in names if header.find(name) is None]:
+        raise header.missing(missing[0], role)
+    return header.named(names, role)
+
+
+def _share_out(
+    header: Header, columns: list[int], prefixes: Sequence[str], shapes: dict[Path, tuple[int, ...]]
+) -> Leaves:
+    """A Dict's entries take the columns that bear their keys. The rest go in the space's order."""
+    found, left = Leaves(), list(columns)
+    keyed = [path for path in shapes if any(isinstance(key, str) for key in path)]
+    for path in keyed:
+        stems = [*_stems(prefixes, path), str(path[-1])]
+        for names in (own for start in stems for own in _spellings(start, shapes[path])):
+            by_name = {bare(header.names[number]): number for number in left}
+            if all(bare(name) in by_name for name in names):
+                found[path] = [by_name[bare(name)] for name in names]
+                left = [number for number in left if number not in found[path]]
+                break
+    for path in sorted(keyed, key=lambda path: -len(str(path[-1]))):
+        key = _words([key for key in path if isinstance(key, str)][-1])
+        own = [number for number in left if key <= _words(header.names[number])]
+        if path not in found and len(own) == math.prod(shapes[path]):
+            found[path], left = own, [number for number in left if number not in own]
+    for path, shape in shapes.items():
+        if path not in found:
+            found[path], left = left[: math.prod(shape)], left[math.prod(shape) :]
+    return {path: found[path] for path in shapes}
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+|\d+", plain(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+def _position(space: gym.Space, path: Path) -> list[int]:
+    position = []
+    for key in path:
+        position.append(
+            list(space).index(str(key)) if isinstance(space, gym.spaces.Dict) else int(key)
+        )
+        space = space[key]  # type: ignore[index]
+    return position
+
+
+def _as_next(name: str) -> tuple[str, str]:
+    return f"next_{name}", f"{name}_next"
+
+
+def _of_next(header: Header, observation: Leaves, taken: set[int]) -> Leaves:
+    """Each column of the observation needs its twin, such as `next_stock` for `stock`."""
+    twins = {}
+    for number in flat(observation):
+        if (twin := header.first_of(_as_next(header.names[number]), taken)) is None:
+            return {}
+        twins[number] = twin
+    return {path: [twins[number] for number in own] for path, own in observation.items()}
+
+
+def _of_mask(header: Header, named: Sequence[str], spaces: Spaces) -> list[int]:
+    actions = spaces.action
+    found = header.named(named, "mask")
+    for name in () if named or not actions.options else _MASKS:
+        by_choice = [header.numbered(f"{name}.{n}") for n in range(len(actions.options))]
+        found = found or header.numbered(name) or [n for own in by_choice for n in own]
+    if found and len(found) != actions.mask_width:
+        raise LogError(
+            f"its mask has {len(found)} columns, but {brief(actions.space)} has "
+            f"{actions.mask_width} options. Name one column for each, with data.mask."
+        )
+    return found

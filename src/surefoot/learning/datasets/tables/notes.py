@@ -1,0 +1,70 @@
+"""Telling the user how a log was read."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from surefoot.core.errors import one_line
+from surefoot.learning.datasets.tables.cells import Cells
+from surefoot.learning.datasets.tables.columns import Columns, Leaves, flat
+from surefoot.learning.datasets.tables.table import Table, bare
+from surefoot.learning.datasets.tables.timeline import Order
+
+_MOST_SHOWN = 6
+
+
+def listed(items: Iterable[object]) -> str:
+    """The first few, and how many more there are."""
+    words = [f"{one_line(str(item)):.80}" for item in items]
+    more = f" and {len(words) - _MOST_SHOWN:,} more" if len(words) > _MOST_SHOWN else ""
+    return ", ".join(words[:_MOST_SHOWN]) + more
+
+
+def describe_columns(names: Sequence[str], columns: Columns, order: Order) -> Iterator[str]:
+    """Sentences on the role of each column."""
+    roles = {
+        "observation": _entries(names, columns.observation),
+        "action": _entries(names, columns.action),
+        "next observation": [names[n] for n in flat(columns.next_observation)],
+        "mask": [names[n] for n in columns.mask],
+        **{role: [names[n]] for role, n in columns.single.items() if role != "done"},
+        "episode": [names[n] for n in columns.episode],
+        "time": [names[n] for n in order.columns],
+    }
+    yield f"Read {'; '.join(f'{role} from {listed(own)}' for role, own in roles.items() if own)}."
+    used = {*columns.of_numbers, *columns.episode, *order.columns}
+    if unused := [name for number, name in enumerate(names) if name and number not in used]:
+        yield f"Not used: {listed(unused)}."
+    if not order.columns:
+        is_reversed = (np.diff(order.rows)[~order.starts[1:]] < 0).any()
+        way = "from last to first" if is_reversed else "as they come"
+        yield f"The rows are taken {way}. If that is not their order in time, set data.time."
+    if (done := columns.single.get("done")) is not None:
+        yield (
+            f"Episodes end where {names[done]!r} is true. If that marks only a time limit, "
+            f"set data.truncated={names[done]}."
+            if columns.single.keys().isdisjoint({"terminated", "truncated"})
+            else f"Episodes also end where {names[done]!r} is true."
+        )
+
+
+def _entries(names: Sequence[str], leaves: Leaves) -> list[str]:
+    """With the Dict's key for each column that does not bear it."""
+    entries = []
+    for path, own in leaves.items():
+        key = ".".join(key for key in path if isinstance(key, str))
+        entries += [
+            names[n] if bare(key) in bare(names[n]) else f"{names[n]} as {key}" for n in own
+        ]
+    return entries
+
+
+def describe_gaps(
+    table: Table, cells: Cells, of_numbers: list[int], of_names: list[int], has_gap: np.ndarray
+) -> str:
+    """Which rows have gaps, and in which columns."""
+    blanks = {n: table.cells[n].isna().to_numpy() for n in of_names}
+    blanks |= {n: np.isnan(cells.numbers(n)) for n in of_numbers}
+    names = [repr(table.names[n]) for n, is_blank in blanks.items() if is_blank[has_gap].any()]
+    rows = f"row {listed(table.cells.index[has_gap])}"
+    return f"{rows}, under {listed(names)}" if names else rows

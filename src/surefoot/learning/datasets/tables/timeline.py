@@ -1,0 +1,231 @@
+"""Putting a log's rows in order of time, episode by episode."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from surefoot.learning.datasets.tables.columns import CALENDAR, Columns
+from surefoot.learning.datasets.tables.dates import DAY
+from surefoot.learning.datasets.tables.table import Table, bare
+from surefoot.runs.logs.sheet import LogError
+
+REGULAR = 0.7  # The share of equal intervals from which a longer one means missing rows.
+_MOSTLY = 0.8
+_FEWEST_ROWS_TO_TELL = 10
+
+
+@dataclass(frozen=True)
+class Time:
+    """One reading of the columns that tell the time."""
+
+    columns: tuple[int, ...]
+    values: np.ndarray
+    day: float = 1  # In the units of `values`.
+    counts_steps: bool = False  # A count may start again with each episode.
+    has_intervals: bool = True
+
+
+@dataclass(frozen=True)
+class Order:
+    """The rows that have a place in time, in that order."""
+
+    rows: np.ndarray
+    firsts: np.ndarray  # Of an episode.
+    columns: tuple[int, ...] = ()  # Those that gave the order.
+    cuts: np.ndarray | bool = False  # Where rows are missing before this one.
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Which rows follow no other."""
+        return self.firsts | self.cuts
+
+    @property
+    def lasts(self) -> np.ndarray:
+        """Which rows end an episode."""
+        return np.roll(self.firsts, -1)
+
+    @property
+    def follows_the_file(self) -> bool:
+        """Whether each episode's rows came in this order, or in its reverse."""
+        moves = np.diff(self.rows)[~self.starts[1:]]
+        return bool((moves > 0).all() or (moves < 0).all())
+
+
+class Timeline:
+    """Orders a table's rows by a `Time`, and refuses one that repeats or runs back."""
+
+    def __init__(
+        self, table: Table, columns: Columns, episodes: np.ndarray, ends: np.ndarray
+    ) -> None:
+        """`episodes` numbers each row's, with -1 for none. `ends` marks rows known to end one."""
+        self._table, self._columns, self._episodes, self._ends = table, columns, episodes, ends
+        self._as_filed = self._by_episode(np.flatnonzero(episodes >= 0))
+
+    def as_filed(self) -> Order:
+        """The rows in the order that they came."""
+        return self._with_cuts(Order(self._as_filed, self._changes_episode(self._as_filed)))
+
+    def by_end_flags(self) -> Order:
+        """As they came; or in reverse, if each episode's end is marked on its first row."""
+        order = self.as_filed()
+        if order.firsts.sum() < 2 or not self.ends_first(order):
+            return order
+        rows = self._by_episode(order.rows[::-1])
+        return self._with_cuts(Order(rows, self._changes_episode(rows)))
+
+    def ends_first(self, order: Order) -> bool:
+        """Whether, in this order, every episode would end on its first row and none on its last."""
+        ends, is_long = self._ends[order.rows], ~(order.firsts & order.lasts)
+        firsts, lasts = ends[order.firsts & is_long], ends[order.lasts & is_long]
+        return bool(len(firsts) and firsts.all() and not lasts.any())
+
+    def by(self, readings: list[Time], rows: np.ndarray | None = None) -> Order:
+        """Of two readings of a date, the one by which the file is in order, or has even steps."""
+        rows = self.placed(readings[0], rows)
+        if not len(rows):
+            raise LogError("no row has both a time and an episode. Check data.time.")
+        orders = [(time, self._arranged(time, rows)) for time in readings]
+        orders = [pair for pair in orders if pair[1].follows_the_file] or orders
+        orders = [(t, o) for t, o in orders if usual_interval(self.intervals(t, o.rows))] or orders
+        (time, order), *others = sorted(orders, key=lambda pair: np.ptp(pair[0].values[rows]))
+        if others and not np.array_equal(order.rows, others[0][1].rows):
+            row = rows[np.argmax(readings[0].values[rows] != readings[1].values[rows])]
+            raise LogError(
+                f"{self._table.where(row, time.columns[0])}, which may have the day or the month "
+                "first, and the order of the rows depends on it. Write dates as 2024-01-31, or "
+                "name another column with data.time."
+            )
+        return self._with_cuts(self._with_gaps(order, time))
+
+    def placed(self, time: Time, rows: np.ndarray | None = None) -> np.ndarray:
+        """The rows that have a time and an episode, as they came."""
+        rows = self._as_filed if rows is None else rows
+        return rows[~np.isnan(time.values[rows])]
+
+    def sorted(self, time: Time, rows: np.ndarray) -> np.ndarray:
+        """By episode, and then by time."""
+        return rows[np.lexsort((time.values[rows], self._episodes[rows]))]
+
+    def intervals(self, time: Time, rows: np.ndarray) -> np.ndarray:
+        """From each row to the next of its episode."""
+        return np.diff(time.values[rows])[~self._changes_episode(rows)[1:]]
+
+    def has_repeats(self, time: Time) -> bool:
+        """Whether two rows of an episode share a time."""
+        return not self.intervals(time, self.sorted(time, self.placed(time))).all()
+
+    def refuse_if_interleaved(self, time: Time) -> None:
+        """As it is where rows share a time, and a column such as `store` tells them apart."""
+        if self.has_repeats(time) and self._telling_apart(time) is not None:
+            raise self._repeats(time)
+
+    def _arranged(self, time: Time, rows: np.ndarray) -> Order:
+        """As the rows came, or in reverse, if time then runs back only between episodes."""
+        fitting = []
+        for own in (rows, self._by_episode(rows[::-1])):
+            firsts, values = self._changes_episode(own), time.values[own]
+            runs_back = np.append(False, np.diff(values) <= 0) & ~firsts
+            may_start = np.append(False, self._ends[own][:-1])
+            if time.counts_steps:
+                may_start |= (values == values.min()) & (np.roll(values, 1) > values)
+            if may_start[runs_back].all():
+                fitting.append(Order(own, firsts | runs_back, time.columns))
+        if fitting:
+            return min(fitting, key=lambda order: order.firsts.sum())
+        in_order = self.sorted(time, rows)
+        if self.has_repeats(time):
+            # Within a named episode, a date may be too coarse to tell the rows apart.
+            is_coarse = self._columns.episode and time.day == DAY and (in_order == rows).all()
+            if not is_coarse or self._table.cells.duplicated().any():
+                raise self._repeats(time)
+            self.refuse_if_interleaved(time)
+        elif not self._columns.episode:
+            self._check_is_one_series(time, rows)
+        return Order(in_order, self._changes_episode(in_order), time.columns)
+
+    def _check_is_one_series(self, time: Time, rows: np.ndarray) -> None:
+        """Sorting would shuffle together the episodes of a file that has one after another."""
+        values = time.values[rows]
+        rises = np.diff(values) > 0
+        has_runs = len(rows) >= _FEWEST_ROWS_TO_TELL and not 1 - _MOSTLY < rises.mean() < _MOSTLY
+        is_shuffled_by_sorting = (abs(np.diff(values.argsort().argsort())) > 1).mean() > 0.5
+        if has_runs and is_shuffled_by_sorting and not usual_interval(np.diff(np.sort(values))):
+            row = rows[1 + np.argmax(rises != (rises.mean() > 0.5))]
+            raise LogError(
+                f"time runs back where {self._table.where(row, time.columns[0])}. If the log has "
+                "several episodes, name their column with data.episode. If it has one, sort it."
+            )
+
+    def _repeats(self, time: Time) -> LogError:
+        in_order = self.sorted(time, self.placed(time))
+        is_repeat = (np.diff(time.values[in_order]) == 0) & ~self._changes_episode(in_order)[1:]
+        earlier, row = in_order[is_repeat.argmax() :][:2]
+        column = self._telling_apart(time)
+        hint = "" if column is None else f", such as {self._table.names[column]!r:.80}"
+        if column in self._columns.episode:
+            hint = " (names that differ only in letter case count as one)"
+        return LogError(
+            f"time repeats: {self._table.where(row, time.columns[0])}, as has row "
+            f"{self._table.cells.index[earlier]}. If they are of different episodes, name the "
+            f"columns that tell them apart with data.episode{hint}. If not, name the columns that "
+            "order them with data.time, or set data.time=false to keep the rows as they come."
+        )
+
+    def _telling_apart(self, time: Time) -> int | None:
+        """An unused column that has about one value for each of the rows that share a time."""
+        rows, table = self.placed(time), self._table
+        keys = pd.DataFrame({"episode": self._episodes[rows], "time": time.values[rows]})
+        most, taken = keys.value_counts().max(), {*self._columns.of_numbers, *time.columns}
+        for column, cells in table.cells.items():
+            if column not in taken and bare(table.names[column]) not in (*CALENDAR, "weekday"):
+                codes, distinct = pd.factorize(cells.iloc[rows])
+                is_few = len(distinct) <= min(2 * most, len(rows) / 2)
+                if is_few and not keys.assign(own=codes).duplicated().any():
+                    return column
+        return None
+
+    def _with_gaps(self, order: Order, time: Time) -> Order:
+        """Where time is regular, a longer interval means missing rows; but not so each weekend."""
+        values, follows = time.values[order.rows], ~order.firsts[1:]
+        intervals = np.diff(values)
+        usual = usual_interval(intervals[follows]) if time.has_intervals else None
+        if time.counts_steps and usual is None and 1 in intervals[follows]:
+            is_shared = len(np.unique(values)) == len(values) and order.firsts.sum() > 1
+            usual = None if is_shared else 1  # One count may run through all the episodes.
+        if usual is None:
+            return order
+        is_gap = follows & (intervals > 1.5 * usual)
+        if not time.counts_steps:
+            period = time.day if usual < time.day else 7 * time.day
+            phases = np.round(values[:-1] % period / usual)
+            by_phase = pd.Series(is_gap).where(follows).astype(float).groupby(phases)
+            is_habit = (by_phase.transform("mean") >= _MOSTLY) & (by_phase.transform("sum") > 1)
+            is_gap &= ~is_habit.to_numpy()
+        return replace(order, cuts=np.append(False, is_gap))
+
+    def _with_cuts(self, order: Order) -> Order:
+        """In a file that is in order, a row with no episode or time lay between its neighbours."""
+        size, episodes = len(self._table), self._episodes
+        if len(order.rows) == size or not len(order.rows) or not order.follows_the_file:
+            return order
+        lost = np.setdiff1d(np.arange(size), order.rows)
+        places = episodes * size + np.arange(size)
+        n_lost_before = np.searchsorted(np.sort(places[lost]), places[order.rows])
+        if not order.columns:  # Otherwise time shows whose row it was.
+            n_lost_before += np.searchsorted(lost[episodes[lost] < 0], order.rows)
+        cuts = np.append(False, np.diff(n_lost_before) != 0) & ~order.firsts
+        return replace(order, cuts=order.cuts | cuts)
+
+    def _by_episode(self, rows: np.ndarray) -> np.ndarray:
+        return rows[np.argsort(self._episodes[rows], kind="stable")]
+
+    def _changes_episode(self, rows: np.ndarray) -> np.ndarray:
+        return np.diff(self._episodes[rows], prepend=-1) != 0
+
+
+def usual_interval(intervals: np.ndarray) -> float | None:
+    """The one that most rows keep, give or take a short month or a change of the clocks."""
+    if not len(intervals) or (median := np.median(intervals)) <= 0:
+        return None
+    return float(median) if (abs(intervals - median) <= 0.15 * median).mean() >= REGULAR else None

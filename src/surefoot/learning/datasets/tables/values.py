@@ -1,0 +1,128 @@
+"""A table's observations, actions and masks, held against the env's spaces."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.envs.spaces.actions import BoxScale
+from surefoot.envs.spaces.arrays import Observation
+from surefoot.envs.spaces.discrete import options_and_starts
+from surefoot.envs.spaces.nesting import Path, leaves
+from surefoot.envs.spaces.observations import MASK_KEY, Part
+from surefoot.envs.spaces.wording import brief
+from surefoot.kit import Action, Spaces
+from surefoot.learning.datasets.tables.cells import Cells
+from surefoot.learning.datasets.tables.columns import Leaves
+from surefoot.learning.datasets.tables.table import Table
+from surefoot.learning.datasets.transitions import Rows
+
+_ROUNDING = 1e-3  # Of a Box's range: how far past a bound a log may have rounded a number.
+_LARGEST = float(np.finfo(np.float32).max)
+_MOST_AS_A_FRACTION = 10  # A space that reaches further, and is bounded, counts in percent.
+
+Values = dict[Path, np.ndarray]  # For each leaf, `[rows, size]`, with NaN for a gap.
+
+
+class ValueReader:
+    """Reads columns as members of a space. `notes` say what the user should know of them."""
+
+    def __init__(self, table: Table, cells: Cells) -> None:
+        self._table, self._cells, self.notes = table, cells, list[str]()
+
+    def column(self, column: int, high: float = np.inf, is_discrete: bool = False) -> np.ndarray:
+        """Finite numbers, or gaps."""
+        numbers = self._cells.numbers(column, takes_words=is_discrete)
+        self._table.refuse(
+            np.abs(numbers) > _LARGEST, column, "where a finite number is needed. Fix that cell."
+        )
+        if not is_discrete and self._cells.is_percentage(column):
+            is_fraction = not _MOST_AS_A_FRACTION < high < _LARGEST
+            numbers = numbers / 100 if is_fraction else numbers
+            name = self._table.names[column]
+            self.notes.append(f"Under {name!r}, 50% is read as {0.5 if is_fraction else 50}.")
+        return numbers
+
+    def of_space(self, columns: Leaves, space: gym.Space, role: str) -> Values:
+        """Envs themselves overstep an observation's bounds, so only an action's are held to."""
+        values = {}
+        for path, leaf in leaves(space, role):
+            own = columns.get(path, [])
+            values[path] = np.empty((len(self._table), len(own)), np.float32)
+            read = self._reals if isinstance(leaf, gym.spaces.Box) else self._choices
+            read(values[path], own, leaf, role)
+        return values
+
+    def _reals(self, out: np.ndarray, columns: list[int], box: gym.spaces.Box, role: str) -> None:
+        scale = BoxScale(box)
+        for place, column in enumerate(columns):
+            out[:, place] = numbers = self.column(column, scale.high[place])
+            beyond = np.maximum(scale.low[place] - numbers, numbers - scale.high[place])
+            is_outside = beyond > _ROUNDING * scale.half_range[place]
+            if role == "action":
+                reason = f"which is outside the action space, {brief(box)}. Fix that cell."
+                self._table.refuse(is_outside, column, reason)
+            elif role == "observation" and is_outside.any():
+                self.notes.append(
+                    f"{is_outside.mean():.1%} of {self._table.names[column]!r} lies outside the "
+                    f"observation space's {scale.low[place]:g} to {scale.high[place]:g}."
+                )
+
+    def _choices(self, out: np.ndarray, columns: list[int], space: gym.Space, _: str) -> None:
+        """They count from 0."""
+        options, starts = options_and_starts(space)
+        for place, column in enumerate(columns):
+            out[:, place] = counted = self.column(column, is_discrete=True) - starts[place]
+            is_bad = (counted % 1 > 0) | (counted < 0) | (counted >= options[place])
+            reason = f"which is not in {brief(space)}. Fix that cell, or map it with data.labels."
+            self._table.refuse(is_bad, column, reason)
+
+
+def has_gap(values: Values) -> np.ndarray:
+    """For each row."""
+    return np.any([np.isnan(own).any(1) for own in values.values()], axis=0)
+
+
+def mask_within(observations: Values, spaces: Spaces) -> np.ndarray | None:
+    """The mask that is an entry of the observation, if there is one."""
+    held = [own for path, own in observations.items() if path[:1] == (MASK_KEY,)]
+    is_mask = held and sum(own.shape[1] for own in held) == spaces.action.mask_width
+    return np.concatenate(held, axis=1) if is_mask else None
+
+
+def as_rows(
+    observations: Values,
+    mask: np.ndarray | None,
+    actions: Values,
+    rewards: np.ndarray,
+    spaces: Spaces,
+) -> Rows:
+    """Gaps become zeros, in the arrays given too."""
+    size, codec = len(rewards), spaces.observation
+    for own in (*observations.values(), *actions.values(), rewards):
+        own[np.isnan(own)] = 0
+
+    def joined(values: Values, parts: list[Part], dtype: type) -> Any:
+        arrays: list[np.ndarray] = [values[part.path].astype(dtype, copy=False) for part in parts]
+        return arrays[0] if len(arrays) == 1 else np.hstack([np.zeros((size, 0), dtype), *arrays])
+
+    images: Any = tuple(
+        np.array(
+            [image.to_planes(row.reshape(part.space.shape)) for row in observations[part.path]],
+            image.dtype,
+        )
+        for part, image in zip(codec.image_parts, codec.images, strict=True)
+    )
+    observation = Observation(
+        joined(observations, codec.real_parts, np.float32),
+        joined(observations, codec.symbol_parts, np.int32),
+        images,
+    )
+    real_parts, choice_parts = spaces.action.real_parts, spaces.action.choice_parts
+    units = {part.path: BoxScale(part.space).to_unit(actions[part.path]) for part in real_parts}
+    action = Action(joined(actions, choice_parts, np.int32), joined(units, real_parts, np.float32))
+    if mask is None:
+        allowed = np.broadcast_to(True, (size, spaces.action.mask_width))
+    else:  # Nothing is chosen at a final observation, so its mask may be blank or all zeros.
+        allowed = (mask != 0) | (mask == 0).all(1, keepdims=True)
+    return Rows(observation, allowed, action, rewards)

@@ -1,0 +1,149 @@
+"""Logged steps as arrays, with each observation held once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.core.errors import InputError
+from surefoot.envs.spaces.arrays import Observation
+from surefoot.kit import Action, Batch, Dataset, Seen, Spaces
+from surefoot.learning.datasets.shortfalls import shortfalls
+
+NO_ROW = -1
+_FEWEST_EPISODES_TO_HOLD_OUT = 10
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An observation, the action taken there, and its reward. A final observation has neither."""
+
+    observation: Observation
+    mask: Any
+    action: Action
+    reward: Any
+
+    @classmethod
+    def blank(cls, spaces: Spaces, size: int) -> "Rows":
+        """Zeros, with every action allowed."""
+        seen, reward = spaces.blank_seen(size), np.zeros(size, np.float32)
+        return cls(seen.observation, seen.mask, spaces.action.blank(size), reward)
+
+    def joined(self, *others: "Rows") -> "Rows":
+        """These rows, and then those."""
+        parts = (tuple(vars(rows).values()) for rows in (self, *others))
+        return Rows(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts))
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Steps, episode by episode. `here` and `there` are each step's row and the row it led to."""
+
+    rows: Rows
+    here: np.ndarray
+    there: np.ndarray  # `NO_ROW` where the log does not say.
+    first: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    notes: tuple[str, ...] = ()  # Sentences on how they were read, and on what was left out.
+
+    @classmethod
+    def linked(
+        cls, rows: Rows, order: np.ndarray, starts: np.ndarray, acts: np.ndarray, ends: np.ndarray
+    ) -> "Transitions":
+        """From the rows in their `order` of time, with three flags for each in that order.
+
+        They say whether it starts an episode, has an action, and whether that action terminated.
+        """
+        goes_on = np.append(~starts[1:], False)
+        there = np.where(goes_on, np.roll(order, -1), NO_ROW)
+        is_last = ~(goes_on & np.roll(acts, -1))
+        return cls(rows, *(x[acts] for x in (order, there, starts, ends, is_last & ~ends)))
+
+    def __len__(self) -> int:
+        return len(self.here)
+
+    @property
+    def n_episodes(self) -> int:
+        """Counting those that were cut."""
+        return int(self.first.sum())
+
+    def _kept(self, keep: np.ndarray) -> "Transitions":
+        """Where a step is left out, the episode is cut before it and starts again after it."""
+        first = self.first | ~np.append(False, keep[:-1])
+        truncated = self.truncated | (~np.append(keep[1:], False) & ~self.terminated)
+        flags = (self.here, self.there, first, self.terminated, truncated)
+        return Transitions(self.rows, *(x[keep] for x in flags))
+
+    def with_known_outcomes(self) -> "Transitions":
+        """Without the last step of each episode that was cut with no final observation."""
+        is_known = (self.there != NO_ROW) | self.terminated
+        if not is_known.any():
+            raise InputError(
+                "No step of the data shows where it led: each episode has one row, and no end "
+                "flag. If each decision stands alone, set data.terminated=true; if not, check "
+                "data.episode."
+            )
+        if is_known.all():
+            return self
+        rewards = np.abs(self.rows.reward[self.here])
+        share = rewards[~is_known].sum() / (rewards.sum() or 1)
+        note = (
+            f"Left out: {counted(int((~is_known).sum()), 'step')} with {share:.1%} of the reward, "
+            "where an episode was cut and nothing shows what came next."
+        )
+        return replace(self._kept(is_known), notes=(*self.notes, note))
+
+    def split(self, share: float, seed: int) -> tuple["Transitions", "Transitions"]:
+        """The rest, and a share of the episodes; with few episodes, that share of the steps."""
+        if (count := self.n_episodes) >= _FEWEST_EPISODES_TO_HOLD_OUT:
+            chosen = np.random.default_rng(seed).permutation(count) < int(share * count)
+            is_held = chosen[np.cumsum(self.first) - 1]
+        else:
+            is_held = np.arange(len(self)) >= len(self) - int(share * len(self))
+        return self._kept(~is_held), self._kept(is_held)
+
+    def batches(self, row: Batch, size: int) -> Iterator[Batch]:
+        """`[size, 1]` steps at a time, in NumPy. What `row` has and a log has not is zero."""
+        is_asked = Dataset.SHORTFALL in row.extras and len(self)
+        extras = {Dataset.SHORTFALL: self._shortfalls()} if is_asked else {}
+        for steps in (slice(start, start + size) for start in range(0, len(self), size)):
+            own = {name: values[steps, None] for name, values in extras.items()}
+            yield self._batch(row, steps).with_extras(**own)
+
+    def _shortfalls(self) -> np.ndarray:
+        starts = np.asarray(self.rows.observation.reals[self.here[self.first]])
+        return shortfalls(self.rows.reward[self.here], self.first, self.terminated, starts)
+
+    def _batch(self, row: Batch, steps: slice) -> Batch:
+        here, there, rows = self.here[steps, None], self.there[steps, None], self.rows
+        first: Any = self.first[steps, None]
+
+        def seen(places: np.ndarray, first: Any) -> Seen:
+            observation = jax.tree.map(lambda x: x[places], rows.observation)
+            return Seen(observation, rows.mask[places], first)
+
+        return replace(
+            jax.tree.map(lambda x: np.zeros((*here.shape, *x.shape), x.dtype), row),
+            seen=seen(here, first),
+            action=jax.tree.map(lambda x: x[here], rows.action),
+            reward=rows.reward[here],
+            terminated=self.terminated[steps, None],
+            truncated=self.truncated[steps, None],
+            next_seen=seen(np.where(there == NO_ROW, here, there), np.zeros_like(first)),
+            valid=np.ones_like(first),
+        )
+
+
+def first_forbidden(rows: Rows, acted: np.ndarray, spaces: Spaces) -> int | None:
+    """The first of the rows `acted` whose mask forbids its own action."""
+    offsets = np.cumsum([0, *spaces.action.options])[:-1]
+    allowed = rows.mask[acted[:, None], rows.action.choices[acted] + offsets].all(1)
+    return None if allowed.all() else int(acted[allowed.argmin()])
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,1 @@
+"""Running traced JAX functions as machine code, on NumPy arrays."""

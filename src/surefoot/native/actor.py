@@ -1,0 +1,77 @@
+"""Where the parts of a step lie in the packed NumPy arrays that acting reads and writes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surefoot.native.function import Function, Port
+
+Segment = dict[str, Any]
+"""`[T, envs, ...]` arrays: lists of packed ones under `seen`, `decision` and `next_seen`, and
+under `outcome` the reward, terminated, truncated and valid of each row, and then any signals."""
+TERMINATED, TRUNCATED, VALID, SIGNALS = range(1, 5)
+
+
+def arrays_of(segment: Segment) -> list[Any]:
+    """All of a segment's arrays."""
+    return [*segment["seen"], *segment["decision"], *segment["next_seen"], segment["outcome"]]
+
+
+def each_array(segment: Segment, change: Callable[[np.ndarray], np.ndarray]) -> Segment:
+    """A segment with `change` made to all of its arrays."""
+    packed = {name: [*map(change, segment[name])] for name in ("seen", "decision", "next_seen")}
+    return packed | {"outcome": change(segment["outcome"])}
+
+
+@dataclass(frozen=True)
+class Column:
+    """One part: some words of the first array, or a whole array of its own."""
+
+    place: Any  # A slice or an index of the words; or None.
+    array: int
+    dtype: np.dtype
+
+    def view(self, arrays: Sequence[Any]) -> Any:
+        """The part within packed arrays. A flag among the words appears as an integer."""
+        if self.place is None:
+            return arrays[self.array]
+        words = arrays[self.array][..., self.place]
+        return words if self.dtype == bool else words.view(self.dtype)
+
+
+class Shown(NamedTuple):
+    """The parts of what a policy is shown: each a `Column`, or a view."""
+
+    reals: Any
+    symbols: Any
+    images: Sequence[Any]
+    mask: Any
+    first: Any
+
+    def views(self, arrays: Sequence[np.ndarray]) -> "Shown":
+        """These columns within packed arrays."""
+        reals, symbols, mask, first, *images = (
+            part.view(arrays)
+            for part in (self.reals, self.symbols, self.mask, self.first, *self.images)
+        )
+        return Shown(reals, symbols, images, mask, first)
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A policy's step for a number of envs, with the layout of its arrays.
+
+    `function` takes one array of whole numbers that it names `constants`, the memory and what is
+    seen. It gives the decision and the next memory.
+    """
+
+    function: Function
+    n_envs: int
+    seen: Sequence[Port]  # These three are each one env's.
+    decision: Sequence[Port]
+    memory: Sequence[Port]
+    shown: Shown
+    choices: Column
+    reals: Column

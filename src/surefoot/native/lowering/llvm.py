@@ -1,0 +1,270 @@
+"""A program as LLVM's text, from which `machine` makes machine code."""
+
+import struct
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from surefoot.native.lowering import series
+from surefoot.native.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
+from surefoot.native.lowering.machine import Source
+from surefoot.native.lowering.program import Program, Slot
+from surefoot.native.lowering.translation import translate, view_of
+
+_INTRINSICS = ("sqrt", "floor", "ceil", "rint", "round", "fmuladd")
+_SERIES = {"exp": series.exp, "tanh": series.tanh}
+_LARGEST_ON_STACK = 16
+_ALIGNMENT = 64
+_BYTE = np.dtype(np.uint8)
+
+
+def lower(program: Program, n_in_place: int = 0, lanes: int = 8) -> Source:
+    """The first `n_in_place` outputs overwrite as many of the first inputs."""
+    code, table = _Llvm(lanes), Buffer("%table", np.dtype(np.int64))
+    needed, views = program.needed_for(program.outputs), []
+    for number, slot in enumerate([*program.inputs, *program.outputs[n_in_place:]]):
+        address = code.load(table, 2 * number) + Number(code, "%row", table.dtype) * code.load(
+            table, 2 * number + 1
+        )
+        # What is never read may be of any type.
+        like = slot if slot in needed else Slot(slot.shape, _BYTE)
+        views.append(view_of(code.write(f"inttoptr i64 {address.text} to ptr"), like))
+    n_inputs = len(program.inputs)
+    translate(code, program, views[:n_inputs], [*views[:n_in_place], *views[n_inputs:]])
+    width = f'"prefer-vector-width"="{32 * lanes}" "min-legal-vector-width"="{32 * lanes}"'
+    head = f"define void @program(ptr %table, i64 %row, ptr %scratch) nounwind noinline {width} {{"
+    text = "\n".join([*code.globals, head, *code.locals, *code.lines, "ret void", "}"])
+    return Source(text, code.scratch_bytes)
+
+
+def _type(dtype: np.dtype, lanes: int = 1) -> str:
+    if dtype.kind == "f":
+        name = "float" if dtype == np.float32 else "double"
+    else:
+        name = "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
+    return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+def _in_memory(dtype: np.dtype) -> np.dtype:
+    return _BYTE if dtype == BOOL else dtype
+
+
+class _Llvm(Code):
+    index_type = np.dtype(np.int64)
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__()
+        self.lanes, self.accumulators = lanes, 16 if lanes == 16 else 12
+        self.scratch_bytes, self._free = 0, defaultdict[int, list[int]](list)
+        self.globals: dict[str, None] = {}
+        self.locals: list[str] = []
+
+    def write(self, instruction: str) -> str:
+        self.lines.append(f"{(name := self.new_name('%v'))} = {instruction}")
+        return name
+
+    def _result(self, instruction: str, dtype: np.dtype, lanes: int) -> Number:
+        return Number(self, self.write(instruction), dtype, lanes)
+
+    def _widened(self, number: Number, lanes: int) -> str:
+        """The text of `number` in every lane."""
+        if number.lanes == lanes:
+            return number.text
+        one, vector = f"{_type(number.dtype)} {number.text}", _type(number.dtype, lanes)
+        if not number.text.startswith("%"):
+            return f"splat ({one})"
+        first = self.write(f"insertelement {vector} poison, {one}, i32 0")
+        return self.write(
+            f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        )
+
+    def _typed(self, *numbers: Number) -> tuple[str, int]:
+        """The numbers as a list of arguments of one width, and that width."""
+        lanes = max(number.lanes for number in numbers)
+        return ", ".join(
+            f"{_type(x.dtype, lanes)} {self._widened(x, lanes)}" for x in numbers
+        ), lanes
+
+    def _lane_by_lane(self, function: Callable[..., Number], *numbers: Number) -> Number:
+        lanes, vector = max(number.lanes for number in numbers), "poison"
+        for lane in range(lanes):
+            picked = (
+                f"extractelement {_type(x.dtype, x.lanes)} {x.text}, i32 {lane}" for x in numbers
+            )
+            singles = [
+                x if x.lanes == 1 else self._result(pick, x.dtype, 1)
+                for x, pick in zip(numbers, picked, strict=True)
+            ]
+            one = function(*singles)
+            into = f"{_type(one.dtype, lanes)} {vector}"
+            vector = self.write(f"insertelement {into}, {_type(one.dtype)} {one.text}, i32 {lane}")
+        return Number(self, vector, one.dtype, lanes)
+
+    def _loop(self, times: int) -> Iterator[Number]:
+        """With its test at the end, which saves a jump at each turn."""
+        (read, write), body = self.variable(self.index(0)), self.new_name("body")
+        self._enter(body)
+        yield (index := read())
+        write(following := index + 1)
+        self._fork(following < times, body)
+
+    def repeat(self, test: Callable[[], Number]) -> Iterator[None]:
+        self._enter(start := self.new_name("test"))
+        self._fork(test() ^ True, after := self.new_name("after"))
+        yield
+        self.lines += [f"br label %{start}", f"{after}:"]
+
+    def branch(self, condition: Number) -> Iterator[None]:
+        self._fork(condition ^ True, after := self.new_name("after"))
+        yield
+        self._enter(after)
+
+    def _enter(self, label: str) -> None:
+        self.lines += [f"br label %{label}", f"{label}:"]
+
+    def _fork(self, condition: Number, label: str) -> None:
+        """Jump if the condition holds, and else go on."""
+        on = self.new_name("on")
+        self.lines += [f"br i1 {condition.text}, label %{label}, label %{on}", f"{on}:"]
+
+    def constant(self, value: Any, dtype: np.dtype) -> Number:
+        if dtype.kind == "f":
+            return Number(self, f"0x{struct.pack('>d', dtype.type(value)).hex()}", dtype)
+        return Number(self, str(bool(value)).lower() if dtype == BOOL else str(int(value)), dtype)
+
+    def table(self, values: np.ndarray) -> Buffer:
+        name, data = self.new_name("@table"), values.tobytes().hex("\\")
+        self.globals[f'{name} = private constant [{values.nbytes} x i8] c"\\{data}", align 64'] = (
+            None
+        )
+        return Buffer(name, values.dtype, is_fixed=True)
+
+    def scratch(self, size: int, dtype: np.dtype) -> Buffer:
+        if size <= _LARGEST_ON_STACK:
+            name = self.new_name("%small")
+            self.locals.append(f"{name} = alloca [{size} x {_type(_in_memory(dtype))}]")
+            return Buffer(name, dtype)
+        # Memory that was just let go is reused first, as it is still in the cache.
+        n_bytes = -(-size * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+        if not (free := self._free[n_bytes]):
+            free.append(self.scratch_bytes)
+            self.scratch_bytes += n_bytes
+        start = free.pop()
+        buffer = Buffer(self.write(f"getelementptr i8, ptr %scratch, i64 {start}"), dtype)
+        weakref.finalize(buffer, free.append, start)
+        return buffer
+
+    def variable(self, initial: Number, lanes: int = 1) -> Variable:
+        name, kind = self.new_name("%variable"), _type(initial.dtype, lanes)
+        self.locals.append(f"{name} = alloca {kind}")
+
+        def assign(number: Number) -> None:
+            self.lines.append(f"store {kind} {self._widened(number, lanes)}, ptr {name}")
+
+        assign(initial)
+        return lambda: self._result(f"load {kind}, ptr {name}", initial.dtype, lanes), assign
+
+    def _address(self, buffer: Buffer, place: Index) -> str:
+        step = f"{_type(_in_memory(buffer.dtype))}, ptr {buffer.name}, i64 {self.index(place).text}"
+        return f"ptr {self.write(f'getelementptr {step}')}, align {buffer.dtype.itemsize}"
+
+    def load(self, buffer: Buffer, place: Index, lanes: int = 1) -> Number:
+        held = _in_memory(buffer.dtype)
+        instruction = f"load {_type(held, lanes)}, {self._address(buffer, place)}"
+        return self._result(instruction, held, lanes).to(buffer.dtype)
+
+    def store(self, buffer: Buffer, place: Index, number: Number, lanes: int = 1) -> None:
+        held = _in_memory(buffer.dtype)
+        value = f"{_type(held, lanes)} {self._widened(number.to(held), lanes)}"
+        self.lines.append(f"store {value}, {self._address(buffer, place)}")
+
+    def combine(self, operation: str, a: Number, b: Number) -> Number:
+        lanes, kind, compares = max(a.lanes, b.lanes), a.dtype.kind, operation in COMPARISONS
+        sign = "s" if kind == "i" else "u"
+        if kind == "f":
+            name = (
+                f"fcmp {'u' if operation == 'ne' else 'o'}{operation}"
+                if compares
+                else f"f{operation}"
+            )
+        elif compares:
+            name = f"icmp {'' if operation in ('eq', 'ne') else sign}{operation}"
+        elif operation == "shr":
+            name = "ashr" if kind == "i" else "lshr"
+        else:
+            name = sign * (operation in ("div", "rem")) + operation
+        operands = f"{_type(a.dtype, lanes)} {self._widened(a, lanes)}, {self._widened(b, lanes)}"
+        return self._result(f"{name} {operands}", BOOL if compares else a.dtype, lanes)
+
+    def select(self, condition: Number, if_true: Number, if_false: Number) -> Number:
+        arguments, lanes = self._typed(condition, if_true, if_false)
+        return self._result(f"select {arguments}", if_true.dtype, lanes)
+
+    def cast(self, number: Number, dtype: np.dtype) -> Number:
+        old, is_signed = number.dtype, number.dtype.kind == "i"
+        grows = old == BOOL or dtype.itemsize > old.itemsize
+        if old.kind == "f" and dtype.kind != "f":
+            return self._intrinsic(f"fpto{'s' if dtype.kind == 'i' else 'u'}i.sat", dtype, number)
+        if dtype.kind == "f":
+            name = (
+                ("fpext" if grows else "fptrunc")
+                if old.kind == "f"
+                else "sitofp"
+                if is_signed
+                else "uitofp"
+            )
+        elif grows:
+            name = "sext" if is_signed else "zext"
+        else:
+            name = "trunc" if dtype.itemsize < old.itemsize else "bitcast"
+        return self._converted(name, number, dtype)
+
+    def reinterpret(self, number: Number, dtype: np.dtype) -> Number:
+        return self._converted("bitcast", number, dtype)
+
+    def _converted(self, name: str, number: Number, dtype: np.dtype) -> Number:
+        argument, lanes = self._typed(number)
+        return self._result(f"{name} {argument} to {_type(dtype, lanes)}", dtype, lanes)
+
+    def _intrinsic(self, name: str, dtype: np.dtype, *numbers: Number) -> Number:
+        """LLVM's parser declares an intrinsic itself, for the types that it is called with."""
+        arguments, lanes = self._typed(*numbers)
+        return self._result(f"call {_type(dtype, lanes)} @llvm.{name}({arguments})", dtype, lanes)
+
+    def call(self, function: str, *numbers: Number) -> Number:
+        dtype = numbers[0].dtype
+        if function in _INTRINSICS:
+            return self._intrinsic(function, dtype, *numbers)
+        if function in _SERIES and dtype == np.float32:
+            return _SERIES[function](*numbers)
+        arguments, lanes = (
+            ", ".join(f"{_type(dtype)} {x.text}" for x in numbers),
+            max(x.lanes for x in numbers),
+        )
+        if lanes > 1:
+            return self._lane_by_lane(lambda *singles: self.call(function, *singles), *numbers)
+        callee = f"{_type(dtype)} @{function}{'f' * (dtype == np.float32)}"
+        self.globals[f"declare {callee}({', '.join([_type(dtype)] * len(numbers))})"] = None
+        return self._result(f"call {callee}({arguments})", dtype, 1)
+
+    def transpose(self, rows: list[Number]) -> list[Number]:
+        """Interleaving the upper rows with the lower, once for each bit of an index, does it."""
+        half = self.lanes // 2
+
+        def interleaved(upper: Number, lower: Number, start: int) -> Number:
+            order = ", ".join(f"i32 {n}, i32 {n + self.lanes}" for n in range(start, start + half))
+            both, lanes = self._typed(upper, lower)
+            return self._result(
+                f"shufflevector {both}, <{lanes} x i32> <{order}>", upper.dtype, lanes
+            )
+
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [interleaved(*pair, start) for pair in pairs for start in (0, half)]
+        return rows
+
+    def multiply_add(self, a: Number, b: Number, c: Number) -> Number:
+        return self.call("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c

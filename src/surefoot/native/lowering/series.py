@@ -1,0 +1,50 @@
+"""exp and tanh in float32 from plain arithmetic, which handles whole vectors where libm cannot."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from surefoot.native.lowering.code import Number
+
+# ln 2 in two parts, the first of which has so few bits that its multiples are exact.
+_LN2_HEAD = 355 / 512
+_LN2_TAIL = math.log(2) - _LN2_HEAD
+_TANH_END = 7.99881172180175781
+_TANH_ABOVE = (
+    *(-2.76076847742355e-16, 2.00018790482477e-13, -8.60467152213735e-11, 5.12229709037114e-08),
+    *(1.48572235717979e-05, 6.37261928875436e-04, 4.89352455891786e-03),
+)
+_TANH_BELOW = (
+    1.19825839466702e-06,
+    1.18534705686654e-04,
+    2.26843463243900e-03,
+    4.89352518554385e-03,
+)
+
+
+def polynomial(coefficients: Sequence[float], x: Number) -> Number:
+    """By Horner's rule, with the highest power first."""
+    total, *rest = map(x.like, coefficients)
+    for coefficient in rest:
+        total = x.code.multiply_add(total, x, coefficient)
+    return total
+
+
+def exp(x: Number) -> Number:
+    """eˣ = 2ⁿ eʳ, with |r| ≤ ½ ln 2. Below e⁻⁸⁷ it gives 0, since subnormal numbers are slow."""
+    x = x.at_least(-87.3).at_most(89)
+    n = x.code.call("rint", x * (1 / math.log(2)))
+    small = polynomial(
+        [2 / math.factorial(k) for k in range(7, -1, -1)], x - n * _LN2_HEAD - n * _LN2_TAIL
+    )
+    # Adding 2²³ leaves the whole number in the low bits, from where it moves to the exponent's.
+    half_power = ((n + (2**23 + 126)).bits_as(np.uint32) << 23).bits_as(np.float32)
+    return small * half_power
+
+
+def tanh(x: Number) -> Number:
+    """By the rational function that Eigen and XLA use. It reaches ±1 where `x` is held."""
+    x = x.at_least(-_TANH_END).at_most(_TANH_END)
+    square = x * x
+    return x * polynomial(_TANH_ABOVE, square) / polynomial(_TANH_BELOW, square)

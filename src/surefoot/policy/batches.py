@@ -1,0 +1,94 @@
+"""Acting on many observations at once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
+
+from surefoot.core.errors import InputError
+from surefoot.core.seeds import derive_seed
+from surefoot.envs.spaces.observations import BadValueError
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.policy.runner import Performer
+
+# A batch goes in parts of these widths, so that its size never causes a compile.
+_NARROW, _WIDE = 8, 64
+
+
+class BatchPerformer:
+    """Each row of a batch has a memory of its own, for as long as batches keep their size."""
+
+    def __init__(self, bound: BoundAlgorithm, weights: Weights, seed: int) -> None:
+        self._bound, self._weights, self._seed = bound, weights, seed
+        self._performers: dict[tuple[int, int], Performer] = {}
+        self._size = 0
+
+    def forget(self) -> None:
+        """The next batch starts an episode in every row."""
+        self._size = 0
+
+    def _performer(self, width: int, start: int) -> Performer:
+        place = width, start if self._bound.sequence_length > 1 else 0
+        if place not in self._performers:
+            self._performers[place] = performer = Performer(self._bound, self._weights, width)
+            for row in range(width):
+                performer.reseed(row, derive_seed(self._seed, "batch", *place, row))
+        return self._performers[place]
+
+    def act(self, observations: Any, masks: Any, greedy: bool, first: Any) -> Any:
+        """The actions, stacked as a Gymnasium vector env takes them."""
+        spaces = self._bound.spaces
+        rows = _rows(spaces.observation.space, observations)
+        size, actions = len(rows), []
+        masks, first = _each(masks, size, "masks"), _each(first, size, "first")
+        width = _NARROW if size <= 2 * _NARROW else _WIDE
+        for start in range(0, size, width):
+            performer, count = self._performer(width, start), min(width, size - start)
+            for row in range(start, start + count):
+                is_first = size != self._size or bool(first[row])
+                try:
+                    performer.show(row - start, rows[row], masks[row], is_first)
+                except BadValueError as error:
+                    raise BadValueError(f"{error} (in row {row} of the batch).") from None
+            actions += performer.act(greedy)[:count]
+        self._size, stacked = size, create_empty_array(spaces.action.space, size)
+        return concatenate(spaces.action.space, actions, stacked) if size else stacked
+
+
+def _rows(space: gym.Space, batch: Any) -> Sequence[Any]:
+    """From a list of observations, or from a vector env's batch, whose leaves are stacked."""
+    if isinstance(space, gym.spaces.Dict) and isinstance(batch, Mapping):
+        keys = [key for key in space if key in batch]
+        columns = _columns([space[key] for key in keys], [batch[key] for key in keys])
+        return [dict(zip(keys, row, strict=True)) for row in columns]
+    if isinstance(space, gym.spaces.Tuple) and isinstance(batch, tuple):
+        return list(_columns(space.spaces, batch))
+    if hasattr(batch, "shape"):
+        batch = np.asarray(batch)
+        if batch.ndim and (batch.dtype == object or batch.shape != space.shape):
+            return list(batch)
+    elif isinstance(batch, Sequence):
+        return batch
+    wanted = batch_space(space, 5).shape
+    raise InputError(
+        "act_batch takes a list of observations, or an array with one in each row"
+        + (f", such as shape {wanted} for five" if wanted else "")
+        + ". For a single one, use act."
+    )
+
+
+def _columns(parts: Sequence[gym.Space], batches: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    columns = [*map(_rows, parts, batches)]
+    if len(parts) != len(batches) or len({*map(len, columns)}) != 1:
+        raise InputError("A stacked batch needs each entry of the space, all equally long.")
+    return zip(*columns, strict=True)
+
+
+def _each(values: Any, size: int, name: str) -> Any:
+    if values is None:
+        return [None] * size
+    if not hasattr(values, "__len__") or len(values) != size:
+        raise InputError(f"{name} needs an entry for each of the {size:,} observations.")
+    return np.asarray(values) if hasattr(values, "shape") else values

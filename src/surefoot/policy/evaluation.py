@@ -1,0 +1,224 @@
+"""`surefoot.evaluate`: scoring a policy or a rule on real envs."""
+
+import logging
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import gymnasium as gym
+
+from surefoot.core.config.settings import Count, Seed, Settings
+from surefoot.core.errors import InputError
+from surefoot.core.naming.rules import find_rule, is_rule
+from surefoot.envs.compatibility.rules import Rule
+from surefoot.envs.measures import refuse_misspelt
+from surefoot.envs.multi_agent.policy_mapping import Casting
+from surefoot.envs.multi_agent.settings import AgentsSettings
+from surefoot.envs.pools.notices import notices
+from surefoot.envs.rendering import check_video_file
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.source import EnvSource
+from surefoot.policy import trace as tracing
+from surefoot.policy.evaluator import Evaluator
+from surefoot.policy.mapping import for_evaluation
+from surefoot.policy.policy import Policy, Trained, inside
+from surefoot.policy.results import Evaluation, against, judged, keys_given, opponents_side
+from surefoot.policy.watching import Watch
+from surefoot.rollout.progress import in_notebook
+from surefoot.runs.folder import PathLike
+from surefoot.runs.output_files import file_kind, write_file
+from surefoot.settings.schema import LogSettings
+from surefoot.settings.stored import stored_env
+from surefoot.settings.trust import check_trust
+
+logger = logging.getLogger("surefoot")
+_WHAT_A_POLICY_SEES = ("wrappers", "channels", "atari", "browser")
+
+
+class _Request(Settings):
+    episodes: Count
+    steps: Count | None
+    seed: Seed
+    n_envs: Count
+    max_episode_steps: Count | None
+
+
+def evaluate(
+    policy: Any,
+    env: Any = None,
+    episodes: int = 10,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    n_envs: int = 1,
+    max_episode_steps: int | None = None,
+    greedy: bool = True,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
+    info: Mapping[str, str] | None = None,
+    video: PathLike | bool | None = None,
+    render: bool = False,
+    baseline: Any = None,
+    trace: PathLike | None = None,
+    agents: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """Score a policy on `env`, by default its own, behind the wrappers that it was trained with.
+
+    Episode k is seeded with `seed + k`, whatever `n_envs` is. With `steps`, it plays for that long
+    and counts the episodes that ended. An env without a time limit is cut at 10,000 steps,
+    with a warning.
+    `wrappers` replaces the stored list, and `info` the stored `log.info`.
+    `video` is an .mp4 or .gif file to record into; a notebook shows it, and takes True for no file.
+    `render` shows the episodes in a window.
+
+    `policy` may also be a rule: "random", or a function of the observation and the info.
+    `baseline` is a rule or a policy that plays the same episodes, for `result.baseline`.
+    `trace` is a .csv file for every step, or a .png file for the first episode.
+
+    `agents` changes the stored settings of that name, for a PettingZoo env. In a competitive one,
+    the policy takes each seat in turn against its `baseline`, its `agents.others`, or random play.
+    """
+    who, rival = _player(policy), None if baseline is None else _player(baseline)
+    sizes = {"episodes": episodes, "steps": steps, "seed": seed, "n_envs": n_envs}
+    request = _Request.parse(sizes | {"max_episode_steps": max_episode_steps})
+    if rival and request.steps:
+        raise InputError("A baseline is compared on whole episodes, so give episodes, not steps.")
+    kind = None if trace is None else file_kind(trace, tracing.KINDS)
+    owner = next((each for each in (who, rival) if isinstance(each, Trained)), None)
+    changes: dict[str, Any] = {} if wrappers is None else {"wrappers": wrappers}
+    if request.max_episode_steps is not None:
+        changes["max_episode_steps"] = request.max_episode_steps
+    source = _source(who, owner, env, dict(env_kwargs or {}), changes)
+    if info is None:
+        info = owner.settings.log.info if owner else {}
+    reductions = LogSettings.parse({"info": info}).info
+    casting = _casting(owner, agents or {}, rival, greedy)
+    size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
+    watch, ours = Watch(video=bool(video), window=render), tracing.Trace() if kind else None
+    is_alone = watch or rival or isinstance(who, Rule)
+    is_drawn_alike = kind == "png" and not source.settings.wrappers
+    theirs = tracing.Trace() if rival and is_drawn_alike else None
+    playing = request.seed, request.episodes
+    other: Evaluation | None = None
+    with ExitStack() as stack:
+        stack.callback(source.close)
+        file = _video_file(video, stack)
+        rivals_source = _source_beside(rival, source) if isinstance(rival, Trained) else None
+        size = 1 if is_alone else size
+        bound, actor = (None, who) if isinstance(who, Rule) else (who.bound, who.weights)
+        with closing(Evaluator(bound, source, size, reductions, watch, casting)) as envs:
+            for notice in notices(envs.pool):
+                logger.warning("%s", notice)
+            watch.record(lambda: file)
+            result = envs.run(actor, *playing, request.steps, greedy=greedy, trace=ours)
+            watch.finish()
+            if rival and envs.has_opponents:
+                other, rival = opponents_side(result), None
+            if isinstance(rival, Rule):
+                play = envs.run_baseline if bound else envs.run
+                other = play(rival, *playing, trace=theirs)
+        if isinstance(rival, Trained) and rivals_source:
+            stack.callback(rivals_source.close)
+            theirs = None if rivals_source.settings.wrappers else theirs
+            envs = Evaluator(rival.bound, rivals_source, 1, reductions, Watch(), casting)
+            with closing(envs):
+                other = envs.run(rival.weights, *playing, greedy=greedy, trace=theirs)
+        if file and in_notebook():
+            from IPython.display import Image, Video, display
+
+            display((Image if file.suffix == ".gif" else Video)(filename=str(file), embed=True))
+    if trace is not None and ours is not None:
+        write_file(trace, ours.to_csv() if kind == "csv" else ours.to_png(theirs))
+    return _concluded(result, other, owner, reductions)
+
+
+def _concluded(
+    result: Evaluation, baseline: Evaluation | None, owner: Trained | None, keys: Collection[str]
+) -> Evaluation:
+    """`result` as its `owner`'s run would judge it, beside any baseline's."""
+    seen = keys_given(result).union(owner.info_keys if owner else ())
+    if baseline:
+        seen |= keys_given(baseline)
+    named_by = owner.settings.info_keys_asked if owner else {}
+    refuse_misspelt({key: named_by.get(key, "log.info") for key in keys}, seen)
+    for key in keys:
+        if key not in seen:
+            logger.warning("The env's info never held '%s', so it counts as 0.", key)
+    if owner:
+        result = judged(result, owner.settings, keys, seen)
+    return against(result, baseline) if baseline else result
+
+
+def _player(given: Any) -> Trained | Rule:
+    if isinstance(given, Policy | Rule):
+        return inside(given) if isinstance(given, Policy) else given
+    if not is_rule(given):
+        raise InputError(
+            f"evaluate takes a Policy or a rule, not {given!r:.80}. Get a policy from sf.load. "
+            'A rule is "random", or a function of the observation and the info.'
+        )
+    return Rule(find_rule(given))
+
+
+def _casting(
+    policy: Trained | None, changes: Mapping[str, Any], rival: Trained | Rule | None, greedy: bool
+) -> Casting:
+    stored = policy.settings.agents if policy else AgentsSettings()
+    agents = AgentsSettings.parse(vars(stored) | dict(changes), "agents")
+    teams = (
+        set(agents.learn),
+        set(rival.settings.agents.learn if isinstance(rival, Trained) else ()),
+    )
+    if all(teams) and set.isdisjoint(*teams):  # Each run can only play its own side.
+        agents = agents.model_copy(update={"competitive": True})
+    is_trusted = policy is None or policy.trust
+    return partial(
+        for_evaluation, agents, is_trusted, rival=rival, greedy=greedy, is_named="others" in changes
+    )
+
+
+def _source(
+    who: Trained | Rule,
+    owner: Trained | None,
+    env: Any,
+    kwargs: dict[str, Any],
+    changes: dict[str, Any],
+) -> EnvSource:
+    """A rule plays on the env of any `owner`: the policy that it is compared with."""
+    if owner is not None:
+        if isinstance(env, gym.Env) and _is_wrapped_already(env, owner):
+            changes["wrappers"] = ()
+        return owner.env_source(env, kwargs, **({} if who is owner else {"wrappers": ()}) | changes)
+    assert isinstance(who, Rule)
+    if env is None and who.env.id is None:
+        raise InputError("A rule has no env of its own. Give one with env= (--env).")
+    settings = EnvSettings.parse(vars(who.env) | changes, "env")
+    return stored_env(settings, env, trust=True, kwargs=kwargs)
+
+
+def _source_beside(rival: Trained, source: EnvSource) -> EnvSource:
+    """The same env, as another policy sees it."""
+    own = {key: getattr(rival.settings.env, key) for key in _WHAT_A_POLICY_SEES}
+    if isinstance(source.given, gym.Env) and _is_wrapped_already(source.given, rival):
+        own["wrappers"] = ()
+    check_trust({"env": own}, ["env.wrappers"], (), rival.trust)
+    return EnvSource(source.settings.model_copy(update=own), source.given)
+
+
+def _video_file(video: PathLike | bool | None, stack: ExitStack) -> Path | None:
+    if not video:
+        return None
+    if video is not True:
+        check_video_file(file := Path(video).expanduser())
+        return file
+    if not in_notebook():
+        raise InputError("video=True shows a video in a notebook. Here, give a file's name.")
+    return Path(stack.enter_context(TemporaryDirectory())) / "evaluation.mp4"
+
+
+def _is_wrapped_already(env: gym.Env, trained: Trained) -> bool:
+    """Whether `env` came from `policy.make_env`, and must not be wrapped twice."""
+    return getattr(env, "surefoot_wrappers", None) == trained.settings.env.wrappers

@@ -1,0 +1,168 @@
+"""Playing a policy or a rule on seeded episodes."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from surefoot.core.errors import InputError
+from surefoot.core.seeds import derive_seed
+from surefoot.envs.compatibility.rules import Rule
+from surefoot.envs.compatibility.time_limits import CUT_SHORT
+from surefoot.envs.episode_statistics import Finished
+from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
+from surefoot.envs.multi_agent.opponents import Others
+from surefoot.envs.multi_agent.policy_mapping import Casting
+from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.global_generators import (
+    borrowing_global_generators,
+    seed_global_generators,
+)
+from surefoot.envs.pools.opening import open_pool
+from surefoot.envs.source import EnvSource
+from surefoot.kit import Spaces
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.policy.repeats import RepeatFinder
+from surefoot.policy.results import Evaluation, cut_episodes, summarise, with_zeros
+from surefoot.policy.rules import GameRulePlayer, RulePlayer, beneath_wrappers
+from surefoot.policy.runner import GamePerformer, Performer
+from surefoot.policy.trace import Trace, Tracer
+from surefoot.policy.watching import Watch
+from surefoot.settings.schema import DEFAULT_EVAL_CAP
+
+logger = logging.getLogger("surefoot")
+_CUT = (
+    "Evaluation cut %d of %d episodes short at %s steps, since the env has no time limit, so their "
+    "scores are partial. To play longer, set eval.max_episode_steps, or evaluate's "
+    "max_episode_steps."
+)
+
+
+class Evaluator:
+    """Envs that are kept for one evaluation after another. Only rules can play with no `bound`."""
+
+    def __init__(
+        self,
+        bound: BoundAlgorithm | None,
+        source: EnvSource,
+        n_envs: int,
+        reductions: Mapping[str, str],
+        watch: Watch,
+        casting: Casting,
+    ) -> None:
+        self._bound, self.watch, self._has_told_of_cuts = bound, watch, False
+        self._reductions = reductions
+        with borrowing_global_generators(0):
+            self.pool = pool = open_pool(
+                source, n_envs, reductions, watch.attach, casting, last_resort=DEFAULT_EVAL_CAP
+            )
+        try:
+            watch.check_attached()
+            if not has_simulator(pool.first):
+                raise InputError(NO_SIMULATOR)
+            if bound:
+                found = Spaces(pool.observation_space, pool.action_space, bound.spaces.channels)
+                bound.spaces.check_serves(found, "the env to evaluate on")
+        except InputError:
+            self.close()
+            raise
+
+    def run(
+        self,
+        who: Weights | Rule,
+        seed: int,
+        episodes: int,
+        steps: int | None = None,
+        *,
+        greedy: bool = True,
+        alone: bool = False,
+        is_piloted: bool = False,
+        trace: Trace | None = None,
+        between_steps: Callable[[], None] = lambda: None,
+    ) -> Evaluation:
+        """Play `episodes`, or for `steps`. Episode k is seeded with `seed + k`.
+
+        Each env plays a fixed share of the episodes, so that short ones are not favoured. `alone`
+        plays on one env, where a global generator is seeded for each episode too. A rule always
+        does, since it may remember. If it `is_piloted`, a rule within the wrappers acts for `who`.
+        """
+        pool, taken, played = self.pool, 0, dict[int, Finished]()
+        size = 1 if (alone or isinstance(who, Rule)) and isinstance(pool, EnvList) else pool.size
+        playing, player = list(range(size)), self._player(who)
+        if trace is not None:
+            if isinstance(pool, GameList):
+                raise InputError("A trace follows one agent. For a PettingZoo env, record a video.")
+            player = Tracer(player, pool, trace, playing.__getitem__)
+        finder = RepeatFinder(player, pool, size == 1, self._has_luck(who, greedy, is_piloted))
+        identities: dict[int, int | None] = {}
+
+        def next_seed(env: int) -> int:
+            if size == 1:
+                seed_global_generators(derive_seed(seed + playing[env] + 1, "global"))
+            return seed + playing[env] + size
+
+        if isinstance(pool, EnvList):
+            pool.next_seed = next_seed
+        for env in playing:
+            player.reseed(env, derive_seed(seed + env, "sample"))
+        active = [env < size and (steps is not None or env < episodes) for env in range(pool.size)]
+        with (
+            borrowing_global_generators(derive_seed(seed, "global")),
+            locating_faults(pool, lambda: taken + 1, role="evaluation env"),
+        ):
+            pool.start(finder, [seed + number for number in playing])
+            while any(active) and (steps is None or taken < steps):
+                between_steps()
+                n_steps, finished = pool.step(player.act(greedy), finder, active)
+                taken += n_steps
+                for episode in finished:
+                    env = episode.env
+                    played[playing[env]] = episode
+                    identities[playing[env]] = finder.identity(episode)
+                    playing[env] += size
+                    active[env] = steps is not None or playing[env] < episodes
+                    player.reseed(env, derive_seed(seed + playing[env], "sample"))
+        if trace is not None:
+            player.close()
+        numbers = sorted(played)
+        known = None if finder.met_chance else [identities[number] for number in numbers]
+        result = summarise([played[number] for number in numbers] or pool.unfinished(), known)
+        result = with_zeros(result, self._reductions)
+        if CUT_SHORT in result.info and not self._has_told_of_cuts:
+            self._has_told_of_cuts = True
+            logger.warning(_CUT, cut_episodes(result), len(result.returns), f"{DEFAULT_EVAL_CAP:,}")
+        return result
+
+    def _has_luck(self, who: Weights | Rule, greedy: bool, is_piloted: bool) -> bool:
+        """Whether the player, or its opponent, draws its actions."""
+        if isinstance(self.pool, GameList) and type(self.pool.cast.others) is Others:
+            return True
+        return who.function is None and not is_piloted if isinstance(who, Rule) else not greedy
+
+    def _player(self, who: Weights | Rule) -> Any:
+        if isinstance(who, Rule):
+            return (GameRulePlayer if isinstance(self.pool, GameList) else RulePlayer)(
+                who, self.pool
+            )
+        assert self._bound is not None
+        if isinstance(self.pool, GameList):
+            return GamePerformer(self._bound, who, self.pool)
+        return Performer(self._bound, who, self.pool.size)
+
+    @property
+    def has_opponents(self) -> bool:
+        """Whether its envs are contests, in which a baseline plays the other side."""
+        pool = self.pool
+        return isinstance(pool, GameList) and pool.cast.is_competitive and bool(pool.cast.others)
+
+    def run_baseline(self, rule: Rule, seed: int, episodes: int, **options: Any) -> Evaluation:
+        """Play a rule that knows nothing of the policy's wrappers."""
+        with beneath_wrappers(rule, self.pool) as outside:
+            return self.run(outside, seed, episodes, is_piloted=outside is not rule, **options)
+
+    def close(self) -> None:
+        """Close the envs."""
+        self.watch.finish()
+        with borrowing_global_generators(0):
+            self.pool.close()

@@ -1,0 +1,46 @@
+"""Finding and reading the file that holds a policy: its own, or a checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+from surefoot.core.errors import InputError
+from surefoot.runs.folder import PathLike, RunFolder
+from surefoot.runs.tensor_file import kind_of, read_tree
+
+
+def policy_file(path: PathLike, best: bool = False) -> Path:
+    """The file that `path` means: itself, or one in a run's folder."""
+    folder = RunFolder(path)
+    if not folder.root.is_dir():
+        if best and folder.root.is_file() and folder.root.name != folder.best_file.name:
+            raise InputError(f"{path} is one policy's file. To choose the best, give the run.")
+        return folder.path
+    file = folder.best_file if best else folder.policy_file
+    if not file.is_file():
+        RunFolder.existing(path)
+        reason = "it has not been evaluated (see eval.every)" if best else "it has not saved one"
+        raise InputError(f"The run in {path} has no {file.name}: {reason}.")
+    return file
+
+
+def read_policy(file: Path) -> dict[str, Any]:
+    """What `Policy.save` writes."""
+    if kind_of(file, "policy", "checkpoint") == "policy":
+        return read_tree(file, "policy")
+    tree = read_tree(file, "checkpoint")
+    # A checkpoint of format 1 has no settings of its own.
+    settings = tree["settings"] or RunFolder.existing(file.absolute().parents[1]).read_config()
+    facts = {key: tree[key] for key in ("spaces", "env_spaces", "acts_as")}
+    facts |= {key: tree["history"][key] for key in ("has_masks", "info_keys")}
+    facts["steps"] = tree["history"]["step"]
+    return facts | {"settings": settings, "weights": _weights(tree["loop"])}
+
+
+def _weights(loop: dict[str, Any]) -> dict[str, Any]:
+    if "table" in loop:
+        return {"policy.table": loop["table"]}
+    return {
+        name.removeprefix("algorithm."): array
+        for name, array in loop["state"].items()
+        if name.startswith(("algorithm.policy.", "normaliser."))
+    }

@@ -1,0 +1,223 @@
+"""A trained policy, and its file."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.algorithms.registry import algorithm_name
+from surefoot.core.errors import InputError
+from surefoot.envs.multi_agent.game import game_in
+from surefoot.envs.spaces.wording import brief
+from surefoot.kit import ContinuousModel, Spaces
+from surefoot.learning.bound_algorithm import bind
+from surefoot.learning.compute.devices import on_device, serving_device
+from surefoot.policy.episodes import Episodes
+from surefoot.policy.files import policy_file, read_policy
+from surefoot.policy.trained import Trained, stand_in
+from surefoot.policy.wrapped import WrapperCheck
+from surefoot.runs.folder import PathLike
+from surefoot.runs.named_arrays import from_named, to_named
+from surefoot.runs.tensor_file import write_tree
+from surefoot.settings.stored import read_stored_settings
+
+NO_MASK = (
+    "This was trained with action masks, and without one it could choose a forbidden "
+    "action. Pass the env's mask as {}=. To allow every action, pass a mask of ones."
+)
+
+
+class Policy:
+    """Takes the observations of the env that `make_env` gives, and gives that env's actions.
+
+    Get one from `surefoot.load`, `run.policy` or `agent.policy`. Threads may share it.
+    """
+
+    def __init__(self, trained: Trained) -> None:
+        self.steps = trained.steps
+        """How many steps it was trained for."""
+        self._trained, self._episodes = trained, Episodes(trained)
+        self._settings, self._bound = trained.settings, trained.bound
+        self._needs_mask = trained.has_masks and takes_mask(trained.bound.spaces)
+        self._check_wrappers = WrapperCheck(trained) if trained.settings.env.wrappers else None
+
+    @property
+    def observation_space(self) -> gym.Space:
+        """The space of what `act` takes: the env's, behind its wrappers."""
+        return self._bound.spaces.observation.space
+
+    @property
+    def action_space(self) -> gym.Space:
+        """The space of what `act` gives."""
+        return self._bound.spaces.action.space
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The settings that it was trained with."""
+        return self._trained.config
+
+    def act(self, obs: Any, greedy: bool = True, mask: Any = None, *, agent: Any = None) -> Any:
+        """The action for one observation: the best one, or a sample.
+
+        Each `agent` of a PettingZoo env has a memory of its own.
+        """
+        if mask is None and self._needs_mask:
+            raise InputError(NO_MASK.format("mask"))
+        if self._check_wrappers:
+            self._check_wrappers(obs)
+        return self._episodes.current().act(obs, mask, agent, bool(greedy))
+
+    def act_batch(
+        self, observations: Any, masks: Any = None, greedy: bool = True, *, first: Any = None
+    ) -> Any:
+        """The stacked actions for a list of observations, or for a vector env's batch.
+
+        Each row has a memory of its own. `first` flags the rows that start an episode.
+        """
+        if self._needs_mask and (not np.iterable(masks) or any(mask is None for mask in masks)):
+            raise InputError(NO_MASK.format("masks"))
+        if self._check_wrappers:
+            self._check_wrappers(observations)
+        return self._episodes.current().act_batch(observations, masks, bool(greedy), first)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode for this thread, with a clear memory. A seed restarts the sampling."""
+        self._episodes.start(seed)
+
+    def value(self, obs: Any, mask: Any = None, *, agent: Any = None) -> float:
+        """The discounted reward that it expects from here, in the env's own units."""
+        return float(self._describe("value", obs, mask, agent))
+
+    def q_values(
+        self, obs: Any, mask: Any = None, *, action: Any = None, agent: Any = None
+    ) -> np.ndarray:
+        """The same for each discrete action; minus infinity where the mask forbids one.
+
+        `q_values(obs, action)` gives that action's: for Box actions, one from each critic.
+        """
+        if action is None and mask is not None and not self._bound.spaces.action.is_mask(mask):
+            action, mask = mask, None
+        return self._describe("q_values", obs, mask, agent, action)
+
+    def log_prob(self, obs: Any, action: Any, mask: Any = None, *, agent: Any = None) -> float:
+        """The log of the chance that it samples `action`; of the density, in the env's units."""
+        return float(self._describe("log_prob", obs, mask, agent, action))
+
+    def probabilities(self, obs: Any, mask: Any = None, *, agent: Any = None) -> np.ndarray:
+        """The probability of each option of each discrete choice, end to end."""
+        return self._describe("probabilities", obs, mask, agent)
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """A copy of each array of its networks and its normaliser, by its stored name."""
+        return {name: array.copy() for name, array in to_named(self._trained.weights).items()}
+
+    @property
+    def q_table(self) -> np.ndarray:
+        """Q-learning's table: a row for each state, and a column for each action."""
+        if not self._bound.is_table:
+            raise self._lacks("q_table")
+        return np.array(self._trained.weights.policy.table)
+
+    def make_env(self, env: Any = None, **kwargs: Any) -> Any:
+        """The env that it was trained on, or `env`, behind the same wrappers.
+
+        `kwargs`, such as `render_mode`, go to the env's constructor.
+        """
+        made = self._trained.env_source(env, kwargs).make()
+        self._check_wrappers = None
+        return game.raw if (game := game_in(made)) else made
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that `surefoot.load` reads."""
+        trained = self._trained
+        tree = trained.description() | {
+            "steps": self.steps,
+            "has_masks": trained.has_masks,
+            "info_keys": list(trained.info_keys),
+            "weights": to_named(trained.weights),
+        }
+        write_tree(Path(path), "policy", tree)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts an episode afresh, with machine code and arrays of its own."""
+        return Policy, (self._trained,)
+
+    def __repr__(self) -> str:
+        return f"<Policy: {self._name} after {self.steps:,} steps>"
+
+    @property
+    def _name(self) -> str:
+        return algorithm_name(type(self._settings.algorithm))
+
+    def _describe(
+        self, name: str, obs: Any, mask: Any, agent: Any, action: Any = None
+    ) -> np.ndarray:
+        if self._check_wrappers:
+            self._check_wrappers(obs)
+        facts = self._episodes.current().describe(obs, mask, agent, action)
+        if name not in facts:
+            raise self._lacks(name)
+        # An action's value, and a critic's value of a state, are the same under any mask.
+        ignores_mask = name == "q_values" or (name == "value" and "q_values" not in facts)
+        if mask is None and self._needs_mask and not ignores_mask:
+            raise InputError(NO_MASK.format("mask"))
+        return facts[name][0]
+
+    def _lacks(self, name: str) -> InputError:
+        message = f"This {self._name} policy for {brief(self.action_space)} has no {name}"
+        if name in ("value", "q_values") and self._settings.agents.central_critic:
+            message += " for an observation alone, since its critic reads the env's state"
+        elif name == "q_values" and isinstance(self._trained.weights.policy, ContinuousModel):
+            message += " but those of a given action: call q_values(obs, action)"
+        return InputError(f"{message}.")
+
+
+def takes_mask(spaces: Spaces) -> bool:
+    """Whether there are choices to mask, and no place for the mask in the observation."""
+    return bool(spaces.action.options) and not spaces.observation.holds_mask
+
+
+def inside(policy: Policy) -> Trained:
+    """A policy's parts. It is no method, so that it is no part of the public class."""
+    return policy._trained
+
+
+def load(
+    path: PathLike,
+    *,
+    best: bool = False,
+    trust: bool = False,
+    algorithm: Any = None,
+    network: Any = None,
+) -> Policy:
+    """The policy in a file or a checkpoint, or a run's latest one; with `best`, its best.
+
+    If it was trained with your own algorithm or network, name that again, or pass `trust`.
+    A subclass of a built-in algorithm needs no source, unless it builds a model of its own.
+    """
+    file = policy_file(path, best)
+    tree = read_policy(file)
+    stored, subclass = tree["settings"], None
+    if built_in := stand_in(stored["algorithm"], tree["acts_as"], algorithm):
+        stored, subclass = stored | {"algorithm": built_in}, stored["algorithm"]
+    with on_device(serving_device(stored["device"])):
+        settings = read_stored_settings(stored, trust=trust, algorithm=algorithm, network=network)
+        spaces = Spaces.from_data(tree["spaces"])
+        bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
+    weights = from_named(bound.weight_shapes, tree["weights"], str(file))
+    own = Spaces.from_data(tree["env_spaces"]) if tree["env_spaces"] else None
+    return Policy(
+        Trained(
+            settings,
+            bound,
+            weights,
+            tree["steps"],
+            trust,
+            has_masks=tree["has_masks"],
+            info_keys=tuple(tree["info_keys"]),
+            env_spaces=(own.observation.space, own.action.space) if own else None,
+            subclass=subclass,
+        )
+    )

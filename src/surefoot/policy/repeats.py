@@ -1,0 +1,120 @@
+"""Telling an episode that repeats an earlier one, as when an env replays a few recorded weeks.
+
+An episode's identity is a hash of all that the env showed and paid. Where chance had a part in how
+episodes went, two may be alike without being repeats, and then they have no identity.
+"""
+
+import hashlib
+import pickle
+import random
+import struct
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.episode_statistics import Finished
+from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.pools.pool import Pool
+
+Identities = Sequence[Hashable | None]
+FEWEST_TO_BE_DETERMINISTIC = 5  # Episodes that are all one, to believe that there is no other.
+_EPISODES_WATCHED = 20  # For draws. Reading a global generator takes as long as several steps.
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+class RepeatFinder:
+    """Stands between a pool and a player, and gives each episode its identity."""
+
+    def __init__(self, player: Any, pool: Pool, is_alone: bool, met_chance: bool) -> None:
+        """`is_alone`: one env plays, so any draw from a global generator is that episode's."""
+        self._player, self._pool, self._is_alone = player, pool, is_alone
+        self.met_chance = met_chance
+        self._hashes: dict[int, hashlib.blake2b] = {}
+        self._ended: dict[int, hashlib.blake2b] = {}
+        self._states: dict[int, bytes] = {}
+        self._n_started, self.hold = 0, player.hold
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        self._player.show(env, observation, mask, first)
+        self._start(env, observation)
+
+    def begin(self, env: int, observation: Any, mask: Any) -> None:
+        self._player.begin(env, observation, mask)
+        self._start(env, observation)
+
+    def _start(self, env: int, observation: Any) -> None:
+        if not self.met_chance:
+            self._hashes[env] = hashlib.blake2b(_as_bytes(observation), digest_size=6)
+            self._n_started += 1
+            if self._n_started <= _EPISODES_WATCHED:
+                self._states[env] = self._generator_states(env)
+
+    def record(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        self._player.record(env, observation, mask, reward, terminated, truncated)
+        if not self.met_chance:
+            self._hashes[env].update(_as_bytes(observation) + struct.pack("d", reward))
+            if terminated or truncated:
+                self._ended[env] = self._hashes[env]
+                if env in self._states:
+                    self.met_chance = self._states.pop(env) != self._generator_states(env)
+
+    def identity(self, episode: Finished) -> int | None:
+        """That of an episode that has just ended."""
+        if self.met_chance or (ended := self._ended.pop(episode.env, None)) is None:
+            return None
+        ended.update(repr((episode.reward, episode.info)).encode())
+        return int.from_bytes(ended.digest())
+
+    def _generator_states(self, env: int) -> bytes:
+        """A vector env's are out of reach."""
+        if not isinstance(self._pool, EnvList):
+            return b""
+        attributes = vars(self._pool.envs[env].unwrapped).values()
+        states = [_state(own) for own in attributes if isinstance(own, _GENERATORS)]
+        if self._is_alone:
+            states += [np.random.get_state(legacy=False), random.getstate()]
+        return pickle.dumps(states)
+
+
+def _state(generator: np.random.Generator | np.random.RandomState | random.Random) -> object:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return vars(generator) if isinstance(generator, random.SystemRandom) else generator.getstate()
+
+
+def _as_bytes(value: Any) -> bytes:
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tobytes()
+    if isinstance(value, Mapping | tuple | list):
+        return b",".join(map(_as_bytes, value.values() if isinstance(value, Mapping) else value))
+    return repr(value).encode()
+
+
+def count_distinct(identities: Identities) -> int:
+    """How many episodes there are, if repeats count once."""
+    return len(identities) if None in identities else len(set(identities))
+
+
+def distinct_gaps(
+    ours: np.ndarray, theirs: np.ndarray, our_ids: Identities, their_ids: Identities
+) -> np.ndarray:
+    """The differences between two players' scores on the same seeds, with one for each episode.
+
+    If only one of them met chance, the other's episodes tell which seeds gave the same situation,
+    and the differences in each situation are averaged.
+    """
+    count = min(len(ours), len(theirs))
+    known = [ids[:count] for ids in (our_ids, their_ids) if len(ids) and None not in ids]
+    if len(known) == 1 and len(set(known[0])) == 1:  # Then the other's luck is all that varies.
+        known = []
+    gaps: dict[Hashable, list[float]] = defaultdict(list)
+    for number, gap in enumerate(ours[:count] - theirs[:count]):
+        if not np.isnan(gap):
+            gaps[tuple(ids[number] for ids in known) or number].append(gap)
+    return np.array([np.mean(own) for own in gaps.values()])

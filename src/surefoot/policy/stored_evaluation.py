@@ -1,0 +1,98 @@
+"""Evaluating a stored policy, or a named rule, under settings from files and flags."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from surefoot.core.config.merging import flatten, within
+from surefoot.core.config.sources import Source
+from surefoot.core.naming.classes import short_name
+from surefoot.core.naming.rules import find_rule, is_rule
+from surefoot.envs.compatibility.rules import Rule
+from surefoot.learning.compute.devices import find_device, on_device
+from surefoot.policy.evaluation import evaluate
+from surefoot.policy.policy import Policy, inside, load
+from surefoot.policy.results import Evaluation
+from surefoot.runs.folder import PathLike
+from surefoot.settings.resolving import resolve_without_algorithm
+from surefoot.settings.schema import RunSettings
+from surefoot.settings.stored import named_code, named_keys, revise_stored
+
+_CHANGEABLE = ("env", "agents", "eval", "log.info", "device")
+
+
+def evaluate_stored(
+    subject: PathLike,
+    sources: Sequence[Source],
+    *,
+    env: Any,
+    best: bool,
+    trust: bool,
+    baseline: str | None = None,
+    **options: Any,
+) -> Evaluation:
+    """`sources` may change the env and the evaluation. `options` are passed to `evaluate`.
+
+    `subject` and `baseline` each name a run or a rule. The first run says what the env is.
+    """
+    names = [subject, *filter(None, [baseline or _named_baseline(sources)])]
+    runs = [name for name in names if Path(name).expanduser().exists() or not is_rule(str(name))]
+    algorithm, network = named_code(sources)
+    players: list[Any] = [
+        load(name, best=best, trust=trust, algorithm=algorithm, network=network)
+        if name in runs
+        else Rule(find_rule(str(name)))
+        for name in names
+    ]
+    if runs:
+        owner = names.index(runs[0])
+        stored = inside(players[owner]).settings.to_data()
+        if stored["device"] != "cpu":  # This machine may lack that run's GPU.
+            stored["device"] = "auto"
+        settings, named = revise_stored(stored, sources, _CHANGEABLE, "in evaluation", trust=trust)
+        players[owner] = Policy(replace(inside(players[owner]), settings=settings))
+    else:
+        resolved = resolve_without_algorithm(env, sources)
+        settings, named = resolved.settings, set(flatten(resolved.chosen))
+        players[0].env = settings.env
+    evaluation, (who, rival, *_) = settings.eval, [*players, None]
+    with on_device(find_device(settings.device)):
+        return evaluate(
+            who,
+            env or (settings.env.id if "env.id" in named else None),
+            evaluation.episodes,
+            steps=evaluation.steps,
+            n_envs=settings.env.n_envs if "env.n_envs" in named else 1,
+            max_episode_steps=None
+            if "env.max_episode_steps" in named
+            else evaluation.max_episode_steps,
+            env_kwargs=_env_kwargs(settings, env, named),
+            wrappers=settings.env.wrappers if "env.wrappers" in named else None,
+            info=settings.log.info,
+            baseline=rival,
+            agents={k: v for k, v in vars(settings.agents).items() if f"agents.{k}" in named},
+            **options,
+        )
+
+
+def _named_baseline(sources: Sequence[Source]) -> str | None:
+    named = named_keys(sources)
+    rule = named.get("eval.baseline", named.get("baseline"))
+    return rule if isinstance(rule, str) and is_rule(rule) else None
+
+
+def _env_kwargs(settings: RunSettings, env: Any, named: Collection[str]) -> dict[str, Any]:
+    """What is laid over the stored `env.kwargs`: those for evaluation, and above all the user's."""
+
+    def given(section: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in arguments.items()
+            if any(within(name, f"{section}.{key}") for name in named)
+        }
+
+    own, for_evaluation = settings.env.id, settings.eval.env_kwargs
+    if isinstance(env, str) and own is not None and short_name(env) != short_name(own):
+        for_evaluation = given("eval.env_kwargs", for_evaluation)  # Another env has its own.
+    return for_evaluation | given("env.kwargs", settings.env.kwargs)

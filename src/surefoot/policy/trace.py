@@ -1,0 +1,172 @@
+"""Every step of an evaluation, as a CSV file or a picture."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.errors import InputError, one_line
+from surefoot.envs.pools.pool import Pool
+from surefoot.envs.spaces.observations import MASK_KEY
+from surefoot.envs.wrappers import PAID
+from surefoot.runs.logs.sheet import csv_line
+from surefoot.runs.output_files import as_cell
+
+KINDS = ("csv", "png")
+_MOST_COLUMNS = 16_384  # As in a spreadsheet.
+_LONGEST_IN_INFO = 100
+_MOST_PANELS = {"observation": 8, "action": 4, "reward": 1}
+Cells = dict[str, str]
+
+
+class Trace:
+    """A row holds an observation with its info, and then the action taken there and its result."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, None] = {}
+        # Each row is its text and its width, since a later `info` may bring more columns.
+        self._episodes: dict[int, list[tuple[str, int]]] = defaultdict(list)
+
+    def add(self, episode: int, cells: Cells) -> None:
+        """Append a row to an episode."""
+        rows = self._episodes[episode]
+        cells = {"episode": str(episode), "step": str(len(rows))} | cells
+        self._columns |= dict.fromkeys(cells)
+        rows.append((csv_line([cells.get(name, "") for name in self._columns]), len(self._columns)))
+
+    def _lines(self, episode: int) -> Iterator[str]:
+        for text, width in self._episodes[episode]:
+            yield text + "," * (len(self._columns) - width) + "\n"
+
+    def to_csv(self) -> bytes:
+        """Episode by episode."""
+        header = csv_line([*map(as_cell, self._columns)]) + "\n"
+        rows = (line for episode in sorted(self._episodes) for line in self._lines(episode))
+        return "".join([header, *rows]).encode()
+
+    def first_episode(self) -> dict[str, np.ndarray]:
+        """The columns of numbers that are worth a panel."""
+        rows = csv.reader(self._lines(min(self._episodes)))
+        columns, room = {}, dict(_MOST_PANELS)
+        for name, cells in zip(self._columns, zip(*rows, strict=True), strict=True):
+            if room.get(kind := name.partition(".")[0]) and _are_numbers(cells):
+                columns[name] = np.array([cell or "nan" for cell in cells], float)
+                room[kind] -= 1
+        return columns
+
+    def to_png(self, baseline: "Trace | None") -> bytes:
+        """The first episode, with the baseline's behind it."""
+        from matplotlib.figure import Figure
+
+        ours, theirs = self.first_episode(), baseline.first_episode() if baseline else {}
+        figure = Figure(figsize=(8, 0.6 + 1.15 * len(ours)), layout="constrained")
+        panels = figure.subplots(len(ours), sharex=True, squeeze=False).ravel()
+        for axes, (name, values) in zip(panels, ours.items(), strict=True):
+            if name in theirs:
+                axes.plot(theirs[name], color="0.6", drawstyle="steps-post", label="baseline")
+            axes.plot(values, drawstyle="steps-post", label="policy")
+            axes.set_title(one_line(name), loc="left", fontsize="small", parse_math=False)
+            axes.grid(alpha=0.3)
+        panels[-1].set_xlabel("step")
+        if theirs:
+            handles = panels[-1].get_legend_handles_labels()
+            figure.legend(*handles, loc="outside upper right", ncols=2, frameon=False)
+        content = io.BytesIO()
+        figure.savefig(content, format="png")
+        return content.getvalue()
+
+
+def _are_numbers(cells: tuple[str, ...]) -> bool:
+    try:
+        np.array([*filter(None, cells)], float)
+    except ValueError:
+        return False
+    return True
+
+
+class Tracer:
+    """Stands between a pool and a player, and writes what passes into a trace."""
+
+    def __init__(
+        self, player: Any, pool: Pool, trace: Trace, episode: Callable[[int], int]
+    ) -> None:
+        self._player, self._pool, self._trace, self._episode = player, pool, trace, episode
+        self._shown: dict[int, tuple[Cells, Cells]] = {}
+        self._midway: set[int] = set()
+        self.reseed, self.hold = player.reseed, player.hold
+
+    def _note(self, env: int, observation: Any, mask: Any) -> None:
+        seen = dict(_cells("observation", observation))
+        if len(seen) > _MOST_COLUMNS:
+            raise InputError(
+                f"A trace has a column for each number of the observation, and {len(seen):,} is "
+                f"over the limit of {_MOST_COLUMNS:,}. For pictures, record a video instead."
+            )
+        if "observation" in seen:
+            seen = {"observation.0": seen["observation"]}
+        info: Cells = {}
+        for key, value in {**self._pool.infos[env], MASK_KEY: mask}.items():
+            is_bulky = key != MASK_KEY and getattr(value, "size", 0) > _LONGEST_IN_INFO
+            info.update(() if is_bulky or key == PAID else _cells(f"info.{key}", value))
+        self._shown[env] = seen, info
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        self._player.show(env, observation, mask, first)
+        self._note(env, observation, mask)
+
+    def begin(self, env: int, observation: Any, mask: Any) -> None:
+        self._player.begin(env, observation, mask)
+        self._end(env)
+        self._note(env, observation, mask)
+
+    def act(self, greedy: bool) -> list[Any]:
+        self._actions = self._player.act(greedy)
+        return list(self._actions)
+
+    def record(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        self._player.record(env, observation, mask, reward, terminated, truncated)
+        step = {"action": self._actions[env], "reward": reward}
+        step |= {"terminated": terminated, "truncated": truncated}
+        taken = {name: cell for key in step for name, cell in _cells(key, step[key])}
+        seen, info = self._shown[env]
+        self._trace.add(self._episode(env), seen | taken | info)
+        self._note(env, observation, mask)
+        self._midway.add(env)
+        if terminated or truncated:
+            self._end(env)
+
+    def _end(self, env: int) -> None:
+        if env in self._midway:
+            self._midway.remove(env)
+            seen, info = self._shown[env]
+            self._trace.add(self._episode(env), seen | info)
+
+    def close(self) -> None:
+        """Give each unfinished episode its last observation."""
+        for env in list(self._midway):
+            self._end(env)
+
+
+def _cells(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Whatever is neither numbers nor text is left out."""
+    if isinstance(value, str):
+        yield name, as_cell(value)
+    elif isinstance(value, bool | np.bool_):
+        yield name, str(int(value))
+    elif isinstance(value, Real):
+        yield name, str(value)
+    elif isinstance(value, Mapping):
+        for key in sorted(value, key=str):
+            yield from _cells(f"{name}.{key}", value[key])
+    elif isinstance(value, list | tuple):
+        for index, part in enumerate(value):
+            yield from _cells(f"{name}.{index}", part)
+    elif hasattr(value, "__array__"):
+        array = np.asarray(value)
+        yield from _cells(name, list(array) if array.ndim else array[()])

@@ -1,0 +1,120 @@
+"""What a policy is made of, and what its file says about it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import equinox as eqx
+import gymnasium as gym
+
+from surefoot.algorithms.registry import BUILT_IN, algorithm_name, find_algorithm
+from surefoot.core.errors import InputError
+from surefoot.core.naming.classes import can_be_found
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.source import EnvSource
+from surefoot.kit import Algorithm, Spaces
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
+from surefoot.settings.resolving import algorithm_class
+from surefoot.settings.schema import RunSettings
+from surefoot.settings.stored import stored_env
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a `Policy` is made of, for Surefoot's own use."""
+
+    settings: RunSettings
+    bound: BoundAlgorithm
+    weights: Weights
+    steps: int
+    trust: bool = True  # Whether the code that its settings name may run.
+    factory: Any = None  # What makes its env, if that has no id.
+    has_masks: bool = False  # Whether training was given action masks.
+    info_keys: tuple[str, ...] = ()  # The measures that its run's envs ever gave.
+    env_spaces: tuple[gym.Space, gym.Space] | None = None  # Beneath `env.wrappers`, if any.
+    subclass: dict[str, Any] | None = None  # Its `algorithm` section, if a built-in one stands in.
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The settings that it was trained with."""
+        config = self.settings.to_data()
+        return config | {"algorithm": dict(self.subclass)} if self.subclass else config
+
+    def description(self) -> dict[str, Any]:
+        """What a policy's file and a checkpoint both say of it."""
+        algorithm, env_spaces = self.settings.algorithm, None
+        if self.env_spaces:
+            with suppress(InputError):  # A wrapper may have given them a fixed size.
+                env_spaces = Spaces(*self.env_spaces, "none").to_data()
+        is_users = self.subclass or algorithm_name(type(algorithm)) not in BUILT_IN
+        return {
+            "settings": self.config,
+            "spaces": self.bound.spaces.to_data(),
+            "env_spaces": env_spaces,
+            "acts_as": _acts_as(algorithm, self.bound) if is_users else None,
+        }
+
+    def without_wrappers(self) -> "Trained":
+        """The same, for a caller who applies `env.wrappers` to the env."""
+        return replace(self, settings=self.settings.changed(env={"wrappers": ()}), env_spaces=None)
+
+    def env_source(
+        self, env: Any, kwargs: dict[str, Any] | None = None, **changes: Any
+    ) -> EnvSource:
+        """The source of its env, or of `env`, with more `kwargs` and other `env` settings."""
+        settings = EnvSettings.parse(vars(self.settings.env) | changes, "env")
+        return stored_env(
+            settings,
+            self.factory if env is None else env,
+            trust=self.trust,
+            wrappers_named="wrappers" in changes,
+            kwargs=kwargs,
+        )
+
+
+@lru_cache(maxsize=16)
+def _acts_as(algorithm: Algorithm, bound: BoundAlgorithm) -> str:
+    """The built-in ancestor that builds the very same model, or else the algorithm's own name.
+
+    A policy acts through its model alone, so nothing else that a subclass overrides matters.
+    """
+
+    def acting_parts(own: BoundAlgorithm) -> Any:
+        return own.model(own.weight_shapes), own.weight_shapes.normaliser
+
+    ancestors = map(algorithm_name, type(algorithm).__mro__)
+    if parent := next((name for name in ancestors if name in BUILT_IN), None):
+        with suppress(InputError):  # The parent may refuse its settings, or its spaces.
+            plain = find_algorithm(parent)(**_settings_of(parent, algorithm.to_data()))
+            parents = bind(plain, bound.spaces, bound.setup.network)
+            if eqx.tree_equal(acting_parts(bound), acting_parts(parents)):
+                return parent
+    return algorithm_name(type(algorithm))
+
+
+def _settings_of(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    fields = find_algorithm(name).model_fields
+    return {key: value for key, value in settings.items() if key in fields}
+
+
+def stand_in(section: Mapping[str, Any], acts_as: str | None, named: Any) -> dict[str, Any] | None:
+    """The built-in `algorithm` section to load in place of a user's stored one, if any.
+
+    That is where the user's source is gone, or where the user has `named` a built-in algorithm.
+    """
+    if acts_as is None:
+        return None
+    if named is None:
+        if acts_as not in BUILT_IN or can_be_found(section["name"]):
+            return None
+    elif (name := algorithm_name(algorithm_class(named))) not in BUILT_IN:
+        return None
+    elif name != acts_as:
+        remedy = f"'{acts_as}'" if acts_as in BUILT_IN else "that class"
+        raise InputError(
+            f"This policy was trained by {section['name']}, whose model differs from {name}'s. "
+            f"Name {remedy} as its algorithm."
+        )
+    return {"name": acts_as, **_settings_of(acts_as, section)}

@@ -1,0 +1,192 @@
+"""A batch of one JAX env, with resets, time limits, tallies and checks inside the program."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import InputError
+from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
+from surefoot.envs.episode_statistics import SUCCESS
+from surefoot.envs.measures import dotted_keys, look_up
+from surefoot.envs.spaces.arrays import Action, Seen
+from surefoot.envs.spaces.observations import MASK_KEY
+from surefoot.envs.spaces.pair import Spaces
+from surefoot.envs.spaces.runaway import RUNAWAY_ACTION, action_limit
+from surefoot.kit.maths.keys import counted_key
+from surefoot.kit.maths.moments import add_without_loss
+
+# The columns of a step's log. The length is 0 unless an episode ended; measures follow.
+FAULT, LENGTH, REWARD = range(3)
+FAULTS = (
+    "",
+    "The observation holds NaN or infinity (in {}). Fix the env.",
+    "The reward is NaN or infinite (in {}). Fix the env.",
+    "The action mask allows no action (in {}). Fix the env.",
+    RUNAWAY_ACTION,
+)
+
+
+class Worlds(eqx.Module):
+    """Every env's state, and its episode so far."""
+
+    state: Any
+    seen: Seen
+    length: Array
+    totals: Array  # The reward, then each measure.
+    totals_error: Array
+
+
+class Result(eqx.Module):
+    """What a step led to, before any reset."""
+
+    seen: Seen
+    reward: Array
+    terminated: Array
+    truncated: Array
+    measures: dict[str, Array]
+
+
+class JaxEnvBatch:
+    """Pure functions over `size` copies of an env."""
+
+    def __init__(
+        self,
+        env: JaxEnv,
+        spaces: Spaces,
+        size: int,
+        time_limit: int | None,
+        reductions: Mapping[str, str],
+    ) -> None:
+        self.env, self.spaces, self.size, self.time_limit = env, spaces, size, time_limit
+
+        def first_step(key: Array, action: Action) -> JaxStep:
+            state = _checked(env.reset(key), "reset").state
+            return _checked(env.step(state, spaces.action.decode(action), key), "step")
+
+        key = jax.eval_shape(jax.random.key, 0)
+        self._step_shapes = jax.eval_shape(first_step, key, spaces.action.blank())
+        info = self._step_shapes.info
+        self.has_masks = MASK_KEY in info
+        if missing := [key for key in reductions if look_up(info, key) is None]:
+            advice = suggest(missing[0], dotted_keys(info)) if info else "It has no keys."
+            raise InputError(
+                f"limits or log.info names '{missing[0]}', which the env's info lacks. {advice}"
+            )
+        self.reductions = ({SUCCESS: "last"} if SUCCESS in info else {}) | dict(reductions)
+        self.log_width = REWARD + 1 + len(self.reductions)
+
+    def start(self, key_data: Array, step: Any) -> Worlds:
+        """Every env at the start of an episode that begins after `step`."""
+        return jax.vmap(self._reset)(counted_key(key_data, step, 2 * np.arange(self.size)))
+
+    def _reset(self, key: Array) -> Worlds:
+        step = self.env.reset(key)
+        # The state keeps the types that steps give it, so that both can share a loop.
+        state = jax.tree.map(
+            lambda x, like: jnp.asarray(x, like.dtype), step.state, self._step_shapes.state
+        )
+        totals = jnp.zeros(1 + len(self.reductions), jnp.float32)
+        return Worlds(state, self._seen(step, first=True), jnp.zeros((), jnp.int32), totals, totals)
+
+    def _seen(self, step: JaxStep, first: bool) -> Seen:
+        observations, actions = self.spaces.observation, self.spaces.action
+        mask = step.observation[MASK_KEY] if observations.holds_mask else None
+        mask = step.info.get(MASK_KEY, mask)
+        if mask is None or not actions.options:
+            flat = jnp.ones(actions.mask_width, bool)
+        else:
+            flat = actions.flat_mask(mask, jnp)
+        return Seen(observations.encode(step.observation), flat, jnp.array(first))
+
+    def step(
+        self, worlds: Worlds, action: Action, key_data: Array, step: Array, active: Array | None
+    ) -> tuple[Worlds, Result, Array]:
+        """Step the active envs, and reset those that end. Also gives `[envs, log_width]` to log."""
+        keys = counted_key(key_data, step, 2 * np.arange(self.size) + 1)
+        stepped, result, log = jax.vmap(self._step)(worlds, action, keys)
+        ended = result.terminated | result.truncated
+        stepped = jax.lax.cond(
+            ended.any(),
+            lambda: _choose(ended, self.start(key_data, step), stepped),
+            lambda: stepped,
+        )
+        if active is None:
+            return stepped, result, log
+        return _choose(active, stepped, worlds), result, jnp.where(active[:, None], log, 0)
+
+    def _step(self, world: Worlds, action: Action, key: Array) -> tuple[Worlds, Result, Array]:
+        step = self.env.step(world.state, self.spaces.action.decode(action), key)
+        seen, length = self._seen(step, first=False), world.length + 1
+        reward = jnp.asarray(step.reward, jnp.float32).reshape(())
+        terminated = jnp.asarray(step.terminated, bool).reshape(())
+        truncated = jnp.asarray(step.truncated, bool).reshape(())
+        if self.time_limit is not None:
+            truncated |= length >= self.time_limit
+
+        measures = {
+            name: jnp.asarray(look_up(step.info, name), jnp.float32).reshape(())
+            for name in self.reductions
+        }
+        values = jnp.stack([reward, *measures.values()])
+        kinds = np.array(["sum", *self.reductions.values()])
+        sums, errors = add_without_loss(world.totals, world.totals_error, values)
+        totals = jnp.stack(
+            [
+                total
+                if kind in ("sum", "mean")
+                else jnp.where(length == 1, value, _KEEP[kind](so_far, value))
+                for kind, total, so_far, value in zip(
+                    kinds, sums, world.totals, values, strict=True
+                )
+            ]
+        )
+        reported = jnp.where(kinds == "mean", totals / length, totals)
+
+        is_finite = _is_finite(world.seen) & _is_finite(seen)
+        ran_away = ~(jnp.abs(action.reals) <= action_limit(self.spaces.action)).all()
+        fault = jnp.select(
+            [ran_away, ~is_finite, ~jnp.isfinite(reward), self._is_stuck(world.seen)], [4, 1, 2, 3]
+        )
+        log = jnp.stack([fault, length * (terminated | truncated), *reported], dtype=jnp.float32)
+        # Nothing is chosen in a final state, so its mask may be empty.
+        final = Seen(seen.observation, seen.mask | self._is_stuck(seen), seen.first)
+        stepped = Worlds(
+            step.state, seen, length, totals, jnp.where(jnp.isfinite(errors), errors, 0)
+        )
+        return stepped, Result(final, reward, terminated, truncated, measures), log
+
+    def _is_stuck(self, seen: Seen) -> Array:
+        choices = jnp.split(seen.mask, np.cumsum(self.spaces.action.options)[:-1])
+        return ~jnp.stack([choice.any() | (not choice.size) for choice in choices]).all()
+
+    @staticmethod
+    def has_fault(log: Array) -> Array:
+        """Whether a step's log holds one of `FAULTS`."""
+        return (log[:, FAULT] != 0).any()
+
+
+_KEEP: dict[str, Any] = {"last": lambda _, value: value, "max": jnp.maximum, "min": jnp.minimum}
+
+
+def _checked(step: Any, method: str) -> JaxStep:
+    if not isinstance(step, JaxStep):
+        raise InputError(f"A JaxEnv's {method} must return a JaxStep, not a {type(step).__name__}.")
+    return step
+
+
+def _is_finite(seen: Seen) -> Array:
+    arrays = (seen.observation.reals, *seen.observation.images)
+    return jnp.stack([jnp.isfinite(array).all() for array in arrays]).all()
+
+
+def _choose(condition: Array, if_true: Worlds, if_false: Worlds) -> Worlds:
+    def choose(flag: Array, a: Worlds, b: Worlds) -> Worlds:
+        return jax.tree.map(lambda x, y: jnp.where(flag, x, y), a, b)
+
+    return jax.vmap(choose)(condition, if_true, if_false)

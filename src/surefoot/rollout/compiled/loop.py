@@ -1,0 +1,192 @@
+"""The loop for pure-JAX envs: it returns to Python only between chunks, to log and to save."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import starmap
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.core.errors import InputError, TrainingError
+from surefoot.envs.arguments import Arguments
+from surefoot.envs.compiled.protocol import JaxEnv
+from surefoot.envs.compiled.twins import TWINS
+from surefoot.envs.pools.reaching import call_attribute, copy_down_to, owner, set_attributes
+from surefoot.kit.maths.keys import key_data
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.choice import learning_for
+from surefoot.learning.datasets.transitions import Transitions
+from surefoot.learning.device_state import DeviceState
+from surefoot.learning.learner import LearnerState, Window
+from surefoot.learning.replay_room import room_for_replay
+from surefoot.rollout.compiled.env_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
+from surefoot.rollout.compiled.program import Bounds, Chunk, CompiledProgram, Play, Reports
+from surefoot.rollout.history import History
+from surefoot.rollout.loop import Limit, Loop
+from surefoot.runs.checkpoints import Snapshot
+from surefoot.runs.named_arrays import from_named, to_named
+from surefoot.settings.schema import RunSettings
+
+
+def _program(
+    bound: BoundAlgorithm,
+    env: JaxEnv,
+    n_envs: int,
+    time_limit: int | None,
+    reductions: tuple[tuple[str, str], ...],
+) -> CompiledProgram:
+    envs = JaxEnvBatch(env, bound.spaces, n_envs, time_limit, dict(reductions))
+    return CompiledProgram(learning_for(bound, n_envs, False), envs)
+
+
+# A user's env may be changed between runs, so only the twins' programs are kept.
+_twin_program = lru_cache(maxsize=16)(_program)
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    if value is other or type(value) is not type(other):
+        return value is other
+    is_data = Arguments({"": value}).types.get("") != ["object"]
+    return is_data and Arguments({"": value}) == {"": other}
+
+
+class CompiledLoop(Loop):
+    """Drives a `CompiledProgram`."""
+
+    kind = "compiled"
+
+    def __init__(
+        self, bound: BoundAlgorithm, env: JaxEnv, settings: RunSettings, history: History
+    ) -> None:
+        self._history, self._seed = history, settings.seed
+        self._env, self._is_twin = env, any(env is twin for twin in TWINS.values())
+        self._build = partial(
+            _twin_program if self._is_twin else _program,
+            bound,
+            n_envs=settings.env.n_envs,
+            time_limit=settings.env.max_episode_steps or env.max_episode_steps,
+            reductions=tuple(settings.log.info.items()),
+        )
+        self._program = self._build(env)
+        self._learning = self._program.learning
+        self._room = room_for_replay(self._learning, history.totals[0])
+        self._keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
+        self._ticks = 1
+        self._run: Callable[..., Any] | None = None
+
+    @property
+    def _state(self) -> tuple[LearnerState, Play]:
+        return self._program.state_tree.unflatten(self._leaves)
+
+    @property
+    def settled(self) -> bool:
+        _, play = self._state
+        return self._room is not None or not np.asarray(play.row)
+
+    def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
+        self._history.has_masks |= self._program.envs.has_masks
+        if data is None:
+            capacity = self._room.capacity() if self._room else None
+            learner = self._learning.init(key_data(self._seed, "init"), weights, capacity)
+        else:
+            filling = DeviceState(self._learning, self._seed, steps=self._history.totals[0])
+            filling.set_totals(self._history.totals_array())
+            filling.start(weights, data)
+            learner = filling.state
+        self._leaves = jax.tree.leaves((learner, self._program.start(self._keys["env"])))
+
+    def restore(self, snapshot: Snapshot) -> str | None:
+        program, packing = self._program, self._program.packing
+        self._history.has_masks |= program.envs.has_masks
+        shapes = replace(
+            program.play_shapes, segment=packing.stored.zeros(program.rows, program.envs.size)
+        )
+        play = from_named(shapes, snapshot.tree["play"], "The checkpoint")
+        segment = packing.repack(play.segment, packing.stored)
+        arrays = snapshot.tree["state"]
+        capacity = self._room.to_restore(arrays) if self._room else None
+        learner = self._learning.from_arrays(arrays, capacity)
+        self._leaves = jax.tree.leaves((learner, jax.device_put(replace(play, segment=segment))))
+        return None
+
+    def advance(self, limit: Limit) -> None:
+        program, history = self._program, self._history
+        history.follow_clock()
+        most_reports = max(min(limit.update - history.updates, program.most_reports), 1)
+        bounds = Bounds(self._ticks, limit.settled_step, limit.episode, most_reports)
+        arguments = [np.array(bounds, np.int32), history.totals_array(), *self._keys.values()]
+        self._make_room(min(self._ticks * program.envs.size, limit.settled_step - history.step))
+        if self._run is None:
+            obstacle = program.bound.why_learning_needs_jax()
+            self._run = program.run.runner(self._leaves, arguments, obstacle)
+        self.is_sound, began = False, time.monotonic()
+        self._leaves, logs = self._run(self._leaves, arguments)
+        chunk, reports = Chunk(*logs[: len(Chunk._fields)]), Reports(*logs[len(Chunk._fields) :])
+        pace = int(chunk.n_ticks) / max(time.monotonic() - began, 1e-6)
+        self._ticks = int(max(min(pace * limit.seconds, 8 * self._ticks, program.most_ticks), 1))
+
+        self._log_episodes(chunk)
+        windows = starmap(Window, reports.windows[: reports.size].tolist())
+        for window, report in zip(windows, reports.packed[: reports.size].tolist(), strict=True):
+            moment = self._learning.moment_of(window)
+            history.add_report(window.step, report, self._learning.reports, moment)
+        if chunk.faulted:
+            raise self._fault(chunk)
+        self.is_sound = True
+
+    def _make_room(self, steps: int) -> None:
+        """Let replay grow, if it can and so many more steps would wrap it."""
+        if self._room is None:
+            return
+        learning, program, (learner, play) = self._learning, self._program, self._state
+        waiting = (program.rows + 1) * program.envs.size
+        capacity = self._room.to_add(learner.replay, max(steps, 0) + waiting)
+        if capacity > learner.replay.capacity:
+            learner = learning.from_arrays(learning.to_arrays(learner), capacity)
+            self._leaves, self._run = jax.tree.leaves((learner, play)), None
+
+    def _log_episodes(self, chunk: Chunk) -> None:
+        ticks, names = chunk.ticks[: chunk.n_ticks - chunk.faulted], self._program.envs.reductions
+        when, envs = ticks[..., LENGTH].nonzero()
+        for step, row in zip(chunk.steps[when].tolist(), ticks[when, envs].tolist(), strict=True):
+            info = dict(zip(names, row[REWARD + 1 :], strict=True))
+            self._history.add_episode(step, row[REWARD], int(row[LENGTH]), info)
+        if len(ticks):
+            self._history.step = int(chunk.steps[len(ticks) - 1])
+
+    def _fault(self, chunk: Chunk) -> TrainingError:
+        faults = chunk.ticks[chunk.n_ticks - 1, :, FAULT]
+        env = int(np.argmax(faults != 0))
+        where = f"env {env} at step {self._history.step + env + 1}"
+        return TrainingError(FAULTS[int(faults[env])].format(where))
+
+    def set_envs(self, name: str, value: Any) -> None:
+        self._reach(name, lambda env: set_attributes(env, {name: value}))
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        return [self._reach(name, lambda env: call_attribute(env, name, arguments))]
+
+    def _reach(self, name: str, use: Callable[[JaxEnv], Any]) -> Any:
+        """An env's attributes are constants of the program, so a change compiles it again."""
+        if self._is_twin:
+            raise InputError(
+                "This run steps a compiled twin of the env, which has none of its attributes. "
+                "To reach the real env, train with backend='gymnasium'."
+            )
+        result = use(env := copy_down_to(self._env, name))
+        before, after = vars(owner(self._env, name)), vars(owner(env, name))
+        if not all(_is_same(value, before.get(key)) for key, value in after.items()):
+            self._env, self._program, self._run = env, self._build(env), None
+        return result
+
+    def weights(self) -> Weights:
+        learner, _ = self._state
+        return jax.tree.map(np.array, learner.weights)
+
+    def snapshot(self) -> Snapshot:
+        packing, (learner, play) = self._program.packing, self._state
+        play = replace(play, segment=packing.stored.repack(play.segment, packing))
+        return Snapshot({"state": self._learning.to_arrays(learner), "play": to_named(play)})

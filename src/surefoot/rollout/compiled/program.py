@@ -1,0 +1,218 @@
+"""Acting, stepping a JAX env and learning, as one compiled program that runs a chunk of steps."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot.kit import Episodes, Memory, Replay
+from surefoot.kit.maths.keys import counted_key
+from surefoot.kit.maths.looping import while_loop
+from surefoot.learning.bound_algorithm import Weights
+from surefoot.learning.compute.compiling import program
+from surefoot.learning.compute.engines import InPlace
+from surefoot.learning.compute.packing import Packing
+from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
+from surefoot.learning.reports import COUNT
+from surefoot.rollout.compiled.env_batch import JaxEnvBatch, Worlds
+
+
+class Play(eqx.Module):
+    """The state of collecting."""
+
+    worlds: Worlds
+    memory: Memory
+    segment: list[Array]  # Packed `[rows, envs]` transitions, of which `row` are filled.
+    row: Array
+    active: Array  # In a round of whole episodes, the envs that are still playing.
+    now: Array  # [step, episode]
+    window_start: Array  # The same at the segment's start.
+
+
+class Bounds(NamedTuple):
+    """Where a chunk ends: at whichever of these comes first."""
+
+    ticks: Any
+    settled_step: Any
+    episode: Any
+    reports: Any
+
+
+class Chunk(NamedTuple):
+    """What one call logs of its steps."""
+
+    ticks: Array  # [ticks, envs, ...], as `JaxEnvBatch.step` gives them.
+    steps: Array  # The step count after each tick.
+    n_ticks: Array
+    faulted: Array
+
+
+class Reports(NamedTuple):
+    """What one call logs of its updates."""
+
+    packed: Array
+    windows: Array
+    size: Array
+    diverged: Array
+
+
+class CompiledProgram:
+    """The length of a chunk is data, so logging and saving never change the program or its bits."""
+
+    def __init__(self, learning: Learning, envs: JaxEnvBatch) -> None:
+        self.learning, self.envs, self.bound = learning, envs, learning.bound
+        self.rows = learning.segment_rows or envs.time_limit or 0
+        self.most_ticks = max(min(2**16 // envs.size, 8192), 16)
+        self.most_reports = min(self.most_ticks, 2048)
+        self.packing = Packing(self.bound.row_shapes)
+        self.start = program(self._start, "once")
+        self.run = InPlace("The compiled loop", self._run_flat, isinstance(learning.needs, Replay))
+        self.play_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
+        self.state_tree: Any = jax.tree.structure((learning.shapes, self.play_shapes))
+
+    def _start(self, key: Array) -> Play:
+        size, counts = self.envs.size, jnp.zeros(2, jnp.int32)
+        return Play(
+            worlds=self.envs.start(key, 0),
+            memory=self.bound.blank_memory(size),  # type: ignore[arg-type]
+            segment=self.packing.zeros(self.rows, size, xp=jnp),
+            row=jnp.zeros((), jnp.int32),
+            active=jnp.ones(size, bool),
+            now=counts,
+            window_start=counts,
+        )
+
+    def _run_flat(
+        self, state: list[Array], arguments: list[Array]
+    ) -> tuple[list[Array], list[Array]]:
+        """`arguments` are the `Bounds`, the run's totals, and the keys to act, step and learn."""
+        bounds, *constants = arguments
+        named = dict(zip(("totals", "act", "env", "learn"), constants, strict=True))
+        after, *logs = self._run(self.state_tree.unflatten(state), bounds, named)
+        return jax.tree.leaves(after), jax.tree.leaves(logs)
+
+    def _run(
+        self, state: tuple[LearnerState, Play], bounds: Array, constants: Mapping[str, Array]
+    ) -> tuple[tuple[LearnerState, Play], Chunk, Reports]:
+        """Go on until one of the `Bounds`."""
+        limit = Bounds(*bounds)
+
+        def may_go_on(play: Play, chunk: Chunk) -> Array:
+            step, episode = play.now
+            settled = (play.row == 0) | isinstance(self.learning.needs, Replay)
+            at_bound = ((step >= limit.settled_step) & settled) | (episode >= limit.episode)
+            return (
+                (chunk.n_ticks < limit.ticks) & ~chunk.faulted & ~(at_bound & (chunk.n_ticks > 0))
+            )
+
+        def learn(learner: LearnerState, play: Play, reports: Reports) -> tuple[Any, ...]:
+            window = jnp.concatenate([play.window_start, play.now])
+            learner, play, report = self._learn(learner, play, constants)
+            reports = Reports(
+                reports.packed.at[reports.size].set(report),
+                reports.windows.at[reports.size].set(window),
+                reports.size + 1,
+                ~jnp.isfinite(report[COUNT]),
+            )
+            return learner, play, reports
+
+        def collect_then_learn(
+            learner: LearnerState, play: Play, chunk: Chunk, reports: Reports
+        ) -> tuple[Any, ...]:
+            play, chunk = while_loop(
+                lambda play, chunk: may_go_on(play, chunk) & ~self._is_due(play),
+                lambda play, chunk: self._tick(learner.weights, play, chunk, constants),
+                (play, chunk),
+            )
+            # A loop of zero or one turns, since a `cond` would copy the whole replay.
+            learner, play, reports = while_loop(
+                lambda _, play, __: self._is_due(play) & ~chunk.faulted,
+                learn,
+                (learner, play, reports),
+            )
+            return learner, play, chunk, reports
+
+        zero, no = jnp.zeros((), jnp.int32), jnp.zeros((), bool)
+        ticks = jnp.zeros((self.most_ticks, self.envs.size, self.envs.log_width), jnp.float32)
+        chunk = Chunk(ticks, jnp.zeros(self.most_ticks, jnp.int32), zero, no)
+        *_, report = jax.eval_shape(self._learn, *state, constants)
+        packed = jnp.zeros((self.most_reports, *report.shape), jnp.float32)
+        reports = Reports(packed, jnp.zeros((self.most_reports, 4), jnp.int32), zero, no)
+        learner, play, chunk, reports = while_loop(
+            lambda _, play, chunk, reports: (
+                may_go_on(play, chunk) & (reports.size < limit.reports) & ~reports.diverged
+            ),
+            collect_then_learn,
+            (*state, chunk, reports),
+        )
+        return (learner, play), chunk, reports
+
+    def _is_due(self, play: Play) -> Array:
+        needs, is_full = self.learning.needs, play.row == self.rows
+        if isinstance(needs, Replay):
+            window = Window(*play.window_start, *play.now)
+            return is_full | (window.step >= needs.next_due(window.start_step))
+        return ~play.active.any() if isinstance(needs, Episodes) else is_full
+
+    def _tick(
+        self, weights: Weights, play: Play, chunk: Chunk, constants: Mapping[str, Array]
+    ) -> tuple[Play, Chunk]:
+        """One step of every env."""
+        step, episode = play.now
+        seen, clock = play.worlds.seen, clock_at(step, episode, constants["totals"])
+        act_key = counted_key(constants["act"], clock.step)
+        decision, memory = self.bound.decide(weights, play.memory, seen, act_key, clock)
+        in_rounds = isinstance(self.learning.needs, Episodes)
+        worlds, result, log = self.envs.step(
+            play.worlds,
+            decision.action,
+            constants["env"],
+            clock.step + 1,
+            play.active if in_rounds else None,
+        )
+        keys = self.bound.guidance.signals
+        row = self.bound.batch(
+            seen,
+            decision,
+            result.seen,
+            result.reward,
+            result.terminated,
+            result.truncated,
+            play.active,
+            jnp.stack([result.measures[key] for key in keys], -1) if keys else None,
+        )
+        segment = [
+            jax.lax.dynamic_update_index_in_dim(stored, new, play.row, 0)
+            for stored, new in zip(play.segment, self.packing.pack(row), strict=True)
+        ]
+        ended = row.ended & play.active
+        now = play.now + jnp.stack([play.active, ended]).sum(1, dtype=jnp.int32)
+        step, _ = now
+        active = play.active & ~ended if in_rounds else play.active
+        return Play(worlds, memory, segment, play.row + 1, active, now, play.window_start), Chunk(
+            jax.lax.dynamic_update_index_in_dim(chunk.ticks, log, chunk.n_ticks, 0),
+            jax.lax.dynamic_update_index_in_dim(chunk.steps, step, chunk.n_ticks, 0),
+            chunk.n_ticks + 1,
+            self.envs.has_fault(log),
+        )
+
+    def _learn(
+        self, learner: LearnerState, play: Play, constants: Mapping[str, Array]
+    ) -> tuple[LearnerState, Play, Array]:
+        batch = self.packing.unpack(play.segment)
+        batch = replace(batch, valid=batch.valid & (jnp.arange(self.rows) < play.row)[:, None])
+        window = Window(*play.window_start, *play.now)
+        learner, report = self.learning.learn(
+            learner, batch, window, constants["totals"], constants["learn"]
+        )
+        active = jnp.ones_like(play.active)
+        return (
+            learner,
+            replace(play, row=0 * play.row, active=active, window_start=play.now),
+            report,
+        )

@@ -1,0 +1,234 @@
+"""A run's counters and logs, as its loop writes them."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.errors import DivergedError, InputError
+from surefoot.envs.arguments import Arguments
+from surefoot.envs.episode_statistics import SUCCESS
+from surefoot.envs.measures import LOOKALIKE, refuse_misspelt
+from surefoot.kit import Clock
+from surefoot.learning.numbers import split_numbers
+from surefoot.learning.reports import COUNT, ReportLayout
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table, measure_column
+from surefoot.settings.schema import RunSettings
+
+logger = logging.getLogger("surefoot")
+_RUNNING_TOTALS = ("target_updates", "dropped_segments", "worker_restarts")
+_STEPS_TO_SEE_A_KEY = 2000
+_STORED_NAMES = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
+
+
+class History:
+    """Steps, episodes and updates so far, and the three tables."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.tables = {name: Table(columns) for name, columns in FIRST_COLUMNS.items()}
+        self.step = self.episode = self.updates = 0
+        self.streak, self.target_met = 0, False  # Episodes in a row at the target reward.
+        self.logged_step = 0
+        self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
+        self.env_values: dict[str, Any] = {}  # What a callback has set in the envs.
+        self.has_masks = False  # Whether the env or the data has given an action mask.
+        self.data_scores: dict[str, Any] | None = None  # Of the data, its clone and random play.
+        self.info_keys: set[str] = set()  # The measures that the env has given, in any episode.
+        self._reductions, self._asked = settings.log.info, settings.info_keys_asked
+        self._recorded: dict[str, float] = {}  # What it has logged for the row being averaged.
+        self._reported: Sequence[str] = ()
+        self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
+        self.spans = self.totals
+        """The steps and episodes that whole-run schedules span."""
+        self._seconds_in_all = settings.max_seconds if min(self.totals) == math.inf else None
+        self._earlier_share = 0.0
+        self._target = settings.target_reward, settings.target_episodes
+        self._row_every = settings.log.every
+        _, self._numbers = split_numbers(settings.algorithm)
+        self._rates = settings.algorithm.rates()
+        self._latest_only = (*settings.algorithm.running_totals, *_RUNNING_TOTALS)
+        self._started, self._earlier_seconds = time.monotonic(), 0.0
+
+    @property
+    def seconds_here(self) -> float:
+        """Time spent on the run in this process."""
+        return time.monotonic() - self._started
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the run, in this process and earlier ones."""
+        return time.monotonic() - self._started + self._earlier_seconds
+
+    def totals_array(self) -> np.ndarray:
+        """`spans` and the algorithm's traced settings, as compiled code takes them."""
+        return np.array([*self.spans, *self._numbers], np.float32)
+
+    def follow_clock(self) -> bool:
+        """In a run that only time ends, make `spans` such that the share of steps is that of time.
+
+        Gives whether it did.
+        """
+        if self._seconds_in_all:
+            self.spans = max(self.step, 1) / max(self._share_of_time, 1e-9), math.inf
+        return bool(self._seconds_in_all)
+
+    @property
+    def _share_of_time(self) -> float:
+        """A resumed run spreads what is left of its schedules over the time that it is given."""
+        here = min(self.seconds_here / (self._seconds_in_all or math.inf), 1)
+        return self._earlier_share + (1 - self._earlier_share) * here
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """Whether a run that only time ends has had all of it."""
+        return self.seconds_here >= (self._seconds_in_all or math.inf)
+
+    def add_episode(self, step: int, reward: float, length: int, info: Mapping[str, float]) -> None:
+        """Count an episode that ended at `step`."""
+        self.episode += 1
+        row = {
+            "step": step,
+            "episode": self.episode,
+            "reward": reward,
+            "length": length,
+            "seconds": round(self.seconds, 3),
+        }
+        self.info_keys.update(info)
+        for key in self.measures:
+            row[measure_column(key)] = 0.0
+        for key, value in info.items():
+            if not key.startswith(LOOKALIKE):
+                row[measure_column(key)] = value
+        self.append("episodes", row)
+        target, for_episodes = self._target
+        if target is not None:
+            self.streak = self.streak + 1 if reward >= target else 0
+            self.target_met |= self.streak >= for_episodes
+
+    def append(self, name: str, row: Mapping[str, float]) -> None:
+        """Add a row to a table. If it has the first `is_success`, the earlier rows had none."""
+        table = self.tables[name]
+        is_first = SUCCESS in row and SUCCESS not in table.columns
+        table.append(row)
+        for earlier in range(len(table) - 1) if is_first else ():
+            table.columns[SUCCESS][earlier] = 0.0
+
+    @property
+    def measures(self) -> list[str]:
+        """The keys of `info` that count as 0 in an episode that lacks them."""
+        return [*self._reductions, *self.info_keys & {SUCCESS}]
+
+    def check_info_keys(self) -> None:
+        """Refuse a misspelt key, once a rare event of that name has had some time to happen."""
+        if self.step >= min(_STEPS_TO_SEE_A_KEY, self.totals[0] / 2):
+            refuse_misspelt(self._asked, self.info_keys)
+
+    def add_report(
+        self,
+        step: int,
+        report: Sequence[float],
+        layout: ReportLayout,
+        moment: Sequence[int],
+        extra: Mapping[str, float] | None = None,
+    ) -> None:
+        """Count the updates of a packed report. `moment` is the step and episode of their rates."""
+        count, values = report[COUNT], report[1 : 1 + len(layout.scalars)]
+        if not math.isfinite(count + sum(values)):
+            raise _diverged(step, report, layout)
+        if not count:
+            return
+        self.updates += int(count)
+        if layout.vectors and logger.isEnabledFor(logging.DEBUG):
+            for line in layout.details(report):
+                logger.debug("Update at step %d, %s", step, line)
+        names = layout.scalars
+        if extra:
+            names, values = [*names, *extra], [*values, *extra.values()]
+        self._reported = names
+        sums = self.pending["sums"] if self.pending else [0.0] * len(values)
+        if self.pending and self.pending["names"] != names:  # An older release logged fewer.
+            known = dict(zip(self.pending["names"], sums, strict=True))
+            pairs = zip(names, values, strict=True)
+            sums = [known.get(name, self.pending["count"] * value) for name, value in pairs]
+        self.pending = {
+            "count": count + (self.pending["count"] if self.pending else 0),
+            "sums": [total + count * value for total, value in zip(sums, values, strict=True)],
+            "names": names,
+            "latest": values,
+            "step": step,
+            "moment": moment,
+        }
+        if step >= self.next_row_step:
+            self.close_row()
+
+    @property
+    def next_row_step(self) -> int:
+        """The step from which the next update ends a row of statistics."""
+        every = self._row_every
+        return (self.logged_step // every + 1) * every if every else 0
+
+    def close_row(self) -> None:
+        """Log the mean of the updates since the last row, with the rates that they ended on."""
+        if not (pending := self.pending):
+            return
+        step, episode = pending["moment"]
+        clock = Clock(step, episode, *self.spans)
+        row = {"step": pending["step"], "updates": self.updates}
+        for name, total, latest in zip(
+            pending["names"], pending["sums"], pending["latest"], strict=True
+        ):
+            # Seven digits are all that float32 has.
+            mean = float(f"{total / pending['count']:.7g}")
+            row[name] = latest if name in self._latest_only else mean
+        for name, rate in self._rates.items():
+            row.setdefault(name, float(f"{clock.read(rate):.12g}"))
+        self.tables["updates"].append(row | self._recorded)
+        self.logged_step, self.pending, self._recorded = pending["step"], None, {}
+
+    def record(self, name: str, value: float, in_last_row: bool) -> None:
+        """Log a number of the user's: in the row that has just closed, or else in the next."""
+        if name in ("step", "updates", *self._reported, *self._rates):
+            raise InputError(f"The statistics already have '{name}'. Record it by another name.")
+        if in_last_row:
+            self.tables["updates"].amend(name, value)
+        else:
+            self._recorded[name] = value
+
+    def snapshot(self) -> dict[str, Any]:
+        """The counters, and how long each table is, as JSON data."""
+        shapes = {name: [len(table), len(table.columns)] for name, table in self.tables.items()}
+        counters = self.step, self.episode, self.updates, self.streak, self.target_met
+        saved = dict(zip(_STORED_NAMES, (*counters, self.logged_step, self.pending), strict=True))
+        return saved | {
+            "seconds": self.seconds,
+            "share_of_time": self._share_of_time,
+            "tables": shapes,
+            "recorded": self._recorded,
+            "has_masks": self.has_masks,
+            "info_keys": sorted(self.info_keys),
+            "env_values": Arguments(self.env_values).to_stored(),
+        }
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Take back a snapshot's counters."""
+        *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
+        self.step, self.episode, self.updates, self.streak, self.target_met = counters
+        self._earlier_seconds, self._earlier_share = snapshot["seconds"], snapshot["share_of_time"]
+        self._recorded, self.has_masks = snapshot["recorded"], snapshot["has_masks"]
+        self.info_keys = set(snapshot["info_keys"])
+        self.env_values = Arguments.from_stored(snapshot["env_values"])
+        if self._earlier_share == 1 and self._seconds_in_all:  # Its schedules stretch.
+            self._earlier_share = self.seconds / (self.seconds + self._seconds_in_all)
+
+
+def _diverged(step: int, report: Sequence[float], layout: ReportLayout) -> DivergedError:
+    pairs = zip(layout.scalars, report[1:], strict=False)
+    names = [name for name, value in pairs if not math.isfinite(value)]
+    subject = "the loss or the weights" if math.isnan(report[COUNT]) else " and ".join(names)
+    return DivergedError(
+        f"Training diverged at step {step}: {subject} became NaN or infinite. The last finite "
+        "checkpoint is kept. Try a lower learning_rate, or normalise observations and rewards."
+    )

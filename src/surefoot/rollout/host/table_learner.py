@@ -1,0 +1,175 @@
+"""Q-learning on the host in plain Python, where one call into JAX would cost more than a step."""
+
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from surefoot.algorithms.q_learning import QLearning
+from surefoot.core.seeds import derive_words
+from surefoot.envs.episode_statistics import Finished
+from surefoot.envs.spaces.joint import joint_action_decoder, joint_mask_reader, joint_state_reader
+from surefoot.kit import Clock, QTable
+from surefoot.kit.maths.keys import key_data
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.reports import ReportLayout
+from surefoot.rollout.history import History
+from surefoot.rollout.host.learner import HostLearner
+from surefoot.runs.checkpoints import Snapshot
+
+_DRAWS_AT_ONCE = 4096
+_LAYOUT = ReportLayout(["loss", "mean_q", "states_visited"])
+Place = tuple[int, list[int] | None]  # A state's row, and its allowed actions if it has a mask.
+
+
+@dataclass(slots=True)
+class _Sums:
+    """What has been learned since the last row of statistics."""
+
+    updates: int = 0
+    transitions: int = 0
+    squared_errors: float = 0.0
+    values: float = 0.0
+
+
+def fits_table_learner(bound: BoundAlgorithm) -> bool:
+    """Whether the algorithm acts and updates as `QLearning` does."""
+    cls, names = type(bound.algorithm), ("act", "update", "experience")
+    is_plain = all(getattr(cls, name) is getattr(QLearning, name) for name in names)
+    return is_plain and type(bound.weight_shapes.policy) is QTable
+
+
+class TableLearner(HostLearner):
+    """`QLearning.act` and `QLearning.update` on Python numbers. It is its own recorder."""
+
+    def __init__(self, bound: BoundAlgorithm, n_envs: int, seed: int, history: History) -> None:
+        self.history, self.recorder = history, self
+        self._bound, self._seed = bound, seed
+        self.was_given_masks = bound.spaces.observation.holds_mask
+        self._algorithm: Any = bound.algorithm
+        self._read_state = joint_state_reader(bound.spaces.observation)
+        self._read_mask = joint_mask_reader(bound.spaces)
+        self._decode = joint_action_decoder(bound.spaces.action)
+        self.follow_totals()
+        self._places: list[Place] = [(0, None)] * n_envs
+        self._next_places = self._places.copy()
+        self._choices = [0] * n_envs
+        self._steps: dict[int, tuple[Place, float, bool]] = {}
+        self._draws: list[list[float]] = []
+        self._draws_block = -1
+        self._sums = _Sums()
+        self._n_visited = 0
+
+    def start(self, weights: Weights | None) -> None:
+        first, _ = self._bound.init(key_data(self._seed, "init"))
+        self._table = np.array((weights or first).policy.table, np.float32)
+        self._visited = bytearray(len(self._table))
+
+    def follow_totals(self) -> None:
+        self._clock = Clock(0, 0, *self.history.spans)
+
+    def _place(self, observation: Any, mask: Any, is_final: bool = False) -> Place:
+        self.was_given_masks |= mask is not None
+        return self._read_state(observation), self._read_mask(observation, mask, is_final)
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        self._places[env] = self._place(observation, mask)
+
+    def begin(self, env: int, observation: Any, mask: Any) -> None:
+        self._next_places[env] = self._place(observation, mask)
+
+    def record(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        place = self._next_places[env] = self._place(observation, mask, terminated or truncated)
+        self._steps[env] = place, reward, bool(terminated)
+
+    def hold(self, env: int) -> None:
+        self._next_places[env] = self._places[env]
+
+    def is_showing(self, env: int, observation: Any) -> bool:
+        state, _ = self._places[env]
+        return self._read_state(observation) == state
+
+    def abandon(self, env: int) -> None:
+        """Each step was learned from as it came, so nothing waits on the episode's end."""
+
+    def act(self) -> list[Any]:
+        clock, history = self._clock, self.history
+        clock.step, clock.episode = history.step, history.episode
+        epsilon = self._algorithm.chance_to_explore(clock)
+        for env, (state, allowed) in enumerate(self._places):
+            block, offset = divmod(clock.step + env, _DRAWS_AT_ONCE)
+            if block != self._draws_block:
+                generator = np.random.default_rng(derive_words(self._seed, "act", block))
+                self._draws = generator.random((_DRAWS_AT_ONCE, 2)).tolist()
+                self._draws_block = block
+            chance, pick = self._draws[offset]
+            options: Any = allowed or range(self._table.shape[1])
+            if chance >= epsilon:
+                values = self._table[state].tolist()
+                best = max([values[option] for option in allowed] if allowed else values)
+                options = [option for option in options if values[option] == best]
+            self._choices[env] = options[int(pick * len(options))]
+        self._steps.clear()
+        return self._decode(self._choices)
+
+    def advance(self, n_steps: int, finished: list[Finished]) -> None:
+        table, sums, clock = self._table, self._sums, self._clock
+        rate = self._algorithm.step_size(clock)
+        for env, ((next_state, allowed), reward, terminated) in self._steps.items():
+            (state, _), choice = self._places[env], self._choices[env]
+            values = table[next_state].tolist()
+            best = max([values[option] for option in allowed] if allowed else values)
+            q = table.item(state, choice)
+            error = self._algorithm.td_error(q, reward, terminated, best)
+            table[state, choice] = q + rate * error
+            self._n_visited += not self._visited[state]
+            self._visited[state] = 1
+            sums.squared_errors += error * error
+            sums.values += q
+        self._places, self._next_places = self._next_places, self._places
+        self.history.step += n_steps
+        if finished:
+            self._log(finished)
+        if n_steps:
+            sums.updates += 1
+            sums.transitions += n_steps
+            self.history.updates += 1
+            if self.history.step >= self.history.next_row_step:
+                self.report()
+
+    def report(self) -> None:
+        (count, n_steps, errors, values), history = astuple(self._sums), self.history
+        if count:
+            history.updates -= int(count)  # They were counted one by one, and now come again.
+            report = [count, errors / n_steps, values / n_steps, self._n_visited]
+            self._sums = _Sums()
+            self.is_sound = False
+            history.add_report(
+                history.step, report, _LAYOUT, [self._clock.step, self._clock.episode]
+            )
+            self.is_sound = True
+
+    def weights(self) -> Weights:
+        return eqx.tree_at(
+            lambda weights: weights.policy.table, self._bound.weight_shapes, self._table.copy()
+        )
+
+    def snapshot(self) -> Snapshot:
+        visited = np.frombuffer(self._visited, np.uint8)
+        return Snapshot(
+            {
+                "table": self._table,
+                "visited": visited,
+                "places": self._places,
+                "sums": astuple(self._sums),
+            }
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        tree = snapshot.tree
+        self._table, self._visited = np.array(tree["table"]), bytearray(tree["visited"].tobytes())
+        self._places = [(state, allowed) for state, allowed in tree["places"]]
+        self._sums, self._n_visited = _Sums(*tree["sums"]), sum(self._visited)

@@ -1,0 +1,240 @@
+"""The learner's side of a run with workers, whatever the way that it takes their segments."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot.core.errors import InputError
+from surefoot.envs.goals import Goals
+from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.source import EnvSource
+from surefoot.kit import Replay
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.choice import learning_for
+from surefoot.learning.datasets.transitions import Transitions
+from surefoot.learning.device_state import DeviceState
+from surefoot.learning.learner import Window
+from surefoot.learning.segment import segment_layout
+from surefoot.native.actor import Segment
+from surefoot.native.machine_function import NativeFunction
+from surefoot.rollout.history import History
+from surefoot.rollout.loop import Limit, Loop
+from surefoot.rollout.workers.local_transport import LocalTransport
+from surefoot.rollout.workers.messages import Delivery, Order, Reach, Share
+from surefoot.rollout.workers.output import Output
+from surefoot.rollout.workers.pool import Crew
+from surefoot.rollout.workers.ray.transport import RayTransport
+from surefoot.rollout.workers.segments import steps_by_row
+from surefoot.rollout.workers.shipping import Job, dumps, pack
+from surefoot.runs.checkpoints import Snapshot
+from surefoot.settings.schema import RunSettings
+
+
+def share_out(settings: RunSettings) -> list[Share]:
+    """Each worker's envs, as evenly as they divide, and with replay its level of exploration."""
+    count, shares, first_env = settings.workers, [], 0
+    each, left_over = divmod(settings.env.n_envs, count)
+    varies = count > 1 and isinstance(settings.algorithm.experience(), Replay)
+    for index in range(count):
+        power = 2 * index / (count - 1) - 1 if varies else 0
+        level = settings.parallel.exploration_spread**power
+        shares.append(Share(index, first_env, each + (index < left_over), level))
+        first_env += shares[-1].n_envs
+    return shares
+
+
+class WorkerLoop(Loop):
+    """Steps are counted when the learner takes their segment, so it is always settled."""
+
+    kind = "workers"
+
+    def __init__(
+        self,
+        bound: BoundAlgorithm,
+        source: EnvSource,
+        settings: RunSettings,
+        history: History,
+        goals: Goals | None,
+        cast: Cast | None,
+    ) -> None:
+        self._history, self._settings, self._bound = history, settings, bound
+        self._cast, self._seats = cast, cast.seats if cast else 1
+        self._shares = share_out(self._settings)
+        self._learning = learning_for(bound, self._columns(), True)
+        self._device_state = DeviceState(self._learning, settings.seed, goals, history.totals[0])
+        self._device_state.set_totals(history.totals_array())
+        self._layout = segment_layout(bound)
+        self._job, self._output = pack(self._describe_job(source)), Output()
+        self._is_launched = False
+        self._last_crew: dict[str, Any] | None = None  # Its snapshot, once its envs are closed.
+        self._changes: dict[str, Reach] = {}
+        self._version = 0
+        self._published_version, self._published = -1, list[np.ndarray]()
+
+    def _describe_job(self, source: EnvSource) -> Job:
+        settings, bound = self._settings, self._bound
+        is_replay = isinstance(self._learning.needs, Replay)
+        actors = {share.n_envs: self._layout.actor(share.n_envs) for share in self._shares}
+        is_native = all(isinstance(actor.function, NativeFunction) for actor in actors.values())
+        return Job(
+            actors=actors if is_native else None,
+            model=None if is_native else (bound.algorithm, bound.setup.network),
+            spaces=self._bound.spaces.to_data(),
+            source=source,
+            cast=self._cast,
+            reductions=settings.log.info,
+            signals=bound.guidance.signals,
+            seed=settings.seed,
+            rows=settings.parallel.segment_steps if is_replay else self._learning.segment_rows,
+            uses_x64=bool(jax.config.read("jax_enable_x64")),
+        )
+
+    def _columns(self) -> int:
+        """How wide a segment the learner takes."""
+        return self._settings.env.n_envs * self._seats
+
+    @abstractmethod
+    def _workers_to_assign(self) -> list[int]:
+        """The idle workers that should collect now."""
+
+    @abstractmethod
+    def _take_deliveries(self) -> bool:
+        """Take what has arrived, for one call of the learner at most. False if that is too few."""
+
+    @property
+    def settled(self) -> bool:
+        return True
+
+    def _launch(self) -> None:
+        settings, output = self._settings, self._output
+        transport = RayTransport(settings, output) if settings.ray else LocalTransport(output)
+        parts = self._job, self._shares, self._changes.values()
+        self._crew = Crew(transport, output, settings.parallel, *parts)
+        self._is_launched = True
+        self._crew.launch()
+
+    def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
+        self._launch()
+        self._device_state.start(weights, data)
+        self._crew.open(self._order(), None)
+
+    def restore(self, snapshot: Snapshot) -> str | None:
+        self._launch()
+        self._device_state.restore(snapshot)
+        self._version = snapshot.tree["version"]
+        layout = self._layout
+        crew = _converted(snapshot.tree["crew"], layout.from_stored, layout.collector_from_stored)
+        if self.replay_obstacle:
+            crew["states"] = [state and state | {"envs": None} for state in crew["states"]]
+        afresh = self._crew.open(self._order(), crew)
+        return self.replay_obstacle or afresh
+
+    def keep_output_in(self, folder: Path) -> None:
+        self._output.release(folder / "workers")
+
+    def _order(self) -> Order:
+        if self._published_version != self._version:
+            self._published = [np.array(x) for x in self._device_state.weight_leaves]
+            self._published_version = self._version
+        history = self._history
+        return Order(history.step, history.episode, history.spans, self._version, self._published)
+
+    def _assign(self) -> None:
+        for index in self._workers_to_assign():
+            self._crew.assign(index, self._order())
+
+    def advance(self, limit: Limit) -> None:
+        history, deadline = self._history, time.monotonic() + limit.seconds
+        self._output.release(None)
+        if history.follow_clock():
+            self._device_state.set_totals(history.totals_array())
+        while True:
+            if not self._take_deliveries():
+                self._crew.mend(self._order)
+                self._assign()
+                self._crew.listen()
+                self._assign()  # Before learning, so that those who may collect meanwhile do.
+            if (
+                history.step >= limit.settled_step
+                or history.episode >= limit.episode
+                or history.updates >= limit.update
+                or time.monotonic() > deadline
+            ):
+                return
+
+    def _count(self, deliveries: Sequence[Delivery]) -> Window:
+        """Add their steps and episodes to the history. Gives their window."""
+        history, steps = self._history, steps_by_row(deliveries)
+        before = history.step, history.episode
+        episodes = (episode for delivery in deliveries for episode in delivery.episodes)
+        for row, _, reward, length, info in sorted(episodes, key=lambda episode: episode[:2]):
+            history.add_episode(history.step + steps[row], reward, length, info)
+        history.step += steps[-1]
+        history.has_masks |= any(delivery.has_masks for delivery in deliveries)
+        return Window(*before, history.step, history.episode)
+
+    def _learn(self, segment: Segment, window: Window, figures: dict[str, Any]) -> None:
+        """Learn from a segment that has been counted, and log `figures` with the update."""
+        if window.step == window.start_step:  # A vector env may have only been resetting.
+            return
+        self.is_sound = False
+        report = self._device_state.learn(segment, window)
+        moment = self._learning.moment_of(window)
+        extra = figures | {"worker_restarts": self._crew.restarts}
+        self._history.add_report(window.step, report, self._learning.reports, moment, extra)
+        self.is_sound = True
+
+    def set_envs(self, name: str, value: Any) -> None:
+        change = _reach("set_envs", name, value)
+        if self._is_launched:
+            self._crew.reach(change)
+        self._changes[name] = change
+
+    def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
+        shares = self._crew.reach(_reach("call_envs", name, arguments))
+        return [result for share in shares for result in share]
+
+    def weights(self) -> Weights:
+        return self._device_state.weights()
+
+    def snapshot(self) -> Snapshot:
+        snapshot = self._device_state.snapshot()
+        layout = self._layout
+        crew = self._last_crew or self._crew.snapshot()
+        crew = _converted(crew, layout.to_stored, layout.collector_to_stored)
+        snapshot.tree |= {"crew": crew, "version": self._version}
+        return snapshot
+
+    def close_envs(self) -> None:
+        if self._is_launched:
+            self._last_crew, self._is_launched = self._crew.snapshot(), False
+            self._crew.close(self._settings.parallel.timeout)
+
+    def close(self) -> None:
+        if self._is_launched:
+            self._is_launched = False
+            self._crew.close()
+
+
+def _reach(method: str, name: str, value: Any) -> Reach:
+    try:
+        packed, _ = dumps((name, value))
+    except Exception as error:
+        raise InputError(f"{method} cannot send that to the workers: {error}.") from None
+    return Reach(method, packed)
+
+
+def _converted(
+    crew: dict[str, Any], segment: Callable[[Any], Any], collector: Callable[[Any], Any]
+) -> dict[str, Any]:
+    """A crew's snapshot, to or from the form in which it is stored."""
+    states = [
+        each and each | {"collector": collector(each["collector"])} for each in crew["states"]
+    ]
+    waiting = [each | {"segment": segment(each["segment"])} for each in crew["deliveries"]]
+    return crew | {"states": states, "deliveries": waiting}

@@ -1,0 +1,127 @@
+"""One worker: its share of the envs, and a copy of the policy to step them with."""
+
+import pickle
+import time
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.errors import InputError
+from surefoot.core.seeds import derive_seed, derive_words
+from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.global_generators import seed_global_generators
+from surefoot.envs.pools.opening import open_pool
+from surefoot.envs.spaces.pair import Spaces
+from surefoot.rollout.host.turn_collector import collector_for
+from surefoot.rollout.workers.messages import SLICE_SECONDS, Delivery, Open, Order, Reach
+from surefoot.rollout.workers.remote.jax_actor import follow_x64, jax_actor
+from surefoot.rollout.workers.shipping import unpack
+
+
+class Worker:
+    """Where its slices of time happen to end never changes what it collects."""
+
+    def __init__(self, request: Open) -> None:
+        job, share = unpack(request.job), request.share
+        follow_x64(job.uses_x64)
+        spaces = Spaces.from_data(job.spaces)
+        actor = job.actors[share.n_envs] if job.actors else jax_actor(job.model, spaces, share)
+        self._job, self._share = job, share
+        # This process is Surefoot's own, so even an env that draws from these repeats.
+        seed_global_generators(
+            derive_seed(job.seed, "global", share.index, request.life, request.order.step)
+        )
+        self._pool = open_pool(job.source, share.n_envs, job.reductions, casting=lambda _: job.cast)
+        if self._pool.size != share.n_envs:
+            raise InputError(
+                f"The factory made {self._pool.size} envs here and {share.n_envs} before. "
+                "Let it make the same number at each call."
+            )
+        key = derive_words(job.seed, "act", share.index, request.life)
+        self._collector = collector_for(
+            self._pool, actor, spaces, job.rows, key, job.signals, share.exploration
+        )
+        self._step = self._oldest_version = 0
+        self._episodes: list[list[Any]] = []
+        self._steps: list[int] | None = [] if job.cast else None
+        for change in request.changes:
+            self.reach(change)
+        self.afresh = self._begin(request)
+        self._follow(request.order)
+        # Compile now, while the longer timeout holds.
+        self._collector.act(self._step, request.order.episode)
+
+    def _begin(self, request: Open) -> str | None:
+        share, state = self._share, request.state
+        envs = range(share.first_env, share.first_env + share.n_envs)
+        life = ("life", request.life) if request.life else ()
+        seeds = [derive_seed(self._job.seed, "env", request.order.step, e, *life) for e in envs]
+        with locating_faults(self._pool, lambda: 0, share.first_env):
+            if state is None:
+                self._pool.start(self._collector, seeds)
+                return None
+            self._step, self._oldest_version = state["step"], state["oldest_version"]
+            self._episodes, self._steps = state["episodes"], state["steps"]
+            self._collector.restore(state["collector"])
+            return self._pool.restore(state["envs"], self._collector, seeds)
+
+    def _follow(self, order: Order) -> None:
+        if order.weights is not None:
+            self._collector.set_weights(order.weights)
+        self._collector.set_totals(np.array(order.spans, np.float32))
+        if self._collector.row == 0:
+            self._oldest_version = order.version
+        # The step picks the random draws, so it must never go back.
+        self._step = max(self._step, order.step)
+
+    def collect(self, order: Order) -> Delivery | None:
+        """Step the envs for one slice of time. Gives the segment as soon as it is complete."""
+        self._follow(order)
+        pool, collector, first_env = self._pool, self._collector, self._share.first_env
+        deadline = time.monotonic() + SLICE_SECONDS
+        with locating_faults(pool, lambda: self._step + 1, first_env):
+            while True:
+                actions = collector.act(self._step, order.episode)
+                n_steps, finished = pool.step(actions, collector, collector.active)
+                pool.current = None
+                self._step += n_steps
+                if self._steps is not None:
+                    self._steps.append(n_steps)
+                self._episodes += (
+                    [collector.row, first_env + ended.env, ended.reward, ended.length, ended.info]
+                    for ended in finished
+                )
+                if collector.commit([ended.env for ended in finished]):
+                    return self._deliver()
+                if time.monotonic() > deadline:
+                    return None
+
+    def _deliver(self) -> Delivery:
+        segment = self._collector.take_segment()
+        if self._collector.active is not None:
+            self._pool.start_round(self._collector)
+        episodes, self._episodes = self._episodes, []
+        steps, self._steps = self._steps, None if self._steps is None else []
+        has_masks = self._collector.was_given_masks
+        return Delivery(
+            self._share.index, self._oldest_version, segment, episodes, steps, has_masks
+        )
+
+    def reach(self, request: Reach) -> Any:
+        """Do what a callback asks of the envs."""
+        return getattr(self._pool, request.method)(*pickle.loads(request.arguments))
+
+    def state(self) -> dict[str, Any]:
+        """The envs and the unfinished segment."""
+        return {
+            "step": self._step,
+            "oldest_version": self._oldest_version,
+            "episodes": self._episodes,
+            "steps": self._steps,
+            "collector": self._collector.snapshot(),
+            "envs": self._pool.snapshot(),
+        }
+
+    def close(self) -> None:
+        """Close the envs."""
+        self._pool.close()

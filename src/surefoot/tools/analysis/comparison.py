@@ -1,0 +1,266 @@
+"""Comparing methods over seeds and envs."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, astuple, dataclass, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.errors import InputError
+from surefoot.tools.analysis.groups import Group, code_notes, differing_settings, find_groups, split
+from surefoot.tools.analysis.scores import Score, Scoring, score_run
+from surefoot.tools.analysis.statistics import (
+    Estimate,
+    are_significant,
+    chance_of_luck,
+    estimate_improvement,
+    estimate_iqm,
+    standard_error,
+)
+
+# With fewer, a bootstrap interval is far narrower than the truth.
+FEWEST_SEEDS = 5
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method's scores on one env."""
+
+    group: Group
+    scores: list[Score]
+
+    @property
+    def values(self) -> np.ndarray:
+        """A score for each seed."""
+        return np.array([score.value for score in self.scores])
+
+    def to_data(self) -> dict[str, Any]:
+        """Its row of the table."""
+        return {
+            "env": self.group.env,
+            "algorithm": self.group.label,
+            "mean": float(self.values.mean()),
+            "standard_error": standard_error(self.values),
+            "seeds": len(self.scores),
+        }
+
+
+@dataclass(frozen=True)
+class Method:
+    """The groups of one label, over all their envs."""
+
+    label: str
+    cells: dict[str, Cell]
+    iqm: Estimate
+
+    def to_data(self) -> dict[str, Any]:
+        """Its entry under `groups`."""
+        runs = [score.to_data() for cell in self.cells.values() for score in cell.scores]
+        interval = [self.iqm.low, self.iqm.high]
+        return {"name": self.label, "iqm": self.iqm.value, "interval": interval, "runs": runs}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The chance that a run of one method beats a run of another, on the envs that they share."""
+
+    first: str
+    second: str
+    probability: Estimate
+    seeds: int  # The fewest that either has on one of those envs.
+    p_value: float
+    is_significant: bool = False  # Among all the pairs of its comparison.
+
+    @property
+    def has_enough_seeds(self) -> bool:
+        """Whether the interval can be believed."""
+        return self.seeds >= FEWEST_SEEDS
+
+    @property
+    def winner(self) -> str | None:
+        """The better one, if the seeds show that."""
+        if not (self.has_enough_seeds and self.is_significant):
+            return None
+        if self.probability.low > 0.5:
+            return self.first
+        return self.second if self.probability.high < 0.5 else None
+
+    def to_data(self) -> dict[str, Any]:
+        """Its entry under `pairs`."""
+        value, *interval = astuple(self.probability)
+        verdict = {"enough_seeds": self.has_enough_seeds, "winner": self.winner}
+        return asdict(self) | {"probability": value, "interval": interval} | verdict
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """All that `surefoot compare` finds."""
+
+    scoring: Scoring
+    mode: str
+    envs: list[str]
+    methods: list[Method]
+    pairs: list[Pair]
+    notes: list[str]
+
+    @property
+    def cells(self) -> list[Cell]:
+        """Env by env."""
+        return [m.cells[env] for env in self.envs for m in self.methods if env in m.cells]
+
+    def to_data(self) -> dict[str, Any]:
+        """As `--json` prints it."""
+        return {
+            "metric": self.scoring.metric,
+            "scored": self.scoring.subject,
+            "mode": self.mode,
+            "normalised": len(self.envs) > 1,
+            "groups": [method.to_data() for method in self.methods],
+            "pairs": [pair.to_data() for pair in self.pairs],
+            "table": [cell.to_data() for cell in self.cells],
+            "notes": self.notes,
+        }
+
+
+def compare(runs: Any, scoring: Scoring | None = None, mode: str | None = None) -> Comparison:
+    """Score the runs, and compare their groups. `mode` says if `max` or `min` is better."""
+    if (mode := mode and mode.lower()) not in (None, "max", "min"):
+        raise InputError(f"--mode is '{mode}', but must be max or min.")
+    groups, scoring = find_groups(runs), scoring or Scoring()
+    if scoring.env and len({group.env for group in groups}) > 1:
+        raise InputError("--env names one env, and the runs are on several. Compare each apart.")
+    cells, notes = _score(groups, scoring)
+    mode = mode or _usual_mode(groups, scoring.metric)
+    by_env = split(cells, lambda cell: cell.group.env)
+    methods = []
+    for label, own in split(cells, lambda cell: cell.group.label).items():
+        strata = [
+            _normalised(cell, by_env[cell.group.env]) if len(by_env) > 1 else cell.values
+            for cell in own
+        ]
+        methods.append(Method(label, {cell.group.env: cell for cell in own}, estimate_iqm(strata)))
+    pairs = [pair for two in combinations(methods, 2) if (pair := _pair(*two, mode))]
+    significant = are_significant([pair.p_value for pair in pairs])
+    pairs = [
+        replace(pair, is_significant=own) for pair, own in zip(pairs, significant, strict=True)
+    ]
+    notes += [*_design_notes(methods, list(by_env)), *_score_notes(cells, scoring)]
+    notes += code_notes(groups)
+    return Comparison(scoring, mode, list(by_env), methods, pairs, notes)
+
+
+def _score(groups: list[Group], scoring: Scoring) -> tuple[list[Cell], list[str]]:
+    cells, notes = [], []
+    for group in groups:
+        scores = {run: score_run(run, scoring) for run in group.runs}
+        notes += [
+            f"{run.name} has no score yet, and is left out." for run in scores if not scores[run]
+        ]
+        found = []
+        for first, *copies in split(filter(None, scores.values()), _identity).values():
+            found.append(first)
+            notes += [
+                f"{copy.run.name} repeats {first.run.name}, with the same seed, and counts once."
+                for copy in copies
+            ]
+        if found:
+            cells.append(Cell(group, found))
+    if not cells:
+        raise InputError("None of these runs has a score yet. Let them train for longer.")
+    return cells, notes
+
+
+def _identity(score: Score) -> tuple[object, ...]:
+    """The same only for a run and its copy, or for two runs of one command."""
+    rewards = score.run.table("episodes").column("reward")
+    return score.run.config.get("seed"), score.step, score.value, hash(rewards.tobytes())
+
+
+def _usual_mode(groups: list[Group], metric: str) -> str:
+    """`min` if all the runs limit this metric, or chose their best policy by less of it."""
+    name = metric.removeprefix("eval.")
+
+    def wants_less(settings: dict[str, Any]) -> bool:
+        if settings.get("eval.metric") == name:
+            return settings.get("eval.mode") == "min"
+        return f"limits.{name}" in settings
+
+    is_less = all(wants_less(run.settings) for group in groups for run in group.runs)
+    return "min" if is_less else "max"
+
+
+def _normalised(cell: Cell, rivals: list[Cell]) -> np.ndarray:
+    """From 0 for the env's lowest score to 1 for its highest, so that envs count alike."""
+    everyone = np.concatenate([rival.values for rival in rivals])
+    if span := np.ptp(everyone):
+        return (cell.values - everyone.min()) / span
+    return np.full(len(cell.scores), 0.5)
+
+
+def _pair(first: Method, second: Method, mode: str) -> Pair | None:
+    if not (shared := [env for env in first.cells if env in second.cells]):
+        return None
+    sign = 1 if mode == "max" else -1
+    ours, theirs = ([sign * m.cells[env].values for env in shared] for m in (first, second))
+    seeds = min(map(len, ours + theirs))
+    chances = estimate_improvement(ours, theirs), seeds, chance_of_luck(ours, theirs)
+    return Pair(first.label, second.label, *chances)
+
+
+def _design_notes(methods: list[Method], envs: list[str]) -> Iterator[str]:
+    for method in methods:
+        counts = {len(cell.scores) for cell in method.cells.values()}
+        if min(counts) < FEWEST_SEEDS:
+            yield (
+                f"{method.label} has too few seeds ({min(counts)}) for a sound interval. "
+                f"Train at least {FEWEST_SEEDS}, and better 10, with --seeds."
+            )
+        if len(counts) > 1:
+            yield f"{method.label} has more seeds on some envs, which weigh more in its IQM."
+        if missing := [env for env in envs if env not in method.cells]:
+            yield (
+                f"{method.label} has no runs on {', '.join(missing)}, so its IQM is over other "
+                "envs than its rivals'. Probabilities use only the envs that both have."
+            )
+
+
+def _score_notes(cells: list[Cell], scoring: Scoring) -> Iterator[str]:
+    for cell in cells:
+        seeds = [score.run.config.get("seed") for score in cell.scores]
+        if len(set(seeds)) < len(seeds):
+            yield (
+                f"{cell.group.label} on {cell.group.env} has runs with the same seed, which are "
+                "not independent: its interval is too narrow."
+            )
+        if repeats := [own.distinct_episodes for own in cell.scores if own.distinct_episodes]:
+            yield (
+                f"The episodes of {cell.group.label} on {cell.group.env} repeat: an evaluation had "
+                f"at most {max(repeats):,} distinct. Intervals are over seeds, so they say nothing "
+                "of other episodes."
+            )
+        if over := sum(score.is_over_a_limit for score in cell.scores):
+            yield (
+                f"{cell.group.label} on {cell.group.env} is scored on policies that break their "
+                f"limits, in {over} of {len(cell.scores)} runs."
+            )
+    scores = [score for cell in cells for score in cell.scores]
+    for score in scores if not (scoring.best or scoring.last) else ():
+        config = score.run.config
+        may_end_early = config.get("max_episodes") or config.get("target_reward") is not None
+        is_short = score.step < (config.get("steps") or 0) and not may_end_early
+        if is_short and score.source != "updates.csv":
+            yield (
+                f"{score.run.name} is unfinished: it is scored at step {score.step:,} "
+                f"of {config['steps']:,}."
+            )
+    if scoring.best and any(score.source == "evals.csv" for score in scores):
+        yield (
+            "A best policy was picked on the episodes that score it, which flatters it. "
+            "--episodes N plays fresh ones."
+        )
+    for env, same_env in split(scores, lambda score: score.run.env).items():
+        changes = ("env.kwargs", "env.max_episode_steps", "eval.env_kwargs", "eval.max_episode")
+        differing = differing_settings([score.run for score in same_env])
+        if keys := [key for key in differing if key.startswith(changes)]:
+            yield f"The runs on {env} are scored on envs that differ in {', '.join(keys)}."

@@ -1,0 +1,101 @@
+"""A metric along a run, and its mean over several runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from surefoot.core.errors import InputError
+from surefoot.runs.curve import moving_average
+from surefoot.tools.analysis.groups import LoggedRun
+from surefoot.tools.analysis.statistics import mean_interval
+
+AXES = {"steps": "step", "episodes": "episode", "seconds": "seconds"}
+_GRID_POINTS = 500
+_WINDOWS_IN_A_RUN = 25
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One run's values of a metric."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def smoothed(self, window: int) -> "Curve":
+        """Each value averaged with those before it."""
+        return Curve(self.x, moving_average(self.y, window)) if window > 1 else self
+
+    def thinned(self, most: int) -> "Curve":
+        """At most so many points, evenly spread, with both ends."""
+        kept = np.linspace(0, len(self.x) - 1, min(most, len(self.x))).round().astype(int)
+        return Curve(self.x[kept], self.y[kept])
+
+
+@dataclass(frozen=True)
+class Band:
+    """The mean of several curves, and its 95% confidence interval."""
+
+    x: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    has_all: np.ndarray  # Where no run has ended yet.
+
+
+def locate(run: LoggedRun, metric: str) -> tuple[str, str] | None:
+    """The table and the column that hold a metric, if the run has logged it."""
+    if metric in ("eval", "eval.reward"):
+        return "evals", "mean"
+    places = [("episodes", metric), ("updates", metric), ("evals", metric)]
+    if metric.startswith("eval."):
+        places.insert(0, ("evals", metric.removeprefix("eval.")))
+    return next(
+        ((name, column) for name, column in places if column in run.table(name).columns), None
+    )
+
+
+def unknown_metric(metric: str, runs: Sequence[LoggedRun]) -> InputError:
+    """The error for a metric that none of `runs` has logged."""
+    known = dict.fromkeys(
+        prefix + column
+        for table, prefix in (("episodes", ""), ("updates", ""), ("evals", "eval."))
+        for run in runs
+        for column in run.table(table).columns
+        if column not in ("step", "episode", "episodes")
+    )
+    return InputError(f"The metric '{metric}' was not logged. These were: {', '.join(known)}.")
+
+
+def read_curve(run: LoggedRun, metric: str, axis: str) -> Curve | None:
+    """A run's finite values of a metric, or None if it has none yet."""
+    if not (place := locate(run, metric)):
+        return None
+    name, column = place
+    table, along = run.table(name), AXES[axis]
+    if along in table.columns:
+        x = table.column(along)
+    elif episodes := run.table("episodes"):  # Only this table has all three axes.
+        steps, places = (np.append(0, episodes.column(key)) for key in ("step", along))
+        x = np.interp(table.column("step"), steps, places)
+    else:
+        return None
+    y = table.column(column)
+    finite = np.isfinite(x) & np.isfinite(y)
+    return Curve(x[finite], y[finite]) if finite.any() else None
+
+
+def default_window(curves: Sequence[Curve]) -> int:
+    """One window for all the curves of a panel, so that they lag alike."""
+    return max(int(np.median([len(curve.x) for curve in curves])) // _WINDOWS_IN_A_RUN, 1)
+
+
+def combine(curves: Sequence[Curve]) -> Band:
+    """Average the curves, each up to its own end, from where the last of them begins."""
+    ends = [curve.x[-1] for curve in curves]
+    start = min(max(curve.x[0] for curve in curves), min(ends))
+    grid = np.unique(np.concatenate([curve.x[curve.x >= start] for curve in curves]))
+    if len(grid) > _GRID_POINTS:
+        grid = np.union1d(np.linspace(start, max(ends), _GRID_POINTS), [min(ends)])
+    values = np.array([np.interp(grid, curve.x, curve.y, right=np.nan) for curve in curves])
+    return Band(grid, *mean_interval(values), has_all=grid <= min(ends))

@@ -1,0 +1,224 @@
+"""Drawing learning curves."""
+
+import io
+import logging
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure  # Not pyplot, which would choose a back end for the user.
+from matplotlib.ticker import EngFormatter
+
+from surefoot.core.config.settings import as_choice
+from surefoot.core.errors import InputError, one_line
+from surefoot.runs.folder import PathLike
+from surefoot.runs.output_files import file_kind, write_file
+from surefoot.tools.analysis.curves import (
+    AXES,
+    Curve,
+    combine,
+    default_window,
+    locate,
+    read_curve,
+    unknown_metric,
+)
+from surefoot.tools.analysis.groups import Group, LoggedRun, code_notes, find_groups, split
+
+logger = logging.getLogger("surefoot")
+_MOST_POINTS = 2000
+_MOST_MARKERS = 30
+_MOST_COLUMNS = 3
+_MOST_IN_A_PANELS_LEGEND = 8
+_N_COLOURS = 10
+_LONGEST_TEXT = 80
+# The sizes of a legend's parts, in inches.
+_ROW, _LETTER, _SAMPLE = 0.19, 0.07, 0.6
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_ABOUT_AS_LONG = 0.95  # Even equal runs end their last episodes a little apart.
+
+
+class Plot(Figure):
+    """A figure that a notebook shows as a cell's value, whatever the back end is."""
+
+    def to_bytes(self, kind: str, dpi: int = 150) -> bytes:
+        """The figure as `png`, `svg` or `pdf`."""
+        content = io.BytesIO()
+        self.savefig(content, format=kind, dpi=dpi)
+        return content.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self.to_bytes("png", dpi=100)
+
+
+def plot(
+    runs: Any,
+    *,
+    metric: str | Sequence[str] = "reward",
+    x: str = "steps",
+    window: int | None = None,
+    title: str | None = None,
+    out: PathLike | None = None,
+) -> Figure:
+    """Draw learning curves, with a panel for each env and metric.
+
+    One run shows its raw and smoothed values; several seeds show their mean and its 95% interval.
+
+    Args:
+        runs: A `Run`, a run's folder, a folder of runs, a list of these, or a mapping from your
+            own labels to any of those.
+        metric: `reward`, `length`, `eval`, or any logged column; or a list of them.
+        x: `steps`, `episodes` or `seconds`.
+        window: How many rows the moving average spans. Unset: a twenty-fifth of a run.
+        title: A title above the panels.
+        out: A `.png`, `.svg` or `.pdf` file to write.
+    """
+    metrics = [metric] if isinstance(metric, str) else list(metric)
+    if not metrics:
+        raise InputError("metric is empty. Name at least one, such as 'reward'.")
+    if (x := as_choice(x, AXES)) not in AXES:
+        raise InputError(f"x is {x!r:.40}, but must be one of: {', '.join(AXES)}.")
+    if window is not None and not (isinstance(window, int | np.integer) and window >= 1):
+        raise InputError(f"window is {window!r:.40}, but must be a whole number, 1 or more.")
+    kind = None if out is None else file_kind(out, ("png", "svg", "pdf"))
+    figure = draw(groups := find_groups(runs), metrics, x, window)
+    for note in code_notes(groups):
+        logger.warning("%s", note)
+    if title:
+        figure.suptitle("\n".join(map(one_line, title.splitlines())), **_AS_TEXT)
+    if out is not None and kind:
+        write_file(out, figure.to_bytes(kind))
+    return figure
+
+
+def draw(
+    groups: Sequence[Group], metrics: Sequence[str], x: str = "steps", window: int | None = None
+) -> Plot:
+    """The figure for some groups. A label keeps its colour from panel to panel."""
+    runs = [run for group in groups for run in group.runs]
+    for metric in metrics:
+        if not any(locate(run, metric) for run in runs):
+            raise unknown_metric(metric, runs)
+    by_env, labels = split(groups, lambda group: group.env), [*split(groups, lambda g: g.label)]
+    panels = [(env, metric) for metric in metrics for env in by_env]
+    n_columns = min(len(by_env) if len(by_env) > 1 else 1 + (len(panels) > 1), _MOST_COLUMNS)
+    n_rows = math.ceil(len(panels) / n_columns)
+    width, height = (7.0, 4.2) if len(panels) == 1 else (5.2, 3.6)
+    figure = Plot(figsize=(width * n_columns, height * n_rows), layout="constrained")
+    shared: dict[str, Any] = {}
+    for number, (env, metric) in enumerate(panels, 1):
+        axes = figure.add_subplot(n_rows, n_columns, number, xlabel=x)
+        axes.set_title(_shown(env), **_AS_TEXT)
+        axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.3)
+        lines = _draw_panel(axes, by_env[env], labels, metric, x, window)
+        if len(labels) > _MOST_IN_A_PANELS_LEGEND:
+            shared |= lines
+        elif lines:
+            _add_legend(axes, lines)
+    if shared:
+        _add_legend_below(figure, shared)
+    return figure
+
+
+def _draw_panel(
+    axes: Axes, groups: list[Group], labels: list[str], metric: str, x: str, window: int | None
+) -> dict[str, Any]:
+    """Gives each line by its text in the legend."""
+    curves: dict[str, list[Curve]] = {}
+    for group in groups:
+        for run in group.runs:
+            if curve := read_curve(run, metric, x):
+                curves.setdefault(group.label, []).append(curve)
+            else:
+                logger.warning("%s has logged no %s so far.", run.name, metric)
+    name = "evaluation reward" if metric == "eval" else _shown(metric)
+    if not curves:
+        axes.set_ylabel(name, **_AS_TEXT)
+        axes.text(0.5, 0.5, "Nothing is logged yet", ha="center", transform=axes.transAxes)
+        return {}
+    window = window or default_window([curve for seeds in curves.values() for curve in seeds])
+    axes.set_ylabel(name + f" (mean of {window:,})" * (window > 1), **_AS_TEXT)
+    lines = {}
+    for label, seeds in curves.items():
+        style = _style(labels.index(label), len(labels))
+        if len(seeds) == 1:
+            lines[label] = _draw_run(axes, seeds[0], window, style)
+        else:
+            lines[f"{label}: {len(seeds)} seeds, 95% CI"] = _draw_seeds(axes, seeds, window, style)
+    return lines | _draw_baselines(axes, [run for group in groups for run in group.runs], metric)
+
+
+def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str, Any]:
+    """A level line for each rule, at its mean of this metric over the runs that played it."""
+    name = metric.removeprefix("eval.")
+    column = f"baseline_{'mean' if name in ('reward', 'eval') else name}"
+    lines: dict[str, Any] = {}
+    for rule, own in split(runs, lambda run: run.baseline).items():
+        levels = [row.get(column) for run in own for row in run.table("evals")[-1:]]
+        if known := [level for level in levels if level is not None]:
+            dashes = ("--", ":", "-.")[len(lines) % 3]
+            lines[f"baseline: {rule}"] = axes.axhline(fmean(known), color="0.3", linestyle=dashes)
+    return lines
+
+
+def _style(number: int, n_labels: int) -> dict[str, Any]:
+    """With many groups, as in a sweep, colours run in order, and dashes alternate."""
+    if n_labels <= _N_COLOURS:
+        return {"color": f"C{number}", "linestyle": "-"}
+    colour = colormaps["turbo"](0.05 + 0.9 * number / (n_labels - 1))
+    return {"color": colour, "linestyle": ("-", "--", "-.")[number % 3]}
+
+
+def _shown(text: str) -> str:
+    """The user's text on one line that a figure has room for."""
+    text, half = one_line(text), _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def _add_legend(place: Axes | Figure, lines: dict[str, Any], **options: Any) -> None:
+    # The texts are set afterwards, since a legend hides a label that starts with an underscore.
+    legend = place.legend(list(lines.values()), ["label"] * len(lines), fontsize="small", **options)
+    for text, label in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=_shown(label), **_AS_TEXT)
+
+
+def _add_legend_below(figure: Figure, lines: dict[str, Any]) -> None:
+    """The figure grows by the legend's height, so that the panels keep theirs."""
+    width, height = figure.get_size_inches()
+    column = _SAMPLE + _LETTER * max(len(_shown(label)) for label in lines)
+    n_columns = max(int(width / column), 1)
+    figure.set_size_inches(
+        max(width, column), height + _ROW * (math.ceil(len(lines) / n_columns) + 1)
+    )
+    _add_legend(figure, lines, loc="outside lower center", ncols=n_columns, frameon=False)
+
+
+def _draw_run(axes: Axes, curve: Curve, window: int, style: dict[str, Any]) -> Any:
+    if window > 1:
+        raw = curve.thinned(_MOST_POINTS)
+        axes.plot(raw.x, raw.y, ".", color=style["color"], markersize=3, alpha=0.25)
+    shown = curve.smoothed(window).thinned(_MOST_POINTS)
+    return _draw_line(axes, shown.x, shown.y, style)
+
+
+def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, Any]) -> Any:
+    band, colour = combine([curve.smoothed(window) for curve in curves]), style["color"]
+    x, mean, low, high = (v[band.has_all] for v in (band.x, band.mean, band.low, band.high))
+    if len(x) > 1:
+        axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+    else:
+        axes.vlines(x, low, high, color=colour, alpha=0.4, linewidth=4)
+    if x[-1] < _ABOUT_AS_LONG * band.x[-1]:  # From here on, the mean is of fewer seeds.
+        axes.plot(band.x[len(x) - 1 :], band.mean[len(x) - 1 :], ":", color=colour)
+    return _draw_line(axes, x, mean, style)
+
+
+def _draw_line(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]) -> Any:
+    marker = "o" if len(x) <= _MOST_MARKERS else None
+    (line,) = axes.plot(x, y, zorder=3, marker=marker, markersize=4, **style)
+    return line

@@ -1,0 +1,264 @@
+"""Whether an env is fit to train on, and with what: the work behind `surefoot check`."""
+
+import logging
+import re
+import traceback
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import env_checker
+
+from surefoot.algorithms.registry import find_algorithm, fitting_algorithms
+from surefoot.core.config.merging import flatten
+from surefoot.core.config.settings import Count, Settings
+from surefoot.core.config.sources import Source, as_sources, with_shorthands
+from surefoot.core.display import Shown
+from surefoot.core.errors import SurefootError
+from surefoot.envs.compatibility.exits import EnvExitError, refusing_exit
+from surefoot.envs.compatibility.time_limits import has_time_limit
+from surefoot.envs.kinds import OLD_API, can_close
+from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.pools.opening import SecondCopyError, open_pool
+from surefoot.envs.pools.pool import Pool
+from surefoot.envs.pools.vector import VectorPool
+from surefoot.envs.source import EnvSource
+from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.wording import brief
+from surefoot.kit import Spaces
+from surefoot.policy.mapping import for_evaluation
+from surefoot.settings.resolving import Resolved, resolve_without_algorithm
+from surefoot.settings.schema import RunSettings
+from surefoot.tools.checking import findings
+from surefoot.tools.checking.findings import Finding
+from surefoot.tools.checking.random_play import RandomPlay
+from surefoot.training.build import build_run
+from surefoot.training.lone_env import why_not_replay
+
+logger = logging.getLogger("surefoot")
+# Gymnasium's advice on wrappers and bounds does not apply here, or is given by our own checks.
+_NOT_OUR_CONCERN = re.compile("unwrapped version|probably too (low|high)|symmetric and normalized")
+_ANSWERS = {True: "yes", False: "no", None: "not tested"}
+_COMPILED = "Training uses a compiled form of this env, which is faster than the speed below."
+_NEW_EPISODE = "By default, resuming starts a new episode: {}."
+_SAID_ALREADY = {
+    "outside-space": re.compile("within the observation space|dtype"),
+    "unseeded": re.compile("eterministic|np_random|random (number )?generat"),
+}
+
+
+@dataclass(repr=False)
+class Report(Shown):
+    """What a check found. Facts that it never got as far as are None."""
+
+    env: str
+    findings: list[Finding] = field(default_factory=list)
+    observation_space: str | None = None
+    action_space: str | None = None
+    steps: int | None = None
+    episodes: int | None = None
+    random_reward: float | None = None
+    exact_resume: bool | None = None
+    steps_per_second: float | None = None
+    algorithms: list[str] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Finding]:
+        """The findings that rule training out."""
+        return [finding for finding in self.findings if finding.level == "error"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether it can be trained on."""
+        return not self.errors
+
+    def to_data(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"ok": self.ok, **asdict(self)}
+
+    def to_text(self, with_notes: bool = True) -> str:
+        """The same for a person."""
+        lines = [f"Env: {self.env}"]
+        if self.observation_space:
+            lines += [f"Observations: {self.observation_space}", f"Actions: {self.action_space}"]
+        if self.steps:
+            mean = f", with a mean reward of {self.random_reward:.4g}" if self.episodes else ""
+            lines.append(f"Random play: {self.steps:,} steps and {self.episodes:,} episodes{mean}")
+        lines += [
+            f"{finding.level.capitalize()}: {finding.message}"
+            for finding in self.findings
+            if finding.level == "warning" or (finding.level == "note" and with_notes)
+        ]
+        if self.errors:
+            return "\n".join([*lines, "It cannot be trained on as it is."])
+        if all(finding.level == "note" for finding in self.findings):
+            lines.append("No problems found.")
+        return "\n".join(
+            [
+                *lines,
+                f"Exact resume: {_ANSWERS[self.exact_resume]}",
+                f"Speed: {self.steps_per_second:,.0f} steps/s",
+                f"Algorithms that fit: {', '.join(self.algorithms)}",
+            ]
+        )
+
+
+class _Request(Settings):
+    steps: Count
+
+
+def check(
+    env: Any = None,
+    steps: int | str = 2000,
+    *,
+    config: Source | Sequence[Source] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Report:
+    """Take `steps` random steps in an env, behind its wrappers, and report its faults.
+
+    A faulty env raises nothing: the report's `ok` is then false, and its `findings` say why. The
+    other arguments are as for `train`.
+    """
+    return check_env(env, [*as_sources(config), with_shorthands(settings, None, env_kwargs)], steps)
+
+
+def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000) -> Report:
+    """The same, for settings that are already a list of sources."""
+    given = None if isinstance(env, str) else env
+    resolved = resolve_without_algorithm(env, sources)
+    settings = resolved.settings
+    request, report = _Request.parse({"steps": steps}), Report(settings.env.id or "your env")
+    try:
+        with refusing_exit(), closing(EnvSource(settings.env, given)) as source:
+            _examine(source, resolved, request.steps, report)
+    except SurefootError as error:
+        topic = "bad-value" if isinstance(error, BadValueError) else "unusable"
+        topic = "raised" if isinstance(error, EnvExitError) else topic
+        report.findings.append(
+            Finding("error", "old-api" if str(error) == OLD_API else topic, str(error))
+        )
+    except Exception as error:
+        logger.warning("%s", "".join(traceback.format_exception(error)).rstrip())
+        message = f"The env raised {type(error).__name__}: {error} (the traceback shows where)."
+        report.findings.append(Finding("error", "raised", message))
+    return report
+
+
+def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) -> None:
+    settings = resolved.settings
+    with closing(_open(source, settings)) as pool:
+        spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
+        if is_game := isinstance(pool, GameList):
+            report.findings.append(findings.describe_game(pool))
+            settings = settings.changed(agents={"competitive": pool.cast.is_competitive})
+        report.observation_space = brief(pool.observation_space)
+        report.action_space = brief(pool.action_space)
+        play = RandomPlay(spaces, pool.size, settings.seed)
+        try:
+            play.run(pool, steps)
+        except BadValueError as error:
+            where = f"step {len(play.shown):,}" if play.shown else "the first reset"
+            raise BadValueError(f"{error} (at {where}). Fix the env.") from None
+        is_limited, frees_itself = has_time_limit(pool.first), can_close(pool.first)
+    report.steps, report.episodes = play.steps, len(play.episodes)
+    if play.episodes:
+        report.random_reward = float(np.mean([episode.reward for episode in play.episodes]))
+    report.steps_per_second = report.steps / max(play.env_seconds, 1e-9)
+    try:
+        _open(source, settings).close()
+    except Exception as error:
+        if frees_itself and settings.eval.every:
+            raise SecondCopyError(error) from error
+        report.findings.append(Finding("warning", "notice", str(SecondCopyError(error))))
+        report.findings += findings.judge_play(play, spaces, is_limited)
+        report.algorithms = _fitting(spaces, is_game)
+        return
+    spaces = _rehearse(source, settings, flatten(resolved.chosen), report)
+    randomness = _judge_randomness(source, settings, play)
+    report.exact_resume = randomness is None
+    report.findings += [*findings.judge_play(play, spaces, is_limited), *filter(None, [randomness])]
+    with closing(_open(source, settings)) as pool:
+        if isinstance(pool, EnvList) and not is_game:
+            report.findings += list(_ask_gymnasium(pool.first.env, play, report.findings))
+    report.algorithms = _fitting(spaces, is_game)
+
+
+def _fitting(spaces: Spaces, is_game: bool) -> list[str]:
+    names = fitting_algorithms(spaces)
+    return [name for name in names if find_algorithm(name).has_network or not is_game]
+
+
+def _rehearse(
+    source: EnvSource, settings: RunSettings, chosen: Collection[str], report: Report
+) -> Spaces:
+    """Build all that `train` would, so that whatever it refuses or warns of is found here too."""
+
+    def note(message: str) -> None:
+        report.findings.append(Finding("warning", "notice", message))
+
+    with build_run(settings, source=source, notify=note) as parts:
+        if settings.env.restore and (obstacle := why_not_replay(parts, chosen)):
+            report.findings.append(Finding("note", "resume", _NEW_EPISODE.format(obstacle)))
+        if parts.evaluation_envs is not None:
+            parts.evaluation_envs.open()
+        if parts.loop.kind == "compiled":
+            report.findings.append(Finding("note", "compiled", _COMPILED))
+        return parts.bound.spaces
+
+
+def _open(source: EnvSource, settings: RunSettings) -> Pool:
+    casting = partial(for_evaluation, settings.agents, False)
+    return open_pool(source, 1, settings.log.info, casting=casting)
+
+
+def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay) -> Finding | None:
+    if not settings.env.restore:
+        return Finding("note", "resume", "env.restore is off, so resuming starts episodes afresh.")
+    with closing(_open(source, settings)) as pool:
+        if not play.repeats_from_seed(pool):
+            return Finding(
+                "warning",
+                "unseeded",
+                "The env has unseeded randomness: the same seed and actions gave other results, "
+                "so no run can be repeated or resumed exactly. Call super().reset(seed=seed) in "
+                "reset, and draw only from self.np_random.",
+            )
+        if isinstance(pool, VectorPool):
+            return Finding("note", "resume", "On resuming, a vector env's episodes start afresh.")
+    for step in play.last_snapshots:
+        with closing(_open(source, settings)) as pool:
+            if failure := play.restore_failure(pool, step):
+                return Finding(
+                    "warning",
+                    "resume",
+                    f"A stopped run cannot be resumed exactly: {failure}. Let each episode depend "
+                    "only on its actions and on self.np_random, not on another generator or on "
+                    "what earlier episodes left behind.",
+                )
+    return None
+
+
+def _ask_gymnasium(env: gym.Env, play: RandomPlay, known: Sequence[Finding]) -> Iterator[Finding]:
+    """Its checker's complaints are only warnings, since the env has just been stepped."""
+    complaints = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            env_checker.check_env(env, skip_render_check=True, skip_close_check=True)
+        except (Exception, SystemExit) as error:
+            # It ignores masks, so an env may rightly refuse its actions.
+            if not play.was_given_masks:
+                complaints.append(str(error) or type(error).__name__)
+    complaints += [str(warning.message) for warning in caught if "WARN" in str(warning.message)]
+    skipped = [_NOT_OUR_CONCERN, *filter(None, (_SAID_ALREADY.get(f.topic) for f in known))]
+    for complaint in dict.fromkeys(complaints):
+        if not any(pattern.search(complaint) for pattern in skipped):
+            plain = re.sub(r"\x1b\[\d+m|WARN: ", "", complaint)
+            yield Finding("warning", "gymnasium", f"Gymnasium's checker says: {plain}")

@@ -1,0 +1,222 @@
+"""A policy's greedy step as one C99 file: its interface, its weights and its code."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, count
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.algorithms.registry import algorithm_name
+from surefoot.envs.spaces.nesting import label
+from surefoot.native.lowering.c99 import C99, c_type, define_table
+from surefoot.native.lowering.translation import translate, view_of
+from surefoot.policy.trained import Trained
+from surefoot.tools.exporting.step import MaskInput, Port, trace_step
+from surefoot.tools.exporting.wrappers import Wrappers
+
+_FILE = """\
+/* A policy exported by Surefoot: {origin}. It takes the greedy action.
+ *
+ * Compile this file as C99, and link it with the maths library (-lm). To call it from another
+ * C or C++ file, define {guard}_DECLARATIONS_ONLY there, and then include this file.
+ *
+ *     static {name}_state state;
+ *     static {name}_input input;
+ *     {name}_output output;
+ *
+ *     {name}_reset(&state);                  at the start of each episode
+ *     {name}_act(&state, &input, &output);   at each step, once `input` is filled in
+ *
+ * Give it observations as {source}.
+ * It normalises them itself, and scales its actions. Arrays are flat, in row-major order.
+ *
+ * Input:
+{input_notes}
+ * Output:
+{output_notes}
+ *
+ * Constant tables take {table_bytes:,} bytes, and each {name}_state takes {state_bytes:,} bytes.
+ * The stack holds single numbers only, never an array. Nothing is allocated and nothing global
+ * is written, so any number of states can act at once, in any threads.
+ */
+
+#ifndef {guard}_DECLARED
+#define {guard}_DECLARED
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+typedef struct {name}_input {{
+{input_fields}
+}} {name}_input;
+
+typedef struct {name}_output {{
+{output_fields}
+}} {name}_output;
+
+/* What one instance remembers between steps, if anything, and its room to work in. */
+typedef struct {name}_state {{
+{state_fields}
+}} {name}_state;
+
+void {name}_reset({name}_state *state);
+void {name}_act({name}_state *state, const {name}_input *input, {name}_output *output);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+
+#ifndef {guard}_DECLARATIONS_ONLY
+
+{includes}
+
+{tables}
+
+void {name}_reset({name}_state *state) {{
+    {reset}
+}}
+
+void {name}_act({name}_state *state, const {name}_input *input, {name}_output *output) {{
+    (void)state;
+    (void)input;
+{body}
+}}
+
+#endif
+"""
+_FLOAT = np.dtype(np.float32)
+
+
+def c_file(
+    trained: Trained, wrappers: Wrappers, mask: MaskInput, stem: str
+) -> tuple[bytes, list[Port], list[Port]]:
+    """The file's content, and the fields of its input and its output. `stem` starts each name."""
+    step, name = trace_step(trained, wrappers, mask), _identifier(stem)
+    name = name if name[:1].isalpha() else _identifier(f"policy_{name}")
+    inputs, outputs = _as_fields(step.inputs), _as_fields(step.actions)
+    *starts, n_remembered = accumulate((math.prod(x.shape) for x in step.memories), initial=0)
+    memories = [
+        view_of(f"(state->memory + {start})", slot)
+        for start, slot in zip(starts, step.memories, strict=True)
+    ]
+    given, taken = (
+        [view_of(_address(struct, port), slot) for port, slot in zip(ports, slots, strict=False)]
+        for struct, ports, slots in (
+            ("input", inputs, step.program.inputs),
+            ("output", outputs, step.program.outputs),
+        )
+    )
+    code = C99(name, "state->work_")
+    translate(code, step.program, [*given, *memories], [*taken, *memories])
+    tables, body = code.finish()
+    inputs, outputs = _filled(inputs), _filled(outputs)
+    state = _state_fields(n_remembered, code.work_sizes)
+    headers = ["math.h", "string.h"] if "memcpy(" in body else ["math.h"]
+    forget = f"for (int32_t i = 0; i < {n_remembered}; i++) state->memory[i] = 0;"
+    text = _FILE.format(
+        origin=_origin(trained),
+        source="the env itself gives them" if wrappers.entries else "they were in training",
+        name=name,
+        guard=name.upper(),
+        input_notes=_notes("observation", inputs),
+        output_notes=_notes("action", outputs),
+        table_bytes=sum(values.nbytes for values in tables.values()),
+        state_bytes=_struct_bytes(state),
+        input_fields=_declarations(inputs),
+        output_fields=_declarations(outputs),
+        state_fields=_declarations(state),
+        includes="\n".join(f"#include <{header}>" for header in headers),
+        tables="\n\n".join(define_table(*table) for table in tables.items()),
+        reset=forget if n_remembered else "(void)state;",
+        body=body,
+    )
+    return text.encode("ascii"), inputs, outputs
+
+
+def _identifier(text: str) -> str:
+    return "_".join(re.findall("[A-Za-z0-9]+", text))
+
+
+def _for_comment(text: str) -> str:
+    """Percent-encoded, so it can hold no end of a comment or a line, and no trigraph."""
+    return quote(text, safe=" :[]'", errors="backslashreplace")
+
+
+def _as_fields(ports: Sequence[Port]) -> list[Port]:
+    """Each with a C name of its own. None is a keyword, as each starts with its role."""
+    plain, fields = {_identifier(port.name) for port in ports}, dict[str, Port]()
+    for port in ports:
+        name = _identifier(port.name)
+        if name in fields:
+            numbered = (f"{name}_{number}" for number in count(2))
+            name = next(x for x in numbered if x not in plain and x not in fields)
+        fields[name] = replace(port, name=name, dtype=port.jax_dtype)
+    return list(fields.values())
+
+
+def _filled(ports: Sequence[Port]) -> list[Port]:
+    """C has no empty arrays."""
+    return [port for port in ports if 0 not in port.shape]
+
+
+def _address(struct: str, port: Port) -> str:
+    return f"{struct}->{port.name}" if port.shape else f"(&{struct}->{port.name})"
+
+
+def _state_fields(n_remembered: int, work_sizes: dict[np.dtype, int]) -> list[Port]:
+    """The widest first, which leaves no gaps. C has no empty structs."""
+    work = [Port(f"work_{dtype.name}", (size,), dtype) for dtype, size in work_sizes.items()]
+    fields = _filled([Port("memory", (n_remembered,), _FLOAT), *work])
+    return sorted(fields, key=lambda port: -port.dtype.itemsize) or [Port("unused", (), _FLOAT)]
+
+
+def _struct_bytes(fields: Sequence[Port]) -> int:
+    return np.dtype([(port.name, port.dtype, port.shape) for port in fields], align=True).itemsize
+
+
+def _declarations(fields: Sequence[Port]) -> str:
+    return "\n".join(
+        f"    {c_type(port.dtype)} {port.name}{f'[{math.prod(port.shape)}]' * bool(port.shape)};"
+        for port in fields
+    )
+
+
+def _origin(trained: Trained) -> str:
+    algorithm, env_id = algorithm_name(type(trained.settings.algorithm)), trained.settings.env.id
+    place = f" on {_for_comment(env_id)}" if env_id else ""
+    return f"{_for_comment(algorithm)}{place}, after {trained.steps:,} steps"
+
+
+def _notes(role: str, ports: Sequence[Port]) -> str:
+    lines = []
+    for port in ports:
+        if port.space is None:
+            meaning = "true for each option that is allowed"
+            meaning += "; all false allows them all" * port.is_optional
+        else:
+            meaning = _for_comment(label(role, port.path)) + _range(port.space)
+        shape = f" {list(port.shape)}" if port.shape else ""
+        lines.append(f" *     {port.name}: {c_type(port.dtype)}{shape}, {meaning}")
+    return "\n".join(lines)
+
+
+def _range(space: Any) -> str:
+    """Its bounds, if all its entries share them."""
+    if isinstance(space, spaces.Discrete):
+        return f", from {space.start} to {int(space.start) + int(space.n) - 1}"
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        low, high = space.low.min(), space.high.max()
+        if (space.low == low).all() and (space.high == high).all():
+            return f", from {low!s} to {high!s}"
+    return ""

@@ -1,0 +1,181 @@
+"""Writing a policy as an ONNX model or a C file."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from surefoot.core.config.sources import Source, as_sources
+from surefoot.core.display import Shown
+from surefoot.core.errors import InputError, import_extra
+from surefoot.envs.compatibility.reading import EnvReader
+from surefoot.envs.settings import EnvSettings
+from surefoot.envs.simulators.atari import is_preprocessed
+from surefoot.envs.source import env_family, is_users_code
+from surefoot.envs.spaces.wording import brief
+from surefoot.native.lowering.program import UnsupportedError
+from surefoot.policy.policy import Policy, inside, load, takes_mask
+from surefoot.policy.trained import Trained
+from surefoot.runs.atomic import replacing
+from surefoot.runs.folder import PathLike
+from surefoot.settings.stored import named_code, revise_stored
+from surefoot.tools.exporting.c_file import c_file
+from surefoot.tools.exporting.step import MaskInput, Port
+from surefoot.tools.exporting.wrappers import wrappers_of
+from surefoot.training.result import Run
+
+logger = logging.getLogger("surefoot")
+_FORMS = {".onnx": "ONNX", ".c": "C"}
+_CHANGEABLE = ("algorithm.name", "network.custom", "env.wrappers", "device")
+
+
+@dataclass(frozen=True, repr=False)
+class Export(Shown):
+    """A written model. Each input and output has a `name`, a `dtype` and a `shape`."""
+
+    file: Path
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+
+    def to_data(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"file": str(self.file), "inputs": self.inputs, "outputs": self.outputs}
+
+    def to_text(self) -> str:
+        """The same for a person."""
+        lines = [f"Wrote {self.file} ({self.file.stat().st_size / 1000:,.0f} kB)."]
+        for role, ports in (("Input", self.inputs), ("Output", self.outputs)):
+            for port in ports:
+                shape, remark = ", ".join(map(str, port["shape"])), ", optional" * port["optional"]
+                lines.append(
+                    f"{role} {port['name']}: {port['dtype']}{f' [{shape}]' * bool(shape)}{remark}"
+                )
+        return "\n".join(lines)
+
+
+def export(
+    policy: Any,
+    path: PathLike,
+    *,
+    best: bool = False,
+    mask: bool | None = None,
+    trust: bool = False,
+    config: Source | Sequence[Source] | None = None,
+) -> Export:
+    """Write a policy to `path` as an ONNX model (.onnx) or as C99 (.c).
+
+    Args:
+        policy: A `Policy`, a `Run`, a run's folder, or a file that `surefoot.load` reads.
+        best: Take a run's best evaluated policy, not its latest.
+        mask: Whether the model takes an action mask. Default: as the env needs.
+        trust: Whether your own algorithm or network, which a stored run names, may run.
+        config: Settings that name those again instead. `{"wrappers": []}` leaves out the env's
+            wrappers, for you to apply.
+    """
+    sources = as_sources(config)
+    if isinstance(policy, Run):
+        if (policy := policy.best_policy if best else policy.policy) is None:
+            raise InputError("The run has no best policy, as it was not evaluated.")
+    elif isinstance(policy, str | os.PathLike):
+        algorithm, network = named_code(sources)
+        policy = load(policy, best=best, trust=trust, algorithm=algorithm, network=network)
+    elif not isinstance(policy, Policy):
+        raise InputError(f"{policy!r:.80} is no policy. Give a Policy, a Run or a run's folder.")
+    elif best:
+        raise InputError("That is one policy. To choose the best, give the run.")
+    trained = inside(policy)
+    if sources:
+        stored = trained.settings.to_data()
+        settings, named = revise_stored(stored, sources, _CHANGEABLE, "in an export", trust=True)
+        if "env.wrappers" in named and not settings.env.wrappers:
+            policy = Policy(trained.without_wrappers())
+        elif settings.to_data()["env"] != stored["env"]:
+            raise InputError("An export takes all of env.wrappers, or with wrappers=[] none.")
+    return export_policy(policy, path, mask=mask)
+
+
+def export_policy(policy: Policy, out: PathLike, *, mask: bool | None = None) -> Export:
+    """Write the greedy policy to `out`. `mask` is whether it takes one; None follows the env."""
+    file = Path(out)
+    form = _FORMS.get(file.suffix.lower())
+    if form is None or file.is_dir():
+        raise InputError(f"Cannot export to {file}: give a file name that ends in .onnx or .c.")
+    trained = inside(policy)
+    wrappers, mask_input = wrappers_of(trained), _mask_input(trained, mask)
+    try:
+        if form == "C":
+            content, inputs, outputs = c_file(trained, wrappers, mask_input, file.stem)
+        else:
+            for module in ("onnx", "onnxruntime"):
+                import_extra(module, "onnx", "Export to ONNX")
+            from surefoot.tools.exporting.onnx.file import onnx_file
+
+            content, inputs, outputs = onnx_file(trained, wrappers, mask_input)
+    except UnsupportedError as error:
+        raise InputError(
+            f"The policy cannot be exported, since its network uses the JAX operation {error}, "
+            f"for which Surefoot has no {form} form. Build it from the operations listed in "
+            "docs/models/export.md, or act with surefoot.load."
+        ) from None
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder of {file}: {error.strerror}.") from None
+    with replacing(file) as temporary:
+        temporary.write_bytes(content)
+    _warn_of_preprocessing(trained.settings.env)
+    batch = ["batch"] if form == "ONNX" else []
+    return Export(file, _describe(inputs, batch), _describe(outputs, batch))
+
+
+def _warn_of_preprocessing(env: EnvSettings) -> None:
+    """The input's shape rules out a bare screen, but nothing shows the skipped frames."""
+    if env.id and env_family(env.id) == "atari" and is_preprocessed(env.id, env):
+        logger.warning(
+            "The file takes Atari frames as policy.make_env() gives them: resized and stacked, "
+            "with each action held for %d frames. Preprocess the game in the same way (env.atari).",
+            env.atari.frame_skip,
+        )
+
+
+def _mask_input(trained: Trained, wanted: bool | None) -> MaskInput:
+    spaces = trained.bound.spaces
+    if wanted and not spaces.action.options:
+        raise InputError(
+            f"A mask needs discrete actions, not {brief(spaces.action.space)}. Drop --mask."
+        )
+    if wanted is None and takes_mask(spaces):
+        wanted = trained.has_masks or _env_gives_masks(trained)
+        if wanted is None:
+            return "optional"
+    return "required" if wanted else "none"
+
+
+def _env_gives_masks(trained: Trained) -> bool | None:
+    """None if only the user's own code could tell, which an export has no business running."""
+    env_id = trained.settings.env.id
+    if env_id is None or is_users_code(env_id):
+        return None
+    if env_family(env_id):
+        return False
+    try:
+        with closing(trained.env_source(None).make()) as env:
+            _, mask = EnvReader(env).begin(0)
+            return mask is not None
+    except InputError:
+        return None
+
+
+def _describe(ports: Sequence[Port], batch: list[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": port.name,
+            "dtype": port.dtype.name,
+            "shape": [*batch, *port.shape],
+            "optional": port.is_optional,
+        }
+        for port in ports
+    ]

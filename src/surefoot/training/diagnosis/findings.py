@@ -1,0 +1,92 @@
+"""What is wrong with a run, each with the settings that would fix it."""
+
+import json
+import math
+import shlex
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from surefoot.training.diagnosis.faults import FAULTS, no_progress
+from surefoot.training.diagnosis.logs import Logs
+from surefoot.training.diagnosis.outcomes import OUTCOMES
+
+_DISCOUNTS = (0.9, 0.99, 0.999)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that went wrong, with the evidence in its `message`."""
+
+    kind: str
+    message: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}"
+
+
+def findings_of(logs: Logs) -> list[Finding]:
+    """With the worst first. A healthy run has none."""
+    found = {kind: message for kind, test in FAULTS.items() if (message := test(logs))}
+    if logs.gives_up_reward:
+        found.pop("late-collapse", None)
+    if "no-reward" in found:  # With nothing to learn from, the other symptoms mean nothing.
+        found = {kind: found[kind] for kind in found if kind in ("diverging-values", "no-reward")}
+    if not found and (message := no_progress(logs)):
+        found = {"no-progress": message}
+    found |= {kind: message for kind, test in OUTCOMES.items() if (message := test(logs))}
+    return [
+        Finding(kind, found[kind], _remedy(kind, logs)) for kind in _remedies() if kind in found
+    ]
+
+
+@cache
+def _remedies() -> dict[str, Any]:
+    return tomllib.loads((files(__package__) / "remedies.toml").read_text("utf-8"))
+
+
+def _remedy(kind: str, logs: Logs) -> str:
+    remedy, flags = _remedies()[kind], []
+    for section, changes in remedy.get("change", {}).items():
+        is_section = isinstance(logs.config[section], dict)
+        for name, change in changes.items() if is_section else [(section, changes)]:
+            key = f"{section}.{name}" if is_section else name
+            if key not in logs.settings or (section == "network" and not _has_network(logs)):
+                continue
+            if (value := _changed(logs.settings[key], change, logs)) != logs.settings[key]:
+                flags.append(f"--set {shlex.quote(f'{name}={json.dumps(value)}')}")
+    words = [f"Train again with {' '.join(flags)}."] if flags else []
+    return " ".join([*words, *filter(None, [remedy.get("advice")])]) or "Try 'surefoot tune'."
+
+
+def _has_network(logs: Logs) -> bool:
+    return any(logs.settings.get(f"network.{key}") is not None for key in ("hidden", "layers"))
+
+
+def _changed(value: Any, change: dict[str, Any], logs: Logs) -> Any:
+    if change.get("only_for_box") and not (logs.spaces and logs.spaces.action.n_reals):
+        return value
+    if "value" in change:
+        return change["value"]
+    if change.get("fitting_episodes"):
+        longer = [gamma for gamma in _DISCOUNTS if gamma > value] or [value]
+        return next((gamma for gamma in longer if 1 - gamma < 2 / logs.length), longer[-1])
+    if isinstance(value, dict):  # A schedule: what matters is its highest level.
+        levels = [value.get("start"), value.get("end"), *(v for _, v in value.get("points", ()))]
+        number = max(level for level in levels if level is not None)
+    elif isinstance(value, int | float):
+        number = value
+    else:
+        return value
+    wanted = max(number * change.get("times", 1), change.get("at_least", -math.inf))
+    wanted = min(wanted, change.get("at_most", math.inf))
+    wanted = wanted if isinstance(wanted, int) or wanted == number else float(f"{wanted:.3g}")
+    falls = isinstance(value, dict) and value.get("end") == 0
+    if change.get("falling") and falls and wanted == number:
+        wanted = float(f"{wanted / 3:.3g}")
+    if change.get("falling") or (falls and wanted != number):
+        return {"type": "linear", "start": wanted, "end": 0}
+    return value if wanted == number else wanted

@@ -1,0 +1,229 @@
+"""A run's logs, and what they say about its progress."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from surefoot.core.config.merging import flatten
+from surefoot.envs.episode_statistics import SUCCESS
+from surefoot.envs.multi_agent.settings import PAST
+from surefoot.envs.spaces.pair import Spaces
+from surefoot.runs.logs.limits import logged_standings, unseen_keys
+from surefoot.runs.logs.tables import Table, measure_column
+
+FEWEST_EPISODES = 20
+ERRORS_TO_BE_SURE = 3
+
+
+def evaluation_column(metric: str) -> str:
+    """The column of a run's evaluations that holds an `eval.metric`."""
+    return {"reward": "mean", "length": "length"}.get(metric) or measure_column(metric)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The rewards of some episodes."""
+
+    mean: float
+    error: float  # Of the mean.
+
+    @classmethod
+    def of(cls, rewards: np.ndarray) -> "Stretch":
+        """With under two rewards, it is surely above or below nothing."""
+        if len(rewards) < 2:
+            return cls(float(rewards.sum()), math.inf)
+        return cls(float(rewards.mean()), float(rewards.std(ddof=1)) / math.sqrt(len(rewards)))
+
+    def is_above(self, other: "Stretch") -> bool:
+        """By more than luck explains."""
+        return self.mean - other.mean > ERRORS_TO_BE_SURE * math.hypot(self.error, other.error)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The best policy beside its baseline, with the 95% interval of how much better it is."""
+
+    metric: str
+    ours: float
+    theirs: float
+    least_gain: float
+    most_gain: float
+
+    def __str__(self) -> str:
+        return f"{self.metric} {self.ours:.4g} against {self.theirs:.4g}"
+
+
+@dataclass(frozen=True)
+class Logs:
+    """All that a diagnosis goes by. `spaces` is None if the run has no policy yet."""
+
+    config: dict[str, Any]
+    tables: Mapping[str, Table]
+    spaces: Spaces | None
+    was_loaded: bool = False  # Whether it started from another policy.
+    diverged_at: int | None = None
+    best_score: Mapping[str, float] = field(default_factory=dict)  # Its figures on fresh episodes.
+    data_scores: Mapping[str, Any] = field(default_factory=dict)  # Of the data, chance and a clone.
+    info_keys: Collection[str] | None = None  # Those that the env gave; None if not yet known.
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """By dotted key, with each schedule whole."""
+        own = {f"algorithm.{key}": value for key, value in self.config["algorithm"].items()}
+        return flatten(self.config) | own
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The setting of that name."""
+        return self.config.get("limits") or {}
+
+    @property
+    def metric(self) -> str:
+        """What the run judges a policy by."""
+        return self.settings.get("eval.metric", "reward")
+
+    @property
+    def metric_column(self) -> str:
+        """Where the evaluations have that."""
+        return evaluation_column(self.metric)
+
+    @property
+    def sign(self) -> int:
+        """1 if more of the metric is better, and -1 if less is."""
+        return -1 if self.settings.get("eval.mode") == "min" else 1
+
+    @property
+    def began_trained(self) -> bool:
+        """Whether it started from another policy, or from a clone."""
+        return self.was_loaded or bool(self.settings.get("data.source"))
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether it learned from data, and took no step of its own."""
+        name = self.settings["algorithm.name"]
+        may_be = name in ("bc", "iql") or ":" in name  # A user's class is not imported to ask.
+        return may_be and bool(self.settings.get("data.source")) and not self.tables["episodes"]
+
+    @property
+    def unseen(self) -> list[str]:
+        """The keys of `info` that it asked for, and that none of its episodes gave."""
+        if self.info_keys is None or not (self.tables["episodes"] or self.tables["evals"]):
+            return []
+        asked = [*self.config.get("log", {}).get("info", ()), *{self.metric} & {SUCCESS}]
+        return unseen_keys(dict.fromkeys(asked), self.tables, self.info_keys)
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """The one that training ended with, if it did."""
+        score = self.best_score
+        if "baseline_reward" not in score:
+            return None
+        metric = self.metric if f"baseline_{self.metric}" in score else "reward"
+        sign = self.sign if metric == self.metric else 1
+        ends = score.get("difference_low", -math.inf), score.get("difference_high", math.inf)
+        least, most = sorted(sign * end for end in ends)
+        return Verdict(metric, score[metric], score[f"baseline_{metric}"], least, most)
+
+    def column(self, table: str, name: str) -> np.ndarray:
+        """Its finite values; none if it was never logged."""
+        own = self.tables[table]
+        values = own.column(name) if name in own.columns else np.zeros(0)
+        return values[np.isfinite(values)]
+
+    def lately(self, statistic: str) -> float:
+        """Its median over the last quarter of the updates, or NaN."""
+        values = self.column("updates", statistic)
+        return float(np.median(values[len(values) * 3 // 4 :])) if len(values) else math.nan
+
+    @cached_property
+    def steps(self) -> int:
+        """As far as the logs go."""
+        return int(max(self.column(name, "step").max(initial=0) for name in self.tables))
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        """Each training episode's. In self-play they say nothing, so there are none."""
+        rewards = self.column("episodes", "reward")
+        return rewards[:0] if self.plays_itself else rewards
+
+    @property
+    def plays_itself(self) -> bool:
+        """Whether it trained in a contest against its own present or past."""
+        agents = self.config.get("agents", {})
+        is_alone = agents.get("others") == PAST or not (agents.get("others") or agents.get("learn"))
+        return bool(agents.get("competitive") and is_alone)
+
+    @cached_property
+    def length(self) -> float:
+        """Of a typical episode in the second half of the run, or NaN."""
+        lengths = self.column("episodes", "length")
+        return float(np.median(lengths[len(lengths) // 2 :])) if len(lengths) else math.nan
+
+    @property
+    def horizon(self) -> float:
+        """How many steps ahead the discount lets the agent look."""
+        gamma = self.settings["algorithm.gamma"]
+        return 1 / (1 - gamma) if gamma < 1 else math.inf
+
+    def between(self, start: float, end: float) -> Stretch:
+        """The episodes that ended between two shares of the run."""
+        episodes = self.tables["episodes"]
+        share, rewards = episodes.column("step") / max(self.steps, 1), episodes.column("reward")
+        return Stretch.of(rewards[(start < share) & (share <= end) & np.isfinite(rewards)])
+
+    @cached_property
+    def evaluations(self) -> list[Stretch]:
+        """In order."""
+        return [
+            Stretch(row["mean"], row["std"] / math.sqrt(max(row["episodes"] - 1, 1)))
+            for row in self.tables["evals"]
+            if {"mean", "std", "episodes"} <= row.keys()
+        ]
+
+    @cached_property
+    def starts(self) -> list[Stretch]:
+        """The first episodes. A few show a quick learner's start, and many a noisy env's."""
+        counts = {
+            max(len(self.rewards) // part, FEWEST_EPISODES // 2) for part in (1000, 50, 10, 4)
+        }
+        return [Stretch.of(self.rewards[:count]) for count in sorted(counts)]
+
+    @cached_property
+    def is_stalled(self) -> bool:
+        """Whether it ended no better than it began. Many symptoms mean nothing otherwise."""
+        if len(self.rewards) < FEWEST_EPISODES or self.gives_up_reward:
+            return False
+        if self.began_trained:
+            return all(start.is_above(end) for start in self.starts for end in self._ends)
+        return not self.has_improved
+
+    @property
+    def has_improved(self) -> bool:
+        """Whether it ended with clearly more reward than it began with."""
+        return any(end.is_above(start) for start in self.starts for end in self._ends)
+
+    @cached_property
+    def _ends(self) -> list[Stretch]:
+        return [self.between(0.75, 1), self.between(0.9, 1), *self.evaluations[-1:]]
+
+    @cached_property
+    def gives_up_reward(self) -> bool:
+        """Whether any stretch of training was over a limit, so that reward had a price."""
+        episodes = self.tables["episodes"]
+        size = max(len(episodes) // 10, 1)
+        stretches = (slice(first, first + size) for first in range(0, len(episodes), size))
+        return any(
+            own.excess
+            for rows in stretches
+            for own in logged_standings(episodes, rows, self.limits)
+        )
+
+    @property
+    def progress(self) -> str:
+        """The reward at the start and at the end, in words."""
+        first, last = self.starts[0].mean, self.between(0.75, 1).mean
+        return f"the reward went from {first:.4g} to {last:.4g}"
