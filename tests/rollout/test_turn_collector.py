@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs.multi_agent.opponents import Others
-from surefoot.envs.multi_agent.policy_mapping import cast_of
+from surefoot.envs.multi_agent.opponents import Opponents
+from surefoot.envs.multi_agent.policy_mapping import map_agents
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.source import EnvSettings, EnvSource
 from surefoot.kit import Spaces
@@ -17,10 +17,12 @@ from surefoot.rollout.host.turn_collector import collector_for
 from tests.games import Drift, Exchange, Shifts, Turns, seen
 
 
-def collect(env, rows=None, limit=None, **casting):
+def collect(env, rows=None, limit=None, **make_mapping):
     """A segment as a batch, the steps that it took, and the episodes that ended."""
     source = EnvSource(EnvSettings(max_episode_steps=limit), env)
-    pool = open_pool(source, 1, {"cost": "sum"}, casting=lambda env: cast_of(env, **casting))
+    pool = open_pool(
+        source, 1, {"cost": "sum"}, make_mapping=lambda env: map_agents(env, **make_mapping)
+    )
     spaces = Spaces(pool.observation_space, pool.action_space)
     bound = bind(sf.PPO(), spaces, NetworkSettings(hidden=(8,)))
     layout, (state, normaliser) = segment_layout(bound), bound.init(key_data(0))
@@ -131,7 +133,7 @@ def test_a_time_limit_cuts_the_agent_that_is_waiting_too():
 
 
 def test_with_others_and_no_learners_named_the_policy_takes_each_seat():
-    batch, _, episodes = collect(Exchange, rows=40, others=Others(), is_competitive=True)
+    batch, _, episodes = collect(Exchange, rows=40, others=Opponents(), is_competitive=True)
 
     assert {(episode.reward, episode.info["wins"]) for episode in episodes} == {(3, 1), (-3, 0)}
     assert set(column(batch, 0)) == {(0, -2, 2), (2, 5, "end"), (1, -3, "end")}

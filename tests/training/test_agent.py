@@ -104,7 +104,7 @@ def test_the_normaliser_is_saved_with_the_policy(tmp_path):
     assert policy.probabilities([9]).tolist() == before.tolist()
 
 
-class Tally(sf.DQN):
+class EpisodeStatistics(sf.DQN):
     """Learns nothing, and folds the order of its updates and target copies into a number."""
 
     def init(self, setup, key):
@@ -143,7 +143,7 @@ def test_updates_and_target_copies_fall_exactly_as_the_rule_says(
 ):
     folder = tmp_path_factory.mktemp("run")
     env = {"host": Corridor, "frames": lambda: Picture(Corridor()), "compiled": "CartPole-v1"}[loop]
-    algorithm = Tally(
+    algorithm = EpisodeStatistics(
         train_freq=freq,
         learning_starts=starts,
         target_update_interval=interval,

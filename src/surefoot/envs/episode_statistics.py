@@ -40,7 +40,7 @@ def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -
     return measures
 
 
-class Tally:
+class EpisodeStatistics:
     """One env's episode so far."""
 
     __slots__ = ("length", "measures", "reductions", "reward")

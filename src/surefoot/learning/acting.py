@@ -1,4 +1,4 @@
-"""Making an `Actor` of a traced step: as machine code where that can be done, or else on JAX."""
+"""Compiling a `PolicyStep`: as machine code where that can be done, or else on JAX."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.engines import native_source, on_jax
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.transfer import Courier
-from surefoot.native.actor import Actor, Shown
+from surefoot.native.actor import ObservationLayout, PolicyStep
 from surefoot.native.function import Call, Function, Port
 from surefoot.native.machine_function import NativeFunction
 
@@ -23,7 +23,7 @@ Step = Callable[[Weights, jax.Array, Memory, Seen], tuple[Any, Memory]]
 
 def make_actor(
     bound: BoundAlgorithm, step: Step, n_envs: int, constants: Port, memory: Memory, decision: Any
-) -> Actor:
+) -> PolicyStep:
     """`memory` and `decision` have the shapes of one env's. The decision holds an `action`."""
     bundle, seen, decided = (
         bound.weight_bundle,
@@ -51,8 +51,8 @@ def make_actor(
     function = _lowered(bound, jitted, bundle.ports, inputs) or _JaxFunction(jitted)
     where, action = seen.columns, decided.columns.action
     parts = where.observation
-    shown = Shown(parts.reals, parts.symbols, parts.images, where.mask, where.first)
-    return Actor(
+    shown = ObservationLayout(parts.reals, parts.symbols, parts.images, where.mask, where.first)
+    return PolicyStep(
         function,
         n_envs,
         seen.ports,

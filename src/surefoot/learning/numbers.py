@@ -8,7 +8,7 @@ from surefoot.kit import Algorithm, Schedule
 
 
 def split_numbers(algorithm: Algorithm) -> tuple[Algorithm, list[float]]:
-    """The algorithm with infinity in their places, which no use could overlook, and their values."""
+    """The algorithm with infinity for each, which no use could overlook, and their values."""
     numbers: list[float] = []
 
     def take(number: float) -> float:

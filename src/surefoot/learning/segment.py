@@ -12,7 +12,7 @@ from surefoot.kit.maths.keys import counted_key
 from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.packing import Packing
-from surefoot.native.actor import SIGNALS, Actor, Segment
+from surefoot.native.actor import SIGNALS, PolicyStep, Segment
 from surefoot.runs.named_arrays import from_named, to_named
 
 
@@ -26,7 +26,7 @@ class SegmentLayout:
         self._packings = {"seen": self.seen, "decision": self.decision, "next_seen": self.seen}
         self.actor, self._bundle = cache(self._actor), bound.weight_bundle
 
-    def _actor(self, n_envs: int) -> Actor:
+    def _actor(self, n_envs: int) -> PolicyStep:
         """What explores in a number of envs."""
         constants, memory = ((7,), np.dtype(np.int32)), self.bound.memory_shapes
         return make_actor(

@@ -41,7 +41,7 @@ class Column:
         return words if self.dtype == bool else words.view(self.dtype)
 
 
-class Shown(NamedTuple):
+class ObservationLayout(NamedTuple):
     """The parts of what a policy is shown: each a `Column`, or a view."""
 
     reals: Any
@@ -50,17 +50,17 @@ class Shown(NamedTuple):
     mask: Any
     first: Any
 
-    def views(self, arrays: Sequence[np.ndarray]) -> "Shown":
+    def views(self, arrays: Sequence[np.ndarray]) -> "ObservationLayout":
         """These columns within packed arrays."""
         reals, symbols, mask, first, *images = (
             part.view(arrays)
             for part in (self.reals, self.symbols, self.mask, self.first, *self.images)
         )
-        return Shown(reals, symbols, images, mask, first)
+        return ObservationLayout(reals, symbols, images, mask, first)
 
 
 @dataclass(frozen=True)
-class Actor:
+class PolicyStep:
     """A policy's step for a number of envs, with the layout of its arrays.
 
     `function` takes one array of whole numbers that it names `constants`, the memory and what is
@@ -72,6 +72,6 @@ class Actor:
     seen: Sequence[Port]  # These three are each one env's.
     decision: Sequence[Port]
     memory: Sequence[Port]
-    shown: Shown
+    shown: ObservationLayout
     choices: Column
     reals: Column

@@ -11,7 +11,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.seeds import derive_seed
 from surefoot.envs.spaces.observations import BadValueError
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.policy.runner import Performer
+from surefoot.policy.runner import PolicyRunner
 
 # A batch goes in parts of these widths, so that its size never causes a compile.
 _NARROW, _WIDE = 8, 64
@@ -22,17 +22,17 @@ class BatchPerformer:
 
     def __init__(self, bound: BoundAlgorithm, weights: Weights, seed: int) -> None:
         self._bound, self._weights, self._seed = bound, weights, seed
-        self._performers: dict[tuple[int, int], Performer] = {}
+        self._performers: dict[tuple[int, int], PolicyRunner] = {}
         self._size = 0
 
     def forget(self) -> None:
         """The next batch starts an episode in every row."""
         self._size = 0
 
-    def _performer(self, width: int, start: int) -> Performer:
+    def _performer(self, width: int, start: int) -> PolicyRunner:
         place = width, start if self._bound.sequence_length > 1 else 0
         if place not in self._performers:
-            self._performers[place] = performer = Performer(self._bound, self._weights, width)
+            self._performers[place] = performer = PolicyRunner(self._bound, self._weights, width)
             for row in range(width):
                 performer.reseed(row, derive_seed(self._seed, "batch", *place, row))
         return self._performers[place]

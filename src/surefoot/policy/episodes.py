@@ -11,7 +11,7 @@ import numpy as np
 from surefoot.core.errors import InputError
 from surefoot.core.seeds import derive_seed
 from surefoot.policy.batches import BatchPerformer
-from surefoot.policy.runner import Performer, programs_of
+from surefoot.policy.runner import PolicyRunner, programs_of
 from surefoot.policy.trained import Trained
 
 _ONE_MEMORY = (
@@ -31,8 +31,8 @@ class Episode:
         self.is_shared = False  # Whether another thread has carried it on.
 
     @cached_property
-    def _performer(self) -> Performer:
-        performer = Performer(self._trained.bound, self._trained.weights, n_envs=1)
+    def _performer(self) -> PolicyRunner:
+        performer = PolicyRunner(self._trained.bound, self._trained.weights, n_envs=1)
         performer.reseed(0, derive_seed(self._seed, "sample"))
         return performer
 
@@ -73,7 +73,7 @@ class Episode:
             self._lock.release()
 
     def describe(self, obs: Any, mask: Any, agent: Any, action: Any) -> dict[str, np.ndarray]:
-        """As `Performer.describe`."""
+        """As `PolicyRunner.describe`."""
         with self._lock:
             self._performer.act_for(0, agent)
             self._performer.show(0, obs, mask, agent not in self._begun)

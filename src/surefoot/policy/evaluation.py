@@ -15,7 +15,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import find_rule, is_rule
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.measures import refuse_misspelt
-from surefoot.envs.multi_agent.policy_mapping import Casting
+from surefoot.envs.multi_agent.policy_mapping import MappingFactory
 from surefoot.envs.multi_agent.settings import AgentsSettings
 from surefoot.envs.pools.notices import notices
 from surefoot.envs.rendering import check_video_file
@@ -95,7 +95,7 @@ def evaluate(
     if info is None:
         info = owner.settings.log.info if owner else {}
     reductions = LogSettings.parse({"info": info}).info
-    casting = _casting(owner, agents or {}, rival, greedy)
+    make_mapping = _mapping_factory(owner, agents or {}, rival, greedy)
     size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
     watch, ours = Watch(video=bool(video), window=render), tracing.Trace() if kind else None
     is_alone = watch or rival or isinstance(who, Rule)
@@ -109,7 +109,7 @@ def evaluate(
         rivals_source = _source_beside(rival, source) if isinstance(rival, Trained) else None
         size = 1 if is_alone else size
         bound, actor = (None, who) if isinstance(who, Rule) else (who.bound, who.weights)
-        with closing(Evaluator(bound, source, size, reductions, watch, casting)) as envs:
+        with closing(Evaluator(bound, source, size, reductions, watch, make_mapping)) as envs:
             for notice in notices(envs.pool):
                 logger.warning("%s", notice)
             watch.record(lambda: file)
@@ -123,7 +123,7 @@ def evaluate(
         if isinstance(rival, Trained) and rivals_source:
             stack.callback(rivals_source.close)
             theirs = None if rivals_source.settings.wrappers else theirs
-            envs = Evaluator(rival.bound, rivals_source, 1, reductions, Watch(), casting)
+            envs = Evaluator(rival.bound, rivals_source, 1, reductions, Watch(), make_mapping)
             with closing(envs):
                 other = envs.run(rival.weights, *playing, greedy=greedy, trace=theirs)
         if file and in_notebook():
@@ -163,9 +163,9 @@ def _player(given: Any) -> Trained | Rule:
     return Rule(find_rule(given))
 
 
-def _casting(
+def _mapping_factory(
     policy: Trained | None, changes: Mapping[str, Any], rival: Trained | Rule | None, greedy: bool
-) -> Casting:
+) -> MappingFactory:
     stored = policy.settings.agents if policy else AgentsSettings()
     agents = AgentsSettings.parse(vars(stored) | dict(changes), "agents")
     teams = (

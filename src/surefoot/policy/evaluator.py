@@ -10,9 +10,9 @@ from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import Finished
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
-from surefoot.envs.multi_agent.opponents import Others
-from surefoot.envs.multi_agent.policy_mapping import Casting
-from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.multi_agent.opponents import Opponents
+from surefoot.envs.multi_agent.policy_mapping import MappingFactory
+from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.global_generators import (
@@ -26,7 +26,7 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.policy.repeats import RepeatFinder
 from surefoot.policy.results import Evaluation, cut_episodes, summarise, with_zeros
 from surefoot.policy.rules import GameRulePlayer, RulePlayer, beneath_wrappers
-from surefoot.policy.runner import GamePerformer, Performer
+from surefoot.policy.runner import GamePolicyRunner, PolicyRunner
 from surefoot.policy.trace import Trace, Tracer
 from surefoot.policy.watching import Watch
 from surefoot.settings.schema import DEFAULT_EVAL_CAP
@@ -49,13 +49,13 @@ class Evaluator:
         n_envs: int,
         reductions: Mapping[str, str],
         watch: Watch,
-        casting: Casting,
+        make_mapping: MappingFactory,
     ) -> None:
         self._bound, self.watch, self._has_told_of_cuts = bound, watch, False
         self._reductions = reductions
         with borrowing_global_generators(0):
             self.pool = pool = open_pool(
-                source, n_envs, reductions, watch.attach, casting, last_resort=DEFAULT_EVAL_CAP
+                source, n_envs, reductions, watch.attach, make_mapping, last_resort=DEFAULT_EVAL_CAP
             )
         try:
             watch.check_attached()
@@ -91,7 +91,7 @@ class Evaluator:
         size = 1 if (alone or isinstance(who, Rule)) and isinstance(pool, EnvList) else pool.size
         playing, player = list(range(size)), self._player(who)
         if trace is not None:
-            if isinstance(pool, GameList):
+            if isinstance(pool, MultiAgentList):
                 raise InputError("A trace follows one agent. For a PettingZoo env, record a video.")
             player = Tracer(player, pool, trace, playing.__getitem__)
         finder = RepeatFinder(player, pool, size == 1, self._has_luck(who, greedy, is_piloted))
@@ -136,25 +136,29 @@ class Evaluator:
 
     def _has_luck(self, who: Weights | Rule, greedy: bool, is_piloted: bool) -> bool:
         """Whether the player, or its opponent, draws its actions."""
-        if isinstance(self.pool, GameList) and type(self.pool.cast.others) is Others:
+        if isinstance(self.pool, MultiAgentList) and type(self.pool.mapping.others) is Opponents:
             return True
         return who.function is None and not is_piloted if isinstance(who, Rule) else not greedy
 
     def _player(self, who: Weights | Rule) -> Any:
         if isinstance(who, Rule):
-            return (GameRulePlayer if isinstance(self.pool, GameList) else RulePlayer)(
+            return (GameRulePlayer if isinstance(self.pool, MultiAgentList) else RulePlayer)(
                 who, self.pool
             )
         assert self._bound is not None
-        if isinstance(self.pool, GameList):
-            return GamePerformer(self._bound, who, self.pool)
-        return Performer(self._bound, who, self.pool.size)
+        if isinstance(self.pool, MultiAgentList):
+            return GamePolicyRunner(self._bound, who, self.pool)
+        return PolicyRunner(self._bound, who, self.pool.size)
 
     @property
     def has_opponents(self) -> bool:
         """Whether its envs are contests, in which a baseline plays the other side."""
         pool = self.pool
-        return isinstance(pool, GameList) and pool.cast.is_competitive and bool(pool.cast.others)
+        return (
+            isinstance(pool, MultiAgentList)
+            and pool.mapping.is_competitive
+            and bool(pool.mapping.others)
+        )
 
     def run_baseline(self, rule: Rule, seed: int, episodes: int, **options: Any) -> Evaluation:
         """Play a rule that knows nothing of the policy's wrappers."""

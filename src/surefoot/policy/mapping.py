@@ -10,8 +10,8 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import find_rule
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.multi_agent.contests import is_competitive
-from surefoot.envs.multi_agent.opponents import ByPolicy, ByRule, Mind, Others, Past
-from surefoot.envs.multi_agent.policy_mapping import Cast, cast_of, state_size_of
+from surefoot.envs.multi_agent.opponents import ByPolicy, ByRule, Mind, Opponents, Past
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping, map_agents, state_size_of
 from surefoot.envs.multi_agent.settings import (
     AgentsSettings,
     is_in_memory,
@@ -19,21 +19,21 @@ from surefoot.envs.multi_agent.settings import (
     policies_in_memory,
 )
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.native.actor import Actor
+from surefoot.native.actor import PolicyStep
 from surefoot.native.machine_function import NativeFunction
 from surefoot.policy.policy import Trained, inside, load
 from surefoot.policy.runner import programs_of
 from surefoot.settings.trust import check_trust
 
 
-def for_training(agents: AgentsSettings, trust: bool, env: gym.Env) -> Cast:
-    """A `Casting`, once it has its first arguments. `Past` others are yet to be given a mind."""
+def for_training(agents: AgentsSettings, trust: bool, env: gym.Env) -> PolicyMapping:
+    """A `MappingFactory`, once it has its first arguments. `Past` opponents have no network yet."""
     others = Past() if kind_of_others(agents.others) == "past" else _named(agents, trust)
     state_size = state_size_of(env) if agents.central_critic else 0
-    cast = cast_of(env, agents.learn, others, _competes(agents, env), state_size)
-    if others and not cast.others:
+    mapping = map_agents(env, agents.learn, others, _competes(agents, env), state_size)
+    if others and not mapping.others:
         raise InputError("agents.others has nobody to play: the env has one agent. Remove it.")
-    return cast
+    return mapping
 
 
 def for_evaluation(
@@ -43,17 +43,17 @@ def for_evaluation(
     rival: Trained | Rule | None = None,
     greedy: bool = True,
     is_named: bool = True,
-) -> Cast:
+) -> PolicyMapping:
     """The same with others that never change. In a competitive game, any `rival` is the opponent.
 
     A stored rule needs `trust`, unless it `is_named` anew.
     """
     competes = _competes(agents, env)
     if competes and rival:
-        return cast_of(env, agents.learn, _others(rival, greedy), competes)
+        return map_agents(env, agents.learn, _others(rival, greedy), competes)
     check_trust({"agents": vars(agents)}, ["agents.others"], (), trust or is_named)
-    others = _named(agents, trust) or (Others() if competes else None)
-    return cast_of(env, agents.learn, others, competes)
+    others = _named(agents, trust) or (Opponents() if competes else None)
+    return map_agents(env, agents.learn, others, competes)
 
 
 def mind_of(bound: BoundAlgorithm, greedy: bool = False) -> Mind:
@@ -63,7 +63,7 @@ def mind_of(bound: BoundAlgorithm, greedy: bool = False) -> Mind:
     return Mind(bound.spaces.to_data(), actor if is_native else partial(_actor, bound, greedy))
 
 
-def _actor(bound: BoundAlgorithm, greedy: bool) -> Actor:
+def _actor(bound: BoundAlgorithm, greedy: bool) -> PolicyStep:
     return programs_of(bound).actor(1, greedy)
 
 
@@ -71,7 +71,7 @@ def _competes(agents: AgentsSettings, env: gym.Env) -> bool:
     return is_competitive(env) if agents.competitive is None else agents.competitive
 
 
-def _named(agents: AgentsSettings, trust: bool) -> Others | None:
+def _named(agents: AgentsSettings, trust: bool) -> Opponents | None:
     name: Any = agents.others
     if name is None or kind_of_others(name) == "past":
         return None
@@ -89,7 +89,7 @@ def _named(agents: AgentsSettings, trust: bool) -> Others | None:
         ) from None
 
 
-def _others(who: Trained | Rule, greedy: bool = False) -> Others:
+def _others(who: Trained | Rule, greedy: bool = False) -> Opponents:
     if isinstance(who, Rule):
-        return ByRule(who) if who.function else Others()
+        return ByRule(who) if who.function else Opponents()
     return ByPolicy(mind_of(who.bound, greedy), who.bound.weight_bundle.join(who.weights, np))

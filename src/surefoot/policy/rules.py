@@ -17,7 +17,7 @@ from surefoot.kit import Spaces
 
 
 class RulePlayer:
-    """What a `Performer` is for a policy. Each env has its own copy of a rule that remembers."""
+    """What a `PolicyRunner` is for a policy. Each env has its own copy of a rule that remembers."""
 
     def __init__(self, rule: Rule, pool: Pool) -> None:
         self._rule, self._pool = rule, pool

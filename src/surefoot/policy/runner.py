@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.spaces.runaway import guarded_decoder
 from surefoot.kit import Action, ContinuousModel, Memory, Outputs, Seen, of_action
 from surefoot.kit.maths.distributions import FORBIDDEN, squashed_log_prob
@@ -18,7 +18,7 @@ from surefoot.learning.acting import make_actor
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.devices import serving_device
 from surefoot.learning.compute.packing import Packing
-from surefoot.native.actor import Actor
+from surefoot.native.actor import PolicyStep
 from surefoot.native.function import Call, zeros
 
 
@@ -26,7 +26,7 @@ class _Choice(eqx.Module):
     action: Action
 
 
-class Programs:
+class PolicyPrograms:
     """An algorithm's functions for evaluation."""
 
     def __init__(self, bound: BoundAlgorithm) -> None:
@@ -37,7 +37,7 @@ class Programs:
         )
         self.actor, self.describe = cache(self._actor), jax.jit(self._describe)
 
-    def _actor(self, n_envs: int, greedy: bool) -> Actor:
+    def _actor(self, n_envs: int, greedy: bool) -> PolicyStep:
         def act(
             weights: Weights, draws: Array, memory: Memory, seen: Seen
         ) -> tuple[_Choice, Memory]:
@@ -91,10 +91,10 @@ class Programs:
         return facts | {"log_prob": log_prob - codec.log_volume}
 
 
-programs_of = lru_cache(maxsize=16)(Programs)
+programs_of = lru_cache(maxsize=16)(PolicyPrograms)
 
 
-class Performer:
+class PolicyRunner:
     """The `Recorder` of evaluation: it keeps only what each env shows now."""
 
     def __init__(self, bound: BoundAlgorithm, weights: Weights, n_envs: int) -> None:
@@ -184,10 +184,10 @@ class Performer:
         return {name: np.array(values) for name, values in facts.items() if name not in unknown}
 
 
-class GamePerformer(Performer):
+class GamePolicyRunner(PolicyRunner):
     """Acts for whichever of its agents has the turn in each game."""
 
-    def __init__(self, bound: BoundAlgorithm, weights: Weights, pool: GameList) -> None:
+    def __init__(self, bound: BoundAlgorithm, weights: Weights, pool: MultiAgentList) -> None:
         super().__init__(bound, weights, pool.size)
         self._games = pool.games
 

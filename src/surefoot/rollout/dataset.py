@@ -18,7 +18,7 @@ from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
 from surefoot.learning.segment import segment_layout
 from surefoot.rollout.history import History
-from surefoot.rollout.loop import Limit, Loop
+from surefoot.rollout.loop import Loop, StopAt
 from surefoot.runs.checkpoints import Snapshot
 
 _STEPS_AT_ONCE = 100
@@ -62,7 +62,7 @@ class DatasetLoop(Loop):
         self._held_out = snapshot.tree["held_out"]
         return None
 
-    def advance(self, limit: Limit) -> None:
+    def advance(self, limit: StopAt) -> None:
         history, deadline = self._history, time.monotonic() + limit.seconds
         if history.follow_clock():
             self.device_state.set_totals(history.totals_array())

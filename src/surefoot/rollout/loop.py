@@ -14,7 +14,7 @@ from surefoot.runs.checkpoints import Snapshot
 
 
 @dataclass(frozen=True)
-class Limit:
+class StopAt:
     """When `advance` must return. It may return sooner; where it does never changes the result."""
 
     settled_step: int = MAX_COUNT  # At the first end of a rollout at or after this step.
@@ -47,7 +47,7 @@ class Loop(ABC):
         """Begin where `snapshot` was taken. If episodes had to start afresh, gives the reason."""
 
     @abstractmethod
-    def advance(self, limit: Limit) -> None:
+    def advance(self, limit: StopAt) -> None:
         """Train until the limit, for at least one step of the envs."""
 
     @abstractmethod

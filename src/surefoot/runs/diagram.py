@@ -12,7 +12,14 @@ from surefoot.kit.networks.action_values import QNetwork, QTable
 from surefoot.kit.networks.actor_critic import Actor, ActorCriticModel, Critic
 from surefoot.kit.networks.continuous import ContinuousModel, QCritic
 from surefoot.kit.networks.layers.batch_norm import BatchNorm
-from surefoot.kit.networks.layers.feedforward import Conv, Dense, Dropout, LayerNorm, Pool, Residual
+from surefoot.kit.networks.layers.feedforward import (
+    Conv,
+    Dense,
+    Dropout,
+    LayerNorm,
+    Pooling,
+    Residual,
+)
 from surefoot.kit.networks.layers.recurrent import Recurrent
 from surefoot.kit.networks.layers.stack import Stack
 from surefoot.kit.networks.model import Model
@@ -174,7 +181,7 @@ def _describe(layer: Any) -> tuple[str, str]:
         case Conv():
             side = layer.weight.shape[0]
             return f"Convolution {side}×{side}, stride {layer.stride}", "image"
-        case Pool():
+        case Pooling():
             name, side = "Max" if layer.takes_max else "Average", layer.kernel
             return f"{name} pool {side}×{side}, stride {layer.stride}", "image"
         case Recurrent():

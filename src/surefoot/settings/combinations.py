@@ -2,7 +2,7 @@
 
 from surefoot.algorithms.registry import algorithm_name, is_offline
 from surefoot.core.errors import InputError
-from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import OUTCOMES
 from surefoot.kit import Replay
 from surefoot.settings.data import DataSettings
@@ -15,16 +15,16 @@ def check_combination(settings: RunSettings) -> None:
         raise InputError(reason)
 
 
-def check_agents(settings: RunSettings, cast: Cast | None) -> None:
-    """The same, once the env is open. Only a PettingZoo env has a `cast`."""
+def check_agents(settings: RunSettings, mapping: PolicyMapping | None) -> None:
+    """The same, once the env is open. Only a PettingZoo env has a `mapping`."""
     name = algorithm_name(type(settings.algorithm))
     metric = settings.eval.metric
-    if metric in {*OUTCOMES} - {*settings.log.info} and not (cast and cast.is_competitive):
+    if metric in {*OUTCOMES} - {*settings.log.info} and not (mapping and mapping.is_competitive):
         raise InputError(
             f"eval.metric is '{metric}', which only agents that compete have. To use a key of the "
             "env's info, add it to log.info."
         )
-    if cast is None:
+    if mapping is None:
         if settings.agents.are_given:
             raise InputError(
                 "The settings under 'agents' are for a PettingZoo env, and this env has one agent. "
@@ -40,7 +40,7 @@ def check_agents(settings: RunSettings, cast: Cast | None) -> None:
                 f"{key} is for envs of one agent, and this is a PettingZoo env. Remove that, or "
                 "wrap the env in a gymnasium.Env that plays the other agents."
             )
-    if settings.target_reward is not None and cast.is_competitive and not cast.others:
+    if settings.target_reward is not None and mapping.is_competitive and not mapping.others:
         raise InputError(
             "target_reward cannot end self-play, in which one side's gain is the other's loss. "
             "Remove it, or set agents.others to a fixed opponent."

@@ -13,8 +13,8 @@ from surefoot.envs.compiled.protocol import JaxEnv
 from surefoot.envs.goals import find_goals
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.multi_agent.opponents import Past
-from surefoot.envs.multi_agent.policy_mapping import Cast, Casting
-from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.multi_agent.policy_mapping import MappingFactory, PolicyMapping
+from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.global_generators import GlobalDraws
 from surefoot.envs.pools.notices import (
     SMALL_CODES,
@@ -62,7 +62,7 @@ class RunParts:
     watch: Watch
     device: str
     backend: str  # In words, for the user. Empty if no env is stepped.
-    cast: Cast | None  # If the env has several agents.
+    mapping: PolicyMapping | None  # If the env has several agents.
 
 
 @contextmanager
@@ -105,13 +105,13 @@ def build_run(
         # With workers, one env is made here only to read its spaces.
         n_envs = 1 if in_workers else settings.env.n_envs
         with draws.watching():
-            opening = n_envs, settings.log.info, watch.attach, _casting(settings, trust)
+            opening = n_envs, settings.log.info, watch.attach, _mapping_factory(settings, trust)
             pool = None if compiled else open_pool(source, *opening)
         envs: Any = compiled or pool
         if pool:
             stack.callback(pool.close)
-        cast = pool.cast if isinstance(pool, GameList) else None
-        settings = _with_cast(settings, envs)
+        mapping = pool.mapping if isinstance(pool, MultiAgentList) else None
+        settings = _with_mapping(settings, envs)
         if not is_resumed:
             check_observations_can_be_repeated(envs)
         for notice in notices(envs):
@@ -134,8 +134,8 @@ def build_run(
         watch.check_attached()
         bound = _bind(settings, envs, goals.info_keys if goals else ())
         settings = settings.changed(network=bound.setup.network)
-        if cast and isinstance(cast.others, Past):
-            cast.others.mind = mind_of(bound)
+        if mapping and isinstance(mapping.others, Past):
+            mapping.others.mind = mind_of(bound)
         history = History(settings)
         if settings.network.custom:
             _check_differentiable(bound, envs_on_host=not compiled)
@@ -144,7 +144,7 @@ def build_run(
             loop = CompiledLoop(bound, compiled, settings, history)
             backend = "the compiled loop" + source.has_twin * _ON_A_TWIN
         elif in_workers:
-            loop = open_worker_loop(bound, source, settings, history, goals, cast)
+            loop = open_worker_loop(bound, source, settings, history, goals, mapping)
             backend = f"{settings.workers} workers"
         elif offline:
             loop, backend = DatasetLoop(bound, settings.seed, history), ""
@@ -161,7 +161,7 @@ def build_run(
             stand_in.close()
         where = device_name(device), backend
         yield RunParts(
-            settings, history, bound, loop, source, pool, evaluation, watch, *where, cast
+            settings, history, bound, loop, source, pool, evaluation, watch, *where, mapping
         )
 
 
@@ -170,16 +170,16 @@ def completed(settings: RunSettings, env: Any = None) -> tuple[RunSettings, tupl
     if settings.env.id is None and env is None:
         return settings, ()
     source = EnvSource(settings.env, env)
-    with closing(open_pool(source, 1, {}, casting=_casting(settings, False))) as envs:
-        settings = _with_channels(_with_cast(settings, envs), envs, logger.debug)
+    with closing(open_pool(source, 1, {}, make_mapping=_mapping_factory(settings, False))) as envs:
+        settings = _with_channels(_with_mapping(settings, envs), envs, logger.debug)
         bound = _bind(settings, envs)
         return settings.changed(network=bound.setup.network), env_kinds(settings, bound.spaces)
 
 
-def _with_cast(settings: RunSettings, envs: Any) -> RunSettings:
-    cast = envs.cast if isinstance(envs, GameList) else None
-    check_agents(settings, cast)
-    return settings.changed(agents={"competitive": cast.is_competitive}) if cast else settings
+def _with_mapping(settings: RunSettings, envs: Any) -> RunSettings:
+    mapping = envs.mapping if isinstance(envs, MultiAgentList) else None
+    check_agents(settings, mapping)
+    return settings.changed(agents={"competitive": mapping.is_competitive}) if mapping else settings
 
 
 def env_kinds(settings: RunSettings, spaces: Spaces) -> tuple[str, ...]:
@@ -191,7 +191,7 @@ def env_kinds(settings: RunSettings, spaces: Spaces) -> tuple[str, ...]:
     return ("contest", "board") if has_board else ("contest",)
 
 
-def _casting(settings: RunSettings, trust: bool) -> Casting:
+def _mapping_factory(settings: RunSettings, trust: bool) -> MappingFactory:
     return partial(for_training, settings.agents, trust)
 
 

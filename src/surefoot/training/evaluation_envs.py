@@ -14,7 +14,7 @@ from surefoot.envs.arguments import check_given, unshared
 from surefoot.envs.compatibility.exits import EnvExitError
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.kinds import can_close, has_simulator
-from surefoot.envs.multi_agent.policy_mapping import Casting
+from surefoot.envs.multi_agent.policy_mapping import MappingFactory
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
@@ -67,7 +67,7 @@ class EvaluationEnvs:
         self.only_at_end = False
         self.rule = None if (name := settings.eval.baseline) is None else Rule(find_rule(name))
         self._baseline: Evaluation | None = None
-        self.casting = partial(for_evaluation, settings.agents, trust, rival=self.rule)
+        self.make_mapping = partial(for_evaluation, settings.agents, trust, rival=self.rule)
 
     def first_seed(self, *purpose: int | str) -> int:
         """Of the episodes that every evaluation plays or, with a purpose, of fresh ones."""
@@ -111,7 +111,7 @@ class EvaluationEnvs:
         settings, evaluation = self._settings, self._settings.eval
         n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
         watch = Watch(evaluation.video)
-        return Evaluator(self._bound, source, n_envs, settings.log.info, watch, self.casting)
+        return Evaluator(self._bound, source, n_envs, settings.log.info, watch, self.make_mapping)
 
     def close(self) -> None:
         """Close whatever was opened."""
@@ -158,7 +158,7 @@ def plan_evaluation(
     except Exception as error:
         if not (training and _is_envs_own(error)):
             raise
-        if not is_copy and _can_copy(source, eval_env, envs.casting):
+        if not is_copy and _can_copy(source, eval_env, envs.make_mapping):
             raise
         # A run that is resumed for longer keeps the interval that suited its first length.
         if is_due_midway and not (settings.has_usual_eval_interval or is_resumed):
@@ -202,13 +202,13 @@ def _is_envs_own(error: Exception) -> bool:
     return isinstance(error, EnvExitError) or not isinstance(error, SurefootError)
 
 
-def _can_copy(source: EnvSource, eval_env: Any, casting: Casting) -> bool:
+def _can_copy(source: EnvSource, eval_env: Any, make_mapping: MappingFactory) -> bool:
     """Whether a plain second copy can be made, so that the evaluation's settings are to blame."""
     if eval_env is not None:
         return True
     try:
         with borrowing_global_generators(0):
-            open_pool(source, 1, {}, casting=casting).close()
+            open_pool(source, 1, {}, make_mapping=make_mapping).close()
     except Exception:
         return False
     return True

@@ -51,10 +51,10 @@ def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, ori
     progress.say(parts.bound.spaces.describe())
     if parts.backend:
         progress.say(f"Stepping {count} env{'s' * (count > 1)} in {parts.backend}.")
-    if cast := parts.cast:
-        others = f"; the others: {settings.agents.others or 'random'}" if cast.others else ""
-        progress.say(f"The policy plays {cast}{others}.")
-        if cast.is_competitive and (cast.faces_its_past or not cast.others):
+    if mapping := parts.mapping:
+        others = f"; the others: {settings.agents.others or 'random'}" if mapping.others else ""
+        progress.say(f"The policy plays {mapping}{others}.")
+        if mapping.is_competitive and (mapping.faces_its_past or not mapping.others):
             progress.say("Its reward against itself says nothing, so watch the evaluations.")
 
 

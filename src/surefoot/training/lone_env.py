@@ -54,10 +54,10 @@ def _sign_of_a_device(parts: RunParts, pool: Pool, asked_for_one: bool) -> str |
 
 
 def _open(parts: RunParts) -> Pool:
-    cast = parts.cast
-    if cast is None:
+    mapping = parts.mapping
+    if mapping is None:
         return open_pool(parts.source, 1, {})
-    return open_pool(parts.source, 1, {}, casting=lambda _: cast)
+    return open_pool(parts.source, 1, {}, make_mapping=lambda _: mapping)
 
 
 def _is_users(code: Any) -> bool:

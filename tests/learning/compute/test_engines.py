@@ -23,7 +23,7 @@ from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learner import Window
 from surefoot.learning.numbers import split_numbers
 from surefoot.learning.segment import segment_layout
-from surefoot.policy.runner import Performer
+from surefoot.policy.runner import PolicyRunner
 from surefoot.rollout.host.collector import Collector
 from surefoot.settings.resolving import resolve
 from tests.algorithms.test_matrix import CELLS, Strict, pair_for, settings_for
@@ -67,7 +67,7 @@ def play(name, space, memory, engine):
         if collector.commit([]):
             reports.append(state.learn(collector.take_segment(), Window(start, 0, step, 0)))
             start = step
-    performer = Performer(bound, state.weights(), 1)
+    performer = PolicyRunner(bound, state.weights(), 1)
     for greedy in (True, False, False):
         performer.show(0, *shown(), first=greedy)
         actions += performer.act(greedy)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from surefoot.rollout.workers.messages import Delivery
+from surefoot.rollout.workers.messages import Rollout
 from surefoot.rollout.workers.segments import side_by_side, steps_by_row
 
 
@@ -16,8 +16,8 @@ def test_short_and_narrow_segments_are_padded_with_invalid_rows():
 
 
 def test_steps_are_transitions_unless_a_game_has_counted_its_own():
-    single = [Delivery(0, 0, segment(2, 2, 7), []), Delivery(1, 0, segment(3, 1, 8), [])]
-    game = Delivery(0, 0, segment(2, 6, 7), [], steps=[0, 0, 2, 0, 0, 2])
+    single = [Rollout(0, 0, segment(2, 2, 7), []), Rollout(1, 0, segment(3, 1, 8), [])]
+    game = Rollout(0, 0, segment(2, 6, 7), [], steps=[0, 0, 2, 0, 0, 2])
 
     assert steps_by_row(single) == [3, 6, 7]
     assert steps_by_row([game]) == [0, 0, 2, 2, 2, 4]

@@ -81,8 +81,8 @@ def tidier(space: gym.Space) -> Callable[[Any], Any]:
             array = np.array(value).reshape(shape)
             if array.dtype.kind != "f" or dtype.kind != "f":
                 with np.errstate(invalid="ignore"):
-                    cast = array.astype(dtype)
-                array = cast if np.array_equal(cast, array) else array.astype(float)
+                    mapping = array.astype(dtype)
+                array = mapping if np.array_equal(mapping, array) else array.astype(float)
             return array[()] if is_discrete else array
         return value
 

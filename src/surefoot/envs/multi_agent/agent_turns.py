@@ -14,10 +14,10 @@ import numpy as np
 
 from surefoot.envs.compatibility.observations import Endings
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
-from surefoot.envs.episode_statistics import Finished, Tally, read_measures
+from surefoot.envs.episode_statistics import EpisodeStatistics, Finished, read_measures
 from surefoot.envs.multi_agent.game import Game, Turn
 from surefoot.envs.multi_agent.opponents import AGENT
-from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import score
 from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
 
@@ -34,7 +34,7 @@ class Seated(NamedTuple):
     state: np.ndarray | None  # For a central critic.
 
 
-class Seating(gym.Wrapper):
+class AgentTurns(gym.Wrapper):
     """Its reward is the learners' mean. Each one's own is in `closed`."""
 
     now: Seated
@@ -46,17 +46,17 @@ class Seating(gym.Wrapper):
     result: Finished
     """Of the last episode."""
 
-    def __init__(self, env: gym.Env, cast: Cast, reductions: Mapping[str, str]) -> None:
+    def __init__(self, env: gym.Env, mapping: PolicyMapping, reductions: Mapping[str, str]) -> None:
         super().__init__(env)
         game: Any = env.unwrapped
         self._game: Game = game
-        self._cast, self._reductions = cast, reductions
-        self.observation_space, self.action_space = game.spaces[cast.learners[0]]
+        self._cast, self._reductions = mapping, reductions
+        self.observation_space, self.action_space = game.spaces[mapping.learners[0]]
         self._nothing = Endings(self.observation_space).stand_in()
         self._players = {
-            agent: cast.others.player(agent, *spaces)
+            agent: mapping.others.player(agent, *spaces)
             for agent, spaces in game.spaces.items()
-            if cast.others and (cast.takes_turns or agent not in cast.learners)
+            if mapping.others and (mapping.takes_turns or agent not in mapping.learners)
         }
         self.pick: Any = None  # Of the others, for this episode.
         self.keeps_pick = False  # While an episode is replayed.
@@ -64,14 +64,18 @@ class Seating(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         turns, _ = self.env.reset(seed=seed)
-        cast, seed = self._cast, self._game.episode_seed
-        own = [cast.learners[seed % len(cast.learners)]] if cast.takes_turns else cast.learners
+        mapping, seed = self._cast, self._game.episode_seed
+        own = (
+            [mapping.learners[seed % len(mapping.learners)]]
+            if mapping.takes_turns
+            else mapping.learners
+        )
         self._seats = {agent: seat for seat, agent in enumerate(own)}
-        if cast.others:
+        if mapping.others:
             self._random = np.random.default_rng([seed, 1])  # Not the stream that the env has.
-            pick = cast.others.pick(self._random)
+            pick = mapping.others.pick(self._random)
             self.pick = self.pick if self.keeps_pick else pick
-        self._tallies: dict[Any, Tally] = {}
+        self._tallies: dict[Any, EpisodeStatistics] = {}
         self._playing: dict[Any, None] = {}
         self._left: dict[Any, Seated] = {}  # Last turns, held back while the env may still pay.
         self._actions: dict[Any, Any] = {}
@@ -156,7 +160,7 @@ class Seating(gym.Wrapper):
             else:
                 self._playing[agent] = None
             if (tally := self._tallies.get(agent)) is None:
-                tally = self._tallies[agent] = Tally(self._reductions)
+                tally = self._tallies[agent] = EpisodeStatistics(self._reductions)
             tally.reward += turn.reward
             if seat is None:
                 if not is_done:

@@ -10,7 +10,7 @@ import numpy as np
 
 from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import Game, game_in
-from surefoot.envs.multi_agent.opponents import Others
+from surefoot.envs.multi_agent.opponents import Opponents
 
 _USUAL_EPISODES, _USUAL_STEPS = 40, 2000
 _MOST_STEPS, _MOST_SECONDS = 100_000, 10
@@ -77,7 +77,7 @@ def _random_returns(env: gym.Env, game: Game) -> np.ndarray:
 
 def _random_steps(env: gym.Env, game: Game) -> Iterator[tuple[int, list[tuple[Any, float]], bool]]:
     """For ever: each step's episode, what it paid to whom, and whether it was the last."""
-    players = {agent: Others().player(agent, *spaces) for agent, spaces in game.spaces.items()}
+    players = {agent: Opponents().player(agent, *spaces) for agent, spaces in game.spaces.items()}
     random = np.random.default_rng(0)
     for episode in itertools.count():
         (turns, _), is_over = env.reset(seed=episode), False

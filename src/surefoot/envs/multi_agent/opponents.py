@@ -11,7 +11,7 @@ from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.multi_agent.game import Turn
 from surefoot.envs.spaces.actions import ActionCodec
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.native.actor import Actor
+from surefoot.native.actor import PolicyStep
 from surefoot.native.function import zeros
 
 AGENT = "agent"
@@ -21,7 +21,7 @@ _MOST_KEPT, _SHARE_OF_THE_NEWEST = 20, 0.5
 _FEWEST_STEPS_APART, _GROWTH = 2000, 1.02
 
 
-class Others:
+class Opponents:
     """Random play, among the actions that a mask allows."""
 
     def player(self, agent: Any, observations: gym.Space, actions: gym.Space) -> Player:
@@ -40,7 +40,7 @@ class Others:
 
 
 @dataclass
-class ByRule(Others):
+class ByRule(Opponents):
     """A rule is told whom it plays, in `info["agent"]`."""
 
     rule: Rule
@@ -61,11 +61,11 @@ class Mind:
     """How a policy acts for one agent, apart from its weights."""
 
     spaces: dict[str, Any]
-    actor: Actor | Callable[[], Actor]  # One that runs on JAX is made where it is used.
+    actor: PolicyStep | Callable[[], PolicyStep]  # One that runs on JAX is made where it is used.
 
 
 @dataclass
-class ByPolicy(Others):
+class ByPolicy(Opponents):
     """A policy with fixed weights."""
 
     mind: Mind
@@ -81,7 +81,7 @@ class ByPolicy(Others):
 
 
 @dataclass
-class Past(Others):
+class Past(Opponents):
     """The learner's earlier policies, by the step that each is from. Until there is one, chance.
 
     Half of the episodes meet the newest. The older ones keep it from forgetting how to beat them.
@@ -118,7 +118,7 @@ class Past(Others):
 
 class _PolicyPlayer:
     def __init__(self, mind: Mind) -> None:
-        actor = mind.actor if isinstance(mind.actor, Actor) else mind.actor()
+        actor = mind.actor if isinstance(mind.actor, PolicyStep) else mind.actor()
         self._spaces, self._draws = Spaces.from_data(mind.spaces), np.zeros((1, 2), np.uint32)
         seen, chosen = zeros(actor.seen, 1), zeros(actor.decision, 1)
         self._memory, self._next_memory = zeros(actor.memory, 1), zeros(actor.memory, 1)

@@ -9,18 +9,18 @@ import gymnasium as gym
 from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import Game, game_in
-from surefoot.envs.multi_agent.opponents import Others, Past
+from surefoot.envs.multi_agent.opponents import Opponents, Past
 from surefoot.envs.spaces.pair import Spaces, misfit
 
 _LARGEST_STATE = 100_000
 
 
 @dataclass(frozen=True)
-class Cast:
+class PolicyMapping:
     """With `takes_turns`, the policy plays one of its `learners` in each episode."""
 
     learners: tuple[Any, ...]
-    others: Others | None  # None if the policy plays every agent.
+    others: Opponents | None  # None if the policy plays every agent.
     takes_turns: bool
     is_competitive: bool
     state_size: int = 0  # Of what a central critic sees.
@@ -40,17 +40,17 @@ class Cast:
         return f"one of {names} in each episode" if self.takes_turns else names
 
 
-Casting = Callable[[gym.Env], Cast]
+MappingFactory = Callable[[gym.Env], PolicyMapping]
 """Settles the cast, on the first env of a pool."""
 
 
-def cast_of(
+def map_agents(
     env: gym.Env,
     learn: tuple[str, ...] = (),
-    others: Others | None = None,
+    others: Opponents | None = None,
     is_competitive: bool = False,
     state_size: int = 0,
-) -> Cast:
+) -> PolicyMapping:
     """Refuse names that are no agents, and learners that cannot share a policy."""
     game: Any = game_in(env)
     by_name = {str(agent): agent for agent in game.agents}
@@ -61,8 +61,8 @@ def cast_of(
     is_everyone = len(learners) == len(by_name)
     _check_alike(game, game.agents if isinstance(others, Past) else learners)
     takes_turns = is_everyone and others is not None and len(learners) > 1
-    others = others if takes_turns else None if is_everyone else others or Others()
-    return Cast(learners, others, takes_turns, is_competitive, state_size)
+    others = others if takes_turns else None if is_everyone else others or Opponents()
+    return PolicyMapping(learners, others, takes_turns, is_competitive, state_size)
 
 
 def _check_alike(game: Game, agents: Any) -> None:

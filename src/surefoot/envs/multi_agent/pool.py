@@ -7,20 +7,25 @@ from typing import Any
 import gymnasium as gym
 
 from surefoot.envs.episode_statistics import Finished
-from surefoot.envs.multi_agent.agent_turns import Seating
-from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.multi_agent.agent_turns import AgentTurns
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Recorder, Restorable
 
 
-class GameList(EnvList):
+class MultiAgentList(EnvList):
     """Its `step` takes one learner's turn in each game. It counts the steps of the games."""
 
     def __init__(
-        self, envs: Sequence[gym.Env], cast: Cast, reductions: Mapping[str, str], *, owns_envs: bool
+        self,
+        envs: Sequence[gym.Env],
+        mapping: PolicyMapping,
+        reductions: Mapping[str, str],
+        *,
+        owns_envs: bool,
     ) -> None:
-        self.cast, self.seats, self.state_size = cast, cast.seats, cast.state_size
-        self.games = [Seating(env, cast, reductions) for env in envs]
+        self.mapping, self.seats, self.state_size = mapping, mapping.seats, mapping.state_size
+        self.games = [AgentTurns(env, mapping, reductions) for env in envs]
         super().__init__(self.games, {}, owns_envs=owns_envs)
         self.picks: list[Any] = [None] * self.size
         """Each game's `pick`, as of the last step that all of them finished."""
@@ -45,7 +50,7 @@ class GameList(EnvList):
     def restore(self, snapshot: Any, recorder: Restorable, seeds: Sequence[int]) -> str | None:
         """If the others are the learner's past, its collector has restored `picks`."""
         for game, pick in zip(self.games, self.picks, strict=True):
-            game.pick, game.keeps_pick = pick, self.cast.faces_its_past
+            game.pick, game.keeps_pick = pick, self.mapping.faces_its_past
         reason = super().restore(snapshot, recorder, seeds)
         for game in self.games:
             game.keeps_pick = False

@@ -19,7 +19,7 @@ LONGEST_EPISODE = 100_000
 
 
 @dataclass(slots=True)
-class Journal:
+class ActionLog:
     """One episode of one env."""
 
     first_seed: int  # What the env was seeded with, once.
@@ -55,7 +55,7 @@ class Journal:
         }
 
     @classmethod
-    def from_data(cls, data: dict[str, Any], space: gym.Space) -> "Journal":
+    def from_data(cls, data: dict[str, Any], space: gym.Space) -> "ActionLog":
         """The inverse of `to_data`."""
         emulator = data["emulator"]
         if emulator is not None:
@@ -80,15 +80,15 @@ class Randomness:
             name for name, item in vars(self._core).items() if isinstance(item, np.random.Generator)
         ]
 
-    def next_journal(self, previous: Journal) -> Journal:
+    def next_journal(self, previous: ActionLog) -> ActionLog:
         """The journal of the episode that the coming reset starts."""
         states = {}
         for name in self._names:
             states[name] = getattr(self._core, name).bit_generator.state
         emulator = self._emulator and self._emulator.cloneState(include_rng=True)
-        return Journal(previous.first_seed, states, emulator)
+        return ActionLog(previous.first_seed, states, emulator)
 
-    def rewind(self, journal: Journal) -> None:
+    def rewind(self, journal: ActionLog) -> None:
         """Make the coming reset start the episode of `journal`."""
         for name, state in (journal.generators or {}).items():
             if name in self._names:

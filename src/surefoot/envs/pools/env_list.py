@@ -7,8 +7,8 @@ import gymnasium as gym
 
 from surefoot.envs.compatibility.exits import close_env
 from surefoot.envs.compatibility.reading import EnvReader
-from surefoot.envs.episode_statistics import Finished, Tally, read_measures
-from surefoot.envs.pools.action_log import LONGEST_EPISODE, Journal, Randomness, private_copy
+from surefoot.envs.episode_statistics import EpisodeStatistics, Finished, read_measures
+from surefoot.envs.pools.action_log import LONGEST_EPISODE, ActionLog, Randomness, private_copy
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, read_attribute, set_attributes
 from surefoot.envs.spaces.observations import BadValueError
@@ -32,8 +32,8 @@ class EnvList(Pool):
         self.infos = [{} for _ in envs]
         self._reductions, self.owns_envs = reductions, owns_envs
         self._may_replay = all(map(_can_replay, envs))
-        self._tallies = [Tally(reductions) for _ in envs]
-        self._journals = [Journal(0) for _ in envs]
+        self._tallies = [EpisodeStatistics(reductions) for _ in envs]
+        self._journals = [ActionLog(0) for _ in envs]
         self._randomness: dict[int, Randomness] = {}
         self._values: dict[str, Any] = {}  # The latest of `set_envs`.
 
@@ -49,10 +49,10 @@ class EnvList(Pool):
             recorder.show(index, *self._seed(index, seed))
 
     def _seed(self, index: int, seed: int) -> tuple[Any, Any]:
-        self.current, journal = index, Journal(seed, values=self._read_values(index))
+        self.current, journal = index, ActionLog(seed, values=self._read_values(index))
         started = self.envs[index].begin(seed)
         self.infos[index] = self.envs[index].first_info
-        self._tallies[index], self._journals[index] = Tally(self._reductions), journal
+        self._tallies[index], self._journals[index] = EpisodeStatistics(self._reductions), journal
         self._randomness[index] = Randomness(self.envs[index])
         return started
 
@@ -138,7 +138,7 @@ class EnvList(Pool):
         """Bring one env back, or say why it cannot be."""
         if not (saved and self._may_replay):
             return "this env's episodes cannot be replayed"
-        journal = Journal.from_data(saved["journal"], self.action_space)
+        journal = ActionLog.from_data(saved["journal"], self.action_space)
         if not journal.is_whole:
             return f"an episode had lasted over {LONGEST_EPISODE:,} steps"
         mismatch = "replaying an episode's actions led somewhere else"

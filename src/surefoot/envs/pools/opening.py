@@ -10,8 +10,8 @@ from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.exits import close_env, refusing_exit
 from surefoot.envs.compatibility.time_limits import LastResort, has_time_limit
 from surefoot.envs.multi_agent.game import game_in
-from surefoot.envs.multi_agent.policy_mapping import Casting, cast_of
-from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.multi_agent.policy_mapping import MappingFactory, map_agents
+from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.pools.vector import VectorPool
@@ -40,12 +40,12 @@ def open_pool(
     n_envs: int,
     reductions: Mapping[str, str],
     finish: Callable[[int, gym.Env], gym.Env] = lambda index, env: env,
-    casting: Casting = cast_of,
+    make_mapping: MappingFactory = map_agents,
     last_resort: int | None = None,
 ) -> Pool:
     """`n_envs` envs, or as many as a live env has. `finish` may wrap each single env.
 
-    `casting` says who plays what, if they turn out to be games of several agents.
+    `make_mapping` says who plays what, if they turn out to be games of several agents.
     Evaluation gives `last_resort`: the steps at which to cut an episode that has no time limit.
     """
     owns_envs, settings = not source.is_single_object, source.settings
@@ -77,13 +77,13 @@ def open_pool(
                 "The factory gave the same env twice. Let it make a new one at each call, "
                 "or set n_envs=1."
             )
-        cast = casting(envs[0]) if game_in(envs[0]) else None
+        mapping = make_mapping(envs[0]) if game_in(envs[0]) else None
         if last_resort:
             envs = [env if has_time_limit(env) else LastResort(env, last_resort) for env in envs]
         envs = [finish(index, env) for index, env in enumerate(envs)]
         pool = (
-            GameList(envs, cast, reductions, owns_envs=owns_envs)
-            if cast
+            MultiAgentList(envs, mapping, reductions, owns_envs=owns_envs)
+            if mapping
             else EnvList(envs, reductions, owns_envs=owns_envs)
         )
         on_failure.pop_all()

@@ -14,7 +14,7 @@ from surefoot.envs.compatibility.observations import Endings
 from surefoot.envs.compatibility.reading import reset_arguments
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.compatibility.values import read_info, read_reward, reset_parts, step_parts
-from surefoot.envs.episode_statistics import Finished, Tally, read_measures
+from surefoot.envs.episode_statistics import EpisodeStatistics, Finished, read_measures
 from surefoot.envs.kinds import layers
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, set_attributes
@@ -60,7 +60,7 @@ class VectorPool(Pool):
         return {id(self.envs.unwrapped)}
 
     def start(self, recorder: Recorder, seeds: Sequence[int] | None) -> None:
-        self._tallies = [Tally(self._reductions) for _ in range(self.size)]
+        self._tallies = [EpisodeStatistics(self._reductions) for _ in range(self.size)]
         self._resetting, self._was_cut = [False] * self.size, [False] * self.size
         arguments = reset_arguments(self.envs)(seeds[0] if seeds else None, None)
         for index, (observation, mask) in enumerate(self._reset(arguments)):

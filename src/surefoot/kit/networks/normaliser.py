@@ -9,7 +9,7 @@ from jax import Array
 
 from surefoot.envs.spaces.arrays import Seen
 from surefoot.kit.maths.moments import RunningMoments
-from surefoot.kit.networks.rows import Table
+from surefoot.kit.networks.rows import TableLayout
 
 _CLIP = 10.0
 # Early play is close to random. Later, always serving the head of a queue would look like a window.
@@ -22,7 +22,9 @@ class Normaliser(eqx.Module):
 
     observations: RunningMoments | None
     returns: RunningMoments | None
-    table: Table | None = eqx.field(static=True, default=None)  # Its rows are all scaled alike.
+    table: TableLayout | None = eqx.field(
+        static=True, default=None
+    )  # Its rows are all scaled alike.
     shifts: Array | None = None  # Of a table in doubt: the steps that shifted it, and changed it.
 
     def seen(self, seen: Seen) -> Seen:

@@ -25,7 +25,7 @@ _MOST_ROWS_ALWAYS_FLAT = 5
 
 
 @dataclass(frozen=True)
-class Table:
+class TableLayout:
     """Where a table lies among an observation's reals."""
 
     start: int
@@ -86,7 +86,9 @@ class Table:
         return options[0] if options == options[:1] * self.n_rows and options else 0
 
 
-def find_table(spaces: Spaces, network: NetworkSettings, has_head: bool = True) -> Table | None:
+def find_table(
+    spaces: Spaces, network: NetworkSettings, has_head: bool = True
+) -> TableLayout | None:
     """The table that `network.rows` asks for. `has_head`: whether rows can score their own options.
 
     A summary of the rows does not say where each one is, so an action that must name a row without
@@ -116,12 +118,12 @@ def find_table(spaces: Spaces, network: NetworkSettings, has_head: bool = True) 
     return replace(table, is_flat=True, is_in_doubt=not may_name_a_row)
 
 
-def _named_table(spaces: Spaces, network: NetworkSettings) -> Table | None:
+def _named_table(spaces: Spaces, network: NetworkSettings) -> TableLayout | None:
     wanted, options = network.rows, spaces.action.options
     if not wanted or network.custom:
         return None
     tables = {
-        ".".join(map(str, part.path)): Table(
+        ".".join(map(str, part.path)): TableLayout(
             part.columns.start, shape[0], shape[1], wanted == "auto"
         )
         for part in spaces.observation.real_parts
@@ -151,9 +153,9 @@ class RowPool(eqx.Module):
 
     reader: Dense
     flat: Dense | None  # What it makes of all the cells at once is added.
-    table: Table = eqx.field(static=True)
+    table: TableLayout = eqx.field(static=True)
 
-    def __init__(self, table: Table, activation: str, key: Array) -> None:
+    def __init__(self, table: TableLayout, activation: str, key: Array) -> None:
         self.reader, self.table = Dense(table.n_inputs, _WIDTH, key, HIDDEN_GAIN, activation), table
         n_cells, flat_key = table.stop - table.start, jax.random.fold_in(key, 1)
         self.flat = Dense(n_cells, 2 * _WIDTH, flat_key, HIDDEN_GAIN) if table.is_flat else None
@@ -183,7 +185,7 @@ class RowHead(eqx.Module):
     # read flat as well, it gives every output, and the rows' own are added.
     rest: Dense | None
     n_before: int = eqx.field(static=True)
-    table: Table = eqx.field(static=True)
+    table: TableLayout = eqx.field(static=True)
 
     @property
     def size(self) -> int:

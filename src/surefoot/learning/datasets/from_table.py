@@ -21,7 +21,7 @@ from surefoot.learning.datasets.tables.labels import labels_by_column
 from surefoot.learning.datasets.tables.linking import Chain, RowFlags, link
 from surefoot.learning.datasets.tables.notes import describe_columns, describe_gaps, listed
 from surefoot.learning.datasets.tables.sources import read_table
-from surefoot.learning.datasets.tables.table import Table, Wanted, bare, find_remarks
+from surefoot.learning.datasets.tables.table import Sheet, Wanted, bare, find_remarks
 from surefoot.learning.datasets.tables.timeline import Order, Timeline
 from surefoot.learning.datasets.tables.times import TimeFinder
 from surefoot.learning.datasets.tables.values import (
@@ -66,7 +66,7 @@ class _Log:
     """A table, with the roles of its columns."""
 
     def __init__(
-        self, table: Table, columns: Columns, settings: DataSettings, spaces: Spaces
+        self, table: Sheet, columns: Columns, settings: DataSettings, spaces: Spaces
     ) -> None:
         self._settings, self._spaces, self._notes = settings, spaces, list[str]()
         self._columns = columns

@@ -25,7 +25,7 @@ from surefoot.learning.replay_room import room_for_replay
 from surefoot.rollout.compiled.env_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
 from surefoot.rollout.compiled.program import Bounds, Chunk, CompiledProgram, Play, Reports
 from surefoot.rollout.history import History
-from surefoot.rollout.loop import Limit, Loop
+from surefoot.rollout.loop import Loop, StopAt
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.settings.schema import RunSettings
@@ -112,7 +112,7 @@ class CompiledLoop(Loop):
         self._leaves = jax.tree.leaves((learner, jax.device_put(replace(play, segment=segment))))
         return None
 
-    def advance(self, limit: Limit) -> None:
+    def advance(self, limit: StopAt) -> None:
         program, history = self._program, self._history
         history.follow_clock()
         most_reports = max(min(limit.update - history.updates, program.most_reports), 1)

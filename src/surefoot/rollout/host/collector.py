@@ -9,7 +9,15 @@ import numpy as np
 from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.envs.spaces.runaway import guarded_decoder
-from surefoot.native.actor import SIGNALS, TRUNCATED, VALID, Actor, Segment, arrays_of, each_array
+from surefoot.native.actor import (
+    SIGNALS,
+    TRUNCATED,
+    VALID,
+    PolicyStep,
+    Segment,
+    arrays_of,
+    each_array,
+)
 from surefoot.native.function import for_every_row, zeros
 
 _FIRST_ROWS_FOR_EPISODES = 64
@@ -22,7 +30,7 @@ class Collector:
 
     def __init__(
         self,
-        actor: Actor,
+        actor: PolicyStep,
         spaces: Spaces,
         rows: int | None,
         key: Sequence[int],

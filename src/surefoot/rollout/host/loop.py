@@ -12,7 +12,7 @@ from surefoot.learning.datasets.transitions import Transitions
 from surefoot.rollout.history import History
 from surefoot.rollout.host.learner import HostLearner, SegmentLearner
 from surefoot.rollout.host.table_learner import TableLearner, fits_table_learner
-from surefoot.rollout.loop import Limit, Loop
+from surefoot.rollout.loop import Loop, StopAt
 from surefoot.runs.checkpoints import Snapshot
 
 
@@ -72,7 +72,7 @@ class HostLoop(Loop):
             afresh = self._pool.restore(saved, self.learner.recorder, self._seeds())
         return self.replay_obstacle or afresh
 
-    def advance(self, limit: Limit) -> None:
+    def advance(self, limit: StopAt) -> None:
         history, learner, pool = self._history, self.learner, self._pool
         recorder, deadline = learner.recorder, time.monotonic() + limit.seconds
         if history.follow_clock():

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.multi_agent.agent_turns import Seated
-from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.info_signals import SignalReader
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.native.actor import TRUNCATED, Actor, Segment, each_array
+from surefoot.native.actor import TRUNCATED, PolicyStep, Segment, each_array
 from surefoot.native.function import zeros
 from surefoot.rollout.host.collector import Collector
 
@@ -24,15 +24,15 @@ class TurnCollector(Collector):
 
     def __init__(
         self,
-        actor: Actor,
+        actor: PolicyStep,
         spaces: Spaces,
         rows: int | None,
         key: Sequence[int],
         exploration: float,
-        pool: GameList,
+        pool: MultiAgentList,
     ) -> None:
         self._pool, self._seats = pool, pool.seats
-        self._past: Any = pool.cast.others if pool.cast.faces_its_past else None
+        self._past: Any = pool.mapping.others if pool.mapping.faces_its_past else None
         self._acted_on = zeros(actor.seen, 1, pool.size)
         self._decided = zeros(actor.decision, 1, pool.size)
         super().__init__(actor, spaces, rows, key, exploration)
@@ -175,7 +175,7 @@ class TurnCollector(Collector):
 
 def collector_for(
     pool: Pool | None,
-    actor: Actor,
+    actor: PolicyStep,
     spaces: Spaces,
     rows: int | None,
     key: Sequence[int],
@@ -183,7 +183,7 @@ def collector_for(
     exploration: float = 1.0,
 ) -> Collector:
     """The one that suits a pool. With no pool, the user steps one env."""
-    if isinstance(pool, GameList):
+    if isinstance(pool, MultiAgentList):
         return TurnCollector(actor, spaces, rows, key, exploration, pool)
     reader = SignalReader(pool, signals) if pool else None
     return Collector(actor, spaces, rows, key, exploration, reader)

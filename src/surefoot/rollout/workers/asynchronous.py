@@ -9,7 +9,7 @@ from typing import Any
 
 from surefoot.learning.segment import segment_layout
 from surefoot.rollout.workers.loop import WorkerLoop
-from surefoot.rollout.workers.messages import Delivery
+from surefoot.rollout.workers.messages import Rollout
 from surefoot.rollout.workers.segments import invalidated, side_by_side
 from surefoot.runs.checkpoints import Snapshot
 
@@ -26,13 +26,13 @@ class AsynchronousLoop(WorkerLoop):
     def _workers_to_assign(self) -> list[int]:
         return self._crew.idle()
 
-    def _lag(self, delivery: Delivery) -> int:
+    def _lag(self, delivery: Rollout) -> int:
         return self._version - delivery.version
 
-    def _is_stale(self, delivery: Delivery) -> bool:
+    def _is_stale(self, delivery: Rollout) -> bool:
         return self._lag(delivery) > self._settings.parallel.max_lag
 
-    def _note_dropped(self, delivery: Delivery) -> None:
+    def _note_dropped(self, delivery: Rollout) -> None:
         if not self._dropped:
             logger.warning(
                 "Worker %d is so far behind the others that a segment of it was dropped. If "

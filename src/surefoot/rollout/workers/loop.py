@@ -11,7 +11,7 @@ import numpy as np
 
 from surefoot.core.errors import InputError
 from surefoot.envs.goals import Goals
-from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
@@ -23,11 +23,11 @@ from surefoot.learning.segment import segment_layout
 from surefoot.native.actor import Segment
 from surefoot.native.machine_function import NativeFunction
 from surefoot.rollout.history import History
-from surefoot.rollout.loop import Limit, Loop
+from surefoot.rollout.loop import Loop, StopAt
 from surefoot.rollout.workers.local_transport import LocalTransport
-from surefoot.rollout.workers.messages import Delivery, Order, Reach, Share
+from surefoot.rollout.workers.messages import CollectRequest, EnvShard, Reach, Rollout
 from surefoot.rollout.workers.output import Output
-from surefoot.rollout.workers.pool import Crew
+from surefoot.rollout.workers.pool import WorkerPool
 from surefoot.rollout.workers.ray.transport import RayTransport
 from surefoot.rollout.workers.segments import steps_by_row
 from surefoot.rollout.workers.shipping import Job, dumps, pack
@@ -35,7 +35,7 @@ from surefoot.runs.checkpoints import Snapshot
 from surefoot.settings.schema import RunSettings
 
 
-def share_out(settings: RunSettings) -> list[Share]:
+def share_out(settings: RunSettings) -> list[EnvShard]:
     """Each worker's envs, as evenly as they divide, and with replay its level of exploration."""
     count, shares, first_env = settings.workers, [], 0
     each, left_over = divmod(settings.env.n_envs, count)
@@ -43,7 +43,7 @@ def share_out(settings: RunSettings) -> list[Share]:
     for index in range(count):
         power = 2 * index / (count - 1) - 1 if varies else 0
         level = settings.parallel.exploration_spread**power
-        shares.append(Share(index, first_env, each + (index < left_over), level))
+        shares.append(EnvShard(index, first_env, each + (index < left_over), level))
         first_env += shares[-1].n_envs
     return shares
 
@@ -60,10 +60,10 @@ class WorkerLoop(Loop):
         settings: RunSettings,
         history: History,
         goals: Goals | None,
-        cast: Cast | None,
+        mapping: PolicyMapping | None,
     ) -> None:
         self._history, self._settings, self._bound = history, settings, bound
-        self._cast, self._seats = cast, cast.seats if cast else 1
+        self._cast, self._seats = mapping, mapping.seats if mapping else 1
         self._shares = share_out(self._settings)
         self._learning = learning_for(bound, self._columns(), True)
         self._device_state = DeviceState(self._learning, settings.seed, goals, history.totals[0])
@@ -86,7 +86,7 @@ class WorkerLoop(Loop):
             model=None if is_native else (bound.algorithm, bound.setup.network),
             spaces=self._bound.spaces.to_data(),
             source=source,
-            cast=self._cast,
+            mapping=self._cast,
             reductions=settings.log.info,
             signals=bound.guidance.signals,
             seed=settings.seed,
@@ -114,7 +114,7 @@ class WorkerLoop(Loop):
         settings, output = self._settings, self._output
         transport = RayTransport(settings, output) if settings.ray else LocalTransport(output)
         parts = self._job, self._shares, self._changes.values()
-        self._crew = Crew(transport, output, settings.parallel, *parts)
+        self._crew = WorkerPool(transport, output, settings.parallel, *parts)
         self._is_launched = True
         self._crew.launch()
 
@@ -137,18 +137,20 @@ class WorkerLoop(Loop):
     def keep_output_in(self, folder: Path) -> None:
         self._output.release(folder / "workers")
 
-    def _order(self) -> Order:
+    def _order(self) -> CollectRequest:
         if self._published_version != self._version:
             self._published = [np.array(x) for x in self._device_state.weight_leaves]
             self._published_version = self._version
         history = self._history
-        return Order(history.step, history.episode, history.spans, self._version, self._published)
+        return CollectRequest(
+            history.step, history.episode, history.spans, self._version, self._published
+        )
 
     def _assign(self) -> None:
         for index in self._workers_to_assign():
             self._crew.assign(index, self._order())
 
-    def advance(self, limit: Limit) -> None:
+    def advance(self, limit: StopAt) -> None:
         history, deadline = self._history, time.monotonic() + limit.seconds
         self._output.release(None)
         if history.follow_clock():
@@ -167,7 +169,7 @@ class WorkerLoop(Loop):
             ):
                 return
 
-    def _count(self, deliveries: Sequence[Delivery]) -> Window:
+    def _count(self, deliveries: Sequence[Rollout]) -> Window:
         """Add their steps and episodes to the history. Gives their window."""
         history, steps = self._history, steps_by_row(deliveries)
         before = history.step, history.episode

@@ -8,7 +8,7 @@ SLICE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Share:
+class EnvShard:
     """One worker's part of a run."""
 
     index: int
@@ -18,7 +18,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Order:
+class CollectRequest:
     """Collect until the segment is complete or the slice of time is over."""
 
     step: int
@@ -33,9 +33,9 @@ class Open:
     """Make the envs, and bring them to a saved `state` if there is one."""
 
     job: bytes
-    share: Share
+    share: EnvShard
     life: int  # How many workers have held this share before.
-    order: Order
+    order: CollectRequest
     state: dict[str, Any] | None
     changes: list["Reach"]  # What a callback has set in the envs so far.
 
@@ -64,7 +64,7 @@ class Opened:
 
 
 @dataclass
-class Delivery:
+class Rollout:
     """A complete segment. It is stored as it is, so its fields' names are part of the format."""
 
     worker: int

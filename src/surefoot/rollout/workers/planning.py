@@ -4,7 +4,7 @@ from surefoot.algorithms.registry import algorithm_name
 from surefoot.core.errors import InputError
 from surefoot.core.machine import usable_cores
 from surefoot.envs.goals import Goals
-from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Replay, Rollouts
 from surefoot.learning.bound_algorithm import BoundAlgorithm
@@ -45,12 +45,12 @@ def open_worker_loop(
     settings: RunSettings,
     history: History,
     goals: Goals | None,
-    cast: Cast | None,
+    mapping: PolicyMapping | None,
 ) -> Loop:
     """The loop for the experience that the algorithm wants. No worker starts before it does."""
     needs = bound.algorithm.experience()
     if isinstance(needs, Replay):
-        return ReplayLoop(bound, source, settings, history, goals, cast)
+        return ReplayLoop(bound, source, settings, history, goals, mapping)
     if isinstance(needs, Rollouts) and needs.tolerates_lag:
-        return LaggedRolloutLoop(bound, source, settings, history, goals, cast)
-    return SynchronousLoop(bound, source, settings, history, goals, cast)
+        return LaggedRolloutLoop(bound, source, settings, history, goals, mapping)
+    return SynchronousLoop(bound, source, settings, history, goals, mapping)

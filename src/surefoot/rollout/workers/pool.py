@@ -12,16 +12,16 @@ from surefoot.core.errors import InputError, TrainingError
 from surefoot.rollout.workers.messages import (
     SLICE_SECONDS,
     Close,
-    Delivery,
+    CollectRequest,
+    EnvShard,
     Failed,
     Open,
     Opened,
-    Order,
     Reach,
     Reached,
+    Rollout,
     Save,
     Saved,
-    Share,
 )
 from surefoot.rollout.workers.output import Output
 from surefoot.rollout.workers.transport import Transport
@@ -36,10 +36,10 @@ _SECONDS_TO_CLOSE = 3.0
 
 
 @dataclass
-class _Post:
+class _WorkerState:
     """One share of the envs, and how its present worker is doing."""
 
-    share: Share
+    share: EnvShard
     life: int = 0
     deaths: int = 0  # In a row.
     version: int = -1  # Of the weights that the worker has.
@@ -55,7 +55,7 @@ class _Post:
     is_vacant: bool = False
 
 
-class Crew:
+class WorkerPool:
     """A worker has one request at most, so nothing piles up when the learner is slow."""
 
     def __init__(
@@ -64,14 +64,14 @@ class Crew:
         output: Output,
         settings: ParallelSettings,
         job: bytes,
-        shares: Sequence[Share],
+        shares: Sequence[EnvShard],
         changes: Iterable[Reach],
     ) -> None:
         """`changes` is read again for each worker that starts."""
         self._changes = changes
         self._transport, self._output, self._settings, self._job = transport, output, settings, job
-        self._posts = [_Post(share) for share in shares]
-        self.deliveries: list[Delivery] = []
+        self._posts = [_WorkerState(share) for share in shares]
+        self.deliveries: list[Rollout] = []
         """Oldest first. The loop takes them away."""
 
     @property
@@ -84,7 +84,7 @@ class Crew:
         for post in self._posts:
             self._transport.launch(post.share.index, is_replacement=False)
 
-    def open(self, order: Order, saved: dict[str, Any] | None) -> str | None:
+    def open(self, order: CollectRequest, saved: dict[str, Any] | None) -> str | None:
         """Wait until all have their envs. If any saved ones start afresh, gives the reason."""
         for index, post in enumerate(self._posts):
             state = None
@@ -92,7 +92,7 @@ class Crew:
                 post.life, state = saved["lives"][index], saved["states"][index]
                 post.afresh = None if state else f"worker {index} was not there to be saved"
             self._open(post, order, state)
-        self.deliveries = [Delivery(**fields) for fields in saved["deliveries"]] if saved else []
+        self.deliveries = [Rollout(**fields) for fields in saved["deliveries"]] if saved else []
         while any(post.opened_at is None for post in self._posts):
             self.listen()
             for post in self._posts:
@@ -103,11 +103,13 @@ class Crew:
             self.mend(lambda: order)
         return next((post.afresh for post in self._posts if post.afresh), None) if saved else None
 
-    def _open(self, post: _Post, order: Order, state: dict[str, Any] | None) -> None:
+    def _open(
+        self, post: _WorkerState, order: CollectRequest, state: dict[str, Any] | None
+    ) -> None:
         post.version = order.version
         self._send(post, Open(self._job, post.share, post.life, order, state, [*self._changes]))
 
-    def _send(self, post: _Post, request: object) -> None:
+    def _send(self, post: _WorkerState, request: object) -> None:
         post.is_busy, post.waited, post.looked_at = True, 0.0, time.monotonic()
         self._transport.send(post.share.index, pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
 
@@ -115,7 +117,7 @@ class Crew:
         """The workers that can take an order."""
         return [post.share.index for post in self._posts if not (post.is_busy or post.failure)]
 
-    def assign(self, index: int, order: Order) -> None:
+    def assign(self, index: int, order: CollectRequest) -> None:
         """Have an idle worker collect."""
         post = self._posts[index]
         self._send(post, replace(order, weights=None) if post.version == order.version else order)
@@ -136,7 +138,7 @@ class Crew:
                     summary = f"it gave no answer for {seconds:g} s (parallel.{name})"
                     post.is_busy, post.failure = False, Failed(summary, "", is_bad_input=False)
 
-    def _hear(self, post: _Post, packed: bytes | None) -> None:
+    def _hear(self, post: _WorkerState, packed: bytes | None) -> None:
         post.is_busy, index = False, post.share.index
         if packed is None:
             fate, post.is_vacant = self._transport.end(index), True
@@ -155,10 +157,10 @@ class Crew:
             post.longest_wait = max(post.longest_wait, post.waited)
             if time.monotonic() - post.opened_at > self._settings.forgive_after:
                 post.deaths = 0
-            if isinstance(reply, Delivery):
+            if isinstance(reply, Rollout):
                 self.deliveries.append(reply)
 
-    def mend(self, order: Callable[[], Order]) -> None:
+    def mend(self, order: Callable[[], CollectRequest]) -> None:
         """Replace the workers that have failed, or raise if one has failed too often."""
         for index, post in enumerate(self._posts):
             if (failure := post.failure) is None:
@@ -176,11 +178,13 @@ class Crew:
             )
             logger.warning("%s", event)
             self._output.note(index, event)
-            self._posts[index] = _Post(post.share, post.life + 1, post.deaths, afresh=post.afresh)
+            self._posts[index] = _WorkerState(
+                post.share, post.life + 1, post.deaths, afresh=post.afresh
+            )
             self._transport.launch(index, is_replacement=True)
             self._open(self._posts[index], order(), None)
 
-    def _error(self, post: _Post, failure: Failed, what: str) -> Exception:
+    def _error(self, post: _WorkerState, failure: Failed, what: str) -> Exception:
         message = f"Worker {post.share.index} {what}: {failure.summary}"
         self._output.note(post.share.index, message)
         kind = InputError if failure.is_bad_input else TrainingError

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from surefoot.native.actor import VALID, Segment
-from surefoot.rollout.workers.messages import Delivery
+from surefoot.rollout.workers.messages import Rollout
 
 
 def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:
@@ -17,7 +17,7 @@ def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *padded)
 
 
-def steps_by_row(deliveries: Sequence[Delivery]) -> list[int]:
+def steps_by_row(deliveries: Sequence[Rollout]) -> list[int]:
     """How many steps the envs had taken, up to and including each row."""
     each = (
         own.steps or np.count_nonzero(own.segment["outcome"][..., VALID], axis=1).tolist()

@@ -16,20 +16,20 @@ import gymnasium as gym
 
 from surefoot.core.errors import InputError
 from surefoot.core.naming.working_folder import working_folders
-from surefoot.envs.multi_agent.policy_mapping import Cast
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.source import EnvSource
-from surefoot.native.actor import Actor
+from surefoot.native.actor import PolicyStep
 
 
 @dataclass(frozen=True)
 class Job:
     """All that the workers of a run have in common."""
 
-    actors: dict[int, Actor] | None  # Native ones, by their number of envs. They need no JAX.
+    actors: dict[int, PolicyStep] | None  # Native ones, by their number of envs. They need no JAX.
     model: Any  # Otherwise: the algorithm and the network's settings.
     spaces: dict[str, Any]
     source: EnvSource
-    cast: Cast | None  # If the envs are games of several agents.
+    mapping: PolicyMapping | None  # If the envs are games of several agents.
     reductions: dict[str, Any]
     signals: tuple[str, ...]
     seed: int

@@ -23,7 +23,7 @@ from surefoot.core.errors import SurefootError
 from surefoot.envs.compatibility.exits import EnvExitError, refusing_exit
 from surefoot.envs.compatibility.time_limits import has_time_limit
 from surefoot.envs.kinds import OLD_API, can_close
-from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
@@ -155,9 +155,9 @@ def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) 
     settings = resolved.settings
     with closing(_open(source, settings)) as pool:
         spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
-        if is_game := isinstance(pool, GameList):
+        if is_game := isinstance(pool, MultiAgentList):
             report.findings.append(findings.describe_game(pool))
-            settings = settings.changed(agents={"competitive": pool.cast.is_competitive})
+            settings = settings.changed(agents={"competitive": pool.mapping.is_competitive})
         report.observation_space = brief(pool.observation_space)
         report.action_space = brief(pool.action_space)
         play = RandomPlay(spaces, pool.size, settings.seed)
@@ -214,8 +214,8 @@ def _rehearse(
 
 
 def _open(source: EnvSource, settings: RunSettings) -> Pool:
-    casting = partial(for_evaluation, settings.agents, False)
-    return open_pool(source, 1, settings.log.info, casting=casting)
+    make_mapping = partial(for_evaluation, settings.agents, False)
+    return open_pool(source, 1, settings.log.info, make_mapping=make_mapping)
 
 
 def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay) -> Finding | None:

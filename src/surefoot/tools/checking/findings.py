@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from surefoot.envs.multi_agent.pool import GameList
+from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.spaces.actions import BoxScale
 from surefoot.envs.spaces.nesting import label
 from surefoot.kit import Spaces
@@ -160,13 +160,13 @@ def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[Finding]:
     )
 
 
-def describe_game(pool: GameList) -> Finding:
+def describe_game(pool: MultiAgentList) -> Finding:
     """How a PettingZoo env was read."""
     game: Any = pool.first.unwrapped
     kind = "take turns" if game.is_turn_based else "move at once"
     scoring = (
         "compete, so evaluation counts wins against an opponent"
-        if pool.cast.is_competitive
+        if pool.mapping.is_competitive
         else "do not compete, so evaluation gives each one's reward"
     )
     return Finding(

@@ -98,13 +98,13 @@ def _spaces_alone(source: EnvSource) -> Spaces | None:
 def _open(source: EnvSource, settings: RunSettings, trust: bool) -> tuple[Evaluator, bool]:
     """Also gives whether there can be only one of it. Asking for one env says so too."""
     exists_once, is_ours = settings.env.n_envs == 1 or source.is_single_object, True
-    casting = partial(for_evaluation, settings.agents, trust)
+    make_mapping = partial(for_evaluation, settings.agents, trust)
     if not exists_once:
         try:
-            return Evaluator(None, source, 2, settings.log.info, Watch(), casting), False
+            return Evaluator(None, source, 2, settings.log.info, Watch(), make_mapping), False
         except (SecondCopyError, SameEnvError) as error:
             is_ours = isinstance(error, SecondCopyError)
-    evaluator = Evaluator(None, source, 1, settings.log.info, Watch(), casting)
+    evaluator = Evaluator(None, source, 1, settings.log.info, Watch(), make_mapping)
     evaluator.pool.owns_envs &= is_ours
     return evaluator, True
 

@@ -17,7 +17,7 @@ from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.anchor import MARGIN, distance
 from surefoot.rollout.dataset import DatasetLoop
 from surefoot.rollout.history import History
-from surefoot.rollout.loop import Limit
+from surefoot.rollout.loop import StopAt
 from surefoot.settings.schema import RunSettings
 
 _N_STEPS, _TAU = 5, 0.1
@@ -106,5 +106,5 @@ def clone(settings: RunSettings, bound: BoundAlgorithm, data: Transitions) -> We
     )
     loop.start(None, data)
     while history.step < steps:
-        loop.advance(Limit(settled_step=steps))
+        loop.advance(StopAt(settled_step=steps))
     return loop.weights()

@@ -18,7 +18,7 @@ from surefoot.learning.bound_algorithm import Weights
 from surefoot.policy.policy import Policy, inside
 from surefoot.policy.results import Evaluation
 from surefoot.policy.trained import Trained
-from surefoot.rollout.loop import Limit
+from surefoot.rollout.loop import StopAt
 from surefoot.rollout.progress import Progress, in_notebook
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.curve import preload_drawing
@@ -210,7 +210,7 @@ class Session:
         max_seconds = self._settings.max_seconds
         return "max_seconds" if max_seconds and self._history.seconds_here >= max_seconds else None
 
-    def _limit(self) -> Limit:
+    def _limit(self) -> StopAt:
         """The nearest point at which anything here has to look."""
         history, settings, callbacks = self._history, self._settings, self._dispatcher.callbacks
         steps = [settings.steps or MAX_COUNT, self._evaluations.next_step]
@@ -226,7 +226,7 @@ class Session:
             steps.append(history.next_row_step)
         if callbacks.callback or (callbacks.on_update and history.next_row_step <= history.step):
             update = history.updates + 1
-        return Limit(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
+        return StopAt(min(steps), min(episodes), update, _SECONDS_BETWEEN_LOOKS)
 
     def _evaluate(self) -> None:
         videos, step = self._folder.videos if self._folder else None, self._history.step

@@ -158,7 +158,7 @@ def _fold(images: Array, block: int, rows: int, columns: int) -> Array:
     return images.reshape(count, rows, columns, -1)
 
 
-class Pool(eqx.Module):
+class Pooling(eqx.Module):
     """The maximum or the mean of each window."""
 
     kernel: int = eqx.field(static=True)

@@ -17,7 +17,7 @@ from surefoot.kit.networks.layers.feedforward import (
     Dense,
     Dropout,
     LayerNorm,
-    Pool,
+    Pooling,
     Residual,
     filled,
     initial_weights,
@@ -133,7 +133,7 @@ def _build(
             pads, activation = layer.padding == "same", layer.activation or "relu"
             return Conv(weight, filled(size), stride, pads, activation, precision)
         case "max_pool" | "avg_pool":
-            return Pool(kernel, stride, takes_max=layer.type == "max_pool")
+            return Pooling(kernel, stride, takes_max=layer.type == "max_pool")
         case "layer_norm":
             return LayerNorm(filled(inputs, 1), filled(inputs), layer.activation or "none")
         case "dropout":

@@ -11,7 +11,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from surefoot.learning.datasets.tables.table import Table, plain
+from surefoot.learning.datasets.tables.table import Sheet, plain
 from surefoot.runs.logs.numbers import is_blank, read_number
 from surefoot.runs.logs.sheet import LogError
 
@@ -31,7 +31,7 @@ class Cells:
 
     def __init__(
         self,
-        table: Table,
+        table: Sheet,
         columns: Sequence[int],
         decimal: str | None,
         labels: Mapping[int, Mapping[str, float]],

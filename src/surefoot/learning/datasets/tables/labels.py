@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.learning.datasets.tables.columns import Columns, Header, flat
-from surefoot.learning.datasets.tables.table import Table, plain
+from surefoot.learning.datasets.tables.table import Sheet, plain
 from surefoot.runs.logs.sheet import LogError
 from surefoot.settings.data import DataSettings, Words, is_by_word
 
 
 def labels_by_column(
-    settings: DataSettings, table: Table, columns: Columns, spaces: Spaces
+    settings: DataSettings, table: Sheet, columns: Columns, spaces: Spaces
 ) -> dict[int, dict[str, float]]:
     """A list counts from the first value of the column's space."""
     if not settings.labels:
@@ -40,7 +40,7 @@ def labels_by_column(
 
 
 def _words_by_column(
-    given: Words | dict[str, Words], table: Table, columns: Columns
+    given: Words | dict[str, Words], table: Sheet, columns: Columns
 ) -> dict[int, Words]:
     roles = {"observation": flat(columns.observation), "action": flat(columns.action)}
     if isinstance(given, list) or is_by_word(given):
@@ -56,7 +56,7 @@ def _words_by_column(
     return found
 
 
-def _has_any(table: Table, column: int, words: list[str] | Mapping[str, object]) -> bool:
+def _has_any(table: Sheet, column: int, words: list[str] | Mapping[str, object]) -> bool:
     cells = table.cells[column]
     is_text = cells.dtype.kind == "O"
     return is_text and not {*map(plain, words)}.isdisjoint(plain(str(c)) for c in cells.unique())

@@ -7,7 +7,7 @@ import numpy as np
 from surefoot.core.errors import one_line
 from surefoot.learning.datasets.tables.cells import Cells
 from surefoot.learning.datasets.tables.columns import Columns, Leaves, flat
-from surefoot.learning.datasets.tables.table import Table, bare
+from surefoot.learning.datasets.tables.table import Sheet, bare
 from surefoot.learning.datasets.tables.timeline import Order
 
 _MOST_SHOWN = 6
@@ -60,7 +60,7 @@ def _entries(names: Sequence[str], leaves: Leaves) -> list[str]:
 
 
 def describe_gaps(
-    table: Table, cells: Cells, of_numbers: list[int], of_names: list[int], has_gap: np.ndarray
+    table: Sheet, cells: Cells, of_numbers: list[int], of_names: list[int], has_gap: np.ndarray
 ) -> str:
     """Which rows have gaps, and in which columns."""
     blanks = {n: table.cells[n].isna().to_numpy() for n in of_names}

@@ -16,7 +16,7 @@ from surefoot.learning.datasets.tables.columns import ACTIONS, MOST_COLUMNS, OBS
 from surefoot.learning.datasets.tables.table import (
     LARGEST_FILE,
     MOST_ROWS_ABOVE_THE_HEADER,
-    Table,
+    Sheet,
     Wanted,
     count_known,
     stem,
@@ -36,7 +36,7 @@ _DAMAGE = (
 )
 
 
-def read_table(source: object, wanted: Wanted) -> Table:
+def read_table(source: object, wanted: Wanted) -> Sheet:
     """`source` is a path, a DataFrame or a mapping."""
     if isinstance(source, Path):
         try:
@@ -51,7 +51,7 @@ def read_table(source: object, wanted: Wanted) -> Table:
     return _from_arrays(list(source.items()), wanted.known)
 
 
-def _from_file(path: Path, wanted: Wanted) -> Table:
+def _from_file(path: Path, wanted: Wanted) -> Sheet:
     suffix, size = path.suffix.lower(), path.stat().st_size
     if suffix in (".npz", ".xlsx", ".xlsm"):
         with zipfile.ZipFile(path) as archive:
@@ -73,7 +73,7 @@ def _from_file(path: Path, wanted: Wanted) -> Table:
     return read_text(path, wanted)
 
 
-def _from_npz(path: Path, known: Collection[str]) -> Table:
+def _from_npz(path: Path, known: Collection[str]) -> Sheet:
     """An array of Python objects is never loaded, since that could run code."""
     arrays: list[tuple[object, object]] = []
     with np.load(path, allow_pickle=False) as file:
@@ -90,7 +90,7 @@ def _first_key(name: str) -> str:
     return name.replace("/", ".").partition(".")[0]
 
 
-def _from_workbook(path: Path, known: Collection[str]) -> Table:
+def _from_workbook(path: Path, known: Collection[str]) -> Sheet:
     """The sheet and the row with the most known names hold the header."""
     sheets = pd.read_excel(
         path, sheet_name=None, header=None, dtype=object, keep_default_na=False, na_values=[""]
@@ -111,10 +111,10 @@ def _from_workbook(path: Path, known: Collection[str]) -> Table:
         )
     sheet = sheets[name].set_axis(sheets[name].index + 1)
     names = [str(cell).strip() for cell in sheet.iloc[row].fillna("")]
-    return Table(names, sheet.iloc[row + 1 :].dropna(how="all").infer_objects())
+    return Sheet(names, sheet.iloc[row + 1 :].dropna(how="all").infer_objects())
 
 
-def _from_frame(frame: pd.DataFrame, known: Collection[str]) -> Table:
+def _from_frame(frame: pd.DataFrame, known: Collection[str]) -> Sheet:
     """An index counts as a column if it has a name, or holds times."""
     columns = [
         (".".join(filter(None, map(str, name))) if isinstance(name, tuple) else name, cells)
@@ -129,7 +129,7 @@ def _from_frame(frame: pd.DataFrame, known: Collection[str]) -> Table:
     return _from_arrays(columns, known)
 
 
-def _from_arrays(arrays: list[tuple[object, object]], known: Collection[str]) -> Table:
+def _from_arrays(arrays: list[tuple[object, object]], known: Collection[str]) -> Sheet:
     """Rows count from 0. An array of another length than the log's is no part of it."""
     blocks = [block for name, values in arrays for block in _blocks(str(name), values, known)]
     used = [(name, block) for name, block in blocks if _is_known(name, known)] or blocks
@@ -149,7 +149,7 @@ def _from_arrays(arrays: list[tuple[object, object]], known: Collection[str]) ->
                 f"{name!r:.80} has {len(block):,} rows, and {leader!r:.80} has {size:,}. "
                 "Each array needs a row for each step."
             )
-    return Table(names, pd.concat(parts, axis=1, ignore_index=True))
+    return Sheet(names, pd.concat(parts, axis=1, ignore_index=True))
 
 
 def _is_known(name: str, known: Collection[str]) -> bool:

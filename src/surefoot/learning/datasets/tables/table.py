@@ -19,7 +19,7 @@ _TOTALS = re.compile(
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     """The columns of `cells` are numbered, and its index holds the row numbers that a user sees.
 
     A column of text is left as text, for `Cells` to read.
@@ -51,7 +51,7 @@ class Table:
         if is_bad.any():
             raise LogError(f"{self.where(int(is_bad.argmax()), column)}, {reason}")
 
-    def without(self, is_dropped: np.ndarray) -> "Table":
+    def without(self, is_dropped: np.ndarray) -> "Sheet":
         """The other rows."""
         return replace(self, cells=self.cells[~is_dropped]) if is_dropped.any() else self
 
@@ -87,7 +87,7 @@ def count_known(row: Iterable[object], known: Collection[str]) -> int:
     return sum((stem(name) or bare(name)) in known for name in names)
 
 
-def find_remarks(table: Table, naming: Sequence[int], summed: Sequence[int]) -> np.ndarray:
+def find_remarks(table: Sheet, naming: Sequence[int], summed: Sequence[int]) -> np.ndarray:
     """Which rows are no steps: units under the header, totals, and notes under the last row.
 
     `naming` are the columns, besides the first, in which a row may call itself a total.

@@ -23,7 +23,7 @@ from surefoot.learning.datasets.tables.columns import MOST_COLUMNS
 from surefoot.learning.datasets.tables.table import (
     LARGEST_FILE,
     MOST_ROWS_ABOVE_THE_HEADER,
-    Table,
+    Sheet,
     Wanted,
     count_known,
 )
@@ -64,7 +64,7 @@ class _Head:
         return (pair for row in self.rows for pair in enumerate(row))
 
 
-def read_text(path: Path, wanted: Wanted) -> Table:
+def read_text(path: Path, wanted: Wanted) -> Sheet:
     """pandas reads the columns that are plainly numbers. The others come back as text."""
     known, opener = wanted.known, _OPENERS.get(path.suffix.lower(), open)
     encoding, n_lines = _survey(opener(path, "rb"))
@@ -93,7 +93,7 @@ def read_text(path: Path, wanted: Wanted) -> Table:
     if (row := cells.pop(width).first_valid_index()) is not None:
         raise _too_wide(row)
     is_empty = cells.isna().all(axis=1).to_numpy()
-    table = Table(names, cells, head.separator, mark if proven else None).without(is_empty)
+    table = Sheet(names, cells, head.separator, mark if proven else None).without(is_empty)
     _check_quotes(table, head.separator)
     return replace(table, short_rows=_short_rows(open_text, head, table))
 
@@ -171,7 +171,7 @@ def _parse(
             raise LogError(f"it is not CSV ({error}).") from None
 
 
-def _short_rows(open_text: Callable[[], IO[str]], head: _Head, table: Table) -> list[int]:
+def _short_rows(open_text: Callable[[], IO[str]], head: _Head, table: Sheet) -> list[int]:
     """Where many rows are short, the writer merely leaves out the blank cells at their ends."""
     width = len(head.header)
     is_blank = table.cells[width - 1].isna()
@@ -183,7 +183,7 @@ def _short_rows(open_text: Callable[[], IO[str]], head: _Head, table: Table) -> 
     return []
 
 
-def _check_quotes(table: Table, separator: str) -> None:
+def _check_quotes(table: Sheet, separator: str) -> None:
     """A cell may hold line breaks, but one that holds whole rows has swallowed them."""
     number = re.compile(rf"[{separator}\n]-?\d")
     for _, cells in table.cells.items():

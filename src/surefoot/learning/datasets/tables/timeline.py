@@ -7,7 +7,7 @@ import pandas as pd
 
 from surefoot.learning.datasets.tables.columns import CALENDAR, Columns
 from surefoot.learning.datasets.tables.dates import DAY
-from surefoot.learning.datasets.tables.table import Table, bare
+from surefoot.learning.datasets.tables.table import Sheet, bare
 from surefoot.runs.logs.sheet import LogError
 
 REGULAR = 0.7  # The share of equal intervals from which a longer one means missing rows.
@@ -56,7 +56,7 @@ class Timeline:
     """Orders a table's rows by a `Time`, and refuses one that repeats or runs back."""
 
     def __init__(
-        self, table: Table, columns: Columns, episodes: np.ndarray, ends: np.ndarray
+        self, table: Sheet, columns: Columns, episodes: np.ndarray, ends: np.ndarray
     ) -> None:
         """`episodes` numbers each row's, with -1 for none. `ends` marks rows known to end one."""
         self._table, self._columns, self._episodes, self._ends = table, columns, episodes, ends

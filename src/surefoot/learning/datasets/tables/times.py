@@ -25,7 +25,7 @@ from surefoot.learning.datasets.tables.dates import (
     read_dates,
     read_periods,
 )
-from surefoot.learning.datasets.tables.table import Table, bare
+from surefoot.learning.datasets.tables.table import Sheet, bare
 from surefoot.learning.datasets.tables.timeline import (
     REGULAR,
     Order,
@@ -46,7 +46,7 @@ _LONGEST_CYCLE = 60  # Weekdays, hours, weeks and minutes all start again by the
 class TimeFinder:
     """A step, a timestamp or a date must order the log. Other columns may, if they run as time."""
 
-    def __init__(self, table: Table, cells: Cells, columns: Columns, timeline: Timeline) -> None:
+    def __init__(self, table: Sheet, cells: Cells, columns: Columns, timeline: Timeline) -> None:
         self._table, self._cells, self._columns, self._timeline = table, cells, columns, timeline
         self._taken = {*columns.of_numbers, *columns.episode}
         is_repeat = pd.Series(table.names).duplicated()  # As after joining two tables by date.

@@ -14,7 +14,7 @@ from surefoot.envs.spaces.wording import brief
 from surefoot.kit import Action, Spaces
 from surefoot.learning.datasets.tables.cells import Cells
 from surefoot.learning.datasets.tables.columns import Leaves
-from surefoot.learning.datasets.tables.table import Table
+from surefoot.learning.datasets.tables.table import Sheet
 from surefoot.learning.datasets.transitions import Rows
 
 _ROUNDING = 1e-3  # Of a Box's range: how far past a bound a log may have rounded a number.
@@ -27,7 +27,7 @@ Values = dict[Path, np.ndarray]  # For each leaf, `[rows, size]`, with NaN for a
 class ValueReader:
     """Reads columns as members of a space. `notes` say what the user should know of them."""
 
-    def __init__(self, table: Table, cells: Cells) -> None:
+    def __init__(self, table: Sheet, cells: Cells) -> None:
         self._table, self._cells, self.notes = table, cells, list[str]()
 
     def column(self, column: int, high: float = np.inf, is_discrete: bool = False) -> np.ndarray:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.native.actor import Actor
-from surefoot.rollout.workers.messages import Share
+from surefoot.native.actor import PolicyStep
+from surefoot.rollout.workers.messages import EnvShard
 
 
 def follow_x64(uses_x64: bool) -> None:
@@ -19,7 +19,7 @@ def follow_x64(uses_x64: bool) -> None:
         jax.config.update("jax_enable_x64", uses_x64)
 
 
-def jax_actor(model: Any, spaces: Spaces, share: Share) -> Actor:
+def jax_actor(model: Any, spaces: Spaces, share: EnvShard) -> PolicyStep:
     """The actor for a `Job.model`, on one thread."""
     with _on_one_core(share.index):
         import jax

@@ -11,10 +11,10 @@ import cloudpickle
 
 from surefoot.core.errors import InputError, SurefootError
 from surefoot.rollout.workers.messages import (
+    CollectRequest,
     Failed,
     Open,
     Opened,
-    Order,
     Reach,
     Reached,
     Save,
@@ -46,7 +46,7 @@ class Service:
             sys.stderr.flush()
 
     def _reply(self, request: Any) -> Any:
-        if isinstance(request, Order):
+        if isinstance(request, CollectRequest):
             return self._worker.collect(request)
         if isinstance(request, Open):
             self._worker = Worker(request)

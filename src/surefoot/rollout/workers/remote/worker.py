@@ -13,7 +13,7 @@ from surefoot.envs.pools.global_generators import seed_global_generators
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.rollout.host.turn_collector import collector_for
-from surefoot.rollout.workers.messages import SLICE_SECONDS, Delivery, Open, Order, Reach
+from surefoot.rollout.workers.messages import SLICE_SECONDS, CollectRequest, Open, Reach, Rollout
 from surefoot.rollout.workers.remote.jax_actor import follow_x64, jax_actor
 from surefoot.rollout.workers.shipping import unpack
 
@@ -31,7 +31,9 @@ class Worker:
         seed_global_generators(
             derive_seed(job.seed, "global", share.index, request.life, request.order.step)
         )
-        self._pool = open_pool(job.source, share.n_envs, job.reductions, casting=lambda _: job.cast)
+        self._pool = open_pool(
+            job.source, share.n_envs, job.reductions, make_mapping=lambda _: job.mapping
+        )
         if self._pool.size != share.n_envs:
             raise InputError(
                 f"The factory made {self._pool.size} envs here and {share.n_envs} before. "
@@ -43,7 +45,7 @@ class Worker:
         )
         self._step = self._oldest_version = 0
         self._episodes: list[list[Any]] = []
-        self._steps: list[int] | None = [] if job.cast else None
+        self._steps: list[int] | None = [] if job.mapping else None
         for change in request.changes:
             self.reach(change)
         self.afresh = self._begin(request)
@@ -65,7 +67,7 @@ class Worker:
             self._collector.restore(state["collector"])
             return self._pool.restore(state["envs"], self._collector, seeds)
 
-    def _follow(self, order: Order) -> None:
+    def _follow(self, order: CollectRequest) -> None:
         if order.weights is not None:
             self._collector.set_weights(order.weights)
         self._collector.set_totals(np.array(order.spans, np.float32))
@@ -74,7 +76,7 @@ class Worker:
         # The step picks the random draws, so it must never go back.
         self._step = max(self._step, order.step)
 
-    def collect(self, order: Order) -> Delivery | None:
+    def collect(self, order: CollectRequest) -> Rollout | None:
         """Step the envs for one slice of time. Gives the segment as soon as it is complete."""
         self._follow(order)
         pool, collector, first_env = self._pool, self._collector, self._share.first_env
@@ -96,16 +98,14 @@ class Worker:
                 if time.monotonic() > deadline:
                     return None
 
-    def _deliver(self) -> Delivery:
+    def _deliver(self) -> Rollout:
         segment = self._collector.take_segment()
         if self._collector.active is not None:
             self._pool.start_round(self._collector)
         episodes, self._episodes = self._episodes, []
         steps, self._steps = self._steps, None if self._steps is None else []
         has_masks = self._collector.was_given_masks
-        return Delivery(
-            self._share.index, self._oldest_version, segment, episodes, steps, has_masks
-        )
+        return Rollout(self._share.index, self._oldest_version, segment, episodes, steps, has_masks)
 
     def reach(self, request: Reach) -> Any:
         """Do what a callback asks of the envs."""
