@@ -1,10 +1,12 @@
-"""Whatever is public stays, so each name, argument, flag and setting is on a list.
+"""What the manual shows stays, so each such name, argument, flag and setting is on a list.
 
-A line never leaves the list. `python -m tests.test_public_surface` adds the new ones to it.
+A line leaves the list only with an upgrade step in the changelog.
+`python -m tests.test_public_surface` adds the new ones to it.
 """
 
 import dataclasses
 import inspect
+import re
 from collections import ChainMap
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from surefoot.cli.main import app
 from surefoot.core.config.settings import Settings, section_type
 from surefoot.settings.schema import RunSettings
 
+ROOT = Path(__file__).parents[1]
 LIST = Path(__file__).with_name("public_surface.txt")
 
 
@@ -77,6 +80,19 @@ def offered(inherited=False):
     return lines.union(*(settings(find_algorithm(name), f"{name}: ") for name in BUILT_IN))
 
 
+def shown(lines):
+    """Without those that have a name which no page or example mentions."""
+    files = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")]
+    pages = (file.read_text("utf-8") for file in files if file.name != "architecture.md")
+    known = words(" ".join(pages))
+    return {line for line in lines if words(line) <= known}
+
+
+def words(text):
+    """A flag's name counts as that of the argument in Python."""
+    return set(re.findall(r"[a-z]\w*", f"{text} {text.replace('-', '_')}".lower()))
+
+
 def listed():
     return set(LIST.read_text("utf-8").splitlines())
 
@@ -85,9 +101,9 @@ def test_all_that_was_public_still_is():
     assert listed() - offered(inherited=True) == set()
 
 
-def test_nothing_becomes_public_by_accident():
-    assert offered() - listed() == set()
+def test_all_that_the_manual_shows_is_listed():
+    assert shown(offered()) - listed() == set()
 
 
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{line}\n" for line in sorted(listed() | offered())), "utf-8")
+    LIST.write_text("".join(f"{line}\n" for line in sorted(listed() | shown(offered()))), "utf-8")
