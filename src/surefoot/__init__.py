@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
     from surefoot.kit import Algorithm
     from surefoot.kit.networks.custom import Network, NetworkSetup
-    from surefoot.policy.evaluation import evaluate
+    from surefoot.policy.evaluation.api import evaluate
+    from surefoot.policy.evaluation.results import Evaluation
     from surefoot.policy.policy import Policy, load
-    from surefoot.policy.results import Evaluation
     from surefoot.tools.analysis.api import compare
     from surefoot.tools.analysis.plots import plot
     from surefoot.tools.checking.check import check
@@ -62,8 +62,8 @@ _HOMES = {
     "kit.networks.custom": ("Network", "NetworkSetup"),
     "training.agent": ("Agent",),
     "training.api": ("resume", "train"),
-    "policy.evaluation": ("evaluate",),
-    "policy.results": ("Evaluation",),
+    "policy.evaluation.api": ("evaluate",),
+    "policy.evaluation.results": ("Evaluation",),
     "policy.policy": ("Policy", "load"),
     "training.result": ("Episode", "Interrupted", "Run"),
     "training.seeds.sweep": ("sweep",),

@@ -13,7 +13,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.envs.settings import EnvSettings
-from surefoot.policy.stored_evaluation import evaluate_stored
+from surefoot.policy.evaluation.stored import evaluate_stored
 from tests.support import Corridor, tiny_ppo
 
 DATA = {

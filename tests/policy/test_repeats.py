@@ -9,8 +9,8 @@ from gymnasium import spaces
 from scipy import stats
 
 import surefoot as sf
-from surefoot.policy.repeats import distinct_gaps
-from surefoot.policy.results import distinct_episodes, verdicts
+from surefoot.policy.evaluation.repeats import distinct_gaps
+from surefoot.policy.evaluation.results import distinct_episodes, verdicts
 from surefoot.training.session.periodic_evaluation import is_clear
 from tests.support import Corridor, tiny_ppo
 

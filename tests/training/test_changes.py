@@ -7,7 +7,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.algorithms.presets import tables_of
-from surefoot.policy.stored_evaluation import evaluate_stored
+from surefoot.policy.evaluation.stored import evaluate_stored
 from tests.support import Corridor, assert_same_runs, stop_after, tiny_ppo
 from tests.training.tabular import PAY, as_format_1, contents, edit_json, table, write_pay
 

@@ -44,8 +44,8 @@ def evaluate(
     given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
 
     with common.importing():
-        from surefoot.policy import results
-        from surefoot.policy.stored_evaluation import evaluate_stored
+        from surefoot.policy.evaluation import results
+        from surefoot.policy.evaluation.stored import evaluate_stored
 
     given += [{"eval.steps": None}] if episodes else []
     playing: dict[str, Any] = {"seed": seed, "greedy": not sample, "video": video, "render": render}

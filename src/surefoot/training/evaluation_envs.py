@@ -21,9 +21,9 @@ from surefoot.envs.pools.pool import Pool
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.policy.evaluator import Evaluator
+from surefoot.policy.evaluation.evaluator import Evaluator
+from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.mapping import for_evaluation
-from surefoot.policy.results import Evaluation
 from surefoot.policy.watching import Watch
 from surefoot.rollout.loop import Loop
 from surefoot.settings.schema import EvalSettings, RunSettings

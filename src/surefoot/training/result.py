@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from surefoot.policy.evaluation.results import Evaluation, figures
 from surefoot.policy.policy import Policy, inside
-from surefoot.policy.results import Evaluation, figures
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 from surefoot.runs.meta import read_record
@@ -30,7 +30,7 @@ class Episode:
     """The env's own measures: those in `log.info`, and `is_success`."""
 
 
-class Episodes(Sequence[Episode]):
+class EpisodeLog(Sequence[Episode]):
     """A run's episodes, made from its table as they are read."""
 
     def __init__(self, table: Table) -> None:
@@ -80,7 +80,7 @@ class Run:
     @property
     def episodes(self) -> Sequence[Episode]:
         """Every training episode."""
-        return Episodes(self._tables["episodes"])
+        return EpisodeLog(self._tables["episodes"])
 
     @property
     def statistics(self) -> list[dict[str, Any]]:

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.errors import InputError
-from surefoot.tools.analysis.groups import Group, code_notes, differing_settings, find_groups, split
+from surefoot.tools.analysis.groups import (
+    RunGroup,
+    code_notes,
+    differing_settings,
+    find_groups,
+    split,
+)
 from surefoot.tools.analysis.scores import Score, Scoring, score_run
 from surefoot.tools.analysis.statistics import (
     Estimate,
@@ -27,7 +33,7 @@ FEWEST_SEEDS = 5
 class Cell:
     """One method's scores on one env."""
 
-    group: Group
+    group: RunGroup
     scores: list[Score]
 
     @property
@@ -150,7 +156,7 @@ def compare(runs: Any, scoring: Scoring | None = None, mode: str | None = None) 
     return Comparison(scoring, mode, list(by_env), methods, pairs, notes)
 
 
-def _score(groups: list[Group], scoring: Scoring) -> tuple[list[Cell], list[str]]:
+def _score(groups: list[RunGroup], scoring: Scoring) -> tuple[list[Cell], list[str]]:
     cells, notes = [], []
     for group in groups:
         scores = {run: score_run(run, scoring) for run in group.runs}
@@ -177,7 +183,7 @@ def _identity(score: Score) -> tuple[object, ...]:
     return score.run.config.get("seed"), score.step, score.value, hash(rewards.tobytes())
 
 
-def _usual_mode(groups: list[Group], metric: str) -> str:
+def _usual_mode(groups: list[RunGroup], metric: str) -> str:
     """`min` if all the runs limit this metric, or chose their best policy by less of it."""
     name = metric.removeprefix("eval.")
 

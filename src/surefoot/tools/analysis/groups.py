@@ -77,7 +77,7 @@ class LoggedRun:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class RunGroup:
     """The seeds of one method on one env. Groups on other envs may have the same label."""
 
     label: str
@@ -85,7 +85,7 @@ class Group:
     runs: list[LoggedRun]
 
 
-def find_groups(runs: Any) -> list[Group]:
+def find_groups(runs: Any) -> list[RunGroup]:
     """Group a run, a path, a list of these, or a mapping from labels to any of those."""
     mentions = split(_read(runs), lambda run: run.folder.root.resolve() if run.folder else run)
     found = [first for first, *_ in mentions.values()]
@@ -99,10 +99,10 @@ def find_groups(runs: Any) -> list[Group]:
         for run, version in zip(alike, code_versions.versions(alike), strict=True):
             labels[run] = _with_detail(labels[run], version)
     grouped = split(found, lambda run: (labels[run], run.env))
-    return [Group(label, env, members) for (label, env), members in grouped.items()]
+    return [RunGroup(label, env, members) for (label, env), members in grouped.items()]
 
 
-def code_notes(groups: Sequence[Group]) -> Iterator[str]:
+def code_notes(groups: Sequence[RunGroup]) -> Iterator[str]:
     """Warnings about runs that look alike, but did not all run the same code."""
     for group in groups:
         if found := [*code_versions.differences(group.runs)]:

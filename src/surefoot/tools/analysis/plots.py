@@ -26,7 +26,7 @@ from surefoot.tools.analysis.curves import (
     read_curve,
     unknown_metric,
 )
-from surefoot.tools.analysis.groups import Group, LoggedRun, code_notes, find_groups, split
+from surefoot.tools.analysis.groups import LoggedRun, RunGroup, code_notes, find_groups, split
 
 logger = logging.getLogger("surefoot")
 _MOST_POINTS = 2000
@@ -95,7 +95,7 @@ def plot(
 
 
 def draw(
-    groups: Sequence[Group], metrics: Sequence[str], x: str = "steps", window: int | None = None
+    groups: Sequence[RunGroup], metrics: Sequence[str], x: str = "steps", window: int | None = None
 ) -> Plot:
     """The figure for some groups. A label keeps its colour from panel to panel."""
     runs = [run for group in groups for run in group.runs]
@@ -126,7 +126,7 @@ def draw(
 
 
 def _draw_panel(
-    axes: Axes, groups: list[Group], labels: list[str], metric: str, x: str, window: int | None
+    axes: Axes, groups: list[RunGroup], labels: list[str], metric: str, x: str, window: int | None
 ) -> dict[str, Any]:
     """Gives each line by its text in the legend."""
     curves: dict[str, list[Curve]] = {}

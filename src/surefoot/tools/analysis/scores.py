@@ -133,8 +133,8 @@ def _from_training(run: LoggedRun, metric: str, count: int) -> Score | None:
 
 
 def _evaluate(run: LoggedRun, metric: str, scoring: Scoring, step: int) -> Score:
-    from surefoot.policy.results import figures  # These bring JAX.
-    from surefoot.policy.stored_evaluation import evaluate_stored
+    from surefoot.policy.evaluation.results import figures  # These bring JAX.
+    from surefoot.policy.evaluation.stored import evaluate_stored
 
     try:
         result = evaluate_stored(

@@ -36,7 +36,7 @@ from surefoot.policy.mapping import for_evaluation
 from surefoot.settings.resolving import Resolved, resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
 from surefoot.tools.checking import findings
-from surefoot.tools.checking.findings import Finding
+from surefoot.tools.checking.findings import CheckFinding
 from surefoot.tools.checking.random_play import RandomPlay
 from surefoot.training.build import build_run
 from surefoot.training.lone_env import why_not_replay
@@ -58,7 +58,7 @@ class Report(Shown):
     """What a check found. Facts that it never got as far as are None."""
 
     env: str
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[CheckFinding] = field(default_factory=list)
     observation_space: str | None = None
     action_space: str | None = None
     steps: int | None = None
@@ -69,7 +69,7 @@ class Report(Shown):
     algorithms: list[str] = field(default_factory=list)
 
     @property
-    def errors(self) -> list[Finding]:
+    def errors(self) -> list[CheckFinding]:
         """The findings that rule training out."""
         return [finding for finding in self.findings if finding.level == "error"]
 
@@ -142,12 +142,12 @@ def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000)
         topic = "bad-value" if isinstance(error, BadValueError) else "unusable"
         topic = "raised" if isinstance(error, EnvExitError) else topic
         report.findings.append(
-            Finding("error", "old-api" if str(error) == OLD_API else topic, str(error))
+            CheckFinding("error", "old-api" if str(error) == OLD_API else topic, str(error))
         )
     except Exception as error:
         logger.warning("%s", "".join(traceback.format_exception(error)).rstrip())
         message = f"The env raised {type(error).__name__}: {error} (the traceback shows where)."
-        report.findings.append(Finding("error", "raised", message))
+        report.findings.append(CheckFinding("error", "raised", message))
     return report
 
 
@@ -176,7 +176,7 @@ def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) 
     except Exception as error:
         if frees_itself and settings.eval.every:
             raise SecondCopyError(error) from error
-        report.findings.append(Finding("warning", "notice", str(SecondCopyError(error))))
+        report.findings.append(CheckFinding("warning", "notice", str(SecondCopyError(error))))
         report.findings += findings.judge_play(play, spaces, is_limited)
         report.algorithms = _fitting(spaces, is_game)
         return
@@ -201,15 +201,15 @@ def _rehearse(
     """Build all that `train` would, so that whatever it refuses or warns of is found here too."""
 
     def note(message: str) -> None:
-        report.findings.append(Finding("warning", "notice", message))
+        report.findings.append(CheckFinding("warning", "notice", message))
 
     with build_run(settings, source=source, notify=note) as parts:
         if settings.env.restore and (obstacle := why_not_replay(parts, chosen)):
-            report.findings.append(Finding("note", "resume", _NEW_EPISODE.format(obstacle)))
+            report.findings.append(CheckFinding("note", "resume", _NEW_EPISODE.format(obstacle)))
         if parts.evaluation_envs is not None:
             parts.evaluation_envs.open()
         if parts.loop.kind == "compiled":
-            report.findings.append(Finding("note", "compiled", _COMPILED))
+            report.findings.append(CheckFinding("note", "compiled", _COMPILED))
         return parts.bound.spaces
 
 
@@ -218,12 +218,16 @@ def _open(source: EnvSource, settings: RunSettings) -> Pool:
     return open_pool(source, 1, settings.log.info, make_mapping=make_mapping)
 
 
-def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay) -> Finding | None:
+def _judge_randomness(
+    source: EnvSource, settings: RunSettings, play: RandomPlay
+) -> CheckFinding | None:
     if not settings.env.restore:
-        return Finding("note", "resume", "env.restore is off, so resuming starts episodes afresh.")
+        return CheckFinding(
+            "note", "resume", "env.restore is off, so resuming starts episodes afresh."
+        )
     with closing(_open(source, settings)) as pool:
         if not play.repeats_from_seed(pool):
-            return Finding(
+            return CheckFinding(
                 "warning",
                 "unseeded",
                 "The env has unseeded randomness: the same seed and actions gave other results, "
@@ -231,11 +235,13 @@ def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay
                 "reset, and draw only from self.np_random.",
             )
         if isinstance(pool, VectorPool):
-            return Finding("note", "resume", "On resuming, a vector env's episodes start afresh.")
+            return CheckFinding(
+                "note", "resume", "On resuming, a vector env's episodes start afresh."
+            )
     for step in play.last_snapshots:
         with closing(_open(source, settings)) as pool:
             if failure := play.restore_failure(pool, step):
-                return Finding(
+                return CheckFinding(
                     "warning",
                     "resume",
                     f"A stopped run cannot be resumed exactly: {failure}. Let each episode depend "
@@ -245,7 +251,9 @@ def _judge_randomness(source: EnvSource, settings: RunSettings, play: RandomPlay
     return None
 
 
-def _ask_gymnasium(env: gym.Env, play: RandomPlay, known: Sequence[Finding]) -> Iterator[Finding]:
+def _ask_gymnasium(
+    env: gym.Env, play: RandomPlay, known: Sequence[CheckFinding]
+) -> Iterator[CheckFinding]:
     """Its checker's complaints are only warnings, since the env has just been stepped."""
     complaints = []
     with warnings.catch_warnings(record=True) as caught:
@@ -261,4 +269,4 @@ def _ask_gymnasium(env: gym.Env, play: RandomPlay, known: Sequence[Finding]) -> 
     for complaint in dict.fromkeys(complaints):
         if not any(pattern.search(complaint) for pattern in skipped):
             plain = re.sub(r"\x1b\[\d+m|WARN: ", "", complaint)
-            yield Finding("warning", "gymnasium", f"Gymnasium's checker says: {plain}")
+            yield CheckFinding("warning", "gymnasium", f"Gymnasium's checker says: {plain}")

@@ -18,7 +18,7 @@ _FEW_EPISODES = 3
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckFinding:
     """An `error` rules training out, a `warning` may spoil it, and a `note` only tells."""
 
     level: Literal["error", "warning", "note"]
@@ -26,7 +26,7 @@ class Finding:
     message: str
 
 
-def judge_play(play: RandomPlay, spaces: Spaces, has_time_limit: bool) -> Iterator[Finding]:
+def judge_play(play: RandomPlay, spaces: Spaces, has_time_limit: bool) -> Iterator[CheckFinding]:
     """All that one random play shows."""
     yield from judge_observations(play, spaces)
     yield from judge_rewards(play)
@@ -34,7 +34,7 @@ def judge_play(play: RandomPlay, spaces: Spaces, has_time_limit: bool) -> Iterat
     yield from judge_endings(play, has_time_limit)
 
 
-def judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
+def judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
     """Values beyond their bounds, of another type, or far from unit scale."""
     for path, box in play.boxes.items():
         name = label("observation", path)
@@ -44,7 +44,7 @@ def judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
     for part, image in zip(spaces.observation.image_parts, spaces.observation.images, strict=True):
         brightest = np.max(play.boxes[part.path].highest)
         if 0 < brightest < image.brightest / 100:
-            yield Finding(
+            yield CheckFinding(
                 "warning",
                 "observation-scale",
                 f"The {label('observation', part.path)} is an image that is divided by its "
@@ -53,12 +53,12 @@ def judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
             )
 
 
-def _judge_membership(name: str, box: BoxRecord) -> Iterator[Finding]:
+def _judge_membership(name: str, box: BoxRecord) -> Iterator[CheckFinding]:
     lowest, highest = np.ravel(box.lowest), np.ravel(box.highest)
     low, high = box.space.low.ravel(), box.space.high.ravel()
     for entry in np.flatnonzero((lowest < low) | (highest > high))[:1]:
         value = lowest[entry] if lowest[entry] < low[entry] else highest[entry]
-        yield Finding(
+        yield CheckFinding(
             "warning",
             "outside-space",
             f"The {name} went outside its space: entry {entry} reached {value:g}, and its bounds "
@@ -66,7 +66,7 @@ def _judge_membership(name: str, box: BoxRecord) -> Iterator[Finding]:
         )
     for dtype in sorted(box.dtypes, key=str):
         if not np.can_cast(dtype, np.dtype(box.space.dtype)):
-            yield Finding(
+            yield CheckFinding(
                 "warning",
                 "outside-space",
                 f"The {name} has the dtype {dtype}, but its space has {box.space.dtype}. "
@@ -74,7 +74,7 @@ def _judge_membership(name: str, box: BoxRecord) -> Iterator[Finding]:
             )
 
 
-def _judge_scale(name: str, box: BoxRecord) -> Iterator[Finding]:
+def _judge_scale(name: str, box: BoxRecord) -> Iterator[CheckFinding]:
     lowest, highest = np.ravel(box.lowest).astype(float), np.ravel(box.highest).astype(float)
     sizes = np.maximum(np.abs(lowest), np.abs(highest))
     if sizes.max(initial=0) > _LARGE_OBSERVATION:
@@ -83,7 +83,7 @@ def _judge_scale(name: str, box: BoxRecord) -> Iterator[Finding]:
         fault = f"no entry passed a size of {sizes.max():.3g}"
     else:
         return
-    yield Finding(
+    yield CheckFinding(
         "warning",
         "observation-scale",
         f"The {name} is badly scaled: {fault}. Bring it to about ±1, or set "
@@ -91,12 +91,12 @@ def _judge_scale(name: str, box: BoxRecord) -> Iterator[Finding]:
     )
 
 
-def judge_rewards(play: RandomPlay) -> Iterator[Finding]:
+def judge_rewards(play: RandomPlay) -> Iterator[CheckFinding]:
     """Rewards far from unit scale, or that tell no play from any other."""
     largest = np.abs(play.rewards).max()
     returns = {episode.reward for episode in play.episodes}
     if largest > _LARGE_REWARD or 0 < largest < _TINY:
-        yield Finding(
+        yield CheckFinding(
             "warning",
             "reward-scale",
             f"The rewards are badly scaled: the largest had a size of {largest:.3g}. Bring them to "
@@ -109,7 +109,7 @@ def judge_rewards(play: RandomPlay) -> Iterator[Finding]:
         sameness = f"Every episode earned {returns.pop():g}"
     else:
         return
-    yield Finding(
+    yield CheckFinding(
         "warning",
         "sparse-reward",
         f"{sameness} in random play, so an agent may find nothing to learn from. "
@@ -117,10 +117,10 @@ def judge_rewards(play: RandomPlay) -> Iterator[Finding]:
     )
 
 
-def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
+def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
     """Actions are scaled to their bounds, so the bounds decide how an agent explores."""
     if unbounded := spaces.action.unbounded():
-        yield Finding(
+        yield CheckFinding(
             "warning",
             "action-scale",
             f"The action is unbounded ({unbounded[0]}), so it cannot be scaled: agents start by "
@@ -128,7 +128,7 @@ def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
         )
     for part in spaces.action.real_parts:
         if (reach := BoxScale(part.space).half_range.max(initial=0)) > _WIDE_ACTION:
-            yield Finding(
+            yield CheckFinding(
                 "warning",
                 "action-scale",
                 f"The {label('action', part.path)} has bounds {2 * reach:.3g} apart. Exploration "
@@ -136,12 +136,12 @@ def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[Finding]:
                 "part.",
             )
     if play.was_given_masks:
-        yield Finding(
+        yield CheckFinding(
             "note", "masks", "The env gives action masks, and every algorithm obeys them."
         )
 
 
-def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[Finding]:
+def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[CheckFinding]:
     """Episodes that may never end."""
     lengths = {episode.length for episode in play.episodes}
     has_fixed_length = len(lengths) == 1 and len(play.episodes) >= _FEW_EPISODES
@@ -152,7 +152,7 @@ def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[Finding]:
         if lengths
         else f"No episode ended in {play.steps:,} steps"
     )
-    yield Finding(
+    yield CheckFinding(
         "warning",
         "time-limit",
         f"The env shows no time limit. {danger}, and an endless episode is never logged or "
@@ -160,7 +160,7 @@ def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[Finding]:
     )
 
 
-def describe_game(pool: MultiAgentList) -> Finding:
+def describe_game(pool: MultiAgentList) -> CheckFinding:
     """How a PettingZoo env was read."""
     game: Any = pool.first.unwrapped
     kind = "take turns" if game.is_turn_based else "move at once"
@@ -169,7 +169,7 @@ def describe_game(pool: MultiAgentList) -> Finding:
         if pool.mapping.is_competitive
         else "do not compete, so evaluation gives each one's reward"
     )
-    return Finding(
+    return CheckFinding(
         "note",
         "agents",
         f"Its {len(game.agents)} agents {kind}. They {scoring}; agents.competitive overrules that.",

@@ -10,9 +10,9 @@ from surefoot.core.config.files import read_settings
 from surefoot.core.config.merging import flatten, merge, restricted, within
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
-from surefoot.policy.evaluation import evaluate
+from surefoot.policy.evaluation.api import evaluate
+from surefoot.policy.evaluation.results import Evaluation, keys_given, metrics, standings_of
 from surefoot.policy.policy import inside
-from surefoot.policy.results import Evaluation, keys_given, metrics, standings_of
 from surefoot.runs.logs.limits import logged_standings
 from surefoot.settings.resolving import Resolved, read_sources, resolve
 from surefoot.settings.stored import resolve_as_before

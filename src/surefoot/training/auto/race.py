@@ -7,7 +7,7 @@ import numpy as np
 
 from surefoot.core.config.settings import NonNegative, Settings
 from surefoot.core.errors import DivergedError, InputError, SurefootError, TrainingError
-from surefoot.policy.repeats import distinct_gaps
+from surefoot.policy.evaluation.repeats import distinct_gaps
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.format import FORMAT

@@ -15,9 +15,9 @@ from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.opening import SameEnvError, SecondCopyError, open_pool
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Spaces
-from surefoot.policy.evaluator import Evaluator
+from surefoot.policy.evaluation.evaluator import Evaluator
+from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.mapping import for_evaluation
-from surefoot.policy.results import Evaluation
 from surefoot.policy.watching import Watch
 from surefoot.settings.schema import DEFAULT_EVAL_CAP, RunSettings
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from surefoot.core.config.settings import CountOrZero, NonNegative, Positive, Settings
 from surefoot.core.seeds import derive_seed
-from surefoot.policy.evaluation import evaluate
+from surefoot.policy.evaluation.api import evaluate
+from surefoot.policy.evaluation.results import Evaluation, each_episode, identities, standings_of
 from surefoot.policy.policy import inside
-from surefoot.policy.results import Evaluation, each_episode, identities, standings_of
 from surefoot.rollout.workers.shipping import pack, unpack
 from surefoot.training.auto.recipes import Recipe
 from surefoot.training.launch import Launch

@@ -8,7 +8,7 @@ import numpy as np
 
 from surefoot.core.errors import InputError, blame_user
 from surefoot.rollout.history import History
-from surefoot.training.result import Episode, Episodes
+from surefoot.training.result import Episode, EpisodeLog
 from surefoot.training.session.live import Live
 
 
@@ -48,7 +48,7 @@ class Dispatcher:
                 self._delivered[name] += 1
                 row = table[index]
                 step = row.pop("step")
-                arguments: Any = (Episodes(table)[index],) if name == "episodes" else (step, row)
+                arguments: Any = (EpisodeLog(table)[index],) if name == "episodes" else (step, row)
                 self.call(function, step, *arguments)
 
     def call(self, function: Callable[..., Any], step: int, *arguments: Any) -> None:

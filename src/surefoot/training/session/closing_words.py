@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 
 from surefoot.algorithms.registry import is_offline
-from surefoot.policy import results
+from surefoot.policy.evaluation import results
+from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.policy import inside
-from surefoot.policy.results import Evaluation
 from surefoot.training.diagnosis.findings import findings_of
 from surefoot.training.result import Run, logs_of, tables_of
 

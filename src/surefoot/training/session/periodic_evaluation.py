@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.policy import results
-from surefoot.policy.repeats import FEWEST_TO_BE_DETERMINISTIC, distinct_gaps
-from surefoot.policy.results import Evaluation, each_episode, identities, metrics
+from surefoot.policy.evaluation import results
+from surefoot.policy.evaluation.repeats import FEWEST_TO_BE_DETERMINISTIC, distinct_gaps
+from surefoot.policy.evaluation.results import Evaluation, each_episode, identities, metrics
 from surefoot.runs.logs.tables import measure_column
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.settings.schema import RunSettings, usual_eval_count

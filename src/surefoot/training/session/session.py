@@ -15,8 +15,8 @@ from surefoot.core.config.settings import MAX_COUNT
 from surefoot.core.errors import DivergedError, SurefootError
 from surefoot.core.processes.signals import Abandoned, Signals
 from surefoot.learning.bound_algorithm import Weights
+from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.policy import Policy, inside
-from surefoot.policy.results import Evaluation
 from surefoot.policy.trained import Trained
 from surefoot.rollout.loop import StopAt
 from surefoot.rollout.progress import Progress, in_notebook

@@ -8,8 +8,8 @@ from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.core.config.settings import MAX_COUNT
+from surefoot.policy.evaluation.results import Evaluation, figures
 from surefoot.policy.policy import Policy
-from surefoot.policy.results import Evaluation, figures
 from surefoot.rollout.history import History
 from surefoot.runs.atomic import FilesInUse, remove
 from surefoot.runs.checkpoints import Snapshot

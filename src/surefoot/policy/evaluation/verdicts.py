@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from surefoot.policy.repeats import FEWEST_TO_BE_DETERMINISTIC, Identities, distinct_gaps
+from surefoot.policy.evaluation.repeats import FEWEST_TO_BE_DETERMINISTIC, Identities, distinct_gaps
 
 # Standard errors that a difference needs, to show at 95% confidence four times in five.
 _ERRORS_TO_TELL = 1.96 + 0.84

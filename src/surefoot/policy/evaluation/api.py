@@ -21,11 +21,17 @@ from surefoot.envs.pools.notices import notices
 from surefoot.envs.rendering import check_video_file
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
-from surefoot.policy import trace as tracing
-from surefoot.policy.evaluator import Evaluator
+from surefoot.policy.evaluation import trace as tracing
+from surefoot.policy.evaluation.evaluator import Evaluator
+from surefoot.policy.evaluation.results import (
+    Evaluation,
+    against,
+    judged,
+    keys_given,
+    opponents_side,
+)
 from surefoot.policy.mapping import for_evaluation
 from surefoot.policy.policy import Policy, Trained, inside
-from surefoot.policy.results import Evaluation, against, judged, keys_given, opponents_side
 from surefoot.policy.watching import Watch
 from surefoot.rollout.progress import in_notebook
 from surefoot.runs.folder import PathLike

@@ -12,14 +12,14 @@ from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import SUCCESS, Finished
 from surefoot.envs.measures import LOOKALIKE
 from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OPPONENTS_REWARD, OUTCOMES
-from surefoot.policy.differences import (
+from surefoot.policy.evaluation.repeats import count_distinct
+from surefoot.policy.evaluation.verdicts import (
     Difference,
     difference,
     in_words,
     standing,
     what_it_rests_on,
 )
-from surefoot.policy.repeats import count_distinct
 from surefoot.runs.logs.limits import Standing
 from surefoot.settings.schema import RunSettings
 

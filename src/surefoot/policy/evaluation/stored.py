@@ -11,9 +11,9 @@ from surefoot.core.naming.classes import short_name
 from surefoot.core.naming.rules import find_rule, is_rule
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.learning.compute.devices import find_device, on_device
-from surefoot.policy.evaluation import evaluate
+from surefoot.policy.evaluation.api import evaluate
+from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.policy import Policy, inside, load
-from surefoot.policy.results import Evaluation
 from surefoot.runs.folder import PathLike
 from surefoot.settings.resolving import resolve_without_algorithm
 from surefoot.settings.schema import RunSettings

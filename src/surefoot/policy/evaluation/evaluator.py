@@ -23,11 +23,11 @@ from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.policy.repeats import RepeatFinder
-from surefoot.policy.results import Evaluation, cut_episodes, summarise, with_zeros
+from surefoot.policy.evaluation.repeats import RepeatFinder
+from surefoot.policy.evaluation.results import Evaluation, cut_episodes, summarise, with_zeros
+from surefoot.policy.evaluation.trace import Trace, Tracer
 from surefoot.policy.rules import GameRulePlayer, RulePlayer, beneath_wrappers
 from surefoot.policy.runner import GamePolicyRunner, PolicyRunner
-from surefoot.policy.trace import Trace, Tracer
 from surefoot.policy.watching import Watch
 from surefoot.settings.schema import DEFAULT_EVAL_CAP
 
