@@ -12,7 +12,7 @@ import surefoot as sf
 from surefoot import kit
 from surefoot.algorithms.registry import find_algorithm
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.choice import learning_for
+from surefoot.learning.learners.choice import learning_for
 from surefoot.settings.resolving import resolve
 from tests.support import ONLINE, assert_same_runs, stop_after, train
 

@@ -15,7 +15,7 @@ from surefoot.algorithms.registry import BUILT_IN, find_algorithm
 from surefoot.algorithms.trpo import _one_column_in
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.choice import learning_for
+from surefoot.learning.learners.choice import learning_for
 
 BOX, CHOICE = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 

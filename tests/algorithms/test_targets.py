@@ -18,7 +18,7 @@ from surefoot import kit
 from surefoot.kit.maths.keys import key_data
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.choice import learning_for
+from surefoot.learning.learners.choice import learning_for
 
 CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)
 GAMMA, TAU, ACTOR_RATE, CRITIC_RATE, ALPHA = 0.9, 0.25, 0.1, 0.2, 0.5

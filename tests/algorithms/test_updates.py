@@ -14,8 +14,8 @@ from surefoot import kit
 from surefoot.kit.maths.keys import key_data
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.choice import learning_for
-from surefoot.learning.learner import Window
+from surefoot.learning.learners.base import Window
+from surefoot.learning.learners.choice import learning_for
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)

@@ -11,10 +11,10 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot import kit
 from surefoot.kit.networks.settings import NetworkSettings
-from surefoot.learning import replay_room
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.choice import learning_for
-from surefoot.learning.replay_room import ReplayRoom
+from surefoot.learning.learners import replay_capacity as replay_room
+from surefoot.learning.learners.choice import learning_for
+from surefoot.learning.learners.replay_capacity import ReplayCapacity
 from tests.support import TINY_DQN, Wander, assert_same_runs, train
 
 WIDE = spaces.Box(0, 1, (4000,)), spaces.Discrete(2)  # 32 kB for each transition.
@@ -33,13 +33,13 @@ def wide(monkeypatch):
     [(5000, False, 5000, 5500), (5000, True, 25_000, 27_500), (math.inf, False, 1000, 5000)],
 )
 def test_a_run_starts_with_room_for_its_steps(wide, steps, has_hindsight, least, most):
-    assert least <= ReplayRoom(wide, steps, has_hindsight).capacity() <= most
+    assert least <= ReplayCapacity(wide, steps, has_hindsight).capacity() <= most
 
 
 def test_only_steps_that_cannot_fit_are_refused(wide):
     with pytest.raises(sf.InputError, match=r"600,256 transitions needs 19\.\d GB.*buffer_size"):
-        ReplayRoom(wide, 600_000, False)
-    assert ReplayRoom(wide, math.inf, False).capacity(10**6) * 32_000 < 16e9
+        ReplayCapacity(wide, 600_000, False)
+    assert ReplayCapacity(wide, math.inf, False).capacity(10**6) * 32_000 < 16e9
 
 
 def test_an_agent_sets_aside_little_whatever_its_steps():
@@ -62,8 +62,8 @@ def test_growing_and_resuming_change_nothing(env, settings, tmp_path, monkeypatc
     settings = PRIORITIZED | settings | {"importance_exponent": 1, "max_episodes": 70}
     assert train("dqn", env, out=tmp_path / "a", **settings).steps > 500
     monkeypatch.setattr(replay_room, "_LEAST_BYTES", 1)
-    capacity = ReplayRoom.capacity
-    monkeypatch.setattr(ReplayRoom, "capacity", lambda room, n=0: capacity(room, max(n, 100)))
+    capacity = ReplayCapacity.capacity
+    monkeypatch.setattr(ReplayCapacity, "capacity", lambda room, n=0: capacity(room, max(n, 100)))
     train("dqn", env, out=tmp_path / "b", on_episode=lambda e: e.step < 30, **settings)
     resume = partial(sf.resume, tmp_path / "b", env=env, progress=False)
     assert resume(on_episode=lambda e: e.step < 420).resumed_from < 100

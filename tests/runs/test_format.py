@@ -15,8 +15,8 @@ from surefoot.core.config.merging import flatten
 from surefoot.kit import optimiser
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning import bound_algorithm
-from surefoot.learning.choice import learning_for
 from surefoot.learning.compute import packing
+from surefoot.learning.learners.choice import learning_for
 from surefoot.runs.format import DEFINITION
 from surefoot.runs.format.migrations import migrate
 from surefoot.runs.format.moments import with_joined_moments

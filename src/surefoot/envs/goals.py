@@ -22,7 +22,7 @@ from surefoot.envs.goal_wrappers import (
 )
 from surefoot.envs.kinds import layers
 from surefoot.envs.spaces.nesting import FIXED_SIZE
-from surefoot.envs.spaces.observations import ObservationCodec, Part
+from surefoot.envs.spaces.observations import Entry, ObservationCodec
 from surefoot.envs.spaces.wording import brief
 
 if TYPE_CHECKING:
@@ -97,13 +97,13 @@ class Goals:
                 else:
                     values[...] = own if part.starts is None else own - part.starts
 
-    def _entries(self, observation: "Observation") -> list[tuple[Part, Any]]:
+    def _entries(self, observation: "Observation") -> list[tuple[Entry, Any]]:
         """Each part of the space, with a view of its values."""
         codec, images = self._codec, (planes[:, 0] for planes in observation.images)
         return [
-            *((part, observation.reals[:, 0, part.columns]) for part in codec.real_parts),
-            *((part, observation.symbols[:, 0, part.columns]) for part in codec.symbol_parts),
-            *zip(codec.image_parts, images, strict=True),
+            *((part, observation.reals[:, 0, part.columns]) for part in codec.real_entries),
+            *((part, observation.symbols[:, 0, part.columns]) for part in codec.symbol_entries),
+            *zip(codec.image_entries, images, strict=True),
         ]
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:

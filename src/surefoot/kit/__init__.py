@@ -15,6 +15,7 @@ from surefoot.envs.spaces.pair import Spaces
 from surefoot.kit.algorithm import Algorithm, Decision, OffPolicyAlgorithm, State, Update
 from surefoot.kit.batch import Batch
 from surefoot.kit.epochs import run_epochs
+from surefoot.kit.experience import Dataset, Episodes, Priorities, Replay, Rollouts
 from surefoot.kit.exploration import (
     boltzmann,
     epsilon_greedy,
@@ -32,7 +33,6 @@ from surefoot.kit.maths.returns import (
     n_step_returns,
     vtrace,
 )
-from surefoot.kit.needs import Dataset, Episodes, Priorities, Replay, Rollouts
 from surefoot.kit.networks.action_critics import ActionCritics
 from surefoot.kit.networks.action_values import QNetwork, QTable
 from surefoot.kit.networks.actor_critic import ActorCriticModel

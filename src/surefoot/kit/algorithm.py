@@ -15,7 +15,7 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.kit.batch import Batch
-from surefoot.kit.needs import Experience, Replay
+from surefoot.kit.experience import Experience, Replay
 from surefoot.kit.networks.model import Model, Setup
 
 ANCHOR = "anchor"

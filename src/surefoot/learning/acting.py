@@ -12,7 +12,7 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.engines import native_source, on_jax
 from surefoot.learning.compute.packing import Packing
-from surefoot.learning.compute.transfer import Courier
+from surefoot.learning.compute.transfer import HostTransfer
 from surefoot.native.actor import ObservationLayout, PolicyStep
 from surefoot.native.function import Call, Function, Port
 from surefoot.native.machine_function import NativeFunction
@@ -95,7 +95,7 @@ class _JaxCall(Call):
         self, jitted: Any, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
     ) -> None:
         self._jitted, self._inputs, self._outputs = jitted, inputs, outputs
-        self._courier, self._device = Courier(), jax.default_device.value
+        self._courier, self._device = HostTransfer(), jax.default_device.value
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         self._weights = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in weights]

@@ -33,8 +33,8 @@ from surefoot.kit.networks.plans import with_defaults
 from surefoot.kit.networks.rows import find_table
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.compute.transfer import Bundle
-from surefoot.learning.guidance.shaping import Guidance
-from surefoot.learning.numbers import split_numbers
+from surefoot.learning.shaping import Guidance
+from surefoot.learning.traced_settings import split_numbers
 
 _DROPOUT = "dropout_seed"
 _UNGUIDED = Guidance()

@@ -18,11 +18,11 @@ from surefoot.learning.compute.engines import is_native
 from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.hindsight import Hindsight
-from surefoot.learning.learner import LearnerState, Learning, Window
-from surefoot.learning.off_policy import OffPolicyLearning, Turn, follow_schedule
+from surefoot.learning.learners.base import LearnerState, Learning, Window
+from surefoot.learning.learners.off_policy import OffPolicyLearning, Turn, follow_schedule
+from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.learning.programs import programs_for
 from surefoot.learning.replay.frames import Frames
-from surefoot.learning.replay_room import room_for_replay
 from surefoot.learning.segment import segment_layout
 from surefoot.native.actor import Segment, arrays_of
 from surefoot.runs.checkpoints import Snapshot
@@ -38,7 +38,7 @@ class DeviceState:
     ) -> None:
         """`steps` is the run's length, if that is known."""
         self.learning, self._seed, self._key = learning, seed, key_data(seed, "learn")
-        self._room = room_for_replay(learning, steps, goals is not None)
+        self._room = replay_capacity_for(learning, steps, goals is not None)
         self._last_runner: Callable[..., Any] | None = None
         self._layout = segment_layout(learning.bound)
         self._hindsight = goals and Hindsight(goals, self._layout, learning.n_envs, seed)

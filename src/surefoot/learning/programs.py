@@ -14,8 +14,8 @@ from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.engines import InPlace
 from surefoot.learning.compute.transfer import Bundle
-from surefoot.learning.learner import LearnerState, Learning, Window
-from surefoot.learning.off_policy import OffPolicyLearning
+from surefoot.learning.learners.base import LearnerState, Learning, Window
+from surefoot.learning.learners.off_policy import OffPolicyLearning
 from surefoot.learning.segment import segment_layout
 
 

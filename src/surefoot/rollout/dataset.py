@@ -11,11 +11,11 @@ from jax import Array
 from surefoot.core.seeds import derive_seed
 from surefoot.envs.spaces.actions import BoxScale
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.choice import learning_for
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.device_state import DeviceState
-from surefoot.learning.learner import Window
+from surefoot.learning.learners.base import Window
+from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.segment import segment_layout
 from surefoot.rollout.history import History
 from surefoot.rollout.loop import Loop, StopAt
@@ -89,7 +89,7 @@ class DatasetLoop(Loop):
         if actions.options:
             found["held_out_mistakes"] = (chosen.choices != batch.action.choices).mean()
         gaps = []
-        for part in actions.real_parts:
+        for part in actions.real_entries:
             to_bounds = jax.vmap(BoxScale(part.space).to_bounds_traced)
             ours, theirs = (to_bounds(x.reals[:, 0, part.columns]) for x in (chosen, batch.action))
             gaps.append(jnp.ravel(ours - theirs).astype(np.float32))

@@ -13,8 +13,8 @@ from surefoot.envs.arguments import Arguments
 from surefoot.envs.episode_statistics import SUCCESS
 from surefoot.envs.measures import LOOKALIKE, refuse_misspelt
 from surefoot.kit import Clock
-from surefoot.learning.numbers import split_numbers
-from surefoot.learning.reports import COUNT, ReportLayout
+from surefoot.learning.learners.reports import COUNT, ReportLayout
+from surefoot.learning.traced_settings import split_numbers
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table, measure_column
 from surefoot.settings.schema import RunSettings
 

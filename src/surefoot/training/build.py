@@ -29,9 +29,9 @@ from surefoot.envs.spaces.images import is_board
 from surefoot.kit import Episodes, Spaces
 from surefoot.kit.networks.torso import has_central_critic
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
-from surefoot.learning.choice import learning_for
 from surefoot.learning.compute.devices import device_name, find_device, on_device
 from surefoot.learning.guidance.choice import guidance_for
+from surefoot.learning.learners.choice import learning_for
 from surefoot.policy.mapping import for_training, mind_of
 from surefoot.policy.watching import Watch
 from surefoot.rollout.compiled.loop import CompiledLoop
@@ -186,7 +186,7 @@ def env_kinds(settings: RunSettings, spaces: Spaces) -> tuple[str, ...]:
     """The presets that an open env calls for, over the general one."""
     if not settings.agents.competitive or spaces.action.n_reals:
         return ()
-    grids = [part.space for part in spaces.observation.real_parts if len(part.space.shape) > 1]
+    grids = [part.space for part in spaces.observation.real_entries if len(part.space.shape) > 1]
     has_board = grids and all(map(is_board, grids)) and not spaces.observation.images
     return ("contest", "board") if has_board else ("contest",)
 

@@ -10,7 +10,7 @@ from surefoot import kit
 from surefoot.kit.networks.layers.products import product
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.choice import learning_for
+from surefoot.learning.learners.choice import learning_for
 from surefoot.native.lowering.program import Program
 
 

@@ -17,12 +17,12 @@ import surefoot as sf
 from surefoot import kit
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.choice import learning_for
 from surefoot.learning.compute import engines
 from surefoot.learning.device_state import DeviceState
-from surefoot.learning.learner import Window
-from surefoot.learning.numbers import split_numbers
+from surefoot.learning.learners.base import Window
+from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.segment import segment_layout
+from surefoot.learning.traced_settings import split_numbers
 from surefoot.policy.runner import PolicyRunner
 from surefoot.rollout.host.collector import Collector
 from surefoot.settings.resolving import resolve

@@ -88,7 +88,7 @@ class _FirstLook:
     """As much of a `Recorder` as starting a pool needs."""
 
     def __init__(self, codec: ObservationCodec) -> None:
-        self._check, self._parts = codec.checker(), codec.image_parts
+        self._check, self._parts = codec.checker(), codec.image_entries
         self.highest = np.zeros(len(self._parts))
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:

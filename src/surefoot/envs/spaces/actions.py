@@ -13,7 +13,7 @@ from gymnasium import spaces
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces.discrete import options_and_starts
 from surefoot.envs.spaces.nesting import assemble, label, leaves, pick
-from surefoot.envs.spaces.observations import BadValueError, Part
+from surefoot.envs.spaces.observations import BadValueError, Entry
 from surefoot.envs.spaces.wording import brief
 
 if TYPE_CHECKING:
@@ -25,24 +25,24 @@ class ActionCodec:
 
     def __init__(self, space: gym.Space) -> None:
         self.space = space
-        self.choice_parts: list[Part] = []
-        self.real_parts: list[Part] = []
+        self.choice_entries: list[Entry] = []
+        self.real_entries: list[Entry] = []
         self.options: tuple[int, ...] = ()
         self.n_reals = 0
         for path, leaf in leaves(space, "action"):
             if isinstance(leaf, spaces.Box):
                 columns = slice(self.n_reals, self.n_reals + math.prod(leaf.shape))
-                self.real_parts.append(Part(path, leaf, columns))
+                self.real_entries.append(Entry(path, leaf, columns))
                 self.n_reals = columns.stop
             else:
                 options, starts = options_and_starts(leaf)
                 columns = slice(len(self.options), len(self.options) + options.size)
-                self.choice_parts.append(Part(path, leaf, columns, starts, options))
+                self.choice_entries.append(Entry(path, leaf, columns, starts, options))
                 self.options += tuple(options.tolist())
         if not (self.options or self.n_reals):
             raise InputError(f"The action space, {brief(space)}, is empty: there is nothing to do.")
         self.mask_width = sum(self.options)
-        self._scales = [BoxScale(part.space) for part in self.real_parts]
+        self._scales = [BoxScale(part.space) for part in self.real_entries]
         self._mask_offsets = [0, *accumulate(self.options)][:-1]
 
     @property
@@ -60,7 +60,7 @@ class ActionCodec:
         """The names of the real dimensions that lack a bound."""
         return [
             f"dimension {index} of the {label('action', part.path)}"
-            for part in self.real_parts
+            for part in self.real_entries
             for index in np.flatnonzero(~_is_bounded(part.space))
         ]
 
@@ -85,10 +85,10 @@ class ActionCodec:
 
         def decode(choices: np.ndarray, reals: np.ndarray) -> list[Any]:
             columns: dict[Any, Any] = {}
-            for part, scale in zip(self.real_parts, scales, strict=True):
+            for part, scale in zip(self.real_entries, scales, strict=True):
                 values = scale.to_bounds(reals[:, part.columns])
                 columns[part.path] = [values[row, ...] for row in range(len(values))]
-            for part in self.choice_parts:
+            for part in self.choice_entries:
                 values = (choices[:, part.columns] + part.starts).astype(part.space.dtype)
                 values = values.reshape(-1, *part.space.shape)
                 columns[part.path] = values if part.space.shape else values.tolist()
@@ -102,9 +102,9 @@ class ActionCodec:
     def decode(self, action: "Action") -> Any:
         """One action in the structure of its space, inside `jit`."""
         parts = {}
-        for part in self.real_parts:
+        for part in self.real_entries:
             parts[part.path] = BoxScale(part.space).to_bounds_traced(action.reals[part.columns])
-        for part in self.choice_parts:
+        for part in self.choice_entries:
             values = action.choices[part.columns] + part.starts.astype(np.int32)
             parts[part.path] = values.reshape(part.space.shape)
         return assemble(self.space, parts)
@@ -113,9 +113,9 @@ class ActionCodec:
         """The choices and the reals of one of the env's own actions. Reals are clipped."""
         choices, reals = np.zeros(len(self.options), np.int32), np.zeros(self.n_reals, np.float32)
         with suppress(TypeError, ValueError, LookupError):
-            for part, scale in zip(self.real_parts, self._scales, strict=True):
+            for part, scale in zip(self.real_entries, self._scales, strict=True):
                 reals[part.columns] = scale.to_unit(_numbers(action, part))
-            for part in self.choice_parts:
+            for part in self.choice_entries:
                 counted = _numbers(action, part) - part.starts
                 if ((counted % 1 != 0) | (counted < 0) | (counted >= part.options)).any():
                     raise ValueError
@@ -207,7 +207,7 @@ def _is_bounded(box: spaces.Box) -> np.ndarray:
     return ~(is_unbounded(box.low) | is_unbounded(box.high)).ravel()
 
 
-def _numbers(action: Any, part: Part) -> np.ndarray:
+def _numbers(action: Any, part: Entry) -> np.ndarray:
     return np.asarray_chkfinite(pick(action, part.path), float).reshape(math.prod(part.space.shape))
 
 

@@ -32,7 +32,7 @@ class BadValueError(InputError):
 
 
 @dataclass(frozen=True)
-class Part:
+class Entry:
     """One simple space within an observation or an action, and where its values go."""
 
     path: Path
@@ -49,16 +49,16 @@ class ObservationCodec:
     def __init__(self, space: gym.Space, channels: str = "auto", state_size: int = 0) -> None:
         """The last `state_size` reals are for a central critic. No observation fills them."""
         self.space, self.state_size = space, state_size
-        self.real_parts: list[Part] = []
-        self.symbol_parts: list[Part] = []
-        self.image_parts: list[Part] = []
+        self.real_entries: list[Entry] = []
+        self.symbol_entries: list[Entry] = []
+        self.image_entries: list[Entry] = []
         self.n_reals = 0
         self.symbol_options: tuple[int, ...] = ()
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         for path, leaf in leaves(space, "observation"):
             if not (self.holds_mask and path[0] == MASK_KEY and len(space) > 1):  # type: ignore[arg-type]
                 self._add_part(path, leaf, channels)
-        if not (self.n_reals or self.symbol_options or self.image_parts):
+        if not (self.n_reals or self.symbol_options or self.image_entries):
             raise InputError(
                 f"The observation space, {brief(space)}, is empty: there is nothing to see."
             )
@@ -71,19 +71,19 @@ class ObservationCodec:
         if not isinstance(leaf, spaces.Box):
             options, starts = options_and_starts(leaf)
             columns = slice(len(self.symbol_options), len(self.symbol_options) + options.size)
-            self.symbol_parts.append(Part(path, leaf, columns, starts, options))
+            self.symbol_entries.append(Entry(path, leaf, columns, starts, options))
             self.symbol_options += tuple(options.tolist())
         elif layout := image_layout(leaf, channels):
-            self.image_parts.append(Part(path, leaf, slice(0), image=layout))
+            self.image_entries.append(Entry(path, leaf, slice(0), image=layout))
         else:
             columns = slice(self.n_reals, self.n_reals + math.prod(leaf.shape))
-            self.real_parts.append(Part(path, leaf, columns))
+            self.real_entries.append(Entry(path, leaf, columns))
             self.n_reals = columns.stop
 
     @property
     def images(self) -> list[ImageLayout]:
         """The layout of each image."""
-        return [part.image for part in self.image_parts if part.image]
+        return [part.image for part in self.image_entries if part.image]
 
     def blank(self, *batch: int) -> "Observation":
         """NumPy zeros in the shape of `batch` observations."""
@@ -104,10 +104,10 @@ class ObservationCodec:
         `target` has an `Observation`'s three fields. The function runs at every env step, so all
         that can be decided is decided here.
         """
-        writers = [_real_writer(part, target.reals) for part in self.real_parts]
-        writers += [_symbol_writer(part, target.symbols) for part in self.symbol_parts]
-        writers += map(_image_writer, self.image_parts, target.images)
-        parts = [*self.real_parts, *self.symbol_parts, *self.image_parts]
+        writers = [_real_writer(part, target.reals) for part in self.real_entries]
+        writers += [_symbol_writer(part, target.symbols) for part in self.symbol_entries]
+        writers += map(_image_writer, self.image_entries, target.images)
+        parts = [*self.real_entries, *self.symbol_entries, *self.image_entries]
         steps = list(zip(parts, writers, strict=True))
 
         def write(index: Any, observation: Any) -> None:
@@ -144,7 +144,7 @@ class ObservationCodec:
 
         from surefoot.envs.spaces.arrays import Observation
 
-        def value(part: Part) -> "Array":
+        def value(part: Entry) -> "Array":
             try:
                 array = jnp.asarray(pick(observation, part.path))
                 _check_shape(array, part)
@@ -152,28 +152,28 @@ class ObservationCodec:
                 raise _misfit(part, error) from None
             return array
 
-        reals = [value(part).ravel() for part in self.real_parts]
+        reals = [value(part).ravel() for part in self.real_entries]
         reals += [jnp.zeros(self.state_size)] if self.state_size else []
         symbols = [
             value(part).ravel().astype(jnp.int32) - part.starts.astype(np.int32)
-            for part in self.symbol_parts
+            for part in self.symbol_entries
         ]
         images = (
             image.to_planes(value(part)).astype(image.dtype)
-            for part, image in zip(self.image_parts, self.images, strict=True)
+            for part, image in zip(self.image_entries, self.images, strict=True)
         )
         return Observation(_join(reals, jnp.float32), _join(symbols, jnp.int32), tuple(images))
 
     def restructure(self, observation: "Observation") -> Any:
         """One encoded observation, back in the nesting and shapes of its space."""
         parts = {}
-        for part in self.real_parts:
+        for part in self.real_entries:
             parts[part.path] = observation.reals[part.columns].reshape(part.space.shape)
-        for part in self.symbol_parts:
+        for part in self.symbol_entries:
             symbols = observation.symbols[part.columns] + part.starts.astype(np.int32)
             parts[part.path] = symbols.reshape(part.space.shape)
         for part, image, planes in zip(
-            self.image_parts, self.images, observation.images, strict=True
+            self.image_entries, self.images, observation.images, strict=True
         ):
             parts[part.path] = image.from_planes(planes, part.space.shape)
         return assemble(self.space, parts)
@@ -185,23 +185,23 @@ def _join(arrays: Sequence["Array"], dtype: Any) -> "Array":
     return jnp.concatenate(arrays, dtype=dtype) if arrays else jnp.zeros(0, dtype)
 
 
-def _misfit(part: Part, error: Exception) -> BadValueError:
+def _misfit(part: Entry, error: Exception) -> BadValueError:
     reason = "it is missing" if isinstance(error, LookupError) else str(error)
     name = label("observation", part.path)
     return BadValueError(f"The {name} does not fit its space, {brief(part.space)}: {reason}")
 
 
-def _check_shape(array: Any, part: Part) -> None:
+def _check_shape(array: Any, part: Entry) -> None:
     shape = part.space.shape
     if array.shape != shape and array.squeeze().shape != tuple(n for n in shape if n != 1):
         raise ValueError(f"its shape is {array.shape}")
 
 
-def _not_finite(part: Part) -> BadValueError:
+def _not_finite(part: Entry) -> BadValueError:
     return BadValueError(f"The {label('observation', part.path)} holds NaN or infinity")
 
 
-def _real_writer(part: Part, reals: Any) -> Callable[[Any, Any], None]:
+def _real_writer(part: Entry, reals: Any) -> Callable[[Any, Any], None]:
     columns = reals[..., part.columns]
     flat_shape = columns.shape[-1:] if len(part.space.shape) == 1 else None
     is_short = columns.shape[-1] <= _SHORT
@@ -219,7 +219,7 @@ def _real_writer(part: Part, reals: Any) -> Callable[[Any, Any], None]:
     return write
 
 
-def _symbol_writer(part: Part, symbols: Any) -> Callable[[Any, Any], None]:
+def _symbol_writer(part: Entry, symbols: Any) -> Callable[[Any, Any], None]:
     columns = symbols[..., part.columns]
     is_single = isinstance(part.space, spaces.Discrete)
     members = range(part.space.start, part.space.start + part.space.n) if is_single else range(0)
@@ -242,7 +242,7 @@ def _symbol_writer(part: Part, symbols: Any) -> Callable[[Any, Any], None]:
     return write
 
 
-def _image_writer(part: Part, images: Any) -> Callable[[Any, Any], None]:
+def _image_writer(part: Entry, images: Any) -> Callable[[Any, Any], None]:
     layout: Any = part.image
 
     def write(index: Any, value: Any) -> None:

@@ -126,7 +126,7 @@ def _named_table(spaces: Spaces, network: NetworkSettings) -> TableLayout | None
         ".".join(map(str, part.path)): TableLayout(
             part.columns.start, shape[0], shape[1], wanted == "auto"
         )
-        for part in spaces.observation.real_parts
+        for part in spaces.observation.real_entries
         if len(shape := part.space.shape) == 2 and shape[0] > 1
     }
     if wanted == "auto":

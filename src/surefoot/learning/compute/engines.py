@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from surefoot.learning.compute import compiling
-from surefoot.learning.compute.transfer import Courier
+from surefoot.learning.compute.transfer import HostTransfer
 from surefoot.native.lowering.llvm import lower
 from surefoot.native.lowering.machine import Routine, Source, aligned_zeros, compiled, widest_lanes
 from surefoot.native.lowering.program import Program, UnsupportedError
@@ -146,7 +146,7 @@ def _writable(array: Any, slot: Any) -> np.ndarray:
 
 class _JaxRunner:
     def __init__(self, jitted: Any) -> None:
-        self._jitted, self._courier = jitted, Courier()
+        self._jitted, self._courier = jitted, HostTransfer()
 
     def __call__(
         self, state: list[Any], arguments: Sequence[Any]

@@ -14,7 +14,7 @@ _LARGEST_JOINED = 20_000
 _ALIGNMENT = 64  # XLA reads host memory in place only if it is aligned so.
 
 
-class Courier:
+class HostTransfer:
     """On a CPU, passes arguments through memory that NumPy and JAX share: 1 µs each, not 14.
 
     JAX takes its arrays to be constant, so fetch a call's result before sending again.

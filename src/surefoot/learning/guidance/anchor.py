@@ -9,7 +9,7 @@ from jax import Array
 from surefoot.kit import Action, Batch, Schedule
 from surefoot.kit.algorithm import ANCHOR
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.guidance.shaping import Moment, Shaping
+from surefoot.learning.shaping import Moment, Shaping
 
 MARGIN = 0.05
 """What straying by a `distance` of 1 costs at first. Scaled returns are about 1."""

@@ -5,7 +5,7 @@ from surefoot.envs.episode_statistics import SUCCESS
 from surefoot.kit import Replay
 from surefoot.learning.guidance.anchor import Anchor
 from surefoot.learning.guidance.limits import Limit, Shrink
-from surefoot.learning.guidance.shaping import Guidance, Shaping
+from surefoot.learning.shaping import Guidance, Shaping
 from surefoot.settings.schema import RunSettings
 
 

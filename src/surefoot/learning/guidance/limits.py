@@ -24,7 +24,7 @@ from surefoot.kit.networks.layers.feedforward import Dense
 from surefoot.kit.networks.plans import with_defaults
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.guidance.shaping import Moment, Shaping
+from surefoot.learning.shaping import Moment, Shaping
 
 _FIRST_LOG, _LOWEST_LOG, _HIGHEST_LOG = map(math.log, (0.1, 1e-3, 100))
 _PROPORTIONAL, _INTEGRAL = 2.0, 60.0  # The second is for an error that lasts a whole horizon.

@@ -15,7 +15,7 @@ from jax import Array
 from surefoot.core.config.schedules import Clock
 from surefoot.envs.spaces.arrays import Memory
 from surefoot.kit.batch import Batch, of_envs, with_envs
-from surefoot.kit.needs import Replay
+from surefoot.kit.experience import Replay
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.replay.memories import NO_PLACE, Memories, MemoryRing
 from surefoot.learning.replay.sum_tree import SumTree

@@ -17,11 +17,11 @@ from surefoot.envs.compiled.twins import TWINS
 from surefoot.envs.pools.reaching import call_attribute, copy_down_to, owner, set_attributes
 from surefoot.kit.maths.keys import key_data
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.choice import learning_for
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.device_state import DeviceState
-from surefoot.learning.learner import LearnerState, Window
-from surefoot.learning.replay_room import room_for_replay
+from surefoot.learning.learners.base import LearnerState, Window
+from surefoot.learning.learners.choice import learning_for
+from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.rollout.compiled.env_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
 from surefoot.rollout.compiled.program import Bounds, Chunk, CompiledProgram, Play, Reports
 from surefoot.rollout.history import History
@@ -72,7 +72,7 @@ class CompiledLoop(Loop):
         )
         self._program = self._build(env)
         self._learning = self._program.learning
-        self._room = room_for_replay(self._learning, history.totals[0])
+        self._room = replay_capacity_for(self._learning, history.totals[0])
         self._keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
         self._ticks = 1
         self._run: Callable[..., Any] | None = None

@@ -17,8 +17,8 @@ from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.engines import InPlace
 from surefoot.learning.compute.packing import Packing
-from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
-from surefoot.learning.reports import COUNT
+from surefoot.learning.learners.base import LearnerState, Learning, Window, clock_at
+from surefoot.learning.learners.reports import COUNT
 from surefoot.rollout.compiled.env_batch import JaxEnvBatch, Worlds
 
 

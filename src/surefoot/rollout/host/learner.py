@@ -11,10 +11,10 @@ from surefoot.envs.goals import Goals
 from surefoot.envs.pools.pool import Pool, Restorable
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.choice import learning_for
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.device_state import DeviceState
-from surefoot.learning.learner import Window
+from surefoot.learning.learners.base import Window
+from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.segment import segment_layout
 from surefoot.rollout.history import History
 from surefoot.rollout.host.turn_collector import collector_for

@@ -13,7 +13,7 @@ from surefoot.envs.spaces.joint import joint_action_decoder, joint_mask_reader, 
 from surefoot.kit import Clock, QTable
 from surefoot.kit.maths.keys import key_data
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.reports import ReportLayout
+from surefoot.learning.learners.reports import ReportLayout
 from surefoot.rollout.history import History
 from surefoot.rollout.host.learner import HostLearner
 from surefoot.runs.checkpoints import Snapshot

@@ -15,10 +15,10 @@ from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.choice import learning_for
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.device_state import DeviceState
-from surefoot.learning.learner import Window
+from surefoot.learning.learners.base import Window
+from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.segment import segment_layout
 from surefoot.native.actor import Segment
 from surefoot.native.machine_function import NativeFunction

@@ -39,9 +39,11 @@ def judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFindin
     for path, box in play.boxes.items():
         name = label("observation", path)
         yield from _judge_membership(name, box)
-        if any(part.path == path for part in spaces.observation.real_parts):
+        if any(part.path == path for part in spaces.observation.real_entries):
             yield from _judge_scale(name, box)
-    for part, image in zip(spaces.observation.image_parts, spaces.observation.images, strict=True):
+    for part, image in zip(
+        spaces.observation.image_entries, spaces.observation.images, strict=True
+    ):
         brightest = np.max(play.boxes[part.path].highest)
         if 0 < brightest < image.brightest / 100:
             yield CheckFinding(
@@ -126,7 +128,7 @@ def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
             f"The action is unbounded ({unbounded[0]}), so it cannot be scaled: agents start by "
             "trying about ±1, and ddpg, td3 and sac refuse it. Give its space finite bounds.",
         )
-    for part in spaces.action.real_parts:
+    for part in spaces.action.real_entries:
         if (reach := BoxScale(part.space).half_range.max(initial=0)) > _WIDE_ACTION:
             yield CheckFinding(
                 "warning",

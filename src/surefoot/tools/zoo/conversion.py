@@ -10,7 +10,7 @@ from surefoot.algorithms.sac import quantiles_dropped
 from surefoot.core.config.settings import parse_real
 from surefoot.core.errors import InputError
 from surefoot.learning.guidance.hindsight import COPIES
-from surefoot.tools.zoo.entries import Entry, defaults_of, find_entry, read_python, zoo_name
+from surefoot.tools.zoo.entries import ZooEntry, defaults_of, find_entry, read_python, zoo_name
 from surefoot.tools.zoo.envs import env_settings
 from surefoot.tools.zoo.networks import network_settings
 
@@ -39,13 +39,13 @@ def convert(file: Path, algorithm: str | None, env: str | None) -> Converted:
     name, values = find_entry(file, env)
     notes = [defaults.pop("differs")] if "differs" in defaults else []
     try:
-        settings = _settings(defaults.pop("algorithm"), Entry(values, defaults, notes), env)
+        settings = _settings(defaults.pop("algorithm"), ZooEntry(values, defaults, notes), env)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise InputError(f"Cannot convert the entry {name} of {file}: {error}.") from None
     return Converted(name, settings, notes)
 
 
-def _settings(name: str, entry: Entry, env: str) -> dict[str, Any]:
+def _settings(name: str, entry: ZooEntry, env: str) -> dict[str, Any]:
     if "n_timesteps" not in entry:
         raise ValueError("it has no n_timesteps")
     steps, n_envs = _count(entry, "n_timesteps"), _count(entry, "n_envs")
@@ -77,7 +77,7 @@ def _settings(name: str, entry: Entry, env: str) -> dict[str, Any]:
     return settings | {"algorithm": own}
 
 
-def _count(entry: Entry, key: str) -> int:
+def _count(entry: ZooEntry, key: str) -> int:
     try:
         return int(parse_real(entry.take(key)))
     except ValueError as error:
@@ -90,16 +90,16 @@ def _rate(value: Any) -> Any:
     return None if isinstance(value, int | float) and value < 0 else value
 
 
-def _normalising(entry: Entry) -> dict[str, Any]:
+def _normalising(entry: ZooEntry) -> dict[str, Any]:
     if isinstance(entry.own.get("normalize", False), bool):
         return dict.fromkeys(("normalize_observations", "scale_rewards"), entry.take("normalize"))
-    part = Entry(read_python(entry.take("normalize"), "normalize"), {}, entry.notes, "normalize")
+    part = ZooEntry(read_python(entry.take("normalize"), "normalize"), {}, entry.notes, "normalize")
     observations, rewards = part.take("norm_obs", True), part.take("norm_reward", True)
     part.close()
     return {"normalize_observations": observations, "scale_rewards": rewards}
 
 
-def _optimiser(entry: Entry, arguments: Entry, cls: Any) -> dict[str, Any]:
+def _optimiser(entry: ZooEntry, arguments: ZooEntry, cls: Any) -> dict[str, Any]:
     method = "rmsprop" if entry.take("use_rms_prop") else "adam"
     entry.only("rms_prop_eps", cls.adam_epsilon)
     if (theirs := arguments.take("optimizer_class")) is not None:
@@ -113,7 +113,7 @@ def _optimiser(entry: Entry, arguments: Entry, cls: Any) -> dict[str, Any]:
     return own
 
 
-def _replay(entry: Entry, n_envs: int) -> dict[str, Any]:
+def _replay(entry: ZooEntry, n_envs: int) -> dict[str, Any]:
     """Their `train_freq` counts steps of all envs at once, and ours each env's step."""
     every, unit = value if isinstance(value := entry.take("train_freq"), list) else (value, "step")
     gradient_steps = _count(entry, "gradient_steps")
@@ -124,7 +124,7 @@ def _replay(entry: Entry, n_envs: int) -> dict[str, Any]:
     return {"train_freq": every, "gradient_steps": every if gradient_steps < 0 else gradient_steps}
 
 
-def _hindsight(entry: Entry) -> bool:
+def _hindsight(entry: ZooEntry) -> bool:
     if str(entry.own.get("replay_buffer_class")).rpartition(".")[2] != "HerReplayBuffer":
         return False
     entry.take("replay_buffer_class")
@@ -137,7 +137,7 @@ def _hindsight(entry: Entry) -> bool:
     return True
 
 
-def _dqn(entry: Entry, arguments: Entry, steps: int) -> dict[str, Any]:
+def _dqn(entry: ZooEntry, arguments: ZooEntry, steps: int) -> dict[str, Any]:
     if entry.take("tau") != 1:
         entry.lacks("tau", "The target is copied whole. Our `tau` moves it at every update.")
     start, end = entry.take("exploration_initial_eps"), entry.take("exploration_final_eps")
@@ -146,7 +146,7 @@ def _dqn(entry: Entry, arguments: Entry, steps: int) -> dict[str, Any]:
     return {"epsilon": epsilon, "quantiles": arguments.take("n_quantiles")}
 
 
-def _deterministic(entry: Entry, arguments: Entry, steps: int) -> dict[str, Any]:
+def _deterministic(entry: ZooEntry, arguments: ZooEntry, steps: int) -> dict[str, Any]:
     arguments.only("n_critics", 2 if "policy_delay" in entry else 1)
     kind, size = entry.take("noise_type"), parse_real(entry.take("noise_std"))
     if kind is None or "normal" in kind:
@@ -157,7 +157,7 @@ def _deterministic(entry: Entry, arguments: Entry, steps: int) -> dict[str, Any]
     return {"noise": "ornstein-uhlenbeck", **scaled}
 
 
-def _soft(entry: Entry, arguments: Entry, steps: int) -> dict[str, Any]:
+def _soft(entry: ZooEntry, arguments: ZooEntry, steps: int) -> dict[str, Any]:
     arguments.only("n_critics", 2)
     entry.only("target_update_interval", 1)
     own = {"ent_coef": entry.take("ent_coef")}

@@ -18,7 +18,7 @@ from surefoot.envs.source import env_family
 _LONGEST_CODE = 10_000
 
 
-class Entry:
+class ZooEntry:
     """Values that are taken one by one. Whatever is left, or is noted, has no equivalent."""
 
     def __init__(self, values: Any, defaults: Mapping[str, Any], notes: list[str], path: str = ""):
@@ -35,10 +35,10 @@ class Entry:
         """The entry's value, or else Stable-Baselines3's default."""
         return self._left.pop(key, otherwise)
 
-    def part(self, key: str) -> "Entry":
+    def part(self, key: str) -> "ZooEntry":
         """A mapping, which the Zoo may write as Python."""
         values = read_python(self.take(key), key) if key in self.own else self.take(key) and None
-        return Entry(values, self.defaults.get(key, {}), self.notes, self._path + key)
+        return ZooEntry(values, self.defaults.get(key, {}), self.notes, self._path + key)
 
     def lacks(self, key: str, remark: str = "") -> None:
         """Note that the entry's own value has no equivalent."""

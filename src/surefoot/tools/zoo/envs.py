@@ -4,7 +4,7 @@ from typing import Any
 
 from surefoot.core.config.mistakes import brief
 from surefoot.envs.source import env_family
-from surefoot.tools.zoo.entries import Entry
+from surefoot.tools.zoo.entries import ZooEntry
 
 _THEIRS = ("rl_zoo3.", "stable_baselines3.", "sb3_contrib.", "gymnasium.", "gym.")
 # By their class: ours, and our name for each of its arguments.
@@ -22,7 +22,7 @@ _ATARI = {
 }
 
 
-def env_settings(entry: Entry, env: str, n_envs: int) -> dict[str, Any]:
+def env_settings(entry: ZooEntry, env: str, n_envs: int) -> dict[str, Any]:
     """The `env` section."""
     settings = {"id": env, "n_envs": n_envs, "kwargs": entry.take("env_kwargs", {}), "wrappers": []}
     if env_family(env) == "atari":
@@ -32,7 +32,7 @@ def env_settings(entry: Entry, env: str, n_envs: int) -> dict[str, Any]:
         if not (isinstance(wrapper, str) or (isinstance(wrapper, dict) and len(wrapper) == 1)):
             raise ValueError(f"{brief(wrapper)} in env_wrapper is no name with arguments")
         ((path, arguments),) = wrapper.items() if isinstance(wrapper, dict) else [(wrapper, None)]
-        _add(settings, path, Entry(arguments, {}, entry.notes, path))
+        _add(settings, path, ZooEntry(arguments, {}, entry.notes, path))
     size = entry.take("frame_stack", 1)
     if settings.get("atari", {}).get("preprocess"):
         settings["atari"]["frame_stack"] = size
@@ -41,7 +41,7 @@ def env_settings(entry: Entry, env: str, n_envs: int) -> dict[str, Any]:
     return settings
 
 
-def _add(settings: dict[str, Any], path: str, arguments: Entry) -> None:
+def _add(settings: dict[str, Any], path: str, arguments: ZooEntry) -> None:
     module, _, name = path.rpartition(".")
     is_known = path.startswith(_THEIRS)
     if is_known and name == "AtariWrapper" and "atari" in settings:
@@ -60,7 +60,7 @@ def _add(settings: dict[str, Any], path: str, arguments: Entry) -> None:
         arguments.notes.append(f"env_wrapper: {path:.200}. It is kept, so training will import it.")
 
 
-def _renamed(arguments: Entry, names: dict[str, str]) -> dict[str, Any]:
+def _renamed(arguments: ZooEntry, names: dict[str, str]) -> dict[str, Any]:
     found = {ours: arguments.take(theirs) for theirs, ours in names.items() if theirs in arguments}
     arguments.close()
     return found

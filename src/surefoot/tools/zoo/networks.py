@@ -10,7 +10,7 @@ from surefoot.core.config.settings import parse_real
 from surefoot.core.errors import InputError
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
-from surefoot.tools.zoo.entries import Entry
+from surefoot.tools.zoo.entries import ZooEntry
 
 _ACTIVATIONS = {name: name.lower() for name in ("Tanh", "ReLU", "ELU", "GELU", "SiLU", "Sigmoid")}
 _ACTIVATIONS["LeakyReLU"] = "leaky_relu"
@@ -20,7 +20,7 @@ _AFTER_CONVOLUTIONS = 512
 
 
 def network_settings(
-    entry: Entry, arguments: Entry, algorithm: str, env: dict[str, Any], uses_gsde: bool
+    entry: ZooEntry, arguments: ZooEntry, algorithm: str, env: dict[str, Any], uses_gsde: bool
 ) -> dict[str, Any]:
     """Also tells `env` whether to read images as plain numbers."""
     if (policy := entry.take("policy")) not in _POLICIES:
@@ -62,7 +62,7 @@ def _sizes(architecture: Any) -> tuple[Any, Any]:
 
 
 def _convolutions(
-    arguments: Entry, algorithm: str, actor: Any, critic: Any, activation: str | None
+    arguments: ZooEntry, algorithm: str, actor: Any, critic: Any, activation: str | None
 ) -> dict[str, Any]:
     """Their convolutions end in one ReLU layer, which on-policy is all that is shared."""
     if "net_arch" not in arguments.own:

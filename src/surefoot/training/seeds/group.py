@@ -12,8 +12,8 @@ from surefoot.core.config.merging import flatten
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.core.processes.signals import stopping_cleanly
-from surefoot.learning.choice import learning_for
-from surefoot.learning.replay_room import room_for_replay
+from surefoot.learning.learners.choice import learning_for
+from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
@@ -209,7 +209,7 @@ def _room_for(parts: RunParts, launch: Launch) -> int:
     if launch.render or any(vars(launch.callbacks).values()):  # They belong to this process.
         return 1
     learning = learning_for(parts.bound, parts.settings.env.n_envs, parts.loop.kind != "compiled")
-    replay = room_for_replay(learning, parts.history.totals[0], parts.settings.hindsight)
+    replay = replay_capacity_for(learning, parts.history.totals[0], parts.settings.hindsight)
     return room_for(parts.settings, parts.device, replay.most_bytes if replay else 0)
 
 

@@ -17,8 +17,8 @@ def labels_by_column(
         return {}
     values: dict[int, range] = {}
     for parts, own in (
-        (spaces.observation.symbol_parts, columns.observation),
-        (spaces.action.choice_parts, columns.action),
+        (spaces.observation.symbol_entries, columns.observation),
+        (spaces.action.choice_entries, columns.action),
     ):
         for part in parts:
             for column, start, count in zip(own[part.path], part.starts, part.options, strict=True):

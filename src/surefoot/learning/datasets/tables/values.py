@@ -9,7 +9,7 @@ from surefoot.envs.spaces.actions import BoxScale
 from surefoot.envs.spaces.arrays import Observation
 from surefoot.envs.spaces.discrete import options_and_starts
 from surefoot.envs.spaces.nesting import Path, leaves
-from surefoot.envs.spaces.observations import MASK_KEY, Part
+from surefoot.envs.spaces.observations import MASK_KEY, Entry
 from surefoot.envs.spaces.wording import brief
 from surefoot.kit import Action, Spaces
 from surefoot.learning.datasets.tables.cells import Cells
@@ -102,7 +102,7 @@ def as_rows(
     for own in (*observations.values(), *actions.values(), rewards):
         own[np.isnan(own)] = 0
 
-    def joined(values: Values, parts: list[Part], dtype: type) -> Any:
+    def joined(values: Values, parts: list[Entry], dtype: type) -> Any:
         arrays: list[np.ndarray] = [values[part.path].astype(dtype, copy=False) for part in parts]
         return arrays[0] if len(arrays) == 1 else np.hstack([np.zeros((size, 0), dtype), *arrays])
 
@@ -111,16 +111,18 @@ def as_rows(
             [image.to_planes(row.reshape(part.space.shape)) for row in observations[part.path]],
             image.dtype,
         )
-        for part, image in zip(codec.image_parts, codec.images, strict=True)
+        for part, image in zip(codec.image_entries, codec.images, strict=True)
     )
     observation = Observation(
-        joined(observations, codec.real_parts, np.float32),
-        joined(observations, codec.symbol_parts, np.int32),
+        joined(observations, codec.real_entries, np.float32),
+        joined(observations, codec.symbol_entries, np.int32),
         images,
     )
-    real_parts, choice_parts = spaces.action.real_parts, spaces.action.choice_parts
-    units = {part.path: BoxScale(part.space).to_unit(actions[part.path]) for part in real_parts}
-    action = Action(joined(actions, choice_parts, np.int32), joined(units, real_parts, np.float32))
+    real_entries, choice_entries = spaces.action.real_entries, spaces.action.choice_entries
+    units = {part.path: BoxScale(part.space).to_unit(actions[part.path]) for part in real_entries}
+    action = Action(
+        joined(actions, choice_entries, np.int32), joined(units, real_entries, np.float32)
+    )
     if mask is None:
         allowed = np.broadcast_to(True, (size, spaces.action.mask_width))
     else:  # Nothing is chosen at a final observation, so its mask may be blank or all zeros.

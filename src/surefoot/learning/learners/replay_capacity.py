@@ -11,8 +11,8 @@ from surefoot.core.machine import check_fits_in_memory, total_memory
 from surefoot.kit import Dataset
 from surefoot.learning.compute.stored_shapes import LONGEST_SEGMENT
 from surefoot.learning.guidance.hindsight import COPIES
-from surefoot.learning.learner import Learning
-from surefoot.learning.off_policy import OffPolicyLearning
+from surefoot.learning.learners.base import Learning
+from surefoot.learning.learners.off_policy import OffPolicyLearning
 from surefoot.learning.replay.buffer import ReplayState
 
 logger = logging.getLogger("surefoot")
@@ -22,7 +22,7 @@ _LEAST_BYTES, _GROWTH = 32 * 2**20, 4
 _MOST_OF_MEMORY = 0.7  # While it grows, the old arrays take a quarter as much again.
 
 
-class ReplayRoom:
+class ReplayCapacity:
     """Chooses a run's capacities. Replay wraps only at the last, so they change no result."""
 
     def __init__(self, learning: OffPolicyLearning, steps: float, has_hindsight: bool) -> None:
@@ -78,10 +78,10 @@ class ReplayRoom:
         return capacity
 
 
-def room_for_replay(
+def replay_capacity_for(
     learning: Learning, steps: float, has_hindsight: bool = False
-) -> ReplayRoom | None:
+) -> ReplayCapacity | None:
     """None, for learning that has no replay."""
     if not isinstance(learning, OffPolicyLearning):
         return None
-    return ReplayRoom(learning, steps, has_hindsight)
+    return ReplayCapacity(learning, steps, has_hindsight)

@@ -9,7 +9,7 @@ from jax import Array
 from surefoot.kit import Batch, Rollouts
 from surefoot.kit.maths.keys import counted_key
 from surefoot.learning.bound_algorithm import where_rows
-from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
+from surefoot.learning.learners.base import LearnerState, Learning, Window, clock_at
 
 
 class OnPolicyLearning(Learning):

@@ -4,9 +4,9 @@ from functools import lru_cache
 
 from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.learning.learner import Learning
-from surefoot.learning.off_policy import OffPolicyLearning
-from surefoot.learning.on_policy import OnPolicyLearning
+from surefoot.learning.learners.base import Learning
+from surefoot.learning.learners.off_policy import OffPolicyLearning
+from surefoot.learning.learners.on_policy import OnPolicyLearning
 
 
 @lru_cache(maxsize=16)

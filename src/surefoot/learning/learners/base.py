@@ -16,10 +16,10 @@ from surefoot.kit.batch import of_envs, with_envs
 from surefoot.kit.maths.keys import counted_key, key_data
 from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, to_device
-from surefoot.learning.guidance.shaping import Moment
-from surefoot.learning.numbers import split_numbers, with_numbers
-from surefoot.learning.reports import ReportLayout
+from surefoot.learning.learners.reports import ReportLayout
+from surefoot.learning.shaping import Moment
 from surefoot.learning.symptoms import symptoms
+from surefoot.learning.traced_settings import split_numbers, with_numbers
 from surefoot.runs.named_arrays import from_named, to_named
 
 

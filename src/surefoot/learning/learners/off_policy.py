@@ -18,10 +18,10 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.stored_shapes import LONGEST_SEGMENT
-from surefoot.learning.learner import LearnerState, Learning, Window, clock_at
+from surefoot.learning.learners.base import LearnerState, Learning, Window, clock_at
+from surefoot.learning.learners.reports import COUNT
 from surefoot.learning.replay.buffer import ReplayBuffer, ReplayState
 from surefoot.learning.replay.frames import with_images
-from surefoot.learning.reports import COUNT
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.runs.tensor_file import pieces
 
