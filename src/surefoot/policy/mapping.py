@@ -56,6 +56,12 @@ def for_evaluation(
     return map_agents(env, agents.learn, others, competes)
 
 
+def bind_opponents(mapping: PolicyMapping | None, bound: BoundAlgorithm) -> None:
+    """Give opponents that are the learner's past policies its network, once that is known."""
+    if mapping and isinstance(mapping.others, Past):
+        mapping.others.mind = mind_of(bound)
+
+
 def mind_of(bound: BoundAlgorithm, greedy: bool = False) -> Mind:
     """A native actor can be sent to a worker as it is."""
     actor = _actor(bound, greedy)

@@ -26,6 +26,11 @@ class PolicyMapping:
     state_size: int = 0  # Of what a central critic sees.
 
     @property
+    def opponents(self) -> Opponents | None:
+        """Who plays the agents that do not learn."""
+        return self.others
+
+    @property
     def seats(self) -> int:
         """How many agents the policy plays at once."""
         return 1 if self.takes_turns else len(self.learners)

@@ -16,6 +16,8 @@ from surefoot.envs.pools.pool import Recorder, Restorable
 class MultiAgentList(EnvList):
     """Its `step` takes one learner's turn in each game. It counts the steps of the games."""
 
+    mapping: PolicyMapping
+
     def __init__(
         self,
         envs: Sequence[gym.Env],

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import gymnasium as gym
 
 from surefoot.envs.episode_statistics import Finished
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.pools.global_generators import GlobalDraws
 
 
@@ -48,6 +49,7 @@ class Pool(ABC):
     """Envs that are stepped together, and reset in the step that ends an episode."""
 
     size: int
+    mapping: PolicyMapping | None = None  # Who plays which agent, if the envs have several.
     seats: int = 1  # The agents that learn at once in each env.
     state_size: int = 0  # Of the global state that comes with each observation.
     observation_space: gym.Space
