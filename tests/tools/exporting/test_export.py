@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from typer.testing import CliRunner
 import surefoot as sf
 from surefoot.cli.main import app
 from surefoot.envs.spaces.nesting import leaves, pick
+from surefoot.policy.policy import inside
 from surefoot.tools.exporting.export import export_policy
 from tests.tools.exporting.policies import (
     MASKED,
@@ -109,6 +111,19 @@ def test_the_mask_is_optional_where_the_env_is_unknown(tmp_path):
     assert session.run(None, feed)[0].tolist() == policy.q_table.argmax(1).tolist()
     worst = policy.q_table.argmin(1)
     assert session.run(None, feed | {"mask": np.eye(3, dtype=bool)[worst]})[0].tolist() == [*worst]
+
+
+@pytest.mark.parametrize("name", ["policy.onnx", "policy.c"])
+def test_a_file_holds_no_argument_or_path_of_the_users(name, tmp_path):
+    trained = inside(random_policy("q-learning", Discrete(3), Discrete(3)))
+    settings = trained.settings.changed(
+        env={"id": "/secret/shop.py:Shop", "kwargs": {"api_key": "secret"}},
+        eval={"env_kwargs": {"api_key": "secret"}},
+    )
+    policy = sf.Policy(replace(trained, settings=settings))
+    content = export_policy(policy, tmp_path / name).file.read_bytes()
+    assert b"Shop" in content and b"q-learning" in content
+    assert b"secret" not in content
 
 
 def test_names_an_unsupported_operation_and_writes_nothing(tmp_path):

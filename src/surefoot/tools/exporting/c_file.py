@@ -11,11 +11,11 @@ from urllib.parse import quote
 import numpy as np
 from gymnasium import spaces
 
-from surefoot.algorithms.registry import algorithm_name
 from surefoot.envs.spaces.nesting import label
 from surefoot.native.lowering.c99 import C99, c_type, define_table
 from surefoot.native.lowering.translation import translate, view_of
 from surefoot.policy.trained import Trained
+from surefoot.tools.exporting.origin import origin_of
 from surefoot.tools.exporting.step import MaskInput, Port, trace_step
 from surefoot.tools.exporting.wrappers import Wrappers
 
@@ -193,7 +193,8 @@ def _declarations(fields: Sequence[Port]) -> str:
 
 
 def _origin(trained: Trained) -> str:
-    algorithm, env_id = algorithm_name(type(trained.settings.algorithm)), trained.settings.env.id
+    origin = origin_of(trained.settings)
+    algorithm, env_id = origin["algorithm"]["name"], origin["env"]["id"]
     place = f" on {_for_comment(env_id)}" if env_id else ""
     return f"{_for_comment(algorithm)}{place}, after {trained.steps:,} steps"
 

@@ -16,6 +16,7 @@ from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.policy.policy import Policy
 from surefoot.policy.trained import Trained
 from surefoot.tools.exporting.onnx.model import policy_model
+from surefoot.tools.exporting.origin import origin_of
 from surefoot.tools.exporting.step import MASK, MaskInput, Port
 from surefoot.tools.exporting.wrappers import Wrappers
 
@@ -31,7 +32,7 @@ def onnx_file(
     model, inputs, outputs = policy_model(trained, wrappers, mask)
     description = trained.description()
     spaces = description["env_spaces" if wrappers.entries else "spaces"]
-    facts = {"settings": description["settings"], "spaces": spaces}
+    facts = {"settings": origin_of(trained.settings), "spaces": spaces}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     onnx.checker.check_model(model)
     content = model.SerializeToString()
