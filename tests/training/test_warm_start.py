@@ -13,7 +13,7 @@ from surefoot.learning.bound_algorithm import Weights, bind
 from surefoot.policy.policy import inside
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.settings.resolving import resolve
-from surefoot.training.critic_inputs import with_new_state
+from surefoot.training.critic_inputs import with_new_privileged
 from surefoot.training.warm_start import WarmStart
 from tests.games import Exchange
 from tests.support import TINY_DQN, TINY_PPO, Corridor, train
@@ -146,7 +146,7 @@ def test_a_critic_that_gains_a_state_and_loses_it_values_as_before(algorithm, se
     random = np.random.default_rng(0)
     saved = to_named(Weights(state.policy, normaliser))
     saved = {name: random.random(x.shape).astype(x.dtype) for name, x in saved.items()}
-    gained = with_new_state(saved, 0, central)
+    gained = with_new_privileged(saved, plain.spaces.observation, central)
     values = []
     for bound, named in ((plain, saved), (central, gained)):
         model = bound.model(from_named(bound.weight_shapes, named, ""))
@@ -155,5 +155,5 @@ def test_a_critic_that_gains_a_state_and_loses_it_values_as_before(algorithm, se
         outputs, _ = jax.jit(type(model).step)(model, shown, bound.blank_memory(1))
         values.append(float(outputs.value[0]))
     assert values[0] == pytest.approx(values[1], rel=1e-5) and values[0] != 0
-    lost = with_new_state(gained, 3, plain)
+    lost = with_new_privileged(gained, central.spaces.observation, plain)
     assert all(np.array_equal(lost[name], saved[name]) for name in saved)

@@ -26,11 +26,9 @@ from surefoot.kit import (
     Spaces,
 )
 from surefoot.kit.maths.keys import as_key, key_data
-from surefoot.kit.maths.moments import RunningMoments
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.kit.networks.plans import with_defaults
-from surefoot.kit.networks.rows import find_table
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.shaping import Guidance
@@ -78,17 +76,14 @@ class BoundAlgorithm:
 
     def init(self, key: Any) -> tuple[Any, Normaliser]:
         """The first state's arrays. It runs once, so compiling it would only cost time."""
-        algorithm, n_reals = self.algorithm, self.spaces.observation.n_reals
+        algorithm = self.algorithm
         state, self._not_arrays = eqx.partition(
             algorithm.init(self.setup, as_key(key)), eqx.is_array
         )
-        normalises = algorithm.normalize_observations and n_reals
-        table = find_table(self.spaces, self.setup.network)
-        return state, Normaliser(
-            RunningMoments.start((n_reals,)) if normalises else None,
-            RunningMoments.start() if algorithm.scale_rewards else None,
-            table,
-            jnp.zeros(2, jnp.float32) if table and table.is_in_doubt else None,
+        return state, Normaliser.start(
+            self.setup,
+            observations=algorithm.normalize_observations,
+            rewards=algorithm.scale_rewards,
         )
 
     def whole_state(self, arrays: Any) -> Any:

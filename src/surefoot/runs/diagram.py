@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from html import escape
-from typing import Any
 
 import jax
 
@@ -68,7 +67,7 @@ def network_svg(model: Model) -> str:
     return "\n".join([*lines, "</svg>\n"])
 
 
-def _columns(model: Any) -> dict[str, list[_Block]]:
+def _columns(model: Model) -> dict[str, list[_Block]]:
     columns: dict[str, list[_Block]] = {}
     if isinstance(model, QTable):
         columns["Q-table"] = [
@@ -96,7 +95,7 @@ def _columns(model: Any) -> dict[str, list[_Block]]:
     return columns if columns and drawn == _count(model) else _unknown_model(model)
 
 
-def _unknown_model(model: Any) -> dict[str, list[_Block]]:
+def _unknown_model(model: Model) -> dict[str, list[_Block]]:
     """A column for each field. How a user's parts connect is unknown, so no arrow joins them."""
     columns: dict[str, list[_Block]] = {}
     parts = jax.tree.leaves_with_path(model, is_leaf=lambda node: isinstance(node, Actor | Torso))
@@ -115,7 +114,7 @@ def _unknown_model(model: Any) -> dict[str, list[_Block]]:
 
 def _actor(actor: Actor) -> list[_Block]:
     head = actor.head
-    kinds = ["logits"] * bool(head.options) + ["Gaussian"] * bool(head.n_reals)
+    kinds = [name for name, has in (("logits", head.options), ("Gaussian", head.n_reals)) if has]
     shape = (head.output.size,)
     return [
         *_torso(actor.torso),
@@ -153,8 +152,11 @@ def _encoder(encoder: Encoder) -> list[_Block]:
         [_Block("Image", stack.shapes[0]), *_stack(stack)] for stack in encoder.convolutions
     ]
     if not branches:
-        title = "Observation, symbols one-hot" if encoder.symbol_options else "Observation"
-        title = "Observation, rows pooled" if encoder.pool else title
+        title = "Observation"
+        if encoder.pool:
+            title += ", rows pooled"
+        elif any(entry.options for entry in encoder.vectors):
+            title += ", symbols one-hot"
         return [_Block(title, (encoder.size,), _count(encoder.pool))]
     if rest := encoder.size - sum(stack.size for stack in encoder.convolutions):
         branches.append([_Block("The rest of the observation", (rest,), _count(encoder.pool))])
@@ -174,7 +176,7 @@ def _stack(stack: Stack) -> Iterator[_Block]:
         yield _Block(title, shape, _count(layer), kind)
 
 
-def _describe(layer: Any) -> tuple[str, str]:
+def _describe(layer: object) -> tuple[str, str]:
     match layer:
         case Dense():
             return "Dense", "dense"
@@ -197,7 +199,7 @@ def _describe(layer: Any) -> tuple[str, str]:
     return type(layer).__name__, "other"
 
 
-def _count(tree: Any) -> int:
+def _count(tree: object) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree) if hasattr(leaf, "shape"))
 
 

@@ -26,7 +26,7 @@ from surefoot.settings.identity import Identity, identify, identity_changes, whe
 from surefoot.settings.resolving import Resolved, algorithm_class
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import is_same_code, named_keys
-from surefoot.training.critic_inputs import with_new_state
+from surefoot.training.critic_inputs import with_new_privileged
 
 logger = logging.getLogger("surefoot")
 _SHAPING_OBSERVATIONS = ("wrappers", "channels", "atari", "browser", "$types")
@@ -81,7 +81,7 @@ class WarmStart:
         carries = {"central_critic": self._keeps_central_critic, "learn": "id" in kept}
         agents = {key: x for key, x in stored["agents"].items() if x and carries.get(key)}
         network = stored["network"]
-        if self._spaces.observation.state_size and self._spaces.observation.images:
+        if self._spaces.observation.privileged and self._spaces.observation.images:
             network = network | {"shared": False}  # With no state, that would not be the default.
         return {"algorithm": own, "network": network, "env": kept_env, "agents": agents}
 
@@ -128,9 +128,9 @@ class WarmStart:
     def weights_for(self, bound: BoundAlgorithm) -> Weights:
         """The weights, checked against the new run's spaces and networks."""
         self._spaces.check_serves(bound.spaces, "the env")
-        weights, state_size = self._weights, self._spaces.observation.state_size
-        if state_size != bound.spaces.observation.state_size:
-            weights = with_new_state(weights, state_size, bound)
+        weights, saved = self._weights, self._spaces.observation
+        if saved.privileged != bound.spaces.observation.privileged:
+            weights = with_new_privileged(weights, saved, bound)
         return from_named(bound.weight_shapes, weights, "The policy to start from")
 
     def compare(self, settings: RunSettings, identity: Identity) -> str:

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import surefoot as sf
 from surefoot.envs.spaces.actions import ActionCodec
+from surefoot.envs.spaces.entries import GLOBAL_STATE, joined_columns
 from surefoot.envs.spaces.nesting import leaves, pick
 from surefoot.envs.spaces.pair import Spaces
 
@@ -133,3 +134,20 @@ def test_a_box_action_has_the_spaces_dtype_whatever_it_was_made_from(bound):
     decode = ActionCodec(spaces.Box(-bound, bound, (2,), np.float32)).decoder()
     [action] = decode(np.zeros((1, 0), int), np.array([[0.5, -3]], np.float64))
     assert (action.dtype, action.tolist()) == (np.float32, [bound / 2, -bound])
+
+
+def test_each_entry_knows_its_place_and_who_reads_it():
+    jobs, screen = spaces.Box(0, 9, (3, 2)), spaces.Box(0, 255, (1, 8, 8), np.uint8)
+    space = spaces.Dict(clock=spaces.Box(0, 9), jobs=jobs, screen=screen, shift=ANY)
+    codec = Spaces(space, ANY, state_size=2).observation
+    sample, packed = space.sample(), codec.blank(1)
+    codec.writer(packed)(0, sample)
+    codec.extras[GLOBAL_STATE].view(packed)[0] = 7, 8
+    assert {entry.path: entry.view(packed).ravel().tolist() for entry in codec.entries} == {
+        (GLOBAL_STATE,): [7, 8],
+        **{(key,): np.ravel(value).tolist() for key, value in sample.items()},
+    }
+    assert [entry.path for entry in codec.entries if entry.is_table] == [("jobs",)]
+    assert codec.privileged == [codec.extras[GLOBAL_STATE]]
+    assert joined_columns(codec.real_entries) == [slice(0, 7)]
+    assert joined_columns([codec.real_entries[0], *codec.privileged]) == [slice(0, 1), slice(7, 9)]

@@ -14,7 +14,7 @@ import surefoot as sf
 from surefoot.algorithms.registry import find_algorithm
 from surefoot.kit import Spaces
 from surefoot.kit.networks.layers.stack import Stack
-from surefoot.kit.networks.rows import TableLayout, find_table
+from surefoot.kit.networks.rows import find_table
 from surefoot.kit.networks.settings import Layer, NetworkSettings
 from surefoot.learning.bound_algorithm import bind
 from surefoot.policy.policy import inside
@@ -59,7 +59,9 @@ def test_reordering_the_rows_reorders_their_actions_and_changes_nothing_else(
 
 def test_a_columns_moments_are_those_of_all_its_cells():
     reals = np.random.default_rng(0).normal(np.arange(8), np.arange(1, 9), (500, 8))
-    mean, variance = TableLayout(1, 3, 2, False).pooled_moments(reals.mean(0), reals.var(0))
+    seen = Dict(a=Box(0, 1), b=Box(0, 1, (3, 2)), c=Box(0, 1))
+    table = find_table(Spaces(seen, Discrete(2)), NetworkSettings(rows=True))
+    mean, variance = table.pooled_moments(reals.mean(0), reals.var(0))
     columns = [[0], *[[1, 3, 5], [2, 4, 6]] * 3, [7]]
     assert_allclose(mean, [reals[:, each].mean() for each in columns], rtol=1e-5)
     assert_allclose(variance, [reals[:, each].var() for each in columns], rtol=1e-5)

@@ -1,6 +1,5 @@
 """The codec from `Action` arrays to an env's own actions, and from its masks to flat ones."""
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import accumulate, pairwise
@@ -11,38 +10,34 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.core.errors import InputError
-from surefoot.envs.spaces.discrete import options_and_starts
-from surefoot.envs.spaces.nesting import assemble, label, leaves, pick
-from surefoot.envs.spaces.observations import BadValueError, Entry
+from surefoot.envs.spaces.entries import Entry, entry_after
+from surefoot.envs.spaces.nesting import Path, assemble, label, leaves, pick
+from surefoot.envs.spaces.observations import BadValueError
 from surefoot.envs.spaces.wording import brief
 
 if TYPE_CHECKING:
+    from jax import Array
+
     from surefoot.envs.spaces.arrays import Action
 
 
 class ActionCodec:
-    """Sorts the leaves of an action space into choices and reals."""
+    """Describes an action space as entries of choices and of reals, and unpacks actions."""
 
     def __init__(self, space: gym.Space) -> None:
         self.space = space
-        self.choice_entries: list[Entry] = []
-        self.real_entries: list[Entry] = []
-        self.options: tuple[int, ...] = ()
-        self.n_reals = 0
+        entries: list[Entry] = []
         for path, leaf in leaves(space, "action"):
-            if isinstance(leaf, spaces.Box):
-                columns = slice(self.n_reals, self.n_reals + math.prod(leaf.shape))
-                self.real_entries.append(Entry(path, leaf, columns))
-                self.n_reals = columns.stop
-            else:
-                options, starts = options_and_starts(leaf)
-                columns = slice(len(self.options), len(self.options) + options.size)
-                self.choice_entries.append(Entry(path, leaf, columns, starts, options))
-                self.options += tuple(options.tolist())
+            is_box = isinstance(leaf, spaces.Box)
+            entries.append(entry_after(entries, path, leaf, "reals" if is_box else "choices"))
+        self.choice_entries = [entry for entry in entries if entry.kind == "choices"]
+        self.real_entries = [entry for entry in entries if entry.kind == "reals"]
+        self.options = tuple(n for entry in self.choice_entries for n in entry.options)
+        self.n_reals = sum(entry.size for entry in self.real_entries)
         if not (self.options or self.n_reals):
             raise InputError(f"The action space, {brief(space)}, is empty: there is nothing to do.")
         self.mask_width = sum(self.options)
-        self._scales = [BoxScale(part.space) for part in self.real_entries]
+        self._scales = [BoxScale(entry.space) for entry in self.real_entries]
         self._mask_offsets = [0, *accumulate(self.options)][:-1]
 
     @property
@@ -59,9 +54,9 @@ class ActionCodec:
     def unbounded(self) -> list[str]:
         """The names of the real dimensions that lack a bound."""
         return [
-            f"dimension {index} of the {label('action', part.path)}"
-            for part in self.real_entries
-            for index in np.flatnonzero(~_is_bounded(part.space))
+            f"dimension {index} of the {label('action', entry.path)}"
+            for entry in self.real_entries
+            for index in np.flatnonzero(~_is_bounded(entry.space))
         ]
 
     def blank(self, *batch: int) -> "Action":
@@ -84,14 +79,14 @@ class ActionCodec:
             return lambda _, reals: list(scales[0].to_bounds(reals))
 
         def decode(choices: np.ndarray, reals: np.ndarray) -> list[Any]:
-            columns: dict[Any, Any] = {}
-            for part, scale in zip(self.real_entries, scales, strict=True):
-                values = scale.to_bounds(reals[:, part.columns])
-                columns[part.path] = [values[row, ...] for row in range(len(values))]
-            for part in self.choice_entries:
-                values = (choices[:, part.columns] + part.starts).astype(part.space.dtype)
-                values = values.reshape(-1, *part.space.shape)
-                columns[part.path] = values if part.space.shape else values.tolist()
+            columns: dict[Path, Any] = {}
+            for entry, scale in zip(self.real_entries, scales, strict=True):
+                values = scale.to_bounds(reals[:, entry.columns])
+                columns[entry.path] = [values[row, ...] for row in range(len(values))]
+            for entry in self.choice_entries:
+                values = (choices[:, entry.columns] + entry.starts).astype(entry.space.dtype)
+                values = values.reshape(-1, *entry.shape)
+                columns[entry.path] = values if entry.shape else values.tolist()
             return [
                 assemble(space, {path: values[row] for path, values in columns.items()})
                 for row in range(len(choices))
@@ -101,29 +96,31 @@ class ActionCodec:
 
     def decode(self, action: "Action") -> Any:
         """One action in the structure of its space, inside `jit`."""
-        parts = {}
-        for part in self.real_entries:
-            parts[part.path] = BoxScale(part.space).to_bounds_traced(action.reals[part.columns])
-        for part in self.choice_entries:
-            values = action.choices[part.columns] + part.starts.astype(np.int32)
-            parts[part.path] = values.reshape(part.space.shape)
-        return assemble(self.space, parts)
+        decoded = {}
+        for entry in self.real_entries:
+            decoded[entry.path] = BoxScale(entry.space).to_bounds_traced(entry.view(action))
+        for entry in self.choice_entries:
+            values = entry.view(action) + entry.starts.astype(np.int32)
+            decoded[entry.path] = values.reshape(entry.shape)
+        return assemble(self.space, decoded)
 
     def encode(self, action: Any) -> tuple[np.ndarray, np.ndarray]:
         """The choices and the reals of one of the env's own actions. Reals are clipped."""
         choices, reals = np.zeros(len(self.options), np.int32), np.zeros(self.n_reals, np.float32)
         with suppress(TypeError, ValueError, LookupError):
-            for part, scale in zip(self.real_entries, self._scales, strict=True):
-                reals[part.columns] = scale.to_unit(_numbers(action, part))
-            for part in self.choice_entries:
-                counted = _numbers(action, part) - part.starts
-                if ((counted % 1 != 0) | (counted < 0) | (counted >= part.options)).any():
+            for entry, scale in zip(self.real_entries, self._scales, strict=True):
+                reals[entry.columns] = scale.to_unit(_numbers(action, entry))
+            for entry in self.choice_entries:
+                counted = _numbers(action, entry) - entry.starts
+                if ((counted % 1 != 0) | (counted < 0) | (counted >= entry.options)).any():
                     raise ValueError
-                choices[part.columns] = counted
+                choices[entry.columns] = counted
             return choices, reals
         raise BadValueError(f"The action {action!s:.80} is not in {brief(self.space)}")
 
-    def draw(self, random: np.random.Generator, mask: np.ndarray | None) -> tuple[Any, Any]:
+    def draw(
+        self, random: np.random.Generator, mask: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The choices and the reals of one random action that a flat mask allows."""
         scores = random.uniform(0.1, 1, self.mask_width)
         if mask is not None:
@@ -164,8 +161,9 @@ class BoxScale:
         bounded = _is_bounded(box)
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
         self.centre = low / 2 + high / 2
-        # Widened by a half, so that rounding gives the end values a full share.
-        self.half_range = high / 2 - low / 2 + 0.5 * self.is_integer * bounded
+        self.half_range = high / 2 - low / 2
+        if self.is_integer:  # Widened, so that rounding gives the end values a full share.
+            self.half_range[bounded] += 0.5
         self._is_unit = (
             len(box.shape) == 1
             and self.dtype == np.float32
@@ -187,7 +185,7 @@ class BoxScale:
         """The inverse of `to_bounds`, for flat values."""
         return (np.clip(values, self.low, self.high) - self.centre) / self.half_range.clip(1e-30)
 
-    def to_bounds_traced(self, unit: Any) -> Any:
+    def to_bounds_traced(self, unit: "Array") -> "Array":
         """`to_bounds` for one action, inside `jit`."""
         import jax.numpy as jnp
 
@@ -207,8 +205,8 @@ def _is_bounded(box: spaces.Box) -> np.ndarray:
     return ~(is_unbounded(box.low) | is_unbounded(box.high)).ravel()
 
 
-def _numbers(action: Any, part: Entry) -> np.ndarray:
-    return np.asarray_chkfinite(pick(action, part.path), float).reshape(math.prod(part.space.shape))
+def _numbers(action: Any, entry: Entry) -> np.ndarray:
+    return np.asarray_chkfinite(pick(action, entry.path), float).reshape(entry.size)
 
 
 def _mask_parts(mask: Any) -> list[Any]:

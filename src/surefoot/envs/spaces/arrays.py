@@ -1,34 +1,42 @@
 """The array forms that every observation and action takes, whatever its space."""
 
-from typing import Any
-
 import equinox as eqx
 from jax import Array
 
 Memory = dict[str, Array]
-"""What a policy carries between steps, by name. It is all zeros at an episode's start."""
+"""What a policy carries between steps: `[..., size]` arrays by name, zero as an episode starts."""
 
 
 class Observation(eqx.Module):
-    """An observation's parts, by kind. A kind that the space lacks has width 0."""
+    """An observation's entries, packed by kind. A kind that the space lacks has width 0."""
 
-    reals: Array  # [..., R] float32: every Box that is not an image
-    symbols: Array  # [..., S] int32: every discrete part, counted from 0
-    images: tuple[Array, ...]  # each [..., channels, height, width]
+    reals: Array
+    """`[..., R]` float32: every Box that is not an image, flattened."""
+    symbols: Array
+    """`[..., S]` int32: every discrete entry, counted from 0."""
+    images: tuple[Array, ...]
+    """Each is `[..., channels, height, width]`."""
 
 
 class Action(eqx.Module):
-    """An action's parts, by kind."""
+    """An action's entries, packed by kind. A kind that the space lacks has width 0."""
 
-    choices: Array  # [..., K] int32: every discrete part, counted from 0
-    reals: Array  # [..., C] float32: every Box; -1 and 1 stand for the bounds
+    choices: Array
+    """`[..., K]` int32: every discrete entry, counted from 0."""
+    reals: Array
+    """`[..., C]` float32: every Box, flattened. -1 and 1 stand for its bounds."""
 
 
 class Seen(eqx.Module):
-    """All that a policy is shown at one step."""
+    """A policy's input at one step: the observation, the action mask and the episode's start."""
 
     observation: Observation
-    mask: Array  # [..., options of all the choices, end to end] bool: true where allowed
-    first: Array  # [...] bool: an episode starts here, so memory is cleared
-    dropout_seed: Any = None  # [...] uint32, or None for no dropout
-    is_window: Any = None  # [...] bool: a table in doubt has shown itself a window of past steps
+    """Its `reals` `[..., R]`, `symbols` `[..., S]` and `images`, each `[..., planes, H, W]`."""
+    mask: Array
+    """`[..., options]` bool, for the options of all the choices end to end: true where allowed."""
+    first: Array
+    """`[...]` bool: an episode starts here, so memory is cleared."""
+    dropout_seed: Array | None = None
+    """`[...]` uint32: the seed of each row's dropout. None turns dropout off."""
+    is_window: Array | None = None
+    """`[...]` bool: a possible table has proved a window of past steps, so it is also read flat."""

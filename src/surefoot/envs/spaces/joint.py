@@ -1,6 +1,6 @@
 """Discrete observations and actions as single Python integers, for a table on the host.
 
-They are numbered as `networks.action_values.Combinations` numbers them.
+They are numbered as the kit's `Combinations` numbers them.
 """
 
 import math
@@ -46,7 +46,7 @@ def joint_mask_reader(spaces: Spaces) -> Callable[[Any, Any, bool], list[int] | 
     def read(observation: Any, mask: Any, is_final: bool) -> list[int] | None:
         if mask is None and not holds_mask:
             return None
-        flat: Any = spaces.read_mask(observation, mask, is_final)
+        flat = spaces.read_mask(observation, mask, is_final)
         if flat is None:
             return None
         joint = reduce(np.logical_and.outer, np.split(flat, ends)) if ends.size else flat

@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 class Spaces:
-    """The observation and action codecs of an env. Equal spaces compare and hash equal."""
+    """An env's observation and action spaces, as codecs. Equal spaces compare and hash equal.
+
+    `observation` has the `space` itself, its named `entries`, the number `n_reals` of its reals,
+    the `symbol_options` of each discrete number, and its `images`. `action` has its `space`, its
+    `n_reals`, and the `options` of each discrete choice.
+    """
 
     def __init__(
         self, observation: gym.Space, action: gym.Space, channels: str = "auto", state_size: int = 0
@@ -31,11 +36,11 @@ class Spaces:
                 )
         self.observation = ObservationCodec(without_text(observation), channels, state_size)
         self.action = ActionCodec(action)
-        self.channels = channels
+        self.channels, self._state_size = channels, state_size
         self._identity = json.dumps(self.to_data())
 
     def blank_seen(self, *batch: int) -> "Seen":
-        """NumPy arrays in the shape of what a policy sees, with every action allowed."""
+        """A `Seen` of NumPy zeros whose leading axes are `batch`, with every action allowed."""
         from surefoot.envs.spaces.arrays import Seen
 
         mask: Any = np.ones((*batch, self.action.mask_width), bool)
@@ -43,7 +48,7 @@ class Spaces:
         return Seen(self.observation.blank(*batch), mask, first)
 
     def read_mask(self, observation: Any, mask: Any, is_final: bool) -> np.ndarray | None:
-        """The flat mask, from `mask` or else from the observation. None allows every action."""
+        """The `[options]` mask, from `mask` or else from the observation. None allows them all."""
         try:
             if mask is None and self.observation.holds_mask:
                 mask = observation[MASK_KEY]
@@ -68,16 +73,19 @@ class Spaces:
             )
 
     def describe(self) -> str:
-        """Two lines for the user."""
+        """The two spaces in words, a line for each."""
         return f"Observations: {brief(self.observation.space)}\nActions: {brief(self.action.space)}"
 
     def to_data(self) -> dict[str, Any]:
         """The spaces as JSON data."""
-        return {
+        data: dict[str, Any] = {
             "observation": _describe(self.observation.space),
             "action": _describe(self.action.space),
             "channels": self.channels,
-        } | ({"state_size": size} if (size := self.observation.state_size) else {})
+        }
+        if self._state_size:
+            data["state_size"] = self._state_size
+        return data
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Spaces":

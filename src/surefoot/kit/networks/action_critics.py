@@ -11,7 +11,7 @@ from surefoot.kit.networks.action_values import QNetwork
 from surefoot.kit.networks.continuous import QCritic, QCritics
 from surefoot.kit.networks.model import Setup
 from surefoot.kit.networks.plans import plan_layers
-from surefoot.kit.networks.rows import find_table
+from surefoot.kit.networks.rows import refuse_naming_a_row
 
 
 class ActionCritics(eqx.Module):
@@ -31,7 +31,7 @@ class ActionCritics(eqx.Module):
         if len(actions.options) == 1 and not actions.n_reals:
             self.members = tuple(QNetwork(setup, key, dueling=True) for key in keys)
         else:
-            find_table(setup.spaces, setup.network, has_head=False)
+            refuse_naming_a_row(setup.spaces, setup.network)
             members = (QCritic(setup, "q", key, 1, False, actions.mask_width) for key in keys)
             self.members = QCritics(tuple(members))
 

@@ -13,7 +13,7 @@ from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.kit.maths.distributions import Distribution, forbid
 from surefoot.kit.networks.layers.feedforward import Dense
 from surefoot.kit.networks.model import Model, Outputs, Setup
-from surefoot.kit.networks.rows import RowHead, action_head, apply_head, find_table
+from surefoot.kit.networks.rows import RowHead, action_head, apply_head, refuse_naming_a_row
 from surefoot.kit.networks.torso import Torso
 
 _EPSILON_WHEN_SAMPLING = 0.05
@@ -94,7 +94,7 @@ class QNetwork(ActionValueModel):
         self.dueling, self.quantiles, each = dueling, quantiles, quantiles or 1
         sizes = self.torso.size, (self.actions.count + dueling) * each
         if len(self.actions.options) > 1:  # A combination of choices belongs to no one row.
-            find_table(setup.spaces, setup.network, has_head=False)
+            refuse_naming_a_row(setup.spaces, setup.network)
             self.head = Dense(*sizes, head_key, _GAIN)
         else:
             layout = {"for_each_option": each, "n_before": dueling * each}

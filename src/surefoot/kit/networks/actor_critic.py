@@ -37,7 +37,7 @@ class PolicyHead(eqx.Module):
         is_free = spread == "free" and actions.n_reals
         self.log_std = jnp.full(actions.n_reals, self.log_std_init, "float32") if is_free else None
 
-    def __call__(self, features: Array, mask: Array, seen: Seen | None = None) -> Distribution:
+    def __call__(self, features: Array, seen: Seen) -> Distribution:
         ends = [sum(self.options), sum(self.options) + self.n_reals]
         logits, mean, shift = jnp.split(apply_head(self.output, features, seen), ends, axis=-1)
         if shift.shape[-1]:
@@ -45,7 +45,7 @@ class PolicyHead(eqx.Module):
         else:
             constant = self.log_std_init if self.log_std is None else self.log_std
             log_std = jnp.broadcast_to(constant, mean.shape).astype(mean.dtype)
-        return Distribution(forbid(logits, mask), mean, log_std, self.options)
+        return Distribution(forbid(logits, seen.mask), mean, log_std, self.options)
 
 
 class Actor(eqx.Module):
@@ -61,7 +61,7 @@ class Actor(eqx.Module):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Distribution, Memory]:
         features, memories = self.torso(seen, memory)
-        return self.head(features, seen.mask, seen), memories
+        return self.head(features, seen), memories
 
 
 class Critic(eqx.Module):
@@ -97,11 +97,12 @@ class ActorCriticModel(Model):
             refuse_sharing(setup)
         actor_key, torso_key, head_key = jax.random.split(key, 3)
         self.actor = Actor(setup, actor_key)
-        seen = setup.spaces.observation
-        by_default = may_share and bool(seen.images) and not (network.critic or seen.state_size)
+        codec, shares = setup.spaces.observation, network.shared
+        if shares is None:
+            shares = may_share and bool(codec.images) and not (network.critic or codec.privileged)
         if not has_critic:
             self.critic = None
-        elif by_default if network.shared is None else network.shared:
+        elif shares:
             self.critic = Critic(None, Dense(self.actor.torso.size, 1, head_key, value_gain))
         else:
             torso = Torso(setup.spaces, network.for_critic(), "critic", torso_key, is_critic=True)
@@ -109,7 +110,7 @@ class ActorCriticModel(Model):
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         features, memories = self.actor.torso(seen, memory)
-        distribution = self.actor.head(features, seen.mask, seen)
+        distribution = self.actor.head(features, seen)
         if self.critic is None:
             return Outputs(distribution), memories
         if self.critic.torso is None:

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.core.errors import InputError
-from surefoot.envs.spaces.arrays import Seen
+from surefoot.envs.spaces.arrays import Observation, Seen
+from surefoot.envs.spaces.entries import Entry
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.envs.spaces.wording import brief
 from surefoot.kit.networks.layers.feedforward import ACTIVATIONS, Dense
@@ -26,11 +27,9 @@ _MOST_ROWS_ALWAYS_FLAT = 5
 
 @dataclass(frozen=True)
 class TableLayout:
-    """Where a table lies among an observation's reals."""
+    """How the networks read one entry of the observation as a table."""
 
-    start: int
-    n_rows: int
-    n_columns: int
+    entry: Entry
     # A table that nobody declared may mean something by its order, so its rows see their places.
     is_ordered: bool
     # It may even be no table, but a board or a window of past steps, so it is read flat as well.
@@ -39,45 +38,48 @@ class TableLayout:
     is_in_doubt: bool = False
 
     @property
-    def stop(self) -> int:
-        return self.start + self.n_rows * self.n_columns
+    def n_rows(self) -> int:
+        return self.entry.shape[0]
 
     @property
     def n_inputs(self) -> int:
         """How many numbers `rows` gives for each row."""
-        return self.n_columns + self.is_ordered
+        _, n_columns = self.entry.shape
+        return n_columns + 1 if self.is_ordered else n_columns
 
-    def cells(self, reals: Array) -> Array:
-        """`[..., rows, columns]`."""
-        return reals[..., self.start : self.stop].reshape(*reals.shape[:-1], -1, self.n_columns)
+    def cells(self, observation: Observation) -> Array:
+        """The table itself, as `[..., rows, columns]`."""
+        values = self.entry.view(observation)
+        return values.reshape(*values.shape[:-1], *self.entry.shape)
 
-    def rows(self, reals: Array) -> Array:
-        """What the network reads of each row."""
-        cells = self.cells(reals)
+    def rows(self, observation: Observation) -> Array:
+        """What the network reads of each row, as `[..., rows, n_inputs]`."""
+        cells = self.cells(observation)
         if not self.is_ordered:
             return cells
         places = jax.lax.broadcasted_iota(cells.dtype, (*cells.shape[:-1], 1), cells.ndim - 2)
         return jnp.concatenate([cells, places * (2 / (self.n_rows - 1)) - 1], -1)
 
-    def moves(self, reals: Array, next_reals: Array) -> tuple[Array, Array]:
+    def moves(self, observation: Observation, next_observation: Observation) -> tuple[Array, Array]:
         """Whether each step changed the table, and whether by moving all its rows on by one."""
-        before, after = self.cells(reals), self.cells(next_reals)
+        before, after = self.cells(observation), self.cells(next_observation)
         changed = (before != after).any((-2, -1))
         up = (before[..., 1:, :] == after[..., :-1, :]).all((-2, -1))
         down = (before[..., :-1, :] == after[..., 1:, :]).all((-2, -1))
         return changed, changed & (up | down)
 
-    def replaced(self, reals: Array, by: Array) -> Array:
-        """The reals with `by` in the table's place."""
-        return jnp.concatenate([reals[..., : self.start], by, reals[..., self.stop :]], -1)
-
     def pooled_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """The reals' moments, with each column's taken over all the rows."""
-        means = self.cells(mean)
+        """The moments of all the reals, with each of the table's columns pooled over its rows."""
+        place, shape = self.entry.columns, self.entry.shape
+        means = mean[place].reshape(shape)
         centre = means.mean(0, keepdims=True)
-        spread = (self.cells(variance) + (means - centre) ** 2).mean(0, keepdims=True)
-        centre, spread = (jnp.broadcast_to(x, means.shape).ravel() for x in (centre, spread))
-        return self.replaced(mean, centre), self.replaced(variance, spread)
+        spread = (variance[place].reshape(shape) + (means - centre) ** 2).mean(0, keepdims=True)
+
+        def replaced(moments: Array, pooled: Array) -> Array:
+            cells = jnp.broadcast_to(pooled, shape).ravel()
+            return jnp.concatenate([moments[: place.start], cells, moments[place.stop :]])
+
+        return replaced(mean, centre), replaced(variance, spread)
 
     def scores_in_row(self, options: tuple[int, ...]) -> int:
         """How many of these choices' options belong to each row, from the first; or else 0."""
@@ -102,9 +104,9 @@ def find_table(
         return replace(table, is_flat=True, is_in_doubt=table.n_rows > _MOST_ROWS_ALWAYS_FLAT)
     actions, n_rows = spaces.action, table.n_rows
     in_row = table.scores_in_row(actions.options) if has_head else 0
-    sizes = (
-        [actions.n_reals] if in_row else [actions.n_reals, len(actions.options), *actions.options]
-    )
+    sizes = [actions.n_reals]
+    if not in_row:
+        sizes += [len(actions.options), *actions.options]
     sizes = [size for size in sizes if size >= n_rows]
     # One for each row, or several; or one more, for "none of them".
     if any(size % n_rows == 0 or size == n_rows + 1 for size in sizes):
@@ -118,16 +120,19 @@ def find_table(
     return replace(table, is_flat=True, is_in_doubt=not may_name_a_row)
 
 
+def refuse_naming_a_row(spaces: Spaces, network: NetworkSettings) -> None:
+    """For a network whose rows have no outputs of their own: refuse an action that names one."""
+    find_table(spaces, network, has_head=False)
+
+
 def _named_table(spaces: Spaces, network: NetworkSettings) -> TableLayout | None:
     wanted, options = network.rows, spaces.action.options
     if not wanted or network.custom:
         return None
     tables = {
-        ".".join(map(str, part.path)): TableLayout(
-            part.columns.start, shape[0], shape[1], wanted == "auto"
-        )
-        for part in spaces.observation.real_entries
-        if len(shape := part.space.shape) == 2 and shape[0] > 1
+        ".".join(map(str, entry.path)): TableLayout(entry, is_ordered=wanted == "auto")
+        for entry in spaces.observation.entries
+        if entry.is_table
     }
     if wanted == "auto":
         chosen = [table for table in tables.values() if options == (table.n_rows,)]
@@ -149,7 +154,7 @@ def _named_table(spaces: Spaces, network: NetworkSettings) -> TableLayout | None
 
 
 class RowPool(eqx.Module):
-    """Puts, in the table's place, the mean and the maximum of its rows' features."""
+    """Summarises a table as the mean and the maximum of its rows' features."""
 
     reader: Dense
     flat: Dense | None  # What it makes of all the cells at once is added.
@@ -157,21 +162,20 @@ class RowPool(eqx.Module):
 
     def __init__(self, table: TableLayout, activation: str, key: Array) -> None:
         self.reader, self.table = Dense(table.n_inputs, _WIDTH, key, HIDDEN_GAIN, activation), table
-        n_cells, flat_key = table.stop - table.start, jax.random.fold_in(key, 1)
-        self.flat = Dense(n_cells, 2 * _WIDTH, flat_key, HIDDEN_GAIN) if table.is_flat else None
+        n_cells, flat_key = table.entry.size, jax.random.fold_in(key, 1)
+        self.flat = Dense(n_cells, self.size, flat_key, HIDDEN_GAIN) if table.is_flat else None
 
     @property
-    def growth(self) -> int:
-        """How many more numbers it gives than it takes."""
-        return 2 * _WIDTH - (self.table.stop - self.table.start)
+    def size(self) -> int:
+        """The number of outputs."""
+        return 2 * _WIDTH
 
     def __call__(self, seen: Seen) -> Array:
-        reals = seen.observation.reals
-        features = self.reader(self.table.rows(reals))
+        features = self.reader(self.table.rows(seen.observation))
         pooled = jnp.concatenate([features.mean(-2), features.max(-2)], -1)
         if self.flat:
-            pooled += _if_window(seen, self.flat(reals[..., self.table.start : self.table.stop]))
-        return self.table.replaced(reals, pooled)
+            pooled += _if_window(seen, self.flat(self.table.entry.view(seen.observation)))
+        return pooled
 
 
 class RowHead(eqx.Module):
@@ -195,7 +199,7 @@ class RowHead(eqx.Module):
         return self.table.n_rows * self.output.size + (self.rest.size if self.rest else 0)
 
     def __call__(self, features: Array, seen: Seen) -> Array:
-        rows = self.table.rows(seen.observation.reals)
+        rows = self.table.rows(seen.observation)
         mixed = self.reader(rows) + self.context(features)[..., None, :]
         own = self.output(self.hidden(ACTIVATIONS[self.hidden.activation](mixed)))
         own = own.reshape(*features.shape[:-1], -1)
@@ -242,9 +246,6 @@ def action_head(
     )
 
 
-def apply_head(head: Dense | RowHead, features: Array, seen: Seen | None) -> Array:
+def apply_head(head: Dense | RowHead, features: Array, seen: Seen) -> Array:
     """The outputs of what `action_head` made."""
-    if isinstance(head, Dense):
-        return head(features)
-    assert seen is not None, "a head with rows needs the observation"
-    return head(features, seen)
+    return head(features) if isinstance(head, Dense) else head(features, seen)

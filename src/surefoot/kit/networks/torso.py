@@ -1,9 +1,8 @@
 """The part of every network that turns what is seen into features."""
 
 import inspect
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 import equinox as eqx
 import jax
@@ -12,26 +11,29 @@ from jax import Array
 
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Memory, Observation, Seen
-from surefoot.envs.spaces.images import ImageLayout
+from surefoot.envs.spaces.entries import Entry, joined_columns
 from surefoot.envs.spaces.observations import ObservationCodec
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.kit.networks.custom import NetworkSetup
+from surefoot.kit.maths.arrays import PyTree
+from surefoot.kit.networks.custom import Network, NetworkSetup
 from surefoot.kit.networks.layers.motion import stress_motion
-from surefoot.kit.networks.layers.stack import HIDDEN, SPATIAL, Stack
+from surefoot.kit.networks.layers.stack import HIDDEN, RECURRENT, SPATIAL, Stack
 from surefoot.kit.networks.plans import plan_layers
 from surefoot.kit.networks.rows import RowPool, find_table
 from surefoot.kit.networks.settings import Layer, NetworkSettings
 
 
 class Encoder(eqx.Module):
-    """Reals with any table pooled, one-hot symbols and the convolved images, side by side."""
+    """Turns the entries that are not privileged into one vector.
+
+    It holds the reals, with any table pooled, then the symbols one-hot, then the convolved images.
+    """
 
     convolutions: tuple[Stack, ...]
     pool: RowPool | None
-    layouts: tuple[ImageLayout, ...] = eqx.field(static=True)
+    vectors: tuple[Entry, ...] = eqx.field(static=True)
+    images: tuple[Entry, ...] = eqx.field(static=True)
     frame_differences: bool = eqx.field(static=True)
-    symbol_options: tuple[int, ...] = eqx.field(static=True)
-    size: int = eqx.field(static=True)
 
     def __init__(
         self,
@@ -41,36 +43,46 @@ class Encoder(eqx.Module):
         key: Array,
         network: NetworkSettings,
     ) -> None:
-        codec, self.frame_differences = spaces.observation, network.frame_differences
+        entries = [entry for entry in spaces.observation.entries if not entry.is_privileged]
+        self.vectors = tuple(entry for entry in entries if not entry.image)
+        self.images = tuple(entry for entry in entries if entry.image)
+        self.frame_differences = network.frame_differences
         stacks = []
-        for number, image in enumerate(codec.images):
+        for number, image in enumerate(entry.image for entry in entries if entry.image):
             channels, height, width = image.shape
             image_key = jax.random.fold_in(key, number)
             shape = (height, width, channels)
             own = f"{name}_image{number}"
             stacks.append(Stack(plan, shape, "relu", own, image_key, network.precision))
         self.convolutions = tuple(stacks)
-        self.layouts = tuple(codec.images)
-        self.symbol_options = codec.symbol_options
-        n_reals = codec.n_reals - codec.state_size
-        self.size = n_reals + sum(codec.symbol_options) + sum(s.size for s in stacks)
         self.pool = None
         if table := find_table(spaces, network):
             pool_key = jax.random.fold_in(key, len(stacks))
             self.pool = RowPool(table, network.activation or "tanh", pool_key)
-            self.size += self.pool.growth
+
+    @property
+    def size(self) -> int:
+        """The number of features."""
+        plain = _n_inputs(entry for entry in self.vectors if not self._is_pooled(entry))
+        pooled = self.pool.size if self.pool else 0
+        return plain + pooled + sum(stack.size for stack in self.convolutions)
+
+    def _is_pooled(self, entry: Entry) -> bool:
+        return self.pool is not None and entry == self.pool.table.entry
 
     def __call__(self, seen: Seen) -> Array:
-        observation = seen.observation
-        parts = [self.pool(seen) if self.pool else observation.reals]
-        for column, options in enumerate(self.symbol_options):
-            parts.append(jax.nn.one_hot(observation.symbols[..., column], options, dtype="float32"))
-        for stack, planes, layout in zip(
-            self.convolutions, observation.images, self.layouts, strict=True
-        ):
-            pixels = jnp.moveaxis(planes, -3, -1).astype(jnp.float32) * (1 / layout.brightest)
+        parts = []
+        for is_pooled, entries in groupby(self.vectors, self._is_pooled):
+            if self.pool and is_pooled:
+                parts.append(self.pool(seen))
+            else:
+                parts += _inputs(list(entries), seen.observation)
+        for stack, entry in zip(self.convolutions, self.images, strict=True):
+            assert entry.image is not None
+            planes = jnp.moveaxis(entry.view(seen.observation), -3, -1)
+            pixels = planes.astype(jnp.float32) * (1 / entry.image.brightest)
             if self.frame_differences:
-                stack, pixels = stress_motion(stack, pixels, layout.colours)
+                stack, pixels = stress_motion(stack, pixels, entry.image.colours)
             features, _ = stack(pixels, seen, {})
             parts.append(features.reshape(*seen.first.shape, -1))
         return jnp.concatenate(parts, axis=-1)
@@ -79,14 +91,14 @@ class Encoder(eqx.Module):
 class CustomEncoder(eqx.Module):
     """A user's `Network`, batched. Its leaves that are not arrays are held apart from JAX."""
 
-    arrays: Any
-    rest: Any = eqx.field(static=True)
+    arrays: Network
+    rest: Network = eqx.field(static=True)
     codec: ObservationCodec = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     def __init__(self, codec: ObservationCodec, network: NetworkSettings, key: Array) -> None:
-        cls: Any = network.custom
-        setup = NetworkSetup(codec.space, key)
+        cls, setup = network.custom, NetworkSetup(codec.space, key)
+        assert cls is not None
         try:
             inspect.signature(cls.__init__).bind(None, setup, **network.kwargs)
         except TypeError as error:
@@ -110,12 +122,14 @@ class CustomEncoder(eqx.Module):
 
 
 class Torso(eqx.Module):
-    """An encoder, then dense and recurrent layers."""
+    """The body of a network, from what is seen to features: an encoder, then its other layers."""
 
     encoder: Encoder | CustomEncoder
+    """Turns an observation into one vector, `[T, B, encoder.size]`."""
     stack: Stack
-    _state_size: int = eqx.field(static=True)
-    _sees_state: bool = eqx.field(static=True)
+    """The dense and recurrent layers that follow."""
+    privileged: tuple[Entry, ...] = eqx.field(static=True)
+    """The entries that a critic reads beside the encoder's vector. Any other torso has none."""
 
     def __init__(
         self,
@@ -129,10 +143,10 @@ class Torso(eqx.Module):
     ) -> None:
         """`name` tells its memory from other torsos'. `layers` replaces those of `network`.
 
-        Only a critic's torso sees the global state of `agents.central_critic`.
+        Only a critic's torso reads privileged entries, such as a central critic's global state.
         """
         codec = spaces.observation
-        self._state_size, self._sees_state = codec.state_size, is_critic and codec.state_size > 0
+        self.privileged = tuple(codec.privileged) if is_critic else ()
         reads_images = bool(codec.images) and not network.custom
         plan = list(enumerate(plan_layers(network, reads_images) if layers is None else layers))
         split = _end_of_convolutions(plan) if reads_images else 0
@@ -142,7 +156,7 @@ class Torso(eqx.Module):
         else:
             self.encoder = Encoder(spaces, plan[:split], name, encoder_key, network)
         activation = network.activation or "tanh"
-        inputs = self.encoder.size + self._sees_state * self._state_size
+        inputs = self.privileged_inputs.stop
         self.stack = Stack(plan[split:], (inputs,), activation, name, stack_key, network.precision)
 
     @property
@@ -150,29 +164,48 @@ class Torso(eqx.Module):
         """The number of features."""
         return self.stack.size
 
+    @property
+    def privileged_inputs(self) -> slice:
+        """Which inputs of the first layer after the encoder are the privileged entries."""
+        return slice(self.encoder.size, self.encoder.size + _n_inputs(self.privileged))
+
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Array, Memory]:
         """Features `[T, B, size]`, and its memory after each step."""
-        if not self._state_size:
-            return self.stack(self.encoder(seen), seen, memory)
-        reals = seen.observation.reals
-        own, state = jnp.split(reals, [reals.shape[-1] - self._state_size], axis=-1)
-        features = self.encoder(replace(seen, observation=replace(seen.observation, reals=own)))
-        if self._sees_state:
-            features = jnp.concatenate([features, state], axis=-1)
-        return self.stack(features, seen, memory)
+        inputs = [self.encoder(seen), *_inputs(self.privileged, seen.observation)]
+        return self.stack(jnp.concatenate(inputs, axis=-1), seen, memory)
 
 
-def has_central_critic(model: Any) -> bool:
-    """Whether any of its torsos sees the global state."""
-    parts = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Torso))
-    return any(isinstance(part, Torso) and part._sees_state for part in parts)
+def torsos_of(model: PyTree) -> list[Torso]:
+    """Every torso within a model, in the order of its fields."""
+    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Torso))
+    return [node for node in nodes if isinstance(node, Torso)]
+
+
+def has_central_critic(model: PyTree) -> bool:
+    """Whether any of its torsos reads privileged entries."""
+    return any(torso.privileged for torso in torsos_of(model))
+
+
+def _inputs(entries: Sequence[Entry], observation: Observation) -> list[Array]:
+    """What a dense layer reads of these entries: the reals, and then each symbol one-hot."""
+    reals = joined_columns(entry for entry in entries if entry.kind == "reals")
+    inputs = [observation.reals[..., columns] for columns in reals]
+    for entry in entries:
+        for column, options in enumerate(entry.options, entry.start):
+            symbols = observation.symbols[..., column]
+            inputs.append(jax.nn.one_hot(symbols, options, dtype="float32"))
+    return inputs
+
+
+def _n_inputs(entries: Iterable[Entry]) -> int:
+    return sum(entry.size if entry.kind == "reals" else sum(entry.options) for entry in entries)
 
 
 def _end_of_convolutions(plan: Sequence[tuple[int, Layer]]) -> int:
     """Images are flattened after the last convolution or pool that comes before any vector."""
     end = 0
     for index, layer in plan:
-        if layer.type in (*HIDDEN, "lstm", "gru", "flatten"):
+        if layer.type in (*HIDDEN, *RECURRENT, "flatten"):
             break
         if layer.type in SPATIAL:
             end = index + 1

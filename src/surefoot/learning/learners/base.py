@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.kit import Algorithm, Batch, Clock, Dataset, Update
+from surefoot.kit import Algorithm, Batch, Clock, Update
 from surefoot.kit.batch import of_envs, with_envs
 from surefoot.kit.maths.keys import counted_key, key_data
 from surefoot.kit.networks.normaliser import Normaliser
@@ -189,12 +189,14 @@ class Learning(ABC):
             start = of_envs(running, first_env, batch.valid.shape[1])
             end, returns = jax.lax.scan(discount, start, (batch.reward, batch.ended, batch.valid))
             running = with_envs(running, end, first_env)
-        # A log's poor episodes may stray so far that, on their scale, all good states look alike.
-        typical = batch.valid & (batch.extras.get(Dataset.SHORTFALL, 0) < 1)
-        reals = batch.seen.observation.reals
-        normaliser = state.normaliser.including(reals, typical, returns, batch.valid)
-        normaliser = normaliser.following(reals, batch.next_seen.observation.reals, batch.valid)
+        before, after = batch.seen.observation, batch.next_seen.observation
+        normaliser = self._with_observations(state.normaliser, batch)
+        normaliser = normaliser.with_returns(returns, batch.valid)
+        normaliser = normaliser.with_moves(before, after, batch.valid)
         return replace(state, normaliser=normaliser, running_returns=running)
+
+    def _with_observations(self, normaliser: Normaliser, batch: Batch) -> Normaliser:
+        return normaliser.with_observations(batch.seen.observation, batch.valid)
 
     def checked(self, state: LearnerState, report: Array) -> Array:
         """`report`, made NaN if the weights are no longer finite."""

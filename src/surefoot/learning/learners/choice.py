@@ -2,10 +2,11 @@
 
 from functools import lru_cache
 
-from surefoot.kit import Replay
+from surefoot.kit import Dataset, Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.learners.base import Learning
 from surefoot.learning.learners.off_policy import OffPolicyLearning
+from surefoot.learning.learners.offline import OfflineLearning
 from surefoot.learning.learners.on_policy import OnPolicyLearning
 
 
@@ -17,6 +18,9 @@ def learning_for(
 
     `capacity` replaces the size of its replay.
     """
-    if isinstance(bound.algorithm.experience(), Replay):
+    experience = bound.algorithm.experience()
+    if isinstance(experience, Dataset):
+        return OfflineLearning(bound, n_envs, envs_on_host, capacity)
+    if isinstance(experience, Replay):
         return OffPolicyLearning(bound, n_envs, envs_on_host, capacity)
     return OnPolicyLearning(bound, n_envs)

@@ -27,6 +27,7 @@ from surefoot.kit.networks.settings import Layer
 
 SPATIAL = ("conv", "max_pool", "avg_pool")
 HIDDEN = ("dense", "residual")
+RECURRENT = ("lstm", "gru")
 HIDDEN_GAIN = math.sqrt(2)
 
 
