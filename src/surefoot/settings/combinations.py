@@ -11,15 +11,42 @@ from surefoot.settings.schema import RunSettings
 
 def check_combination(settings: RunSettings) -> None:
     """Refuse settings that cannot go with the algorithm, or with each other."""
-    if reason := _conflict(settings):
-        raise InputError(reason)
+    algorithm, name = settings.algorithm, algorithm_name(type(settings.algorithm))
+    if settings.data.source is None and settings.data != DataSettings():
+        raise InputError(
+            "The data's settings are given, but not the data. Set data.source (--data)."
+        )
+    if is_offline(algorithm):
+        if settings.data.source is None:
+            raise InputError(
+                f"{name} learns from data. Give a log, minari:ID or a rule (data=, --data)."
+            )
+        keys = ("limits", "hindsight", "workers", "ray", "max_episodes", "target_reward")
+        fields = RunSettings.model_fields
+        if found := [key for key in keys if getattr(settings, key) != fields[key].default]:
+            raise InputError(
+                f"{name} steps no env, so it cannot use {found[0]}. Remove that, or give the data "
+                "to an algorithm that learns by acting, such as ppo or sac."
+            )
+    if not algorithm.has_network and (settings.data.source or settings.limits):
+        raise InputError(f"{name} has no network, which data and limits need. Use dqn.")
+    if settings.hindsight and not isinstance(algorithm.experience(), Replay):
+        raise InputError(
+            f"hindsight changes what is replayed, and {name} has no replay. Use dqn or sac."
+        )
+    if settings.hindsight and settings.limits:
+        raise InputError(
+            "hindsight cannot go with limits, since nothing says what a step would have cost with "
+            "another goal. Put that cost in the reward instead."
+        )
 
 
 def check_agents(settings: RunSettings, mapping: PolicyMapping | None) -> None:
-    """The same, once the env is open. Only a PettingZoo env has a `mapping`."""
+    """Refuse settings that do not fit the env's agents. Only a PettingZoo env has a `mapping`."""
     name = algorithm_name(type(settings.algorithm))
     metric = settings.eval.metric
-    if metric in {*OUTCOMES} - {*settings.log.info} and not (mapping and mapping.is_competitive):
+    is_outcome = metric in OUTCOMES and metric not in settings.log.info
+    if is_outcome and not (mapping and mapping.is_competitive):
         raise InputError(
             f"eval.metric is '{metric}', which only agents that compete have. To use a key of the "
             "env's info, add it to log.info."
@@ -33,41 +60,19 @@ def check_agents(settings: RunSettings, mapping: PolicyMapping | None) -> None:
         return
     if is_offline(settings.algorithm) or not settings.algorithm.has_network:
         raise InputError(f"{name} cannot train on a PettingZoo env. Use ppo, dqn or sac.")
-    unfit = {"data": settings.data.source, "limits": settings.limits}
-    for key, value in (unfit | {"hindsight": settings.hindsight}).items():
+    for_one_agent = {
+        "data": settings.data.source,
+        "limits": settings.limits,
+        "hindsight": settings.hindsight,
+    }
+    for key, value in for_one_agent.items():
         if value:
             raise InputError(
                 f"{key} is for envs of one agent, and this is a PettingZoo env. Remove that, or "
                 "wrap the env in a gymnasium.Env that plays the other agents."
             )
-    if settings.target_reward is not None and mapping.is_competitive and not mapping.others:
+    if settings.target_reward is not None and mapping.is_competitive and not mapping.opponents:
         raise InputError(
             "target_reward cannot end self-play, in which one side's gain is the other's loss. "
             "Remove it, or set agents.others to a fixed opponent."
         )
-
-
-def _conflict(settings: RunSettings) -> str | None:
-    algorithm, name = settings.algorithm, algorithm_name(type(settings.algorithm))
-    if settings.data.source is None and settings.data != DataSettings():
-        return "The data's settings are given, but not the data. Set data.source (--data)."
-    if is_offline(algorithm):
-        if settings.data.source is None:
-            return f"{name} learns from data. Give a log, minari:ID or a rule (data=, --data)."
-        keys = ("limits", "hindsight", "workers", "ray", "max_episodes", "target_reward")
-        fields = RunSettings.model_fields
-        if found := [key for key in keys if getattr(settings, key) != fields[key].default]:
-            return (
-                f"{name} steps no env, so it cannot use {found[0]}. Remove that, or give the data "
-                "to an algorithm that learns by acting, such as ppo or sac."
-            )
-    if not algorithm.has_network and (settings.data.source or settings.limits):
-        return f"{name} has no network, which data and limits need. Use dqn."
-    if settings.hindsight and not isinstance(algorithm.experience(), Replay):
-        return f"hindsight changes what is replayed, and {name} has no replay. Use dqn or sac."
-    if settings.hindsight and settings.limits:
-        return (
-            "hindsight cannot go with limits, since nothing says what a step would have cost with "
-            "another goal. Put that cost in the reward instead."
-        )
-    return None

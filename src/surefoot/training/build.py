@@ -1,4 +1,4 @@
-"""Opening a run's envs, and choosing its device and its loop."""
+"""Building a run's parts: its envs, its algorithm fitted to them, its loop and its evaluation."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -10,11 +10,9 @@ from typing import Any
 from surefoot.algorithms.registry import algorithm_name, is_offline
 from surefoot.core.errors import InputError
 from surefoot.envs.compiled.protocol import JaxEnv
-from surefoot.envs.goals import find_goals
+from surefoot.envs.goals import Goals, find_goals
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
-from surefoot.envs.multi_agent.opponents import Past
 from surefoot.envs.multi_agent.policy_mapping import MappingFactory, PolicyMapping
-from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.global_generators import GlobalDraws
 from surefoot.envs.pools.notices import (
     SMALL_CODES,
@@ -32,7 +30,7 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
 from surefoot.learning.compute.devices import device_name, find_device, on_device
 from surefoot.learning.guidance.choice import guidance_for
 from surefoot.learning.learners.choice import learning_for
-from surefoot.policy.mapping import for_training, mind_of
+from surefoot.policy.mapping import bind_opponents, for_training
 from surefoot.policy.watching import Watch
 from surefoot.rollout.compiled.loop import CompiledLoop
 from surefoot.rollout.dataset import DatasetLoop
@@ -45,7 +43,14 @@ from surefoot.settings.schema import RunSettings
 from surefoot.training.evaluation_envs import EvaluationEnvs, TrainingEnvs, plan_evaluation
 
 logger = logging.getLogger("surefoot")
-_ON_A_TWIN = ", on the env's compiled twin (backend=gymnasium trains on the real one)"
+
+Envs = Pool | JaxEnv
+"""What a run trains on: a pool of Python envs, or the one env that the compiled loop batches."""
+Notify = Callable[[str], None]
+
+_ON_A_TWIN = (
+    "the compiled loop, on the env's compiled twin (backend=gymnasium trains on the real one)"
+)
 
 
 @dataclass(frozen=True)
@@ -72,96 +77,62 @@ def build_run(
     eval_env: Any = None,
     source: EnvSource | None = None,
     render: bool = False,
-    notify: Callable[[str], None] = logger.warning,
+    notify: Notify = logger.warning,
     trust: bool = False,
     is_resumed: bool = False,
 ) -> Iterator[RunParts]:
-    """Build a run's parts on its device, and close them after. `env` is given if it has no id.
+    """Build a run's parts on its device, and close them after.
 
     `notify` is told whatever the user should know about the env.
     """
     check_combination(settings)
-    offline = is_offline(settings.algorithm)
     with ExitStack() as stack:
         device = find_device(settings.device)
         stack.enter_context(on_device(device))
-        source = source or EnvSource(settings.env, env)
-        stack.callback(source.close)
+        source = stack.enter_context(closing(source or EnvSource(settings.env, env)))
         if "wandb" in settings.log.to:
             import_wandb()
         watch = Watch(video=bool(settings.log.video_every), window=render)
         stack.callback(watch.finish)
-        draws = GlobalDraws(notify)
-        with draws.watching():
-            compiled = _compiled_env(settings, source, watch)
+
+        settings, envs = _open_envs(settings, source, watch, stack, notify, trust)
         if render:  # Stored, so that the run resumes in the same loop without a window.
             settings = settings.changed(env={"backend": "gymnasium"})
-        in_workers = bool(settings.workers or settings.ray)
-        if in_workers:
-            from surefoot.rollout.workers.planning import open_worker_loop, plan_workers
+        settings = _fitted_to(envs, settings, notify)
+        _check_envs(envs, settings, notify, is_resumed)
 
-            watch.check_attached()
-            settings = plan_workers(settings, source)
-        # With workers, one env is made here only to read its spaces.
-        n_envs = 1 if in_workers else settings.env.n_envs
-        with draws.watching():
-            opening = n_envs, settings.log.info, watch.attach, _mapping_factory(settings, trust)
-            pool = None if compiled else open_pool(source, *opening)
-        envs: Any = compiled or pool
-        if pool:
-            stack.callback(pool.close)
-        mapping = pool.mapping if isinstance(pool, MultiAgentList) else None
-        settings = _with_mapping(settings, envs)
-        if not is_resumed:
-            check_observations_can_be_repeated(envs)
-        for notice in notices(envs):
-            notify(notice)
-        settings = _with_channels(settings, envs, notify)
-        if pool and not (offline or has_simulator(pool.first)):
-            raise InputError(NO_SIMULATOR)
-        goals = (
-            find_goals(envs.first, _spaces(settings, envs).observation)
-            if settings.hindsight
-            else None
-        )
-        if in_workers:
-            pool = None
-            if settings.env.n_envs > 1 and not goals:  # Hindsight asks it what other goals pay.
-                envs.close()
-        elif pool:
-            pool.global_draws = draws
-            settings = settings.changed(env={"n_envs": pool.size})
-        watch.check_attached()
-        bound = _bind(settings, envs, goals.info_keys if goals else ())
+        goals = _find_goals(envs, settings)
+        bound = _bind(envs, settings, goals)
         settings = settings.changed(network=bound.setup.network)
-        if mapping and isinstance(mapping.others, Past):
-            mapping.others.mind = mind_of(bound)
+        bind_opponents(_mapping_of(envs), bound)
+        _check_differentiable(bound, envs)
+
         history = History(settings)
-        if settings.network.custom:
-            _check_differentiable(bound, envs_on_host=not compiled)
-        loop: Loop
-        if compiled:
-            loop = CompiledLoop(bound, compiled, settings, history)
-            backend = "the compiled loop" + source.has_twin * _ON_A_TWIN
-        elif in_workers:
-            loop = open_worker_loop(bound, source, settings, history, goals, mapping)
-            backend = f"{settings.workers} workers"
-        elif offline:
-            loop, backend = DatasetLoop(bound, settings.seed, history), ""
-        else:
-            loop, backend = HostLoop(bound, envs, settings.seed, history, goals), "the host loop"
-        stack.callback(loop.close)
-        # A lone worker's env may exist only once, so ours stands in for it until this is settled.
-        stand_in = envs if in_workers and settings.env.n_envs == 1 else None
+        loop = stack.enter_context(
+            closing(_open_loop(envs, source, settings, bound, history, goals))
+        )
+
+        pool = envs if isinstance(envs, Pool) and not _has_workers(settings) else None
+        stand_in = _stand_in(envs, settings)
         training = TrainingEnvs(loop, pool or stand_in)
         evaluation = plan_evaluation(
             settings, bound, source, eval_env, training, stack, notify, trust, is_resumed
         )
         if stand_in and (not goals or (evaluation and evaluation.only_at_end)):
             stand_in.close()
-        where = device_name(device), backend
+
         yield RunParts(
-            settings, history, bound, loop, source, pool, evaluation, watch, *where, mapping
+            settings=settings,
+            history=history,
+            bound=bound,
+            loop=loop,
+            source=source,
+            pool=pool,
+            evaluation_envs=evaluation,
+            watch=watch,
+            device=device_name(device),
+            backend=_describe_backend(envs, source, settings),
+            mapping=_mapping_of(envs),
         )
 
 
@@ -169,75 +140,57 @@ def completed(settings: RunSettings, env: Any = None) -> tuple[RunSettings, tupl
     """`settings` with what is left to their env filled in, if they name one; and `env_kinds`."""
     if settings.env.id is None and env is None:
         return settings, ()
-    source = EnvSource(settings.env, env)
-    with closing(open_pool(source, 1, {}, make_mapping=_mapping_factory(settings, False))) as envs:
-        settings = _with_channels(_with_mapping(settings, envs), envs, logger.debug)
-        bound = _bind(settings, envs)
+    source, make_mapping = EnvSource(settings.env, env), _mapping_factory(settings, trust=False)
+    with closing(source), closing(open_pool(source, 1, {}, make_mapping=make_mapping)) as pool:
+        settings = _fitted_to(pool, settings, logger.debug)
+        bound = _bind(pool, settings, goals=None)
         return settings.changed(network=bound.setup.network), env_kinds(settings, bound.spaces)
-
-
-def _with_mapping(settings: RunSettings, envs: Any) -> RunSettings:
-    mapping = envs.mapping if isinstance(envs, MultiAgentList) else None
-    check_agents(settings, mapping)
-    return settings.changed(agents={"competitive": mapping.is_competitive}) if mapping else settings
 
 
 def env_kinds(settings: RunSettings, spaces: Spaces) -> tuple[str, ...]:
     """The presets that an open env calls for, over the general one."""
     if not settings.agents.competitive or spaces.action.n_reals:
         return ()
-    grids = [part.space for part in spaces.observation.real_entries if len(part.space.shape) > 1]
+    grids = [entry.space for entry in spaces.observation.real_entries if len(entry.space.shape) > 1]
     has_board = grids and all(map(is_board, grids)) and not spaces.observation.images
     return ("contest", "board") if has_board else ("contest",)
 
 
-def _mapping_factory(settings: RunSettings, trust: bool) -> MappingFactory:
-    return partial(for_training, settings.agents, trust)
+def _open_envs(
+    settings: RunSettings,
+    source: EnvSource,
+    watch: Watch,
+    stack: ExitStack,
+    notify: Notify,
+    trust: bool,
+) -> tuple[RunSettings, Envs]:
+    """The envs, which `stack` closes, and the settings with their true number.
 
+    Workers make their own, so for them one env is made here, to be looked at.
+    """
+    draws = GlobalDraws(notify)
+    with draws.watching():
+        if (compiled := _compiled_env(settings, source, watch)) is not None:
+            return settings, compiled
+    n_envs = settings.env.n_envs
+    if in_workers := _has_workers(settings):
+        from surefoot.rollout.workers.planning import plan_workers
 
-def _with_channels(settings: RunSettings, envs: Any, notify: Callable[[str], None]) -> RunSettings:
-    """Grids of codes are no pictures, unless a network was chosen, or trained, to read them so."""
-    network = settings.network
-    if settings.env.channels != "auto" or network.cnn != "auto" or network.custom or network.layers:
-        return settings
-    if not holds_small_codes(envs, Spaces(envs.observation_space, envs.action_space).observation):
-        return settings
-    notify(SMALL_CODES)
-    return settings.changed(env={"channels": "none"})
-
-
-def _spaces(settings: RunSettings, envs: Any) -> Spaces:
-    own = envs.observation_space, envs.action_space
-    return Spaces(*own, settings.env.channels, envs.state_size if isinstance(envs, Pool) else 0)
-
-
-def _bind(settings: RunSettings, envs: Any, goal_keys: tuple[str, ...] = ()) -> BoundAlgorithm:
-    spaces, guidance = _spaces(settings, envs), guidance_for(settings, goal_keys)
-    bound = bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
-    if spaces.observation.state_size and not has_central_critic(bound.weight_shapes.policy):
-        raise InputError(
-            "agents.central_critic needs a critic apart from the network that acts, and "
-            f"{algorithm_name(type(settings.algorithm))} has none with these settings. Remove it, "
-            "or use ppo or sac without network.shared."
-        )
-    return bound
-
-
-def _check_differentiable(bound: BoundAlgorithm, envs_on_host: bool) -> None:
-    learning = learning_for(bound, 1, envs_on_host)
-    try:
-        learning.trace()
-    except (ValueError, TypeError, NotImplementedError, AssertionError) as error:
-        network: Any = bound.setup.network.custom
-        raise InputError(
-            f"{type(bound.algorithm).__name__} cannot differentiate {network.__name__} as it "
-            f"needs to: {str(error).split('. ')[0]}. Replace that operation, or hold it "
-            "constant with jax.lax.stop_gradient."
-        ) from error
+        watch.check_attached()
+        settings, n_envs = plan_workers(settings, source), 1
+    make_mapping = _mapping_factory(settings, trust)
+    with draws.watching():
+        pool = open_pool(source, n_envs, settings.log.info, watch.attach, make_mapping)
+    stack.callback(pool.close)
+    if in_workers:
+        return settings, pool
+    watch.check_attached()
+    pool.global_draws = draws
+    return settings.changed(env={"n_envs": pool.size}), pool
 
 
 def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> JaxEnv | None:
-    """The env for the compiled loop, or None for the host loop."""
+    """The env for the compiled loop, if the run can use that loop."""
     backend, limit = settings.env.backend, settings.env.max_episode_steps
     if backend == "gymnasium":
         return None
@@ -248,7 +201,7 @@ def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> Jax
         obstacle = "only the real env can be rendered"
     elif settings.hindsight or is_offline(settings.algorithm):
         obstacle = "hindsight, and learning from data alone, run on the host"
-    elif settings.workers or settings.ray:
+    elif _has_workers(settings):
         obstacle = "workers run the host loop"
     elif isinstance(settings.algorithm.experience(), Episodes) and not (
         limit or env.max_episode_steps
@@ -260,3 +213,116 @@ def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> Jax
     if backend == "compiled":
         raise InputError(f"env.backend cannot be 'compiled': {obstacle}. Use 'auto'.")
     return None
+
+
+def _fitted_to(envs: Envs, settings: RunSettings, notify: Notify) -> RunSettings:
+    """Fill in what only an open env can tell: whether agents compete, and what is a picture."""
+    mapping = _mapping_of(envs)
+    check_agents(settings, mapping)
+    if mapping:
+        settings = settings.changed(agents={"competitive": mapping.is_competitive})
+    # A grid of codes is no picture, unless a network was chosen, or trained, to read it so.
+    network = settings.network
+    if settings.env.channels != "auto" or network.cnn != "auto" or network.custom or network.layers:
+        return settings
+    if not holds_small_codes(envs, Spaces(envs.observation_space, envs.action_space).observation):
+        return settings
+    notify(SMALL_CODES)
+    return settings.changed(env={"channels": "none"})
+
+
+def _check_envs(envs: Envs, settings: RunSettings, notify: Notify, is_resumed: bool) -> None:
+    """Refuse envs that cannot be trained on, and say what is odd about the rest."""
+    if not is_resumed:
+        check_observations_can_be_repeated(envs)
+    for notice in notices(envs):
+        notify(notice)
+    if isinstance(envs, Pool) and not (is_offline(settings.algorithm) or has_simulator(envs.first)):
+        raise InputError(NO_SIMULATOR)
+
+
+def _find_goals(envs: Envs, settings: RunSettings) -> Goals | None:
+    if isinstance(envs, Pool) and settings.hindsight:
+        return find_goals(envs.first, _spaces(envs, settings).observation)
+    return None
+
+
+def _spaces(envs: Envs, settings: RunSettings) -> Spaces:
+    state_size = envs.state_size if isinstance(envs, Pool) else 0
+    return Spaces(envs.observation_space, envs.action_space, settings.env.channels, state_size)
+
+
+def _bind(envs: Envs, settings: RunSettings, goals: Goals | None) -> BoundAlgorithm:
+    spaces = _spaces(envs, settings)
+    guidance = guidance_for(settings, goals.info_keys if goals else ())
+    bound = bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
+    if spaces.observation.state_size and not has_central_critic(bound.weight_shapes.policy):
+        raise InputError(
+            "agents.central_critic needs a critic apart from the network that acts, and "
+            f"{algorithm_name(type(settings.algorithm))} has none with these settings. Remove it, "
+            "or use ppo or sac without network.shared."
+        )
+    return bound
+
+
+def _check_differentiable(bound: BoundAlgorithm, envs: Envs) -> None:
+    """Refuse a user's network through which the algorithm's loss has no gradient."""
+    if not (network := bound.setup.network.custom):
+        return
+    learning = learning_for(bound, 1, isinstance(envs, Pool))
+    try:
+        learning.trace()
+    except (ValueError, TypeError, NotImplementedError, AssertionError) as error:
+        raise InputError(
+            f"{type(bound.algorithm).__name__} cannot differentiate {network.__name__} as it "
+            f"needs to: {str(error).split('. ')[0]}. Replace that operation, or hold it "
+            "constant with jax.lax.stop_gradient."
+        ) from error
+
+
+def _open_loop(
+    envs: Envs,
+    source: EnvSource,
+    settings: RunSettings,
+    bound: BoundAlgorithm,
+    history: History,
+    goals: Goals | None,
+) -> Loop:
+    if isinstance(envs, JaxEnv):
+        return CompiledLoop(bound, envs, settings, history)
+    if _has_workers(settings):
+        from surefoot.rollout.workers.planning import open_worker_loop
+
+        if settings.env.n_envs > 1 and not goals:  # Hindsight asks it what other goals pay.
+            envs.close()
+        return open_worker_loop(bound, source, settings, history, goals, envs.mapping)
+    if is_offline(settings.algorithm):
+        return DatasetLoop(bound, settings.seed, history)
+    return HostLoop(bound, envs, settings.seed, history, goals)
+
+
+def _stand_in(envs: Envs, settings: RunSettings) -> Pool | None:
+    """A lone worker's env may exist only once, so ours stays open while evaluation is planned."""
+    if isinstance(envs, Pool) and _has_workers(settings) and settings.env.n_envs == 1:
+        return envs
+    return None
+
+
+def _describe_backend(envs: Envs, source: EnvSource, settings: RunSettings) -> str:
+    if isinstance(envs, JaxEnv):
+        return _ON_A_TWIN if source.has_twin else "the compiled loop"
+    if _has_workers(settings):
+        return f"{settings.workers} workers"
+    return "" if is_offline(settings.algorithm) else "the host loop"
+
+
+def _has_workers(settings: RunSettings) -> bool:
+    return bool(settings.workers or settings.ray)
+
+
+def _mapping_of(envs: Envs) -> PolicyMapping | None:
+    return envs.mapping if isinstance(envs, Pool) else None
+
+
+def _mapping_factory(settings: RunSettings, trust: bool) -> MappingFactory:
+    return partial(for_training, settings.agents, trust)
