@@ -21,8 +21,9 @@ from surefoot.envs.goal_wrappers import (
     reward_changes,
 )
 from surefoot.envs.kinds import layers
+from surefoot.envs.spaces.entries import Entry
 from surefoot.envs.spaces.nesting import FIXED_SIZE
-from surefoot.envs.spaces.observations import Entry, ObservationCodec
+from surefoot.envs.spaces.observations import ObservationCodec
 from surefoot.envs.spaces.wording import brief
 
 if TYPE_CHECKING:
@@ -99,12 +100,7 @@ class Goals:
 
     def _entries(self, observation: "Observation") -> list[tuple[Entry, Any]]:
         """Each part of the space, with a view of its values."""
-        codec, images = self._codec, (planes[:, 0] for planes in observation.images)
-        return [
-            *((part, observation.reals[:, 0, part.columns]) for part in codec.real_entries),
-            *((part, observation.symbols[:, 0, part.columns]) for part in codec.symbol_entries),
-            *zip(codec.image_entries, images, strict=True),
-        ]
+        return [(entry, entry.view(observation)[:, 0]) for entry in self._codec.entries]
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
         """What each pair pays."""

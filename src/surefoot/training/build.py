@@ -256,7 +256,7 @@ def _bind(envs: Envs, settings: RunSettings, goals: Goals | None) -> BoundAlgori
     spaces = _spaces(envs, settings)
     guidance = guidance_for(settings, goals.info_keys if goals else ())
     bound = bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
-    if spaces.observation.state_size and not has_central_critic(bound.weight_shapes.policy):
+    if spaces.observation.privileged and not has_central_critic(bound.weight_shapes.policy):
         raise InputError(
             "agents.central_critic needs a critic apart from the network that acts, and "
             f"{algorithm_name(type(settings.algorithm))} has none with these settings. Remove it, "
