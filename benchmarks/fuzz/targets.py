@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from surefoot.core.config.files import parse_assignments
 from surefoot.core.naming.classes import absolute_name, find_class
-from surefoot.envs.names import resolve_env_name
+from surefoot.envs.making.names import resolve_env_name
 from surefoot.kit import Algorithm, Clock, Schedule, Spaces
 from surefoot.learning.datasets.from_table import read_log
 from surefoot.runs.folder import RunFolder

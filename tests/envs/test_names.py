@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
-from surefoot.envs.names import resolve_env_name
+from surefoot.envs.making.names import resolve_env_name
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.runs.format.migrations import migrate

@@ -10,13 +10,13 @@ import pytest
 
 from surefoot.core.errors import InputError
 from surefoot.envs.settings import EnvSettings
-from surefoot.envs.wrapper_list import (
-    ARGUMENTS,
+from surefoot.envs.wrappers.chain import (
+    BUILT_IN_WRAPPERS,
     foreign_wrappers,
     normalise_wrapper,
     wrapper_chain,
 )
-from surefoot.envs.wrappers import BUILT_IN
+from surefoot.envs.wrappers.rewards import BUILT_IN
 
 TIME_AWARE = {"type": "gymnasium.wrappers:TimeAwareObservation"}
 BONUS = """
@@ -86,7 +86,7 @@ def test_bad_entries_are_refused_with_their_place_and_a_reason(entry, reason):
 
 
 def test_each_built_in_has_arguments():
-    assert ARGUMENTS.keys() == BUILT_IN.keys()
+    assert BUILT_IN_WRAPPERS.keys() == BUILT_IN.keys()
 
 
 def test_checking_runs_none_of_the_users_code(tmp_path, monkeypatch):

@@ -4,8 +4,8 @@ import pytest
 from gymnasium import spaces
 
 from surefoot.core.errors import InputError, TrainingError
-from surefoot.envs.wrapper_list import wrapper_chain
-from surefoot.envs.wrappers import LIFE_LOST, PAID
+from surefoot.envs.wrappers.chain import wrapper_chain
+from surefoot.envs.wrappers.rewards import LIFE_LOST, PAID
 
 LINE = spaces.Box(0, 10, (1,))
 RGB = spaces.Box(0, 255, (8, 12, 3), np.uint8)

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
-from surefoot.envs.measures import lookalikes
+from surefoot.envs.compatibility.info import lookalikes
 from surefoot.policy.evaluation.results import standings_of, verdicts
 from tests.support import Corridor, read_csv, tiny_ppo
 

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from surefoot.envs.compatibility.info import LOOKALIKE, dotted_keys, look_up, lookalikes
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.compatibility.values import read_number
-from surefoot.envs.measures import LOOKALIKE, dotted_keys, look_up, lookalikes
 from surefoot.envs.spaces.observations import BadValueError
-from surefoot.envs.wrappers import PAID
+from surefoot.envs.wrappers.rewards import PAID
 
 Reduction = Literal["sum", "mean", "last", "max", "min"]
 SUCCESS = "is_success"

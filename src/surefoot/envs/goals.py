@@ -12,7 +12,12 @@ from gymnasium import spaces
 
 from surefoot.core.errors import InputError, blame_user
 from surefoot.envs.compatibility.values import read_flag, read_reward
-from surefoot.envs.goal_wrappers import (
+from surefoot.envs.kinds import layers
+from surefoot.envs.spaces.entries import Entry
+from surefoot.envs.spaces.nesting import FIXED_SIZE
+from surefoot.envs.spaces.observations import ObservationCodec
+from surefoot.envs.spaces.wording import brief
+from surefoot.envs.wrappers.goals import (
     ACHIEVED,
     DESIRED,
     Rescaling,
@@ -20,11 +25,6 @@ from surefoot.envs.goal_wrappers import (
     rescalings,
     reward_changes,
 )
-from surefoot.envs.kinds import layers
-from surefoot.envs.spaces.entries import Entry
-from surefoot.envs.spaces.nesting import FIXED_SIZE
-from surefoot.envs.spaces.observations import ObservationCodec
-from surefoot.envs.spaces.wording import brief
 
 if TYPE_CHECKING:
     from surefoot.envs.spaces.arrays import Observation

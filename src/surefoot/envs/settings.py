@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator
 from surefoot.core.config.settings import Count, CountOrZero, Settings, setting
 from surefoot.core.naming.classes import absolute_name
 from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
-from surefoot.envs.wrapper_list import normalise_wrapper
+from surefoot.envs.wrappers.chain import normalise_wrapper
 
 
 class AtariSettings(Settings):

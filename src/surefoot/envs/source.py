@@ -20,25 +20,15 @@ from surefoot.envs.compatibility.exits import close_env, refusing_exit
 from surefoot.envs.compatibility.time_limits import with_time_limit
 from surefoot.envs.compiled.libraries import make_named
 from surefoot.envs.kinds import as_env, has_env_methods, is_env_class, is_jax_env, not_an_env
+from surefoot.envs.making.atari import is_preprocessed, make_atari, make_native_atari
+from surefoot.envs.making.browser import make_browser
+from surefoot.envs.making.names import EnvName, is_registered, resolve_env_name
 from surefoot.envs.multi_agent.game import game_in
-from surefoot.envs.names import EnvName, is_registered, resolve_env_name
 from surefoot.envs.settings import EnvSettings
-from surefoot.envs.simulators.atari import is_preprocessed, make_atari, make_native_atari
-from surefoot.envs.simulators.browser import make_browser
-from surefoot.envs.wrapper_list import wrapper_chain
+from surefoot.envs.wrappers.chain import wrapper_chain
 
 if TYPE_CHECKING:
     from surefoot.envs.compiled.protocol import JaxEnv
-
-
-def env_family(env_id: str | None) -> str | None:
-    """The family whose presets apply to an id: `atari`, `mujoco`, `browser`, or None."""
-    return None if env_id is None else resolve_env_name(env_id).family
-
-
-def is_users_code(env_id: str | None) -> bool:
-    """Whether making this id imports a module or a file of the user's choice."""
-    return env_id is not None and resolve_env_name(env_id).runs_users_code
 
 
 class EnvSource:

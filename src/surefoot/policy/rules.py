@@ -12,7 +12,7 @@ from surefoot.envs.compatibility.reading import Transition, mask_source
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.kinds import layers
 from surefoot.envs.pools.pool import Pool
-from surefoot.envs.wrappers import RecordPaid
+from surefoot.envs.wrappers.rewards import RecordPaid
 from surefoot.kit import Spaces
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import gymnasium as gym
 
 from surefoot.core.errors import InputError
-from surefoot.envs.compatibility.reading import Edge
-from surefoot.envs.rendering import Camera, in_window
+from surefoot.envs.compatibility.reading import CompatibilityWrapper
+from surefoot.envs.wrappers.rendering import Camera, in_window
 from surefoot.rollout.history import History
 
 
@@ -28,7 +28,7 @@ class Watch:
             return env
         self._is_attached = True
         if self:
-            env = Edge(env)
+            env = CompatibilityWrapper(env)
         if self._video:
             env = self._camera = Camera(env)
         return in_window(env) if self._window else env

@@ -10,7 +10,7 @@ import numpy as np
 
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import find_class, short_name
-from surefoot.envs.wrapper_list import foreign_wrappers
+from surefoot.envs.wrappers.chain import foreign_wrappers
 from surefoot.policy.trained import Trained
 
 logger = logging.getLogger("surefoot")

@@ -10,8 +10,8 @@ import numpy as np
 
 from surefoot.core.errors import DivergedError, InputError
 from surefoot.envs.arguments import Arguments
+from surefoot.envs.compatibility.info import LOOKALIKE, refuse_misspelt
 from surefoot.envs.episode_statistics import SUCCESS
-from surefoot.envs.measures import LOOKALIKE, refuse_misspelt
 from surefoot.kit import Clock
 from surefoot.learning.learners.reports import COUNT, ReportLayout
 from surefoot.learning.traced_settings import split_numbers

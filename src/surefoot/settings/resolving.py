@@ -16,8 +16,7 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import checked_name, name_of
 from surefoot.core.naming.rules import is_rule
-from surefoot.envs.names import resolve_env_name
-from surefoot.envs.source import env_family
+from surefoot.envs.making.names import env_family, resolve_env_name
 from surefoot.kit import Algorithm
 from surefoot.settings.general_preset import general_preset, head_start
 from surefoot.settings.schema import DEFAULT_STEPS, RunSettings, usual_eval_interval

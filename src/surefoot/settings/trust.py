@@ -7,9 +7,9 @@ from typing import Any
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import absolute_name
 from surefoot.core.naming.rules import RANDOM
+from surefoot.envs.making.names import is_users_code
 from surefoot.envs.multi_agent.settings import kind_of_others
-from surefoot.envs.source import is_users_code
-from surefoot.envs.wrapper_list import foreign_wrappers
+from surefoot.envs.wrappers.chain import foreign_wrappers
 from surefoot.settings.data import kind_of
 
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import surefoot as sf
-from surefoot.envs.wrapper_list import wrapper_chain
+from surefoot.envs.wrappers.chain import wrapper_chain
 from surefoot.policy.policy import inside
 from surefoot.tools.checking.check import check_env
 from tests.support import TINY_DQN, TINY_PPO, assert_same_runs, stop_after, train

@@ -16,7 +16,7 @@ from surefoot.envs.compatibility.exits import refusing_exit
 from surefoot.envs.compatibility.reading import EnvReader
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
-from surefoot.envs.wrapper_list import wrapper_chain
+from surefoot.envs.wrappers.chain import wrapper_chain
 from surefoot.tools.checking.check import check_env
 from tests.support import Corridor, tiny_ppo, train
 

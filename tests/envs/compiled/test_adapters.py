@@ -16,7 +16,7 @@ from surefoot.envs.compiled.adapters import AsGymnasium
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.compiled.twins import TWINS
 from surefoot.envs.kinds import as_env
-from surefoot.envs.wrapper_list import wrapper_chain
+from surefoot.envs.wrappers.chain import wrapper_chain
 
 
 class Walk(JaxEnv):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from surefoot.core.errors import InputError
+from surefoot.envs.making.atari import is_atari, make_atari, make_native_atari
 from surefoot.envs.settings import AtariSettings
-from surefoot.envs.simulators.atari import is_atari, make_atari, make_native_atari
-from surefoot.envs.wrapper_list import wrapper_chain
-from surefoot.envs.wrappers import LIFE_LOST, PAID
+from surefoot.envs.wrappers.chain import wrapper_chain
+from surefoot.envs.wrappers.rewards import LIFE_LOST, PAID
 
 pytest.importorskip("ale_py")
 
@@ -39,7 +39,7 @@ def test_ids_are_recognised_without_the_emulator(monkeypatch):
 
 def test_importing_loads_no_simulator():
     script = (
-        "import sys, surefoot.envs.simulators.atari, surefoot.envs.simulators.browser\n"
+        "import sys, surefoot.envs.making.atari, surefoot.envs.making.browser\n"
         "assert not {'ale_py', 'cv2', 'miniwob', 'PIL'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from surefoot.core.errors import InputError, TrainingError
+from surefoot.envs.making import browser
+from surefoot.envs.making.browser import draw_elements, is_browser, make_browser
 from surefoot.envs.settings import BrowserSettings
-from surefoot.envs.simulators import browser
-from surefoot.envs.simulators.browser import draw_elements, is_browser, make_browser
 
 pytest.importorskip("miniwob")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Browser envs need POSIX pipes")
@@ -22,7 +22,7 @@ CLICK_TEST = "miniwob/click-test-v1"
 COLUMNS, ROWS = BrowserSettings().grid
 OWNER = f"""
 import signal, sys
-from surefoot.envs.simulators.browser import make_browser
+from surefoot.envs.making.browser import make_browser
 from surefoot.envs.settings import BrowserSettings
 
 signal.signal(signal.SIGINT, lambda *_: None)

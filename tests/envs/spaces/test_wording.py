@@ -7,7 +7,7 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.envs.spaces.wording import brief
-from surefoot.envs.wrapper_list import wrapper_chain
+from surefoot.envs.wrappers.chain import wrapper_chain
 from tests.support import Corridor
 
 HIGH = np.arange(1, 33, dtype=np.float32).reshape(8, 4)

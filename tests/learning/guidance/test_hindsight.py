@@ -10,9 +10,9 @@ from gymnasium import spaces
 import surefoot as sf
 from benchmarks.guided.envs import Bits
 from surefoot import kit
-from surefoot.envs import wrappers
 from surefoot.envs.goals import find_goals
 from surefoot.envs.spaces.arrays import Observation
+from surefoot.envs.wrappers import rewards as wrappers
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.guidance.hindsight import COPIES, Arrivals, relabelled
 from tests.support import TINY_DQN, Corridor, assert_same_runs, train

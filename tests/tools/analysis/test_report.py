@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from surefoot.core.errors import InputError
-from surefoot.envs.simulators.chromium import Chromium
+from surefoot.envs.making.chromium import Chromium
 from surefoot.tools.analysis import report
 from surefoot.tools.analysis.comparison import compare
 from surefoot.tools.analysis.tables import write_output

@@ -32,7 +32,7 @@ _INFO = (dict, type(None), Mapping)
 Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
-class Edge(gym.Wrapper):
+class CompatibilityWrapper(gym.Wrapper):
     """Takes any signature of `reset`, and gives a float, two bools and a mapping from `step`."""
 
     def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
@@ -82,7 +82,7 @@ class Edge(gym.Wrapper):
         return self._read(result)
 
 
-class TidyEdge(Edge):
+class TidyObservations(CompatibilityWrapper):
     """Also gives observations that any library's wrapper can work on, and keep."""
 
     def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
@@ -94,13 +94,15 @@ class TidyEdge(Edge):
         return self._tidy(observation), info
 
     def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = step_parts(Edge.step(self, action))
+        observation, reward, terminated, truncated, info = step_parts(
+            CompatibilityWrapper.step(self, action)
+        )
         if terminated is True or truncated is True:
             observation, terminated = self.endings.read(observation, terminated)
         return self._tidy(observation), reward, terminated, truncated, info
 
 
-class EnvReader(Edge):
+class EnvReader(CompatibilityWrapper):
     """The outermost edge: what training, evaluation and `check` get from one env.
 
     The final observation of a terminated episode may be anything. Whoever stores it checks it
@@ -122,7 +124,7 @@ class EnvReader(Edge):
     def advance(self, action: Any) -> tuple[Any, Any, float, bool, bool, Mapping[str, Any]]:
         """Step the env. Gives the observation, its mask, the reward, both flags and the info.
 
-        It runs at every step, so it repeats `Edge.step` rather than pay for the call.
+        It runs at every step, so it repeats its base class rather than pay for the call.
         """
         if self._choice is not None and type(action) is int:
             action = self._choice(action)

@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from surefoot.envs.compatibility.reading import Edge, Transition
+from surefoot.envs.compatibility.reading import CompatibilityWrapper, Transition
 from surefoot.envs.kinds import is_jax_env, layers
 
 # Among an episode's measures: 1 if evaluation had to cut it, for want of any time limit.
@@ -38,10 +38,10 @@ def with_time_limit(env: gym.Env, steps: int, undo: ExitStack) -> gym.Env:
     for limit in own:
         undo.callback(setattr, limit, _LIMIT, getattr(limit, _LIMIT))
         setattr(limit, _LIMIT, sys.maxsize)
-    return TimeLimit(Edge(env, is_strict=False), steps)
+    return TimeLimit(CompatibilityWrapper(env, is_strict=False), steps)
 
 
-class LastResort(Edge):
+class LastResort(CompatibilityWrapper):
     """Cuts an episode that might never end, and says so in its last `info`."""
 
     def __init__(self, env: gym.Env, steps: int) -> None:
@@ -53,7 +53,7 @@ class LastResort(Edge):
         return super().reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = Edge.step(self, action)
+        observation, reward, terminated, truncated, info = CompatibilityWrapper.step(self, action)
         self._steps += 1
         if self._steps >= self._most and not (terminated or truncated):
             truncated, info = True, {**info, CUT_SHORT: True}

@@ -12,7 +12,7 @@ from surefoot.envs.pools.action_log import LONGEST_EPISODE, ActionLog, Randomnes
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, read_attribute, set_attributes
 from surefoot.envs.spaces.observations import BadValueError
-from surefoot.envs.wrappers import LIFE_LOST
+from surefoot.envs.wrappers.rewards import LIFE_LOST
 
 
 class EnvList(Pool):

@@ -20,7 +20,7 @@ from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, set_attributes
 from surefoot.envs.spaces.nesting import assemble, leaves, pick
 from surefoot.envs.spaces.observations import MASK_KEY
-from surefoot.envs.wrappers import LIFE_LOST
+from surefoot.envs.wrappers.rewards import LIFE_LOST
 
 
 class VectorPool(Pool):

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from surefoot.core.seeds import derive_seed
-from surefoot.envs.goal_wrappers import ACHIEVED, DESIRED
 from surefoot.envs.goals import Goals
+from surefoot.envs.wrappers.goals import ACHIEVED, DESIRED
 from surefoot.kit import Batch
 from surefoot.learning.segment import SegmentLayout
 from surefoot.native.actor import TERMINATED, TRUNCATED, VALID, Segment

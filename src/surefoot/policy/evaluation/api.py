@@ -13,14 +13,14 @@ import gymnasium as gym
 from surefoot.core.config.settings import Count, Seed, Settings
 from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import find_rule, is_rule
+from surefoot.envs.compatibility.info import refuse_misspelt
 from surefoot.envs.compatibility.rules import Rule
-from surefoot.envs.measures import refuse_misspelt
 from surefoot.envs.multi_agent.policy_mapping import MappingFactory
 from surefoot.envs.multi_agent.settings import AgentsSettings
 from surefoot.envs.pools.notices import notices
-from surefoot.envs.rendering import check_video_file
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
+from surefoot.envs.wrappers.rendering import check_video_file
 from surefoot.policy.evaluation import trace as tracing
 from surefoot.policy.evaluation.evaluator import Evaluator
 from surefoot.policy.evaluation.results import (

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.errors import one_line
+from surefoot.envs.compatibility.info import LOOKALIKE
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import SUCCESS, Finished
-from surefoot.envs.measures import LOOKALIKE
 from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OPPONENTS_REWARD, OUTCOMES
 from surefoot.policy.evaluation.repeats import count_distinct
 from surefoot.policy.evaluation.verdicts import (

@@ -12,7 +12,7 @@ import numpy as np
 from surefoot.core.errors import InputError, one_line
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.observations import MASK_KEY
-from surefoot.envs.wrappers import PAID
+from surefoot.envs.wrappers.rewards import PAID
 from surefoot.runs.logs.sheet import csv_line
 from surefoot.runs.output_files import as_cell
 

@@ -11,9 +11,9 @@ from jax import Array
 
 from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError
+from surefoot.envs.compatibility.info import dotted_keys, look_up
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.episode_statistics import SUCCESS
-from surefoot.envs.measures import dotted_keys, look_up
 from surefoot.envs.spaces.arrays import Action, Seen
 from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.spaces.pair import Spaces

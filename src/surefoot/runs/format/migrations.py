@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.envs.names import resolve_env_name
-from surefoot.envs.simulators.atari import is_atari
+from surefoot.envs.making.atari import is_atari
+from surefoot.envs.making.names import resolve_env_name
 from surefoot.runs.format import DEFINITION, FORMAT
 from surefoot.runs.format.moments import with_joined_moments
 from surefoot.runs.format.replay import set_memories_apart

@@ -12,9 +12,9 @@ from surefoot.core.config.sources import Source, as_sources
 from surefoot.core.display import Shown
 from surefoot.core.errors import InputError, import_extra
 from surefoot.envs.compatibility.reading import EnvReader
+from surefoot.envs.making.atari import is_preprocessed
+from surefoot.envs.making.names import env_family, is_users_code
 from surefoot.envs.settings import EnvSettings
-from surefoot.envs.simulators.atari import is_preprocessed
-from surefoot.envs.source import env_family, is_users_code
 from surefoot.envs.spaces.wording import brief
 from surefoot.native.lowering.program import UnsupportedError
 from surefoot.policy.policy import Policy, inside, load, takes_mask

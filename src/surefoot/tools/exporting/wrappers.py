@@ -13,7 +13,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import short_name
 from surefoot.envs.compatibility.reading import Transition
 from surefoot.envs.spaces.nesting import without_text
-from surefoot.envs.wrapper_list import ARGUMENTS, wrapper_chain
+from surefoot.envs.wrappers.chain import BUILT_IN_WRAPPERS, wrapper_chain
 from surefoot.policy.policy import Policy
 from surefoot.policy.trained import Trained
 from surefoot.policy.wrapped import acting_wrappers
@@ -91,7 +91,7 @@ def wrappers_of(trained: Trained) -> Wrappers:
         inner = wrapper_chain(entries[:index])(_Still(*trained.env_spaces))
         given = dict(entry)
         name = given.pop("type")
-        arguments = dict(ARGUMENTS[name].model_validate(given))
+        arguments = dict(BUILT_IN_WRAPPERS[name].model_validate(given))
         if name in _ON_ACTIONS:
             on_actions.append(_ON_ACTIONS[name](inner.action_space, **arguments))
         else:

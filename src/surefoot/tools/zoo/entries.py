@@ -13,7 +13,7 @@ from surefoot.core.config.files import read_settings
 from surefoot.core.config.mistakes import brief, suggest
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import short_name
-from surefoot.envs.source import env_family
+from surefoot.envs.making.names import env_family
 
 _LONGEST_CODE = 10_000
 

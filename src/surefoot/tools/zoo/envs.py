@@ -3,7 +3,7 @@
 from typing import Any
 
 from surefoot.core.config.mistakes import brief
-from surefoot.envs.source import env_family
+from surefoot.envs.making.names import env_family
 from surefoot.tools.zoo.entries import ZooEntry
 
 _THEIRS = ("rl_zoo3.", "stable_baselines3.", "sb3_contrib.", "gymnasium.", "gym.")

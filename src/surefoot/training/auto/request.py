@@ -8,7 +8,7 @@ from surefoot.algorithms.registry import AUTO
 from surefoot.core.config.sources import Source
 from surefoot.core.naming.classes import import_module
 from surefoot.envs.kinds import has_env_methods, is_jax_env
-from surefoot.envs.names import is_registered
+from surefoot.envs.making.names import is_registered
 from surefoot.kit import Algorithm
 from surefoot.settings.resolving import named_algorithm, spelled_out
 

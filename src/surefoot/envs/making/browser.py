@@ -21,8 +21,8 @@ from surefoot.core.config.mistakes import suggest
 from surefoot.core.config.settings import CountOrZero, Settings
 from surefoot.core.errors import InputError, import_extra
 from surefoot.envs.compatibility.reading import Transition
+from surefoot.envs.making.chromium import Chromium
 from surefoot.envs.settings import BrowserSettings
-from surefoot.envs.simulators.chromium import Chromium
 
 _PREFIX = "miniwob/"
 _CONTROL_TAGS = ("A", "BUTTON", "INPUT", "OPTION", "SELECT", "TEXTAREA")

@@ -11,8 +11,8 @@ from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from surefoot.core.naming.classes import absolute_name, names_file
 from surefoot.envs.compiled.libraries import BASE_CLASSES
-from surefoot.envs.simulators.atari import is_atari
-from surefoot.envs.simulators.browser import is_browser
+from surefoot.envs.making.atari import is_atari
+from surefoot.envs.making.browser import is_browser
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 # Ids that say by themselves which package registers them.
@@ -75,6 +75,16 @@ def resolve_env_name(name: str) -> EnvName:
         _register("ale_py")
         name = _with_version(name)
     return EnvName("atari" if _entry_point(name).startswith("ale_py") else "registered", name)
+
+
+def env_family(env_id: str | None) -> str | None:
+    """The family whose presets apply to an id: `atari`, `mujoco`, `browser`, or None."""
+    return None if env_id is None else resolve_env_name(env_id).family
+
+
+def is_users_code(env_id: str | None) -> bool:
+    """Whether making this id imports a module or a file of the user's choice."""
+    return env_id is not None and resolve_env_name(env_id).runs_users_code
 
 
 def is_registered(env_id: str) -> bool:

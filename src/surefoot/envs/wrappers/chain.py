@@ -111,7 +111,7 @@ class _DiscretiseActions(Settings):
 
 
 # Each name is a callable in `wrappers.BUILT_IN`, which takes these arguments.
-ARGUMENTS: dict[str, type[Settings]] = {
+BUILT_IN_WRAPPERS: dict[str, type[Settings]] = {
     "grey": _Grey,
     "resize": _Resize,
     "scale": _Scale,
@@ -130,7 +130,7 @@ def normalise_wrapper(entry: Any) -> dict[str, Any]:
     """Any spelling of one wrapper, as `{"type": name, **arguments}`."""
     kind, arguments = _split(entry)
     name = _standard_name(kind)
-    if name in ARGUMENTS:
+    if name in BUILT_IN_WRAPPERS:
         arguments = parse_json_data(arguments)
         _built_in_arguments(name, arguments)
     return {"type": name, **arguments}
@@ -178,13 +178,13 @@ def _split(entry: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _standard_name(kind: Any) -> str:
-    if isinstance(kind, str) and kind in ARGUMENTS:
+    if isinstance(kind, str) and kind in BUILT_IN_WRAPPERS:
         return kind
     import gymnasium as gym
 
     if kind not in _gymnasium_names():  # Gymnasium's `ClipReward` is not our `clip_reward`.
-        kind = as_choice(kind, [*ARGUMENTS, *_gymnasium_names()])
-        if isinstance(kind, str) and kind in ARGUMENTS:
+        kind = as_choice(kind, [*BUILT_IN_WRAPPERS, *_gymnasium_names()])
+        if isinstance(kind, str) and kind in BUILT_IN_WRAPPERS:
             return kind
 
     if isinstance(kind, type) and issubclass(kind, gym.Wrapper):
@@ -198,7 +198,7 @@ def _standard_name(kind: Any) -> str:
     if (in_gymnasium or not source) and name in _gymnasium_names():
         return f"{_GYMNASIUM}:{name}"
     if source in ("", _GYMNASIUM):
-        known = _gymnasium_names() if source else [*ARGUMENTS, *_gymnasium_names()]
+        known = _gymnasium_names() if source else [*BUILT_IN_WRAPPERS, *_gymnasium_names()]
         raise ValueError(f"there is no wrapper called '{name}'; {_nearest(name, known)}")
     if ":" not in kind or not name:
         raise ValueError("name your own wrapper as module:Class or file.py:Class")
@@ -212,7 +212,7 @@ def _gymnasium_names() -> list[str]:
 
 
 def _is_users(name: str) -> bool:
-    return name not in ARGUMENTS and not _is_gymnasiums(name)
+    return name not in BUILT_IN_WRAPPERS and not _is_gymnasiums(name)
 
 
 def _is_gymnasiums(name: str) -> bool:
@@ -225,7 +225,7 @@ def _nearest(name: str, known: Iterable[str]) -> str:
 
 
 def _built_in_arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    schema = ARGUMENTS[name]
+    schema = BUILT_IN_WRAPPERS[name]
     for key in given:
         if key not in schema.model_fields:
             raise ValueError(f"{name} takes no '{key}'; {_nearest(key, schema.model_fields)}")
@@ -244,7 +244,7 @@ def _built_in_arguments(name: str, given: dict[str, Any]) -> dict[str, Any]:
 def _constructor(name: str, arguments: dict[str, Any], label: str) -> Callable[..., Any]:
     import gymnasium as gym
 
-    from surefoot.envs.wrappers import BUILT_IN
+    from surefoot.envs.wrappers.rewards import BUILT_IN
 
     if name in BUILT_IN:
         return partial(BUILT_IN[name], **_built_in_arguments(name, arguments))
@@ -275,16 +275,16 @@ def _without_lists(value: Any, parameter: inspect.Parameter | None) -> Any:
 def _apply(steps: list[_Step], env: "gym.Env") -> "gym.Env":
     import gymnasium as gym
 
-    from surefoot.envs.compatibility.reading import Edge, TidyEdge
-    from surefoot.envs.wrappers import RecordPaid
+    from surefoot.envs.compatibility.reading import CompatibilityWrapper, TidyObservations
+    from surefoot.envs.wrappers.rewards import RecordPaid
 
     for index, step in enumerate(steps):
         is_strict = not any(later.may_mend for later in steps[index:])
         # A library's wrapper needs tidy observations. The user's was written for the env's own.
         if index == 0 and step.is_users:
-            env = Edge(env, is_strict)
+            env = CompatibilityWrapper(env, is_strict)
         elif index == 0 or (steps[index - 1].is_users and not step.is_users):
-            env = TidyEdge(env, is_strict)
+            env = TidyObservations(env, is_strict)
         if index == 0 or steps[index - 1].may_mend:  # The first that sees numbers keeps the score.
             env = RecordPaid(env)
         try:

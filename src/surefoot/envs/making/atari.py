@@ -12,7 +12,7 @@ from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError, import_extra
 from surefoot.envs.compatibility.reading import Transition
 from surefoot.envs.settings import AtariSettings, EnvSettings
-from surefoot.envs.wrappers import LIFE_LOST, PAID
+from surefoot.envs.wrappers.rewards import LIFE_LOST, PAID
 
 _ID = re.compile(r"ale_py:[\w/-]+|ALE/[^:]+|\w+NoFrameskip(-v\d+)?")
 # Long enough for a game to notice the button, even with sticky actions.

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 from surefoot.core.errors import TrainingError, import_extra
-from surefoot.envs.compatibility.reading import Edge, Transition
+from surefoot.envs.compatibility.reading import CompatibilityWrapper, Transition
 from surefoot.envs.compatibility.values import read_number
 from surefoot.envs.kinds import layers
 from surefoot.envs.spaces.actions import is_unbounded
@@ -52,7 +52,7 @@ class RecordPaid(gym.Wrapper):
 
     def _beneath(self) -> Any:
         """The env that would be here without Surefoot's own layers."""
-        ours = (RecordPaid, Edge)
+        ours = (RecordPaid, CompatibilityWrapper)
         return next(layer for layer in layers(self.env) if not isinstance(layer, ours))
 
     def __getattr__(self, name: str) -> Any:
