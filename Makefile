@@ -42,7 +42,7 @@ bench: .venv/.all .venv-peers/.ready
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python --reuse-winners $(ARGS)
 
 docs: .venv/.core
-	PYTHONUTF8=1 $(BIN)/python -m surefoot.settings.reference > docs/settings-reference.md
+	$(BIN)/python docs/generate.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

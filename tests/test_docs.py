@@ -1,4 +1,4 @@
-"""Every link in the manual leads somewhere, and every page can be found."""
+"""The manual's links lead somewhere, its pages can be found, and its references are current."""
 
 import re
 from functools import cache
@@ -6,7 +6,11 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import pytest
 from markdown_it import MarkdownIt
+
+from docs import generate
+from surefoot.settings.reference import support_matrix, support_table
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -63,3 +67,18 @@ def test_every_page_that_the_code_names_exists():
     }
     assert named
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["settings-reference.md", "kit-reference.md"])
+def test_a_generated_page_is_current(name):
+    page = ROOT / "docs" / name
+    assert page.read_text("utf-8") == generate.pages()[page], "Run `make docs`."
+
+
+def test_every_setting_has_a_meaning():
+    assert not any("| None" in block for block in generate.settings_page())
+
+
+def test_the_table_of_what_algorithms_support_is_current():
+    page = (ROOT / "docs/algorithms/choosing.md").read_text("utf-8")
+    assert support_table(support_matrix()) in page

@@ -60,7 +60,7 @@ def support_matrix() -> dict[str, dict[str, Any]]:
             "masks": supports["discrete actions"],
         }
         matrix[name] = {
-            "about": _summary(cls),
+            "about": summary(cls),
             "supports": supports,
             "presets": [*presets_of(name)],
         }
@@ -120,7 +120,7 @@ def _sections(title: str, model: type[Settings], prefix: str) -> Iterator[str]:
 
 
 def _table(title: str, model: type[Settings], remark: str = "") -> Iterator[str]:
-    yield from (f"## {title}", "", _summary(model) + remark, "")
+    yield from (f"## {title}", "", summary(model) + remark, "")
     yield from ("| Setting | Default | Meaning |", "|---|---|---|")
     for name, field in model.model_fields.items():
         default = field.default
@@ -135,7 +135,8 @@ def _table(title: str, model: type[Settings], remark: str = "") -> Iterator[str]
     yield ""
 
 
-def _summary(model: type) -> str:
+def summary(model: type) -> str:
+    """The first line of a class's docstring."""
     return next(iter((model.__doc__ or "").strip().splitlines()), "")
 
 
