@@ -1,4 +1,4 @@
-"""A small env of your own, as docs/tutorial.md uses it.
+"""A small env of your own, which tells reaching its goal from running out of time.
 
 surefoot check examples/custom_env.py:Docking
 surefoot train ppo examples/custom_env.py:Docking --steps 20000

@@ -47,6 +47,15 @@ def test_an_examples_command_learns(name, least):
     assert json.loads(run_command("surefoot eval run --trust --episodes 5 --json"))["mean"] > least
 
 
+def test_the_custom_env_passes_the_check_and_is_learned():
+    env = "examples/custom_env.py:Docking"
+    checked = run_command(f"surefoot check {env}")
+    assert "No problems found" in checked
+    run_command(f"surefoot train ppo {env} --steps 8000 --seed 10 --out run")
+    trained = json.loads(run_command("surefoot eval run --trust --episodes 20 --json"))["mean"]
+    assert trained > float(re.search(r"mean reward of (\S+)", checked)[1]) + 2
+
+
 def test_a_changed_algorithm_keeps_the_presets():
     changed, original = (
         json.loads(run_command(f"surefoot config {name} CartPole-v1 --json"))["algorithm"]

@@ -1,4 +1,4 @@
-"""The commands of the tutorials work as they are written."""
+"""The tutorial's commands work as they are written, and show what it says they will."""
 
 import re
 import shlex
@@ -10,9 +10,15 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import surefoot as sf
 from surefoot.cli.main import app
 
 ROOT = Path(__file__).parents[1]
+PAGE = (ROOT / "docs/tutorial.md").read_text("utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
 def run_command(line):
@@ -27,36 +33,38 @@ def run_command(line):
     return result.stdout
 
 
-def commands_of(name, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / name).read_text("utf-8")
-    return "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL)).splitlines()
+def mean_reward(printed):
+    return float(re.search(r"mean (?:reward of )?([-\d.]+)", printed)[1])
+
+
+def test_its_env_and_rule_are_the_examples():
+    example = (ROOT / "examples/bakery.py").read_text("utf-8").splitlines()
+    env, rule, _ = blocks("python")
+    assert [line for line in (env + rule).splitlines() if line not in example] == []
 
 
 @pytest.mark.end_to_end
-def test_takes_a_simulator_to_a_policy_that_beats_its_rule(tmp_path, monkeypatch):
-    lines = commands_of("beating-your-rule.md", tmp_path, monkeypatch)
-    # A budget of steps gives the same result on a machine of any speed.
-    printed = {x.split()[1]: run_command(x.replace("--time 2m", "--steps 250k")) for x in lines}
-    assert "Ahead of the baseline" in printed["eval"]
-    assert "No problems found" in printed["diagnose"]
-    assert Path("month.png").exists()
-
-
-@pytest.mark.end_to_end
-def test_takes_an_env_from_check_to_export(tmp_path, monkeypatch):
+def test_takes_a_simulator_to_an_exported_policy_that_beats_its_rule(tmp_path, monkeypatch):
     pytest.importorskip("optuna")
     pytest.importorskip("onnxruntime")
-    lines = commands_of("tutorial.md", tmp_path, monkeypatch)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    # A budget of steps gives the same result on a machine of any speed.
+    commands = "".join(blocks("bash")).replace("--time 2m", "--steps 250k").splitlines()
 
-    printed = {line.split()[1]: run_command(line) for line in lines}
+    printed = [run_command(command) for command in commands]
 
-    assert "No problems found" in printed["check"]
-    random_reward = float(re.search(r"mean reward of (\S+)", printed["check"])[1])
-    trained_reward = float(re.search(r"mean (\S+),", printed["eval"])[1])
-    assert trained_reward > random_reward + 2
-    exported_reward = float(printed["examples/run_onnx.py"].split()[-1])
-    assert exported_reward == pytest.approx(trained_reward, abs=1e-3)
+    checked, rule, _, verdict, diagnosis, *_, comparison, _, exported, evaluated = printed
+    assert checked.count("Warning:") == 3
+    assert mean_reward(checked) == pytest.approx(3600, abs=50)
+    assert mean_reward(rule) == pytest.approx(4850, abs=50)
+    assert "Ahead of the baseline" in verdict
+    assert Path("month.png").exists()
+    assert "No problems found" in diagnosis
+    assert "too few seeds" in comparison
     assert Path("report.html").exists()
     assert Path("runs/tuned/seed-12/network.svg").exists()
+    assert float(exported.split()[-1]) == pytest.approx(mean_reward(evaluated), rel=1e-4)
+    names = {"sf": sf}
+    exec(blocks("python")[-1], names)
+    assert 0 < names["loaves"][0] < 300
