@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
-from surefoot.policy.evaluation.results import verdicts
+from surefoot.policy.evaluation.verdicts import verdicts
 from tests.support import Corridor, Wander, read_csv, tiny_ppo, train
 
 

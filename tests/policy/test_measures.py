@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 import surefoot as sf
 from surefoot.cli.main import app
 from surefoot.envs.compatibility.info import lookalikes
-from surefoot.policy.evaluation.results import standings_of, verdicts
+from surefoot.policy.evaluation.results import standings_of
+from surefoot.policy.evaluation.verdicts import verdicts
 from tests.support import Corridor, read_csv, tiny_ppo
 
 

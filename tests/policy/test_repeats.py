@@ -9,9 +9,9 @@ from gymnasium import spaces
 from scipy import stats
 
 import surefoot as sf
-from surefoot.policy.evaluation.repeats import distinct_gaps
-from surefoot.policy.evaluation.results import distinct_episodes, verdicts
-from surefoot.training.session.periodic_evaluation import is_clear
+from surefoot.core.statistics import paired_gap
+from surefoot.policy.evaluation.results import distinct_episodes
+from surefoot.policy.evaluation.verdicts import verdicts
 from tests.support import Corridor, tiny_ppo
 
 GAINS = np.array([6.0, -5.0, 4.0, -1.0])
@@ -107,6 +107,7 @@ def test_a_run_ends_with_the_same_verdict_and_its_folder_keeps_it(tmp_path, capl
 
 def test_repeats_do_not_make_a_lead_clear():
     seasons = list(range(4)) * 100
-    gaps = distinct_gaps(GAINS[seasons], np.zeros(400), seasons, seasons)
-    assert is_clear(GAINS[seasons]) and not is_clear(gaps, 400)
-    assert is_clear(distinct_gaps(np.ones(10), np.zeros(10), [1] * 10, [2] * 10), 10)
+    scores, unknown = (GAINS[seasons], np.zeros(400)), [None] * 400
+    assert paired_gap(*scores, unknown, unknown).is_clear
+    assert not paired_gap(*scores, seasons, seasons).is_clear
+    assert paired_gap(np.ones(10), np.zeros(10), [1] * 10, [2] * 10).is_clear

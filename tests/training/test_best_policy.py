@@ -6,8 +6,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import surefoot as sf
+from surefoot.policy.evaluation.api import evaluate_by_settings
 from surefoot.tools.analysis.comparison import compare
 from surefoot.tools.analysis.scores import Scoring
+from surefoot.training.result import last_evaluation
 from tests.support import Corridor, tiny_ppo
 
 
@@ -80,3 +83,23 @@ def test_a_run_that_only_time_ends_is_evaluated_along_the_way(monkeypatch):
     monkeypatch.setattr("surefoot.rollout.history.History.seconds_here", clock)
     run = tiny_ppo(Corridor, None, max_seconds=100, eval={}, on_episode=lambda _: True)
     assert len(run.evals) == 5
+
+
+def test_a_run_that_only_episodes_end_is_evaluated_along_the_way(tmp_path):
+    settings = {"max_episodes": 250, "eval": {"episodes": 1}}
+    run = tiny_ppo(Corridor, None, **settings)
+    steps = [row["step"] for row in run.evals]
+    assert len(steps) == 5
+    ended = [sum(episode.step <= step for episode in run.episodes) for step in steps]
+    assert [count // 50 for count in ended] == [1, 2, 3, 4, 5]
+    tiny_ppo(Corridor, None, out=tmp_path, on_episode=lambda own: own.number < 130, **settings)
+    assert [row["step"] for row in sf.resume(tmp_path, env=Corridor).evals] == steps
+
+
+def test_a_trial_is_scored_by_the_settings_of_its_run():
+    evaluation = {"every": 100, "episodes": 3, "env_kwargs": {"noise": 5}}
+    run = tiny_ppo(Lottery, eval=evaluation)
+    assert last_evaluation(run).mean == run.evals[-1]["mean"]
+    expected = sf.evaluate(run.policy, episodes=3, seed=7, env_kwargs={"noise": 5})
+    assert evaluate_by_settings(run.policy, 7).returns == expected.returns
+    assert len(set(expected.returns)) == len(evaluate_by_settings(run.policy, 7, steps=3).returns)

@@ -46,6 +46,7 @@ def evaluate(
     with common.importing():
         from surefoot.policy.evaluation import results
         from surefoot.policy.evaluation.stored import evaluate_stored
+        from surefoot.policy.evaluation.verdicts import measures_in_words, verdicts
 
     given += [{"eval.steps": None}] if episodes else []
     playing: dict[str, Any] = {"seed": seed, "greedy": not sample, "video": video, "render": render}
@@ -54,7 +55,7 @@ def evaluate(
     centre = {"mean": result.mean, "median": result.median, "std": result.std}
     spread = {"min": min(result.returns), "max": max(result.returns)}
     figures = [f"{name} {value:.6g}" for name, value in (centre | spread).items()]
-    figures += results.measures_in_words(result, 6)
+    figures += measures_in_words(result, 6)
     data: dict[str, Any] = centre | {
         "returns": result.returns,
         "lengths": result.lengths,
@@ -67,4 +68,4 @@ def evaluate(
             own.key: {"mean": own.mean, "limit": own.limit, "met": own.is_met} for own in standings
         }
     headline = f"Over {results.episodes_in_words(result)}: {', '.join(figures)}"
-    return data, "\n".join([headline, *results.verdicts(result)])
+    return data, "\n".join([headline, *verdicts(result)])

@@ -28,7 +28,7 @@ def read_policy(file: Path) -> dict[str, Any]:
     if kind_of(file, "policy", "checkpoint") == "policy":
         return read_tree(file, "policy")
     tree = read_tree(file, "checkpoint")
-    # A checkpoint of format 1 has no settings of its own.
+    # Format 1 kept a checkpoint's settings only in config.json, which no migration can see.
     settings = tree["settings"] or RunFolder.existing(file.absolute().parents[1]).read_config()
     facts = {key: tree[key] for key in ("spaces", "env_spaces", "acts_as")}
     facts |= {key: tree["history"][key] for key in ("has_masks", "info_keys")}

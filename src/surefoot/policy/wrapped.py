@@ -43,7 +43,7 @@ def _may_change_acting(entry: dict[str, Any], trust: bool) -> bool:
 
 
 class WrapperCheck:
-    """For a policy whose caller has not asked it for its env, and so may be using the bare one."""
+    """A check of observations, for a caller who may have left out the policy's wrappers."""
 
     def __init__(self, trained: Trained) -> None:
         self._trained = trained

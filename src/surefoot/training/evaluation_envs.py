@@ -10,7 +10,6 @@ from surefoot.core.config.settings import MAX_COUNT
 from surefoot.core.errors import InputError, SurefootError
 from surefoot.core.naming.rules import find_rule
 from surefoot.core.seeds import derive_seed
-from surefoot.envs.arguments import check_given, unshared
 from surefoot.envs.compatibility.exits import EnvExitError
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.kinds import can_close, has_simulator
@@ -21,12 +20,12 @@ from surefoot.envs.pools.pool import Pool
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.policy.evaluation.evaluator import Evaluator
-from surefoot.policy.evaluation.results import Evaluation
+from surefoot.policy.evaluation.results import Criteria, Evaluation
+from surefoot.policy.evaluation.scorer import EpisodePlan, Scorer, evaluation_source
 from surefoot.policy.mapping import for_evaluation
 from surefoot.policy.watching import Watch
 from surefoot.rollout.loop import Loop
-from surefoot.settings.schema import EvalSettings, RunSettings
+from surefoot.settings.schema import RunSettings
 
 _ONLY_AT_THE_END = (
     "Another copy of the env cannot be made while training has it open ({}), so the policy is "
@@ -39,7 +38,7 @@ _ONE_ENV = (
 
 
 class TrainingEnvs(NamedTuple):
-    """What may stand in the way of an evaluation's envs."""
+    """A run's training envs, which may stand in the way of its evaluation envs."""
 
     loop: Loop
     pool: Pool | None  # In this process: training's own, or a stand-in for a lone worker's.
@@ -51,7 +50,7 @@ class TrainingEnvs(NamedTuple):
 
 
 class EvaluationEnvs:
-    """An env may hold a port or a licence, so none is made before it must be."""
+    """A run's evaluation envs. One may hold a port or a licence, so none is made before it must."""
 
     def __init__(
         self,
@@ -63,40 +62,42 @@ class EvaluationEnvs:
     ) -> None:
         self._settings, self._bound, self._source = settings, bound, source
         self._training = training
-        self._evaluator: Evaluator | None = None
+        self._scorer: Scorer | None = None
         self.only_at_end = False
         self.rule = None if (name := settings.eval.baseline) is None else Rule(find_rule(name))
         self._baseline: Evaluation | None = None
         self.make_mapping = partial(for_evaluation, settings.agents, trust, rival=self.rule)
 
-    def first_seed(self, *purpose: int | str) -> int:
-        """Of the episodes that every evaluation plays or, with a purpose, of fresh ones."""
-        return derive_seed(self._settings.seed, "eval", *purpose) // 2  # With room to count up.
+    def plan(
+        self, *purpose: int | str, between_steps: Callable[[], None] = lambda: None
+    ) -> EpisodePlan:
+        """The episodes that every evaluation plays or, with a purpose, as many fresh ones."""
+        settings = self._settings.eval
+        seed = derive_seed(self._settings.seed, "eval", *purpose) // 2  # With room to count up.
+        return EpisodePlan(seed, settings.episodes, settings.steps, between_steps=between_steps)
 
     def baseline(self, between_steps: Callable[[], None] = lambda: None) -> Evaluation | None:
         """The rule's score on the episodes of every evaluation, unless it is the opponent."""
         if self.rule and self._baseline is None and not self.open().has_opponents:
-            episodes = self._settings.eval.episodes
-            self._baseline = self.open().run_baseline(
-                self.rule, self.first_seed(), episodes, between_steps=between_steps
-            )
+            plan = self.plan(between_steps=between_steps)
+            self._baseline = self.open().play_rule(self.rule, plan)
         return self._baseline
 
-    def open(self) -> Evaluator:
-        """The evaluator. If it was left until the end, the training envs are closed first."""
-        if self._evaluator is None:
+    def open(self) -> Scorer:
+        """Their scorer. If it was left until the end, the training envs are closed first."""
+        if self._scorer is None:
             left_open = self._end_training() if self.only_at_end else None
             try:
-                self._evaluator = self._make(self._source)
+                self._scorer = self._make(self._source)
             except Exception as error:
                 if not (self.only_at_end and _is_envs_own(error)):
                     raise
                 if left_open is None:
                     raise SecondCopyError(error) from error
-                self._evaluator = self._make(EnvSource(EnvSettings(), left_open))
-        return self._evaluator
+                self._scorer = self._make(EnvSource(EnvSettings(), left_open))
+        return self._scorer
 
-    def _end_training(self) -> Any:
+    def _end_training(self) -> object:
         """Close the training envs. Gives one that has no `close`, and could serve evaluation."""
         loop, pool = self._training
         loop.close_envs()
@@ -107,17 +108,17 @@ class EvaluationEnvs:
         is_alike = not (evaluation.env_kwargs or evaluation.max_episode_steps)
         return env if is_alike and not can_close(env) else None
 
-    def _make(self, source: EnvSource) -> Evaluator:
+    def _make(self, source: EnvSource) -> Scorer:
         settings, evaluation = self._settings, self._settings.eval
         n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
-        watch = Watch(evaluation.video)
-        return Evaluator(self._bound, source, n_envs, settings.log.info, watch, self.make_mapping)
+        criteria, watch = Criteria.of(settings), Watch(evaluation.video)
+        return Scorer(self._bound, source, criteria, self.make_mapping, self.rule, n_envs, watch)
 
     def close(self) -> None:
         """Close whatever was opened."""
         with closing(self._source):
-            if self._evaluator is not None:
-                self._evaluator.close()
+            if self._scorer is not None:
+                self._scorer.close()
 
 
 def plan_evaluation(
@@ -141,7 +142,7 @@ def plan_evaluation(
     is_off = not evaluation.every or (eval_env is None and source.is_single_object)
     if is_off and not evaluation.baseline:
         return None
-    own_source = _source(evaluation, source, eval_env)
+    own_source = evaluation_source(evaluation, source, eval_env)
     envs = EvaluationEnvs(settings, bound, own_source, in_use._replace(pool=training), trust)
     stack.callback(envs.close)
     if is_off:
@@ -182,20 +183,6 @@ def plan_evaluation(
         return envs
     notify(_ONE_ENV)
     return None
-
-
-def _source(evaluation: EvalSettings, source: EnvSource, eval_env: Any) -> EnvSource:
-    own = source.settings
-    check_given(evaluation.env_kwargs, "The evaluation env's", "eval={'env_kwargs': ...}")
-    changes: dict[str, Any] = {
-        "kwargs": (unshared(own.kwargs) if eval_env is None else {}) | evaluation.env_kwargs,
-        "max_episode_steps": evaluation.max_episode_steps or own.max_episode_steps,
-        "wrappers": tuple(map(unshared, own.wrappers)),
-        "atari": own.atari.model_copy(update={"native": False}),
-    }
-    if isinstance(eval_env, str):
-        return EnvSource(own.model_copy(update=changes | {"id": eval_env}))
-    return EnvSource(own.model_copy(update=changes), source.given if eval_env is None else eval_env)
 
 
 def _is_envs_own(error: Exception) -> bool:

@@ -75,6 +75,7 @@ class Run:
     stopped_by: str
     """`steps`, `max_episodes`, `target_reward`, `max_seconds`, `callback` or `signal`."""
     _tables: dict[str, Table] = field(repr=False)
+    _last_evaluation: Evaluation | None = field(default=None, repr=False)
     _data_scores: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
@@ -118,6 +119,11 @@ class Run:
 def tables_of(run: Run) -> dict[str, Table]:
     """A run's logs as columns. It is no method, so that it is no part of the public class."""
     return run._tables
+
+
+def last_evaluation(run: Run) -> Evaluation | None:
+    """The evaluation of its final policy, if this process has played one."""
+    return run._last_evaluation
 
 
 def logs_of(run: Run, was_loaded: bool) -> Logs:

@@ -1,4 +1,6 @@
+import base64
 import json
+import re
 import shutil
 from contextlib import closing
 
@@ -7,6 +9,8 @@ import pytest
 
 from surefoot.core.errors import InputError
 from surefoot.envs.making.chromium import Chromium
+from surefoot.runs.atomic import write_json
+from surefoot.runs.folder import RunFolder
 from surefoot.tools.analysis import report
 from surefoot.tools.analysis.comparison import compare
 from surefoot.tools.analysis.tables import write_output
@@ -71,3 +75,20 @@ def test_a_table_overwrites_no_log_and_follows_no_link(tmp_path):
     write_output(result, run / "table.csv")
     assert (tmp_path / "precious").read_text() == "mine"
     assert (run / "table.csv").read_text().startswith("env,algorithm")
+
+
+def test_no_file_for_sharing_holds_a_secret(tmp_path):
+    for number in (1, 2):
+        kwargs = {"api_token": f"hunter{number}", "db": "sql://me:hunter3@db/x", "max_tokens": 77}
+        run = RunFolder(write_run(tmp_path / f"runs/{number}", number, env={"kwargs": kwargs}))
+        command = ["train.py", f"hunter{number}", "--password", "hunter4", "--seed", "0"]
+        write_json(run.meta_file, run.read_meta() | {"command": command})
+    result = compare(tmp_path / "runs")
+    assert len(result.methods) == 2
+    for kind in ("csv", "md", "tex", "html"):
+        write_output(result, tmp_path / f"out.{kind}")
+        text = (tmp_path / f"out.{kind}").read_text()
+        for embedded in re.findall(r"base64,([^\"]+)", text):
+            text += base64.b64decode(embedded).decode()
+        assert "hunter" not in text
+    assert '"max_tokens": 77' in text and "--seed 0" in text

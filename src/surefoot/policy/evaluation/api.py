@@ -1,8 +1,9 @@
 """`surefoot.evaluate`: scoring a policy or a rule on real envs."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,16 +23,11 @@ from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.envs.wrappers.rendering import check_video_file
 from surefoot.policy.evaluation import trace as tracing
-from surefoot.policy.evaluation.evaluator import Evaluator
-from surefoot.policy.evaluation.results import (
-    Evaluation,
-    against,
-    judged,
-    keys_given,
-    opponents_side,
-)
+from surefoot.policy.evaluation.results import Criteria, Evaluation, criteria_of, judged, keys_given
+from surefoot.policy.evaluation.scorer import EpisodePlan, Scorer, evaluation_source
 from surefoot.policy.mapping import for_evaluation
-from surefoot.policy.policy import Policy, Trained, inside
+from surefoot.policy.policy import Policy, inside
+from surefoot.policy.trained import Trained
 from surefoot.policy.watching import Watch
 from surefoot.rollout.progress import in_notebook
 from surefoot.runs.folder import PathLike
@@ -42,6 +38,13 @@ from surefoot.settings.trust import check_trust
 
 logger = logging.getLogger("surefoot")
 _WHAT_A_POLICY_SEES = ("wrappers", "channels", "atari", "browser")
+
+
+@dataclass
+class RuleWithEnv(Rule):
+    """A rule with the settings of the env that it plays on, where no policy gives them."""
+
+    env: EnvSettings = field(default_factory=EnvSettings)
 
 
 class _Request(Settings):
@@ -85,80 +88,99 @@ def evaluate(
     `trace` is a .csv file for every step, or a .png file for the first episode.
 
     `agents` changes the stored settings of that name, for a PettingZoo env. In a competitive one,
-    the policy takes each seat in turn against its `baseline`, its `agents.others`, or random play.
+    the policy plays each agent in turn against its `baseline`, its `agents.others`, or random play.
     """
     who, rival = _player(policy), None if baseline is None else _player(baseline)
     sizes = {"episodes": episodes, "steps": steps, "seed": seed, "n_envs": n_envs}
     request = _Request.parse(sizes | {"max_episode_steps": max_episode_steps})
     if rival and request.steps:
         raise InputError("A baseline is compared on whole episodes, so give episodes, not steps.")
+    plan = EpisodePlan(request.seed, request.episodes, request.steps, greedy)
     kind = None if trace is None else file_kind(trace, tracing.KINDS)
+    # The first policy among the two says what the env is, and what they are judged by.
     owner = next((each for each in (who, rival) if isinstance(each, Trained)), None)
+    criteria, seen = _criteria(owner, info), owner.info_keys if owner else ()
     changes: dict[str, Any] = {} if wrappers is None else {"wrappers": wrappers}
     if request.max_episode_steps is not None:
         changes["max_episode_steps"] = request.max_episode_steps
     source = _source(who, owner, env, dict(env_kwargs or {}), changes)
-    if info is None:
-        info = owner.settings.log.info if owner else {}
-    reductions = LogSettings.parse({"info": info}).info
     make_mapping = _mapping_factory(owner, agents or {}, rival, greedy)
+    watch = Watch(video=bool(video), window=render)
     size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
-    watch, ours = Watch(video=bool(video), window=render), tracing.Trace() if kind else None
-    is_alone = watch or rival or isinstance(who, Rule)
-    is_drawn_alike = kind == "png" and not source.settings.wrappers
-    theirs = tracing.Trace() if rival and is_drawn_alike else None
-    playing = request.seed, request.episodes
-    other: Evaluation | None = None
+    if watch or rival or isinstance(who, Rule):
+        size = 1
+    ours = tracing.Trace() if kind else None
+    theirs = tracing.Trace() if rival and kind == "png" and not source.settings.wrappers else None
+    bound, player = (None, who) if isinstance(who, Rule) else (who.bound, who.weights)
     with ExitStack() as stack:
         stack.callback(source.close)
         file = _video_file(video, stack)
         rivals_source = _source_beside(rival, source) if isinstance(rival, Trained) else None
-        size = 1 if is_alone else size
-        bound, actor = (None, who) if isinstance(who, Rule) else (who.bound, who.weights)
-        with closing(Evaluator(bound, source, size, reductions, watch, make_mapping)) as envs:
-            for notice in notices(envs.pool):
+        with closing(Scorer(bound, source, criteria, make_mapping, rival, size, watch)) as scorer:
+            for notice in notices(scorer.pool):
                 logger.warning("%s", notice)
             watch.record(lambda: file)
-            result = envs.run(actor, *playing, request.steps, greedy=greedy, trace=ours)
-            watch.finish()
-            if rival and envs.has_opponents:
-                other, rival = opponents_side(result), None
-            if isinstance(rival, Rule):
-                play = envs.run_baseline if bound else envs.run
-                other = play(rival, *playing, trace=theirs)
-        if isinstance(rival, Trained) and rivals_source:
+            result = scorer.score_with_baseline(player, plan, seen, (ours, theirs))
+        # Another policy has wrappers of its own, and so envs of its own.
+        if isinstance(rival, Trained) and rivals_source and not result.baseline:
             stack.callback(rivals_source.close)
             theirs = None if rivals_source.settings.wrappers else theirs
-            envs = Evaluator(rival.bound, rivals_source, 1, reductions, Watch(), make_mapping)
-            with closing(envs):
-                other = envs.run(rival.weights, *playing, greedy=greedy, trace=theirs)
+            with closing(Scorer(rival.bound, rivals_source, criteria, make_mapping)) as scorer:
+                result = judged(result, criteria, seen, scorer.play(rival.weights, plan, theirs))
         if file and in_notebook():
             from IPython.display import Image, Video, display
 
             display((Image if file.suffix == ".gif" else Video)(filename=str(file), embed=True))
     if trace is not None and ours is not None:
         write_file(trace, ours.to_csv() if kind == "csv" else ours.to_png(theirs))
-    return _concluded(result, other, owner, reductions)
+    _check_info_keys(result, owner)
+    return result
 
 
-def _concluded(
-    result: Evaluation, baseline: Evaluation | None, owner: Trained | None, keys: Collection[str]
+def evaluate_by_settings(
+    policy: Policy,
+    seed: int,
+    env: Any = None,
+    eval_env: Any = None,
+    episodes: int | None = None,
+    steps: int | None = None,
 ) -> Evaluation:
-    """`result` as its `owner`'s run would judge it, beside any baseline's."""
-    seen = keys_given(result).union(owner.info_keys if owner else ())
-    if baseline:
-        seen |= keys_given(baseline)
+    """Score a policy as its run's `eval` settings say. `env` and `eval_env` are as the run's.
+
+    `episodes` or `steps` sets another length.
+    """
+    trained = inside(policy)
+    settings, criteria = trained.settings.eval, Criteria.of(trained.settings)
+    if not (episodes or steps):
+        steps = settings.steps
+    plan = EpisodePlan(seed, episodes or settings.episodes, steps)
+    make_mapping = _mapping_factory(trained, {}, None, plan.greedy)
+    with (
+        closing(evaluation_source(settings, trained.env_source(env), eval_env)) as source,
+        closing(Scorer(trained.bound, source, criteria, make_mapping)) as scorer,
+    ):
+        result = scorer.score(trained.weights, plan, trained.info_keys)
+    _check_info_keys(result, trained)
+    return result
+
+
+def _criteria(owner: Trained | None, info: Mapping[str, str] | None) -> Criteria:
+    measured = None if info is None else LogSettings.parse({"info": info}).info
+    return Criteria.of(owner.settings, measured) if owner else Criteria(measured or {})
+
+
+def _check_info_keys(result: Evaluation, owner: Trained | None) -> None:
+    """Refuse a key that looks misspelt, and warn of any other that the env never gave."""
+    keys, seen = criteria_of(result).info, keys_given(result)
+    seen.update(owner.info_keys if owner else ())
     named_by = owner.settings.info_keys_asked if owner else {}
     refuse_misspelt({key: named_by.get(key, "log.info") for key in keys}, seen)
     for key in keys:
         if key not in seen:
             logger.warning("The env's info never held '%s', so it counts as 0.", key)
-    if owner:
-        result = judged(result, owner.settings, keys, seen)
-    return against(result, baseline) if baseline else result
 
 
-def _player(given: Any) -> Trained | Rule:
+def _player(given: object) -> Trained | Rule:
     if isinstance(given, Policy | Rule):
         return inside(given) if isinstance(given, Policy) else given
     if not is_rule(given):
@@ -197,11 +219,13 @@ def _source(
     if owner is not None:
         if isinstance(env, gym.Env) and _is_wrapped_already(env, owner):
             changes["wrappers"] = ()
-        return owner.env_source(env, kwargs, **({} if who is owner else {"wrappers": ()}) | changes)
-    assert isinstance(who, Rule)
-    if env is None and who.env.id is None:
+        if who is not owner:
+            changes.setdefault("wrappers", ())
+        return owner.env_source(env, kwargs, **changes)
+    own = who.env if isinstance(who, RuleWithEnv) else EnvSettings()
+    if env is None and own.id is None:
         raise InputError("A rule has no env of its own. Give one with env= (--env).")
-    settings = EnvSettings.parse(vars(who.env) | changes, "env")
+    settings = EnvSettings.parse(vars(own) | changes, "env")
     return stored_env(settings, env, trust=True, kwargs=kwargs)
 
 

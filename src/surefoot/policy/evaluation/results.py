@@ -1,27 +1,50 @@
 """What an evaluation found, and how that differs from a baseline's on the same episodes."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from surefoot.core.errors import one_line
-from surefoot.envs.compatibility.info import LOOKALIKE
+from surefoot.core.statistics import Gap, count_distinct, paired_gap
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import SUCCESS, Finished
-from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OPPONENTS_REWARD, OUTCOMES
-from surefoot.policy.evaluation.repeats import count_distinct
-from surefoot.policy.evaluation.verdicts import (
-    Difference,
-    difference,
-    in_words,
-    standing,
-    what_it_rests_on,
-)
+from surefoot.envs.compatibility.info import LOOKALIKE
+from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OPPONENTS_REWARD
 from surefoot.runs.logs.limits import Standing
 from surefoot.settings.schema import RunSettings
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """What an evaluation measures, and what it is judged by."""
+
+    info: Mapping[str, str] = field(default_factory=dict)  # As `log.info`.
+    limits: Mapping[str, float] = field(default_factory=dict)
+    metric: str = "reward"
+    mode: str = "max"
+
+    @staticmethod
+    def of(settings: RunSettings, info: Mapping[str, str] | None = None) -> "Criteria":
+        """Those of a run. `info` replaces its `log.info`, and drops the limits on other keys."""
+        info = settings.log.info if info is None else info
+        limits = {key: limit for key, limit in settings.limits.items() if key in info}
+        return Criteria(info, limits, settings.eval.metric, settings.eval.mode)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A baseline's `mean`, and by how much the policy's is higher, with a 95% interval."""
+
+    mean: float
+    difference: float
+    low: float
+    high: float
+    episodes: int
+    """Those that the interval rests on. Repeats of an episode count once."""
+    info: dict[str, "Difference"] = field(default_factory=dict)
+    """The same for each of the env's own measures."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +63,8 @@ class Evaluation:
     _measures: list[dict[str, float]] = field(default_factory=list, compare=False)
     _standings: list[Standing] = field(default_factory=list, compare=False)
     _identities: list[int | None] = field(default_factory=list, compare=False)
-    _metric: str = field(default="reward", compare=False)  # What it is judged by.
-    _mode: str = field(default="max", compare=False)
+    _criteria: Criteria = field(default_factory=Criteria, compare=False)
+    _theirs: "Evaluation | None" = field(default=None, compare=False)  # The baseline's episodes.
 
     @property
     def mean(self) -> float:
@@ -65,6 +88,9 @@ class Evaluation:
         return f"<Evaluation: {score} over {episodes_in_words(self)}{cut}{gain}>"
 
 
+# What follows are functions and not methods, so that they are no part of the public class.
+
+
 def identities(result: Evaluation) -> list[int | None]:
     """What tells each episode from the others: see `repeats`."""
     return result._identities
@@ -84,8 +110,9 @@ def episodes_in_words(result: Evaluation, kind: str = "episodes") -> str:
 
 
 def keys_given(result: Evaluation) -> set[str]:
-    """The measures that the env did give, in any of its episodes."""
-    return {key for own in result._measures for key in own}
+    """The measures that the env did give, in any of its episodes or its baseline's."""
+    given = {key for own in result._measures for key in own}
+    return given | keys_given(result._theirs) if result._theirs else given
 
 
 def cut_episodes(result: Evaluation) -> int:
@@ -105,9 +132,8 @@ def figures(result: Evaluation) -> dict[str, float]:
     found |= {"min": min(result.returns), "max": max(result.returns)}
     found["distinct_episodes"] = distinct_episodes(result)
     if result.baseline:
-        differences = _differences(result.baseline)
-        own = differences[_headline_metric(result)]
-        found |= {f"baseline_{key}": each.mean for key, each in differences.items()}
+        own = differences(result)[headline_metric(result)]
+        found |= {f"baseline_{key}": each.mean for key, each in differences(result).items()}
         if math.isfinite(own.high - own.low):
             found |= {"difference_low": own.low, "difference_high": own.high}
     return found
@@ -129,47 +155,6 @@ def _each_measure(measures: Sequence[dict[str, float]], key: str) -> np.ndarray:
 def with_zeros(result: Evaluation, keys: Collection[str]) -> Evaluation:
     """`result`, with 0 for any of these measures that no episode had."""
     return replace(result, info=result.info | {key: 0.0 for key in keys if key not in result.info})
-
-
-def judged(
-    result: Evaluation, settings: RunSettings, measured: Collection[str], seen: Collection[str]
-) -> Evaluation:
-    """`result`, knowing what a run judges by, and how it stands against the run's limits.
-
-    `measured` are the keys of `info` that it looked for, and `seen` those that came elsewhere.
-    """
-    seen, distinct = keys_given(result).union(seen), distinct_episodes(result)
-    result = with_zeros(result, [*measured, *{SUCCESS} & {*seen, settings.eval.metric}])
-    standings = [
-        Standing.of(key, limit, _each_measure(result._measures, key), key in seen, distinct)
-        for key, limit in settings.limits.items()
-        if key in measured
-    ]
-    if settings.eval.metric in metrics(result):
-        result = replace(result, _metric=settings.eval.metric, _mode=settings.eval.mode)
-    return replace(result, _standings=standings)
-
-
-def standings_of(result: Evaluation) -> list[Standing]:
-    """What `judged` found of the limits."""
-    return result._standings
-
-
-def measures_in_words(result: Evaluation, digits: int, with_baseline: bool = False) -> list[str]:
-    """Each of the env's own measures, beside its limit if it has one."""
-    words = {key: f"{key} {value:.{digits}g}" for key, value in result.info.items()}
-    if result._metric == "length":
-        words["length"] = f"length {metrics(result)['length']:.{digits}g}"
-    if OPPONENTS_REWARD in words:
-        words |= {key: f"{key} {result.info[key]:.1%}" for key in OUTCOMES}
-        del words[OPPONENTS_REWARD]
-    for key in [key for key in words if key.startswith(AGENTS_REWARD)]:
-        words[key] = one_line(words[key].replace(AGENTS_REWARD, "as ", 1))
-    words |= {own.key: str(own) for own in result._standings}
-    if with_baseline and result.baseline:
-        for key, own in result.baseline.info.items():
-            words[key] += f" (baseline {own.mean:.{digits}g})"
-    return [*words.values()]
 
 
 def summarise(
@@ -199,21 +184,9 @@ def from_rows(rows: list[Any]) -> Evaluation:
     return summarise(episodes, [identity for row in rows for identity in row[3:]])
 
 
-def against(result: Evaluation, baseline: Evaluation) -> Evaluation:
-    """A `judged` result with its `baseline`, which played the same seeds, or was its opponent."""
-
-    def compared(metric: str) -> Difference:
-        scores = each_episode(result, metric), each_episode(baseline, metric)
-        return difference(*scores, result._identities, baseline._identities)
-
-    keys: list[str] = []
-    if OPPONENTS_REWARD not in result.info:
-        result = with_zeros(result, baseline.info.keys() & {SUCCESS})
-        keys = [key for key in result.info if key != CUT_SHORT]
-        if result._metric == "length":
-            keys.append("length")
-    info = {key: compared(key) for key in keys}
-    return replace(result, baseline=replace(compared("reward"), info=info))
+def joined(played: Sequence[Evaluation]) -> Evaluation:
+    """The episodes of several evaluations as one."""
+    return from_rows([row for own in played for row in to_rows(own)])
 
 
 def opponents_side(result: Evaluation) -> Evaluation:
@@ -222,33 +195,81 @@ def opponents_side(result: Evaluation) -> Evaluation:
     return summarise([Finished(0, *pair, {}) for pair in pairs], result._identities)
 
 
-def _differences(baseline: Difference) -> dict[str, Difference]:
-    return baseline.info | {"reward": baseline}
+def judged(
+    result: Evaluation,
+    criteria: Criteria,
+    seen: Collection[str],
+    baseline: Evaluation | None = None,
+) -> Evaluation:
+    """`result` beside its limits, and any `baseline`: its opponent, or a player of its seeds.
+
+    `seen` are the keys of `info` that the env has given elsewhere.
+    """
+    result = replace(result, _criteria=criteria, _theirs=baseline)
+    seen, distinct = keys_given(result).union(seen), distinct_episodes(result)
+    measured = [*criteria.info]
+    if SUCCESS in seen or criteria.metric == SUCCESS:
+        measured.append(SUCCESS)
+    standings = [
+        Standing.of(key, limit, _each_measure(result._measures, key), key in seen, distinct)
+        for key, limit in criteria.limits.items()
+    ]
+    result = replace(with_zeros(result, measured), _standings=standings)
+    if baseline is None:
+        return result
+    keys = [key for key in result.info if key != CUT_SHORT]
+    if criteria.metric == "length":
+        keys.append("length")
+    if OPPONENTS_REWARD in result.info:  # An opponent has only a reward to compare with.
+        keys = []
+    info = {key: _difference(result, baseline, key) for key in keys}
+    overall = replace(_difference(result, baseline, "reward"), info=info)
+    return replace(result, baseline=overall, _theirs=with_zeros(baseline, measured))
 
 
-def _headline_metric(result: Evaluation) -> str:
-    """An opponent has only a reward to compare with."""
-    assert result.baseline is not None
-    return result._metric if result._metric in result.baseline.info else "reward"
+def gap_between(ours: Evaluation, theirs: Evaluation, metric: str) -> Gap:
+    """By how much one of `metrics` is higher in `ours`, on the same seeds."""
+    scores = each_episode(ours, metric), each_episode(theirs, metric)
+    return paired_gap(*scores, ours._identities, theirs._identities)
 
 
-def verdicts(result: Evaluation) -> Iterator[str]:
-    """In plain words, how it compares with its baseline: first by what it is judged by."""
-    if not result.baseline:
-        return
-    metric, others = _headline_metric(result), {"reward": result.baseline} | result.baseline.info
-    own = _differences(result.baseline)[metric]
-    is_less_better = metric == result._metric and result._mode == "min"
-    higher, lower = ("Behind", "Ahead of") if is_less_better else ("Ahead of", "Behind")
-    verdict = standing(own, higher, lower, "Level with", "Too close to tell from")
-    yield (
-        f"{verdict} the baseline: {metric} {in_words(own, with_share=True)}."
-        f"{what_it_rests_on(own, len(result.returns))}"
-    )
-    for key, other in others.items():
-        if key != metric:
-            verdict = standing(other, "higher", "lower", "the same", "too close to tell")
-            yield f"  {key} is {verdict}: {in_words(other)}."
-    for limit in result._standings:
-        if limit.key in others and others[limit.key].mean > limit.limit:
-            yield f"  The baseline does not meet the limit on {limit.key}."
+def _difference(ours: Evaluation, theirs: Evaluation, metric: str) -> Difference:
+    if not (gap := gap_between(ours, theirs, metric)).distinct:
+        return Difference(math.nan, math.nan, math.nan, math.nan, 0)
+    pairs = zip(each_episode(ours, metric), each_episode(theirs, metric), strict=False)
+    scores, baseline = np.transpose([pair for pair in pairs if not np.isnan(pair).any()])
+    gain, (low, high) = float((scores - baseline).mean()), gap.interval
+    # If some episodes come far more often than others, the mean as played may lie outside.
+    low, high = float(np.minimum(low, gain)), float(np.maximum(high, gain))
+    return Difference(float(baseline.mean()), gain, low, high, gap.distinct)
+
+
+def criteria_of(result: Evaluation) -> Criteria:
+    """What it was judged by."""
+    return result._criteria
+
+
+def standings_of(result: Evaluation) -> list[Standing]:
+    """How it stands against each limit."""
+    return result._standings
+
+
+def excess_of(result: Evaluation) -> float:
+    """How far it is over its limits, in all. 0 if it meets them."""
+    return sum(own.excess for own in result._standings)
+
+
+def baseline_of(result: Evaluation) -> Evaluation | None:
+    """The baseline's own episodes."""
+    return result._theirs
+
+
+def differences(result: Evaluation) -> dict[str, Difference]:
+    """Each comparison with the baseline, by its metric."""
+    return {"reward": result.baseline} | result.baseline.info if result.baseline else {}
+
+
+def headline_metric(result: Evaluation) -> str:
+    """What it is judged by, if the baseline has that too, and otherwise the reward."""
+    metric = result._criteria.metric
+    return metric if metric in differences(result) else "reward"

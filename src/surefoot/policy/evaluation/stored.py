@@ -11,7 +11,7 @@ from surefoot.core.naming.classes import short_name
 from surefoot.core.naming.rules import find_rule, is_rule
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.learning.compute.devices import find_device, on_device
-from surefoot.policy.evaluation.api import evaluate
+from surefoot.policy.evaluation.api import RuleWithEnv, evaluate
 from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.policy import Policy, inside, load
 from surefoot.runs.folder import PathLike
@@ -55,7 +55,7 @@ def evaluate_stored(
     else:
         resolved = resolve_without_algorithm(env, sources)
         settings, named = resolved.settings, set(flatten(resolved.chosen))
-        players[0].env = settings.env
+        players[0] = RuleWithEnv(players[0].function, env=settings.env)
     evaluation, (who, rival, *_) = settings.eval, [*players, None]
     with on_device(find_device(settings.device)):
         return evaluate(

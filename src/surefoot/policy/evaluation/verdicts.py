@@ -1,66 +1,72 @@
-"""How one player's scores differ from another's on the same episodes, in figures and in words."""
+"""An evaluation in words: its measures, and how it compares with its baseline."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-import numpy as np
-
-from surefoot.policy.evaluation.repeats import FEWEST_TO_BE_DETERMINISTIC, Identities, distinct_gaps
+from surefoot.core.errors import one_line
+from surefoot.core.statistics import errors_in_interval
+from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OPPONENTS_REWARD, OUTCOMES
+from surefoot.policy.evaluation.results import (
+    Difference,
+    Evaluation,
+    criteria_of,
+    differences,
+    headline_metric,
+    metrics,
+    standings_of,
+)
 
 # Standard errors that a difference needs, to show at 95% confidence four times in five.
 _ERRORS_TO_TELL = 1.96 + 0.84
 _MOST_EPISODES_WORTH_PLAYING = 100_000
 
 
-@dataclass(frozen=True)
-class Difference:
-    """A baseline's `mean`, and by how much the policy's is higher, with a 95% interval."""
-
-    mean: float
-    difference: float
-    low: float
-    high: float
-    episodes: int
-    """Those that the interval rests on. Repeats of an episode count once."""
-    info: dict[str, "Difference"] = field(default_factory=dict)
-    """The same for each of the env's own measures."""
-
-
-def paired(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scores of the episodes that both have one for."""
-    shared = min(len(ours), len(theirs))
-    known = ~np.isnan(ours[:shared] - theirs[:shared])
-    return ours[:shared][known], theirs[:shared][known]
+def measures_in_words(result: Evaluation, digits: int, with_baseline: bool = False) -> list[str]:
+    """Each of the env's own measures, beside its limit if it has one."""
+    words = {key: f"{key} {value:.{digits}g}" for key, value in result.info.items()}
+    if criteria_of(result).metric == "length":
+        words["length"] = f"length {metrics(result)['length']:.{digits}g}"
+    if OPPONENTS_REWARD in words:
+        words |= {key: f"{key} {result.info[key]:.1%}" for key in OUTCOMES}
+        del words[OPPONENTS_REWARD]
+    for key in [key for key in words if key.startswith(AGENTS_REWARD)]:
+        words[key] = one_line(words[key].replace(AGENTS_REWARD, "as ", 1))
+    words |= {own.key: str(own) for own in standings_of(result)}
+    if with_baseline and result.baseline:
+        for key, own in result.baseline.info.items():
+            words[key] += f" (baseline {own.mean:.{digits}g})"
+    return [*words.values()]
 
 
-def difference(
-    ours: np.ndarray, theirs: np.ndarray, our_ids: Identities, their_ids: Identities
-) -> Difference:
-    """Student's interval on each distinct episode's difference, in which a seed's luck cancels."""
-    from scipy.special import stdtrit
+def verdicts(result: Evaluation) -> Iterator[str]:
+    """How it compares with its baseline, a line at a time: first by what it is judged by."""
+    if not result.baseline:
+        return
+    criteria, metric, found = criteria_of(result), headline_metric(result), differences(result)
+    is_less_better = metric == criteria.metric and criteria.mode == "min"
+    higher, lower = ("Behind", "Ahead of") if is_less_better else ("Ahead of", "Behind")
+    verdict = _verdict(found[metric], higher, lower, "Level with", "Too close to tell from")
+    yield (
+        f"{verdict} the baseline: {metric} {_in_words(found[metric], with_share=True)}."
+        f"{_what_it_rests_on(found[metric], len(result.returns))}"
+    )
+    for key, own in found.items():
+        if key != metric:
+            verdict = _verdict(own, "higher", "lower", "the same", "too close to tell")
+            yield f"  {key} is {verdict}: {_in_words(own)}."
+    for key, limit in criteria.limits.items():
+        if key in found and found[key].mean > limit:
+            yield f"  The baseline does not meet the limit on {key}."
 
-    gaps = distinct_gaps(ours, theirs, our_ids, their_ids)
-    if not (count := len(gaps)):
-        return Difference(math.nan, math.nan, math.nan, math.nan, 0)
-    ours, theirs = paired(ours, theirs)
-    if count > 1:
-        reach = stdtrit(count - 1, 0.975) * gaps.std(ddof=1) / math.sqrt(count)
-    else:
-        reach = 0.0 if len(ours) >= FEWEST_TO_BE_DETERMINISTIC else math.nan
-    # If some episodes come far more often than others, the mean as played may lie outside.
-    gain = float((ours - theirs).mean())
-    low, high = np.minimum(gaps.mean() - reach, gain), np.maximum(gaps.mean() + reach, gain)
-    return Difference(float(theirs.mean()), gain, float(low), float(high), count)
 
-
-def standing(own: Difference, higher: str, lower: str, same: str, unclear: str) -> str:
+def _verdict(own: Difference, higher: str, lower: str, same: str, unclear: str) -> str:
     """Whichever of these words the interval bears out."""
     if own.low == own.high == 0:
         return same
     return higher if own.low > 0 else lower if own.high < 0 else unclear
 
 
-def in_words(own: Difference, with_share: bool = False) -> str:
+def _in_words(own: Difference, with_share: bool = False) -> str:
     """Both means, their difference and its interval."""
     ours = own.mean + own.difference
     words = f"{ours:.6g} against {own.mean:.6g}, a difference of {own.difference:+.5g}"
@@ -71,7 +77,7 @@ def in_words(own: Difference, with_share: bool = False) -> str:
     return words
 
 
-def what_it_rests_on(own: Difference, played: int) -> str:
+def _what_it_rests_on(own: Difference, played: int) -> str:
     """Any sentences about repeats, and about how many episodes would tell."""
     if own.episodes == 1 < played:
         return f" All {played:,} episodes repeat one, so this says nothing of any other."
@@ -83,9 +89,7 @@ def what_it_rests_on(own: Difference, played: int) -> str:
         words = f" Episodes repeat: the {played:,} count as the {own.episodes:,} that are distinct."
     if own.low == own.high or not own.low <= 0 <= own.high:
         return words
-    from scipy.special import stdtrit
-
-    error = (own.high - own.low) / 2 / stdtrit(own.episodes - 1, 0.975)
+    error = (own.high - own.low) / 2 / errors_in_interval(own.episodes)
     ratio = _ERRORS_TO_TELL * error / abs(own.difference) if own.difference else math.inf
     if (needed := own.episodes * ratio**2) > _MOST_EPISODES_WORTH_PLAYING:
         return f"{words} It would take over {_MOST_EPISODES_WORTH_PLAYING:,} {unit} to tell."

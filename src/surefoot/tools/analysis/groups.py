@@ -12,6 +12,7 @@ from surefoot.core.config.merging import flatten, within
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import short_name
 from surefoot.core.naming.rules import unnumbered
+from surefoot.core.redaction import redacted
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import Table
@@ -58,7 +59,7 @@ class LoggedRun:
     @property
     def env(self) -> str:
         """The env's name, without its file or module."""
-        return short_name(str(self.settings.get("env.id") or "env"))
+        return short_name(redacted(str(self.settings.get("env.id") or "env")))
 
     @property
     def algorithm(self) -> str:
@@ -134,8 +135,9 @@ def differing_settings(runs: Sequence[LoggedRun]) -> list[str]:
     return [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
 
 
-def show_setting(value: Any) -> str:
-    """A value as it would be written after `--set KEY=`."""
+def show_setting(key: str, value: Any) -> str:
+    """A value as it would be written after `--set KEY=`, without any secret."""
+    value = redacted(value, key)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -178,17 +180,18 @@ def _labels(runs: list[LoggedRun]) -> dict[LoggedRun, str]:
     by_folder = len(envs_of) > 1 and all(envs == envs_of[0] for envs in envs_of)
     rivals = split(runs, lambda run: (run.env, run.origin if by_folder else ""))
     keys = list(dict.fromkeys(key for part in rivals.values() for key in _telling_settings(part)))
-    alike = split(runs, lambda run: (run.env, _describe(run, keys)))
+    alike = split(runs, lambda run: (run.env, _variant(run, keys)))
     by_folder |= any(len({run.origin for run in part}) > 1 for part in alike.values())
     folders = _short_names({run.origin for run in runs} - {""}) if by_folder else {}
-    variants = list(split(runs, lambda run: _describe(run, keys)))
+    variants = list(split(runs, lambda run: _variant(run, keys)))
     swept = _swept(runs)
     is_too_long = len(keys) > _MOST_SETTINGS_IN_A_LABEL and not all(within(k, *swept) for k in keys)
+    are_told_apart = len({_describe(run, keys) for run in runs}) == len(variants)  # Secrets aside.
 
     def label(run: LoggedRun) -> str:
         variant = _describe(run, keys)
-        if is_too_long:
-            variant = f"variant {variants.index(variant) + 1}"
+        if is_too_long or not are_told_apart:
+            variant = f"variant {variants.index(_variant(run, keys)) + 1}"
         return _with_detail(_with_detail(run.algorithm, folders.get(run.origin)), variant)
 
     return {run: label(run) for run in runs}
@@ -222,13 +225,17 @@ def _swept(runs: list[LoggedRun]) -> set[str]:
 
 
 def _n_variants(runs: list[LoggedRun], keys: list[str]) -> int:
-    return len({_describe(run, keys) for run in runs})
+    return len({_variant(run, keys) for run in runs})
+
+
+def _variant(run: LoggedRun, keys: list[str]) -> str:
+    return json.dumps({key: run.settings[key] for key in keys if key in run.settings})
 
 
 def _describe(run: LoggedRun, keys: list[str]) -> str:
     settings = run.settings
     return ", ".join(
-        f"{key.removeprefix('algorithm.')}={show_setting(settings[key])}"
+        f"{key.removeprefix('algorithm.')}={show_setting(key, settings[key])}"
         for key in keys
         if key in settings
     )

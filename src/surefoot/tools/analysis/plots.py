@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure  # Not pyplot, which would choose a back end for the user.
 from matplotlib.ticker import EngFormatter
@@ -104,11 +105,11 @@ def draw(
             raise unknown_metric(metric, runs)
     by_env, labels = split(groups, lambda group: group.env), [*split(groups, lambda g: g.label)]
     panels = [(env, metric) for metric in metrics for env in by_env]
-    n_columns = min(len(by_env) if len(by_env) > 1 else 1 + (len(panels) > 1), _MOST_COLUMNS)
+    n_columns = min(len(by_env), _MOST_COLUMNS) if len(by_env) > 1 else min(len(panels), 2)
     n_rows = math.ceil(len(panels) / n_columns)
     width, height = (7.0, 4.2) if len(panels) == 1 else (5.2, 3.6)
     figure = Plot(figsize=(width * n_columns, height * n_rows), layout="constrained")
-    shared: dict[str, Any] = {}
+    shared: dict[str, Artist] = {}
     for number, (env, metric) in enumerate(panels, 1):
         axes = figure.add_subplot(n_rows, n_columns, number, xlabel=x)
         axes.set_title(_shown(env), **_AS_TEXT)
@@ -127,7 +128,7 @@ def draw(
 
 def _draw_panel(
     axes: Axes, groups: list[RunGroup], labels: list[str], metric: str, x: str, window: int | None
-) -> dict[str, Any]:
+) -> dict[str, Artist]:
     """Gives each line by its text in the legend."""
     curves: dict[str, list[Curve]] = {}
     for group in groups:
@@ -142,8 +143,8 @@ def _draw_panel(
         axes.text(0.5, 0.5, "Nothing is logged yet", ha="center", transform=axes.transAxes)
         return {}
     window = window or default_window([curve for seeds in curves.values() for curve in seeds])
-    axes.set_ylabel(name + f" (mean of {window:,})" * (window > 1), **_AS_TEXT)
-    lines = {}
+    axes.set_ylabel(f"{name} (mean of {window:,})" if window > 1 else name, **_AS_TEXT)
+    lines: dict[str, Artist] = {}
     for label, seeds in curves.items():
         style = _style(labels.index(label), len(labels))
         if len(seeds) == 1:
@@ -153,11 +154,11 @@ def _draw_panel(
     return lines | _draw_baselines(axes, [run for group in groups for run in group.runs], metric)
 
 
-def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str, Any]:
+def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str, Artist]:
     """A level line for each rule, at its mean of this metric over the runs that played it."""
     name = metric.removeprefix("eval.")
     column = f"baseline_{'mean' if name in ('reward', 'eval') else name}"
-    lines: dict[str, Any] = {}
+    lines: dict[str, Artist] = {}
     for rule, own in split(runs, lambda run: run.baseline).items():
         levels = [row.get(column) for run in own for row in run.table("evals")[-1:]]
         if known := [level for level in levels if level is not None]:
@@ -180,14 +181,14 @@ def _shown(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def _add_legend(place: Axes | Figure, lines: dict[str, Any], **options: Any) -> None:
+def _add_legend(place: Axes | Figure, lines: dict[str, Artist], **options: Any) -> None:
     # The texts are set afterwards, since a legend hides a label that starts with an underscore.
     legend = place.legend(list(lines.values()), ["label"] * len(lines), fontsize="small", **options)
     for text, label in zip(legend.get_texts(), lines, strict=True):
         text.set(text=_shown(label), **_AS_TEXT)
 
 
-def _add_legend_below(figure: Figure, lines: dict[str, Any]) -> None:
+def _add_legend_below(figure: Figure, lines: dict[str, Artist]) -> None:
     """The figure grows by the legend's height, so that the panels keep theirs."""
     width, height = figure.get_size_inches()
     column = _SAMPLE + _LETTER * max(len(_shown(label)) for label in lines)
@@ -198,7 +199,7 @@ def _add_legend_below(figure: Figure, lines: dict[str, Any]) -> None:
     _add_legend(figure, lines, loc="outside lower center", ncols=n_columns, frameon=False)
 
 
-def _draw_run(axes: Axes, curve: Curve, window: int, style: dict[str, Any]) -> Any:
+def _draw_run(axes: Axes, curve: Curve, window: int, style: dict[str, Any]) -> Artist:
     if window > 1:
         raw = curve.thinned(_MOST_POINTS)
         axes.plot(raw.x, raw.y, ".", color=style["color"], markersize=3, alpha=0.25)
@@ -206,7 +207,7 @@ def _draw_run(axes: Axes, curve: Curve, window: int, style: dict[str, Any]) -> A
     return _draw_line(axes, shown.x, shown.y, style)
 
 
-def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, Any]) -> Any:
+def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, Any]) -> Artist:
     band, colour = combine([curve.smoothed(window) for curve in curves]), style["color"]
     x, mean, low, high = (v[band.has_all] for v in (band.x, band.mean, band.low, band.high))
     if len(x) > 1:
@@ -218,7 +219,7 @@ def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, A
     return _draw_line(axes, x, mean, style)
 
 
-def _draw_line(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]) -> Any:
+def _draw_line(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]) -> Artist:
     marker = "o" if len(x) <= _MOST_MARKERS else None
     (line,) = axes.plot(x, y, zorder=3, marker=marker, markersize=4, **style)
     return line

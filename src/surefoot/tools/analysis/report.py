@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from surefoot.core.config.merging import flatten
+from surefoot.core.redaction import HIDDEN, redacted, redacted_command
 from surefoot.runs.logs.limits import latest_standings
 from surefoot.runs.tensor_file import read_outline
 from surefoot.tools.analysis import wording
@@ -151,7 +152,7 @@ def _settings(cells: list[Cell]) -> str:
     settings = [[run.settings for run in cell.group.runs] for cell in cells]
 
     def values(key: str, seeds: list[dict[str, object]]) -> str:
-        return ", ".join(dict.fromkeys(show_setting(own[key]) for own in seeds if key in own))
+        return ", ".join(dict.fromkeys(show_setting(key, own[key]) for own in seeds if key in own))
 
     rows = [[key, *(values(key, seeds) for seeds in settings)] for key in differing]
     return _table([["Setting", *map(_cell_name, cells)], *rows]) or _tag("p", "None.")
@@ -199,16 +200,22 @@ def _runs(cells: list[Cell]) -> str:
 
 def _run_facts(score: Score) -> list[str]:
     run = score.run
-    settings = _data_url(json.dumps(run.config, indent=2).encode(), "application/json")
+    config = redacted(run.config)
+    settings = _data_url(json.dumps(config, indent=2).encode(), "application/json")
     link = _tag("a", "config.json", href=settings, download="config.json")
     command = shlex.join(["surefoot", "train", "--config", str(Path(run.name) / "config.json")])
     how = [_tag("code", command)]
+    if HIDDEN in json.dumps(config):
+        how.append(_tag("small", f" Secrets are {HIDDEN} in this page's copy of its settings."))
     if run.settings.get("env.id") is None:
         how.append(_tag("small", " Its env was a Python object: name that again."))
     if run.folder and run.folder.start_file.exists():
         how.append(_tag("small", " It began from another policy: give that again with --load."))
     if run.folder and (started := run.folder.read_meta().get("command")):
-        words = [Path(str(started[0])).name, *map(str, started[1:])]
+        words = [
+            Path(str(started[0])).name,
+            *redacted_command([*map(str, started[1:])], run.config),
+        ]
         how.append(_tag("div", _tag("small", "Started by ", _tag("code", shlex.join(words)))))
     return [f"{score.step:,}", wording.number(score.value), link, _tag("div", *how)]
 

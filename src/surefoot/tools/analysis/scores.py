@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import absolute_name
 from surefoot.runs.logs.tables import measure_column
@@ -22,7 +23,7 @@ class Scoring:
     metric: str = "reward"
     best: bool = False
     last: int | None = None  # Training episodes, in place of a policy.
-    sources: Sequence[Any] = ()
+    sources: Sequence[Source] = ()
     env: Any = None
     trust: bool = False
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-CONFIDENCE = 0.95
+from surefoot.core.statistics import CONFIDENCE, SampleMean, errors_in_interval
+
 _RESAMPLES = 10_000
 
 
@@ -28,17 +29,15 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
 
 def standard_error(scores: np.ndarray) -> float:
     """Of the mean; NaN for one score."""
-    return float(scores.std(ddof=1) / np.sqrt(len(scores))) if len(scores) > 1 else np.nan
+    return SampleMean.of(scores).error if len(scores) > 1 else np.nan
 
 
 def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's mean and the ends of its Student's t interval. NaN marks a missing value."""
-    from scipy.special import stdtrit
-
     count, mean = np.isfinite(values).sum(axis=0), np.nanmean(values, axis=0)
     freedom = np.where(count > 1, count - 1, np.nan)
     variance = np.nansum((values - mean) ** 2, axis=0) / freedom
-    reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variance / count)
+    reach = errors_in_interval(count) * np.sqrt(variance / count)
     return mean, mean - reach, mean + reach
 
 
@@ -67,17 +66,17 @@ def estimate_improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarra
 
 
 def chance_of_luck(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> float:
-    """The two-sided p-value of `estimate_improvement`, from dealing each env's runs out anew."""
+    """The two-sided p-value of `estimate_improvement`, by a permutation test within each env."""
     generator = np.random.default_rng(0)
-    observed, dealt = 0.0, np.zeros(_RESAMPLES)
+    observed, permuted_leads = 0.0, np.zeros(_RESAMPLES)
     for ours, theirs in zip(first, second, strict=True):
         scores = np.concatenate([np.sort(ours), np.sort(theirs)])
         # Each run's wins less its losses. Those among one group's own runs cancel.
         leads = np.sign(scores[:, None] - scores).sum(axis=1) / (len(ours) * len(theirs))
         observed += leads[: len(ours)].sum()
         shuffled = generator.permuted(np.tile(np.sort(leads), (_RESAMPLES, 1)), axis=1)
-        dealt += shuffled[:, : len(ours)].sum(axis=1)
-    return float(np.mean(np.abs(dealt) >= abs(observed) - 1e-9))
+        permuted_leads += shuffled[:, : len(ours)].sum(axis=1)
+    return float(np.mean(np.abs(permuted_leads) >= abs(observed) - 1e-9))
 
 
 def are_significant(p_values: Sequence[float]) -> list[bool]:

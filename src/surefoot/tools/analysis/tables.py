@@ -4,7 +4,6 @@ import csv
 import io
 import math
 import re
-from typing import Any
 
 from surefoot.core.errors import one_line
 from surefoot.runs.folder import PathLike
@@ -85,7 +84,7 @@ def _escape(text: str, table: dict[int, str]) -> str:
     return one_line(text).translate(table)
 
 
-def _csv_cell(value: Any) -> Any:
+def _csv_cell(value: str | float) -> str | float:
     if not isinstance(value, str):
         return "" if math.isnan(value) else value
     return as_cell(value)

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from surefoot.core.naming.rules import find_rule
+from surefoot.core.statistics import SampleMean
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.settings.data import kind_of
 from surefoot.training.build import RunParts
-from surefoot.training.diagnosis.logs import Stretch
 
 _NAMES = {"clone": "the clone", "data": "the data", "chance": "random play"}
 
@@ -28,13 +28,13 @@ def score_data(parts: RunParts, data: Transitions, clone: Weights | None) -> str
     is_whole = kind_of(parts.settings.data.source) != "table" or n_ended > len(returns) / 2
     scores = {"data": _score(returns)} if is_whole else {}
     if clone is not None and envs is not None and not envs.only_at_end:
-        seed, episodes = envs.first_seed("clone"), parts.settings.eval.episodes
-        played = envs.open().run(clone, seed, episodes)
+        plan = replace(envs.plan("clone"), steps=None)
+        played = envs.open().play(clone, plan)
         scores["clone"] = _score(played.returns)
         if not n_ended and len(set(played.lengths)) == 1:
             scores["data"] = _score(returns / lengths * played.lengths[0])
         if "data" in scores and scores["data"].is_above(scores["clone"]):
-            at_random = envs.open().run_baseline(Rule(find_rule("random")), seed, episodes)
+            at_random = envs.open().play_rule(Rule(), plan)
             scores["chance"] = _score(at_random.returns)
     parts.history.data_scores = {name: vars(score) for name, score in scores.items()}
     listed = [
@@ -43,7 +43,7 @@ def score_data(parts: RunParts, data: Transitions, clone: Weights | None) -> str
     return f"Reward an episode: {', '.join(listed)}." if listed else None
 
 
-def _score(returns: Sequence[float] | np.ndarray) -> Stretch:
+def _score(returns: Sequence[float] | np.ndarray) -> SampleMean:
     """One episode shows no spread, so it is taken to be unsure by a tenth of its size."""
-    score = Stretch.of(np.asarray(returns))
-    return score if math.isfinite(score.error) else Stretch(score.mean, abs(score.mean) / 10)
+    score = SampleMean.of(np.asarray(returns))
+    return score if math.isfinite(score.error) else SampleMean(score.mean, abs(score.mean) / 10)

@@ -124,7 +124,7 @@ def late_collapse(logs: Logs) -> str | None:
     if len(logs.rewards) < 2 * FEWEST_EPISODES:
         return None
     parts = [logs.between(part / _PARTS, (part + 1) / _PARTS) for part in range(_PARTS)]
-    best = max(range(_PARTS), key=lambda part: parts[part].mean - 2 * parts[part].error)
+    best = int(np.argmax(np.nan_to_num([own.mean - 2 * own.error for own in parts], nan=-np.inf)))
     start, peak, end = logs.starts[0], parts[best], parts[-1]
     lost = peak.mean - end.mean
     if not (peak.is_above(start) and peak.is_above(end) and lost > (peak.mean - start.mean) / 4):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.config.merging import flatten
+from surefoot.core.statistics import SampleMean
 from surefoot.envs.episode_statistics import SUCCESS
 from surefoot.envs.multi_agent.settings import PAST
 from surefoot.envs.spaces.pair import Spaces
@@ -16,31 +17,11 @@ from surefoot.runs.logs.limits import logged_standings, unseen_keys
 from surefoot.runs.logs.tables import Table, measure_column
 
 FEWEST_EPISODES = 20
-ERRORS_TO_BE_SURE = 3
 
 
 def evaluation_column(metric: str) -> str:
     """The column of a run's evaluations that holds an `eval.metric`."""
     return {"reward": "mean", "length": "length"}.get(metric) or measure_column(metric)
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """The rewards of some episodes."""
-
-    mean: float
-    error: float  # Of the mean.
-
-    @classmethod
-    def of(cls, rewards: np.ndarray) -> "Stretch":
-        """With under two rewards, it is surely above or below nothing."""
-        if len(rewards) < 2:
-            return cls(float(rewards.sum()), math.inf)
-        return cls(float(rewards.mean()), float(rewards.std(ddof=1)) / math.sqrt(len(rewards)))
-
-    def is_above(self, other: "Stretch") -> bool:
-        """By more than luck explains."""
-        return self.mean - other.mean > ERRORS_TO_BE_SURE * math.hypot(self.error, other.error)
 
 
 @dataclass(frozen=True)
@@ -59,7 +40,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Logs:
-    """All that a diagnosis goes by. `spaces` is None if the run has no policy yet."""
+    """A run's settings and logs, for its diagnosis. `spaces` is None if it has no policy yet."""
 
     config: dict[str, Any]
     tables: Mapping[str, Table]
@@ -113,7 +94,9 @@ class Logs:
         """The keys of `info` that it asked for, and that none of its episodes gave."""
         if self.info_keys is None or not (self.tables["episodes"] or self.tables["evals"]):
             return []
-        asked = [*self.config.get("log", {}).get("info", ()), *{self.metric} & {SUCCESS}]
+        asked = [*self.config.get("log", {}).get("info", ())]
+        if self.metric == SUCCESS:
+            asked.append(SUCCESS)
         return unseen_keys(dict.fromkeys(asked), self.tables, self.info_keys)
 
     @cached_property
@@ -169,28 +152,28 @@ class Logs:
         gamma = self.settings["algorithm.gamma"]
         return 1 / (1 - gamma) if gamma < 1 else math.inf
 
-    def between(self, start: float, end: float) -> Stretch:
+    def between(self, start: float, end: float) -> SampleMean:
         """The episodes that ended between two shares of the run."""
         episodes = self.tables["episodes"]
         share, rewards = episodes.column("step") / max(self.steps, 1), episodes.column("reward")
-        return Stretch.of(rewards[(start < share) & (share <= end) & np.isfinite(rewards)])
+        return SampleMean.of(rewards[(start < share) & (share <= end) & np.isfinite(rewards)])
 
     @cached_property
-    def evaluations(self) -> list[Stretch]:
+    def evaluations(self) -> list[SampleMean]:
         """In order."""
         return [
-            Stretch(row["mean"], row["std"] / math.sqrt(max(row["episodes"] - 1, 1)))
+            SampleMean(row["mean"], row["std"] / math.sqrt(max(row["episodes"] - 1, 1)))
             for row in self.tables["evals"]
             if {"mean", "std", "episodes"} <= row.keys()
         ]
 
     @cached_property
-    def starts(self) -> list[Stretch]:
+    def starts(self) -> list[SampleMean]:
         """The first episodes. A few show a quick learner's start, and many a noisy env's."""
         counts = {
             max(len(self.rewards) // part, FEWEST_EPISODES // 2) for part in (1000, 50, 10, 4)
         }
-        return [Stretch.of(self.rewards[:count]) for count in sorted(counts)]
+        return [SampleMean.of(self.rewards[:count]) for count in sorted(counts)]
 
     @cached_property
     def is_stalled(self) -> bool:
@@ -207,7 +190,7 @@ class Logs:
         return any(end.is_above(start) for start in self.starts for end in self._ends)
 
     @cached_property
-    def _ends(self) -> list[Stretch]:
+    def _ends(self) -> list[SampleMean]:
         return [self.between(0.75, 1), self.between(0.9, 1), *self.evaluations[-1:]]
 
     @cached_property
@@ -226,4 +209,6 @@ class Logs:
     def progress(self) -> str:
         """The reward at the start and at the end, in words."""
         first, last = self.starts[0].mean, self.between(0.75, 1).mean
+        if math.isnan(first + last):
+            return "too few episodes ended to show what became of the reward"
         return f"the reward went from {first:.4g} to {last:.4g}"

@@ -7,9 +7,10 @@ from statistics import fmean
 import numpy as np
 
 from surefoot.core.naming.rules import RANDOM
+from surefoot.core.statistics import SampleMean
 from surefoot.runs.logs.limits import Standing, latest_standings, logged_standings
 from surefoot.runs.logs.tables import measure_column
-from surefoot.training.diagnosis.logs import FEWEST_EPISODES, Logs, Stretch
+from surefoot.training.diagnosis.logs import FEWEST_EPISODES, Logs
 
 _NEARLY_CHANCE = 0.8  # Of the mistakes that guessing would make.
 
@@ -128,9 +129,9 @@ def failed_clone(logs: Logs) -> str | None:
     return _short_of_its_data(logs, logs.starts if len(logs.rewards) else [])
 
 
-def _short_of_its_data(logs: Logs, stand_ins: list[Stretch]) -> str | None:
+def _short_of_its_data(logs: Logs, stand_ins: list[SampleMean]) -> str | None:
     """The first of `stand_ins` is the clone's score, if that was not measured."""
-    scores = {name: Stretch(**own) for name, own in logs.data_scores.items()}
+    scores = {name: SampleMean(**own) for name, own in logs.data_scores.items()}
     data, chance = scores.get("data"), scores.get("chance")
     clone = scores.get("clone") or next(iter(stand_ins), None)
     if not (data and clone and data.is_above(clone)):

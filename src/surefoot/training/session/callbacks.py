@@ -14,7 +14,7 @@ from surefoot.training.session.live import Live
 
 @dataclass(frozen=True)
 class Callbacks:
-    """Any of them stops the run by returning False."""
+    """The user's functions that a run calls. Any of them stops the run by returning False."""
 
     on_episode: Callable[[Episode], Any] | None = None
     on_update: Callable[[int, dict[str, float]], Any] | None = None
@@ -28,7 +28,7 @@ class Callbacks:
 
 
 class Dispatcher:
-    """Rows are logged first and handed out after, so that a callback that raises loses none."""
+    """Calls the callbacks. Rows are logged first, so that a callback that raises loses none."""
 
     def __init__(self, callbacks: Callbacks, history: History) -> None:
         self.callbacks, self._history = callbacks, history

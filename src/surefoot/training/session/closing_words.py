@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from surefoot.algorithms.registry import is_offline
 from surefoot.policy.evaluation import results
 from surefoot.policy.evaluation.results import Evaluation
+from surefoot.policy.evaluation.verdicts import measures_in_words, verdicts
 from surefoot.policy.policy import inside
 from surefoot.training.diagnosis.findings import findings_of
 from surefoot.training.result import Run, logs_of, tables_of
@@ -22,7 +23,7 @@ def score_in_words(result: Evaluation, with_baseline: bool = True) -> str:
     reward = f"reward {result.mean:.5g} ± {result.std:.3g}"
     if with_baseline and result.baseline:
         reward += f" (baseline {result.baseline.mean:.5g})"
-    return ", ".join([reward, *results.measures_in_words(result, 4, with_baseline)])
+    return ", ".join([reward, *measures_in_words(result, 4, with_baseline)])
 
 
 def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool) -> Iterator[str]:
@@ -61,7 +62,7 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
             yield f"It does not meet the limit on {' or '.join(over)}."
         if close := [own.key for own in standings if own.is_met and not own.is_clear]:
             yield f"Luck could explain that it is within the limit on {' and '.join(close)}."
-        yield from results.verdicts(score)
+        yield from verdicts(score)
     if found := findings_of(logs):
         worst, *others = found
         more = f" For {len(others)} more: surefoot diagnose {run.folder}" if others else ""

@@ -4,23 +4,26 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from threading import Thread
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.core.config.settings import MAX_COUNT
-from surefoot.policy.evaluation.results import Evaluation, figures
+from surefoot.core.errors import DivergedError, SurefootError
+from surefoot.core.processes.signals import Signals
+from surefoot.core.redaction import redacted
+from surefoot.policy.evaluation.results import figures
 from surefoot.policy.policy import Policy
 from surefoot.rollout.history import History
 from surefoot.runs.atomic import FilesInUse, remove
-from surefoot.runs.checkpoints import Snapshot
-from surefoot.runs.curve import save_curve
+from surefoot.runs.curve import preload_drawing, save_curve
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import Table
 from surefoot.runs.logs.tensorboard import EventFile
 from surefoot.runs.logs.writing import CsvExport, LogWriter
 from surefoot.runs.meta import Status, read_record, update_record
 from surefoot.runs.tensor_file import UnreadableError, read_tree
-from surefoot.settings.schema import CheckpointSettings, RunSettings
+from surefoot.settings.schema import RunSettings
+from surefoot.training.session.state import RunState
 
 logger = logging.getLogger("surefoot")
 _REMEDY = "The checkpoints hold it too: close the file, and the next save or 'resume' writes it."
@@ -29,17 +32,14 @@ _REMEDY = "The checkpoints hold it too: close the file, and the next save or 're
 class Storage:
     """Writes a run's logs, policies, checkpoints and status into its folder.
 
-    Its first write cuts the logs back from the rows once `exported` to those that `history` has.
+    Its first write cuts the logs back from the rows once `exported` to those of the run's history.
     """
 
     def __init__(
-        self,
-        folder: RunFolder,
-        settings: CheckpointSettings,
-        history: History,
-        exported: Mapping[str, Table],
+        self, folder: RunFolder, state: RunState, signals: Signals, exported: Mapping[str, Table]
     ) -> None:
-        self.folder, self._settings, self._history = folder, settings, history
+        self.folder, self._state, self._signals = folder, state, signals
+        self._history = history = state.history
         update_record(folder, status="running", stopped_at=None)
         self._files = [
             LogWriter(
@@ -48,8 +48,10 @@ class Storage:
             for name, table in history.tables.items()
         ]
         self._events = EventFile(folder.root, history.tables)
+        self._preloading: Thread | None = None
+        self._saved_step: int | None = None
         self._saved_best: Policy | None = None
-        self._saved_score: Any = read_record(folder).best_score
+        self._saved_score: object = read_record(folder).best_score
         self._in_use = FilesInUse()
         self._note_checkpoint()
         folder.checkpoints.clear_leftovers()
@@ -57,7 +59,7 @@ class Storage:
             remove(link)
 
     def _note_checkpoint(self) -> None:
-        history, settings = self._history, self._settings
+        history, settings = self._history, self._state.settings.checkpoint
 
         def next_multiple(now: int, every: int) -> int:
             return min((now // every + 1) * every, MAX_COUNT) if every else MAX_COUNT
@@ -66,14 +68,30 @@ class Storage:
         self.next_episode = next_multiple(history.episode, settings.every_episodes)
         self._next_time = history.seconds + (settings.every_seconds or float("inf"))
 
-    def is_checkpoint_due(self, settled: bool) -> bool:
-        """Whether enough steps, episodes or time have passed."""
+    @property
+    def is_checkpoint_due(self) -> bool:
+        """Whether a signal has asked for one, or enough steps, episodes or time have passed."""
         history = self._history
         return (
-            (history.step >= self.next_step and settled)
+            self._signals.wants_checkpoint
+            or (history.step >= self.next_step and self._state.loop.settled)
             or history.episode >= self.next_episode
             or history.seconds >= self._next_time
         )
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether this session has written a checkpoint of the present step."""
+        return self._saved_step == self._history.step
+
+    def preload_drawing(self) -> None:
+        """Begin to import what the curve needs, in the background."""
+        self._preloading = self._preloading or preload_drawing()
+
+    def wait_for_preloading(self) -> None:
+        """Let that import end, as it must before any code of the user's runs."""
+        if self._preloading:
+            self._preloading.join()
 
     def write_logs(self, sync: bool = False) -> None:
         """Append the new rows to the record, and to the CSV and TensorBoard files."""
@@ -81,8 +99,9 @@ class Storage:
             file.flush(sync)
         self._events.flush()
 
-    def write_best(self, best: Policy | None) -> None:
+    def write_best(self) -> None:
         """Bring `best.safetensors` in line with the best policy so far."""
+        best = self._state.best_policy()
         with self._in_use.tolerated(_REMEDY):
             if best is None:
                 remove(self.folder.best_file)
@@ -90,28 +109,51 @@ class Storage:
                 best.save(self.folder.best_file)
             self._saved_best = best
 
-    def write_score(self, step: int, score: Evaluation | None) -> None:
+    def _write_score(self) -> None:
         """Keep the best policy's score on fresh episodes in `meta.json`, for `compare`."""
+        step, score = self._state.evaluations.best_step, self._state.evaluations.final_score
         record = score and {"step": step, "episodes": len(score.returns), "figures": figures(score)}
         if record != self._saved_score:
             with self._in_use.tolerated(_REMEDY):
                 update_record(self.folder, best_score=record)
                 self._saved_score = record
 
-    def write_checkpoint(self, policy: Policy, loop: Snapshot, **parts: Any) -> None:
-        """The checkpoint comes last, so that all that it counts on is on disk before it."""
-        history = self._history
+    def save(self) -> None:
+        """Write a checkpoint. It comes last, so that all that it counts on is on disk before it."""
+        state, step = self._state, self._history.step
+        self._signals.wants_checkpoint, self._saved_step = False, step
+        policy = state.latest_policy()
+        self._write_score()
+        snapshot, keep = state.snapshot(policy), state.settings.checkpoint.keep
         self.write_logs(sync=True)
         with self._in_use.tolerated(_REMEDY):
             policy.save(self.folder.policy_file)
-        tree = {"loop": loop.tree, "history": history.snapshot(), **parts}
-        self.folder.checkpoints.save(history.step, tree, loop.blocks, self._settings.keep)
+        self.folder.checkpoints.save(step, snapshot.tree, snapshot.blocks, keep)
         self._note_checkpoint()
+
+    def save_after(self, error: BaseException) -> bool:
+        """Save if the state is sound, without hiding `error`. Gives whether it did."""
+        with suppress(SurefootError):
+            if self._state.loop.is_sound:
+                self.save()
+                if not isinstance(error, KeyboardInterrupt):
+                    logger.warning("The run was saved at step %d.", self._history.step)
+            self.write_status(_status_after(error))
+            self.write_logs()
+            write_curve(self.folder, self._state.settings, self._history)
+            return self._state.loop.is_sound
+        return False
 
     def write_status(self, status: Status) -> None:
         """Record how the run has stopped."""
         with self._in_use.tolerated(_REMEDY):
             update_record(self.folder, status=status, stopped_at=self._history.step)
+
+
+def _status_after(error: BaseException) -> Status:
+    if isinstance(error, DivergedError):
+        return "diverged"
+    return "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
 
 
 def repair_finished(folder: RunFolder, settings: RunSettings, history: History) -> None:
@@ -143,7 +185,7 @@ def repair_policy(file: Path, policy: Policy | None) -> None:
 
 def write_curve(folder: RunFolder, settings: RunSettings, history: History) -> None:
     """Draw `curve.png`."""
-    names = algorithm_name(type(settings.algorithm)), settings.env.id
+    names = algorithm_name(type(settings.algorithm)), redacted(settings.env.id)
     title = " on ".join(name.split(":")[-1] for name in names if name)
     with FilesInUse().tolerated("To draw the curve, use 'surefoot plot'."):
         save_curve(folder.curve_file, history.tables, title)

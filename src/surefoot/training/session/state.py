@@ -1,0 +1,111 @@
+"""A run in progress: its policies, whether it is over, and what its checkpoint holds."""
+
+import logging
+from typing import Any
+
+from surefoot.core.config.settings import MAX_COUNT
+from surefoot.learning.bound_algorithm import Weights
+from surefoot.policy.policy import Policy, inside
+from surefoot.policy.trained import Trained
+from surefoot.runs.checkpoints import Snapshot
+from surefoot.runs.folder import RunFolder
+from surefoot.training.build import RunParts
+from surefoot.training.result import Run
+from surefoot.training.session.periodic_evaluation import PeriodicEvaluation
+
+logger = logging.getLogger("surefoot")
+
+
+class RunState:
+    """A run's loop, history and evaluations. `factory` makes its env, if that has no id."""
+
+    def __init__(self, parts: RunParts, factory: Any) -> None:
+        self.settings, self.history, self.loop = parts.settings, parts.history, parts.loop
+        self.evaluations = PeriodicEvaluation(parts)
+        self._bound, self._source, self._factory = parts.bound, parts.source, factory
+
+    @property
+    def goal_reached(self) -> str | None:
+        """The setting that ends the run here, if any does."""
+        history, (steps, episodes) = self.history, self.history.totals
+        if history.step >= min(steps, MAX_COUNT) and self.loop.settled:
+            return "steps"
+        if history.episode >= episodes:
+            return "max_episodes"
+        return "target_reward" if history.target_met else None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether there is no more training to do."""
+        return bool(self.goal_reached) or self.history.is_out_of_time
+
+    @property
+    def is_wrapped_up(self) -> bool:
+        """Whether all the training so far is logged and scored."""
+        is_unscored = self.evaluations.is_behind or self.evaluations.lacks_final_score
+        return self.history.pending is None and not is_unscored
+
+    def latest_policy(self) -> Policy:
+        """A copy of the present policy."""
+        return self._policy(self.loop.weights(), self.history.step)
+
+    def best_policy(self) -> Policy | None:
+        """The best that has been evaluated."""
+        best = self.evaluations.best
+        return self._policy(best, self.evaluations.best_step) if best else None
+
+    def _policy(self, weights: Weights, step: int) -> Policy:
+        trained = Trained(
+            self.settings,
+            self._bound,
+            weights,
+            step,
+            factory=self._factory,
+            has_masks=self.history.has_masks,
+            info_keys=tuple(sorted(self.history.info_keys)),
+            env_spaces=self._source.own_spaces,
+        )
+        return Policy(trained)
+
+    def snapshot(self, latest: Policy) -> Snapshot:
+        """All that a checkpoint holds."""
+        loop = self.loop.snapshot()
+        tree = {
+            "loop": loop.tree,
+            "history": self.history.snapshot(),
+            "kind": self.loop.kind,
+            "evaluations": self.evaluations.snapshot(),
+        }
+        return Snapshot(tree | inside(latest).description(), loop.blocks)
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        """Go on from a checkpoint, once the history has been restored to it."""
+        self.evaluations.restore(checkpoint["evaluations"])
+        for name, value in self.history.env_values.items():
+            self.loop.set_envs(name, value)
+        afresh = self.loop.restore(Snapshot(checkpoint["loop"], checkpoint["blocks"]))
+        if afresh and not self.goal_reached:
+            logger.warning(
+                "The envs could not be restored (%s), so their episodes start afresh; "
+                "all else is as it was.",
+                afresh,
+            )
+
+    def result(self, folder: RunFolder | None, resumed_from: int | None, stopped_by: str) -> Run:
+        """What the user gets back."""
+        history = self.history
+        return Run(
+            policy=self.latest_policy(),
+            best_policy=self.best_policy(),
+            best_score=self.evaluations.final_score,
+            steps=history.step,
+            updates=history.updates,
+            seconds=history.seconds,
+            config=self.settings.to_data(),
+            folder=folder.path if folder else None,
+            resumed_from=resumed_from,
+            stopped_by=stopped_by,
+            _last_evaluation=self.evaluations.current,
+            _tables=history.tables,
+            _data_scores=history.data_scores,
+        )
