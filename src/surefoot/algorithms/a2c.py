@@ -36,7 +36,7 @@ class A2C(kit.NeuralAlgorithm):
         policy = kit.ActorCriticModel(setup, key)
         return State(policy, self.optimiser.init(policy))
 
-    def loss(self, policy: kit.Model, batch: Batch, clock: Clock) -> tuple[Array, dict[str, Array]]:
+    def loss(self, policy: kit.Model, batch: Batch, clock: Clock) -> tuple[Array, kit.Statistics]:
         outputs = batch.unroll(policy)
         log_prob = outputs.distribution.log_prob(batch.action)
         policy_loss = -batch.mean(log_prob * batch.extras["advantage"])

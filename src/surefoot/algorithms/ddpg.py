@@ -42,12 +42,19 @@ class DDPG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         extras = {"steps": jnp.zeros((), jnp.int32), "actor_loss": jnp.zeros((), jnp.float32)}
         return State(policy, optimisers, target=policy, extras=extras)
 
-    def blank_memory(self, policy: Any) -> kit.Memory:
-        drift = {"noise": jnp.zeros(policy.actor.head.n_reals, jnp.float32)}
-        return super().blank_memory(policy) | (drift if self.noise == "ornstein-uhlenbeck" else {})
+    def blank_memory(self, policy: kit.ContinuousModel) -> kit.Memory:
+        memory = super().blank_memory(policy)
+        if self.noise == "ornstein-uhlenbeck":
+            return memory | {"noise": jnp.zeros(policy.actor.head.n_reals, jnp.float32)}
+        return memory
 
     def act(
-        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+        self,
+        policy: kit.ContinuousModel,
+        memory: kit.Memory,
+        seen: kit.Seen,
+        key: Array,
+        clock: Clock,
     ) -> kit.Decision:
         outputs, next_memory = policy.step(seen, memory)
         greedy = policy.choose(outputs, None)
@@ -68,7 +75,7 @@ class DDPG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         """The action that the target critics value, given the target actor's."""
         return action
 
-    def targets(self, target: Any, batch: Batch, key: Array) -> Array:
+    def targets(self, target: kit.ContinuousModel, batch: Batch, key: Array) -> Array:
         """What each row's Q(s, a) should be."""
         _, next_policy = batch.unroll_with_next(target.actor)
         _, next_states = batch.unroll_with_next(target.critics)
@@ -82,7 +89,7 @@ class DDPG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         targets = self.targets(state.target, batch, key)
         actor_optimiser, critic_optimiser = state.optimiser
 
-        def critic_loss(critics: Any) -> tuple[Array, Array]:
+        def critic_loss(critics: kit.QCritics) -> tuple[Array, Array]:
             q = critics.score(batch.unroll(critics), batch.action.reals)
             return batch.mean(((q - targets[None]) ** 2).mean(0)), batch.mean(q[0])
 
@@ -96,15 +103,17 @@ class DDPG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
             rate if critic_rate is None else critic_rate,
         )
 
-        def actor_loss(actor: Any) -> Array:
+        def actor_loss(actor: kit.Actor) -> Array:
             action = jnp.tanh(batch.unroll(actor).mean)
             q = critics.score(batch.unroll(critics), action)[0]
             return batch.mean(self.cost_of_straying(batch, action) - q)
 
-        def with_actor(actor: Any) -> Any:
+        def with_actor(actor: kit.Actor) -> kit.ContinuousModel:
             return eqx.tree_at(lambda p: (p.actor, p.critics), state.policy, (actor, critics))
 
-        def move_actor(actor: Any, optimiser: Any, target: Any, _: Array) -> tuple[Any, ...]:
+        def move_actor(
+            actor: kit.Actor, optimiser: Any, target: kit.ContinuousModel, _: Array
+        ) -> tuple[Any, ...]:
             loss, gradient = jax.value_and_grad(actor_loss)(actor)
             actor, optimiser = self.optimiser.step(actor, gradient, optimiser, rate)
             return actor, optimiser, kit.soft_update(target, with_actor(actor), self.tau), loss

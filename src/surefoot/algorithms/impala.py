@@ -53,7 +53,7 @@ class IMPALA(kit.NeuralAlgorithm):
             max_c=self.max_c,
         )
 
-        def loss(policy: kit.Model, part: Batch) -> tuple[Array, dict[str, Array]]:
+        def loss(policy: kit.Model, part: Batch) -> tuple[Array, kit.Statistics]:
             outputs = part.unroll(policy)
             gains = outputs.distribution.log_prob(part.action) * part.extras["advantage"]
             terms = {

@@ -8,7 +8,6 @@ tell good play from bad, and can weight the terms too (Hong et al., 2023).
 """
 
 from dataclasses import replace
-from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -22,9 +21,9 @@ _LARGEST_WEIGHT = 100
 
 
 class Offline(kit.NeuralAlgorithm):
-    """What they share. `steps` counts their gradient steps."""
+    """The base of algorithms that learn from logged data. `steps` counts their gradient steps."""
 
-    defaults: ClassVar[dict[str, Any]] = {"log": {"every": 1000}}
+    defaults = {"log": {"every": 1000}}
     default_hidden = (128, 128)
     default_activation = "relu"
 
@@ -32,7 +31,7 @@ class Offline(kit.NeuralAlgorithm):
     batch_size: Count = setting(128, "Logged steps in one gradient step.")
 
     def act(
-        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+        self, policy: kit.Model, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
     ) -> kit.Decision:
         outputs, memory = policy.step(seen, memory)
         return kit.Decision(policy.choose(outputs, None), memory)
@@ -56,7 +55,7 @@ class BC(Offline):
         return State(policy, self.optimiser.init(policy))
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
-        def loss(policy: kit.Model, part: Batch) -> tuple[Array, dict[str, Array]]:
+        def loss(policy: kit.Model, part: Batch) -> tuple[Array, kit.Statistics]:
             loss = -part.mean(log_likelihood(part.unroll(policy).distribution, part.action))
             return loss, {"loss": loss}
 
@@ -94,16 +93,19 @@ class IQL(Offline):
         return State(policy, optimiser, target=critics, extras={"critics": critics})
 
     def act(
-        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+        self, policy: kit.Model, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
     ) -> kit.Decision:
         decision = super().act(policy, memory, seen, key, clock)
-        asked = {kit.Dataset.SHORTFALL: jnp.zeros(seen.first.shape, jnp.float32)}
-        return replace(decision, extras=asked) if self.episode_beta else decision
+        if not self.episode_beta:
+            return decision
+        # The data set fills in this extra for an algorithm that records it.
+        blank = jnp.zeros(seen.first.shape, jnp.float32)
+        return replace(decision, extras={kit.Dataset.SHORTFALL: blank})
 
     def sync_targets(self, state: State) -> State:
         return replace(state, target=state.extras["critics"])
 
-    def targets(self, policy: Any, q: Array, batch: Batch) -> Array:
+    def targets(self, policy: kit.Model, q: Array, batch: Batch) -> Array:
         """What each row's Q should be: r + γ V(s'), plus the errors of the steps that follow.
 
         Those errors vanish as Q is learned, so poor logged actions further on are not held against
@@ -116,8 +118,10 @@ class IQL(Offline):
         rewards = batch.reward, batch.discount(self.gamma), batch.ended
         return q + kit.generalised_advantages(*rewards, q, following.value, next_trace)
 
-    def loss(self, networks: Any, target: Any, batch: Batch) -> tuple[Array, dict[str, Array]]:
-        """Of each column's first row. The rows after it serve only its target."""
+    def loss(
+        self, networks: tuple[kit.Model, kit.ActionCritics], target: kit.ActionCritics, batch: Batch
+    ) -> tuple[Array, kit.Statistics]:
+        """The loss on each column's first row. The rows after it serve only its target."""
         policy, critics = networks
         target_q = target.score(batch.seen, batch.action).min(0)
         returns = jax.lax.stop_gradient(self.targets(policy, target_q, batch))

@@ -5,7 +5,6 @@ minibatches on each rollout. The clip removes the gain from moving the policy fa
 """
 
 from dataclasses import replace
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -46,16 +45,22 @@ class PPO(kit.NeuralAlgorithm):
         return State(policy, self.optimiser.init(policy))
 
     def act(
-        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+        self,
+        policy: kit.ActorCriticModel,
+        memory: kit.Memory,
+        seen: kit.Seen,
+        key: Array,
+        clock: Clock,
     ) -> kit.Decision:
         outputs, next_memory = policy.step(seen, memory)
         action, noise = self.explore(outputs.distribution, memory, seen, key)
         extras = {"log_prob": outputs.distribution.log_prob(action)}
-        if policy.critic.torso is None:  # Free from a shared torso; else cheaper in one batch.
+        # A shared torso gives the value for free; otherwise it is cheaper in one batch.
+        if policy.critic and policy.critic.torso is None:
             extras["value"] = outputs.value
         return kit.Decision(action, next_memory | noise, extras)
 
-    def loss(self, policy: kit.Model, batch: Batch, clock: Clock) -> tuple[Array, dict[str, Array]]:
+    def loss(self, policy: kit.Model, batch: Batch, clock: Clock) -> tuple[Array, kit.Statistics]:
         outputs, old = batch.unroll(policy), batch.extras
         log_ratio = outputs.distribution.log_prob(batch.action) - old["log_prob"]
         ratio, clip = jnp.exp(log_ratio), clock.read(self.clip_range)
@@ -83,7 +88,7 @@ class PPO(kit.NeuralAlgorithm):
         def estimate(state: State, batch: Batch, value: Array | None = None) -> Batch:
             return kit.with_advantages(state.policy, batch, self.gamma, self.gae_lambda, value)
 
-        def step(state: State, minibatch: Batch) -> tuple[State, dict[str, Array]]:
+        def step(state: State, minibatch: Batch) -> tuple[State, kit.Statistics]:
             if self.normalize_advantage:
                 advantage = kit.standardise(minibatch.extras["advantage"], minibatch.valid)
                 minibatch = minibatch.with_extras(advantage=advantage)
@@ -94,7 +99,7 @@ class PPO(kit.NeuralAlgorithm):
             policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
             return replace(state, policy=policy, optimiser=optimiser), statistics
 
-        def strayed(statistics: dict[str, Array]) -> Any:
+        def strayed(statistics: kit.Statistics) -> Array | bool:
             return self.target_kl is not None and statistics["kl"] > 1.5 * self.target_kl
 
         batch = estimate(state, batch, batch.extras.get("value"))

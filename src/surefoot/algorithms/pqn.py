@@ -53,14 +53,14 @@ class PQN(kit.NeuralAlgorithm):
         """The λ-returns. They are V + GAE, where a state's value V is its best Q."""
         return kit.with_advantages(state.policy, batch, self.gamma, self.q_lambda).extras["return"]
 
-    def loss(self, policy: kit.QNetwork, batch: Batch) -> tuple[Array, dict[str, Array]]:
+    def loss(self, policy: kit.QNetwork, batch: Batch) -> tuple[Array, kit.Statistics]:
         number = policy.actions.number(batch.action.choices)
         q = kit.of_action(batch.unroll(policy).q_values, number)
         loss = batch.mean(0.5 * (q - batch.extras["target"]) ** 2)
         return loss, {"loss": loss, "mean_q": batch.mean(q)}
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
-        def step(state: State, minibatch: Batch) -> tuple[State, dict[str, Array]]:
+        def step(state: State, minibatch: Batch) -> tuple[State, kit.Statistics]:
             gradient, statistics = minibatch.gradient(self.loss, state.policy)
             rate = clock.read(self.learning_rate)
             policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, rate)

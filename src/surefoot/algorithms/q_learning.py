@@ -35,8 +35,7 @@ class QLearning(kit.Algorithm):
     def refusal(cls, spaces: kit.Spaces) -> str | None:
         if spaces.observation.n_reals or spaces.observation.images:
             return (
-                f"it needs discrete observations, and these are "
-                f"{spaces.observation}. "
+                f"it needs discrete observations, and these are {spaces.observation}. "
                 "The 'discretise' wrapper would make them so"
             )
         return kit.refuse_unless_discrete(spaces)
@@ -79,9 +78,8 @@ class QLearning(kit.Algorithm):
                 "visited": visited.at[row].max(step.valid),
             }
             policy = eqx.tree_at(lambda p: p.table, policy, table)
-            return replace(state, policy=policy, extras=state.extras | extras), jnp.stack(
-                [q, error]
-            )
+            state = replace(state, policy=policy, extras=state.extras | extras)
+            return state, jnp.stack([q, error])
 
         # One env after another, since several may be in the same state.
         state, results = jax.lax.scan(learn, state, jax.tree.map(lambda x: x[0], batch))

@@ -47,7 +47,7 @@ class Reinforce(kit.NeuralAlgorithm):
             optimisers["critic"] = self._baselines_optimiser().init(policy.critic)
         return State(policy, optimisers)
 
-    def loss(self, actor: Any, batch: Batch, clock: Clock) -> tuple[Array, dict[str, Array]]:
+    def loss(self, actor: kit.Actor, batch: Batch, clock: Clock) -> tuple[Array, kit.Statistics]:
         distribution = batch.unroll(actor)
         log_ratio = distribution.log_prob(batch.action) - batch.extras["log_prob"]
         log_ratio = jnp.where(batch.valid, log_ratio, 0)
@@ -83,7 +83,9 @@ class Reinforce(kit.NeuralAlgorithm):
             advantage = kit.standardise(advantage, batch.valid)
         batch = batch.with_extras(advantage=advantage)
 
-        def step(carry: tuple[Any, Any], _: None) -> tuple[Any, dict[str, Array]]:
+        def step(
+            carry: tuple[kit.Actor, Any], _: None
+        ) -> tuple[tuple[kit.Actor, Any], kit.Statistics]:
             actor, optimiser = carry
             gradient, measured = batch.gradient(lambda a, part: self.loss(a, part, clock), actor)
             rate = clock.read(self.learning_rate)

@@ -18,11 +18,9 @@ from jax import Array
 from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, Rate, State, Update, setting
 
-Statistics = dict[str, Array]
-
 
 class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
-    """The actor and the temperature. SAC and CrossQ differ only in how their critics learn."""
+    """The base of SAC and CrossQ: their actor and temperature. Only their critics differ."""
 
     default_hidden = (256, 256)
 
@@ -37,7 +35,7 @@ class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
     def refusal(cls, spaces: kit.Spaces) -> str | None:
         return kit.refuse_unless_bounded(spaces)
 
-    def first_state(self, policy: kit.ContinuousModel, target: Any) -> State:
+    def first_state(self, policy: kit.ContinuousModel, target: kit.QCritics | None) -> State:
         log_alpha = jnp.log(jnp.float32(self.initial_temperature))
         parts = {"actor": policy.actor, "critics": policy.critics, "log_alpha": log_alpha}
         optimisers = {name: self.optimiser.init(part) for name, part in parts.items()}
@@ -48,7 +46,12 @@ class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         return State(policy, optimisers, target, extras)
 
     def act(
-        self, policy: Any, memory: kit.Memory, seen: kit.Seen, key: Array, clock: Clock
+        self,
+        policy: kit.ContinuousModel,
+        memory: kit.Memory,
+        seen: kit.Seen,
+        key: Array,
+        clock: Clock,
     ) -> kit.Decision:
         outputs, next_memory = policy.step(seen, memory)
         mean, log_std = outputs.distribution.mean, outputs.distribution.log_std
@@ -60,19 +63,19 @@ class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
 
     @abstractmethod
     def fit_critics(
-        self, state: State, batch: Batch, alpha: Any, key: Array, rate: Any
-    ) -> tuple[State, Statistics]:
+        self, state: State, batch: Batch, alpha: kit.Scalar, key: Array, rate: kit.Scalar
+    ) -> tuple[State, kit.Statistics]:
         """One step of the critics."""
 
     def fit_actor(
-        self, state: State, batch: Batch, alpha: Any, key: Array, rate: Any
-    ) -> tuple[State, Statistics]:
+        self, state: State, batch: Batch, alpha: kit.Scalar, key: Array, rate: kit.Scalar
+    ) -> tuple[State, kit.Statistics]:
         """One step of the actor, and of the temperature."""
         actor, critics = state.policy.actor, state.policy.critics
         log_alpha, optimisers = state.extras["log_alpha"], dict(state.optimiser)
         step = self.optimiser.step
 
-        def loss(actor: Any) -> tuple[Array, Array]:
+        def loss(actor: kit.Actor) -> tuple[Array, Array]:
             action, log_prob = kit.squashed_sample(batch.unroll(actor), key)
             q = critics.agreed_score(batch.unroll(critics), action)
             losses = alpha * log_prob - q + self.cost_of_straying(batch, action)
@@ -91,7 +94,9 @@ class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         state = replace(state, policy=policy, optimiser=optimisers, extras=extras)
         return state, {"actor_loss": actor_loss, "entropy": entropy}
 
-    def with_critics_stepped(self, state: State, critics: Any, gradient: Any, rate: Any) -> State:
+    def with_critics_stepped(
+        self, state: State, critics: kit.QCritics, gradient: kit.QCritics, rate: kit.Scalar
+    ) -> State:
         critics, moments = self.optimiser.step(critics, gradient, state.optimiser["critics"], rate)
         policy = eqx.tree_at(lambda p: p.critics, state.policy, critics)
         return replace(state, policy=policy, optimiser=state.optimiser | {"critics": moments})
@@ -113,7 +118,7 @@ class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
                 (state, state.extras["latest"]),
             )
             state = replace(state, extras=state.extras | {"steps": steps + 1, "latest": actors})
-        return Update(state, critics | actors | {"temperature": alpha})
+        return Update(state, critics | actors | {"temperature": jnp.asarray(alpha)})
 
 
 class SAC(SoftActor):
@@ -134,7 +139,7 @@ class SAC(SoftActor):
     def sync_targets(self, state: State) -> State:
         return replace(state, target=state.policy.critics)
 
-    def targets(self, state: State, batch: Batch, alpha: Any, key: Array) -> Array:
+    def targets(self, state: State, batch: Batch, alpha: kit.Scalar, key: Array) -> Array:
         """What each row's Q(s, a) should be; with quantiles, `[T, B, kept quantiles]`."""
         _, next_policy = batch.unroll_with_next(state.policy.actor)
         _, next_states = batch.unroll_with_next(state.target)
@@ -149,11 +154,11 @@ class SAC(SoftActor):
         return kit.quantile_returns(*rewards, following, self.n_steps)
 
     def fit_critics(
-        self, state: State, batch: Batch, alpha: Any, key: Array, rate: Any
-    ) -> tuple[State, Statistics]:
+        self, state: State, batch: Batch, alpha: kit.Scalar, key: Array, rate: kit.Scalar
+    ) -> tuple[State, kit.Statistics]:
         targets = self.targets(state, batch, alpha, key)[None]
 
-        def loss(critics: Any) -> tuple[Array, Array]:
+        def loss(critics: kit.QCritics) -> tuple[Array, Array]:
             quantiles = critics.quantiles(batch.unroll(critics), batch.action.reals)
             q = quantiles.mean(-1)
             losses = kit.quantile_loss(quantiles, targets) if self.quantiles else (q - targets) ** 2
@@ -185,8 +190,8 @@ class CrossQ(SoftActor):
         return self.first_state(policy, target=None)
 
     def fit_critics(
-        self, state: State, batch: Batch, alpha: Any, key: Array, rate: Any
-    ) -> tuple[State, Statistics]:
+        self, state: State, batch: Batch, alpha: kit.Scalar, key: Array, rate: kit.Scalar
+    ) -> tuple[State, kit.Statistics]:
         _, next_policy = batch.unroll_with_next(state.policy.actor)
         next_action, log_prob = kit.squashed_sample(next_policy, key)
         rewards = batch.reward, batch.discount(self.gamma), batch.ended
@@ -194,7 +199,7 @@ class CrossQ(SoftActor):
         # What follows a termination is never valued, and may be any observation at all.
         counted = jnp.concatenate([batch.valid, batch.valid & ~batch.terminated])
 
-        def loss(critics: Any) -> tuple[Array, tuple[Any, Array]]:
+        def loss(critics: kit.QCritics) -> tuple[Array, tuple[kit.QCritics, Array]]:
             states, next_states = batch.unroll_with_next(critics)
             scores, critics = critics.score_batch(states.followed_by(next_states), actions, counted)
             q, next_q = jnp.split(scores, 2, axis=1)

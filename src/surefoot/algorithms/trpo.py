@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -86,7 +85,9 @@ class TRPO(kit.NeuralAlgorithm):
         extras = state.extras | {"skipped": skipped}
         return Update(replace(state, policy=policy, optimiser=optimiser, extras=extras), statistics)
 
-    def improve(self, actor: Any, batch: Batch, clock: Clock) -> tuple[Any, dict[str, Array]]:
+    def improve(
+        self, actor: kit.Actor, batch: Batch, clock: Clock
+    ) -> tuple[kit.Actor, kit.Statistics]:
         """One trust-region step, or the actor untouched if none is safe."""
         start, unflatten = ravel_pytree(actor)
         batch = batch.with_extras(old=batch.map(lambda part: part.unroll(actor)))
@@ -128,17 +129,17 @@ class TRPO(kit.NeuralAlgorithm):
         return unflatten(moved), statistics
 
     def line_search(
-        self, trial: Callable[[Array], tuple[Array, Array]], max_kl: Any, is_usable: Array
-    ) -> tuple[Array, dict[str, Array]]:
+        self, trial: Callable[[Array], tuple[Array, Array]], max_kl: kit.Scalar, is_usable: Array
+    ) -> tuple[Array, kit.Statistics]:
         """The largest share of the step that improves within the limit, or 0."""
         n_trials = self.line_search_max_iter
         sizes = self.line_search_shrinking_factor ** jnp.arange(n_trials, dtype=jnp.float32)
 
-        def unfinished(search: tuple[Any, ...]) -> Array:
+        def unfinished(search: tuple[Array, ...]) -> Array:
             tried, accepted, *_ = search
             return is_usable & ~accepted & (tried < n_trials)
 
-        def try_next(search: tuple[Any, ...]) -> tuple[Any, ...]:
+        def try_next(search: tuple[Array, ...]) -> tuple[Array, ...]:
             tried, _, improvements, kls = search
             improvement, kl = trial(sizes[tried])
             accepted = (improvement > 0) & jnp.isfinite(improvement) & (kl <= max_kl)
@@ -150,9 +151,8 @@ class TRPO(kit.NeuralAlgorithm):
             )
 
         untried = jnp.full(n_trials, jnp.nan, jnp.float32)
-        tried, accepted, improvements, kls = jax.lax.while_loop(
-            unfinished, try_next, (0, jnp.array(False), untried, untried)
-        )
+        start: tuple[Array, ...] = (jnp.array(0), jnp.array(False), untried, untried)
+        tried, accepted, improvements, kls = jax.lax.while_loop(unfinished, try_next, start)
         size = jnp.where(accepted, sizes[tried - 1], 0)
         return size, {
             "step_size": size,

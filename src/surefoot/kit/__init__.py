@@ -22,6 +22,7 @@ from surefoot.kit.exploration import (
     refuse_unless_bounded,
     refuse_unless_discrete,
 )
+from surefoot.kit.maths.arrays import Scalar, Statistics
 from surefoot.kit.maths.distributions import Distribution, squashed_sample
 from surefoot.kit.maths.looping import when
 from surefoot.kit.maths.moments import explained_variance, huber, standardise
@@ -35,8 +36,8 @@ from surefoot.kit.maths.returns import (
 )
 from surefoot.kit.networks.action_critics import ActionCritics
 from surefoot.kit.networks.action_values import QNetwork, QTable
-from surefoot.kit.networks.actor_critic import ActorCriticModel
-from surefoot.kit.networks.continuous import ContinuousModel
+from surefoot.kit.networks.actor_critic import Actor, ActorCriticModel
+from surefoot.kit.networks.continuous import ContinuousModel, QCritics
 from surefoot.kit.networks.model import Model, Outputs, Setup
 from surefoot.kit.networks.torso import Torso
 from surefoot.kit.neural import NeuralAlgorithm
@@ -46,6 +47,7 @@ from surefoot.kit.values import fit_critic, next_values, of_action, with_advanta
 __all__ = [
     "Action",
     "ActionCritics",
+    "Actor",
     "ActorCriticModel",
     "Adam",
     "Algorithm",
@@ -68,17 +70,20 @@ __all__ = [
     "Outputs",
     "Positive",
     "Priorities",
+    "QCritics",
     "QNetwork",
     "QTable",
     "Rate",
     "Real",
     "Replay",
     "Rollouts",
+    "Scalar",
     "Schedule",
     "Seen",
     "Setup",
     "Spaces",
     "State",
+    "Statistics",
     "Torso",
     "Update",
     "boltzmann",

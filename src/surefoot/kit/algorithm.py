@@ -16,48 +16,64 @@ from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.kit.batch import Batch
 from surefoot.kit.experience import Experience, Replay
-from surefoot.kit.networks.model import Model, Setup
+from surefoot.kit.maths.arrays import OptionalArray, PyTree, Scalar, Statistics
+from surefoot.kit.networks.model import Setup
 
 ANCHOR = "anchor"
 """In a head start, the extra that holds the clone's reals for each row, and their pull."""
 
 
 class State(eqx.Module):
-    """All that an algorithm has learned. `policy` is all that acting needs."""
+    """All that an algorithm has learned. It is checkpointed, and every array keeps its shape."""
 
     policy: Any
-    optimiser: Any = None
-    target: Any = None
-    extras: dict[str, Any] = eqx.field(default_factory=dict)
+    """The `Model` that `init` built. It is all that acting needs, and all that is exported."""
+    optimiser: PyTree = None
+    """The state of the optimiser, or of several."""
+    target: PyTree = None
+    """The target networks, if there are any."""
+    extras: dict[str, PyTree] = eqx.field(default_factory=dict)
+    """Anything else to keep from one update to the next, by name."""
 
 
 class Decision(eqx.Module):
-    """What `act` returns. `extras` are `[B, ...]` arrays that come back in `batch.extras`."""
+    """What `act` returns for one step of `[B]` envs."""
 
     action: Action
+    """The `[B, ...]` actions to take."""
     memory: Memory
+    """The `[B, ...]` memory for the next step."""
     extras: dict[str, Array] = eqx.field(default_factory=dict)
+    """`[B, ...]` arrays to record. They come back as `[T, B, ...]` in `batch.extras`."""
 
 
 class Update(eqx.Module):
     """What `update` returns."""
 
     state: State
-    # Scalars go to the logs. Vectors are shown entry by entry at debug level, NaNs left out.
-    statistics: dict[str, Any] = eqx.field(default_factory=dict)
-    errors: Any = None  # `[T, B]`, from which prioritized replay sets its priorities.
+    """The state after learning."""
+    statistics: Statistics = eqx.field(default_factory=dict)
+    """Scalars go to the logs. Vectors are shown entry by entry at debug level, NaNs left out."""
+    errors: OptionalArray = None
+    """`[T, B]` errors, from which prioritized replay sets its priorities."""
 
 
 class Algorithm(Settings):
-    """Subclass this to write an algorithm. It owns no env, buffer, clock, log or loop."""
+    """The base of every algorithm: settings and pure functions, with no env, buffer or loop.
+
+    Wherever a method takes `policy`, that is the `Model` which `init` built.
+    """
 
     presets: ClassVar[str | None] = None
     """The built-in algorithm whose presets apply."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Its own defaults for other settings, such as `{"n_envs": 8}`."""
     has_network: ClassVar[bool] = True
+    """Whether the `network` settings apply to it."""
     default_hidden: ClassVar[tuple[int, ...]] = (64, 64)
+    """Its `network.hidden` on vector observations, where the user sets none."""
     default_activation: ClassVar[str] = "tanh"
+    """Its `network.activation` on vector observations, where the user sets none."""
     whole_batches: ClassVar[bool] = False
     """Whether a loss compares rows, so that a batch of images must not be cut into slices."""
     running_totals: ClassVar[tuple[str, ...]] = ()
@@ -107,7 +123,7 @@ class Algorithm(Settings):
 
     @abstractmethod
     def init(self, setup: Setup, key: Array) -> State:
-        """The state before any learning."""
+        """The state before any learning, with new networks for `setup.spaces`."""
 
     def act(self, policy: Any, memory: Memory, seen: Seen, key: Array, clock: Clock) -> Decision:
         """Explore for one step of `[B]` envs. By default: sample, and record `log_prob`."""
@@ -117,7 +133,7 @@ class Algorithm(Settings):
 
     @abstractmethod
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
-        """Learn from a batch, whose observations and rewards are already normalised."""
+        """Learn from a `[T, B]` batch, whose observations and rewards are already normalised."""
 
     def sync_targets(self, state: State) -> State:
         """Copy the policy into the target network, if there is one."""
@@ -125,14 +141,14 @@ class Algorithm(Settings):
             return state
         return replace(state, target=state.policy)
 
-    def blank_memory(self, policy: Model) -> Memory:
+    def blank_memory(self, policy: Any) -> Memory:
         """What `act` carries for one env; it is zeroed at each episode's start."""
         return policy.blank_memory()
 
     def rates(self) -> dict[str, float | Schedule]:
         """The settings in use that may follow a schedule. They are logged beside the statistics."""
 
-        def takes_schedule(annotation: Any) -> bool:
+        def takes_schedule(annotation: object) -> bool:
             return annotation is Schedule or any(map(takes_schedule, get_args(annotation)))
 
         fields = type(self).model_fields
@@ -144,7 +160,7 @@ class Algorithm(Settings):
 
 
 class OffPolicyAlgorithm(Algorithm):
-    """The settings that every algorithm with replay has."""
+    """The base of algorithms with a replay buffer: its settings, and an `experience` from them."""
 
     defaults: ClassVar[dict[str, Any]] = {"log": {"every": 1000}}
     default_activation: ClassVar[str] = "relu"
@@ -173,9 +189,10 @@ class OffPolicyAlgorithm(Algorithm):
             n_steps=self.n_steps,
         )
 
-    def cost_of_straying(self, batch: Batch, reals: Array) -> Array | float:
-        """For each row of an actor's loss: in a head start, what leaving the clone costs.
+    def cost_of_straying(self, batch: Batch, reals: Array) -> Scalar:
+        """A `[T, B]` term of an actor's loss: what its `[T, B, C]` reals cost in a head start.
 
+        It grows with their distance from the clone's, and is 0 in any other run.
         Rewards carry that cost too, but a critic learns it only for actions that have been tried.
         An actor that climbs the critic would first follow its guesses about the others.
         """

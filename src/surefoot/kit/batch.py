@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -10,70 +10,87 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
+from surefoot.kit.maths.arrays import Integer, OptionalArray, PyTree, Scalar
 from surefoot.kit.maths.moments import masked_mean
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 
 T = TypeVar("T")
+S = TypeVar("S")
 Net = Callable[[Seen, Memory], tuple[T, Memory]]
 # On a CPU, convolutions run fastest while one slice's activations fit in the cache.
 _IMAGES_PER_SLICE = 32
 
 
 class Batch(eqx.Module):
-    """Transitions, time-major: every array starts `[T, B]`."""
+    """The transitions that an update learns from. Every array is time-major, `[T, B, ...]`."""
 
     seen: Seen
-    memory: Memory  # What the acting policy remembered before each row; from replay, the first.
+    """What the policy was shown at each step."""
+    memory: Memory
+    """What the acting policy remembered before each row; from replay, before the first only."""
     action: Action
-    extras: dict[str, Any]  # What `act` recorded, and what `with_extras` has added.
+    """The action that it took."""
+    extras: dict[str, PyTree]
+    """`[T, B, ...]` arrays by name: what `act` recorded, and what `with_extras` has added."""
     reward: Array
+    """`[T, B]` float32: the reward, scaled if `scale_rewards` is on."""
     terminated: Array
+    """`[T, B]` bool: the episode ended here, so nothing follows."""
     truncated: Array
-    next_seen: Seen  # Where the step really led, even at an episode's end.
-    valid: Array  # False for padding, which is never counted.
-    span: Any = None  # From replay: the env steps that each row covers.
-    weight: Any = None  # From prioritized replay: importance weights.
-    burn_in: "Batch | None" = None  # From replay with memory: the rows just before these.
-    sequence_length: int = eqx.field(static=True, default=1)  # 1 without memory.
-    is_whole: bool = eqx.field(static=True, default=False)  # Never cut into slices.
-    signals: Any = None  # `[T, B, K]` numbers from `info`, if limits or hindsight need any.
+    """`[T, B]` bool: the episode was cut here, so the next state's value still counts."""
+    next_seen: Seen
+    """Where the step really led, even at an episode's end."""
+    valid: Array
+    """`[T, B]` bool: false for padding, which is never counted."""
+    span: OptionalArray = None
+    """`[T, B]` int32, from n-step replay: the env steps that each row covers."""
+    weight: OptionalArray = None
+    """`[T, B]`, from prioritized replay: importance weights."""
+    burn_in: "Batch | None" = None
+    """From replay with memory: the rows just before these, which only refresh the memory."""
+    sequence_length: int = eqx.field(static=True, default=1)
+    """How many rows a gradient reaches back through; 1 without memory."""
+    is_whole: bool = eqx.field(static=True, default=False)
+    """Whether `map`, `average` and `gradient` must never cut it into slices."""
+    signals: OptionalArray = None
+    """`[T, B, K]` numbers from `info`, if limits or hindsight need any."""
 
     @property
     def ended(self) -> Array:
-        """Whether the row after each one belongs to another episode."""
+        """`[T, B]` bool: whether the row after each one belongs to another episode."""
         return self.terminated | self.truncated
 
-    def discount(self, gamma: float) -> Array:
-        """What the next state's value is multiplied by: 0 after termination, else a power of γ."""
+    def discount(self, gamma: Scalar) -> Array:
+        """`[T, B]` factors for the next state's value: 0 after termination, else a power of γ."""
         discount = gamma if self.span is None else gamma ** self.span.astype(self.reward.dtype)
         return jnp.where(self.terminated, 0, discount).astype(self.reward.dtype)
 
     def mean(self, values: Array) -> Array:
-        """The mean over the valid rows."""
+        """The mean of `[T, B, ...]` values over the valid rows, as `[...]`."""
         return masked_mean(values, self.valid)
 
     def weighted_mean(self, losses: Array) -> Array:
-        """The same, with the importance weights if there are any."""
+        """The mean of `[T, B]` losses over the valid rows, with any importance weights."""
         return self.mean(losses if self.weight is None else losses * self.weight)
 
-    def with_extras(self, **arrays: Any) -> "Batch":
-        """This batch with more `[T, B]` data, which follows its rows into minibatches."""
+    def with_extras(self, **arrays: PyTree) -> "Batch":
+        """This batch with more `[T, B, ...]` data, which follows its rows into minibatches."""
         return replace(self, extras=self.extras | arrays)
 
     def unroll(self, net: Net[T]) -> T:
-        """The outputs of `net` for every row."""
+        """The `[T, B, ...]` outputs of a model, or of a part such as its actor, for every row."""
         outputs, _ = net(self.seen, self._starting_memory(net))
         return outputs
 
     def unroll_with_next(self, net: Net[T]) -> tuple[T, T]:
-        """The outputs for every row, and for the state that each row led to."""
+        """The `[T, B, ...]` outputs for every row, and for the state that each row led to."""
         outputs, memories = net(self.seen, self._starting_memory(net))
         rows = self.valid.shape
         following = jax.tree.map(lambda x: _merge_rows(x)[None], self.next_seen)
         next_outputs, _ = net(following, jax.tree.map(_merge_rows, memories))
         return outputs, jax.tree.map(lambda x: x.reshape(rows + x.shape[2:]), next_outputs)
 
-    def _starting_memory(self, net: Net[Any]) -> Memory:
+    def _starting_memory(self, net: Net[T]) -> Memory:
         if self.burn_in is None:
             return jax.tree.map(lambda x: x[0], self.memory)
         _, memories = net(self.burn_in.seen, self.burn_in._starting_memory(net))
@@ -89,7 +106,7 @@ class Batch(eqx.Module):
         return jax.tree.map(lambda x: _columns_together(_split_axis(x, 0, length)), padded)
 
     def columns(self, index: Array) -> "Batch":
-        """The batch of the given columns."""
+        """The `[T, N]` batch of the columns whose numbers are in `index`, `[N]`."""
         return jax.tree.map(lambda x: jnp.take(x, index, axis=1, mode="clip"), self)
 
     def map(self, function: Callable[["Batch"], T]) -> T:
@@ -121,7 +138,7 @@ class Batch(eqx.Module):
         total, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), slices)
         return total
 
-    def gradient(self, loss: Callable[[T, "Batch"], tuple[Array, Any]], model: T) -> tuple[T, Any]:
+    def gradient(self, loss: Callable[[T, "Batch"], tuple[Array, S]], model: T) -> tuple[T, S]:
         """The gradient in `model` of `loss(model, batch)`, and the statistics that it returns."""
         return self.average(lambda part: eqx.filter_grad(loss, has_aux=True)(model, part))
 
@@ -139,19 +156,19 @@ class Batch(eqx.Module):
         missing = -self.valid.shape[axis] % multiple
 
         def pad(x: Array) -> Array:
-            return jnp.pad(x, [(0, missing * (i == axis)) for i in range(x.ndim)])
+            return jnp.pad(x, [(0, missing if i == axis else 0) for i in range(x.ndim)])
 
         return jax.tree.map(pad, self) if missing else self
 
 
-def of_envs(state: Array, first_env: Any, width: int, blank: Any = 0) -> Array:
+def of_envs(state: Array, first_env: Integer | None, width: int, blank: int = 0) -> Array:
     """From each env's state, that of a batch's columns. With no `first_env`, they are no env's."""
     if first_env is None:
         return jnp.full((width, *state.shape[1:]), blank, state.dtype)
     return jax.lax.dynamic_slice_in_dim(state, first_env, width)
 
 
-def with_envs(state: Array, columns: Array, first_env: Any) -> Array:
+def with_envs(state: Array, columns: Array, first_env: Integer | None) -> Array:
     """The inverse of `of_envs`."""
     if first_env is None:
         return state

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.kit.batch import Batch
+from surefoot.kit.maths.arrays import Integer, Statistics
 from surefoot.kit.maths.looping import while_loop
 
 Carry = TypeVar("Carry")
-Statistics = dict[str, Array]
 
 
 def run_epochs(
@@ -24,7 +24,7 @@ def run_epochs(
     n_epochs: int,
     batch_size: int,
     refresh: Callable[[Carry, Batch], Batch] | None = None,
-    stop: Callable[[Statistics], Array] | None = None,
+    stop: Callable[[Statistics], Array | bool] | None = None,
 ) -> tuple[Carry, Statistics]:
     """Call `step(carry, minibatch)` so that each epoch visits every valid row once.
 
@@ -40,24 +40,29 @@ def run_epochs(
     n_minibatches = -(-n_used // width)
     step = jax.jit(step)  # So that it is traced once, not twice.
 
-    def minibatch(sequences: Batch, order: Array, number: Any) -> Batch:
+    def minibatch(sequences: Batch, order: Array, number: Integer) -> Batch:
         if width == n_columns:
             return sequences
         places = number + n_minibatches * jnp.arange(width, dtype=jnp.int32)
         chosen = sequences.columns(order.at[places].get(mode="clip"))
         return replace(chosen, valid=chosen.valid & (places < n_used)[None])
 
-    def run_epoch(epoch: Any, stopped: Any, carry: Carry, *sums: Any) -> tuple[Any, ...]:
+    def run_epoch(
+        epoch: Array, stopped: Array, carry: Carry, totals: Statistics, n_steps: Array
+    ) -> tuple[Any, ...]:
         current = refresh(carry, batch).sequences() if refresh else sequences
         draws = jax.random.uniform(jax.random.fold_in(key, epoch), (n_columns,))
         order = jnp.argsort(jnp.where(is_used, draws, 2))
 
-        def take_step(number: Any, _: Any, carry: Carry, totals: Any, n_steps: Any) -> Any:
+        def take_step(
+            number: Array, _: Array, carry: Carry, totals: Statistics, n_steps: Array
+        ) -> tuple[Any, ...]:
             carry, statistics = step(carry, minibatch(current, order, number))
             totals = jax.tree.map(jnp.add, totals, statistics)
             return number + 1, stop(statistics) if stop else False, carry, totals, n_steps + 1
 
-        _, *done = while_loop(_before(n_minibatches), take_step, (0, stopped, carry, *sums))
+        start = 0, stopped, carry, totals, n_steps
+        _, *done = while_loop(_before(n_minibatches), take_step, start)
         return epoch + 1, *done
 
     _, example = jax.eval_shape(step, carry, minibatch(sequences, jnp.arange(n_columns), 0))
@@ -67,5 +72,5 @@ def run_epochs(
     return carry, means | {"epochs": n_steps / jnp.maximum(n_minibatches, 1)}
 
 
-def _before(end: Any) -> Callable[..., Array]:
+def _before(end: Integer) -> Callable[..., Array]:
     return lambda counter, stopped, *_: (counter < end) & jnp.logical_not(stopped)

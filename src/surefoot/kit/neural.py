@@ -20,10 +20,12 @@ _NOISE = "held_noise"
 
 
 class NeuralAlgorithm(Algorithm):
-    """An algorithm that steps with `self.optimiser`, and explores with `self.explore`."""
+    """The base of algorithms with networks: `optimiser` steps them, and `explore` draws actions."""
 
     adam_epsilon: ClassVar[float] = 1e-8
+    """The `epsilon` of its `optimiser`."""
     adam_momentum: ClassVar[float] = 0.9
+    """The `momentum` of its `optimiser`."""
 
     optimizer: Method = setting("adam", "How gradients become steps.")
     weight_decay: NonNegative | None = setting(
@@ -33,7 +35,7 @@ class NeuralAlgorithm(Algorithm):
 
     @property
     def optimiser(self) -> Adam:
-        """It limits the gradient's norm if the algorithm has the setting `max_grad_norm`."""
+        """The optimiser that its settings describe, with their `max_grad_norm` if there is one."""
         method, decay = self._shared("optimizer"), self._shared("weight_decay")
         if decay is None:
             decay = _ADAMW_DECAY if method == "adamw" else 0.0
@@ -43,11 +45,9 @@ class NeuralAlgorithm(Algorithm):
     def _shared(self, name: str) -> Any:
         """A subclass that declares the name with another type means something of its own by it."""
         ours, theirs = NeuralAlgorithm.model_fields[name], type(self).model_fields.get(name)
-        is_ours = theirs and (theirs.annotation, theirs.metadata) == (
-            ours.annotation,
-            ours.metadata,
-        )
-        return getattr(self, name) if is_ours else ours.default
+        if theirs and theirs.annotation == ours.annotation and theirs.metadata == ours.metadata:
+            return getattr(self, name)
+        return ours.default
 
     def blank_memory(self, policy: Any) -> Memory:
         if self._shared("noise_steps") == 1:
@@ -65,7 +65,7 @@ class NeuralAlgorithm(Algorithm):
     def explore(
         self, distribution: Distribution, memory: Memory, seen: Seen, key: Array
     ) -> tuple[Action, Memory]:
-        """A draw, and what to add to the next memory.
+        """A draw for each of `[B]` envs, and the noise to add to the next memory.
 
         Its noise is ε = ρ ε_before + √(1 - ρ²) z, with ρ = 1 - 1 / `noise_steps`. Each ε is still
         a standard normal, so any one step's action has the given distribution.
@@ -81,7 +81,7 @@ class NeuralAlgorithm(Algorithm):
         return Action(action.choices, reals), {_NOISE: noise}
 
     def random_reals(self, noise: Memory, key: Array, shape: tuple[int, ...]) -> Array:
-        """Uniform between -1 and 1, and as lasting as the `noise` that `explore` gave."""
+        """Draws of this `shape`, uniform from -1 to 1, that last as `explore`'s `noise` does."""
         if noise:
             return jax.lax.erf(noise[_NOISE] / math.sqrt(2))
         return jax.random.uniform(key, shape, jnp.float32, -1, 1)

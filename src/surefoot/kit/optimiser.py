@@ -1,13 +1,16 @@
 """Gradient steps whose size is read from the run's clock."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
+
+from surefoot.kit.maths.arrays import PyTree, Scalar
 
 T = TypeVar("T")
 Method = Literal["adam", "adamw", "muon", "rmsprop", "sgd"]
@@ -25,9 +28,9 @@ class AdamState(NamedTuple):
     Every method uses it, with None for a moment that it does not keep.
     """
 
-    count: Any
-    mu: Any
-    nu: Any
+    count: Array  # type: ignore[assignment]
+    mu: PyTree
+    nu: PyTree
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,18 @@ class Adam:
     """
 
     max_grad_norm: float | None = None
+    """A longer gradient is scaled down to this length."""
     epsilon: float = 1e-8
+    """Added to the root of the second moment, before dividing by it."""
     method: Method = "adam"
+    """`adam`, `adamw`, `muon`, `rmsprop` or `sgd`."""
     weight_decay: float = 0.0
+    """How strongly matrices are pulled toward 0."""
     momentum: float = 0.9
+    """β₁, the decay of the gradient's running mean."""
 
-    def init(self, model: Any) -> Any:
-        """The optimiser's state for `model`."""
+    def init(self, model: PyTree) -> AdamState:
+        """The optimiser's first state for `model`, which may be any tree of arrays."""
         parameters = eqx.filter(model, eqx.is_inexact_array)
         # It is all zeros, which NumPy makes without compiling anything.
         count, mu, nu = jax.eval_shape(self._joined(optax.scale_by_adam(), model).init, parameters)
@@ -58,9 +66,17 @@ class Adam:
         return jax.device_put(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def step(
-        self, model: T, gradient: T, state: Any, rate: Any, critic_rate: Any = None
-    ) -> tuple[T, Any]:
-        """Descend by `rate`; with `critic_rate`, `model.critic` descends by that instead."""
+        self,
+        model: T,
+        gradient: T,
+        state: AdamState,
+        rate: Scalar,
+        critic_rate: Scalar | None = None,
+    ) -> tuple[T, AdamState]:
+        """The model after one step of size `rate` down `gradient`, and the optimiser's next state.
+
+        With `critic_rate`, `model.critic` steps by that instead.
+        """
         if self.max_grad_norm is not None:
             clip = self._joined(optax.clip_by_global_norm(self.max_grad_norm), gradient)
             gradient, _ = clip.update(gradient, optax.EmptyState())
@@ -75,7 +91,7 @@ class Adam:
             moves = eqx.tree_at(lambda tree: tree.critic, moves, critic_moves)
         return eqx.apply_updates(model, moves), state
 
-    def _directions(self, gradient: Any, state: AdamState) -> tuple[Any, AdamState]:
+    def _directions(self, gradient: PyTree, state: AdamState) -> tuple[PyTree, AdamState]:
         if self.method == "sgd":
             return gradient, state._replace(count=state.count + 1)
         if self.method == "rmsprop":
@@ -89,8 +105,8 @@ class Adam:
             directions = jax.tree.map(_orthogonalised, directions, after.mu)
         return directions, AdamState(after.count, after.mu, after.nu)
 
-    def _with_decay(self, directions: Any, model: Any, gradient: Any) -> Any:
-        def add(direction: Any, weight: Any, slope: Any) -> Any:
+    def _with_decay(self, directions: PyTree, model: PyTree, gradient: PyTree) -> PyTree:
+        def add(direction: Array, weight: Array, slope: Array) -> Array:
             if weight.ndim < 2:
                 return direction
             is_learned = jnp.abs(slope).sum() > 0
@@ -100,13 +116,15 @@ class Adam:
             return directions
         return jax.tree.map(add, directions, eqx.filter(model, eqx.is_inexact_array), gradient)
 
-    def _joined(self, transform: Any, model: Any) -> Any:
+    def _joined(
+        self, transform: optax.GradientTransformation, model: PyTree
+    ) -> optax.GradientTransformation:
         size = sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array)))
         joins = size <= _LARGEST_JOINED and self.method != "muon"
         return optax.flatten(transform) if joins else transform
 
 
-def _orthogonalised(adams_direction: Any, momentum: Any) -> Any:
+def _orthogonalised(adams_direction: Array, momentum: Array) -> Array:
     """Muon (Jordan et al., 2024), sized so that Adam's rates suit it (Liu et al., 2025)."""
     matrix = momentum.reshape(-1, *momentum.shape[-1:])
     if momentum.ndim < 2 or min(matrix.shape) < _THINNEST_FOR_MUON:
@@ -116,10 +134,10 @@ def _orthogonalised(adams_direction: Any, momentum: Any) -> Any:
     return _SIZE_OF_ADAMS_STEP * max(matrix.shape) ** 0.5 * direction.reshape(momentum.shape)
 
 
-def soft_update(target: T, online: T, tau: Any) -> T:
+def soft_update(target: T, online: T, tau: Scalar) -> T:
     """Move a target network the share `tau` of the way to the online one."""
 
-    def moved(old: Any, new: Any) -> Any:
+    def moved(old: Array, new: Array) -> Array:
         # In this form a frozen weight keeps its bits. Indices and flags have no way between.
         return old + tau * (new - old) if eqx.is_inexact_array(old) else new
 

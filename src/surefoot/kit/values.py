@@ -1,30 +1,30 @@
 """Reading, estimating and fitting values."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from surefoot.kit.batch import Batch
 from surefoot.kit.epochs import run_epochs
+from surefoot.kit.maths.arrays import Scalar, Statistics
 from surefoot.kit.maths.returns import generalised_advantages
 from surefoot.kit.networks.actor_critic import Critic
 from surefoot.kit.networks.model import Model
-from surefoot.kit.optimiser import Adam
+from surefoot.kit.optimiser import Adam, AdamState
 
 _ADAM = Adam()
+_Fit = tuple[Critic, AdamState]
 
 
 def of_action(values: Array, number: Array) -> Array:
-    """From `[T, B, actions, ...]` values, those of each row's numbered action."""
+    """From `[T, B, actions, ...]` values, the `[T, B, ...]` of the actions numbered `[T, B]`."""
     chosen = jax.nn.one_hot(number, values.shape[number.ndim], dtype=bool)
     chosen = chosen.reshape(chosen.shape + (1,) * (values.ndim - chosen.ndim))
     return jnp.where(chosen, values, 0).sum(number.ndim)
 
 
 def next_values(policy: Model, batch: Batch, value: Array) -> Array:
-    """V of the state that each row of a rollout led to, given each row's own `value`.
+    """`[T, B]` values of the state that each row of a rollout led to, given its own `value`.
 
     That is the value of the row after, except at the last row and where an episode was cut.
     """
@@ -41,9 +41,9 @@ def next_values(policy: Model, batch: Batch, value: Array) -> Array:
 
 
 def with_advantages(
-    policy: Model, batch: Batch, gamma: float, gae_lambda: float, value: Array | None = None
+    policy: Model, batch: Batch, gamma: Scalar, gae_lambda: Scalar, value: Array | None = None
 ) -> Batch:
-    """The batch with the extras `value`, `advantage` (by GAE) and `return`, their sum.
+    """The batch with the `[T, B]` extras `value`, `advantage` (by GAE) and `return`, their sum.
 
     Pass each row's `value` under this policy if it is known, to save computing it.
     """
@@ -58,22 +58,25 @@ def with_advantages(
 
 def fit_critic(
     critic: Critic,
-    optimiser_state: Any,
+    optimiser_state: AdamState,
     batch: Batch,
     key: Array,
     *,
-    rate: Any,
+    rate: Scalar,
     n_epochs: int,
     batch_size: int,
     optimiser: Adam = _ADAM,
-) -> tuple[Critic, Any, Array]:
-    """Regress on `batch.extras["return"]`. Also gives the mean squared error."""
+) -> tuple[Critic, AdamState, Array]:
+    """Regress a critic on `batch.extras["return"]`, for some epochs of minibatches.
 
-    def loss(critic: Critic, batch: Batch) -> tuple[Array, dict[str, Array]]:
+    Gives the new critic, the optimiser's new state, and the mean squared error.
+    """
+
+    def loss(critic: Critic, batch: Batch) -> tuple[Array, Statistics]:
         error = batch.mean((batch.unroll(critic) - batch.extras["return"]) ** 2)
         return error, {"error": error}
 
-    def step(carry: tuple[Critic, Any], minibatch: Batch) -> tuple[Any, dict[str, Array]]:
+    def step(carry: _Fit, minibatch: Batch) -> tuple[_Fit, Statistics]:
         critic, optimiser_state = carry
         gradient, statistics = minibatch.gradient(loss, critic)
         return optimiser.step(critic, gradient, optimiser_state, rate), statistics

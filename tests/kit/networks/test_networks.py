@@ -63,7 +63,7 @@ def test_initial_weights_are_orthogonal():
 def test_memory_is_carried_and_cleared_at_an_episodes_start(kind):
     layer = Recurrent(kind, 2, 4, jax.random.key(0), 1.0, "memory", "float32")
     first = jnp.array([[True], [False], [True]])
-    outputs, _ = layer(jnp.ones((3, 1, 2)), first, jnp.ones((1, layer.state_size)))
+    outputs, _ = layer(jnp.ones((3, 1, 2)), first, jnp.ones((1, layer.memory_size)))
     assert (outputs[0] == outputs[2]).all()
     assert (outputs[0] != outputs[1]).all()
 

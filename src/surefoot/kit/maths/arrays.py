@@ -8,11 +8,17 @@ from jax import Array
 Scalar: TypeAlias = float | Array
 """One number: Python's, or inside a compiled program JAX's."""
 
+OptionalArray: TypeAlias = Array | Any
+"""An array that may be None. It is checked as an array, so that code which knows need not ask."""
+
+Integer: TypeAlias = Any
+"""A count: Python's, NumPy's, or inside a compiled program JAX's."""
+
 PyTree: TypeAlias = Any
 """Any nesting of arrays in tuples, lists, dicts and Equinox modules. Python has no type for it."""
 
 Statistics: TypeAlias = dict[str, Array]
-"""Figures to log, by name."""
+"""Figures to log, by name. Each is a JAX scalar, or a vector that is shown at debug level."""
 
 
 def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:

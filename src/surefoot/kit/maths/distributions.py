@@ -23,20 +23,24 @@ def forbid(scores: Array, mask: Array) -> Array:
 class Distribution(eqx.Module):
     """A product of one categorical for each discrete choice and one Gaussian for each real."""
 
-    logits: Array  # [..., sum(options)], already masked
-    mean: Array  # [..., C]
-    log_std: Array  # [..., C]
+    logits: Array
+    """`[..., sum(options)]`: those of every choice, end to end, and already masked."""
+    mean: Array
+    """`[..., C]`: the mean of each real."""
+    log_std: Array
+    """`[..., C]`: the log of its standard deviation."""
     options: tuple[int, ...] = eqx.field(static=True)
+    """How many options each choice has."""
 
     @classmethod
     def categorical(cls, logits: Array, options: tuple[int, ...] | None = None) -> "Distribution":
-        """A distribution over discrete choices alone; by default, over a single one."""
+        """One over choices alone, from `[..., sum(options)]` logits; by default, one choice."""
         no_reals = logits[..., :0]
         return cls(logits, no_reals, no_reals, options or logits.shape[-1:])
 
     @classmethod
     def gaussian(cls, mean: Array, log_std: Array | float) -> "Distribution":
-        """A distribution over reals alone."""
+        """One over reals alone, from a `[..., C]` mean and a `log_std` that broadcasts to it."""
         return cls(mean[..., :0], mean, jnp.broadcast_to(log_std, mean.shape), ())
 
     def sample(self, key: Array) -> Action:
@@ -48,11 +52,11 @@ class Distribution(eqx.Module):
         return Action(self._best(self.logits + gumbel), self.mean + jnp.exp(self.log_std) * noise)
 
     def mode(self) -> Action:
-        """The likeliest action."""
+        """The likeliest action of each row."""
         return Action(self._best(self.logits), self.mean)
 
     def log_prob(self, action: Action) -> Array:
-        """The log of the probability, or density, of `action`."""
+        """The log of the probability, or density, of each row's `action`, as `[...]`."""
         z = (action.reals - self.mean) * jnp.exp(-self.log_std)
         total = (-0.5 * z**2 - self.log_std - _HALF_LOG_2PI).sum(-1)
         first = 0
@@ -64,14 +68,14 @@ class Distribution(eqx.Module):
         return total
 
     def entropy(self) -> Array:
-        """The entropy, in nats."""
+        """Each row's entropy in nats, as `[...]`."""
         total = (self.log_std + 0.5 + _HALF_LOG_2PI).sum(-1)
         for log_p in self._log_probabilities():
             total -= (jnp.exp(log_p) * log_p).sum((-2, -1))
         return total
 
     def kl(self, other: "Distribution") -> Array:
-        """KL(self ‖ other)."""
+        """Each row's KL(self ‖ other), as `[...]`."""
         log_ratio = self.log_std - other.log_std
         distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
         total = (0.5 * (jnp.expm1(2 * log_ratio) + distance**2) - log_ratio).sum(-1)
@@ -80,7 +84,7 @@ class Distribution(eqx.Module):
         return total
 
     def probabilities(self) -> Array:
-        """The probability of each option of each choice, end to end."""
+        """The probability of each option of each choice, as `[..., sum(options)]`."""
         rows = self.logits.shape[:-1]
         groups = [jnp.exp(log_p).reshape(*rows, -1) for log_p in self._log_probabilities()]
         return jnp.concatenate(groups, axis=-1)
@@ -103,7 +107,7 @@ class Distribution(eqx.Module):
 
 
 def squashed_sample(gaussian: Distribution, key: Array) -> tuple[Array, Array]:
-    """A draw put through tanh, and its log density (Haarnoja et al., 2018, appendix C)."""
+    """A `[..., C]` draw put through tanh, and its `[...]` log density (Haarnoja et al., 2018)."""
     action = gaussian.sample(key)
     # log(1 - tanh² u), in a form that stays finite where tanh saturates.
     log_slope = 2 * (math.log(2) - action.reals - jax.nn.softplus(-2 * action.reals))

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.core.seeds import derive_words
+from surefoot.kit.maths.arrays import Integer
 
 
 def key_data(seed: int, *purpose: int | str) -> np.ndarray:
@@ -20,7 +21,7 @@ def as_key(data: Any) -> Array:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
-def counted_key(data: Array, step: Any, index: Any = 0) -> Array:
+def counted_key(data: Array | np.ndarray, step: Integer, index: Integer = 0) -> Array:
     """The key for a step, or the keys for an array of indices within it.
 
     Threefry gives independent streams for neighbouring keys (Salmon et al., 2011), so counting is

@@ -25,19 +25,22 @@ def masked_moments(values: Array, valid: Array) -> tuple[Array, Array]:
 
 
 def standardise(values: Array, valid: Array) -> Array:
-    """Shift and scale to mean 0 and variance 1. A lone row has no spread, and is kept as it is."""
+    """`[T, B]` values, shifted and scaled so that the `valid` ones have mean 0 and variance 1.
+
+    A lone row has no spread, and is kept as it is.
+    """
     mean, variance = masked_moments(values, valid)
     return jnp.where(valid.sum() > 1, (values - mean) / (jnp.sqrt(variance) + 1e-8), values)
 
 
 def explained_variance(predicted: Array, actual: Array, valid: Array) -> Array:
-    """1 - Var(actual - predicted) / Var(actual); 0 if `actual` is constant."""
+    """1 - Var(actual - predicted) / Var(actual) over valid `[T, B]` rows; 0 if constant."""
     (_, residual), (_, total) = (masked_moments(x, valid) for x in (actual - predicted, actual))
     return jnp.where(total > 1e-20, 1 - residual / jnp.maximum(total, 1e-20), 0)
 
 
 def huber(error: Array) -> Array:
-    """Half the square up to ±1, and linear beyond."""
+    """The Huber loss of each error: half its square up to ±1, and linear beyond."""
     capped = jnp.minimum(jnp.abs(error), 1)
     return 0.5 * capped**2 + jnp.abs(error) - capped
 
@@ -72,21 +75,21 @@ class RunningMoments(eqx.Module):
         share = added / jnp.maximum(self.count + added, 1)
         shift = mean - self.mean
         new_variance = variance + (1 - share) * shift**2
-        plain = self.mean + share * shift, (1 - share) * self.variance + share * new_variance
+
         # A small share of a difference is lost beside a float32. A large one may cancel it exactly.
-        steps = share * (shift + self.mean_error), share * (new_variance - self.variance)
-        sums = map(
-            add_without_loss,
-            (self.mean, self.variance),
-            (self.mean_error, self.variance_error),
-            steps,
+        def moved(plain: Array, old: Array, error: Array, step: Array) -> tuple[Array, Array]:
+            total, error = add_without_loss(old, error, step)
+            is_small = share < _SMALL_SHARE
+            return jnp.where(is_small, total, plain), jnp.where(is_small, error, 0)
+
+        mean, mean_error = moved(
+            self.mean + share * shift, self.mean, self.mean_error, share * (shift + self.mean_error)
         )
-        (mean, mean_error), (variance, variance_error) = (
-            (
-                jnp.where(share < _SMALL_SHARE, total, usual),
-                jnp.where(share < _SMALL_SHARE, error, 0),
-            )
-            for (total, error), usual in zip(sums, plain, strict=True)
+        variance, variance_error = moved(
+            (1 - share) * self.variance + share * new_variance,
+            self.variance,
+            self.variance_error,
+            share * (new_variance - self.variance),
         )
         count, count_error = add_without_loss(self.count, self.count_error, added)
         return RunningMoments(mean, variance, count, mean_error, variance_error, count_error)

@@ -23,6 +23,6 @@ def quantile_loss(quantiles: Array, targets: Array) -> Array:
 def quantile_returns(
     reward: Array, discount: Array, ended: Array, next_quantiles: Array, n: int
 ) -> Array:
-    """`n_step_returns`, for each of the next state's quantiles."""
+    """`n_step_returns` for each of the next state's `[T, B, N]` quantiles, as `[T, B, N]`."""
     each = jax.vmap(lambda value: n_step_returns(reward, discount, ended, value, n), -1, -1)
     return each(next_quantiles)

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from surefoot.kit.maths.arrays import Scalar
+
 
 def accumulate(terms: Array, carried: Array) -> Array:
     """x[t] = terms[t] + carried[t] · x[t + 1], with x[T] = 0."""
@@ -24,7 +26,7 @@ def accumulate(terms: Array, carried: Array) -> Array:
 
 
 def discounted_returns(reward: Array, discount: Array, ended: Array) -> Array:
-    """G[t] = r[t] + γ G[t + 1], to the episode's end and with no bootstrap."""
+    """`[T, B]` returns G[t] = r[t] + γ G[t + 1], to the episode's end and with no bootstrap."""
     _check_same_shape(reward, discount, ended)
     return accumulate(reward, discount * ~ended)
 
@@ -35,9 +37,12 @@ def generalised_advantages(
     ended: Array,
     value: Array,
     next_value: Array,
-    lambda_: float | Array,
+    lambda_: Scalar,
 ) -> Array:
-    """A[t] = δ[t] + γλ A[t + 1], with δ = r + γ V(s') - V(s) (Schulman et al., 2016)."""
+    """`[T, B]` advantages by GAE (Schulman et al., 2016), from `[T, B]` arrays.
+
+    A[t] = δ[t] + γλ A[t + 1], with δ = r + γ V(s') - V(s).
+    """
     _check_same_shape(reward, discount, ended, value, next_value)
     td_error = reward + discount * next_value - value
     return accumulate(td_error, lambda_ * discount * ~ended)
@@ -46,7 +51,7 @@ def generalised_advantages(
 def n_step_returns(
     reward: Array, discount: Array, ended: Array, next_value: Array, n: int
 ) -> Array:
-    """Up to n rewards and then a value. An episode's end or the last row bootstraps sooner."""
+    """`[T, B]` returns of n rewards and then a value; of fewer at an ending, or the last row."""
     _check_same_shape(reward, discount, ended, next_value)
     stops = ended.at[-1].set(True)
     returns = reward + discount * next_value
@@ -67,7 +72,7 @@ def vtrace(
     max_rho: float = 1.0,
     max_c: float = 1.0,
 ) -> tuple[Array, Array]:
-    """V-trace's value targets and policy advantages (Espeholt et al., 2018).
+    """V-trace's `[T, B]` value targets and policy advantages (Espeholt et al., 2018).
 
     v[t] - V[t] = ρ[t] δ[t] + γ c[t] (v[t + 1] - V[t + 1]), and A[t] = ρ[t] (r + γ v[t + 1] - V[t]),
     where ρ and c / λ are `ratio`, π(a) / μ(a), capped at `max_rho` and `max_c`.

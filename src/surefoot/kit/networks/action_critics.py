@@ -9,21 +9,24 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Action, Seen
 from surefoot.kit.networks.action_values import QNetwork
 from surefoot.kit.networks.continuous import QCritic, QCritics
+from surefoot.kit.networks.layers.stack import RECURRENT
 from surefoot.kit.networks.model import Setup
 from surefoot.kit.networks.plans import plan_layers
 from surefoot.kit.networks.rows import refuse_naming_a_row
 
 
 class ActionCritics(eqx.Module):
-    """One discrete choice gets a value for each option. Any other action is an input."""
+    """Two Q-functions of the actions in a batch, for any action space. They have no memory."""
 
     members: tuple[QNetwork, ...] | QCritics
+    """One discrete choice gets a value for each option. Any other action is an input."""
     options: tuple[int, ...] = eqx.field(static=True)
+    """How many options each discrete choice has."""
 
     def __init__(self, setup: Setup, key: Array) -> None:
         actions, keys = setup.spaces.action, jax.random.split(key)
         self.options = actions.options
-        if any(layer.type in ("lstm", "gru") for layer in plan_layers(setup.network, False)):
+        if any(layer.type in RECURRENT for layer in plan_layers(setup.network, False)):
             raise InputError(
                 "This algorithm's critics have no memory. Remove it, and stack the last few "
                 "observations with the 'frame_stack' wrapper instead; or use bc."

@@ -56,12 +56,12 @@ class Combinations(eqx.Module):
 
 
 class ActionValueModel(Model):
-    """Acts on one value for each combination of choices."""
+    """A model that acts on one value for each combination of choices."""
 
     actions: eqx.AbstractVar[Combinations]
 
     def outputs(self, q_values: Array, seen: Seen) -> Outputs:
-        """Mask the values. Their distribution, used only to sample, is ε-greedy."""
+        """The outputs for `[..., actions]` values, masked. Their distribution is ε-greedy."""
         allowed = self.actions.mask(seen.mask)
         q_values = forbid(q_values, allowed)
         greedy = jax.nn.one_hot(q_values.argmax(-1), self.actions.count, dtype=q_values.dtype)
@@ -77,13 +77,18 @@ class ActionValueModel(Model):
 
 
 class QNetwork(ActionValueModel):
-    """A torso and a value for each action; if dueling, V + A - mean A (Wang et al., 2016)."""
+    """A Q-network, as DQN's: a torso, and a value for each combination of discrete choices."""
 
     torso: Torso
+    """From what is seen to features."""
     head: Dense | RowHead
+    """From features to values."""
     actions: Combinations
+    """Numbers the actions: `number(choices)` gives `[...]`, and `action(number)` is its inverse."""
     dueling: bool = eqx.field(static=True)
+    """Whether Q is V + A - mean A (Wang et al., 2016)."""
     quantiles: int | None = eqx.field(static=True)
+    """How many quantiles of each action's return it gives, if any."""
 
     def __init__(
         self, setup: Setup, key: Array, *, dueling: bool = False, quantiles: int | None = None
@@ -91,13 +96,15 @@ class QNetwork(ActionValueModel):
         torso_key, head_key = jax.random.split(key)
         self.torso = Torso(setup.spaces, setup.network, "q", torso_key)
         self.actions = Combinations(setup.spaces.action.options)
-        self.dueling, self.quantiles, each = dueling, quantiles, quantiles or 1
-        sizes = self.torso.size, (self.actions.count + dueling) * each
+        self.dueling, self.quantiles = dueling, quantiles
+        each = quantiles or 1
+        n_for_value = each if dueling else 0
+        sizes = self.torso.size, n_for_value + self.actions.count * each
         if len(self.actions.options) > 1:  # A combination of choices belongs to no one row.
             refuse_naming_a_row(setup.spaces, setup.network)
             self.head = Dense(*sizes, head_key, _GAIN)
         else:
-            layout = {"for_each_option": each, "n_before": dueling * each}
+            layout = {"for_each_option": each, "n_before": n_for_value}
             self.head = action_head(setup.spaces, setup.network, *sizes, head_key, _GAIN, **layout)
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
@@ -114,11 +121,14 @@ class QNetwork(ActionValueModel):
 
 
 class QTable(ActionValueModel):
-    """One row for each combination of an observation's symbols."""
+    """A Q-table: a row for each combination of an observation's symbols, a column for an action."""
 
-    table: Array  # [states, actions]
+    table: Array
+    """The values, `[states, actions]`."""
     states: Combinations
+    """Numbers the observations."""
     actions: Combinations
+    """Numbers the actions: `number(choices)` gives `[...]`, and `action(number)` is its inverse."""
 
     def __init__(self, setup: Setup, initial_value: float = 0.0) -> None:
         self.states = Combinations(setup.spaces.observation.symbol_options)
@@ -131,7 +141,7 @@ class QTable(ActionValueModel):
         self.table = jnp.full((self.states.count, self.actions.count), initial_value, jnp.float32)
 
     def row(self, seen: Seen) -> Array:
-        """The number of each observation's row."""
+        """The number of each observation's row, as `[...]`."""
         return self.states.number(seen.observation.symbols)
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:

@@ -19,7 +19,7 @@ _LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class PolicyHead(eqx.Module):
-    """Features to a distribution over any action space."""
+    """The last layer of an actor: from features to a distribution over any action space."""
 
     output: Dense | RowHead
     log_std: Array | None  # None where it depends on the state.
@@ -49,10 +49,12 @@ class PolicyHead(eqx.Module):
 
 
 class Actor(eqx.Module):
-    """A torso and a policy head."""
+    """A policy's network. Called as a `Model` is, it gives a `Distribution` over `[T, B]` rows."""
 
     torso: Torso
+    """From what is seen to features."""
     head: PolicyHead
+    """From features to the distribution."""
 
     def __init__(self, setup: Setup, key: Array, spread: str | None = None) -> None:
         torso_key, head_key = jax.random.split(key)
@@ -65,7 +67,7 @@ class Actor(eqx.Module):
 
 
 class Critic(eqx.Module):
-    """A state's value. Without a torso of its own, it reads the actor's features."""
+    """A network for a state's value. Without a torso of its own, it reads the actor's features."""
 
     torso: Torso | None
     head: Dense
@@ -77,10 +79,12 @@ class Critic(eqx.Module):
 
 
 class ActorCriticModel(Model):
-    """An actor, and a critic unless the algorithm needs none."""
+    """The model of policy-gradient algorithms: a stochastic actor, and a critic of states."""
 
     actor: Actor
+    """Gives the distribution over actions."""
     critic: Critic | None
+    """Gives `[T, B]` values. None if `has_critic` was false."""
 
     def __init__(
         self,
@@ -91,7 +95,10 @@ class ActorCriticModel(Model):
         has_critic: bool = True,
         value_gain: float = 1.0,
     ) -> None:
-        """`value_gain` is the size of the critic's last weights at the start."""
+        """Without `may_share`, the two never share a torso, and so can be stepped apart.
+
+        `value_gain` is the size of the critic's last weights at the start.
+        """
         network = setup.network
         if not may_share:
             refuse_sharing(setup)

@@ -10,7 +10,7 @@ from jax import Array
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.kit.networks.actor_critic import Actor, refuse_sharing
 from surefoot.kit.networks.layers.feedforward import Dense
-from surefoot.kit.networks.layers.stack import HIDDEN, SPATIAL, Stack
+from surefoot.kit.networks.layers.stack import HIDDEN, RECURRENT, SPATIAL, Stack
 from surefoot.kit.networks.model import Model, Outputs, Setup
 from surefoot.kit.networks.plans import plan_layers
 from surefoot.kit.networks.settings import Layer
@@ -18,7 +18,7 @@ from surefoot.kit.networks.torso import Torso
 
 _NOISE_WHEN_SAMPLING = 0.1
 _FALLBACK_SIZE = 256
-_BEFORE_ACTION = (*SPATIAL, "lstm", "gru")
+_BEFORE_ACTION = (*SPATIAL, *RECURRENT)
 
 
 class QCritic(eqx.Module):
@@ -51,9 +51,13 @@ class QCritic(eqx.Module):
 
 
 class QCritics(eqx.Module):
-    """One or more critics. Calling them reads the states; `score` then values any actions."""
+    """Critics of continuous actions.
+
+    `batch.unroll(critics)` reads the states, and `score` then values any `[T, B, C]` actions there.
+    """
 
     members: tuple[QCritic, ...]
+    """The critics."""
 
     def __call__(self, seen: Seen, memory: Memory) -> tuple["StateFeatures", Memory]:
         features, memories = [], Memory()
@@ -76,14 +80,14 @@ class QCritics(eqx.Module):
         return self.quantiles(states, action).mean(-1)
 
     def agreed_score(self, states: "StateFeatures", action: Array) -> Array:
-        """The lowest Q; or the mean, of critics whose quantiles were learned with caution."""
+        """The lowest Q, as `[T, B]`; or the mean, of critics that learn cautious quantiles."""
         scores = self.score(states, action)
         return scores.mean(0) if self.members[0].head.size > 1 else scores.min(0)
 
     def score_batch(
         self, states: "StateFeatures", action: Array, counted: Array
     ) -> tuple[Array, "QCritics"]:
-        """`score`, normalised by the counted rows. Also gives the critics that have seen them."""
+        """`score`, batch-normalised by the `counted` rows, and the critics that have seen them."""
         values, members = [], []
         for critic, features in zip(self.members, states.features, strict=True):
             inputs = jnp.concatenate([features, action], -1)
@@ -106,11 +110,14 @@ class StateFeatures(eqx.Module):
 
 
 class ContinuousModel(Model):
-    """The action is tanh of the actor's mean, or of a draw from it if it is stochastic."""
+    """The model of DDPG, TD3, SAC and CrossQ: an actor for bounded reals, and its critics."""
 
     actor: Actor
+    """Gives a Gaussian, which tanh takes to the action."""
     critics: QCritics
+    """Value any action in a state."""
     stochastic: bool = eqx.field(static=True)
+    """Whether the policy draws from the Gaussian, or else takes its mean."""
 
     def __init__(
         self,
@@ -125,8 +132,10 @@ class ContinuousModel(Model):
         refuse_sharing(setup)
         actor_key, *keys = jax.random.split(key, 1 + n_critics)
         self.actor = Actor(setup, actor_key, spread="state" if stochastic else "fixed")
-        kind = quantiles or 1, batch_norm
-        members = (QCritic(setup, f"critic{i}", key, *kind) for i, key in enumerate(keys))
+        outputs = quantiles or 1
+        members = (
+            QCritic(setup, f"critic{i}", key, outputs, batch_norm) for i, key in enumerate(keys)
+        )
         self.critics = QCritics(tuple(members))
         self.stochastic = stochastic
 

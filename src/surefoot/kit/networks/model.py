@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,6 +10,7 @@ from jax import Array
 
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.envs.spaces.pair import Spaces
+from surefoot.kit.maths.arrays import OptionalArray
 from surefoot.kit.maths.distributions import Distribution
 from surefoot.kit.networks.layers.recurrent import Recurrent
 from surefoot.kit.networks.settings import NetworkSettings
@@ -21,27 +21,33 @@ class Setup:
     """What an algorithm builds its networks from."""
 
     spaces: Spaces
+    """The env's observation and action spaces."""
     network: NetworkSettings
+    """The run's `network` settings, with their defaults filled in."""
 
 
 class Outputs(eqx.Module):
     """All that a model says about each row. Under `jit`, what is not used is not computed."""
 
     distribution: Distribution
-    value: Any = None  # [...], where the model has a critic
-    q_values: Any = None  # [..., actions], where it has them; forbidden actions are lowest
-    quantiles: Any = None  # [..., actions, quantiles], where each Q is the mean of these
+    """Over the actions."""
+    value: OptionalArray = None
+    """`[...]`: the state's value, where the model has one."""
+    q_values: OptionalArray = None
+    """`[..., actions]`, where it has them. Forbidden actions are lowest."""
+    quantiles: OptionalArray = None
+    """`[..., actions, quantiles]`, where each Q is the mean of these."""
 
 
 class Model(eqx.Module):
-    """A policy's networks. `surefoot.load` can act with any subclass."""
+    """The base of a policy's networks. `surefoot.load` can act with any subclass."""
 
     @abstractmethod
     def __call__(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
         """Outputs for `[T, B]` rows from `[B]` memories, and the memory after each row."""
 
     def step(self, seen: Seen, memory: Memory) -> tuple[Outputs, Memory]:
-        """The same for a single step of `[B]` rows."""
+        """Outputs for a single step of `[B]` rows, and the memory after it."""
         one_row = jax.tree.map(lambda x: x[None], seen)
         return jax.tree.map(lambda x: x[0], self(one_row, memory))
 
@@ -52,8 +58,8 @@ class Model(eqx.Module):
     def blank_memory(self) -> Memory:
         """One env's memory at the start of an episode."""
 
-        def is_recurrent(node: Any) -> bool:
+        def is_recurrent(node: object) -> bool:
             return isinstance(node, Recurrent)
 
         layers = filter(is_recurrent, jax.tree.leaves(self, is_leaf=is_recurrent))
-        return {layer.name: jnp.zeros(layer.state_size, jnp.float32) for layer in layers}
+        return {layer.name: jnp.zeros(layer.memory_size, jnp.float32) for layer in layers}

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.kit.networks.layers.stack import HIDDEN
+from surefoot.kit.networks.layers.stack import HIDDEN, RECURRENT
 from surefoot.kit.networks.rows import find_table
 from surefoot.kit.networks.settings import Layer, NetworkSettings
 
@@ -50,7 +50,7 @@ def plan_layers(network: NetworkSettings, reads_images: bool) -> list[Layer]:
     """Every layer of a torso, in order."""
     if network.layers is not None:
         layers = list(network.layers)
-        has_memory = any(layer.type in ("lstm", "gru") for layer in layers)
+        has_memory = any(layer.type in RECURRENT for layer in layers)
         return layers if has_memory else [*layers, *_memory(network, layers)]
     layers = []
     if reads_images:

@@ -82,7 +82,7 @@ class Layer(Settings):
         return {name: value for name, value in self if value is not None}
 
 
-def _network_class(value: Any) -> type[Network]:
+def _network_class(value: object) -> type[Network]:
     name = name_of(value) if isinstance(value, type) else str(value)
     return find_class(name, Network, "network")
 
@@ -96,7 +96,7 @@ NetworkClass = Annotated[
 Sizes = Annotated[
     tuple[Count, ...], BeforeValidator(lambda sizes: [sizes] if type(sizes) is int else sizes)
 ]
-Memory = Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda kind: kind or "none")]
+MemoryKind = Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda kind: kind or "none")]
 
 
 class CriticSettings(Settings):
@@ -104,7 +104,7 @@ class CriticSettings(Settings):
 
     hidden: Sizes | None = setting(None, "Sizes of the dense layers.")
     activation: Activation | None = setting(None, "Their activation.")
-    memory: Memory | None = setting(None, "The recurrent layer.")
+    memory: MemoryKind | None = setting(None, "The recurrent layer.")
     dropout: Fraction | None = setting(None, "The dropout rate.")
     layer_norm: bool | None = setting(None, "Normalise each dense layer.")
     layers: tuple[Layer, ...] | None = setting(None, "Every layer, in place of `hidden`.")
@@ -135,7 +135,7 @@ class NetworkSettings(Settings):
         "With `rows`: read the table flat as well, so that its order counts. Unset: where it may "
         "be a board or a window of past steps, or the action might name a row.",
     )
-    memory: Memory = setting("none", "A recurrent layer, cleared at each episode's start.")
+    memory: MemoryKind = setting("none", "A recurrent layer, cleared at each episode's start.")
     memory_size: Count | None = setting(None, "Its units. Unset: as the layer before, up to 256.")
     sequence_length: Count = setting(16, "With memory: the steps that a gradient reaches back.")
     burn_in: CountOrZero = setting(4, "With memory and replay: steps that only refresh the memory.")

@@ -1,7 +1,8 @@
 """Making any online algorithm's networks a clone of the data, with values that fit it."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -11,7 +12,9 @@ from jax import Array
 from surefoot import kit
 from surefoot.algorithms.offline import Offline, log_likelihood
 from surefoot.kit import Batch, Clock, State, Update
+from surefoot.kit.maths.arrays import OptionalArray
 from surefoot.kit.maths.distributions import forbid
+from surefoot.kit.networks.action_values import ActionValueModel
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.anchor import MARGIN, distance
@@ -27,7 +30,7 @@ _WEIGHT_BESIDE_VALUES = 0.1
 
 
 class Cloning(Offline):
-    """Its policy is that of the algorithm `of`."""
+    """An offline algorithm that fits the networks of another, `of`, to the data."""
 
     traced_settings = ("gamma",)
 
@@ -47,8 +50,9 @@ class Cloning(Offline):
         if following.value is not None:
             rewards = batch.reward, batch.discount(self.gamma), batch.ended
             returns = kit.n_step_returns(*rewards, following.value, _N_STEPS)
-        is_continuous = isinstance(state.policy, kit.ContinuousModel)
-        loss = _actor_and_critics_loss if is_continuous else _loss
+        loss: Callable[..., tuple[Array, kit.Model]] = _loss
+        if isinstance(state.policy, kit.ContinuousModel):
+            loss = _actor_and_critics_loss
         (total, policy), gradient = eqx.filter_value_and_grad(loss, has_aux=True)(
             state.policy, batch, returns, key
         )
@@ -59,12 +63,15 @@ class Cloning(Offline):
         )
 
 
-def _loss(policy: Any, batch: Batch, returns: Any, _: Array) -> tuple[Array, Any]:
+def _loss(
+    policy: kit.Model, batch: Batch, returns: OptionalArray, _: Array
+) -> tuple[Array, kit.Model]:
     """The spread of real actions is left as it was set, since the data may have none."""
     outputs, action, mask = batch.unroll(policy), batch.action, batch.seen.mask
     distribution, value, weight = outputs.distribution, outputs.value, 1.0
     if outputs.q_values is not None:
-        number, mask = policy.actions.number(action.choices), policy.actions.mask(mask)
+        actions = cast(ActionValueModel, policy).actions
+        number, mask = actions.number(action.choices), actions.mask(mask)
         value, weight = kit.of_action(outputs.q_values, number), _WEIGHT_BESIDE_VALUES
         logits = forbid(jnp.where(mask, outputs.q_values, 0) / _TEMPERATURE, mask)
         distribution = kit.Distribution.categorical(logits)
@@ -76,8 +83,8 @@ def _loss(policy: Any, batch: Batch, returns: Any, _: Array) -> tuple[Array, Any
 
 
 def _actor_and_critics_loss(
-    policy: Any, batch: Batch, returns: Any, key: Array
-) -> tuple[Array, Any]:
+    policy: kit.ContinuousModel, batch: Batch, returns: Array, key: Array
+) -> tuple[Array, kit.Model]:
     """Other actions are valued lower by the anchor's margin, so that the actor stays put."""
     logged = batch.action
     noise = 0.5 * jax.random.normal(key, logged.reals.shape, logged.reals.dtype)

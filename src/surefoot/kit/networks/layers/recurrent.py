@@ -33,7 +33,7 @@ class Recurrent(eqx.Module):
         self.bias = jax.device_put((np.arange(gates * size) < size).astype(np.float32))
 
     @property
-    def state_size(self) -> int:
+    def memory_size(self) -> int:
         """An LSTM's state is its output and then its cell; a GRU's is its output."""
         return len(self.state_weight) * (2 if self.is_lstm else 1)
 

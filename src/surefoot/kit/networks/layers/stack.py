@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -29,12 +28,13 @@ SPATIAL = ("conv", "max_pool", "avg_pool")
 HIDDEN = ("dense", "residual")
 RECURRENT = ("lstm", "gru")
 HIDDEN_GAIN = math.sqrt(2)
+BuiltLayer = Dense | Conv | Pooling | LayerNorm | BatchNorm | Residual | Dropout | Recurrent
 
 
 class Stack(eqx.Module):
     """Layers applied in turn to a time-major batch."""
 
-    layers: tuple[Any, ...]
+    layers: tuple[BuiltLayer, ...]
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)  # The input's, then each output's.
 
     def __init__(
@@ -51,7 +51,7 @@ class Stack(eqx.Module):
 
         `batch_norm` normalises the input, and what each hidden layer gives.
         """
-        layers: list[Any] = [BatchNorm.of(shape[-1])] if batch_norm else []
+        layers: list[BuiltLayer] = [BatchNorm.of(shape[-1])] if batch_norm else []
         shapes = [shape] * (1 + len(layers))
         for index, layer in plan:
             if layer.type != "flatten":
@@ -87,8 +87,11 @@ class Stack(eqx.Module):
         for layer in self.layers:
             if isinstance(layer, BatchNorm):
                 x, layer = layer.on_batch(x, counted)
+            elif isinstance(layer, Dropout):
+                x = layer(x, seeds)
             else:
-                x = layer(x, seeds) if isinstance(layer, Dropout) else layer(x)
+                assert not isinstance(layer, Recurrent)
+                x = layer(x)
             layers.append(layer)
         return x, eqx.tree_at(lambda stack: stack.layers, self, tuple(layers))
 
@@ -119,7 +122,7 @@ def _window(layer: Layer) -> tuple[int, int]:
 
 def _build(
     layer: Layer, shape: tuple[int, ...], activation: str, name: str, key: Array, precision: str
-) -> Any:
+) -> BuiltLayer:
     inputs, size = shape[-1], layer.size or 0
     kernel, stride = _window(layer)
     gain = layer.init_scale or HIDDEN_GAIN
