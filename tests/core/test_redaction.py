@@ -24,7 +24,7 @@ def test_a_secret_is_hidden(data):
 
 
 def test_other_settings_stay():
-    data = {"max_tokens": 5, "key": "cost", "bypass": 1, "token": None, "id": "a.py:Env"}
+    data = {"max_tokens": 5, "key": "cost", "bypass": 1, "token": None, "id": "my.auth:Env"}
     assert redacted(data) == data
 
 

@@ -14,7 +14,8 @@ _SECRET_NAME = (
     r"|auth|authorization|(?:api|access|account|auth|licen[cs]e|private|secret)[-_]?keys?)"
 )
 _NAME = re.compile(rf"{_SECRET_NAME}$", re.IGNORECASE)
-_AFTER_A_NAME = re.compile(rf"""({_SECRET_NAME}["']?\s*[=:]).+""", re.IGNORECASE | re.DOTALL)
+# A bare colon is not enough, since `package.auth:Env` names a class.
+_AFTER_A_NAME = re.compile(rf"""({_SECRET_NAME}(?:\s*=|["']\s*:|:\s)).+""", re.I | re.DOTALL)
 _IN_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _SHORTEST_TO_LOOK_FOR = 4
 

@@ -12,7 +12,7 @@ from surefoot.rollout.history import History
 
 
 class Watch:
-    """Puts a camera, a window, both or neither on the first env of a pool."""
+    """The camera and the window, if any, on the first env of a pool."""
 
     def __init__(self, video: bool = False, window: bool = False) -> None:
         self._video, self._window = video, window

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from surefoot.core.statistics import Gap, count_distinct, paired_gap
+from surefoot.envs.compatibility.info import LOOKALIKE
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import SUCCESS, Finished
-from surefoot.envs.compatibility.info import LOOKALIKE
 from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OPPONENTS_REWARD
 from surefoot.runs.logs.limits import Standing
 from surefoot.settings.schema import RunSettings

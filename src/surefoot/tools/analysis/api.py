@@ -9,6 +9,7 @@ from surefoot.core.config.sources import Source, as_sources
 from surefoot.core.display import Shown
 from surefoot.runs.folder import PathLike
 from surefoot.tools.analysis import comparison, report, tables, wording
+from surefoot.tools.analysis.groups import Runs
 from surefoot.tools.analysis.scores import Scoring
 
 
@@ -29,7 +30,7 @@ class _Request(Settings):
 
 
 def compare(
-    runs: Any,
+    runs: Runs,
     *,
     metric: str = "reward",
     mode: str | None = None,

@@ -10,6 +10,7 @@ import numpy as np
 from surefoot.core.errors import InputError
 from surefoot.tools.analysis.groups import (
     RunGroup,
+    Runs,
     code_notes,
     differing_settings,
     find_groups,
@@ -129,7 +130,7 @@ class Comparison:
         }
 
 
-def compare(runs: Any, scoring: Scoring | None = None, mode: str | None = None) -> Comparison:
+def compare(runs: Runs, scoring: Scoring | None = None, mode: str | None = None) -> Comparison:
     """Score the runs, and compare their groups. `mode` says if `max` or `min` is better."""
     if (mode := mode and mode.lower()) not in (None, "max", "min"):
         raise InputError(f"--mode is '{mode}', but must be max or min.")

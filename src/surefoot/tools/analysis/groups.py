@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from surefoot.core.config.merging import flatten, within
 from surefoot.core.errors import InputError
@@ -14,11 +14,15 @@ from surefoot.core.naming.classes import short_name
 from surefoot.core.naming.rules import unnumbered
 from surefoot.core.redaction import redacted
 from surefoot.runs.finding import find_runs
-from surefoot.runs.folder import RunFolder
+from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.logs.tables import Table
 from surefoot.runs.meta import Record, read_record
 from surefoot.tools.analysis import code_versions
 
+if TYPE_CHECKING:
+    from surefoot.training.result import Run
+
+Runs: TypeAlias = "Run | PathLike | Iterable[Runs] | Mapping[str, Runs]"
 Item = TypeVar("Item")
 # Runs that differ only in these are seeds of one experiment.
 _INCIDENTAL = ("seed", "device", "engine", "ray", "max_seconds", "eval", "checkpoint", "log")
@@ -86,7 +90,7 @@ class RunGroup:
     runs: list[LoggedRun]
 
 
-def find_groups(runs: Any) -> list[RunGroup]:
+def find_groups(runs: Runs) -> list[RunGroup]:
     """Group a run, a path, a list of these, or a mapping from labels to any of those."""
     mentions = split(_read(runs), lambda run: run.folder.root.resolve() if run.folder else run)
     found = [first for first, *_ in mentions.values()]

@@ -27,7 +27,7 @@ from surefoot.tools.analysis.curves import (
     read_curve,
     unknown_metric,
 )
-from surefoot.tools.analysis.groups import LoggedRun, RunGroup, code_notes, find_groups, split
+from surefoot.tools.analysis.groups import LoggedRun, RunGroup, Runs, code_notes, find_groups, split
 
 logger = logging.getLogger("surefoot")
 _MOST_POINTS = 2000
@@ -56,7 +56,7 @@ class Plot(Figure):
 
 
 def plot(
-    runs: Any,
+    runs: Runs,
     *,
     metric: str | Sequence[str] = "reward",
     x: str = "steps",

@@ -64,6 +64,6 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
             yield f"Luck could explain that it is within the limit on {' and '.join(close)}."
         yield from verdicts(score)
     if found := findings_of(logs):
-        worst, *others = found
-        more = f" For {len(others)} more: surefoot diagnose {run.folder}" if others else ""
+        worst, *rest = found
+        more = f" For {len(rest)} more: surefoot diagnose {run.folder}" if rest else ""
         yield f"{worst}{more if run.folder else ''}"

@@ -32,7 +32,7 @@ class Live:
     def __exit__(self, *_: object) -> None:
         self._is_over = True
 
-    def _check(self, name: Any = "policy") -> None:
+    def _check(self, name: object = "policy") -> None:
         if self._is_over:
             raise InputError("The run has moved on. Use `live` only inside the callback.")
         if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
