@@ -10,7 +10,7 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.multi_agent.game import Turn
-from surefoot.envs.multi_agent.opponents import ByRule
+from surefoot.envs.multi_agent.opponents import RuleOpponents
 from tests.support import Corridor, tiny_ppo
 
 
@@ -48,8 +48,8 @@ def test_an_opponent_and_each_part_of_an_action_are_held_to_the_mask(caplog):
     observation = {"action_mask": np.int8([1, 1, 0, 1, 1])}
     space = spaces.MultiDiscrete([2, 3], start=[0, 5])
     for action, warnings in (([0, 6], 0), ([0, 5], 1)):
-        play = ByRule(Rule(lambda *_, own=action: own)).player("second", space, space)
-        play(Turn("second", observation, 0.0, False, False, {}), True, None, None)
+        play = RuleOpponents(Rule(lambda *_, own=action: own)).for_agent("second", space, space)
+        play(Turn("second", observation, 0.0, False, False, {}), True, None, ())
         assert caplog.text.count("mask forbids") == warnings
 
 

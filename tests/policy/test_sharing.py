@@ -11,7 +11,7 @@ import pytest
 import surefoot as sf
 from surefoot.learning.bound_algorithm import bind
 from surefoot.policy.policy import inside
-from surefoot.policy.runner import PolicyRunner
+from surefoot.rollout.runner import PolicyPlayer
 from tests.tools.exporting.policies import SMALL, THRUST, VECTOR, random_policy
 
 OBSERVATIONS = np.random.default_rng(0).uniform(-1, 1, (4, 100, 5)).astype(np.float32)
@@ -90,6 +90,6 @@ def test_calls_that_overlap_in_one_memory_are_refused(monkeypatch):
             pool.submit(policy.act, row).result(timeout=30)
         return [None]
 
-    monkeypatch.setattr(PolicyRunner, "act", act_while_another_thread_does)
+    monkeypatch.setattr(PolicyPlayer, "act", act_while_another_thread_does)
     with ThreadPoolExecutor(1) as pool:
         policy.act(row)

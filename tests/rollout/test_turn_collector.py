@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import surefoot as sf
-from surefoot.envs.multi_agent.opponents import Opponents
+from surefoot.envs.multi_agent.opponents import RandomOpponents
 from surefoot.envs.multi_agent.policy_mapping import map_agents
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.source import EnvSettings, EnvSource
@@ -26,8 +26,8 @@ def collect(env, rows=None, limit=None, **make_mapping):
     spaces = Spaces(pool.observation_space, pool.action_space)
     bound = bind(sf.PPO(), spaces, NetworkSettings(hidden=(8,)))
     layout, (state, normaliser) = segment_layout(bound), bound.init(key_data(0))
-    collector = collector_for(pool, layout.actor(1), spaces, rows, (1, 2), ())
-    collector.set_weights(bound.weight_bundle.join(Weights(state.policy, normaliser), np))
+    collector = collector_for(pool, layout.policy_step(1), spaces, rows, (1, 2), ())
+    collector.runner.set_weights(bound.weight_bundle.join(Weights(state.policy, normaliser), np))
     pool.start(collector, [0])
     steps, episodes, is_complete = 0, [], False
     while not is_complete:
@@ -132,8 +132,10 @@ def test_a_time_limit_cuts_the_agent_that_is_waiting_too():
     assert steps == 2
 
 
-def test_with_others_and_no_learners_named_the_policy_takes_each_seat():
-    batch, _, episodes = collect(Exchange, rows=40, others=Opponents(), is_competitive=True)
+def test_with_opponents_and_no_learners_named_the_policy_plays_each_agent():
+    batch, _, episodes = collect(
+        Exchange, rows=40, opponents=RandomOpponents(), is_competitive=True
+    )
 
     assert {(episode.reward, episode.info["wins"]) for episode in episodes} == {(3, 1), (-3, 0)}
     assert set(column(batch, 0)) == {(0, -2, 2), (2, 5, "end"), (1, -3, "end")}

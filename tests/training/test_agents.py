@@ -215,7 +215,7 @@ def test_only_a_central_critic_can_explain_what_only_the_state_shows(central):
     ],
 )
 def test_a_run_resumes_exactly(algorithm, env, settings, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("surefoot.envs.multi_agent.opponents._FEWEST_STEPS_APART", 8)
+    monkeypatch.setattr("surefoot.rollout.opponents._FEWEST_STEPS_APART", 8)
     steps = 6000 if settings.get("workers") else 500  # A worker's past grows at the usual pace.
     start = partial(tiny, algorithm, env, steps, **EVALUATED, **settings)
     whole = start(out=tmp_path / "whole")

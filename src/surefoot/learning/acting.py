@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.stages import Wrapped
 
 from surefoot.kit import Memory, Seen
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
@@ -14,22 +15,28 @@ from surefoot.learning.compute.engines import native_source, on_jax
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.transfer import HostTransfer
 from surefoot.native.actor import ObservationLayout, PolicyStep
-from surefoot.native.function import Call, Function, Port
+from surefoot.native.function import Call, Function, Port, WeightArrays
 from surefoot.native.machine_function import NativeFunction
 
 Step = Callable[[Weights, jax.Array, Memory, Seen], tuple[Any, Memory]]
 """From the weights, some constants, the memory and what is seen, to a decision and a memory."""
 
 
-def make_actor(
-    bound: BoundAlgorithm, step: Step, n_envs: int, constants: Port, memory: Memory, decision: Any
+def make_policy_step(
+    bound: BoundAlgorithm,
+    step: Step,
+    n_envs: int,
+    constants: Port,
+    memory: Memory,
+    decision: Any,
+    device: Any = None,
 ) -> PolicyStep:
-    """`memory` and `decision` have the shapes of one env's. The decision holds an `action`."""
-    bundle, seen, decided = (
-        bound.weight_bundle,
-        Packing(bound.spaces.blank_seen()),
-        Packing(decision),
-    )
+    """`memory` and `decision` have the shapes of one env's. The decision holds an `action`.
+
+    On JAX it runs on `device`, or else on the default device at the time that it is bound.
+    """
+    bundle = bound.weight_bundle
+    seen, decided = Packing(bound.spaces.blank_seen()), Packing(decision)
     memory_shapes, memory_tree = jax.tree.flatten(memory)
     memory_ports = [(x.shape, x.dtype) for x in memory_shapes]
 
@@ -48,24 +55,25 @@ def make_actor(
         *(((n_envs, *shape), dtype) for shape, dtype in (*memory_ports, *seen.ports)),
     ]
     jitted = program(act, "tiny" if bound.is_tiny else "usual")
-    function = _lowered(bound, jitted, bundle.ports, inputs) or _JaxFunction(jitted)
+    function = _lowered(bound, jitted, bundle.ports, inputs) or _JaxFunction(jitted, device)
     where, action = seen.columns, decided.columns.action
     parts = where.observation
-    shown = ObservationLayout(parts.reals, parts.symbols, parts.images, where.mask, where.first)
+    layout = ObservationLayout(parts.reals, parts.symbols, parts.images, where.mask, where.first)
     return PolicyStep(
         function,
         n_envs,
+        constants,
         seen.ports,
         decided.ports,
         memory_ports,
-        shown,
+        layout,
         action.choices,
         action.reals,
     )
 
 
 def _lowered(
-    bound: BoundAlgorithm, jitted: Any, weights: list[Port], inputs: list[Port]
+    bound: BoundAlgorithm, jitted: Wrapped, weights: list[Port], inputs: list[Port]
 ) -> Function | None:
     if not bound.is_native:
         on_jax("Acting", "the setting 'engine' is 'jax'")
@@ -84,25 +92,31 @@ def _lowered(
 
 @dataclass(frozen=True)
 class _JaxFunction(Function):
-    jitted: Any
+    jitted: Wrapped
+    device: Any
 
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Call:
-        return _JaxCall(self.jitted, inputs, outputs)
+        return _JaxCall(self.jitted, self.device or jax.default_device.value, inputs, outputs)
 
 
 class _JaxCall(Call):
     def __init__(
-        self, jitted: Any, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+        self,
+        jitted: Wrapped,
+        device: Any,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
     ) -> None:
         self._jitted, self._inputs, self._outputs = jitted, inputs, outputs
-        self._courier, self._device = HostTransfer(), jax.default_device.value
+        self._transfer, self._device = HostTransfer(), device
 
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        self._weights = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in weights]
+    def set_weights(self, weights: WeightArrays) -> None:
+        with jax.default_device(self._device):
+            self._weights = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in weights]
 
     def __call__(self, row: int) -> None:
         with jax.default_device(self._device):
-            arrays = self._courier.send([x[row] for x in self._inputs])
+            arrays = self._transfer.send([x[row] for x in self._inputs])
             results = self._jitted(self._weights, *arrays)
         for output, result in zip(self._outputs, results, strict=True):
-            output[row] = self._courier.fetch(result)
+            output[row] = self._transfer.fetch(result)

@@ -9,7 +9,7 @@ from jax import Array
 
 from surefoot.kit import Batch, Clock, Decision, Memory, Seen
 from surefoot.kit.maths.keys import counted_key
-from surefoot.learning.acting import make_actor
+from surefoot.learning.acting import make_policy_step
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.packing import Packing
 from surefoot.native.actor import SIGNALS, PolicyStep, Segment
@@ -24,12 +24,12 @@ class SegmentLayout:
         self._decision_shapes = Decision(row.action, row.memory, row.extras)
         self.seen, self.decision = Packing(row.seen), Packing(self._decision_shapes)
         self._packings = {"seen": self.seen, "decision": self.decision, "next_seen": self.seen}
-        self.actor, self._bundle = cache(self._actor), bound.weight_bundle
+        self.policy_step, self._bundle = cache(self._policy_step), bound.weight_bundle
 
-    def _actor(self, n_envs: int) -> PolicyStep:
-        """What explores in a number of envs."""
+    def _policy_step(self, n_envs: int) -> PolicyStep:
+        """The step that explores, in a number of envs."""
         constants, memory = ((7,), np.dtype(np.int32)), self.bound.memory_shapes
-        return make_actor(
+        return make_policy_step(
             self.bound, self._explore, n_envs, constants, memory, self._decision_shapes
         )
 

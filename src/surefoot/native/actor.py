@@ -29,7 +29,7 @@ def each_array(segment: Segment, change: Callable[[np.ndarray], np.ndarray]) -> 
 class Column:
     """One part: some words of the first array, or a whole array of its own."""
 
-    place: Any  # A slice or an index of the words; or None.
+    place: slice | int | None  # Among the words. None for a whole array.
     array: int
     dtype: np.dtype
 
@@ -59,19 +59,20 @@ class ObservationLayout(NamedTuple):
         return ObservationLayout(reals, symbols, images, mask, first)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PolicyStep:
     """A policy's step for a number of envs, with the layout of its arrays.
 
-    `function` takes one array of whole numbers that it names `constants`, the memory and what is
-    seen. It gives the decision and the next memory.
+    `function` takes `constants`, the memory and what is seen, and gives the decision and the next
+    memory. A `PolicyRunner` calls it.
     """
 
     function: Function
     n_envs: int
+    constants: Port  # Whole numbers, such as the step and the key for random draws.
     seen: Sequence[Port]  # These three are each one env's.
     decision: Sequence[Port]
     memory: Sequence[Port]
-    shown: ObservationLayout
+    seen_layout: ObservationLayout
     choices: Column
     reals: Column

@@ -8,14 +8,16 @@ import numpy as np
 
 Port = tuple[tuple[int, ...], np.dtype]
 """The shape and the type of an array."""
+WeightArrays = Sequence[Any]
+"""A policy's weights, bundled into a few NumPy or JAX arrays."""
 
 
 class Call(ABC):
     """A function that has been told where its arrays are, so that calling it costs little."""
 
     @abstractmethod
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        """Take NumPy or JAX arrays. They must be given again after each change."""
+    def set_weights(self, weights: WeightArrays) -> None:
+        """Take the weights. They must be given again after each change."""
 
     @abstractmethod
     def __call__(self, row: int) -> None:
@@ -23,7 +25,7 @@ class Call(ABC):
 
 
 class Function(ABC):
-    """Takes weights and inputs, and gives outputs, all in fixed shapes."""
+    """A function that takes weights and inputs, and gives outputs, all in fixed shapes."""
 
     @abstractmethod
     def bind(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Call:

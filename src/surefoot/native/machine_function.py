@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from surefoot.native.function import Call, Function, Port
+from surefoot.native.function import Call, Function, Port, WeightArrays
 from surefoot.native.lowering.machine import Routine, Source, aligned_zeros
 
 
 @dataclass(frozen=True)
 class NativeFunction(Function):
-    """Plain data, so a worker can be sent it, and compile it for its own processor."""
+    """A program's source. It is plain data, so a worker can compile it for its own processor."""
 
     source: Source
     weights: Sequence[Port | None]  # None for those that it never reads.
@@ -27,14 +26,14 @@ class _NativeCall(Call):
         n_weights = len(function.weights)
         self._routine = Routine(function.source, n_weights + len(arrays), is_brief=True)
         self._rows = range(min(map(len, arrays)))
-        self._given: Sequence[Any] | None = None
+        self._given: WeightArrays | None = None
         self._weights = {i: aligned_zeros(*port) for i, port in enumerate(function.weights) if port}
         for number, (array, port) in enumerate(zip(arrays, function.ports, strict=True), n_weights):
             if not _fits(array[0, ...], port):
                 raise ValueError(f"Native code needs whole rows of {port}.")
             self._routine.point(number, array, array.strides[0])
 
-    def set_weights(self, weights: Sequence[Any]) -> None:
+    def set_weights(self, weights: WeightArrays) -> None:
         if weights is self._given:  # Native learning has changed them where they lie.
             return
         self._given = weights

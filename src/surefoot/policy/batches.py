@@ -11,31 +11,34 @@ from surefoot.core.errors import InputError
 from surefoot.core.seeds import derive_seed
 from surefoot.envs.spaces.observations import BadValueError
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.policy.runner import PolicyRunner
+from surefoot.policy.programs import programs_of
+from surefoot.rollout.runner import PolicyPlayer
 
 # A batch goes in parts of these widths, so that its size never causes a compile.
 _NARROW, _WIDE = 8, 64
 
 
-class BatchPerformer:
-    """Each row of a batch has a memory of its own, for as long as batches keep their size."""
+class BatchPlayer:
+    """Acts on batches of any size. Each row has its own memory while the size stays the same."""
 
     def __init__(self, bound: BoundAlgorithm, weights: Weights, seed: int) -> None:
         self._bound, self._weights, self._seed = bound, weights, seed
-        self._performers: dict[tuple[int, int], PolicyRunner] = {}
+        self._players: dict[tuple[int, int], PolicyPlayer] = {}
         self._size = 0
 
     def forget(self) -> None:
         """The next batch starts an episode in every row."""
         self._size = 0
 
-    def _performer(self, width: int, start: int) -> PolicyRunner:
+    def _player(self, width: int, start: int, greedy: bool) -> PolicyPlayer:
         place = width, start if self._bound.sequence_length > 1 else 0
-        if place not in self._performers:
-            self._performers[place] = performer = PolicyRunner(self._bound, self._weights, width)
+        if place not in self._players:
+            player = programs_of(self._bound).player(self._weights, width, greedy)
             for row in range(width):
-                performer.reseed(row, derive_seed(self._seed, "batch", *place, row))
-        return self._performers[place]
+                player.reseed(row, derive_seed(self._seed, "batch", *place, row))
+            self._players[place] = player
+        self._players[place].set_greedy(greedy)
+        return self._players[place]
 
     def act(self, observations: Any, masks: Any, greedy: bool, first: Any) -> Any:
         """The actions, stacked as a Gymnasium vector env takes them."""
@@ -45,14 +48,14 @@ class BatchPerformer:
         masks, first = _each(masks, size, "masks"), _each(first, size, "first")
         width = _NARROW if size <= 2 * _NARROW else _WIDE
         for start in range(0, size, width):
-            performer, count = self._performer(width, start), min(width, size - start)
+            player, count = self._player(width, start, greedy), min(width, size - start)
             for row in range(start, start + count):
                 is_first = size != self._size or bool(first[row])
                 try:
-                    performer.show(row - start, rows[row], masks[row], is_first)
+                    player.show(row - start, None, rows[row], masks[row], is_first, False)
                 except BadValueError as error:
                     raise BadValueError(f"{error} (in row {row} of the batch).") from None
-            actions += performer.act(greedy)[:count]
+            actions += player.act()[:count]
         self._size, stacked = size, create_empty_array(spaces.action.space, size)
         return concatenate(spaces.action.space, actions, stacked) if size else stacked
 

@@ -1,7 +1,6 @@
-"""From the `agents` settings to a game's cast, in training and in evaluation."""
+"""From the `agents` settings to a `PolicyMapping`, in training and in evaluation."""
 
 from functools import partial
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +9,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import find_rule
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.multi_agent.contests import is_competitive
-from surefoot.envs.multi_agent.opponents import ByPolicy, ByRule, Mind, Opponents, Past
+from surefoot.envs.multi_agent.opponents import Opponents, RandomOpponents, RuleOpponents
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping, map_agents, state_size_of
 from surefoot.envs.multi_agent.settings import (
     AgentsSettings,
@@ -22,16 +21,18 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.native.actor import PolicyStep
 from surefoot.native.machine_function import NativeFunction
 from surefoot.policy.policy import Trained, inside, load
-from surefoot.policy.runner import programs_of
+from surefoot.policy.programs import acting_device, programs_of
+from surefoot.rollout.opponents import OpponentNetwork, PastOpponents, PolicyOpponents
 from surefoot.settings.trust import check_trust
 
 
 def for_training(agents: AgentsSettings, trust: bool, env: gym.Env) -> PolicyMapping:
-    """A `MappingFactory`, once it has its first arguments. `Past` opponents have no network yet."""
-    others = Past() if kind_of_others(agents.others) == "past" else _named(agents, trust)
+    """A `MappingFactory`, once it has its first arguments. Past opponents have no network yet."""
+    is_past = kind_of_others(agents.others) == "past"
+    opponents = PastOpponents() if is_past else _named(agents, trust)
     state_size = state_size_of(env) if agents.central_critic else 0
-    mapping = map_agents(env, agents.learn, others, _competes(agents, env), state_size)
-    if others and not mapping.others:
+    mapping = map_agents(env, agents.learn, opponents, _competes(agents, env), state_size)
+    if opponents and not mapping.opponents:
         raise InputError("agents.others has nobody to play: the env has one agent. Remove it.")
     return mapping
 
@@ -44,33 +45,33 @@ def for_evaluation(
     greedy: bool = True,
     is_named: bool = True,
 ) -> PolicyMapping:
-    """The same with others that never change. In a competitive game, any `rival` is the opponent.
+    """The same with fixed opponents. In a competitive game, any `rival` is the opponent.
 
     A stored rule needs `trust`, unless it `is_named` anew.
     """
     competes = _competes(agents, env)
     if competes and rival:
-        return map_agents(env, agents.learn, _others(rival, greedy), competes)
+        return map_agents(env, agents.learn, _as_opponents(rival, greedy), competes)
     check_trust({"agents": vars(agents)}, ["agents.others"], (), trust or is_named)
-    others = _named(agents, trust) or (Opponents() if competes else None)
-    return map_agents(env, agents.learn, others, competes)
+    opponents = _named(agents, trust) or (RandomOpponents() if competes else None)
+    return map_agents(env, agents.learn, opponents, competes)
 
 
 def bind_opponents(mapping: PolicyMapping | None, bound: BoundAlgorithm) -> None:
     """Give opponents that are the learner's past policies its network, once that is known."""
-    if mapping and isinstance(mapping.others, Past):
-        mapping.others.mind = mind_of(bound)
+    if mapping and isinstance(mapping.opponents, PastOpponents):
+        mapping.opponents.network = _network(bound, greedy=False)
 
 
-def mind_of(bound: BoundAlgorithm, greedy: bool = False) -> Mind:
-    """A native actor can be sent to a worker as it is."""
-    actor = _actor(bound, greedy)
-    is_native = isinstance(actor.function, NativeFunction)
-    return Mind(bound.spaces.to_data(), actor if is_native else partial(_actor, bound, greedy))
+def _network(bound: BoundAlgorithm, greedy: bool) -> OpponentNetwork:
+    """A native step can be sent to a worker as it is."""
+    make_step = partial(_policy_step, bound, greedy)
+    is_native = isinstance(make_step().function, NativeFunction)
+    return OpponentNetwork(bound.spaces.to_data(), make_step() if is_native else make_step, greedy)
 
 
-def _actor(bound: BoundAlgorithm, greedy: bool) -> PolicyStep:
-    return programs_of(bound).actor(1, greedy)
+def _policy_step(bound: BoundAlgorithm, greedy: bool) -> PolicyStep:
+    return programs_of(bound).policy_step(acting_device(), 1, greedy)
 
 
 def _competes(agents: AgentsSettings, env: gym.Env) -> bool:
@@ -78,24 +79,25 @@ def _competes(agents: AgentsSettings, env: gym.Env) -> bool:
 
 
 def _named(agents: AgentsSettings, trust: bool) -> Opponents | None:
-    name: Any = agents.others
+    name = agents.others
     if name is None or kind_of_others(name) == "past":
         return None
     if kind_of_others(name) != "run":
-        return _others(Rule(find_rule(name)))
+        return _as_opponents(Rule(find_rule(name)))
     if is_in_memory(name) and name not in policies_in_memory:
         raise InputError(
             "agents.others was a policy in memory, and is gone. Give it again, or its file."
         )
     try:
-        return _others(inside(policies_in_memory.get(name) or load(name, trust=trust)))
+        return _as_opponents(inside(policies_in_memory.get(name) or load(name, trust=trust)))
     except InputError as error:
         raise InputError(
             f"agents.others must be random, past, file.py:function or a run. {error}"
         ) from None
 
 
-def _others(who: Trained | Rule, greedy: bool = False) -> Opponents:
+def _as_opponents(who: Trained | Rule, greedy: bool = False) -> Opponents:
     if isinstance(who, Rule):
-        return ByRule(who) if who.function else Opponents()
-    return ByPolicy(mind_of(who.bound, greedy), who.bound.weight_bundle.join(who.weights, np))
+        return RuleOpponents(who) if who.function else RandomOpponents()
+    weights = who.bound.weight_bundle.join(who.weights, np)
+    return PolicyOpponents(_network(who.bound, greedy), weights)

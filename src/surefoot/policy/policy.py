@@ -13,7 +13,7 @@ from surefoot.envs.spaces.wording import brief
 from surefoot.kit import ContinuousModel, Spaces
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.compute.devices import on_device, serving_device
-from surefoot.policy.episodes import Episodes
+from surefoot.policy.acting_state import ThreadStates
 from surefoot.policy.files import policy_file, read_policy
 from surefoot.policy.trained import Trained, stand_in
 from surefoot.policy.wrapped import WrapperCheck
@@ -29,7 +29,7 @@ NO_MASK = (
 
 
 class Policy:
-    """Takes the observations of the env that `make_env` gives, and gives that env's actions.
+    """A trained policy. It takes the observations of `make_env`'s env, and gives its actions.
 
     Get one from `surefoot.load`, `run.policy` or `agent.policy`. Threads may share it.
     """
@@ -37,7 +37,7 @@ class Policy:
     def __init__(self, trained: Trained) -> None:
         self.steps = trained.steps
         """How many steps it was trained for."""
-        self._trained, self._episodes = trained, Episodes(trained)
+        self._trained, self._states = trained, ThreadStates(trained)
         self._settings, self._bound = trained.settings, trained.bound
         self._needs_mask = trained.has_masks and takes_mask(trained.bound.spaces)
         self._check_wrappers = WrapperCheck(trained) if trained.settings.env.wrappers else None
@@ -66,7 +66,7 @@ class Policy:
             raise InputError(NO_MASK.format("mask"))
         if self._check_wrappers:
             self._check_wrappers(obs)
-        return self._episodes.current().act(obs, mask, agent, bool(greedy))
+        return self._states.current().act(obs, mask, agent, bool(greedy))
 
     def act_batch(
         self, observations: Any, masks: Any = None, greedy: bool = True, *, first: Any = None
@@ -79,11 +79,11 @@ class Policy:
             raise InputError(NO_MASK.format("masks"))
         if self._check_wrappers:
             self._check_wrappers(observations)
-        return self._episodes.current().act_batch(observations, masks, bool(greedy), first)
+        return self._states.current().act_batch(observations, masks, bool(greedy), first)
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode for this thread, with a clear memory. A seed restarts the sampling."""
-        self._episodes.start(seed)
+        self._states.start(seed)
 
     def value(self, obs: Any, mask: Any = None, *, agent: Any = None) -> float:
         """The discounted reward that it expects from here, in the env's own units."""
@@ -156,7 +156,7 @@ class Policy:
     ) -> np.ndarray:
         if self._check_wrappers:
             self._check_wrappers(obs)
-        facts = self._episodes.current().describe(obs, mask, agent, action)
+        facts = self._states.current().describe(obs, mask, agent, action)
         if name not in facts:
             raise self._lacks(name)
         # An action's value, and a critic's value of a state, are the same under any mask.

@@ -17,70 +17,48 @@ from surefoot.kit import Spaces
 
 
 class RulePlayer:
-    """What a `PolicyRunner` is for a policy. Each env has its own copy of a rule that remembers."""
+    """A `Player` for a rule. Each agent of each env has its own copy of a rule that remembers."""
 
     def __init__(self, rule: Rule, pool: Pool) -> None:
         self._rule, self._pool = rule, pool
-        self._copies = {0: rule}
-        self._shown: dict[int, tuple[Any, Any]] = {}
+        self._copies = {(0, 0): rule}  # By env and agent.
+        self._shown: dict[int, tuple[int | None, Any, Any]] = {}
         self._generators: dict[int, np.random.Generator] = {}
         if rule.function is None:
             self._spaces = Spaces(pool.observation_space, pool.action_space)
             self._decode = self._spaces.action.decoder()
 
     def reseed(self, env: int, seed: int) -> None:
+        """Start an env's random play afresh."""
         self._generators[env] = np.random.default_rng(seed)
 
-    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
-        self._shown[env] = observation, mask
-        if first:
-            self._copy(env).begin()
-
-    def _copy(self, number: int) -> Rule:
-        if number not in self._copies:
-            self._copies[number] = self._rule.for_another_agent()
-        return self._copies[number]
-
-    def record(
-        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    def show(
+        self,
+        env: int,
+        agent: int | None,
+        observation: Any,
+        mask: Any,
+        first: bool,
+        is_final: bool,
     ) -> None:
-        self._shown[env] = observation, mask
+        self._shown[env] = agent, observation, mask
+        if first and agent is not None:
+            if (env, agent) not in self._copies:
+                self._copies[env, agent] = self._rule.for_another_agent()
+            self._copies[env, agent].begin()
 
-    def begin(self, env: int, observation: Any, mask: Any) -> None:
-        self.show(env, observation, mask)
-
-    def hold(self, env: int) -> None:
-        """An env that sits out keeps showing the same."""
-
-    def act(self, greedy: bool) -> list[Any]:
+    def act(self) -> list[Any]:
         """The action of each env that has been started."""
-        return [self._choose(env, self._copy(env)) for env in self._shown]
+        return [self._choose(env, *shown) for env, shown in self._shown.items()]
 
-    def _choose(self, env: int, rule: Rule) -> Any:
-        observation, mask = self._shown[env]
-        if rule.function is not None:
-            return rule.choose(observation, self._pool.infos[env], self._pool.action_space, mask)
-        allowed = self._spaces.read_mask(observation, mask, is_final=True)
-        (action,) = self._decode(*self._spaces.action.draw(self._generators[env], allowed))
-        return action
-
-
-class GameRulePlayer(RulePlayer):
-    """Each agent of a game has its own copy of a rule that remembers."""
-
-    def __init__(self, rule: Rule, pool: Any) -> None:
-        super().__init__(rule, pool)
-        self._rules = [rule.for_another_agent() for _ in range(pool.seats)]
-        self._games = pool.games
-
-    def _choose(self, env: int, rule: Rule) -> Any:
-        now = self._games[env].now
-        if now.turn.agent is None:  # The others have ended the episode already.
-            return self._pool.action_space.sample()
-        rule = self._rules[now.seat]
-        if now.is_first:
-            rule.begin()
-        return super()._choose(env, rule)
+    def _choose(self, env: int, agent: int | None, observation: Any, mask: Any) -> Any:
+        space = self._pool.action_space
+        if self._rule.function is None:
+            allowed = self._spaces.read_mask(observation, mask, is_final=True)
+            return self._decode(*self._spaces.action.draw(self._generators[env], allowed))[0]
+        if agent is None:  # The env will ignore it.
+            return space.sample()
+        return self._copies[env, agent].choose(observation, self._pool.infos[env], space, mask)
 
 
 @contextmanager
@@ -105,17 +83,19 @@ def beneath_wrappers(rule: Rule, pool: Pool, acts_outside: bool = False) -> Iter
             "The rule's actions cannot be data for a policy whose env.wrappers change actions. "
             "Remove that wrapper, or put it in the env's factory and write the rule for that env."
         )
-    innermost.env = piloted = _Piloted(own, rule, drives=not acts_outside)
+    innermost.env = inside = _RuleInside(own, rule, acts=not acts_outside)
     try:
-        yield Rule(lambda *_: piloted.choose()) if acts_outside else Rule()
+        yield Rule(lambda *_: inside.choose()) if acts_outside else Rule()
     finally:
         innermost.env = own
 
 
-class _Piloted(gym.Wrapper):
-    def __init__(self, env: gym.Env, rule: Rule, drives: bool) -> None:
+class _RuleInside(gym.Wrapper):
+    """Shows a rule the env beneath it. If the rule `acts`, its action replaces the one given."""
+
+    def __init__(self, env: gym.Env, rule: Rule, acts: bool) -> None:
         super().__init__(env)
-        self._rule, self._drives = rule, drives
+        self._rule, self._acts = rule, acts
 
     def choose(self) -> Any:
         mask = self._own_mask() if self._own_mask else None
@@ -128,7 +108,7 @@ class _Piloted(gym.Wrapper):
         return self._shown
 
     def step(self, action: Any) -> Transition:
-        result = self.env.step(self.choose() if self._drives else action)
+        result = self.env.step(self.choose() if self._acts else action)
         observation, *_, info = result
         self._shown = observation, info
         return result

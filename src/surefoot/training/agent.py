@@ -34,8 +34,9 @@ logger = logging.getLogger("surefoot")
 
 
 class Agent:
-    """Call `act`, step your world, call `observe`, and repeat. It learns when that is due.
+    """An algorithm for an env that you step yourself.
 
+    Call `act`, step your env, call `observe`, and repeat. It learns when that is due.
     `steps` is the length that whole-run schedules span; the agent itself never stops.
     """
 
@@ -64,6 +65,8 @@ class Agent:
             )
         if run.agents.are_given:
             raise InputError("An Agent is one agent. For several, give a PettingZoo env to train.")
+        if run.log.info:
+            logger.warning("An Agent is given no info, so it leaves out the measures in log.info.")
         spaces = Spaces(observation_space, action_space, run.env.channels)
         for notice in text_notices(observation_space):
             logger.warning(notice)
@@ -76,7 +79,8 @@ class Agent:
         with self._on_device():
             self._bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
             self._settings = settings.changed(network=self._bound.setup.network)
-            self._history = History(settings)
+            # It is given no info, and a measure that an episode lacks would be logged as 0.
+            self._history = History(settings.changed(log={"info": {}}))
             self._learner = host_learner(self._bound, None, settings.seed, self._history)
         self._endings = Endings(spaces.observation.space)
         self._awaits_result = False

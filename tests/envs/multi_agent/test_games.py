@@ -7,7 +7,7 @@ from pettingzoo import ParallelEnv
 import surefoot as sf
 from surefoot.envs.multi_agent.apis import as_game
 from surefoot.envs.multi_agent.contests import is_competitive
-from surefoot.envs.multi_agent.opponents import Past
+from surefoot.rollout.opponents import PastOpponents
 from tests.games import Drift, Exchange, Nim, Recall, Shifts, Teams, Turns, perfect_nim, seen
 
 
@@ -212,12 +212,12 @@ def test_a_fault_is_named(env, words):
 
 
 def test_the_past_keeps_a_bounded_pool_of_copies_and_favours_the_newest():
-    past, weights = Past(), [np.zeros(1)]
+    past, weights = PastOpponents(), [np.zeros(1)]
     for step in range(0, 1_000_000, 500):
         weights[0][:] = step
         past.follow(step, weights)
     random = np.random.default_rng(0)
-    picks = [past.pick(random)[0].item() for _ in range(2000)]
+    picks = [past.draw_weights(random)[0].item() for _ in range(2000)]
 
     assert len(past.kept) == 20
     assert set(picks) == set(past.kept)

@@ -23,7 +23,7 @@ from surefoot.learning.learners.base import Window
 from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.segment import segment_layout
 from surefoot.learning.traced_settings import split_numbers
-from surefoot.policy.runner import PolicyRunner
+from surefoot.policy.programs import programs_of
 from surefoot.rollout.host.collector import Collector
 from surefoot.settings.resolving import resolve
 from tests.algorithms.test_matrix import CELLS, Strict, pair_for, settings_for
@@ -46,7 +46,9 @@ def play(name, space, memory, engine):
     bound = bind(settings.algorithm, pair, settings.network, engine)
     learning, env = learning_for(bound, 2, True), Strict(*pair_for(name, space), "info")
     state = DeviceState(learning, seed=0)
-    collector = Collector(segment_layout(bound).actor(2), pair, learning.segment_rows or 6, (1, 2))
+    collector = Collector(
+        segment_layout(bound).policy_step(2), pair, learning.segment_rows or 6, (1, 2)
+    )
     for part in (state, collector):
         part.set_totals(np.float32([100, 100, *split_numbers(settings.algorithm, engine)[1]]))
     state.start(None)
@@ -60,17 +62,18 @@ def play(name, space, memory, engine):
     for index in range(2):
         collector.show(index, *shown())
     for step in range(2, 26, 2):
-        collector.set_weights(state.weight_leaves)
+        collector.runner.set_weights(state.weight_leaves)
         actions += collector.act(step, 0)
         for index in range(2):
             collector.record(index, *shown(), np.sin(step + index), step == 8, step == 14)
         if collector.commit([]):
             reports.append(state.learn(collector.take_segment(), Window(start, 0, step, 0)))
             start = step
-    performer = PolicyRunner(bound, state.weights(), 1)
+    player = programs_of(bound).player(state.weights(), 1, greedy=True)
     for greedy in (True, False, False):
-        performer.show(0, *shown(), first=greedy)
-        actions += performer.act(greedy)
+        player.set_greedy(greedy)
+        player.show(0, None, *shown(), first=greedy, is_final=False)
+        actions += player.act()
     flat = [spaces.flatten(env.action_space, action) for action in actions]
     return flat, np.concatenate(reports), learning.to_arrays(state.state)
 

@@ -6,7 +6,7 @@ import pytest
 import surefoot as sf
 from surefoot.core.machine import usable_cores
 from surefoot.envs.source import EnvSource
-from surefoot.rollout.workers.loop import share_out
+from surefoot.rollout.workers.loop import shard_envs
 from surefoot.rollout.workers.planning import plan_workers
 from surefoot.settings.resolving import resolve
 from tests.rollout.workers.helpers import PPO, QUIET, Signs
@@ -18,15 +18,15 @@ def planned(algorithm="ppo", env=Signs, **settings):
 
 
 def test_envs_are_shared_out_as_evenly_as_they_divide():
-    shares = share_out(planned(workers=3, n_envs=8))
-    assert [(share.first_env, share.n_envs) for share in shares] == [(0, 3), (3, 3), (6, 2)]
-    assert {share.exploration for share in shares} == {1}
+    shards = shard_envs(planned(workers=3, n_envs=8))
+    assert [(shard.first_env, shard.n_envs) for shard in shards] == [(0, 3), (3, 3), (6, 2)]
+    assert {shard.exploration for shard in shards} == {1}
 
 
 def test_with_replay_each_worker_has_an_env_and_its_own_exploration():
-    shares = share_out(planned("dqn", workers=3))
-    assert [(share.n_envs, share.exploration) for share in shares] == [(1, 0.5), (1, 1), (1, 2)]
-    assert share_out(planned("dqn", workers=1))[0].exploration == 1
+    shards = shard_envs(planned("dqn", workers=3))
+    assert [(shard.n_envs, shard.exploration) for shard in shards] == [(1, 0.5), (1, 1), (1, 2)]
+    assert shard_envs(planned("dqn", workers=1))[0].exploration == 1
 
 
 def test_each_worker_gets_one_of_a_factorys_vector_envs():

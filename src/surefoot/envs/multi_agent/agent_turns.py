@@ -15,31 +15,32 @@ import numpy as np
 from surefoot.envs.compatibility.observations import Endings
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import EpisodeStatistics, Finished, read_measures
-from surefoot.envs.multi_agent.game import Game, Turn
+from surefoot.envs.multi_agent.game import Turn, game_beneath
 from surefoot.envs.multi_agent.opponents import AGENT
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import score
 from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
+from surefoot.native.function import WeightArrays
 
 _LONGEST_WAIT = 10_000  # Steps in which no learner has a turn, before an episode is cut.
 _MOST_IDLE_EPISODES, _MOST_IDLE_STEPS = 1000, 100_000  # In a row, before that is an error.
 
 
-class Seated(NamedTuple):
-    """A learner's turn."""
+class LearnerTurn(NamedTuple):
+    """A turn of an agent that the policy plays."""
 
-    seat: int
+    number: int  # Among those that it plays in this episode.
     turn: Turn
     is_first: bool  # The agent has just joined.
     state: np.ndarray | None  # For a central critic.
 
 
 class AgentTurns(gym.Wrapper):
-    """Its reward is the learners' mean. Each one's own is in `closed`."""
+    """A `Game` as an env of one agent, with the learners' mean reward. `closed` has their own."""
 
-    now: Seated
+    now: LearnerTurn
     """The turn that the coming action answers."""
-    closed: list[Seated]
+    closed: list[LearnerTurn]
     """Where the last step has brought learners that were waiting to hear how a move went."""
     steps_taken: int
     """By the game itself, in the last step."""
@@ -48,67 +49,71 @@ class AgentTurns(gym.Wrapper):
 
     def __init__(self, env: gym.Env, mapping: PolicyMapping, reductions: Mapping[str, str]) -> None:
         super().__init__(env)
-        game: Any = env.unwrapped
-        self._game: Game = game
-        self._cast, self._reductions = mapping, reductions
+        self._game = game = game_beneath(env)
+        self._mapping, self._reductions = mapping, reductions
         self.observation_space, self.action_space = game.spaces[mapping.learners[0]]
         self._nothing = Endings(self.observation_space).stand_in()
-        self._players = {
-            agent: mapping.others.player(agent, *spaces)
+        self._opponents = {
+            agent: mapping.opponents.for_agent(agent, *spaces)
             for agent, spaces in game.spaces.items()
-            if mapping.others and (mapping.takes_turns or agent not in mapping.learners)
+            if mapping.opponents and (mapping.takes_turns or agent not in mapping.learners)
         }
-        self.pick: Any = None  # Of the others, for this episode.
-        self.keeps_pick = False  # While an episode is replayed.
+        self.opponent_weights: WeightArrays = ()  # For this episode.
+        self.is_replaying = False  # Then a reset keeps them.
         self._idle_episodes = self._idle_steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         turns, _ = self.env.reset(seed=seed)
-        mapping, seed = self._cast, self._game.episode_seed
-        own = (
-            [mapping.learners[seed % len(mapping.learners)]]
-            if mapping.takes_turns
-            else mapping.learners
-        )
-        self._seats = {agent: seat for seat, agent in enumerate(own)}
-        if mapping.others:
+        mapping, seed = self._mapping, self._game.episode_seed
+        learners = mapping.learners
+        if mapping.takes_turns:
+            learners = (learners[seed % len(learners)],)
+        self._learners = {agent: number for number, agent in enumerate(learners)}
+        if mapping.opponents:
             self._random = np.random.default_rng([seed, 1])  # Not the stream that the env has.
-            pick = mapping.others.pick(self._random)
-            self.pick = self.pick if self.keeps_pick else pick
-        self._tallies: dict[Any, EpisodeStatistics] = {}
+            weights = mapping.opponents.draw_weights(self._random)
+            if not self.is_replaying:
+                self.opponent_weights = weights
+        self._statistics: dict[Any, EpisodeStatistics] = {}
         self._playing: dict[Any, None] = {}
-        self._left: dict[Any, Seated] = {}  # Last turns, held back while the env may still pay.
+        self._left: dict[
+            Any, LearnerTurn
+        ] = {}  # Last turns, held back while the env may still pay.
         self._actions: dict[Any, Any] = {}
-        self._queue: deque[Seated] = deque()
+        self._queue: deque[LearnerTurn] = deque()
         self._steps = self._counted = 0
         self._is_over, self._is_cut, self._ending = False, False, dict[str, Any]()
         self.closed, self._paid = [], 0.0
-        self._hear(turns)
+        self._take_turns(turns)
         shown = self._play_on()
         self._check_not_idle()
         return shown
 
     def _check_not_idle(self) -> None:
         """Training would wait for ever for a first transition."""
-        self._idle_episodes = (self._idle_episodes + 1) * self._is_over
-        self._idle_steps = (self._idle_steps + self._steps) * self._is_over
+        if not self._is_over:
+            self._idle_episodes = self._idle_steps = 0
+            return
+        self._idle_episodes += 1
+        self._idle_steps += self._steps
         if self._idle_episodes >= _MOST_IDLE_EPISODES or self._idle_steps >= _MOST_IDLE_STEPS:
             idle = f"{self._idle_episodes:,} episodes"
-            raise BadValueError(f"No learning agent ({self._cast}) has had a turn in {idle}")
+            raise BadValueError(f"No learning agent ({self._mapping}) has had a turn in {idle}")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._actions[self.now.turn.agent], self.closed = action, []
         observation, info = self._play_on()
         self.steps_taken, self._counted = self._steps - self._counted, self._steps
-        reward, self._paid = self._paid / len(self._seats), 0.0
+        reward, self._paid = self._paid / len(self._learners), 0.0
         if self._is_over:
             self.result = self.standing()
         return observation, reward, self._is_over and not self._is_cut, self._is_cut, info
 
     def standing(self) -> Finished:
         """The episode so far."""
-        result = score(self._tallies, self._seats, self._cast, self._steps)
-        result.info |= {CUT_SHORT: 1.0} if CUT_SHORT in self._ending else {}
+        result = score(self._statistics, self._learners, self._mapping, self._steps)
+        if CUT_SHORT in self._ending:
+            result.info[CUT_SHORT] = 1.0
         return result
 
     def _play_on(self) -> tuple[Any, dict[str, Any]]:
@@ -121,14 +126,14 @@ class AgentTurns(gym.Wrapper):
             self._is_over = terminated or truncated or self._steps >= deadline
             if self._is_over:
                 turns = self._last_turns(turns)
-            self._hear_late_rewards()
-            self._hear(turns)
+            self._credit_late_rewards()
+            self._take_turns(turns)
         if self._is_over:
             self.closed += self._left.values()
             self._left = {}
         if not self._queue:
-            # Even at a reset: the others may end an episode before any learner has moved.
-            self.now = Seated(0, Turn(None, self._nothing, 0.0, False, False, {}), True, None)
+            # Even at a reset: the opponents may end an episode before any learner has moved.
+            self.now = LearnerTurn(0, Turn(None, self._nothing, 0.0, False, False, {}), True, None)
             return self._nothing, {}
         self.now = self._queue.popleft()
         return self.now.turn.observation, {**self.now.turn.info, AGENT: self.now.turn.agent}
@@ -141,68 +146,68 @@ class AgentTurns(gym.Wrapper):
         self._is_cut = any(turn.truncated for turn in turns)
         return turns
 
-    def _hear_late_rewards(self) -> None:
+    def _credit_late_rewards(self) -> None:
         """What an agent is paid after it has left is credited to its last move."""
         for agent, reward in self._game.late_rewards.items():
-            self._tallies[agent].reward += reward
-            if agent in self._seats:
+            self._statistics[agent].reward += reward
+            if agent in self._learners:
                 self._paid += reward
             if agent in self._left:
                 self._left[agent].turn.reward += reward
 
-    def _hear(self, turns: list[Turn]) -> None:
+    def _take_turns(self, turns: list[Turn]) -> None:
         state = None
         for turn in turns:
             agent, is_done = turn.agent, turn.terminated or turn.truncated
-            is_first, seat = agent not in self._playing, self._seats.get(agent)
+            is_first, number = agent not in self._playing, self._learners.get(agent)
             if is_done:
                 self._playing.pop(agent, None)
             else:
                 self._playing[agent] = None
-            if (tally := self._tallies.get(agent)) is None:
-                tally = self._tallies[agent] = EpisodeStatistics(self._reductions)
-            tally.reward += turn.reward
-            if seat is None:
+            if (statistics := self._statistics.get(agent)) is None:
+                statistics = self._statistics[agent] = EpisodeStatistics(self._reductions)
+            statistics.reward += turn.reward
+            if number is None:
                 if not is_done:
-                    self._actions[agent] = self._others_action(turn, is_first)
+                    self._actions[agent] = self._opponent_action(turn, is_first)
                 continue
             self._paid += turn.reward
             turn.terminated |= is_done and turn.observation is None
-            if self._cast.state_size and state is None and not turn.terminated:
+            if self._mapping.state_size and state is None and not turn.terminated:
                 state = self._state()
-            seated = Seated(seat, turn, is_first, state)
+            learner_turn = LearnerTurn(number, turn, is_first, state)
             if agent in self._left:  # It has come back.
                 self.closed.append(self._left.pop(agent))
             if not is_first:
                 if is_done and not self._is_over:
-                    self._left[agent] = _kept(seated)
+                    self._left[agent] = _kept(learner_turn)
                 else:
-                    self.closed.append(seated)
-                tally.length += 1
+                    self.closed.append(learner_turn)
+                statistics.length += 1
                 if self._reductions or is_done:
-                    tally.add_measures(read_measures(turn.info, self._reductions, is_done))
+                    statistics.add_measures(read_measures(turn.info, self._reductions, is_done))
             if not is_done:
-                self._queue.append(seated)
+                self._queue.append(learner_turn)
 
-    def _others_action(self, turn: Turn, is_first: bool) -> Any:
+    def _opponent_action(self, turn: Turn, is_first: bool) -> Any:
         try:
-            return self._players[turn.agent](turn, is_first, self._random, self.pick)
+            return self._opponents[turn.agent](turn, is_first, self._random, self.opponent_weights)
         except BadValueError as error:
             raise BadValueError(f"{error}, for the agent {turn.agent!r}") from None
 
     def _state(self) -> np.ndarray:
         state = self._game.state()
-        if state.size != self._cast.state_size:
+        if state.size != self._mapping.state_size:
             raise BadValueError(
-                f"state() gave {state.size} numbers, and at first {self._cast.state_size}"
+                f"state() gave {state.size} numbers, and at first {self._mapping.state_size}"
             )
         if not np.isfinite(state).all():
             raise BadValueError("state() holds NaN or infinity")
         return state
 
 
-def _kept(seated: Seated) -> Seated:
+def _kept(learner_turn: LearnerTurn) -> LearnerTurn:
     """A copy that the env cannot change, since it may write each observation into one array."""
-    turn = seated.turn
+    turn = learner_turn.turn
     observation, mask = copy.deepcopy((turn.observation, turn.mask))
-    return seated._replace(turn=replace(turn, observation=observation, info={MASK_KEY: mask}))
+    return learner_turn._replace(turn=replace(turn, observation=observation, info={MASK_KEY: mask}))

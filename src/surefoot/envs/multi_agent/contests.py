@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.core.errors import InputError
-from surefoot.envs.multi_agent.game import Game, game_in
-from surefoot.envs.multi_agent.opponents import Opponents
+from surefoot.envs.multi_agent.game import Game, game_beneath
+from surefoot.envs.multi_agent.opponents import RandomOpponents
 
 _USUAL_EPISODES, _USUAL_STEPS = 40, 2000
 _MOST_STEPS, _MOST_SECONDS = 100_000, 10
@@ -19,8 +19,7 @@ _FEWEST_TO_COMPARE = 10
 
 def is_competitive(env: gym.Env) -> bool:
     """Whether one agent's gain is another's loss. A turn-based game must show which it is."""
-    game = game_in(env)
-    assert game is not None
+    game = game_beneath(env)
     if len(game.agents) < 2:
         return False
     returns = _random_returns(env, game)
@@ -77,15 +76,15 @@ def _random_returns(env: gym.Env, game: Game) -> np.ndarray:
 
 def _random_steps(env: gym.Env, game: Game) -> Iterator[tuple[int, list[tuple[Any, float]], bool]]:
     """For ever: each step's episode, what it paid to whom, and whether it was the last."""
-    players = {agent: Opponents().player(agent, *spaces) for agent, spaces in game.spaces.items()}
+    players = {
+        agent: RandomOpponents().for_agent(agent, *spaces) for agent, spaces in game.spaces.items()
+    }
     random = np.random.default_rng(0)
     for episode in itertools.count():
         (turns, _), is_over = env.reset(seed=episode), False
         while not is_over:
             acting = (turn for turn in turns if not (turn.terminated or turn.truncated))
-            actions = {
-                turn.agent: players[turn.agent](turn, False, random, None) for turn in acting
-            }
+            actions = {turn.agent: players[turn.agent](turn, False, random, ()) for turn in acting}
             turns, _, terminated, truncated, _ = env.step(actions)
             is_over = terminated or truncated
             rewards = [(turn.agent, turn.reward) for turn in turns]

@@ -38,9 +38,10 @@ class Turn:
 
 
 class Game(gym.Env, ABC):
-    """Its action is a dict for the agents that must act, and its observation a list of `Turn`s.
+    """A PettingZoo env as a Gymnasium one, so that time limits and our camera work on it.
 
-    One step is one move of the PettingZoo env, so Gymnasium's time limit and our camera work on it.
+    A step is one move. Its action is a dict for the agents that must act, and its observation a
+    list of `Turn`s.
     """
 
     is_turn_based: bool
@@ -171,6 +172,12 @@ def game_in(env: Any) -> Game | None:
     """The game beneath an env's wrappers, if it is one."""
     core = getattr(env, "unwrapped", None)
     return core if isinstance(core, Game) else None
+
+
+def game_beneath(env: gym.Env) -> Game:
+    """The same, for an env that is known to be one."""
+    assert isinstance(env.unwrapped, Game)
+    return env.unwrapped
 
 
 def _with_mask(space: gym.Space, actions: gym.Space, observations: Iterable[Any]) -> gym.Space:

@@ -1,6 +1,6 @@
 """Which agents the policy plays, and who plays the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,69 +8,75 @@ import gymnasium as gym
 
 from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError
-from surefoot.envs.multi_agent.game import Game, game_in
-from surefoot.envs.multi_agent.opponents import Opponents, Past
+from surefoot.envs.multi_agent.game import Game, game_beneath
+from surefoot.envs.multi_agent.opponents import Opponents, RandomOpponents
 from surefoot.envs.spaces.pair import Spaces, misfit
 
 _LARGEST_STATE = 100_000
+_MOST_NAMED = 6
 
 
 @dataclass(frozen=True)
 class PolicyMapping:
-    """With `takes_turns`, the policy plays one of its `learners` in each episode."""
+    """Which agents of a PettingZoo env the policy plays, and who plays the rest."""
 
     learners: tuple[Any, ...]
-    others: Opponents | None  # None if the policy plays every agent.
-    takes_turns: bool
+    opponents: Opponents | None  # None if the policy plays every agent.
+    takes_turns: bool  # Whether the policy plays just one of its `learners` in each episode.
     is_competitive: bool
     state_size: int = 0  # Of what a central critic sees.
 
     @property
-    def opponents(self) -> Opponents | None:
-        """Who plays the agents that do not learn."""
-        return self.others
+    def others(self) -> Opponents | None:
+        """The opponents."""
+        return self.opponents
 
     @property
-    def seats(self) -> int:
+    def n_agents(self) -> int:
         """How many agents the policy plays at once."""
         return 1 if self.takes_turns else len(self.learners)
 
     @property
     def faces_its_past(self) -> bool:
-        """Whether the others are the learner's earlier policies."""
-        return isinstance(self.others, Past)
+        """Whether the opponents are the learner's earlier policies."""
+        return bool(self.opponents and self.opponents.are_past_policies)
 
     def __str__(self) -> str:
-        names = ", ".join(map(str, self.learners[:6])) + ", ..." * (len(self.learners) > 6)
+        names = ", ".join(map(str, self.learners[:_MOST_NAMED]))
+        if len(self.learners) > _MOST_NAMED:
+            names += ", ..."
         return f"one of {names} in each episode" if self.takes_turns else names
 
 
 MappingFactory = Callable[[gym.Env], PolicyMapping]
-"""Settles the cast, on the first env of a pool."""
+"""Makes the mapping, from the first env of a pool."""
 
 
 def map_agents(
     env: gym.Env,
     learn: tuple[str, ...] = (),
-    others: Opponents | None = None,
+    opponents: Opponents | None = None,
     is_competitive: bool = False,
     state_size: int = 0,
 ) -> PolicyMapping:
     """Refuse names that are no agents, and learners that cannot share a policy."""
-    game: Any = game_in(env)
+    game = game_beneath(env)
     by_name = {str(agent): agent for agent in game.agents}
     for name in learn:
         if name not in by_name:
             raise InputError(f"agents.learn names '{name:.80}'. {suggest(name, by_name)}")
     learners = tuple(agent for name, agent in by_name.items() if name in (learn or by_name))
     is_everyone = len(learners) == len(by_name)
-    _check_alike(game, game.agents if isinstance(others, Past) else learners)
-    takes_turns = is_everyone and others is not None and len(learners) > 1
-    others = others if takes_turns else None if is_everyone else others or Opponents()
-    return PolicyMapping(learners, others, takes_turns, is_competitive, state_size)
+    _check_alike(game, game.agents if opponents and opponents.are_past_policies else learners)
+    takes_turns = is_everyone and opponents is not None and len(learners) > 1
+    if not is_everyone:
+        opponents = opponents or RandomOpponents()
+    elif not takes_turns:
+        opponents = None
+    return PolicyMapping(learners, opponents, takes_turns, is_competitive, state_size)
 
 
-def _check_alike(game: Game, agents: Any) -> None:
+def _check_alike(game: Game, agents: Sequence[Any]) -> None:
     first = Spaces(*game.spaces[agents[0]])
     found = {agent: misfit(first, Spaces(*game.spaces[agent])) for agent in agents}
     if not (misfits := [(agent, *why) for agent, why in found.items() if why]):
@@ -87,7 +93,7 @@ def _check_alike(game: Game, agents: Any) -> None:
 
 def state_size_of(env: gym.Env) -> int:
     """How many numbers its global state has."""
-    game: Any = game_in(env)
+    game = game_beneath(env)
     env.reset(seed=0)
     try:
         size = game.state().size

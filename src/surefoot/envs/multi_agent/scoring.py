@@ -14,25 +14,29 @@ _MOST_AGENTS_NAMED = 32
 
 
 def score(
-    tallies: Mapping[Any, EpisodeStatistics],
-    seats: Collection[Any],
+    statistics: Mapping[Any, EpisodeStatistics],
+    learners: Collection[Any],
     mapping: PolicyMapping,
     steps: int,
 ) -> Finished:
-    """The reward and the env's measures are means over the learners that took part.
-
-    Against opponents, it has won if none earned more and some earned less.
-    """
-    ours = [tally.so_far() for agent, tally in tallies.items() if agent in seats]
+    """The reward and the env's measures are means over the learners that took part."""
+    ours = [own.so_far() for agent, own in statistics.items() if agent in learners]
     reward = fmean([own.reward for own in ours] or [0.0])
     keys = dict.fromkeys(key for own in ours for key in own.info)
     info = {key: fmean(own.info.get(key, 0.0) for own in ours) for key in keys}
-    if mapping.is_competitive and mapping.others:
-        theirs = [tally.reward for agent, tally in tallies.items() if agent not in seats] or [0.0]
-        outcome = 2 if max(theirs) > reward else 1 if min(theirs) == reward else 0
-        info |= {name: float(index == outcome) for index, name in enumerate(OUTCOMES)}
+    if mapping.is_competitive and mapping.opponents:
+        theirs = [own.reward for agent, own in statistics.items() if agent not in learners] or [0.0]
+        outcome = _outcome(reward, theirs)
+        info |= {name: float(name == outcome) for name in OUTCOMES}
         info[OPPONENTS_REWARD] = fmean(theirs)
-    for agent in sorted(tallies, key=str) if len(tallies) <= _MOST_AGENTS_NAMED else ():
-        if agent in seats or not mapping.takes_turns:
-            info[f"{AGENTS_REWARD}{agent}"] = tallies[agent].reward
+    for agent in sorted(statistics, key=str) if len(statistics) <= _MOST_AGENTS_NAMED else ():
+        if agent in learners or not mapping.takes_turns:
+            info[f"{AGENTS_REWARD}{agent}"] = statistics[agent].reward
     return Finished(0, reward, steps, info)
+
+
+def _outcome(reward: float, opponents: list[float]) -> str:
+    """It has won if no opponent earned more, and some earned less."""
+    if max(opponents) > reward:
+        return "losses"
+    return "draws" if min(opponents) == reward else "wins"

@@ -20,7 +20,7 @@ LONGEST_EPISODE = 100_000
 
 @dataclass(slots=True)
 class ActionLog:
-    """One episode of one env."""
+    """How one env's episode began, and the actions since."""
 
     first_seed: int  # What the env was seeded with, once.
     generators: dict[str, Any] | None = None  # Their states before this reset; None for the first.
@@ -40,7 +40,7 @@ class ActionLog:
                 self.actions, self.changes, self.is_whole = [], {}, False
 
     def to_data(self, space: gym.Space) -> dict[str, Any]:
-        """The journal as JSON data and arrays."""
+        """The log as JSON data and arrays."""
         return {
             "first_seed": self.first_seed,
             "generators": parse_json_data(self.generators),
@@ -80,21 +80,21 @@ class Randomness:
             name for name, item in vars(self._core).items() if isinstance(item, np.random.Generator)
         ]
 
-    def next_journal(self, previous: ActionLog) -> ActionLog:
-        """The journal of the episode that the coming reset starts."""
+    def next_log(self, previous: ActionLog) -> ActionLog:
+        """The log of the episode that the coming reset starts."""
         states = {}
         for name in self._names:
             states[name] = getattr(self._core, name).bit_generator.state
         emulator = self._emulator and self._emulator.cloneState(include_rng=True)
         return ActionLog(previous.first_seed, states, emulator)
 
-    def rewind(self, journal: ActionLog) -> None:
-        """Make the coming reset start the episode of `journal`."""
-        for name, state in (journal.generators or {}).items():
+    def rewind(self, log: ActionLog) -> None:
+        """Make the coming reset start the episode of `log`."""
+        for name, state in (log.generators or {}).items():
             if name in self._names:
                 getattr(self._core, name).bit_generator.state = state
-        if self._emulator is not None and journal.emulator is not None:
-            self._emulator.restoreState(journal.emulator)
+        if self._emulator is not None and log.emulator is not None:
+            self._emulator.restoreState(log.emulator)
 
 
 def private_copy(action: Any) -> Any:

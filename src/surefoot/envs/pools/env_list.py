@@ -16,7 +16,10 @@ from surefoot.envs.wrappers.rewards import LIFE_LOST
 
 
 class EnvList(Pool):
-    """A plain loop beats threads and subprocesses, which would have to meet at every step."""
+    """A pool of single envs, stepped in a plain loop.
+
+    That beats threads and subprocesses, which would have to meet at every step.
+    """
 
     def __init__(
         self,
@@ -32,8 +35,8 @@ class EnvList(Pool):
         self.infos = [{} for _ in envs]
         self._reductions, self.owns_envs = reductions, owns_envs
         self._may_replay = all(map(_can_replay, envs))
-        self._tallies = [EpisodeStatistics(reductions) for _ in envs]
-        self._journals = [ActionLog(0) for _ in envs]
+        self._episodes = [EpisodeStatistics(reductions) for _ in envs]
+        self._logs = [ActionLog(0) for _ in envs]
         self._randomness: dict[int, Randomness] = {}
         self._values: dict[str, Any] = {}  # The latest of `set_envs`.
 
@@ -49,10 +52,10 @@ class EnvList(Pool):
             recorder.show(index, *self._seed(index, seed))
 
     def _seed(self, index: int, seed: int) -> tuple[Any, Any]:
-        self.current, journal = index, ActionLog(seed, values=self._read_values(index))
+        self.current, log = index, ActionLog(seed, values=self._read_values(index))
         started = self.envs[index].begin(seed)
         self.infos[index] = self.envs[index].first_info
-        self._tallies[index], self._journals[index] = EpisodeStatistics(self._reductions), journal
+        self._episodes[index], self._logs[index] = EpisodeStatistics(self._reductions), log
         self._randomness[index] = Randomness(self.envs[index])
         return started
 
@@ -77,51 +80,53 @@ class EnvList(Pool):
                     raise
                 recorder.record(index, env.endings.stand_in(), None, reward, over, truncated)
             measures = read_measures(info, keys, ended) if keys or ended else None
-            journal = None
+            log = None
             if ended:
-                journal = self._randomness[index].next_journal(self._journals[index])
+                log = self._randomness[index].next_log(self._logs[index])
                 if self._values:
-                    journal.values = self._read_values(index)
+                    log.values = self._read_values(index)
                 started = env.begin(self.next_seed(index))
                 self.infos[index] = env.first_info
                 recorder.begin(index, *started)
-            results.append((index, action, reward, measures, journal))
+            results.append((index, action, reward, measures, log))
 
         finished = []
-        for index, action, reward, measures, journal in results:
-            tally = self._tallies[index]
-            tally.reward += reward
-            tally.length += 1
+        for index, action, reward, measures, log in results:
+            episode = self._episodes[index]
+            episode.reward += reward
+            episode.length += 1
             if measures:
-                tally.add_measures(measures)
-            if journal is None:
-                self._journals[index].write(action)
+                episode.add_measures(measures)
+            if log is None:
+                self._logs[index].write(action)
             else:
-                self._journals[index] = journal
-                finished.append(tally.finish(index))
+                self._logs[index] = log
+                finished.append(episode.finish(index))
         return len(results), finished
 
     def _read_values(self, index: int) -> dict[str, Any]:
         return {name: read_attribute(self.envs[index], name) for name in self._values}
 
     def set_envs(self, name: str, value: Any) -> None:
-        for env, journal in zip(self.envs, self._journals, strict=True):
-            if name not in journal.values:
-                journal.values[name] = read_attribute(env, name)
+        for env, log in zip(self.envs, self._logs, strict=True):
+            if name not in log.values:
+                log.values[name] = read_attribute(env, name)
             set_attributes(env, {name: value})
-            journal.changes.setdefault(len(journal.actions), {})[name] = read_attribute(env, name)
+            log.changes.setdefault(len(log.actions), {})[name] = read_attribute(env, name)
         self._values[name] = value
 
     def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
         return [call_attribute(env, name, arguments) for env in self.envs]
 
     def unfinished(self) -> list[Finished]:
-        return [tally.finish(index) for index, tally in enumerate(self._tallies) if tally.length]
+        return [
+            episode.finish(index) for index, episode in enumerate(self._episodes) if episode.length
+        ]
 
     def snapshot(self) -> Any:
         return [
-            {"journal": journal.to_data(self.action_space), "reward": tally.reward}
-            for journal, tally in zip(self._journals, self._tallies, strict=True)
+            {"journal": log.to_data(self.action_space), "reward": episode.reward}
+            for log, episode in zip(self._logs, self._episodes, strict=True)
         ]
 
     def restore(self, snapshot: Any, recorder: Restorable, seeds: Sequence[int]) -> str | None:
@@ -138,27 +143,27 @@ class EnvList(Pool):
         """Bring one env back, or say why it cannot be."""
         if not (saved and self._may_replay):
             return "this env's episodes cannot be replayed"
-        journal = ActionLog.from_data(saved["journal"], self.action_space)
-        if not journal.is_whole:
+        log = ActionLog.from_data(saved["journal"], self.action_space)
+        if not log.is_whole:
             return f"an episode had lasted over {LONGEST_EPISODE:,} steps"
         mismatch = "replaying an episode's actions led somewhere else"
-        set_attributes(env := self.envs[index], journal.values)
-        observation, _ = self._seed(index, journal.first_seed)
-        if journal.generators is not None:
-            self._randomness[index].rewind(journal)
-            set_attributes(env, journal.values)
+        set_attributes(env := self.envs[index], log.values)
+        observation, _ = self._seed(index, log.first_seed)
+        if log.generators is not None:
+            self._randomness[index].rewind(log)
+            set_attributes(env, log.values)
             observation, _ = env.begin(None)
-        tally = self._tallies[index]
-        for count, action in enumerate(journal.actions):
-            if count in journal.changes:
-                set_attributes(env, journal.changes[count])
+        episode = self._episodes[index]
+        for count, action in enumerate(log.actions):
+            if count in log.changes:
+                set_attributes(env, log.changes[count])
             observation, _, reward, terminated, truncated, info = env.advance(private_copy(action))
             if terminated or truncated:
                 return mismatch
-            tally.add(reward, read_measures(info, self._reductions, ended=False))
-        set_attributes(env, journal.changes.get(len(journal.actions), {}))
-        self._journals[index] = journal
-        matches = tally.reward == saved["reward"] and recorder.is_showing(index, observation)
+            episode.add(reward, read_measures(info, self._reductions, ended=False))
+        set_attributes(env, log.changes.get(len(log.actions), {}))
+        self._logs[index] = log
+        matches = episode.reward == saved["reward"] and recorder.is_showing(index, observation)
         return None if matches else mismatch
 
     def close(self) -> None:

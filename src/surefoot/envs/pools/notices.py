@@ -91,7 +91,7 @@ class _FirstLook:
         self._check, self._parts = codec.checker(), codec.image_entries
         self.highest = np.zeros(len(self._parts))
 
-    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+    def show(self, env: int, observation: Any, mask: Any) -> None:
         self._check(observation)
         found = [np.max(np.asarray(pick(observation, part.path))) for part in self._parts]
         self.highest = np.maximum(self.highest, found)

@@ -11,8 +11,8 @@ from surefoot.envs.compatibility.exits import close_env, refusing_exit
 from surefoot.envs.compatibility.time_limits import LastResort, has_time_limit
 from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.multi_agent.policy_mapping import MappingFactory, map_agents
-from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.env_list import EnvList
+from surefoot.envs.pools.multi_agent_list import MultiAgentList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource

@@ -16,10 +16,10 @@ from surefoot.envs.pools.global_generators import GlobalDraws
 
 
 class Recorder(Protocol):
-    """Takes what envs give. A `mask` of None allows everything."""
+    """Whatever a pool hands its envs' results to. A `mask` of None allows everything."""
 
-    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
-        """Set what the coming action is chosen for."""
+    def show(self, env: int, observation: Any, mask: Any) -> None:
+        """Take an episode's first observation between steps, for the coming action."""
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
@@ -36,8 +36,6 @@ class Recorder(Protocol):
 class Restorable(Recorder, Protocol):
     """A recorder that was itself restored, against which restored envs can be checked."""
 
-    was_given_masks: bool  # Since it was made.
-
     def is_showing(self, env: int, observation: Any) -> bool:
         """Whether the coming action will be chosen for exactly this observation."""
 
@@ -50,7 +48,7 @@ class Pool(ABC):
 
     size: int
     mapping: PolicyMapping | None = None  # Who plays which agent, if the envs have several.
-    seats: int = 1  # The agents that learn at once in each env.
+    n_agents: int = 1  # That the policy plays at once in each env.
     state_size: int = 0  # Of the global state that comes with each observation.
     observation_space: gym.Space
     action_space: gym.Space
@@ -77,6 +75,13 @@ class Pool(ABC):
         self, actions: list[Any], recorder: Recorder, active: Sequence[bool] | None = None
     ) -> tuple[int, list[Finished]]:
         """Step the `active` envs. Gives the number of transitions, and the episodes that ended."""
+
+    def whose_turn(self, env: int, was_reset: bool) -> tuple[int | None, bool]:
+        """Which agent an env's latest observation is for, and whether it is that agent's first.
+
+        Agents are numbered below `n_agents`. None means that no agent is left to act.
+        """
+        return 0, was_reset
 
     def start_round(self, recorder: Recorder) -> None:  # noqa: B027
         """Put every env at an episode's start, after all of them have been inactive."""

@@ -24,7 +24,7 @@ from surefoot.envs.wrappers.rewards import LIFE_LOST
 
 
 class VectorPool(Pool):
-    """In next-step mode, the step that only resets an env is no transition, and is not recorded."""
+    """A pool over a vector env. In next-step mode, a step that only resets is not recorded."""
 
     def __init__(
         self, envs: VectorEnv, reductions: Mapping[str, str], autoreset: str, *, owns_envs: bool
@@ -60,7 +60,7 @@ class VectorPool(Pool):
         return {id(self.envs.unwrapped)}
 
     def start(self, recorder: Recorder, seeds: Sequence[int] | None) -> None:
-        self._tallies = [EpisodeStatistics(self._reductions) for _ in range(self.size)]
+        self._episodes = [EpisodeStatistics(self._reductions) for _ in range(self.size)]
         self._resetting, self._was_cut = [False] * self.size, [False] * self.size
         arguments = reset_arguments(self.envs)(seeds[0] if seeds else None, None)
         for index, (observation, mask) in enumerate(self._reset(arguments)):
@@ -99,7 +99,7 @@ class VectorPool(Pool):
                 self._was_cut[index] &= not ended[index]
                 recorder.begin(index, *start)
                 continue
-            if self._tallies[index].length + 1 == self._most_steps and not ended[index]:
+            if self._episodes[index].length + 1 == self._most_steps and not ended[index]:
                 self._was_cut[index] = truncated[index] = True
                 info = {**info, CUT_SHORT: True} if self._is_last_resort else info
             is_last = ended[index] or self._was_cut[index]
@@ -118,8 +118,8 @@ class VectorPool(Pool):
 
         self._resetting = ended if self._mode == AutoresetMode.NEXT_STEP else [False] * size
         for index, reward, measures, _ in results:
-            self._tallies[index].add(reward, measures)
-        finished = [self._tallies[i].finish(i) for i, _, _, is_last in results if is_last]
+            self._episodes[index].add(reward, measures)
+        finished = [self._episodes[i].finish(i) for i, _, _, is_last in results if is_last]
         if self._most_steps:
             self._restart_if_all_cut(recorder, active or [True] * size)
         return len(results), finished
@@ -200,7 +200,9 @@ class VectorPool(Pool):
         return [self.envs]
 
     def unfinished(self) -> list[Finished]:
-        return [tally.finish(index) for index, tally in enumerate(self._tallies) if tally.length]
+        return [
+            episode.finish(index) for index, episode in enumerate(self._episodes) if episode.length
+        ]
 
     def snapshot(self) -> Any:
         return None

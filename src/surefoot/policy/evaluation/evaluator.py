@@ -10,9 +10,8 @@ from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import Finished
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
-from surefoot.envs.multi_agent.opponents import Opponents
+from surefoot.envs.multi_agent.opponents import RandomOpponents
 from surefoot.envs.multi_agent.policy_mapping import MappingFactory
-from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.faults import locating_faults
 from surefoot.envs.pools.global_generators import (
@@ -26,9 +25,11 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.policy.evaluation.repeats import RepeatFinder
 from surefoot.policy.evaluation.results import Evaluation, cut_episodes, summarise, with_zeros
 from surefoot.policy.evaluation.trace import Trace, Tracer
-from surefoot.policy.rules import GameRulePlayer, RulePlayer, beneath_wrappers
-from surefoot.policy.runner import GamePolicyRunner, PolicyRunner
+from surefoot.policy.programs import programs_of
+from surefoot.policy.rules import RulePlayer, beneath_wrappers
 from surefoot.policy.watching import Watch
+from surefoot.rollout.episode_loop import EpisodeLoop
+from surefoot.rollout.runner import PolicyPlayer
 from surefoot.settings.schema import DEFAULT_EVAL_CAP
 
 logger = logging.getLogger("surefoot")
@@ -40,7 +41,7 @@ _CUT = (
 
 
 class Evaluator:
-    """Envs that are kept for one evaluation after another. Only rules can play with no `bound`."""
+    """Plays evaluations in envs that it keeps between them. With no `bound`, only rules play."""
 
     def __init__(
         self,
@@ -77,24 +78,22 @@ class Evaluator:
         *,
         greedy: bool = True,
         alone: bool = False,
-        is_piloted: bool = False,
+        rule_acts_inside: bool = False,
         trace: Trace | None = None,
         between_steps: Callable[[], None] = lambda: None,
     ) -> Evaluation:
         """Play `episodes`, or for `steps`. Episode k is seeded with `seed + k`.
 
-        Each env plays a fixed share of the episodes, so that short ones are not favoured. `alone`
+        Each env plays a fixed number of episodes, so that short ones are not favoured. `alone`
         plays on one env, where a global generator is seeded for each episode too. A rule always
-        does, since it may remember. If it `is_piloted`, a rule within the wrappers acts for `who`.
+        does, since it may remember. With `rule_acts_inside`, one in the wrappers acts for `who`.
         """
         pool, taken, played = self.pool, 0, dict[int, Finished]()
         size = 1 if (alone or isinstance(who, Rule)) and isinstance(pool, EnvList) else pool.size
-        playing, player = list(range(size)), self._player(who)
-        if trace is not None:
-            if isinstance(pool, MultiAgentList):
-                raise InputError("A trace follows one agent. For a PettingZoo env, record a video.")
-            player = Tracer(player, pool, trace, playing.__getitem__)
-        finder = RepeatFinder(player, pool, size == 1, self._has_luck(who, greedy, is_piloted))
+        playing, player = list(range(size)), self._player(who, greedy)
+        finder = RepeatFinder(pool, size == 1, self._draws_actions(who, greedy, rule_acts_inside))
+        tracer = Tracer(pool, trace, playing.__getitem__) if trace else None
+        loop = EpisodeLoop(pool, player, [tracer, finder] if tracer else [finder])
         identities: dict[int, int | None] = {}
 
         def next_seed(env: int) -> int:
@@ -111,10 +110,10 @@ class Evaluator:
             borrowing_global_generators(derive_seed(seed, "global")),
             locating_faults(pool, lambda: taken + 1, role="evaluation env"),
         ):
-            pool.start(finder, [seed + number for number in playing])
+            loop.start([seed + number for number in playing])
             while any(active) and (steps is None or taken < steps):
                 between_steps()
-                n_steps, finished = pool.step(player.act(greedy), finder, active)
+                n_steps, finished = loop.step(active)
                 taken += n_steps
                 for episode in finished:
                     env = episode.env
@@ -123,8 +122,8 @@ class Evaluator:
                     playing[env] += size
                     active[env] = steps is not None or playing[env] < episodes
                     player.reseed(env, derive_seed(seed + playing[env], "sample"))
-        if trace is not None:
-            player.close()
+        if tracer:
+            tracer.close()
         numbers = sorted(played)
         known = None if finder.met_chance else [identities[number] for number in numbers]
         result = summarise([played[number] for number in numbers] or pool.unfinished(), known)
@@ -134,36 +133,32 @@ class Evaluator:
             logger.warning(_CUT, cut_episodes(result), len(result.returns), f"{DEFAULT_EVAL_CAP:,}")
         return result
 
-    def _has_luck(self, who: Weights | Rule, greedy: bool, is_piloted: bool) -> bool:
+    def _draws_actions(self, who: Weights | Rule, greedy: bool, rule_acts_inside: bool) -> bool:
         """Whether the player, or its opponent, draws its actions."""
-        if isinstance(self.pool, MultiAgentList) and type(self.pool.mapping.others) is Opponents:
+        if self.pool.mapping and isinstance(self.pool.mapping.opponents, RandomOpponents):
             return True
-        return who.function is None and not is_piloted if isinstance(who, Rule) else not greedy
-
-    def _player(self, who: Weights | Rule) -> Any:
         if isinstance(who, Rule):
-            return (GameRulePlayer if isinstance(self.pool, MultiAgentList) else RulePlayer)(
-                who, self.pool
-            )
+            return who.function is None and not rule_acts_inside
+        return not greedy
+
+    def _player(self, who: Weights | Rule, greedy: bool) -> PolicyPlayer | RulePlayer:
+        if isinstance(who, Rule):
+            return RulePlayer(who, self.pool)
         assert self._bound is not None
-        if isinstance(self.pool, MultiAgentList):
-            return GamePolicyRunner(self._bound, who, self.pool)
-        return PolicyRunner(self._bound, who, self.pool.size)
+        return programs_of(self._bound).player(who, self.pool.size, greedy)
 
     @property
     def has_opponents(self) -> bool:
         """Whether its envs are contests, in which a baseline plays the other side."""
-        pool = self.pool
-        return (
-            isinstance(pool, MultiAgentList)
-            and pool.mapping.is_competitive
-            and bool(pool.mapping.others)
-        )
+        mapping = self.pool.mapping
+        return bool(mapping and mapping.is_competitive and mapping.opponents)
 
     def run_baseline(self, rule: Rule, seed: int, episodes: int, **options: Any) -> Evaluation:
         """Play a rule that knows nothing of the policy's wrappers."""
         with beneath_wrappers(rule, self.pool) as outside:
-            return self.run(outside, seed, episodes, is_piloted=outside is not rule, **options)
+            return self.run(
+                outside, seed, episodes, rule_acts_inside=outside is not rule, **options
+            )
 
     def close(self) -> None:
         """Close the envs."""

@@ -17,6 +17,7 @@ import numpy as np
 from surefoot.envs.episode_statistics import Finished
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Pool
+from surefoot.rollout.episode_loop import Observer
 
 Identities = Sequence[Hashable | None]
 FEWEST_TO_BE_DETERMINISTIC = 5  # Episodes that are all one, to believe that there is no other.
@@ -24,37 +25,28 @@ _EPISODES_WATCHED = 20  # For draws. Reading a global generator takes as long as
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
-class RepeatFinder:
-    """Stands between a pool and a player, and gives each episode its identity."""
+class RepeatFinder(Observer):
+    """Gives each episode of an evaluation its identity."""
 
-    def __init__(self, player: Any, pool: Pool, is_alone: bool, met_chance: bool) -> None:
+    def __init__(self, pool: Pool, is_alone: bool, met_chance: bool) -> None:
         """`is_alone`: one env plays, so any draw from a global generator is that episode's."""
-        self._player, self._pool, self._is_alone = player, pool, is_alone
+        self._pool, self._is_alone = pool, is_alone
         self.met_chance = met_chance
         self._hashes: dict[int, hashlib.blake2b] = {}
         self._ended: dict[int, hashlib.blake2b] = {}
         self._states: dict[int, bytes] = {}
-        self._n_started, self.hold = 0, player.hold
+        self._n_started = 0
 
-    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
-        self._player.show(env, observation, mask, first)
-        self._start(env, observation)
-
-    def begin(self, env: int, observation: Any, mask: Any) -> None:
-        self._player.begin(env, observation, mask)
-        self._start(env, observation)
-
-    def _start(self, env: int, observation: Any) -> None:
+    def on_reset(self, env: int, observation: Any, mask: Any) -> None:
         if not self.met_chance:
             self._hashes[env] = hashlib.blake2b(_as_bytes(observation), digest_size=6)
             self._n_started += 1
             if self._n_started <= _EPISODES_WATCHED:
                 self._states[env] = self._generator_states(env)
 
-    def record(
+    def on_step(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
-        self._player.record(env, observation, mask, reward, terminated, truncated)
         if not self.met_chance:
             self._hashes[env].update(_as_bytes(observation) + struct.pack("d", reward))
             if terminated or truncated:

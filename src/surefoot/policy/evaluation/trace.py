@@ -13,6 +13,7 @@ from surefoot.core.errors import InputError, one_line
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.wrappers.rewards import PAID
+from surefoot.rollout.episode_loop import Observer
 from surefoot.runs.logs.sheet import csv_line
 from surefoot.runs.output_files import as_cell
 
@@ -24,7 +25,7 @@ Cells = dict[str, str]
 
 
 class Trace:
-    """A row holds an observation with its info, and then the action taken there and its result."""
+    """A table of steps. A row has an observation and its info, then the action and its result."""
 
     def __init__(self) -> None:
         self._columns: dict[str, None] = {}
@@ -88,16 +89,16 @@ def _are_numbers(cells: tuple[str, ...]) -> bool:
     return True
 
 
-class Tracer:
-    """Stands between a pool and a player, and writes what passes into a trace."""
+class Tracer(Observer):
+    """Writes each step of an evaluation into a trace."""
 
-    def __init__(
-        self, player: Any, pool: Pool, trace: Trace, episode: Callable[[int], int]
-    ) -> None:
-        self._player, self._pool, self._trace, self._episode = player, pool, trace, episode
+    def __init__(self, pool: Pool, trace: Trace, episode: Callable[[int], int]) -> None:
+        """`episode` gives the number of the one that an env is playing."""
+        if pool.mapping:
+            raise InputError("A trace follows one agent. For a PettingZoo env, record a video.")
+        self._pool, self._trace, self._episode = pool, trace, episode
         self._shown: dict[int, tuple[Cells, Cells]] = {}
         self._midway: set[int] = set()
-        self.reseed, self.hold = player.reseed, player.hold
 
     def _note(self, env: int, observation: Any, mask: Any) -> None:
         seen = dict(_cells("observation", observation))
@@ -114,23 +115,16 @@ class Tracer:
             info.update(() if is_bulky or key == PAID else _cells(f"info.{key}", value))
         self._shown[env] = seen, info
 
-    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
-        self._player.show(env, observation, mask, first)
-        self._note(env, observation, mask)
-
-    def begin(self, env: int, observation: Any, mask: Any) -> None:
-        self._player.begin(env, observation, mask)
+    def on_reset(self, env: int, observation: Any, mask: Any) -> None:
         self._end(env)
         self._note(env, observation, mask)
 
-    def act(self, greedy: bool) -> list[Any]:
-        self._actions = self._player.act(greedy)
-        return list(self._actions)
+    def on_actions(self, actions: list[Any]) -> None:
+        self._actions = actions
 
-    def record(
+    def on_step(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
-        self._player.record(env, observation, mask, reward, terminated, truncated)
         step = {"action": self._actions[env], "reward": reward}
         step |= {"terminated": terminated, "truncated": truncated}
         taken = {name: cell for key in step for name, cell in _cells(key, step[key])}

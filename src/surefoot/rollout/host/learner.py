@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Protocol
 
 from surefoot.core.errors import TrainingError
 from surefoot.core.seeds import derive_words
@@ -21,11 +21,20 @@ from surefoot.rollout.host.turn_collector import collector_for
 from surefoot.runs.checkpoints import Snapshot
 
 
+class TrainingRecorder(Restorable, Protocol):
+    """A recorder that an `Agent` can use too, whose user gives it each observation anew."""
+
+    was_given_masks: bool  # Since it was made.
+
+    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+        """Set what the coming action is chosen for."""
+
+
 class HostLearner(ABC):
-    """Acts, has `recorder` told what happened, and then advances."""
+    """An algorithm as a Python loop drives it: `act`, tell `recorder` the result, `advance`."""
 
     history: History
-    recorder: Restorable
+    recorder: TrainingRecorder
     settled: bool = True  # Whether it is between rollouts.
     is_sound: bool = True  # False once learning has failed.
 
@@ -78,7 +87,7 @@ class HostLearner(ABC):
 
 
 class SegmentLearner(HostLearner):
-    """Fills segments with one call of the actor a step, and learns from each in one call."""
+    """Fills segments with one call of the policy a step, and learns from each in one call."""
 
     def __init__(
         self,
@@ -90,12 +99,12 @@ class SegmentLearner(HostLearner):
     ) -> None:
         n_envs = pool.size if pool else 1
         self.history, self._layout = history, segment_layout(bound)
-        self._learning = learning_for(bound, n_envs * (pool.seats if pool else 1), True)
+        self._learning = learning_for(bound, n_envs * (pool.n_agents if pool else 1), True)
         steps = history.totals[0] if pool else math.inf  # An `Agent` never stops.
         self.device_state = DeviceState(self._learning, seed, goals, steps)
         rows, key = self._learning.segment_rows, derive_words(seed, "act")
         self.recorder = self._collector = collector_for(
-            pool, self._layout.actor(n_envs), bound.spaces, rows, key, bound.guidance.signals
+            pool, self._layout.policy_step(n_envs), bound.spaces, rows, key, bound.guidance.signals
         )
         self.follow_totals()
         needs = self._learning.needs
@@ -115,11 +124,11 @@ class SegmentLearner(HostLearner):
 
     def start(self, weights: Weights | None) -> None:
         self.device_state.start(weights)
-        self._collector.set_weights(self.device_state.weight_leaves)
+        self._collector.runner.set_weights(self.device_state.weight_leaves)
 
     def remember(self, data: Transitions) -> None:
         self.device_state.remember(data)
-        self._collector.set_weights(self.device_state.weight_leaves)
+        self._collector.runner.set_weights(self.device_state.weight_leaves)
 
     def follow_totals(self) -> None:
         totals = self.history.totals_array()
@@ -146,7 +155,7 @@ class SegmentLearner(HostLearner):
             segment = self._collector.take_segment()
             if window.step > window.start_step:  # A vector env may have only been resetting.
                 report = self.device_state.learn(segment, window)
-                self._collector.set_weights(self.device_state.weight_leaves)
+                self._collector.runner.set_weights(self.device_state.weight_leaves)
                 moment = self._learning.moment_of(window)
                 history.add_report(window.step, report, self._learning.reports, moment)
             self.is_sound = True
@@ -164,6 +173,6 @@ class SegmentLearner(HostLearner):
     def restore(self, snapshot: Snapshot) -> None:
         self.device_state.restore(snapshot)
         self._collector.restore(self._layout.collector_from_stored(snapshot.tree["collector"]))
-        self._collector.set_weights(self.device_state.weight_leaves)
+        self._collector.runner.set_weights(self.device_state.weight_leaves)
         self._begin_window(*snapshot.tree["window"])
         self.settled = self._replay is not None or self._collector.row == 0

@@ -20,7 +20,7 @@ from surefoot.runs.checkpoints import Snapshot
 
 _DRAWS_AT_ONCE = 4096
 _LAYOUT = ReportLayout(["loss", "mean_q", "states_visited"])
-Place = tuple[int, list[int] | None]  # A state's row, and its allowed actions if it has a mask.
+StateRow = tuple[int, list[int] | None]  # A state's row, and its allowed actions if it has a mask.
 
 
 @dataclass(slots=True)
@@ -52,10 +52,10 @@ class TableLearner(HostLearner):
         self._read_mask = joint_mask_reader(bound.spaces)
         self._decode = joint_action_decoder(bound.spaces.action)
         self.follow_totals()
-        self._places: list[Place] = [(0, None)] * n_envs
+        self._places: list[StateRow] = [(0, None)] * n_envs
         self._next_places = self._places.copy()
         self._choices = [0] * n_envs
-        self._steps: dict[int, tuple[Place, float, bool]] = {}
+        self._steps: dict[int, tuple[StateRow, float, bool]] = {}
         self._draws: list[list[float]] = []
         self._draws_block = -1
         self._sums = _Sums()
@@ -69,7 +69,7 @@ class TableLearner(HostLearner):
     def follow_totals(self) -> None:
         self._clock = Clock(0, 0, *self.history.spans)
 
-    def _place(self, observation: Any, mask: Any, is_final: bool = False) -> Place:
+    def _place(self, observation: Any, mask: Any, is_final: bool = False) -> StateRow:
         self.was_given_masks |= mask is not None
         return self._read_state(observation), self._read_mask(observation, mask, is_final)
 

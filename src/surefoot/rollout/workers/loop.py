@@ -25,7 +25,7 @@ from surefoot.native.machine_function import NativeFunction
 from surefoot.rollout.history import History
 from surefoot.rollout.loop import Loop, StopAt
 from surefoot.rollout.workers.local_transport import LocalTransport
-from surefoot.rollout.workers.messages import CollectRequest, EnvShard, Reach, Rollout
+from surefoot.rollout.workers.messages import CollectRequest, EnvCall, EnvShard, Rollout
 from surefoot.rollout.workers.output import Output
 from surefoot.rollout.workers.pool import WorkerPool
 from surefoot.rollout.workers.ray.transport import RayTransport
@@ -35,21 +35,21 @@ from surefoot.runs.checkpoints import Snapshot
 from surefoot.settings.schema import RunSettings
 
 
-def share_out(settings: RunSettings) -> list[EnvShard]:
+def shard_envs(settings: RunSettings) -> list[EnvShard]:
     """Each worker's envs, as evenly as they divide, and with replay its level of exploration."""
-    count, shares, first_env = settings.workers, [], 0
+    count, shards, first_env = settings.workers, [], 0
     each, left_over = divmod(settings.env.n_envs, count)
     varies = count > 1 and isinstance(settings.algorithm.experience(), Replay)
     for index in range(count):
         power = 2 * index / (count - 1) - 1 if varies else 0
         level = settings.parallel.exploration_spread**power
-        shares.append(EnvShard(index, first_env, each + (index < left_over), level))
-        first_env += shares[-1].n_envs
-    return shares
+        shards.append(EnvShard(index, first_env, each + (index < left_over), level))
+        first_env += shards[-1].n_envs
+    return shards
 
 
 class WorkerLoop(Loop):
-    """Steps are counted when the learner takes their segment, so it is always settled."""
+    """A loop whose workers collect. Steps count once their rollout is taken, so it is settled."""
 
     kind = "workers"
 
@@ -63,30 +63,37 @@ class WorkerLoop(Loop):
         mapping: PolicyMapping | None,
     ) -> None:
         self._history, self._settings, self._bound = history, settings, bound
-        self._cast, self._seats = mapping, mapping.seats if mapping else 1
-        self._shares = share_out(self._settings)
+        self._mapping, self._n_agents = mapping, mapping.n_agents if mapping else 1
+        self._shards = shard_envs(self._settings)
         self._learning = learning_for(bound, self._columns(), True)
         self._device_state = DeviceState(self._learning, settings.seed, goals, history.totals[0])
         self._device_state.set_totals(history.totals_array())
         self._layout = segment_layout(bound)
         self._job, self._output = pack(self._describe_job(source)), Output()
         self._is_launched = False
-        self._last_crew: dict[str, Any] | None = None  # Its snapshot, once its envs are closed.
-        self._changes: dict[str, Reach] = {}
+        self._saved_workers: dict[str, Any] | None = (
+            None  # Their snapshot, once the envs are closed.
+        )
+        self._changes: dict[str, EnvCall] = {}
         self._version = 0
         self._published_version, self._published = -1, list[np.ndarray]()
 
     def _describe_job(self, source: EnvSource) -> Job:
         settings, bound = self._settings, self._bound
         is_replay = isinstance(self._learning.needs, Replay)
-        actors = {share.n_envs: self._layout.actor(share.n_envs) for share in self._shares}
-        is_native = all(isinstance(actor.function, NativeFunction) for actor in actors.values())
+        policy_steps = {
+            shard.n_envs: self._layout.policy_step(shard.n_envs) for shard in self._shards
+        }
+        is_native = all(
+            isinstance(policy_step.function, NativeFunction)
+            for policy_step in policy_steps.values()
+        )
         return Job(
-            actors=actors if is_native else None,
+            policy_steps=policy_steps if is_native else None,
             model=None if is_native else (bound.algorithm, bound.setup.network),
             spaces=self._bound.spaces.to_data(),
             source=source,
-            mapping=self._cast,
+            mapping=self._mapping,
             reductions=settings.log.info,
             signals=bound.guidance.signals,
             seed=settings.seed,
@@ -96,14 +103,14 @@ class WorkerLoop(Loop):
 
     def _columns(self) -> int:
         """How wide a segment the learner takes."""
-        return self._settings.env.n_envs * self._seats
+        return self._settings.env.n_envs * self._n_agents
 
     @abstractmethod
     def _workers_to_assign(self) -> list[int]:
         """The idle workers that should collect now."""
 
     @abstractmethod
-    def _take_deliveries(self) -> bool:
+    def _take_rollouts(self) -> bool:
         """Take what has arrived, for one call of the learner at most. False if that is too few."""
 
     @property
@@ -113,31 +120,31 @@ class WorkerLoop(Loop):
     def _launch(self) -> None:
         settings, output = self._settings, self._output
         transport = RayTransport(settings, output) if settings.ray else LocalTransport(output)
-        parts = self._job, self._shares, self._changes.values()
-        self._crew = WorkerPool(transport, output, settings.parallel, *parts)
+        parts = self._job, self._shards, self._changes.values()
+        self._workers = WorkerPool(transport, output, settings.parallel, *parts)
         self._is_launched = True
-        self._crew.launch()
+        self._workers.launch()
 
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         self._launch()
         self._device_state.start(weights, data)
-        self._crew.open(self._order(), None)
+        self._workers.open(self._collect_request(), None)
 
     def restore(self, snapshot: Snapshot) -> str | None:
         self._launch()
         self._device_state.restore(snapshot)
         self._version = snapshot.tree["version"]
         layout = self._layout
-        crew = _converted(snapshot.tree["crew"], layout.from_stored, layout.collector_from_stored)
+        saved = _converted(snapshot.tree["crew"], layout.from_stored, layout.collector_from_stored)
         if self.replay_obstacle:
-            crew["states"] = [state and state | {"envs": None} for state in crew["states"]]
-        afresh = self._crew.open(self._order(), crew)
-        return self.replay_obstacle or afresh
+            saved["states"] = [state and state | {"envs": None} for state in saved["states"]]
+        why_afresh = self._workers.open(self._collect_request(), saved)
+        return self.replay_obstacle or why_afresh
 
     def keep_output_in(self, folder: Path) -> None:
         self._output.release(folder / "workers")
 
-    def _order(self) -> CollectRequest:
+    def _collect_request(self) -> CollectRequest:
         if self._published_version != self._version:
             self._published = [np.array(x) for x in self._device_state.weight_leaves]
             self._published_version = self._version
@@ -148,7 +155,7 @@ class WorkerLoop(Loop):
 
     def _assign(self) -> None:
         for index in self._workers_to_assign():
-            self._crew.assign(index, self._order())
+            self._workers.assign(index, self._collect_request())
 
     def advance(self, limit: StopAt) -> None:
         history, deadline = self._history, time.monotonic() + limit.seconds
@@ -156,10 +163,10 @@ class WorkerLoop(Loop):
         if history.follow_clock():
             self._device_state.set_totals(history.totals_array())
         while True:
-            if not self._take_deliveries():
-                self._crew.mend(self._order)
+            if not self._take_rollouts():
+                self._workers.replace_failed(self._collect_request)
                 self._assign()
-                self._crew.listen()
+                self._workers.poll()
                 self._assign()  # Before learning, so that those who may collect meanwhile do.
             if (
                 history.step >= limit.settled_step
@@ -169,15 +176,15 @@ class WorkerLoop(Loop):
             ):
                 return
 
-    def _count(self, deliveries: Sequence[Rollout]) -> Window:
+    def _count(self, rollouts: Sequence[Rollout]) -> Window:
         """Add their steps and episodes to the history. Gives their window."""
-        history, steps = self._history, steps_by_row(deliveries)
+        history, steps = self._history, steps_by_row(rollouts)
         before = history.step, history.episode
-        episodes = (episode for delivery in deliveries for episode in delivery.episodes)
+        episodes = (episode for rollout in rollouts for episode in rollout.episodes)
         for row, _, reward, length, info in sorted(episodes, key=lambda episode: episode[:2]):
             history.add_episode(history.step + steps[row], reward, length, info)
         history.step += steps[-1]
-        history.has_masks |= any(delivery.has_masks for delivery in deliveries)
+        history.has_masks |= any(rollout.has_masks for rollout in rollouts)
         return Window(*before, history.step, history.episode)
 
     def _learn(self, segment: Segment, window: Window, figures: dict[str, Any]) -> None:
@@ -187,19 +194,19 @@ class WorkerLoop(Loop):
         self.is_sound = False
         report = self._device_state.learn(segment, window)
         moment = self._learning.moment_of(window)
-        extra = figures | {"worker_restarts": self._crew.restarts}
+        extra = figures | {"worker_restarts": self._workers.restarts}
         self._history.add_report(window.step, report, self._learning.reports, moment, extra)
         self.is_sound = True
 
     def set_envs(self, name: str, value: Any) -> None:
-        change = _reach("set_envs", name, value)
+        change = _env_call("set_envs", name, value)
         if self._is_launched:
-            self._crew.reach(change)
+            self._workers.call_envs(change)
         self._changes[name] = change
 
     def call_envs(self, name: str, arguments: tuple[Any, ...]) -> list[Any]:
-        shares = self._crew.reach(_reach("call_envs", name, arguments))
-        return [result for share in shares for result in share]
+        shards = self._workers.call_envs(_env_call("call_envs", name, arguments))
+        return [result for shard in shards for result in shard]
 
     def weights(self) -> Weights:
         return self._device_state.weights()
@@ -207,36 +214,36 @@ class WorkerLoop(Loop):
     def snapshot(self) -> Snapshot:
         snapshot = self._device_state.snapshot()
         layout = self._layout
-        crew = self._last_crew or self._crew.snapshot()
-        crew = _converted(crew, layout.to_stored, layout.collector_to_stored)
-        snapshot.tree |= {"crew": crew, "version": self._version}
+        saved = self._saved_workers or self._workers.snapshot()
+        saved = _converted(saved, layout.to_stored, layout.collector_to_stored)
+        snapshot.tree |= {"crew": saved, "version": self._version}
         return snapshot
 
     def close_envs(self) -> None:
         if self._is_launched:
-            self._last_crew, self._is_launched = self._crew.snapshot(), False
-            self._crew.close(self._settings.parallel.timeout)
+            self._saved_workers, self._is_launched = self._workers.snapshot(), False
+            self._workers.close(self._settings.parallel.timeout)
 
     def close(self) -> None:
         if self._is_launched:
             self._is_launched = False
-            self._crew.close()
+            self._workers.close()
 
 
-def _reach(method: str, name: str, value: Any) -> Reach:
+def _env_call(method: str, name: str, value: Any) -> EnvCall:
     try:
         packed, _ = dumps((name, value))
     except Exception as error:
         raise InputError(f"{method} cannot send that to the workers: {error}.") from None
-    return Reach(method, packed)
+    return EnvCall(method, packed)
 
 
 def _converted(
-    crew: dict[str, Any], segment: Callable[[Any], Any], collector: Callable[[Any], Any]
+    saved: dict[str, Any], segment: Callable[[Any], Any], collector: Callable[[Any], Any]
 ) -> dict[str, Any]:
-    """A crew's snapshot, to or from the form in which it is stored."""
+    """The worker pool's snapshot, to or from the form in which it is stored."""
     states = [
-        each and each | {"collector": collector(each["collector"])} for each in crew["states"]
+        each and each | {"collector": collector(each["collector"])} for each in saved["states"]
     ]
-    waiting = [each | {"segment": segment(each["segment"])} for each in crew["deliveries"]]
-    return crew | {"states": states, "deliveries": waiting}
+    waiting = [each | {"segment": segment(each["segment"])} for each in saved["deliveries"]]
+    return saved | {"states": states, "deliveries": waiting}

@@ -9,7 +9,7 @@ SLICE_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class EnvShard:
-    """One worker's part of a run."""
+    """The envs that one worker steps, and the scale of its exploration."""
 
     index: int
     first_env: int
@@ -19,7 +19,7 @@ class EnvShard:
 
 @dataclass(frozen=True)
 class CollectRequest:
-    """Collect until the segment is complete or the slice of time is over."""
+    """A request to collect, until the segment is complete or the slice of time is over."""
 
     step: int
     episode: int
@@ -30,37 +30,37 @@ class CollectRequest:
 
 @dataclass(frozen=True)
 class Open:
-    """Make the envs, and bring them to a saved `state` if there is one."""
+    """A request to make the envs, and bring them to a saved `state` if there is one."""
 
     job: bytes
-    share: EnvShard
-    life: int  # How many workers have held this share before.
-    order: CollectRequest
+    shard: EnvShard
+    restarts: int  # How many workers have held this shard before.
+    collect: CollectRequest  # The step and the weights to begin with.
     state: dict[str, Any] | None
-    changes: list["Reach"]  # What a callback has set in the envs so far.
+    changes: list["EnvCall"]  # What a callback has set in the envs so far.
 
 
 @dataclass(frozen=True)
-class Reach:
-    """Call the pool's `set_envs` or `call_envs`."""
+class EnvCall:
+    """A request to call the pool's `set_envs` or `call_envs`."""
 
     method: str
     arguments: bytes  # They may hold the user's own classes, so they are packed as a job is.
 
 
 class Save:
-    """Give all that `Open.state` needs."""
+    """A request for all that `Open.state` needs."""
 
 
 class Close:
-    """Close the envs."""
+    """A request to close the envs."""
 
 
 @dataclass(frozen=True)
 class Opened:
-    """The worker is ready for orders."""
+    """The reply to `Open`: the worker is ready to collect."""
 
-    afresh: str | None  # Why its episodes could not be restored.
+    why_afresh: str | None  # Why its episodes could not be restored.
 
 
 @dataclass
@@ -83,15 +83,15 @@ class Saved:
 
 
 @dataclass(frozen=True)
-class Reached:
-    """The reply to `Reach`. A failure here is the callback's, and the worker goes on."""
+class EnvCallResult:
+    """The reply to `EnvCall`. A failure here is the callback's, and the worker goes on."""
 
     result: "bytes | Failed"
 
 
 @dataclass(frozen=True)
 class Failed:
-    """The worker raised, and is of no more use."""
+    """The reply of a worker that raised, and is of no more use."""
 
     summary: str
     traceback: str  # Empty for Surefoot's own errors, whose message says it all.

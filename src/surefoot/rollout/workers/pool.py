@@ -1,4 +1,4 @@
-"""Keeping a run's workers at work: giving orders, noticing deaths and hangs, and replacing."""
+"""The worker pool: sending requests, noticing workers that die or hang, and replacing them."""
 
 import logging
 import math
@@ -13,12 +13,12 @@ from surefoot.rollout.workers.messages import (
     SLICE_SECONDS,
     Close,
     CollectRequest,
+    EnvCall,
+    EnvCallResult,
     EnvShard,
     Failed,
     Open,
     Opened,
-    Reach,
-    Reached,
     Rollout,
     Save,
     Saved,
@@ -28,8 +28,8 @@ from surefoot.rollout.workers.transport import Transport
 from surefoot.settings.parallel import ParallelSettings
 
 logger = logging.getLogger("surefoot")
-_SECONDS_PER_LOOK = 0.1
-# Longer gaps between looks mean that the learner was busy or suspended, not that a worker hung.
+_SECONDS_PER_POLL = 0.1
+# Longer gaps between polls mean that the learner was busy or suspended, not that a worker hung.
 _LONGEST_COUNTED_GAP = 1.0
 _SECONDS_TO_SAVE = 10.0
 _SECONDS_TO_CLOSE = 3.0
@@ -37,26 +37,26 @@ _SECONDS_TO_CLOSE = 3.0
 
 @dataclass
 class _WorkerState:
-    """One share of the envs, and how its present worker is doing."""
+    """How the worker that holds one shard of the envs is doing."""
 
-    share: EnvShard
-    life: int = 0
-    deaths: int = 0  # In a row.
+    shard: EnvShard
+    restarts: int = 0
+    failures: int = 0  # In a row.
     version: int = -1  # Of the weights that the worker has.
     is_busy: bool = False
     opened_at: float | None = None
-    looked_at: float = 0.0
+    polled_at: float = 0.0
     waited: float = 0.0  # For the present request.
     longest_wait: float = 0.0  # For any but the first.
-    afresh: str | None = None
+    why_afresh: str | None = None
     state: dict[str, Any] | None = None
-    reached: Reached | None = None
+    call_result: EnvCallResult | None = None
     failure: Failed | None = None
-    is_vacant: bool = False
+    has_exited: bool = False
 
 
 class WorkerPool:
-    """A worker has one request at most, so nothing piles up when the learner is slow."""
+    """A run's workers. Each has one request at most, so nothing piles up if learning is slow."""
 
     def __init__(
         self,
@@ -64,169 +64,186 @@ class WorkerPool:
         output: Output,
         settings: ParallelSettings,
         job: bytes,
-        shares: Sequence[EnvShard],
-        changes: Iterable[Reach],
+        shards: Sequence[EnvShard],
+        changes: Iterable[EnvCall],
     ) -> None:
         """`changes` is read again for each worker that starts."""
         self._changes = changes
         self._transport, self._output, self._settings, self._job = transport, output, settings, job
-        self._posts = [_WorkerState(share) for share in shares]
-        self.deliveries: list[Rollout] = []
-        """Oldest first. The loop takes them away."""
+        self._workers = [_WorkerState(shard) for shard in shards]
+        self.rollouts: list[Rollout] = []
+        """Those that have arrived, oldest first. The loop takes them away."""
 
     @property
     def restarts(self) -> int:
         """How many workers have been replaced in the whole run."""
-        return sum(post.life for post in self._posts)
+        return sum(worker.restarts for worker in self._workers)
 
     def launch(self) -> None:
         """Begin to start the workers, which takes them a few seconds."""
-        for post in self._posts:
-            self._transport.launch(post.share.index, is_replacement=False)
+        for worker in self._workers:
+            self._transport.launch(worker.shard.index, is_replacement=False)
 
-    def open(self, order: CollectRequest, saved: dict[str, Any] | None) -> str | None:
+    def open(self, request: CollectRequest, saved: dict[str, Any] | None) -> str | None:
         """Wait until all have their envs. If any saved ones start afresh, gives the reason."""
-        for index, post in enumerate(self._posts):
+        for index, worker in enumerate(self._workers):
             state = None
             if saved:
-                post.life, state = saved["lives"][index], saved["states"][index]
-                post.afresh = None if state else f"worker {index} was not there to be saved"
-            self._open(post, order, state)
-        self.deliveries = [Rollout(**fields) for fields in saved["deliveries"]] if saved else []
-        while any(post.opened_at is None for post in self._posts):
-            self.listen()
-            for post in self._posts:
-                if post.failure and not post.is_vacant:  # It raised or hung, and would do again.
-                    raise self._error(post, post.failure, "could not start")
-                if post.failure:
-                    post.afresh = f"worker {post.share.index} died while starting"
-            self.mend(lambda: order)
-        return next((post.afresh for post in self._posts if post.afresh), None) if saved else None
+                worker.restarts, state = saved["lives"][index], saved["states"][index]
+                worker.why_afresh = None if state else f"worker {index} was not there to be saved"
+            self._open(worker, request, state)
+        self.rollouts = [Rollout(**fields) for fields in saved["deliveries"]] if saved else []
+        while any(worker.opened_at is None for worker in self._workers):
+            self.poll()
+            for worker in self._workers:
+                if (
+                    worker.failure and not worker.has_exited
+                ):  # It raised or hung, and would do again.
+                    raise self._error(worker, worker.failure, "could not start")
+                if worker.failure:
+                    worker.why_afresh = f"worker {worker.shard.index} died while starting"
+            self.replace_failed(lambda: request)
+        return (
+            next((worker.why_afresh for worker in self._workers if worker.why_afresh), None)
+            if saved
+            else None
+        )
 
     def _open(
-        self, post: _WorkerState, order: CollectRequest, state: dict[str, Any] | None
+        self, worker: _WorkerState, request: CollectRequest, state: dict[str, Any] | None
     ) -> None:
-        post.version = order.version
-        self._send(post, Open(self._job, post.share, post.life, order, state, [*self._changes]))
+        worker.version = request.version
+        self._send(
+            worker, Open(self._job, worker.shard, worker.restarts, request, state, [*self._changes])
+        )
 
-    def _send(self, post: _WorkerState, request: object) -> None:
-        post.is_busy, post.waited, post.looked_at = True, 0.0, time.monotonic()
-        self._transport.send(post.share.index, pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
+    def _send(self, worker: _WorkerState, request: object) -> None:
+        worker.is_busy, worker.waited, worker.polled_at = True, 0.0, time.monotonic()
+        self._transport.send(worker.shard.index, pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
 
     def idle(self) -> list[int]:
-        """The workers that can take an order."""
-        return [post.share.index for post in self._posts if not (post.is_busy or post.failure)]
+        """The workers that can take a request."""
+        return [
+            worker.shard.index for worker in self._workers if not (worker.is_busy or worker.failure)
+        ]
 
-    def assign(self, index: int, order: CollectRequest) -> None:
+    def assign(self, index: int, request: CollectRequest) -> None:
         """Have an idle worker collect."""
-        post = self._posts[index]
-        self._send(post, replace(order, weights=None) if post.version == order.version else order)
-        post.version = order.version
+        worker = self._workers[index]
+        self._send(
+            worker, replace(request, weights=None) if worker.version == request.version else request
+        )
+        worker.version = request.version
 
-    def listen(self) -> None:
+    def poll(self) -> None:
         """Wait a moment for replies, and note any worker that has died or hung."""
-        for index, reply in self._transport.receive(_SECONDS_PER_LOOK):
-            if not (post := self._posts[index]).failure:
-                self._hear(post, reply)
+        for index, reply in self._transport.receive(_SECONDS_PER_POLL):
+            if not (worker := self._workers[index]).failure:
+                self._handle_reply(worker, reply)
         now = time.monotonic()
-        for post in self._posts:
-            if post.is_busy:
-                post.waited += min(now - post.looked_at, _LONGEST_COUNTED_GAP)
-                post.looked_at = now
-                name = "start_timeout" if post.opened_at is None else "timeout"
-                if post.waited > (seconds := getattr(self._settings, name)) + SLICE_SECONDS:
+        for worker in self._workers:
+            if worker.is_busy:
+                worker.waited += min(now - worker.polled_at, _LONGEST_COUNTED_GAP)
+                worker.polled_at = now
+                name = "start_timeout" if worker.opened_at is None else "timeout"
+                if worker.waited > (seconds := getattr(self._settings, name)) + SLICE_SECONDS:
                     summary = f"it gave no answer for {seconds:g} s (parallel.{name})"
-                    post.is_busy, post.failure = False, Failed(summary, "", is_bad_input=False)
+                    worker.is_busy, worker.failure = False, Failed(summary, "", is_bad_input=False)
 
-    def _hear(self, post: _WorkerState, packed: bytes | None) -> None:
-        post.is_busy, index = False, post.share.index
+    def _handle_reply(self, worker: _WorkerState, packed: bytes | None) -> None:
+        worker.is_busy, index = False, worker.shard.index
         if packed is None:
-            fate, post.is_vacant = self._transport.end(index), True
-            post.failure = Failed(f"it {fate}", self._output.take_tail(index), is_bad_input=False)
+            fate, worker.has_exited = self._transport.end(index), True
+            worker.failure = Failed(f"it {fate}", self._output.take_tail(index), is_bad_input=False)
             return
         reply = pickle.loads(packed)
         if isinstance(reply, Failed):
-            post.failure = reply
+            worker.failure = reply
         elif isinstance(reply, Opened):
-            post.opened_at, post.afresh = time.monotonic(), post.afresh or reply.afresh
-        elif isinstance(reply, Reached):
-            post.reached = reply
+            worker.opened_at, worker.why_afresh = (
+                time.monotonic(),
+                worker.why_afresh or reply.why_afresh,
+            )
+        elif isinstance(reply, EnvCallResult):
+            worker.call_result = reply
         elif isinstance(reply, Saved):
-            post.state = reply.state
-        elif post.opened_at is not None:
-            post.longest_wait = max(post.longest_wait, post.waited)
-            if time.monotonic() - post.opened_at > self._settings.forgive_after:
-                post.deaths = 0
+            worker.state = reply.state
+        elif worker.opened_at is not None:
+            worker.longest_wait = max(worker.longest_wait, worker.waited)
+            if time.monotonic() - worker.opened_at > self._settings.forgive_after:
+                worker.failures = 0
             if isinstance(reply, Rollout):
-                self.deliveries.append(reply)
+                self.rollouts.append(reply)
 
-    def mend(self, order: Callable[[], CollectRequest]) -> None:
+    def replace_failed(self, next_request: Callable[[], CollectRequest]) -> None:
         """Replace the workers that have failed, or raise if one has failed too often."""
-        for index, post in enumerate(self._posts):
-            if (failure := post.failure) is None:
+        for index, worker in enumerate(self._workers):
+            if (failure := worker.failure) is None:
                 continue
-            if not post.is_vacant:
+            if not worker.has_exited:
                 self._transport.end(index)
                 self._output.take_tail(index)
-            post.deaths += 1
-            if failure.is_bad_input or post.deaths > self._settings.max_restarts:
-                count = f" {post.deaths} times in a row" if post.deaths > 1 else ""
-                raise self._error(post, failure, f"failed{count}")
+            worker.failures += 1
+            if failure.is_bad_input or worker.failures > self._settings.max_restarts:
+                count = f" {worker.failures} times in a row" if worker.failures > 1 else ""
+                raise self._error(worker, failure, f"failed{count}")
             event = (
-                f"Worker {index} failed at step {order().step:,} and is replaced, "
+                f"Worker {index} failed at step {next_request().step:,} and is replaced, "
                 f"with a fresh seed: {failure.summary}"
             )
             logger.warning("%s", event)
             self._output.note(index, event)
-            self._posts[index] = _WorkerState(
-                post.share, post.life + 1, post.deaths, afresh=post.afresh
+            self._workers[index] = _WorkerState(
+                worker.shard, worker.restarts + 1, worker.failures, why_afresh=worker.why_afresh
             )
             self._transport.launch(index, is_replacement=True)
-            self._open(self._posts[index], order(), None)
+            self._open(self._workers[index], next_request(), None)
 
-    def _error(self, post: _WorkerState, failure: Failed, what: str) -> Exception:
-        message = f"Worker {post.share.index} {what}: {failure.summary}"
-        self._output.note(post.share.index, message)
+    def _error(self, worker: _WorkerState, failure: Failed, what: str) -> Exception:
+        message = f"Worker {worker.shard.index} {what}: {failure.summary}"
+        self._output.note(worker.shard.index, message)
         kind = InputError if failure.is_bad_input else TrainingError
         return kind(f"{message}\n{failure.traceback}".strip())
 
     def snapshot(self) -> dict[str, Any]:
         """Each worker's state, or None for one that is dead, hung or still starting."""
-        for post in self._posts:
-            post.state = None
-        self._ask_all(Save(), _SECONDS_TO_SAVE + 2 * max(p.longest_wait for p in self._posts))
-        states = [post.state for post in self._posts]
+        for worker in self._workers:
+            worker.state = None
+        self._ask_all(Save(), _SECONDS_TO_SAVE + 2 * max(p.longest_wait for p in self._workers))
+        states = [worker.state for worker in self._workers]
         return {
             "states": states,
             # One that was not saved must not repeat its seeds when the run resumes.
-            "lives": [post.life + (post.state is None) for post in self._posts],
-            "deliveries": [vars(delivery) for delivery in self.deliveries],
+            "lives": [worker.restarts + (worker.state is None) for worker in self._workers],
+            "deliveries": [vars(rollout) for rollout in self.rollouts],
         }
 
-    def reach(self, request: Reach) -> list[Any]:
+    def call_envs(self, request: EnvCall) -> list[Any]:
         """The result from each worker, in their order. One that has died gives none."""
-        for post in self._posts:
-            post.reached = None
-        self._ask_all(request, math.inf)  # `listen` gives up on one that hangs.
-        replies = [(post, post.reached.result) for post in self._posts if post.reached]
-        for post, result in replies:
+        for worker in self._workers:
+            worker.call_result = None
+        self._ask_all(request, math.inf)  # `poll` gives up on one that hangs.
+        replies = [
+            (worker, worker.call_result.result) for worker in self._workers if worker.call_result
+        ]
+        for worker, result in replies:
             if isinstance(result, Failed):
-                raise self._error(post, result, "could not do what the callback asked")
+                raise self._error(worker, result, "could not do what the callback asked")
         return [pickle.loads(result) for _, result in replies if isinstance(result, bytes)]
 
-    def _ask_all(self, request: Save | Close | Reach, seconds: float) -> None:
+    def _ask_all(self, request: Save | Close | EnvCall, seconds: float) -> None:
         """Put a request to each working worker once it is free, and wait for the replies."""
         # A change must not pass by one that is still starting.
-        everyone = isinstance(request, Reach)
-        working = [post for post in self._posts if everyone or post.opened_at is not None]
-        unasked, deadline = {post.share.index for post in working}, time.monotonic() + seconds
+        everyone = isinstance(request, EnvCall)
+        working = [worker for worker in self._workers if everyone or worker.opened_at is not None]
+        unasked, deadline = {worker.shard.index for worker in working}, time.monotonic() + seconds
         while time.monotonic() < deadline:
             for index in unasked.intersection(self.idle()):
                 unasked.remove(index)
-                self._send(self._posts[index], request)
-            if not any(post.is_busy for post in working):
+                self._send(self._workers[index], request)
+            if not any(worker.is_busy for worker in working):
                 return
-            self.listen()
+            self.poll()
 
     def close(self, seconds: float = _SECONDS_TO_CLOSE) -> None:
         """Let the workers close their envs, and end them."""

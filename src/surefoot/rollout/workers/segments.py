@@ -17,11 +17,11 @@ def side_by_side(segments: Sequence[Segment], width: int = 0) -> Segment:
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *padded)
 
 
-def steps_by_row(deliveries: Sequence[Rollout]) -> list[int]:
+def steps_by_row(rollouts: Sequence[Rollout]) -> list[int]:
     """How many steps the envs had taken, up to and including each row."""
     each = (
         own.steps or np.count_nonzero(own.segment["outcome"][..., VALID], axis=1).tolist()
-        for own in deliveries
+        for own in rollouts
     )
     return [*accumulate(map(sum, zip_longest(*each, fillvalue=0)))]
 

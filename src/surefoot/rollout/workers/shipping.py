@@ -25,7 +25,7 @@ from surefoot.native.actor import PolicyStep
 class Job:
     """All that the workers of a run have in common."""
 
-    actors: dict[int, PolicyStep] | None  # Native ones, by their number of envs. They need no JAX.
+    policy_steps: dict[int, PolicyStep] | None  # Native ones, by their number of envs.
     model: Any  # Otherwise: the algorithm and the network's settings.
     spaces: dict[str, Any]
     source: EnvSource

@@ -8,15 +8,15 @@ class SynchronousLoop(WorkerLoop):
     """Learns from one segment of each worker, in their order, so timing never changes the bits."""
 
     def _workers_to_assign(self) -> list[int]:
-        done = {delivery.worker for delivery in self._crew.deliveries}
-        return [index for index in self._crew.idle() if index not in done]
+        done = {rollout.worker for rollout in self._workers.rollouts}
+        return [index for index in self._workers.idle() if index not in done]
 
-    def _take_deliveries(self) -> bool:
-        if len(self._crew.deliveries) < len(self._shares):
+    def _take_rollouts(self) -> bool:
+        if len(self._workers.rollouts) < len(self._shards):
             return False
-        deliveries = sorted(self._crew.deliveries, key=lambda delivery: delivery.worker)
-        self._crew.deliveries = []
-        segment = side_by_side([delivery.segment for delivery in deliveries])
-        self._learn(segment, self._count(deliveries), {})
+        rollouts = sorted(self._workers.rollouts, key=lambda rollout: rollout.worker)
+        self._workers.rollouts = []
+        segment = side_by_side([rollout.segment for rollout in rollouts])
+        self._learn(segment, self._count(rollouts), {})
         self._version += 1
         return True

@@ -1,6 +1,5 @@
 """Getting the transitions that the setting `data` names."""
 
-from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from typing import Any
 
@@ -18,6 +17,7 @@ from surefoot.kit import Spaces
 from surefoot.learning.datasets.recording import Recording
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.policy.rules import RulePlayer, beneath_wrappers
+from surefoot.rollout.episode_loop import EpisodeLoop, Observer
 from surefoot.settings.data import MINARI, kind_of
 from surefoot.settings.schema import RunSettings
 
@@ -53,50 +53,54 @@ def _play(rule: Rule, pool: Pool, spaces: Spaces, episodes: int | None, seed: in
     if not has_simulator(pool.first):
         raise InputError(NO_SIMULATOR)
     episodes, least_steps = (episodes, 0) if episodes else (_USUAL_EPISODES, _USUAL_STEPS)
-    # One env plays, since a rule may remember.
     active, recording = [env == 0 for env in range(pool.size)], Recording(spaces)
     with (
         beneath_wrappers(rule, pool, acts_outside=True) as outside,
         locating_faults(pool, lambda: len(recording), role="env in which the rule played"),
     ):
-        recorder = _FirstEnv(RulePlayer(outside, pool), recording)
-        recorder.player.reseed(0, seed)
-        pool.start(recorder, range(seed, seed + pool.size))
+        player = _FirstEnvPlayer(outside, pool)
+        player.reseed(0, seed)
+        loop = EpisodeLoop(pool, player, [_DataObserver(recording)])
+        loop.start(range(seed, seed + pool.size))
         for steps in range(1, MOST_STEPS_OF_A_RULE + 1):
-            _, finished = pool.step(recorder.act() * pool.size, recorder, active)
+            _, finished = loop.step(active)
             episodes -= len(finished)
             if finished and episodes <= 0 and steps >= least_steps:
                 break
     return recording.finish()
 
 
-class _FirstEnv:
-    """Passes what the first env gives to the player and the recording."""
+class _FirstEnvPlayer(RulePlayer):
+    """Plays one env, since a rule may remember. A vector env's others are sent the same action."""
 
-    def __init__(self, player: RulePlayer, recording: Recording) -> None:
-        self.player, self._recording = player, recording
-        self._start: Sequence[Any] = ()
+    def show(
+        self, env: int, agent: int | None, observation: Any, mask: Any, first: bool, is_final: bool
+    ) -> None:
+        if env == 0:
+            super().show(env, agent, observation, mask, first, is_final)
 
     def act(self) -> list[Any]:
-        if self._start:
-            self._recording.begin(*self._start)
-            self._start = ()
-        (self._action,) = self.player.act(greedy=True)
-        return [self._action]
+        return super().act() * self._pool.size
 
-    def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
+
+class _DataObserver(Observer):
+    """Records the first env's steps. An episode's start counts once an action follows it."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._start: tuple[Any, Any] | None = None
+
+    def on_reset(self, env: int, observation: Any, mask: Any) -> None:
         if env == 0:
-            self.player.show(env, observation, mask)
             self._start = observation, mask
 
-    begin = show
+    def on_actions(self, actions: list[Any]) -> None:
+        if self._start:
+            self._recording.begin(*self._start)
+        self._start, self._action = None, actions[0]
 
-    def record(
+    def on_step(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
         ended = bool(terminated or truncated)
         self._recording.add(self._action, reward, observation, mask, bool(terminated), ended)
-        self.player.record(env, observation, mask, reward, terminated, truncated)
-
-    def hold(self, env: int) -> None:
-        """The others always do."""

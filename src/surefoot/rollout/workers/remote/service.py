@@ -12,11 +12,11 @@ import cloudpickle
 from surefoot.core.errors import InputError, SurefootError
 from surefoot.rollout.workers.messages import (
     CollectRequest,
+    EnvCall,
+    EnvCallResult,
     Failed,
     Open,
     Opened,
-    Reach,
-    Reached,
     Save,
     Saved,
 )
@@ -50,14 +50,14 @@ class Service:
             return self._worker.collect(request)
         if isinstance(request, Open):
             self._worker = Worker(request)
-            return Opened(self._worker.afresh)
+            return Opened(self._worker.why_afresh)
         if isinstance(request, Save):
             return Saved(self._worker.state())
-        if isinstance(request, Reach):
+        if isinstance(request, EnvCall):
             try:
-                return Reached(cloudpickle.dumps(self._worker.reach(request)))
+                return EnvCallResult(cloudpickle.dumps(self._worker.call_envs(request)))
             except Exception as error:
-                return Reached(_describe(error))
+                return EnvCallResult(_describe(error))
         return self._worker.close()
 
 

@@ -1,7 +1,7 @@
 """What a policy keeps between calls, and how threads share it."""
 
 import threading
-from functools import cached_property
+from collections.abc import Hashable
 from itertools import count
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from surefoot.core.errors import InputError
 from surefoot.core.seeds import derive_seed
-from surefoot.policy.batches import BatchPerformer
-from surefoot.policy.runner import PolicyRunner, programs_of
+from surefoot.policy.batches import BatchPlayer
+from surefoot.policy.programs import programs_of
 from surefoot.policy.trained import Trained
+from surefoot.rollout.runner import PolicyPlayer
 
 _ONE_MEMORY = (
     "Two threads are acting in the same episode of a policy with a memory. Call policy.reset() in "
@@ -20,25 +21,24 @@ _ONE_MEMORY = (
 )
 
 
-class Episode:
-    """A policy's memory, random draws and working arrays, which serve one call at a time."""
+class ActingState:
+    """One episode's memory, random draws and working arrays, which serve one call at a time."""
 
     def __init__(self, trained: Trained, seed: int) -> None:
         self._trained, self._seed = trained, seed
         self._lock = threading.Lock()
-        self._begun = set[Any]()  # The agents that have acted in it.
+        self._player: PolicyPlayer | None = None  # Made on first use, since that compiles.
+        self._batches = BatchPlayer(trained.bound, trained.weights, seed)
+        self._begun: set[Hashable] = set()  # The agents that have acted in the episode.
         self.thread = threading.get_ident()  # The one that starts it.
         self.is_shared = False  # Whether another thread has carried it on.
 
-    @cached_property
-    def _performer(self) -> PolicyRunner:
-        performer = PolicyRunner(self._trained.bound, self._trained.weights, n_envs=1)
-        performer.reseed(0, derive_seed(self._seed, "sample"))
-        return performer
-
-    @cached_property
-    def _batches(self) -> BatchPerformer:
-        return BatchPerformer(self._trained.bound, self._trained.weights, self._seed)
+    def _player_for(self, greedy: bool) -> PolicyPlayer:
+        if self._player is None:
+            self._player = programs_of(self._trained.bound).player(self._trained.weights, 1, greedy)
+            self._player.reseed(0, derive_seed(self._seed, "sample"))
+        self._player.set_greedy(greedy)
+        return self._player
 
     def restart(self, seed: int | None) -> None:
         """Clear the memory. A seed restarts the draws too."""
@@ -46,25 +46,28 @@ class Episode:
             self._begun.clear()
             self.is_shared = False
             if seed is not None:
-                self._performer.reseed(0, derive_seed(seed, "sample"))
-                self._batches = BatchPerformer(self._trained.bound, self._trained.weights, seed)
+                self._seed = seed
+                self._batches = BatchPlayer(self._trained.bound, self._trained.weights, seed)
+                if self._player:
+                    self._player.reseed(0, derive_seed(seed, "sample"))
             self._batches.forget()
 
-    def act(self, obs: Any, mask: Any, agent: Any, greedy: bool) -> Any:
+    def act(self, obs: Any, mask: Any, agent: Hashable, greedy: bool) -> Any:
         """One action. The agent's memory moves on by a step."""
         if not self._lock.acquire(False):  # Quicker than `with`, which shows in so brief a call.
             self._wait(shares_memory=agent is None)
         try:
-            performer = self._performer
-            performer.act_for(0, agent)
-            performer.show(0, obs, mask, agent not in self._begun)
+            player = self._player
+            if player is None or player.greedy is not greedy:
+                player = self._player_for(greedy)
+            player.show(0, agent, obs, mask, agent not in self._begun, False)
             self._begun.add(agent)
-            return performer.act(greedy)[0]
+            return player.act()[0]
         finally:
             self._lock.release()
 
     def act_batch(self, observations: Any, masks: Any, greedy: bool, first: Any) -> Any:
-        """As `BatchPerformer.act`."""
+        """As `BatchPlayer.act`."""
         if not self._lock.acquire(False):
             self._wait(shares_memory=first is None or not all(first))
         try:
@@ -72,12 +75,12 @@ class Episode:
         finally:
             self._lock.release()
 
-    def describe(self, obs: Any, mask: Any, agent: Any, action: Any) -> dict[str, np.ndarray]:
-        """As `PolicyRunner.describe`."""
+    def describe(self, obs: Any, mask: Any, agent: Hashable, action: Any) -> dict[str, np.ndarray]:
+        """As `PolicyPrograms.describe`. The memory stays as it is."""
         with self._lock:
-            self._performer.act_for(0, agent)
-            self._performer.show(0, obs, mask, agent not in self._begun)
-            return self._performer.describe(action)
+            player = self._player or self._player_for(greedy=True)
+            player.show(0, agent, obs, mask, agent not in self._begun, False)
+            return programs_of(self._trained.bound).describe(player, action)
 
     def _wait(self, shares_memory: bool) -> None:
         """Take the lock. Steps of one episode come in turn, so calls that overlap belong to two."""
@@ -86,32 +89,32 @@ class Episode:
         self._lock.acquire()
 
 
-class Episodes:
-    """Each thread that starts an episode has its own. Any other carries on the latest one.
+class ThreadStates:
+    """The `ActingState` of each thread that has started an episode. Any other uses the latest.
 
     So threads can play side by side, and a pool of threads can serve one episode in turns.
     """
 
     def __init__(self, trained: Trained) -> None:
         self._trained, self._numbers, self._local = trained, count(), threading.local()
-        self._latest = self._local.episode = Episode(trained, trained.settings.seed)
+        self._latest = self._local.state = ActingState(trained, trained.settings.seed)
 
-    def current(self) -> Episode:
+    def current(self) -> ActingState:
         """The one that the calling thread is in."""
         latest = self._latest
         if latest.thread == threading.get_ident():
             return latest
-        own = getattr(self._local, "episode", None)
+        own = getattr(self._local, "state", None)
         if own and not own.is_shared:
             return own
         latest.is_shared = True
         return latest
 
     def start(self, seed: int | None) -> None:
-        """Start the calling thread's next one."""
-        if not hasattr(self._local, "episode"):
+        """Start the calling thread's next episode."""
+        if not hasattr(self._local, "state"):
             own_seed = derive_seed(self._trained.settings.seed, "thread", next(self._numbers))
-            self._local.episode = Episode(self._trained, own_seed)
-        episode = self._local.episode
-        episode.restart(seed)
-        self._latest = episode
+            self._local.state = ActingState(self._trained, own_seed)
+        state = self._local.state
+        state.restart(seed)
+        self._latest = state

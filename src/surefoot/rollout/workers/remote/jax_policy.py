@@ -19,9 +19,9 @@ def follow_x64(uses_x64: bool) -> None:
         jax.config.update("jax_enable_x64", uses_x64)
 
 
-def jax_actor(model: Any, spaces: Spaces, share: EnvShard) -> PolicyStep:
-    """The actor for a `Job.model`, on one thread."""
-    with _on_one_core(share.index):
+def jax_policy_step(model: Any, spaces: Spaces, shard: EnvShard) -> PolicyStep:
+    """The step for a `Job.model`, on one thread."""
+    with _on_one_core(shard.index):
         import jax
 
         jax.devices()
@@ -29,7 +29,7 @@ def jax_actor(model: Any, spaces: Spaces, share: EnvShard) -> PolicyStep:
     from surefoot.learning.segment import segment_layout
 
     algorithm, network = model
-    return segment_layout(bind(algorithm, spaces, network, "jax")).actor(share.n_envs)
+    return segment_layout(bind(algorithm, spaces, network, "jax")).policy_step(shard.n_envs)
 
 
 @contextmanager
