@@ -14,9 +14,9 @@ from surefoot.learning.compute.compiling import program
 from surefoot.learning.compute.engines import native_source, on_jax
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.transfer import HostTransfer
-from surefoot.native.actor import ObservationLayout, PolicyStep
 from surefoot.native.function import Call, Function, Port, WeightArrays
 from surefoot.native.machine_function import NativeFunction
+from surefoot.native.policy_step import ObservationLayout, PolicyStep
 
 Step = Callable[[Weights, jax.Array, Memory, Seen], tuple[Any, Memory]]
 """From the weights, some constants, the memory and what is seen, to a decision and a memory."""

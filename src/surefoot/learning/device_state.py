@@ -24,7 +24,7 @@ from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.learning.programs import programs_for
 from surefoot.learning.replay.frames import Frames
 from surefoot.learning.segment import segment_layout
-from surefoot.native.actor import Segment, arrays_of
+from surefoot.native.policy_step import Segment, arrays_of
 from surefoot.runs.checkpoints import Snapshot
 
 _ROWS_AT_ONCE, _LOGGED_ROWS_AT_ONCE = 256, 4096

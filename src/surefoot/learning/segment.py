@@ -12,7 +12,7 @@ from surefoot.kit.maths.keys import counted_key
 from surefoot.learning.acting import make_policy_step
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.packing import Packing
-from surefoot.native.actor import SIGNALS, PolicyStep, Segment
+from surefoot.native.policy_step import SIGNALS, PolicyStep, Segment
 from surefoot.runs.named_arrays import from_named, to_named
 
 

@@ -18,8 +18,8 @@ from surefoot.envs.multi_agent.settings import (
     policies_in_memory,
 )
 from surefoot.learning.bound_algorithm import BoundAlgorithm
-from surefoot.native.actor import PolicyStep
 from surefoot.native.machine_function import NativeFunction
+from surefoot.native.policy_step import PolicyStep
 from surefoot.policy.policy import Trained, inside, load
 from surefoot.policy.programs import acting_device, programs_of
 from surefoot.rollout.opponents import OpponentNetwork, PastOpponents, PolicyOpponents

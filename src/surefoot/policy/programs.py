@@ -16,7 +16,7 @@ from surefoot.learning.acting import make_policy_step
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.devices import serving_device
 from surefoot.learning.compute.packing import Packing
-from surefoot.native.actor import PolicyStep
+from surefoot.native.policy_step import PolicyStep
 from surefoot.rollout.runner import PolicyPlayer
 
 

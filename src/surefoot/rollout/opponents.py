@@ -10,8 +10,8 @@ import numpy as np
 from surefoot.envs.multi_agent.game import Turn
 from surefoot.envs.multi_agent.opponents import Opponent, Opponents, RandomOpponents
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.native.actor import PolicyStep
 from surefoot.native.function import WeightArrays
+from surefoot.native.policy_step import PolicyStep
 from surefoot.rollout.runner import PolicyPlayer
 
 _MOST_KEPT, _CHANCE_OF_THE_NEWEST = 20, 0.5

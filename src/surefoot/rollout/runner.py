@@ -10,8 +10,8 @@ import numpy as np
 
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.envs.spaces.runaway import guarded_decoder
-from surefoot.native.actor import PolicyStep
 from surefoot.native.function import Call, WeightArrays, for_every_row, zeros
+from surefoot.native.policy_step import PolicyStep
 
 Place = int | tuple[int, int]
 """An index into an `ObservationBuffer`: an env, or a row and a column."""

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.learning.compute import stored_shapes
-from surefoot.native.actor import Column
+from surefoot.native.policy_step import Column
 
 _WIDEST_PACKED = 128
 

@@ -17,7 +17,7 @@ from surefoot.envs.goals import Goals
 from surefoot.envs.wrappers.goals import ACHIEVED, DESIRED
 from surefoot.kit import Batch
 from surefoot.learning.segment import SegmentLayout
-from surefoot.native.actor import TERMINATED, TRUNCATED, VALID, Segment
+from surefoot.native.policy_step import TERMINATED, TRUNCATED, VALID, Segment
 
 COPIES = 4
 _LONGEST_EPISODE = 1000  # A longer one is taken in parts.

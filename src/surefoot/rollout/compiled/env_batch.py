@@ -32,7 +32,7 @@ FAULTS = (
 )
 
 
-class Worlds(eqx.Module):
+class EnvStates(eqx.Module):
     """Every env's state, and its episode so far."""
 
     state: Any
@@ -42,7 +42,7 @@ class Worlds(eqx.Module):
     totals_error: Array
 
 
-class Result(eqx.Module):
+class BatchStep(eqx.Module):
     """What a step led to, before any reset."""
 
     seen: Seen
@@ -81,18 +81,20 @@ class JaxEnvBatch:
         self.reductions = ({SUCCESS: "last"} if SUCCESS in info else {}) | dict(reductions)
         self.log_width = REWARD + 1 + len(self.reductions)
 
-    def start(self, key_data: Array, step: Any) -> Worlds:
+    def start(self, key_data: Array, step: Any) -> EnvStates:
         """Every env at the start of an episode that begins after `step`."""
         return jax.vmap(self._reset)(counted_key(key_data, step, 2 * np.arange(self.size)))
 
-    def _reset(self, key: Array) -> Worlds:
+    def _reset(self, key: Array) -> EnvStates:
         step = self.env.reset(key)
         # The state keeps the types that steps give it, so that both can share a loop.
         state = jax.tree.map(
             lambda x, like: jnp.asarray(x, like.dtype), step.state, self._step_shapes.state
         )
         totals = jnp.zeros(1 + len(self.reductions), jnp.float32)
-        return Worlds(state, self._seen(step, first=True), jnp.zeros((), jnp.int32), totals, totals)
+        return EnvStates(
+            state, self._seen(step, first=True), jnp.zeros((), jnp.int32), totals, totals
+        )
 
     def _seen(self, step: JaxStep, first: bool) -> Seen:
         observations, actions = self.spaces.observation, self.spaces.action
@@ -105,11 +107,16 @@ class JaxEnvBatch:
         return Seen(observations.encode(step.observation), flat, jnp.array(first))
 
     def step(
-        self, worlds: Worlds, action: Action, key_data: Array, step: Array, active: Array | None
-    ) -> tuple[Worlds, Result, Array]:
+        self,
+        env_states: EnvStates,
+        action: Action,
+        key_data: Array,
+        step: Array,
+        active: Array | None,
+    ) -> tuple[EnvStates, BatchStep, Array]:
         """Step the active envs, and reset those that end. Also gives `[envs, log_width]` to log."""
         keys = counted_key(key_data, step, 2 * np.arange(self.size) + 1)
-        stepped, result, log = jax.vmap(self._step)(worlds, action, keys)
+        stepped, result, log = jax.vmap(self._step)(env_states, action, keys)
         ended = result.terminated | result.truncated
         stepped = jax.lax.cond(
             ended.any(),
@@ -118,9 +125,11 @@ class JaxEnvBatch:
         )
         if active is None:
             return stepped, result, log
-        return _choose(active, stepped, worlds), result, jnp.where(active[:, None], log, 0)
+        return _choose(active, stepped, env_states), result, jnp.where(active[:, None], log, 0)
 
-    def _step(self, world: Worlds, action: Action, key: Array) -> tuple[Worlds, Result, Array]:
+    def _step(
+        self, world: EnvStates, action: Action, key: Array
+    ) -> tuple[EnvStates, BatchStep, Array]:
         step = self.env.step(world.state, self.spaces.action.decode(action), key)
         seen, length = self._seen(step, first=False), world.length + 1
         reward = jnp.asarray(step.reward, jnp.float32).reshape(())
@@ -156,10 +165,10 @@ class JaxEnvBatch:
         log = jnp.stack([fault, length * (terminated | truncated), *reported], dtype=jnp.float32)
         # Nothing is chosen in a final state, so its mask may be empty.
         final = Seen(seen.observation, seen.mask | self._is_stuck(seen), seen.first)
-        stepped = Worlds(
+        stepped = EnvStates(
             step.state, seen, length, totals, jnp.where(jnp.isfinite(errors), errors, 0)
         )
-        return stepped, Result(final, reward, terminated, truncated, measures), log
+        return stepped, BatchStep(final, reward, terminated, truncated, measures), log
 
     def _is_stuck(self, seen: Seen) -> Array:
         choices = jnp.split(seen.mask, np.cumsum(self.spaces.action.options)[:-1])
@@ -185,8 +194,8 @@ def _is_finite(seen: Seen) -> Array:
     return jnp.stack([jnp.isfinite(array).all() for array in arrays]).all()
 
 
-def _choose(condition: Array, if_true: Worlds, if_false: Worlds) -> Worlds:
-    def choose(flag: Array, a: Worlds, b: Worlds) -> Worlds:
+def _choose(condition: Array, if_true: EnvStates, if_false: EnvStates) -> EnvStates:
+    def choose(flag: Array, a: EnvStates, b: EnvStates) -> EnvStates:
         return jax.tree.map(lambda x, y: jnp.where(flag, x, y), a, b)
 
     return jax.vmap(choose)(condition, if_true, if_false)

@@ -23,7 +23,13 @@ from surefoot.learning.learners.base import LearnerState, Window
 from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.rollout.compiled.env_batch import FAULT, FAULTS, LENGTH, REWARD, JaxEnvBatch
-from surefoot.rollout.compiled.program import Bounds, Chunk, CompiledProgram, Play, Reports
+from surefoot.rollout.compiled.program import (
+    Bounds,
+    Chunk,
+    CollectorState,
+    CompiledProgram,
+    Reports,
+)
 from surefoot.rollout.history import History
 from surefoot.rollout.loop import Loop, StopAt
 from surefoot.runs.checkpoints import Snapshot
@@ -78,7 +84,7 @@ class CompiledLoop(Loop):
         self._run: Callable[..., Any] | None = None
 
     @property
-    def _state(self) -> tuple[LearnerState, Play]:
+    def _state(self) -> tuple[LearnerState, CollectorState]:
         return self._program.state_tree.unflatten(self._leaves)
 
     @property

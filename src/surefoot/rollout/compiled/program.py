@@ -19,13 +19,13 @@ from surefoot.learning.compute.engines import InPlace
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.learners.base import LearnerState, Learning, Window, clock_at
 from surefoot.learning.learners.reports import COUNT
-from surefoot.rollout.compiled.env_batch import JaxEnvBatch, Worlds
+from surefoot.rollout.compiled.env_batch import EnvStates, JaxEnvBatch
 
 
-class Play(eqx.Module):
+class CollectorState(eqx.Module):
     """The state of collecting."""
 
-    worlds: Worlds
+    env_states: EnvStates
     memory: Memory
     segment: list[Array]  # Packed `[rows, envs]` transitions, of which `row` are filled.
     row: Array
@@ -75,10 +75,10 @@ class CompiledProgram:
         self.play_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
         self.state_tree: Any = jax.tree.structure((learning.shapes, self.play_shapes))
 
-    def _start(self, key: Array) -> Play:
+    def _start(self, key: Array) -> CollectorState:
         size, counts = self.envs.size, jnp.zeros(2, jnp.int32)
-        return Play(
-            worlds=self.envs.start(key, 0),
+        return CollectorState(
+            env_states=self.envs.start(key, 0),
             memory=self.bound.blank_memory(size),  # type: ignore[arg-type]
             segment=self.packing.zeros(self.rows, size, xp=jnp),
             row=jnp.zeros((), jnp.int32),
@@ -97,12 +97,15 @@ class CompiledProgram:
         return jax.tree.leaves(after), jax.tree.leaves(logs)
 
     def _run(
-        self, state: tuple[LearnerState, Play], bounds: Array, constants: Mapping[str, Array]
-    ) -> tuple[tuple[LearnerState, Play], Chunk, Reports]:
+        self,
+        state: tuple[LearnerState, CollectorState],
+        bounds: Array,
+        constants: Mapping[str, Array],
+    ) -> tuple[tuple[LearnerState, CollectorState], Chunk, Reports]:
         """Go on until one of the `Bounds`."""
         limit = Bounds(*bounds)
 
-        def may_go_on(play: Play, chunk: Chunk) -> Array:
+        def may_go_on(play: CollectorState, chunk: Chunk) -> Array:
             step, episode = play.now
             settled = (play.row == 0) | isinstance(self.learning.needs, Replay)
             at_bound = ((step >= limit.settled_step) & settled) | (episode >= limit.episode)
@@ -110,7 +113,7 @@ class CompiledProgram:
                 (chunk.n_ticks < limit.ticks) & ~chunk.faulted & ~(at_bound & (chunk.n_ticks > 0))
             )
 
-        def learn(learner: LearnerState, play: Play, reports: Reports) -> tuple[Any, ...]:
+        def learn(learner: LearnerState, play: CollectorState, reports: Reports) -> tuple[Any, ...]:
             window = jnp.concatenate([play.window_start, play.now])
             learner, play, report = self._learn(learner, play, constants)
             reports = Reports(
@@ -122,7 +125,7 @@ class CompiledProgram:
             return learner, play, reports
 
         def collect_then_learn(
-            learner: LearnerState, play: Play, chunk: Chunk, reports: Reports
+            learner: LearnerState, play: CollectorState, chunk: Chunk, reports: Reports
         ) -> tuple[Any, ...]:
             play, chunk = while_loop(
                 lambda play, chunk: may_go_on(play, chunk) & ~self._is_due(play),
@@ -152,7 +155,7 @@ class CompiledProgram:
         )
         return (learner, play), chunk, reports
 
-    def _is_due(self, play: Play) -> Array:
+    def _is_due(self, play: CollectorState) -> Array:
         needs, is_full = self.learning.needs, play.row == self.rows
         if isinstance(needs, Replay):
             window = Window(*play.window_start, *play.now)
@@ -160,16 +163,16 @@ class CompiledProgram:
         return ~play.active.any() if isinstance(needs, Episodes) else is_full
 
     def _tick(
-        self, weights: Weights, play: Play, chunk: Chunk, constants: Mapping[str, Array]
-    ) -> tuple[Play, Chunk]:
+        self, weights: Weights, play: CollectorState, chunk: Chunk, constants: Mapping[str, Array]
+    ) -> tuple[CollectorState, Chunk]:
         """One step of every env."""
         step, episode = play.now
-        seen, clock = play.worlds.seen, clock_at(step, episode, constants["totals"])
+        seen, clock = play.env_states.seen, clock_at(step, episode, constants["totals"])
         act_key = counted_key(constants["act"], clock.step)
         decision, memory = self.bound.decide(weights, play.memory, seen, act_key, clock)
         in_rounds = isinstance(self.learning.needs, Episodes)
-        worlds, result, log = self.envs.step(
-            play.worlds,
+        env_states, result, log = self.envs.step(
+            play.env_states,
             decision.action,
             constants["env"],
             clock.step + 1,
@@ -194,7 +197,9 @@ class CompiledProgram:
         now = play.now + jnp.stack([play.active, ended]).sum(1, dtype=jnp.int32)
         step, _ = now
         active = play.active & ~ended if in_rounds else play.active
-        return Play(worlds, memory, segment, play.row + 1, active, now, play.window_start), Chunk(
+        return CollectorState(
+            env_states, memory, segment, play.row + 1, active, now, play.window_start
+        ), Chunk(
             jax.lax.dynamic_update_index_in_dim(chunk.ticks, log, chunk.n_ticks, 0),
             jax.lax.dynamic_update_index_in_dim(chunk.steps, step, chunk.n_ticks, 0),
             chunk.n_ticks + 1,
@@ -202,8 +207,8 @@ class CompiledProgram:
         )
 
     def _learn(
-        self, learner: LearnerState, play: Play, constants: Mapping[str, Array]
-    ) -> tuple[LearnerState, Play, Array]:
+        self, learner: LearnerState, play: CollectorState, constants: Mapping[str, Array]
+    ) -> tuple[LearnerState, CollectorState, Array]:
         batch = self.packing.unpack(play.segment)
         batch = replace(batch, valid=batch.valid & (jnp.arange(self.rows) < play.row)[:, None])
         window = Window(*play.window_start, *play.now)

@@ -10,8 +10,8 @@ import numpy as np
 from surefoot.envs.episode_statistics import read_measures
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.native.actor import SIGNALS, TRUNCATED, VALID, PolicyStep, Segment, each_array
 from surefoot.native.function import zeros
+from surefoot.native.policy_step import SIGNALS, TRUNCATED, VALID, PolicyStep, Segment, each_array
 from surefoot.rollout.runner import ObservationBuffer, Place, PolicyRunner
 
 _FIRST_ROWS_FOR_EPISODES = 64

@@ -14,7 +14,7 @@ from surefoot.envs.pools.multi_agent_list import MultiAgentList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.entries import GLOBAL_STATE
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.native.actor import TRUNCATED, PolicyStep, Segment, each_array
+from surefoot.native.policy_step import TRUNCATED, PolicyStep, Segment, each_array
 from surefoot.rollout.host.collector import Collector
 from surefoot.rollout.opponents import PastOpponents
 from surefoot.rollout.runner import ObservationBuffer, Place

@@ -20,8 +20,8 @@ from surefoot.learning.device_state import DeviceState
 from surefoot.learning.learners.base import Window
 from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.segment import segment_layout
-from surefoot.native.actor import Segment
 from surefoot.native.machine_function import NativeFunction
+from surefoot.native.policy_step import Segment
 from surefoot.rollout.history import History
 from surefoot.rollout.loop import Loop, StopAt
 from surefoot.rollout.workers.local_transport import LocalTransport

@@ -6,7 +6,7 @@ from itertools import accumulate, zip_longest
 import jax
 import numpy as np
 
-from surefoot.native.actor import VALID, Segment
+from surefoot.native.policy_step import VALID, Segment
 from surefoot.rollout.workers.messages import Rollout
 
 

@@ -18,7 +18,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.working_folder import working_folders
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.source import EnvSource
-from surefoot.native.actor import PolicyStep
+from surefoot.native.policy_step import PolicyStep
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.envs.spaces.pair import Spaces
-from surefoot.native.actor import PolicyStep
+from surefoot.native.policy_step import PolicyStep
 from surefoot.rollout.workers.messages import EnvShard
 
 
