@@ -13,6 +13,7 @@ from jax import Array
 from surefoot.algorithms.registry import check_fit
 from surefoot.core.errors import InputError
 from surefoot.kit import (
+    Action,
     Algorithm,
     Batch,
     Clock,
@@ -24,7 +25,9 @@ from surefoot.kit import (
     Seen,
     Setup,
     Spaces,
+    State,
 )
+from surefoot.kit.maths.arrays import OptionalArray, PyTree, where_rows
 from surefoot.kit.maths.keys import as_key, key_data
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 from surefoot.kit.networks.normaliser import Normaliser
@@ -43,12 +46,12 @@ _MOST_WEIGHTS_TO_LEARN_NATIVELY = 500_000
 class Weights(eqx.Module):
     """All that acting needs, and all that a policy file holds."""
 
-    policy: Any
+    policy: PyTree  # The arrays of a `Model`. `BoundAlgorithm.model` makes it whole.
     normaliser: Normaliser
 
 
 class BoundAlgorithm:
-    """Shapes and pure functions, with no state. Get one from `bind`.
+    """An algorithm fitted to an env's spaces: shapes and pure functions. Get one from `bind`.
 
     Its `algorithm` lacks the values of its `traced_settings`, which travel with a run's totals.
     """
@@ -74,7 +77,7 @@ class BoundAlgorithm:
         engine = "native" if self.is_native else "jax"
         return bind, (self.algorithm, self.spaces, self.setup.network, engine, self.guidance)
 
-    def init(self, key: Any) -> tuple[Any, Normaliser]:
+    def init(self, key: Array | np.ndarray) -> tuple[State, Normaliser]:
         """The first state's arrays. It runs once, so compiling it would only cost time."""
         algorithm = self.algorithm
         state, self._not_arrays = eqx.partition(
@@ -86,11 +89,11 @@ class BoundAlgorithm:
             rewards=algorithm.scale_rewards,
         )
 
-    def whole_state(self, arrays: Any) -> Any:
+    def whole_state(self, arrays: State) -> State:
         """The algorithm's state, with any leaves that are not arrays put back."""
         return eqx.combine(arrays, self._not_arrays)
 
-    def state_arrays(self, state: Any) -> Any:
+    def state_arrays(self, state: State) -> State:
         """The inverse of `whole_state`, in the dtypes that `init` gave, so nothing recompiles."""
         arrays = eqx.filter(state, eqx.is_array)
         return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), arrays, self.state_shapes)
@@ -187,11 +190,11 @@ class BoundAlgorithm:
         seen: Seen,
         decision: Decision,
         next_seen: Seen,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
-        valid: Any,
-        signals: Any = None,
+        reward: Array,
+        terminated: Array,
+        truncated: Array,
+        valid: Array,
+        signals: OptionalArray = None,
     ) -> Batch:
         """Rows of experience from their parts, as either loop collects them."""
         return Batch(
@@ -224,16 +227,10 @@ class BoundAlgorithm:
             burn_in=batch.burn_in and self.prepare(normaliser, batch.burn_in, None),
         )
 
-
-def to_device(tree: Any) -> Any:
-    """Each leaf in a buffer of its own, which a compiled program may then overwrite."""
-    return jax.device_put(jax.tree.map(np.array, tree))
-
-
-def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
-    """`jnp.where`, with a condition over the leading axes."""
-    extra_axes = (1,) * (if_false.ndim - condition.ndim)
-    return jnp.where(condition.reshape(condition.shape + extra_axes), if_true, if_false)
+    def greedy_actions(self, weights: Weights, batch: Batch) -> Action:
+        """What a policy with these weights would do in each row of a batch that is not prepared."""
+        model, prepared = self.model(weights), self.prepare(weights.normaliser, batch, None)
+        return prepared.map(lambda part: model.choose(part.unroll(model), None))
 
 
 def bind(
@@ -247,8 +244,8 @@ def bind(
     check_fit(type(algorithm), spaces)
     algorithm, _ = split_numbers(algorithm)
     if algorithm.has_network:
-        usual = algorithm.default_hidden, algorithm.default_activation
-        network = with_defaults(network, spaces, *usual)
+        hidden, activation = algorithm.default_hidden, algorithm.default_activation
+        network = with_defaults(network, spaces, hidden, activation)
     elif network != NetworkSettings(flat_rows=network.flat_rows):
         raise InputError(
             f"{type(algorithm).__name__} has no network, and so no memory or other network "

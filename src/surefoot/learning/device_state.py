@@ -19,7 +19,7 @@ from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.hindsight import Hindsight
 from surefoot.learning.learners.base import LearnerState, Learning, Window
-from surefoot.learning.learners.off_policy import OffPolicyLearning, Turn, follow_schedule
+from surefoot.learning.learners.off_policy import GradientStep, OffPolicyLearning, follow_schedule
 from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.learning.programs import programs_for
 from surefoot.learning.replay.frames import Frames
@@ -31,14 +31,14 @@ _ROWS_AT_ONCE, _LOGGED_ROWS_AT_ONCE = 256, 4096
 
 
 class DeviceState:
-    """Owns a `LearnerState` and, for images, the frames that its replay points to."""
+    """A learner's live state: its `LearnerState`, and any frames that its replay points to."""
 
     def __init__(
         self, learning: Learning, seed: int, goals: Goals | None = None, steps: float = math.inf
     ) -> None:
         """`steps` is the run's length, if that is known."""
         self.learning, self._seed, self._key = learning, seed, key_data(seed, "learn")
-        self._room = replay_capacity_for(learning, steps, goals is not None)
+        self._capacities = replay_capacity_for(learning, steps, goals is not None)
         self._last_runner: Callable[..., Any] | None = None
         self._layout = segment_layout(learning.bound)
         self._hindsight = goals and Hindsight(goals, self._layout, learning.n_envs, seed)
@@ -56,20 +56,20 @@ class DeviceState:
         """Hold a state whose replay has a capacity of its own, and so programs of its own."""
         capacity = state.replay.capacity if state.replay else None
         self._programs = programs_for(self.learning, capacity)
-        # By the segment's rows and columns: workers may have unequal shares of the envs.
+        # By the segment's rows and columns: workers may have unequal numbers of envs.
         self._runners: dict[tuple[int, ...], Callable[..., Any]] = {}
         self._stores: dict[int, Callable[..., Any]] = {}
-        may_grow = self._room and state.replay.capacity < self._room.buffer_size
+        may_grow = self._capacities and state.replay.capacity < self._capacities.buffer_size
         self._free_slots = 0 if may_grow else math.inf  # There are at least so many.
         self._hold(self._programs.bundle(state, Bundle.to_device))
         for store in self._frames.stores if self._frames else ():
             store.capacity = state.replay.capacity
 
-    def _make_room(self, more: int) -> None:
+    def _grow_replay(self, more: int) -> None:
         """Let replay grow, if it can and `more` transitions would wrap it."""
-        if more > self._free_slots and self._room:
+        if more > self._free_slots and self._capacities:
             state = self.state
-            count, capacity = int(state.replay.count), self._room.to_add(state.replay, more)
+            count, capacity = int(state.replay.count), self._capacities.to_add(state.replay, more)
             if capacity > state.replay.capacity:
                 self._take_over(self.learning.from_arrays(self.learning.to_arrays(state), capacity))
             self._free_slots = capacity - count if count <= capacity else math.inf
@@ -85,7 +85,7 @@ class DeviceState:
 
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         """Make the first state."""
-        capacity = self._room.capacity(len(data or ())) if self._room else None
+        capacity = self._capacities.capacity(len(data or ())) if self._capacities else None
         self._take_over(self.learning.init(key_data(self._seed, "init"), weights, capacity))
         if data is not None:
             self.remember(data)
@@ -93,13 +93,13 @@ class DeviceState:
     def remember(self, data: Transitions) -> None:
         """Add logged steps to replay."""
         rows = 1 if len(data) == 1 else _LOGGED_ROWS_AT_ONCE
-        rows = min(rows, _ROWS_AT_ONCE) if self._layout.bound.spaces.observation.images else rows
+        rows = min(rows, _ROWS_AT_ONCE) if self.learning.bound.spaces.observation.images else rows
         for batch in data.batches(self.learning.bound.row_shapes, rows):
             self._store(batch, rows)
 
     def _store(self, batch: Batch, rows: int) -> None:
         """Add up to `rows` steps that none of the envs took."""
-        self._make_room(len(batch.valid))
+        self._grow_replay(len(batch.valid))
         programs, (totals, _) = self._programs, self._constants
         if self._frames is not None:
             packed = programs.packing.pack_on_host(self._frames.put(batch), rows, 1)
@@ -109,7 +109,7 @@ class DeviceState:
         else:
             arrays = [*programs.packing.pack_on_host(batch, rows, 1), totals]
             if rows not in self._stores:
-                # The two must agree, or replay would be copied from one to the other at each turn.
+                # The two must agree, or replay would be copied from one to the other every time.
                 blank = self._layout.blank(self.learning.segment_rows or 1, self.learning.n_envs)
                 learner = self._runner(self._arguments(blank, Window(0, 0, 0, 0)))
                 obstacle = None if is_native(learner) else "learning does"
@@ -124,7 +124,7 @@ class DeviceState:
     def learn(self, segment: Segment, window: Window) -> list[float]:
         """Take in a segment. Gives the report."""
         rows, columns, _ = segment["outcome"].shape
-        self._make_room(rows * columns)
+        self._grow_replay(rows * columns)
         if self._frames is None:
             report = self._learn_at_once(segment, window)
         else:
@@ -158,8 +158,8 @@ class DeviceState:
         """`learn` in steps, returning to the host for each minibatch's images."""
         programs, reports = self._programs, []
 
-        def update(leaves: list[Array], turn: Turn) -> list[Array]:
-            when = Turn(*map(np.int32, turn)), *self._constants
+        def update(leaves: list[Array], at: GradientStep) -> list[Array]:
+            when = GradientStep(*map(np.int32, at)), *self._constants
             batch, slots = programs.sample(leaves, *when)
             leaves, report = programs.update(leaves, frames.get(batch), slots, *when)
             reports.append(report)
@@ -184,32 +184,17 @@ class DeviceState:
         snapshot = Snapshot({"state": self.learning.to_arrays(self.state), "frames": []})
         if self._hindsight:
             snapshot.tree["hindsight"] = self._hindsight.snapshot()
-        for image, store in enumerate(self._frames.stores if self._frames else ()):
-            filling = {}
-            for number, block in store.blocks.items():
-                if store.is_full(number):
-                    snapshot.blocks[f"image{image}-{number}"] = block
-                else:
-                    filling[str(number)] = block[: store.n_planes % store.block_size]
-            snapshot.tree["frames"].append({"counters": store.counters(), "filling": filling})
+        if self._frames:
+            snapshot.tree["frames"], full_blocks = self._frames.snapshot()
+            snapshot.blocks.update(full_blocks)
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
         """The inverse of `snapshot`."""
         arrays = snapshot.tree["state"]
-        capacity = self._room.to_restore(arrays) if self._room else None
+        capacity = self._capacities.to_restore(arrays) if self._capacities else None
         self._take_over(self.learning.from_arrays(arrays, capacity))
         if self._hindsight:
             self._hindsight.restore(snapshot.tree["hindsight"])
-        for image, store in enumerate(self._frames.stores if self._frames else ()):
-            saved = snapshot.tree["frames"][image]
-            blocks = {
-                int(name.removeprefix(f"image{image}-")): block
-                for name, block in snapshot.blocks.items()
-                if name.startswith(f"image{image}-")
-            }
-            for number, block in saved["filling"].items():
-                blocks[int(number)] = np.pad(
-                    block, [(0, store.block_size - len(block)), (0, 0), (0, 0)]
-                )
-            store.restore(saved["counters"], blocks)
+        if self._frames:
+            self._frames.restore(snapshot.tree["frames"], snapshot.blocks)

@@ -19,7 +19,7 @@ from surefoot.learning.learners.off_policy import OffPolicyLearning
 from surefoot.learning.segment import segment_layout
 
 
-class Programs:
+class LearnerPrograms:
     """A `Learning`'s functions, compiled to take and give the state bundled, in place."""
 
     def __init__(self, learning: Learning, capacity: int | None) -> None:
@@ -78,7 +78,7 @@ class Programs:
         return program(bundled, donate_argnums=0)
 
 
-def _with_weights(state: LearnerState, weights: Any) -> LearnerState:
+def _with_weights(state: LearnerState, weights: Weights) -> LearnerState:
     algorithm = eqx.tree_at(lambda s: s.policy, state.algorithm, weights.policy, is_leaf=_is_none)
     return replace(state, algorithm=algorithm, normaliser=weights.normaliser)
 
@@ -87,8 +87,8 @@ def _without_weights(state: LearnerState) -> LearnerState:
     return _with_weights(state, Weights(None, Normaliser(None, None)))
 
 
-def _is_none(node: Any) -> bool:
+def _is_none(node: object) -> bool:
     return node is None
 
 
-programs_for = lru_cache(maxsize=16)(Programs)
+programs_for = lru_cache(maxsize=16)(LearnerPrograms)

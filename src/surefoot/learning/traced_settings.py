@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from jax import Array
+
 from surefoot.kit import Algorithm, Schedule
 
 
@@ -18,7 +20,7 @@ def split_numbers(algorithm: Algorithm) -> tuple[Algorithm, list[float]]:
     return _mapped(algorithm, take), numbers
 
 
-def with_numbers(blank: Algorithm, numbers: Any) -> Algorithm:
+def with_numbers(blank: Algorithm, numbers: Array) -> Algorithm:
     """The inverse of `split_numbers`, inside a trace."""
     remaining = iter(numbers)
     return _mapped(blank, lambda _: next(remaining)) if len(numbers) else blank

@@ -14,7 +14,16 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.multi_agent.policy_mapping import state_size_of
-from surefoot.kit import Algorithm, Clock, OffPolicyAlgorithm, Schedule, Spaces
+from surefoot.kit import (
+    Algorithm,
+    Clock,
+    Decision,
+    Memory,
+    OffPolicyAlgorithm,
+    Schedule,
+    Seen,
+    Spaces,
+)
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
 from surefoot.policy.files import policy_file, read_policy
 from surefoot.policy.policy import Policy, inside
@@ -154,7 +163,7 @@ class WarmStart:
         return f"The loaded policy's settings carry over, except: {'; '.join(found)}."
 
 
-def _read_in_acting(bound: BoundAlgorithm) -> list[Any]:
+def _read_in_acting(bound: BoundAlgorithm) -> list[float | Schedule | None]:
     """The schedules that an algorithm explores by are those that its `act` asks the clock for."""
     read = []
 
@@ -163,7 +172,7 @@ def _read_in_acting(bound: BoundAlgorithm) -> list[Any]:
             read.append(rate)
             return super().read(rate)
 
-    def act(weights: Weights, memory: Any, seen: Any) -> Any:
+    def act(weights: Weights, memory: Memory, seen: Seen) -> tuple[Decision, Memory]:
         return bound.decide(weights, memory, seen, jax.random.key(0), Listening(0))
 
     jax.eval_shape(act, bound.weight_shapes, bound.blank_memory(1), bound.spaces.blank_seen(1))

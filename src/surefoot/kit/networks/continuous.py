@@ -103,10 +103,10 @@ class StateFeatures(eqx.Module):
     features: tuple[Array, ...]
     seen: Seen
 
-    def followed_by(self, others: "StateFeatures") -> "StateFeatures":
+    def followed_by(self, later: "StateFeatures") -> "StateFeatures":
         """These rows and then those, along time. Dropout silences the same units in both."""
-        others = replace(others, seen=self.seen)
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, others)
+        later = replace(later, seen=self.seen)
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, later)
 
 
 class ContinuousModel(Model):

@@ -12,7 +12,7 @@ from surefoot.learning.compute import compiling
 from surefoot.learning.compute.transfer import HostTransfer
 from surefoot.native.lowering.llvm import lower
 from surefoot.native.lowering.machine import Routine, Source, aligned_zeros, compiled, widest_lanes
-from surefoot.native.lowering.program import Program, UnsupportedError
+from surefoot.native.lowering.program import Program, Slot, UnsupportedError
 
 logger = logging.getLogger("surefoot")
 
@@ -74,9 +74,10 @@ def _obstacle(traced: Any, program: Program, learns: bool, replays: bool) -> str
 
 
 class InPlace:
-    """`state, results = function(state, arguments)` on lists of arrays, which consumes the state.
+    """A compiled function that overwrites its state, as native code or on JAX.
 
-    As native code it takes any arrays and gives NumPy's; the results hold until the next call.
+    It is `state, results = function(state, arguments)`, on lists of arrays. As native code it takes
+    any arrays and gives NumPy's; the results hold until the next call.
     """
 
     def __init__(self, task: str, function: Callable[..., Any], replays: bool = False) -> None:
@@ -106,10 +107,8 @@ def is_native(runner: Callable[..., Any]) -> bool:
 
 class _NativeRunner:
     def __init__(self, program: Program, source: Source, n_state: int) -> None:
-        slots, n_arguments = (
-            [*program.inputs[n_state:], *program.outputs[n_state:]],
-            len(program.inputs) - n_state,
-        )
+        slots = [*program.inputs[n_state:], *program.outputs[n_state:]]
+        n_arguments = len(program.inputs) - n_state
         own = [aligned_zeros(slot.shape, slot.dtype) for slot in slots]
         self._arguments, self._results = own[:n_arguments], own[n_arguments:]
         self._routine = Routine(source, n_state + len(own), is_brief=False)
@@ -134,7 +133,7 @@ class _NativeRunner:
         return state, self._results
 
 
-def _writable(array: Any, slot: Any) -> np.ndarray:
+def _writable(array: Any, slot: Slot) -> np.ndarray:
     """The array itself if native code may overwrite it, and else a copy."""
     if not (isinstance(array, np.ndarray) and array.flags.carray):
         array, given = aligned_zeros(array.shape, array.dtype), array

@@ -6,12 +6,14 @@ microseconds. A row of experience has a dozen tiny ones, so they travel as colum
 
 import math
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.kit.maths.arrays import PyTree
 from surefoot.learning.compute import stored_shapes
 from surefoot.native.policy_step import Column
 
@@ -21,7 +23,7 @@ _WIDEST_PACKED = 128
 class Packing:
     """Lays a pytree's leaves into a list of arrays: 32-bit words first, then each bulky leaf."""
 
-    def __init__(self, row: Any, widest: int | None = None) -> None:
+    def __init__(self, row: PyTree, widest: int | None = None) -> None:
         """`row` gives the shapes and dtypes of one row, without leading axes."""
         self._row, leaves, widest = row, jax.tree.leaves(row), widest or _WIDEST_PACKED
         self._treedef: Any = jax.tree.structure(row)
@@ -49,7 +51,7 @@ class Packing:
         return [((self._width,), np.dtype(np.int32)), *self._bulky]
 
     @cached_property
-    def columns(self) -> Any:
+    def columns(self) -> PyTree:
         """The tree with each leaf's `Column`."""
         return self._treedef.unflatten(
             Column(None, place, dtype)
@@ -58,11 +60,11 @@ class Packing:
             for (shape, dtype), place in zip(self._leaves, self._places, strict=True)
         )
 
-    def zeros(self, *rows: int, xp: Any = np) -> list[Any]:
+    def zeros(self, *rows: int, xp: ModuleType = np) -> list[Any]:
         """Packed storage for `rows`."""
         return [xp.zeros((*rows, *shape), dtype) for shape, dtype in self.ports]
 
-    def pack(self, tree: Any) -> list[jax.Array]:
+    def pack(self, tree: PyTree) -> list[jax.Array]:
         """The packed form of a tree of JAX arrays with any leading axes."""
         words, bulky = [], []
         leaves = self._treedef.flatten_up_to(tree)
@@ -78,7 +80,7 @@ class Packing:
             words.append(jnp.zeros((*leading, 0), jnp.int32))
         return [jnp.concatenate(words, axis=-1), *bulky]
 
-    def pack_on_host(self, tree: Any, *rows: int) -> list[np.ndarray]:
+    def pack_on_host(self, tree: PyTree, *rows: int) -> list[np.ndarray]:
         """The same in NumPy, padded with zeros along the first axis."""
         packed = self.zeros(*rows)
         pairs = zip(*map(jax.tree.leaves, (self.views(packed), tree)), strict=True)
@@ -86,7 +88,7 @@ class Packing:
             view[: len(leaf)] = leaf
         return packed
 
-    def unpack(self, arrays: list[Any]) -> Any:
+    def unpack(self, arrays: list[Any]) -> PyTree:
         """The inverse of `pack`."""
 
         def read(column: Column) -> Any:
@@ -95,7 +97,7 @@ class Packing:
 
         return jax.tree.map(read, self.columns)
 
-    def views(self, arrays: list[np.ndarray]) -> Any:
+    def views(self, arrays: list[np.ndarray]) -> PyTree:
         """A tree of writable NumPy views into packed storage. Packed flags appear as integers."""
         return jax.tree.map(lambda column: column.view(arrays), self.columns)
 

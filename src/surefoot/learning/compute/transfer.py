@@ -1,12 +1,14 @@
 """Getting small arrays into and out of a compiled call, which can cost more than the call."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.kit.maths.arrays import PyTree
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 
 _LARGEST_SHARED = 2**18
@@ -57,18 +59,19 @@ class Bundle:
     Native code has no such cost, so for it nothing is joined.
     """
 
-    def __init__(self, shapes: Any, joins: bool = True) -> None:
+    def __init__(self, shapes: PyTree, joins: bool = True) -> None:
         self._shapes, self.joins = jax.tree.leaves(shapes), joins
         self._structure: Any = jax.tree.structure(shapes)
-        by_dtype: dict[Any, list[int]] = {}
+        by_dtype: dict[np.dtype, list[int]] = {}
         self._groups: list[list[int]] = []
         for index, leaf in enumerate(self._shapes):
             if not joins or leaf.size > _LARGEST_JOINED or not isinstance(leaf.dtype, np.dtype):
                 self._groups.append([index])
-            elif by_dtype.setdefault(leaf.dtype, [index]) == [index]:
-                self._groups.append(by_dtype[leaf.dtype])
-            else:
+            elif leaf.dtype in by_dtype:
                 by_dtype[leaf.dtype].append(index)
+            else:
+                by_dtype[leaf.dtype] = [index]
+                self._groups.append(by_dtype[leaf.dtype])
 
     def __len__(self) -> int:
         return len(self._groups)
@@ -82,30 +85,36 @@ class Bundle:
             for first, *rest in groups
         ]
 
-    def join(self, tree: Any, xp: Any = jnp) -> list[Any]:
+    def join(self, tree: PyTree, xp: ModuleType = jnp) -> list[Any]:
         """The bundled form of a tree."""
         leaves = self._structure.flatten_up_to(tree)
         return [
-            xp.concatenate([xp.ravel(leaves[i]) for i in group]) if group[1:] else leaves[group[0]]
+            xp.concatenate([xp.ravel(leaves[i]) for i in group])
+            if len(group) > 1
+            else leaves[group[0]]
             for group in self._groups
         ]
 
-    def split(self, arrays: list[Any]) -> Any:
+    def split(self, arrays: list[Any]) -> PyTree:
         """The inverse of `join`, for JAX or NumPy arrays."""
         leaves: list[Any] = [None] * len(self._shapes)
         for group, array in zip(self._groups, arrays, strict=True):
             start = 0
             for index in group:
                 like = self._shapes[index]
-                part = array[start : start + like.size].reshape(like.shape) if group[1:] else array
+                part = (
+                    array[start : start + like.size].reshape(like.shape)
+                    if len(group) > 1
+                    else array
+                )
                 leaves[index], start = part, start + like.size
         return self._structure.unflatten(leaves)
 
-    def to_device(self, tree: Any) -> list[Any]:
+    def to_device(self, tree: PyTree) -> list[Any]:
         """`join` on the host, which compiles nothing, with the result on the device."""
         return jax.device_put(self.join(tree, np)) if self.joins else self.join(tree)
 
-    def to_host(self, arrays: list[Any]) -> Any:
+    def to_host(self, arrays: list[Any]) -> PyTree:
         """`split` on the host. On a CPU, the leaves are views."""
         is_plain = (isinstance(array.dtype, np.dtype) for array in arrays)
         return self.split(

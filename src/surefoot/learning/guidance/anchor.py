@@ -1,15 +1,14 @@
 """Keeping a policy near the clone that it began as, until its own experience can be trusted."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.kit import Action, Batch, Schedule
+from surefoot.kit import Action, Batch, Schedule, Setup, Statistics
 from surefoot.kit.algorithm import ANCHOR
-from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.shaping import Moment, Shaping
+from surefoot.learning.bound_algorithm import Weights
+from surefoot.learning.shaping import Shaping, UpdateContext
 
 MARGIN = 0.05
 """What straying by a `distance` of 1 costs at first. Scaled returns are about 1."""
@@ -34,16 +33,15 @@ class Anchor(Shaping):
 
     name = "anchor"
 
-    def init(self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array) -> Weights:
+    def init(self, setup: Setup, weights: Weights, n_envs: int, key: Array) -> Weights:
         return weights
 
     def shape(
-        self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
-    ) -> tuple[Any, Batch, dict[str, Array]]:
-        clone, seen = bound.model(state), bound.prepare(state.normaliser, moment.raw, None)
-        usual = seen.map(lambda part: clone.choose(part.unroll(clone), None))
+        self, state: Weights, batch: Batch, context: UpdateContext
+    ) -> tuple[Weights, Batch, Statistics]:
+        usual = context.greedy_actions(state)
         strayed = distance(batch.action, usual)
-        weight = MARGIN * moment.clock.read(_LEFT) ** _FADING_POWER
+        weight = MARGIN * context.clock.read(_LEFT) ** _FADING_POWER
         reward = batch.reward - weight * (strayed - batch.mean(strayed))
         pull = jnp.full(strayed.shape, weight / _FAR**2)
         shaped = replace(batch, reward=reward).with_extras(**{ANCHOR: (usual.reals, pull)})

@@ -10,7 +10,10 @@ from surefoot.settings.schema import RunSettings
 
 
 def guidance_for(settings: RunSettings, goal_keys: tuple[str, ...] = ()) -> Guidance:
-    """Each limit has a signal. Hindsight's are the keys that its reward reads, then success."""
+    """The shapings and signals of a run.
+
+    Each limit has a signal. Hindsight's are the keys that its reward reads, then success.
+    """
     keys = sorted(settings.limits)
     is_replayed = isinstance(settings.algorithm.experience(), Replay)
     limits = tuple(

@@ -45,7 +45,7 @@ class Arrivals:
 
 
 class Hindsight:
-    """Holds each env's unfinished episode, as rows of segments."""
+    """Relabels episodes as they end. Until then it holds each env's, as rows of segments."""
 
     def __init__(self, goals: Goals, layout: SegmentLayout, n_envs: int, seed: int) -> None:
         self._goals, self._layout, self._seed = goals, layout, seed

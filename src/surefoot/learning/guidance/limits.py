@@ -8,7 +8,6 @@ A PI controller on the limit's relative error sets log λ (Stooke et al., 2020).
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,27 +15,34 @@ import numpy as np
 from jax import Array
 
 from surefoot import kit
-from surefoot.kit import Batch, Clock
+from surefoot.kit import Batch, Clock, Scalar, Setup, Statistics
 from surefoot.kit.batch import of_envs, with_envs
+from surefoot.kit.maths.arrays import Integer, PyTree
 from surefoot.kit.maths.moments import RunningMoments
 from surefoot.kit.networks.actor_critic import Critic
 from surefoot.kit.networks.layers.feedforward import Dense
 from surefoot.kit.networks.plans import with_defaults
 from surefoot.kit.networks.settings import NetworkSettings
-from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
-from surefoot.learning.shaping import Moment, Shaping
+from surefoot.learning.shaping import Shaping, UpdateContext
 
 _FIRST_LOG, _LOWEST_LOG, _HIGHEST_LOG = map(math.log, (0.1, 1e-3, 100))
 _PROPORTIONAL, _INTEGRAL = 2.0, 60.0  # The second is for an error that lasts a whole horizon.
 _GAIN_WITH_REPLAY = 0.25  # Its policy answers later, so the full gains would make λ swing.
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 2e4, 1e6
 _WINDOWS_IN_A_HORIZON = 100
-_OPTIMISER, _RATE, _GAE_LAMBDA, _EPOCHS, _BATCH_SIZE = kit.Adam(), 1e-3, 0.95, 4, 128
+# How the cost's critic learns.
+_OPTIMISER, _RATE, _GAE_LAMBDA = kit.Adam(), 1e-3, 0.95
+_EPOCHS, _BATCH_SIZE = 4, 128
+_COMBINE = {"sum": jnp.add, "max": jnp.maximum, "min": jnp.minimum}
+_State = dict[str, PyTree]
 
 
 @dataclass(frozen=True)
 class Limit(Shaping):
-    """`batch.signals[..., column]` holds the env's values at first, and costs after `take_in`."""
+    """A bound on the mean over episodes of one key of `info`, reduced over each episode.
+
+    `batch.signals[..., column]` holds the env's values at first, and costs after `take_in`.
+    """
 
     key: str
     bound: float
@@ -45,18 +51,15 @@ class Limit(Shaping):
     is_replayed: bool = False
 
     @property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return f"limit{self.column}"
 
-    def init(
-        self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array
-    ) -> dict[str, Any]:
-        own, (torso_key, head_key) = bound.setup.network, jax.random.split(key)
+    def init(self, setup: Setup, weights: PyTree, n_envs: int, key: Array) -> _State:
+        own, (torso_key, head_key) = setup.network, jax.random.split(key)
         # Any V will do, so it is simple.
         network = NetworkSettings(cnn=own.cnn, rows=own.rows, flat_rows=own.flat_rows)
-        torso = kit.Torso(
-            bound.spaces, with_defaults(network, bound.spaces, (64, 64), "tanh"), "cost", torso_key
-        )
+        network = with_defaults(network, setup.spaces, (64, 64), "tanh")
+        torso = kit.Torso(setup.spaces, network, "cost", torso_key)
         critic = Critic(torso, Dense(torso.size, 1, head_key, 0.1))
         return {
             "critic": critic,
@@ -72,15 +75,16 @@ class Limit(Shaping):
         """The measure with one more value, and a cost whose sum over an episode moves with it."""
         if self.reduction == "mean":
             return so_far + (value - so_far) / (count + 1), value - self.bound
-        combine: Any = {"sum": jnp.add, "max": jnp.maximum, "min": jnp.minimum}.get(self.reduction)
+        combine = _COMBINE.get(self.reduction)
         measure = jnp.where(count > 0, combine(so_far, value), value) if combine else value
         return measure, measure - so_far
 
     def take_in(
-        self, state: Any, batch: Batch, first_env: Any, gamma: Any, clock: Clock
-    ) -> tuple[Any, Batch]:
-        def follow(running: Array, row: tuple[Array, ...]) -> tuple[Array, Any]:
-            (value, reward, ended, valid), (so_far, count, *returns) = row, running.T
+        self, state: _State, batch: Batch, first_env: Integer, gamma: Scalar, clock: Clock
+    ) -> tuple[_State, Batch]:
+        def follow(running: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+            value, reward, ended, valid = row
+            so_far, count, *returns = running.T
             # A step that lacks the key counts as 0, except that the last value given stands.
             is_given = valid & ~jnp.isnan(value) if self.reduction == "last" else valid
             measure, cost = self._step(so_far, count, jnp.where(jnp.isnan(value), 0, value))
@@ -91,7 +95,8 @@ class Limit(Shaping):
             return kept, (cost, after)
 
         start = of_envs(state["running"], first_env, batch.valid.shape[1])
-        rows = batch.signals[..., self.column], batch.reward, batch.ended, batch.valid
+        values = batch.signals[..., self.column]
+        rows: tuple[Array, ...] = (values, batch.reward, batch.ended, batch.valid)
         end, (costs, after) = jax.lax.scan(follow, start, rows)
         measures, returns = after[..., 0], after[..., 2:]
         is_counted = batch.ended & batch.valid
@@ -109,25 +114,26 @@ class Limit(Shaping):
         }
         return state, replace(batch, signals=batch.signals.at[..., self.column].set(costs))
 
-    def _error(self, state: Any) -> Array:
+    def _error(self, state: _State) -> Array:
         """How far recent episodes are over the limit, from -2 to 2, times the gain."""
         total, weight = state["recent"]
         size = jnp.abs(total) + abs(self.bound) * weight
-        least = 1e-3 * weight * (not self.bound) + 1e-30  # A limit of 0 has no size of its own.
+        # A limit of 0 has no size of its own.
+        least = 1e-30 if self.bound else 1e-3 * weight + 1e-30
         gain = _GAIN_WITH_REPLAY if self.is_replayed else 1
         return gain * 2 * (total - self.bound * weight) / jnp.maximum(size, least)
 
-    def multiplier(self, state: Any) -> Array:
+    def multiplier(self, state: _State) -> Array:
         """λ, for a reward and a cost that are each in units of their returns' size."""
         return jnp.exp(state["integral"] + _PROPORTIONAL * self._error(state))
 
     def shape(
-        self, bound: BoundAlgorithm, state: Any, batch: Batch, moment: Moment
-    ) -> tuple[Any, Batch, dict[str, Array]]:
+        self, state: _State, batch: Batch, context: UpdateContext
+    ) -> tuple[_State, Batch, Statistics]:
         sizes = jnp.sqrt(state["returns"].variance + state["returns"].mean ** 2)
         reward_size, cost_size = jnp.where(sizes > 1e-15, sizes, 1)
         plain = replace(batch, memory={}, burn_in=None, sequence_length=1, extras={})
-        cost, discount = batch.signals[..., self.column] / cost_size, batch.discount(moment.gamma)
+        cost, discount = batch.signals[..., self.column] / cost_size, batch.discount(context.gamma)
         value, next_value = plain.map(lambda part: part.unroll_with_next(state["critic"]))
         ended = batch.ended | ~jnp.roll(batch.valid, -1, axis=0)
         gain = kit.generalised_advantages(cost, discount, ended, value, next_value, _GAE_LAMBDA)
@@ -135,14 +141,14 @@ class Limit(Shaping):
             state["critic"],
             state["optimiser"],
             plain.with_extras(**{"return": value + gain}),
-            moment.key,
+            context.key,
             rate=_RATE,
             n_epochs=1 if self.is_replayed else _EPOCHS,
             batch_size=batch.valid.size if self.is_replayed else _BATCH_SIZE,
             optimiser=_OPTIMISER,
         )
         multiplier = self.multiplier(state)
-        penalty = (cost + discount * next_value - value) * reward_size / moment.reward_unit
+        penalty = (cost + discount * next_value - value) * reward_size / context.reward_unit
         reward = batch.reward - multiplier * penalty
         statistics = {
             f"{self.key}_multiplier": multiplier * reward_size / cost_size,
@@ -154,7 +160,7 @@ class Limit(Shaping):
 
 @dataclass(frozen=True)
 class Shrink(Shaping):
-    """Keeps large multipliers from making the algorithm's values large.
+    """A division of the rewards, which keeps large multipliers from making values large.
 
     It comes after all the limits, so that each one's price stays as it was set.
     """
@@ -162,13 +168,10 @@ class Shrink(Shaping):
     limits: tuple[Limit, ...]
     name = "shrink"
 
-    def init(self, bound: BoundAlgorithm, weights: Weights, n_envs: int, key: Array) -> None:
-        return None
-
     def shape(
-        self, bound: BoundAlgorithm, state: None, batch: Batch, moment: Moment
-    ) -> tuple[None, Batch, dict[str, Array]]:
-        squares = (limit.multiplier(moment.states[limit.name]) ** 2 for limit in self.limits)
+        self, state: None, batch: Batch, context: UpdateContext
+    ) -> tuple[None, Batch, Statistics]:
+        squares = (limit.multiplier(context.states[limit.name]) ** 2 for limit in self.limits)
         return state, replace(batch, reward=batch.reward * jax.lax.rsqrt(1 + sum(squares))), {}
 
 

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,14 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.kit import Algorithm, Batch, Clock, Update
+from surefoot.kit import Algorithm, Batch, Clock, State, Update
 from surefoot.kit.batch import of_envs, with_envs
+from surefoot.kit.maths.arrays import Integer, PyTree
 from surefoot.kit.maths.keys import counted_key, key_data
 from surefoot.kit.networks.normaliser import Normaliser
-from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, to_device
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.learners.reports import ReportLayout
-from surefoot.learning.shaping import Moment
-from surefoot.learning.symptoms import symptoms
+from surefoot.learning.learners.symptoms import symptoms
+from surefoot.learning.shaping import UpdateContext
 from surefoot.learning.traced_settings import split_numbers, with_numbers
 from surefoot.runs.named_arrays import from_named, to_named
 
@@ -26,12 +29,12 @@ from surefoot.runs.named_arrays import from_named, to_named
 class LearnerState(eqx.Module):
     """All that learning changes."""
 
-    algorithm: Any
+    algorithm: State
     normaliser: Normaliser
     running_returns: Array  # [envs], discounted; the reward scale follows their size.
     replay: Any  # A `ReplayState`, or None.
     target_updates: Array
-    shaping: dict[str, Any] = eqx.field(default_factory=dict)  # Each one's state, by its name.
+    shaping: dict[str, PyTree] = eqx.field(default_factory=dict)  # Each one's state, by its name.
 
     @property
     def weights(self) -> Weights:
@@ -40,25 +43,25 @@ class LearnerState(eqx.Module):
 
 
 class Window(NamedTuple):
-    """The counts before a segment and after it, and the env of its first column."""
+    """A segment's place in a run: the counts before and after it, and its first column's env."""
 
-    start_step: Any
-    start_episode: Any
-    step: Any
-    episode: Any
-    first_env: Any = 0
+    start_step: Integer
+    start_episode: Integer
+    step: Integer
+    episode: Integer
+    first_env: Integer = 0
 
 
-def clock_at(step: Any, episode: Any, totals: Array) -> Clock:
+def clock_at(step: Integer, episode: Integer, totals: Array) -> Clock:
     """The clock of a run with these `totals`."""
     return Clock(step, episode, *totals[:2])
 
 
 class Learning(ABC):
-    """Pure functions from a segment to a new state. Get one from `learning_for`.
+    """How an algorithm learns, as pure functions from a segment to a new state.
 
-    `totals` is the run's length in steps and in episodes, and then the algorithm's traced settings.
-    It and the window are data, so that neither ever causes a compile.
+    Get one from `learning_for`. `totals` is the run's length in steps and in episodes, and then the
+    algorithm's traced settings. It and the window are data, so that neither causes a compile.
     """
 
     frames_on_host = False
@@ -68,7 +71,7 @@ class Learning(ABC):
         self.needs: Any = self.algorithm.experience()
         self.reports = ReportLayout()
         # Native code works in NumPy's memory, so what is large is made there, and never copied.
-        self._xp: Any = jnp if bound.why_learning_needs_jax() else np
+        self._xp: ModuleType = jnp if bound.why_learning_needs_jax() else np
         self.learn = jax.jit(self._learn)
         self.shapes = self.shapes_at(None)
 
@@ -76,7 +79,7 @@ class Learning(ABC):
         """The state's shapes. Here and below, `capacity` is replay's, by default its largest."""
         return jax.eval_shape(
             lambda algorithm, normaliser: self._with_shaping(
-                self._with_room(algorithm, normaliser, capacity), key_data(0)
+                self._new_state(algorithm, normaliser, capacity), key_data(0)
             ),
             self.bound.state_shapes,
             self.bound.weight_shapes.normaliser,
@@ -106,21 +109,23 @@ class Learning(ABC):
             algorithm = eqx.tree_at(lambda state: state.policy, algorithm, weights.policy)
             synced = self.algorithm.sync_targets(self.bound.whole_state(algorithm))
             algorithm, normaliser = self.bound.state_arrays(synced), weights.normaliser
-        algorithm, normaliser = to_device((algorithm, normaliser))
-        state = self._with_shaping(self._with_room(algorithm, normaliser, capacity, self._xp), key)
-        return replace(state, shaping=to_device(state.shaping))
+        algorithm, normaliser = _to_device((algorithm, normaliser))
+        state = self._with_shaping(self._new_state(algorithm, normaliser, capacity, self._xp), key)
+        return replace(state, shaping=_to_device(state.shaping))
 
-    def _with_shaping(self, state: LearnerState, key: Any) -> LearnerState:
+    def _with_shaping(self, state: LearnerState, key: np.ndarray) -> LearnerState:
         shaping = {
-            own.name: own.init(self.bound, state.weights, self.n_envs, counted_key(key, number))
+            own.name: own.init(
+                self.bound.setup, state.weights, self.n_envs, counted_key(key, number)
+            )
             for number, own in enumerate(self.bound.guidance.shapings)
         }
         return replace(state, shaping=shaping)
 
-    def _with_room(
-        self, algorithm: Any, normaliser: Normaliser, capacity: int | None, xp: Any = jnp
+    def _new_state(
+        self, algorithm: State, normaliser: Normaliser, capacity: int | None, xp: ModuleType = jnp
     ) -> LearnerState:
-        returns, count = to_device((np.zeros(self.n_envs, np.float32), np.int32(0)))
+        returns, count = _to_device((np.zeros(self.n_envs, np.float32), np.int32(0)))
         return LearnerState(algorithm, normaliser, returns, None, count)
 
     def trace(self) -> tuple[LearnerState, Any]:
@@ -146,16 +151,15 @@ class Learning(ABC):
         key: Array,
         clock: Clock,
         totals: Array,
-        dropout_key: Any = None,
+        dropout_key: Array | None = None,
     ) -> tuple[LearnerState, Update]:
         algorithm, shaping = self._algorithm_with(totals), dict(state.shaping)
-        moment = Moment(batch, state.normaliser.reward_unit, algorithm.gamma, clock, key, shaping)
+        greedy, unit = partial(self.bound.greedy_actions, batch=batch), state.normaliser.reward_unit
+        context = UpdateContext(greedy, unit, algorithm.gamma, clock, key, shaping)
         batch = self.bound.prepare(state.normaliser, batch, dropout_key)
         shown = symptoms(batch, self.bound.spaces, algorithm.normalize_observations)
         for own in self.bound.guidance.shapings:
-            shaping[own.name], batch, figures = own.shape(
-                self.bound, shaping[own.name], batch, moment
-            )
+            shaping[own.name], batch, figures = own.shape(shaping[own.name], batch, context)
             shown |= figures
         update = algorithm.update(self.bound.whole_state(state.algorithm), batch, key, clock)
         state = replace(state, algorithm=self.bound.state_arrays(update.state), shaping=shaping)
@@ -174,7 +178,7 @@ class Learning(ABC):
         return replace(state, shaping=shaping), batch
 
     def _observe(
-        self, state: LearnerState, batch: Batch, first_env: Any, totals: Array
+        self, state: LearnerState, batch: Batch, first_env: Integer | None, totals: Array
     ) -> LearnerState:
         """Add a segment to the normaliser's statistics."""
         running, returns = state.running_returns, batch.reward
@@ -214,3 +218,8 @@ class Learning(ABC):
     ) -> LearnerState:
         """The inverse of `to_arrays`."""
         return jax.device_put(from_named(self.shapes, arrays, "The checkpoint"))
+
+
+def _to_device(tree: PyTree) -> PyTree:
+    """Each leaf in a buffer of its own, which a compiled program may then overwrite."""
+    return jax.device_put(jax.tree.map(np.array, tree))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.kit import Batch, Replay
+from surefoot.kit import Batch, Replay, State
+from surefoot.kit.maths.arrays import Integer
 from surefoot.kit.maths.keys import counted_key
 from surefoot.kit.maths.looping import while_loop
 from surefoot.kit.networks.normaliser import Normaliser
@@ -28,15 +30,15 @@ from surefoot.runs.tensor_file import pieces
 T = TypeVar("T")
 
 
-class Turn(NamedTuple):
+class GradientStep(NamedTuple):
     """One gradient step's place in a run."""
 
-    step: Any
-    episode: Any
-    number: Any  # Among the gradient steps that fall due at `step`.
+    step: Integer
+    episode: Integer
+    number: Integer  # Among the gradient steps that fall due at `step`.
 
     def key(self, key: Array, purpose: int) -> Array:
-        """A key of this turn's own, for purpose 0 or 1."""
+        """A key of its own, for purpose 0 or 1."""
         return counted_key(key, self.step, 2 * self.number + purpose)
 
 
@@ -44,7 +46,7 @@ def follow_schedule(
     needs: Replay,
     window: Window,
     carry: T,
-    update: Callable[[T, Turn], T],
+    update: Callable[[T, GradientStep], T],
     sync: Callable[[T], T],
     loop: Callable[..., Any] = while_loop,
 ) -> T:
@@ -53,16 +55,16 @@ def follow_schedule(
     It runs inside a compiled program, or in Python if given a Python `loop`.
     """
 
-    def repeat(times: Any, body: Callable[[T, Any], T], carry: T) -> T:
+    def repeat(times: Integer, body: Callable[[T, Integer], T], carry: T) -> T:
         _, carry = loop(lambda n, _: n < times, lambda n, x: (n + 1, body(x, n)), (0, carry))
         return carry
 
-    def attend(step: Any, carry: T) -> tuple[Any, T]:
-        turn = partial(Turn, step, window.episode)
-        carry = repeat(needs.updates_at(step), lambda x, number: update(x, turn(number)), carry)
+    def attend(step: Integer, carry: T) -> tuple[Integer, T]:
+        at = partial(GradientStep, step, window.episode)
+        carry = repeat(needs.updates_at(step), lambda x, number: update(x, at(number)), carry)
         if needs.target_update_interval is not None:
-            # Zero turns or one, since a `cond` would copy the whole state.
-            carry = repeat(1 * needs.syncs_at(step), lambda x, _: sync(x), carry)
+            # A loop of at most one pass, since a `cond` would copy the whole state.
+            carry = repeat(needs.syncs_at(step), lambda x, _: sync(x), carry)
         return needs.next_due(step), carry
 
     start = needs.next_due(window.start_step), carry
@@ -71,12 +73,16 @@ def follow_schedule(
 
 
 class OffPolicyLearning(Learning):
-    """With envs on the host, images stay there too, and the buffer holds their frames' numbers."""
+    """Learning for `Replay`: each segment is stored, and updates draw on the buffer.
+
+    With envs on the host, images stay there too, and the buffer holds their frames' numbers.
+    """
 
     def __init__(
         self, bound: BoundAlgorithm, n_envs: int, envs_on_host: bool, capacity: int | None
     ) -> None:
-        needs: Any = bound.algorithm.experience()
+        needs = bound.algorithm.experience()
+        assert isinstance(needs, Replay)
         needs = replace(needs, buffer_size=capacity) if capacity else needs
         row, images = bound.row_shapes, bound.spaces.observation.images
         self.frames_on_host = bool(envs_on_host and images)
@@ -97,10 +103,10 @@ class OffPolicyLearning(Learning):
     def moment_of(self, window: Window) -> list[int]:
         return [window.step, window.episode]
 
-    def _with_room(
-        self, algorithm: Any, normaliser: Normaliser, capacity: int | None, xp: Any = jnp
+    def _new_state(
+        self, algorithm: State, normaliser: Normaliser, capacity: int | None, xp: ModuleType = jnp
     ) -> LearnerState:
-        state = super()._with_room(algorithm, normaliser, capacity)
+        state = super()._new_state(algorithm, normaliser, capacity)
         return replace(state, replay=self.buffer.empty(capacity, xp))
 
     def trace(self) -> tuple[LearnerState, Any]:
@@ -110,7 +116,7 @@ class OffPolicyLearning(Learning):
         def update(state: LearnerState, batch: Batch, _: Window, *rest: Array) -> Any:
             """`learn` has no images to trace with, as the host fills them in."""
             return self.update_from_replay(
-                state, batch, jnp.zeros(1, jnp.int32), Turn(0, 0, 0), *rest
+                state, batch, jnp.zeros(1, jnp.int32), GradientStep(0, 0, 0), *rest
             )
 
         return self._trace(update, (self.buffer.length, 1))
@@ -118,9 +124,11 @@ class OffPolicyLearning(Learning):
     def _learn(
         self, state: LearnerState, batch: Batch, window: Window, totals: Array, key: Array
     ) -> tuple[LearnerState, Array]:
-        def update(carry: tuple[LearnerState, Array], turn: Turn) -> tuple[LearnerState, Array]:
+        def update(
+            carry: tuple[LearnerState, Array], at: GradientStep
+        ) -> tuple[LearnerState, Array]:
             state, total = carry
-            state, report = self._replay_once(state, turn, totals, key)
+            state, report = self._replay_once(state, at, totals, key)
             return state, total + report
 
         def sync(carry: tuple[LearnerState, Array]) -> tuple[LearnerState, Array]:
@@ -128,8 +136,8 @@ class OffPolicyLearning(Learning):
             return self.sync(state), total
 
         state = self.remember(state, batch, window, totals)
-        turn = Turn(window.step, window.episode, 0)
-        _, report = jax.eval_shape(self._replay_once, state, turn, totals, key)
+        at = GradientStep(window.step, window.episode, 0)
+        _, report = jax.eval_shape(self._replay_once, state, at, totals, key)
         start = state, jnp.zeros_like(report)
         state, total = follow_schedule(self.needs, window, start, update, sync)
         return state, self.summarise(state, total)
@@ -156,31 +164,31 @@ class OffPolicyLearning(Learning):
         return replace(state, algorithm=algorithm, target_updates=state.target_updates + 1)
 
     def _sample_and_update(
-        self, state: LearnerState, turn: Turn, totals: Array, key: Array
+        self, state: LearnerState, at: GradientStep, totals: Array, key: Array
     ) -> tuple[LearnerState, Array]:
-        batch, slots = self.sample(state, turn, totals, key)
-        return self.update_from_replay(state, batch, slots, turn, totals, key)
+        batch, slots = self.sample(state, at, totals, key)
+        return self.update_from_replay(state, batch, slots, at, totals, key)
 
     def sample(
-        self, state: LearnerState, turn: Turn, totals: Array, key: Array
+        self, state: LearnerState, at: GradientStep, totals: Array, key: Array
     ) -> tuple[Batch, Array]:
-        """The minibatch of a turn, and its slots."""
-        clock = clock_at(turn.step, turn.episode, totals)
+        """The minibatch of a gradient step, and its slots."""
+        clock = clock_at(at.step, at.episode, totals)
         gamma = self._algorithm_with(totals).gamma
-        return self.buffer.sample(state.replay, turn.key(key, 0), clock, gamma)
+        return self.buffer.sample(state.replay, at.key(key, 0), clock, gamma)
 
     def update_from_replay(
         self,
         state: LearnerState,
         batch: Batch,
         slots: Array,
-        turn: Turn,
+        at: GradientStep,
         totals: Array,
         key: Array,
     ) -> tuple[LearnerState, Array]:
         """One gradient step on what `sample` gave."""
-        clock = clock_at(turn.step, turn.episode, totals)
-        key = turn.key(key, 1)
+        clock = clock_at(at.step, at.episode, totals)
+        key = at.key(key, 1)
         state, update = self._update(state, batch, key, clock, totals, jax.random.fold_in(key, 1))
         if update.errors is not None:
             replay = self.buffer.prioritise(state.replay, slots, update.errors, batch.valid)
@@ -241,7 +249,7 @@ def _with_length_of(blank: np.ndarray, stored: Any) -> np.ndarray:
     return np.concatenate([stored[: len(blank)], blank[len(stored) :]])
 
 
-def _fill_rows(rows: list[np.ndarray], new: list[np.ndarray], start: Any) -> list[np.ndarray]:
+def _fill_rows(rows: list[np.ndarray], new: list[np.ndarray], start: Integer) -> list[np.ndarray]:
     for array, part in zip(rows, new, strict=True):
         array[start : start + len(part)] = part
     return rows

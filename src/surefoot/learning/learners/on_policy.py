@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.kit import Batch, Rollouts
+from surefoot.kit.maths.arrays import where_rows
 from surefoot.kit.maths.keys import counted_key
-from surefoot.learning.bound_algorithm import where_rows
 from surefoot.learning.learners.base import LearnerState, Learning, Window, clock_at
 
 
 class OnPolicyLearning(Learning):
-    """For `Rollouts` and `Episodes`."""
+    """Learning for `Rollouts` and `Episodes`: one update on each fresh segment."""
 
     @property
     def segment_rows(self) -> int | None:

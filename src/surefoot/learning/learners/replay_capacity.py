@@ -81,7 +81,7 @@ class ReplayCapacity:
 def replay_capacity_for(
     learning: Learning, steps: float, has_hindsight: bool = False
 ) -> ReplayCapacity | None:
-    """None, for learning that has no replay."""
+    """What chooses the capacities of a run's replay; None if it has none."""
     if not isinstance(learning, OffPolicyLearning):
         return None
     return ReplayCapacity(learning, steps, has_hindsight)

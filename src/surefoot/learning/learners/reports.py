@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from surefoot.core.errors import InputError
 
@@ -13,13 +13,13 @@ COUNT = 0  # Where a report holds its number of updates.
 
 
 class ReportLayout:
-    """A report is the number of updates that it covers, the scalars, and then the vectors."""
+    """The order within a report: the number of updates it covers, the scalars, the vectors."""
 
     def __init__(self, scalars: Sequence[str] = ()) -> None:
         self.scalars = list(scalars)
         self.vectors: dict[str, int] = {}
 
-    def pack(self, statistics: Mapping[str, Any]) -> Array:
+    def pack(self, statistics: Mapping[str, ArrayLike]) -> Array:
         """The report of one update. The names are learned here, as the update is traced."""
         arrays = {name: jnp.asarray(statistics[name], jnp.float32) for name in sorted(statistics)}
         if "step" in arrays or "updates" in arrays:

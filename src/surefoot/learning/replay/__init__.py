@@ -1,1 +1,1 @@
-"""The layout of experience, and replay."""
+"""The replay buffer, with its priorities, its images and a recurrent policy's memories."""

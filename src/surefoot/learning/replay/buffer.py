@@ -5,7 +5,7 @@ to its neighbours from the same env, so that n-step returns and sequences never 
 """
 
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
 
 import equinox as eqx
 import jax
@@ -16,6 +16,7 @@ from surefoot.core.config.schedules import Clock
 from surefoot.envs.spaces.arrays import Memory
 from surefoot.kit.batch import Batch, of_envs, with_envs
 from surefoot.kit.experience import Replay
+from surefoot.kit.maths.arrays import Integer, Scalar
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.replay.memories import NO_PLACE, Memories, MemoryRing
 from surefoot.learning.replay.sum_tree import SumTree
@@ -66,7 +67,7 @@ class ReplayBuffer:
     def _stored_part(self, batch: Batch) -> Batch:
         return replace(batch, memory={}) if self.memories else batch
 
-    def empty(self, capacity: int | None = None, xp: Any = jnp) -> ReplayState:
+    def empty(self, capacity: int | None = None, xp: ModuleType = jnp) -> ReplayState:
         """A buffer with nothing in it, by default at its largest, in arrays of the module `xp`."""
         capacity, links, priorities = capacity or self.needs.buffer_size, None, None
         if self.memories or self.needs.n_steps > 1:
@@ -83,7 +84,7 @@ class ReplayBuffer:
             memories=self.memories.empty(capacity, xp) if self.memories else None,
         )
 
-    def add(self, state: ReplayState, batch: Batch, first_env: Any = 0) -> ReplayState:
+    def add(self, state: ReplayState, batch: Batch, first_env: Integer | None = 0) -> ReplayState:
         """Store the valid rows of `batch`, whose columns are the envs from `first_env` on.
 
         With None, they come from no env, and so follow on from nothing.
@@ -114,8 +115,8 @@ class ReplayBuffer:
         is_held = numbers >= jnp.maximum(state.count - state.capacity, 0)
         return jnp.where(is_held, numbers % state.capacity, state.capacity)
 
-    def _link(self, state: ReplayState, numbers: Array, first_env: Any) -> ReplayState:
-        links: Any = state.links
+    def _link(self, state: ReplayState, numbers: Array, first_env: Integer | None) -> ReplayState:
+        links = _links(state)
         newest = of_envs(links.newest, first_env, numbers.shape[1], _NONE)
         latest = jax.lax.cummax(jnp.concatenate([newest[None], numbers]))
         previous = jnp.where(numbers == _NONE, _NONE, latest[:-1]).ravel()
@@ -129,7 +130,7 @@ class ReplayBuffer:
         return replace(state, links=links)
 
     def sample(
-        self, state: ReplayState, key: Array, clock: Clock, gamma: Any
+        self, state: ReplayState, key: Array, clock: Clock, gamma: Scalar
     ) -> tuple[Batch, Array]:
         """A minibatch, and the slot that was drawn for each of its columns.
 
@@ -152,7 +153,7 @@ class ReplayBuffer:
             batch = replace(batch, weight=jnp.broadcast_to(weight, batch.valid.shape))
         return batch, slots
 
-    def read(self, state: ReplayState, slots: Array, gamma: Any) -> Batch:
+    def read(self, state: ReplayState, slots: Array, gamma: Scalar) -> Batch:
         """The minibatch whose columns start at `slots`; with memory, as soon before as can be."""
         if state.links is None:
             return self._rows(state, slots[None])
@@ -162,8 +163,7 @@ class ReplayBuffer:
         return _fold(batch, gamma) if self.needs.is_folded else batch
 
     def _from(self, state: ReplayState, slots: Array, length: int) -> Batch:
-        links: Any = state.links
-        later, exists = self._walk(state, links.following, slots, length - 1)
+        later, exists = self._walk(state, _links(state).following, slots, length - 1)
         batch = self._rows(state, jnp.concatenate([slots[None], later]))
         valid = jnp.concatenate([batch.valid[:1], exists])
         # An episode is also cut where its record stops, or where a resumed run started afresh.
@@ -178,8 +178,9 @@ class ReplayBuffer:
 
         That is less than its length, so it still holds its slot.
         """
-        links: Any = state.links
-        earlier, exists = self._walk(state, links.previous, slots, self.burn_in + ring.longest_gap)
+        earlier, exists = self._walk(
+            state, _links(state).previous, slots, self.burn_in + ring.longest_gap
+        )
         chain, columns = jnp.concatenate([slots[None], earlier[:-1]]), jnp.arange(len(slots))
         back = ((memories.places[chain] != NO_PLACE) | ~exists)[self.burn_in :].argmax(0)
         starts = chain[back, columns]
@@ -192,8 +193,7 @@ class ReplayBuffer:
     def _with_burn_in(
         self, state: ReplayState, batch: Batch, slots: Array, memory: Memory
     ) -> Batch:
-        links: Any = state.links
-        earlier, exists = self._walk(state, links.previous, slots, self.burn_in)
+        earlier, exists = self._walk(state, _links(state).previous, slots, self.burn_in)
         rows = self._rows(state, jnp.concatenate([earlier[::-1], slots[None]]))
         # Where the rows before are gone, memory starts from nothing.
         lacks_previous = ~jnp.concatenate([exists[-1:], exists[::-1]])
@@ -204,7 +204,9 @@ class ReplayBuffer:
         seen = replace(batch.seen, first=batch.seen.first.at[0].set(first[-1]))
         return replace(batch, seen=seen, burn_in=replace(burn_in, memory=memory))
 
-    def _walk(self, state: ReplayState, links: Array, slots: Array, steps: int) -> tuple[Any, Any]:
+    def _walk(
+        self, state: ReplayState, links: Array, slots: Array, steps: int
+    ) -> tuple[Array, Array]:
         """Follow `links` for `steps`. A walk that runs out stays put, and is marked."""
 
         def follow(here: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
@@ -220,7 +222,9 @@ class ReplayBuffer:
         batch = self.packing.unpack([stored.at[slots].get(mode="clip") for stored in state.rows])
         return replace(batch, valid=jnp.ones(slots.shape, bool))
 
-    def prioritise(self, state: ReplayState, slots: Array, errors: Array, valid: Array) -> Any:
+    def prioritise(
+        self, state: ReplayState, slots: Array, errors: Array, valid: Array
+    ) -> ReplayState:
         """Set the priorities of the sampled columns from their `[T, B]` errors."""
         if state.priorities is None or self.needs.priorities is None:
             return state
@@ -235,7 +239,12 @@ class ReplayBuffer:
         )
 
 
-def _fold(window: Batch, gamma: Any) -> Batch:
+def _links(state: ReplayState) -> Links:
+    assert state.links is not None, "only n-step returns and memory follow links"
+    return state.links
+
+
+def _fold(window: Batch, gamma: Scalar) -> Batch:
     """`[n, B]` steps as one row each: the discounted rewards to the first ending, and its end."""
     ended = window.ended.astype(jnp.int32)
     counted = jnp.cumsum(ended, axis=0) - ended == 0

@@ -33,7 +33,9 @@ class FrameStore:
         self.n_planes = self.n_transitions = 0
         self.recent: list[list[int]] = [[] for _ in range(n_envs)]
 
-    def add(self, env: int, image: np.ndarray, next_image: np.ndarray) -> tuple[Any, Any]:
+    def add(
+        self, env: int, image: np.ndarray, next_image: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Store one transition's two images, and give their planes' numbers."""
         numbers = self._store(env, image), self._store(env, next_image)
         for number in chain(*numbers):
@@ -81,27 +83,31 @@ class FrameStore:
         planes = [self._plane(self.n_planes - 1 - age) for age in ages.ravel().tolist()]
         return np.stack(planes).reshape(*numbers.shape[:-1], *self.layout.shape)
 
-    def counters(self) -> dict[str, Any]:
-        """All of its state but the blocks, as JSON data."""
-        return {
+    def snapshot(self) -> tuple[dict[str, Any], dict[int, np.ndarray]]:
+        """All that may yet change, and apart from it the full blocks, which never will."""
+        counters = {
             "n_planes": self.n_planes,
             "n_transitions": self.n_transitions,
             "recent": self.recent,
             "last_use": list(self.last_use.items()),
         }
+        full, filling = dict(self.blocks), {}
+        last, n_filled = divmod(self.n_planes, self.block_size)
+        if last in full:
+            filling[str(last)] = full.pop(last)[:n_filled]
+        return {"counters": counters, "filling": filling}, full
 
-    def is_full(self, block: int) -> bool:
-        """Whether a block will never change again."""
-        return (block + 1) * self.block_size <= self.n_planes
-
-    def restore(self, counters: Mapping[str, Any], blocks: Mapping[int, np.ndarray]) -> None:
-        """Take back what `counters` and `blocks` held."""
+    def restore(self, saved: Mapping[str, Any], full: Mapping[int, np.ndarray]) -> None:
+        """The inverse of `snapshot`."""
+        counters, self.blocks = saved["counters"], dict(full)
         self.n_planes, self.n_transitions = counters["n_planes"], counters["n_transitions"]
         self.recent, self.last_use = counters["recent"], dict(counters["last_use"])
-        self.blocks = dict(blocks)
+        for number, planes in saved["filling"].items():
+            missing = self.block_size - len(planes)
+            self.blocks[int(number)] = np.pad(planes, [(0, missing), (0, 0), (0, 0)])
 
 
-def _mapped_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def _mapped_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     """Zeros in pages of their own. On the heap, a lasting block strands freed space below it."""
     pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
     return np.frombuffer(pages, dtype).reshape(shape)
@@ -142,6 +148,23 @@ class Frames:
             next_seen=rebuilt(batch.next_seen),
             burn_in=batch.burn_in and self.get(batch.burn_in),
         )
+
+    def snapshot(self) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
+        """Each store's state, and all the full blocks by name, so that each is written once."""
+        states = []
+        blocks: dict[str, np.ndarray] = {}
+        for image, store in enumerate(self.stores):
+            state, full = store.snapshot()
+            states.append(state)
+            blocks |= {f"image{image}-{number}": block for number, block in full.items()}
+        return states, blocks
+
+    def restore(self, states: list[dict[str, Any]], blocks: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `snapshot`."""
+        for image, (store, state) in enumerate(zip(self.stores, states, strict=True)):
+            prefix = f"image{image}-"
+            names = [name for name in blocks if name.startswith(prefix)]
+            store.restore(state, {int(name.removeprefix(prefix)): blocks[name] for name in names})
 
 
 def with_images(seen: Seen, images: Iterable[Any]) -> Seen:

@@ -5,7 +5,7 @@ A memory is often a hundred times the size of the rest of its transition. So, as
 """
 
 import sys
-from typing import Any
+from types import ModuleType
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax import Array
 
 from surefoot.envs.spaces.arrays import Memory
 from surefoot.kit.batch import Batch, of_envs, with_envs
+from surefoot.kit.maths.arrays import Integer
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.stored_shapes import start_spacing
 
@@ -41,7 +42,7 @@ class MemoryRing:
         """Room for the memories of so many transitions, however they are spread over envs."""
         return capacity // self.spacing + 2 * (self._n_envs + 1)
 
-    def empty(self, capacity: int, xp: Any) -> Memories:
+    def empty(self, capacity: int, xp: ModuleType) -> Memories:
         """For a replay of `capacity` slots."""
         return Memories(
             rows=self.packing.zeros(self.size(capacity), xp=xp),
@@ -50,7 +51,9 @@ class MemoryRing:
             steps=xp.zeros(self._n_envs + 1, jnp.int32),
         )
 
-    def add(self, state: Memories, batch: Batch, slots: Array, first_env: Any) -> Memories:
+    def add(
+        self, state: Memories, batch: Batch, slots: Array, first_env: Integer | None
+    ) -> Memories:
         """Keep some of the memories of a batch, whose rows have gone to `slots`."""
         first_env = self._n_envs if first_env is None else first_env
         before = of_envs(state.steps, first_env, batch.valid.shape[1])

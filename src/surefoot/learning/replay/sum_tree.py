@@ -3,7 +3,7 @@
 A wide tree has few levels, and each level is one small vector operation.
 """
 
-from typing import Any
+from types import ModuleType
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ class SumTree(eqx.Module):
     levels: tuple[Array, ...]
 
     @classmethod
-    def empty(cls, capacity: int, largest: int = 0, xp: Any = jnp) -> "SumTree":
+    def empty(cls, capacity: int, largest: int = 0, xp: ModuleType = jnp) -> "SumTree":
         """A tree of `capacity` slots. It is as deep as one of `largest`, and so rounds alike."""
         levels: list[Array] = []
         nodes = capacity

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, count
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -16,7 +15,7 @@ from surefoot.native.lowering.c99 import C99, c_type, define_table
 from surefoot.native.lowering.translation import translate, view_of
 from surefoot.policy.trained import Trained
 from surefoot.tools.exporting.origin import origin_of
-from surefoot.tools.exporting.step import MaskInput, Port, trace_step
+from surefoot.tools.exporting.step import MaskInput, TensorSpec, trace_step
 from surefoot.tools.exporting.wrappers import Wrappers
 
 _FILE = """\
@@ -100,7 +99,7 @@ _FLOAT = np.dtype(np.float32)
 
 def c_file(
     trained: Trained, wrappers: Wrappers, mask: MaskInput, stem: str
-) -> tuple[bytes, list[Port], list[Port]]:
+) -> tuple[bytes, list[TensorSpec], list[TensorSpec]]:
     """The file's content, and the fields of its input and its output. `stem` starts each name."""
     step, name = trace_step(trained, wrappers, mask), _identifier(stem)
     name = name if name[:1].isalpha() else _identifier(f"policy_{name}")
@@ -111,8 +110,8 @@ def c_file(
         for start, slot in zip(starts, step.memories, strict=True)
     ]
     given, taken = (
-        [view_of(_address(struct, port), slot) for port, slot in zip(ports, slots, strict=False)]
-        for struct, ports, slots in (
+        [view_of(_address(struct, spec), slot) for spec, slot in zip(specs, slots, strict=False)]
+        for struct, specs, slots in (
             ("input", inputs, step.program.inputs),
             ("output", outputs, step.program.outputs),
         )
@@ -153,43 +152,46 @@ def _for_comment(text: str) -> str:
     return quote(text, safe=" :[]'", errors="backslashreplace")
 
 
-def _as_fields(ports: Sequence[Port]) -> list[Port]:
+def _as_fields(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
     """Each with a C name of its own. None is a keyword, as each starts with its role."""
-    plain, fields = {_identifier(port.name) for port in ports}, dict[str, Port]()
-    for port in ports:
-        name = _identifier(port.name)
+    plain, fields = {_identifier(spec.name) for spec in specs}, dict[str, TensorSpec]()
+    for spec in specs:
+        name = _identifier(spec.name)
         if name in fields:
             numbered = (f"{name}_{number}" for number in count(2))
             name = next(x for x in numbered if x not in plain and x not in fields)
-        fields[name] = replace(port, name=name, dtype=port.jax_dtype)
+        fields[name] = replace(spec, name=name, dtype=spec.jax_dtype)
     return list(fields.values())
 
 
-def _filled(ports: Sequence[Port]) -> list[Port]:
+def _filled(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
     """C has no empty arrays."""
-    return [port for port in ports if 0 not in port.shape]
+    return [spec for spec in specs if 0 not in spec.shape]
 
 
-def _address(struct: str, port: Port) -> str:
-    return f"{struct}->{port.name}" if port.shape else f"(&{struct}->{port.name})"
+def _address(struct: str, spec: TensorSpec) -> str:
+    return f"{struct}->{spec.name}" if spec.shape else f"(&{struct}->{spec.name})"
 
 
-def _state_fields(n_remembered: int, work_sizes: dict[np.dtype, int]) -> list[Port]:
+def _state_fields(n_remembered: int, work_sizes: dict[np.dtype, int]) -> list[TensorSpec]:
     """The widest first, which leaves no gaps. C has no empty structs."""
-    work = [Port(f"work_{dtype.name}", (size,), dtype) for dtype, size in work_sizes.items()]
-    fields = _filled([Port("memory", (n_remembered,), _FLOAT), *work])
-    return sorted(fields, key=lambda port: -port.dtype.itemsize) or [Port("unused", (), _FLOAT)]
+    work = [TensorSpec(f"work_{dtype.name}", (size,), dtype) for dtype, size in work_sizes.items()]
+    fields = _filled([TensorSpec("memory", (n_remembered,), _FLOAT), *work])
+    return sorted(fields, key=lambda spec: -spec.dtype.itemsize) or [
+        TensorSpec("unused", (), _FLOAT)
+    ]
 
 
-def _struct_bytes(fields: Sequence[Port]) -> int:
-    return np.dtype([(port.name, port.dtype, port.shape) for port in fields], align=True).itemsize
+def _struct_bytes(fields: Sequence[TensorSpec]) -> int:
+    return np.dtype([(spec.name, spec.dtype, spec.shape) for spec in fields], align=True).itemsize
 
 
-def _declarations(fields: Sequence[Port]) -> str:
-    return "\n".join(
-        f"    {c_type(port.dtype)} {port.name}{f'[{math.prod(port.shape)}]' * bool(port.shape)};"
-        for port in fields
-    )
+def _declarations(fields: Sequence[TensorSpec]) -> str:
+    lines = []
+    for spec in fields:
+        length = f"[{math.prod(spec.shape)}]" if spec.shape else ""
+        lines.append(f"    {c_type(spec.dtype)} {spec.name}{length};")
+    return "\n".join(lines)
 
 
 def _origin(trained: Trained) -> str:
@@ -199,20 +201,21 @@ def _origin(trained: Trained) -> str:
     return f"{_for_comment(algorithm)}{place}, after {trained.steps:,} steps"
 
 
-def _notes(role: str, ports: Sequence[Port]) -> str:
+def _notes(role: str, specs: Sequence[TensorSpec]) -> str:
     lines = []
-    for port in ports:
-        if port.space is None:
+    for spec in specs:
+        if spec.space is None:
             meaning = "true for each option that is allowed"
-            meaning += "; all false allows them all" * port.is_optional
+            if spec.is_optional:
+                meaning += "; all false allows them all"
         else:
-            meaning = _for_comment(label(role, port.path)) + _range(port.space)
-        shape = f" {list(port.shape)}" if port.shape else ""
-        lines.append(f" *     {port.name}: {c_type(port.dtype)}{shape}, {meaning}")
+            meaning = _for_comment(label(role, spec.path)) + _range(spec.space)
+        shape = f" {list(spec.shape)}" if spec.shape else ""
+        lines.append(f" *     {spec.name}: {c_type(spec.dtype)}{shape}, {meaning}")
     return "\n".join(lines)
 
 
-def _range(space: Any) -> str:
+def _range(space: spaces.Space) -> str:
     """Its bounds, if all its entries share them."""
     if isinstance(space, spaces.Discrete):
         return f", from {space.start} to {int(space.start) + int(space.n) - 1}"

@@ -23,7 +23,7 @@ from surefoot.runs.atomic import replacing
 from surefoot.runs.folder import PathLike
 from surefoot.settings.stored import named_code, revise_stored
 from surefoot.tools.exporting.c_file import c_file
-from surefoot.tools.exporting.step import MaskInput, Port
+from surefoot.tools.exporting.step import MaskInput, TensorSpec
 from surefoot.tools.exporting.wrappers import wrappers_of
 from surefoot.training.result import Run
 
@@ -47,17 +47,19 @@ class Export(Shown):
     def to_text(self) -> str:
         """The same for a person."""
         lines = [f"Wrote {self.file} ({self.file.stat().st_size / 1000:,.0f} kB)."]
-        for role, ports in (("Input", self.inputs), ("Output", self.outputs)):
-            for port in ports:
-                shape, remark = ", ".join(map(str, port["shape"])), ", optional" * port["optional"]
-                lines.append(
-                    f"{role} {port['name']}: {port['dtype']}{f' [{shape}]' * bool(shape)}{remark}"
-                )
+        for role, specs in (("Input", self.inputs), ("Output", self.outputs)):
+            for spec in specs:
+                line = f"{role} {spec['name']}: {spec['dtype']}"
+                if spec["shape"]:
+                    line += f" [{', '.join(map(str, spec['shape']))}]"
+                if spec["optional"]:
+                    line += ", optional"
+                lines.append(line)
         return "\n".join(lines)
 
 
 def export(
-    policy: Any,
+    policy: Policy | Run | PathLike,
     path: PathLike,
     *,
     best: bool = False,
@@ -77,8 +79,10 @@ def export(
     """
     sources = as_sources(config)
     if isinstance(policy, Run):
-        if (policy := policy.best_policy if best else policy.policy) is None:
+        chosen = policy.best_policy if best else policy.policy
+        if chosen is None:
             raise InputError("The run has no best policy, as it was not evaluated.")
+        policy = chosen
     elif isinstance(policy, str | os.PathLike):
         algorithm, network = named_code(sources)
         policy = load(policy, best=best, trust=trust, algorithm=algorithm, network=network)
@@ -169,13 +173,13 @@ def _env_gives_masks(trained: Trained) -> bool | None:
         return None
 
 
-def _describe(ports: Sequence[Port], batch: list[str]) -> list[dict[str, Any]]:
+def _describe(specs: Sequence[TensorSpec], batch: list[str]) -> list[dict[str, Any]]:
     return [
         {
-            "name": port.name,
-            "dtype": port.dtype.name,
-            "shape": [*batch, *port.shape],
-            "optional": port.is_optional,
+            "name": spec.name,
+            "dtype": spec.dtype.name,
+            "shape": [*batch, *spec.shape],
+            "optional": spec.is_optional,
         }
-        for port in ports
+        for spec in specs
     ]

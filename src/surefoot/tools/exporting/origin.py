@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.core.naming.classes import short_name
+from surefoot.core.redaction import redacted
 from surefoot.settings.schema import RunSettings
 
 
@@ -17,7 +18,7 @@ def origin_of(settings: RunSettings) -> dict[str, Any]:
     return {
         "algorithm": {"name": short_name(algorithm_name(type(settings.algorithm)))},
         "env": {
-            "id": env.id and short_name(env.id),
+            "id": env.id and short_name(redacted(env.id)),
             "channels": env.channels,
             "atari": env.atari.to_data(),
         },

@@ -7,6 +7,7 @@ import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from surefoot.envs.spaces.nesting import Path, assemble, leaves, pick
 from surefoot.envs.spaces.observations import MASK_KEY
@@ -20,14 +21,14 @@ MaskInput = Literal["required", "optional", "none"]
 
 
 @dataclass(frozen=True)
-class Port:
-    """A leaf of one observation or action, or the mask. Reals are always float32."""
+class TensorSpec:
+    """An exported input or output: an entry of one observation or action, or the mask."""
 
     name: str
     shape: tuple[int, ...]
-    dtype: np.dtype
+    dtype: np.dtype  # Reals are always float32.
     path: Path = ()
-    space: Any = None
+    space: gym.Space | None = None
     is_optional: bool = False
 
     @property
@@ -38,15 +39,15 @@ class Port:
 
 @dataclass(frozen=True)
 class GreedyStep:
-    """The program takes `inputs` and then the memories, and gives `actions` and the next ones."""
+    """A policy's traced step: from `inputs` and the memories, to `actions` and the next ones."""
 
     program: Program
-    observations: list[Port]
-    mask: Port | None
-    actions: list[Port]
+    observations: list[TensorSpec]
+    mask: TensorSpec | None
+    actions: list[TensorSpec]
 
     @property
-    def inputs(self) -> list[Port]:
+    def inputs(self) -> list[TensorSpec]:
         """The observation's leaves, and the mask if there is one."""
         return [*self.observations, self.mask] if self.mask else self.observations
 
@@ -64,13 +65,13 @@ def trace_step(
     weights = jax.device_put(trained.weights)  # NumPy's arrays cannot be indexed by traced ones.
     codec, action_codec = bound.spaces.observation, bound.spaces.action
     space = wrappers.observation_space
-    observations, actions = _ports(OBSERVATION, space), _ports(ACTION, wrappers.action_space)
+    observations, actions = _specs(OBSERVATION, space), _specs(ACTION, wrappers.action_space)
     width, is_optional = action_codec.mask_width, mask_input == "optional"
-    mask = Port(MASK, (width,), np.dtype(bool), is_optional=is_optional)
+    mask = TensorSpec(MASK, (width,), np.dtype(bool), is_optional=is_optional)
     masks = [] if mask_input == "none" else [mask]
     blank = jax.eval_shape(bound.model(weights).blank_memory)
 
-    def step(parts: list[Any], given: list[Any], memory: Memory) -> tuple[list[Any], Memory]:
+    def step(parts: list[Array], given: list[Array], memory: Memory) -> tuple[list[Array], Memory]:
         pairs = zip(observations, parts, strict=True)
         observation = wrappers.observation(assemble(space, {x.path: part for x, part in pairs}))
         (allowed,) = given or [jnp.ones(width, bool)]
@@ -86,16 +87,16 @@ def trace_step(
         action, memory = jax.tree.map(lambda x: x[0], (model.choose(outputs, None), memory))
         decoded = wrappers.action(action_codec.decode(action))
         return (
-            [pick(decoded, port.path).astype(port.jax_dtype) for port in actions],
+            [pick(decoded, spec.path).astype(spec.jax_dtype) for spec in actions],
             jax.tree.map(lambda x: x.astype(np.float32), memory),
         )
 
-    def like(shape: tuple[int, ...], dtype: Any) -> Any:
+    def like(shape: tuple[int, ...], dtype: np.dtype | type) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(shape if batch is None else (batch, *shape), dtype)
 
     # Traced for one row and then mapped, so that no layer meets a size that is not a number.
     traced = jax.make_jaxpr(step if batch is None else jax.vmap(step))(
-        *([like(port.shape, port.jax_dtype) for port in ports] for ports in (observations, masks)),
+        *([like(spec.shape, spec.jax_dtype) for spec in specs] for specs in (observations, masks)),
         jax.tree.map(lambda x: like(x.shape, np.float32), blank),
     )
     program = _without_idle_memory(Program.of(traced), len(observations + masks), len(actions))
@@ -104,9 +105,9 @@ def trace_step(
     )
 
 
-def _ports(role: str, space: gym.Space) -> list[Port]:
+def _specs(role: str, space: gym.Space) -> list[TensorSpec]:
     return [
-        Port(
+        TensorSpec(
             ".".join(map(str, (role, *path))),
             tuple(map(int, leaf.shape)),
             np.dtype(np.float32) if leaf.dtype.kind == "f" else leaf.dtype,

@@ -57,7 +57,7 @@ class Wrappers:
 
 
 class _Still(gym.Env):
-    """Always shows one observation, and keeps the action that it gets."""
+    """An env that always shows one observation, and keeps the action that it gets."""
 
     def __init__(self, observations: gym.Space, actions: gym.Space, shown: Any = None) -> None:
         self.observation_space, self.action_space, self._shown = observations, actions, shown

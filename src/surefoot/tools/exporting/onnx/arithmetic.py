@@ -9,7 +9,7 @@ import numpy as np
 
 from surefoot.native.lowering.program import UnsupportedError
 from surefoot.tools.exporting.onnx.graph import Value
-from surefoot.tools.exporting.onnx.layout import Operation, Rule
+from surefoot.tools.exporting.onnx.layout import OnnxOperation, Rule
 
 _SAME_NAME = (
     *("abs", "acos", "add", "asin", "atan", "ceil", "cos", "cosh", "div", "erf", "exp", "floor"),
@@ -26,61 +26,61 @@ _DIRECT = {name: name.capitalize() for name in _SAME_NAME} | {
 }
 
 
-def _direct(name: str, op: Operation, *inputs: Value) -> str:
+def _direct(name: str, op: OnnxOperation, *inputs: Value) -> str:
     return op.graph.add(name, *inputs)
 
 
-def _logical(name: str, op: Operation, *inputs: Value) -> str:
+def _logical(name: str, op: OnnxOperation, *inputs: Value) -> str:
     return op.graph.add(name if op.dtype == bool else f"Bitwise{name}", *inputs)
 
 
-def _number(op: Operation, number: float) -> str:
+def _number(op: OnnxOperation, number: float) -> str:
     return op.graph.constant(number, op.dtype)
 
 
-def _round(op: Operation, x: Value) -> str:
+def _round(op: OnnxOperation, x: Value) -> str:
     add = op.graph.add
     if op.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
         return add("Round", x)
     return add("Mul", add("Sign", x), add("Floor", add("Add", add("Abs", x), _number(op, 0.5))))
 
 
-def _is_finite(op: Operation, x: Value) -> str:
+def _is_finite(op: OnnxOperation, x: Value) -> str:
     add = op.graph.add
     return add("Not", add("Or", add("IsNaN", x), add("IsInf", x)))
 
 
-def _select(op: Operation, which: Value, *cases: Value) -> str:
+def _select(op: OnnxOperation, which: Value, *cases: Value) -> str:
     # Runtimes lack `Where` for booleans and narrow integers.
     graph, dtype = op.graph, op.dtype if op.dtype.kind == "f" else np.int64
-    chosen, *others = (graph.cast(case, dtype) for case in cases)
-    for number, case in enumerate(others, 1):
+    chosen, *later = (graph.cast(case, dtype) for case in cases)
+    for number, case in enumerate(later, 1):
         is_it = graph.add("Equal", graph.cast(which, np.int64), graph.constant(number))
         chosen = graph.add("Where", which if which.dtype == bool else is_it, case, chosen)
     return graph.cast(chosen, op.dtype)
 
 
-def _widened(op: Operation, x: Value) -> Value | str:
+def _widened(op: OnnxOperation, x: Value) -> Value | str:
     return op.graph.cast(x, np.int32) if x.dtype.itemsize == 1 else x
 
 
-def _reduce(name: str, op: Operation, x: Value) -> str:
+def _reduce(name: str, op: OnnxOperation, x: Value) -> str:
     axes = op.graph.constant(op.params["axes"])
     reduced = op.graph.add(name, _widened(op, x), axes, keepdims=0, noop_with_empty_axes=1)
     return op.graph.cast(reduced, op.dtype)
 
 
-def _position(name: str, op: Operation, x: Value) -> str:
+def _position(name: str, op: OnnxOperation, x: Value) -> str:
     axis = int(op.params["axes"][0])
     return op.graph.cast(op.graph.add(name, _widened(op, x), axis=axis, keepdims=0), op.dtype)
 
 
-def _cumulative_sum(op: Operation, x: Value) -> str:
+def _cumulative_sum(op: OnnxOperation, x: Value) -> str:
     axis = op.graph.constant(op.params["axis"])
     return op.graph.add("CumSum", x, axis, reverse=int(op.params["reverse"]))
 
 
-def _product(op: Operation, left: Value, right: Value) -> str:
+def _product(op: OnnxOperation, left: Value, right: Value) -> str:
     """Any contraction is a matrix product, once each operand's axes are sorted into groups."""
     graph = op.graph
     (left_summed, right_summed), (left_shared, right_shared) = op.params["dimension_numbers"]
@@ -102,7 +102,7 @@ def _pads(pairs: Any) -> list[int]:
     return [int(size) for side in zip(*pairs, strict=True) for size in side]
 
 
-def _convolve(op: Operation, images: Value, weight: Value) -> str:
+def _convolve(op: OnnxOperation, images: Value, weight: Value) -> str:
     graph, params = op.graph, op.params
     if max(params["lhs_dilation"]) > 1 or params["batch_group_count"] > 1:
         raise UnsupportedError("as a transposed convolution")
@@ -121,7 +121,7 @@ def _convolve(op: Operation, images: Value, weight: Value) -> str:
     return graph.transpose(result, np.argsort(result_order))
 
 
-def _pool(takes_max: bool, op: Operation, x: Value) -> str:
+def _pool(takes_max: bool, op: OnnxOperation, x: Value) -> str:
     graph, params = op.graph, op.params
     window, strides = params["window_dimensions"], params["window_strides"]
     axes = range(len(x.shape))

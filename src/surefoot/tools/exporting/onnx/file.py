@@ -17,7 +17,7 @@ from surefoot.policy.policy import Policy
 from surefoot.policy.trained import Trained
 from surefoot.tools.exporting.onnx.model import policy_model
 from surefoot.tools.exporting.origin import origin_of
-from surefoot.tools.exporting.step import MASK, MaskInput, Port
+from surefoot.tools.exporting.step import MASK, MaskInput, TensorSpec
 from surefoot.tools.exporting.wrappers import Wrappers
 
 _TRIAL_OBSERVATIONS = 16
@@ -27,7 +27,7 @@ _TOLERANCES = {"float32": 1e-3, "bfloat16": 2e-2}
 
 def onnx_file(
     trained: Trained, wrappers: Wrappers, mask: MaskInput
-) -> tuple[bytes, list[Port], list[Port]]:
+) -> tuple[bytes, list[TensorSpec], list[TensorSpec]]:
     """The file's content, and its inputs and outputs."""
     model, inputs, outputs = policy_model(trained, wrappers, mask)
     description = trained.description()
@@ -36,12 +36,12 @@ def onnx_file(
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     onnx.checker.check_model(model)
     content = model.SerializeToString()
-    actions = [port for port in outputs if port.space is not None]
+    actions = [spec for spec in outputs if spec.space is not None]
     _check_agreement(trained, wrappers, _open_session(content), inputs, actions)
     return content, inputs, outputs
 
 
-def _open_session(content: bytes) -> Any:
+def _open_session(content: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     try:
@@ -54,25 +54,31 @@ def _open_session(content: bytes) -> Any:
 
 
 def _check_agreement(
-    trained: Trained, wrappers: Wrappers, session: Any, inputs: list[Port], actions: list[Port]
+    trained: Trained,
+    wrappers: Wrappers,
+    session: onnxruntime.InferenceSession,
+    inputs: list[TensorSpec],
+    actions: list[TensorSpec],
 ) -> None:
     observations = _random_observations(wrappers.observation_space)
     feed = {
-        port.name: np.full((len(observations), *port.shape), port.name == MASK, port.dtype)
-        if port.space is None
-        else np.asarray([pick(row, port.path) for row in observations], port.dtype)
-        for port in inputs
+        spec.name: np.full((len(observations), *spec.shape), spec.name == MASK, spec.dtype)
+        if spec.space is None
+        else np.asarray([pick(row, spec.path) for row in observations], spec.dtype)
+        for spec in inputs
     }
-    results = session.run([port.name for port in actions], feed)
+    results = session.run([spec.name for spec in actions], feed)
     policy = Policy(replace(trained.without_wrappers(), has_masks=False))
     tolerance = _TOLERANCES[trained.settings.network.precision]
     n_different = 0
     for row, observation in enumerate(observations):
         action = wrappers.play(policy, observation)
-        n_different += not all(
-            _is_close(values[row], pick(action, port.path), tolerance * isinstance(port.space, Box))
-            for port, values in zip(actions, results, strict=True)
+        agrees = all(
+            _is_close(values[row], pick(action, spec.path), spec, tolerance)
+            for spec, values in zip(actions, results, strict=True)
         )
+        if not agrees:
+            n_different += 1
     if n_different > 1:  # Rounding may tip one near tie the other way.
         raise SurefootError(
             f"The ONNX model and the policy act differently on {n_different} of "
@@ -81,7 +87,9 @@ def _check_agreement(
         )
 
 
-def _is_close(found: Any, expected: Any, tolerance: float) -> bool:
+def _is_close(found: np.ndarray, expected: Any, spec: TensorSpec, tolerance: float) -> bool:
+    if not isinstance(spec.space, Box):
+        return np.array_equal(found, expected)
     expected = np.asarray(expected, float)
     # An action with wide bounds is a network's output multiplied up, and its rounding with it.
     return bool(np.all(np.abs(found - expected) <= tolerance * (1 + np.abs(expected))))

@@ -6,7 +6,8 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from numpy.typing import DTypeLike
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from surefoot.native.lowering.program import UnsupportedError
 
@@ -25,11 +26,11 @@ class Value:
 
 
 class Graph:
-    """Nodes in running order. Those that no output needs are left out at the end."""
+    """An ONNX graph, built node by node. Those that no output needs are left out at the end."""
 
     def __init__(self, batch: Any) -> None:
         self.batch = batch
-        self._nodes: list[Any] = []
+        self._nodes: list[NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
         self._numbers = count()
 
@@ -39,7 +40,7 @@ class Graph:
         self._nodes.append(helper.make_node(operation, _names(inputs), [name], **attributes))
         return name
 
-    def name_output(self, name: str, value: Value | str, dtype: Any) -> None:
+    def name_output(self, name: str, value: Value | str, dtype: DTypeLike) -> None:
         """Give `value` the name and the type under which it leaves the graph."""
         self._nodes.append(helper.make_node("Cast", _names([value]), [name], to=onnx_type(dtype)))
 
@@ -47,7 +48,7 @@ class Graph:
         """A result that cannot be computed. It is an error only if an output depends on it."""
         return self.add(_UNSUPPORTED, what=what)
 
-    def constant(self, value: Any, dtype: Any = np.int64, name: str | None = None) -> str:
+    def constant(self, value: Any, dtype: DTypeLike = np.int64, name: str | None = None) -> str:
         """Store an array in the model."""
         name = name or f"/constant_{next(self._numbers)}"
         self._constants[name] = np.asarray(value, dtype)
@@ -69,7 +70,7 @@ class Graph:
             "Add", self.constant(fixed), self.add("Mul", self.constant(per_row), BATCH_SIZE)
         )
 
-    def cast(self, value: Value | str, dtype: Any) -> str:
+    def cast(self, value: Value | str, dtype: DTypeLike) -> str:
         """`value` as another type."""
         return self.add("Cast", value, to=onnx_type(dtype))
 
@@ -88,7 +89,7 @@ class Graph:
         """A range along one axis."""
         return self.add("Slice", value, *(self.constant([n]) for n in (start, stop, axis)))
 
-    def to_model(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Any:
+    def to_model(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> ModelProto:
         """The finished model. Its first input tells the batch size."""
         first, *_ = inputs
         self._nodes.insert(0, helper.make_node("Shape", [first.name], [BATCH_SIZE], start=0, end=1))
@@ -112,12 +113,12 @@ class Graph:
         )
 
 
-def onnx_type(dtype: Any) -> int:
+def onnx_type(dtype: DTypeLike) -> int:
     """ONNX's number for a NumPy type."""
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _declare(value: Value) -> Any:
+def _declare(value: Value) -> ValueInfoProto:
     shape = [size if isinstance(size, int) else str(size) for size in value.shape]
     return helper.make_tensor_value_info(value.name, onnx_type(value.dtype), shape)
 

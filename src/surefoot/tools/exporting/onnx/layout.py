@@ -13,12 +13,12 @@ from surefoot.tools.exporting.onnx.graph import Graph, Value
 
 
 @dataclass(frozen=True)
-class Operation:
+class OnnxOperation:
     """One use of a JAX operation: its parameters, and its results' shapes and types."""
 
     graph: Graph
     params: dict[str, Any]
-    results: Sequence[Any]
+    results: Sequence[Value]
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -32,10 +32,10 @@ class Operation:
 
 
 Rule = Callable[..., str | list[str]]
-"""Takes an `Operation` and its inputs, and gives the names of its results."""
+"""Takes an `OnnxOperation` and its inputs, and gives the names of its results."""
 
 
-def _reshape(op: Operation, x: Value) -> str:
+def _reshape(op: OnnxOperation, x: Value) -> str:
     ordered = op.graph.transpose(x, op.params.get("dimensions") or ())
     return op.graph.reshape(ordered, op.shape)
 
@@ -46,34 +46,34 @@ def _place(graph: Graph, x: Value | str, sizes: Sequence[Any], axes: Any, rank: 
     return graph.reshape(x, [size_along.get(axis, 1) for axis in range(rank)])
 
 
-def _broadcast(op: Operation, x: Value) -> str:
+def _broadcast(op: OnnxOperation, x: Value) -> str:
     placed = _place(op.graph, x, x.shape, op.params["broadcast_dimensions"], len(op.shape))
     return op.graph.add("Expand", placed, op.graph.sizes(op.shape))
 
 
-def _concatenate(op: Operation, *parts: Value) -> str:
+def _concatenate(op: OnnxOperation, *parts: Value) -> str:
     axis = int(op.params["dimension"])
     filled = [part for part in parts if part.shape[axis] != 0]
     return op.graph.add("Concat", *(filled or parts), axis=axis)
 
 
-def _stack(op: Operation, *parts: Value) -> str:
+def _stack(op: OnnxOperation, *parts: Value) -> str:
     graph, axis = op.graph, int(op.params["axis"])
     rows = (graph.add("Unsqueeze", part, graph.constant([axis])) for part in parts)
     return graph.add("Concat", *rows, axis=axis)
 
 
-def _unstack(op: Operation, x: Value) -> list[str]:
+def _unstack(op: OnnxOperation, x: Value) -> list[str]:
     graph, axis = op.graph, int(op.params["axis"])
     return [graph.add("Gather", x, graph.constant(i), axis=axis) for i in range(len(op.results))]
 
 
-def _split(op: Operation, x: Value) -> list[str]:
+def _split(op: OnnxOperation, x: Value) -> list[str]:
     ends = accumulate(op.params["sizes"], initial=0)
     return [op.graph.slice(x, op.params["axis"], start, stop) for start, stop in pairwise(ends)]
 
 
-def _slice(op: Operation, x: Value) -> str:
+def _slice(op: OnnxOperation, x: Value) -> str:
     rank, params = len(x.shape), op.params
     bounds = params["start_indices"], params["limit_indices"], range(rank)
     return op.graph.add(
@@ -87,7 +87,7 @@ def _clamp_start(graph: Graph, start: str, size: Any, window: Any) -> str:
     return graph.add("Min", graph.add("Max", start, graph.constant(0)), last)
 
 
-def _dynamic_slice(op: Operation, x: Value, *starts: Value) -> str:
+def _dynamic_slice(op: OnnxOperation, x: Value, *starts: Value) -> str:
     graph = op.graph
     clamped = [
         _clamp_start(graph, graph.cast(start, np.int64), size, window)
@@ -97,13 +97,13 @@ def _dynamic_slice(op: Operation, x: Value, *starts: Value) -> str:
     return graph.add("Slice", x, start, graph.add("Add", start, graph.sizes(op.shape)))
 
 
-def _reverse(op: Operation, x: Value) -> str:
+def _reverse(op: OnnxOperation, x: Value) -> str:
     axes = op.params["dimensions"]
     last, before_first, backward = ([n] * len(axes) for n in (-1, -(2**62), -1))
     return op.graph.add("Slice", x, *map(op.graph.constant, (last, before_first, axes, backward)))
 
 
-def _pad(op: Operation, x: Value, fill: Value) -> str:
+def _pad(op: OnnxOperation, x: Value, fill: Value) -> str:
     before, after, between = zip(*op.params["padding_config"], strict=True)
     if any(between):
         raise UnsupportedError("with padding between entries")
@@ -123,12 +123,12 @@ def _count_along(graph: Graph, shape: Sequence[Any], axis: int) -> str:
     return _place(graph, numbers, [shape[axis]], [axis], len(shape))
 
 
-def _iota(op: Operation) -> str:
+def _iota(op: OnnxOperation) -> str:
     numbers = op.graph.cast(_count_along(op.graph, op.shape, op.params["dimension"]), op.dtype)
     return op.graph.add("Expand", numbers, op.graph.sizes(op.shape))
 
 
-def _gather(op: Operation, x: Value, indices: Value) -> str:
+def _gather(op: OnnxOperation, x: Value, indices: Value) -> str:
     """Works out where each entry of the result lies in the flattened operand."""
     graph, rank, dims = op.graph, len(op.shape), op.params["dimension_numbers"]
     index_axes = [axis for axis in range(rank) if axis not in dims.offset_dims]

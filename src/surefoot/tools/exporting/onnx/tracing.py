@@ -9,7 +9,7 @@ import numpy as np
 from surefoot.native.lowering.program import Program, Slot, Step, UnsupportedError
 from surefoot.tools.exporting.onnx.arithmetic import ARITHMETIC_RULES
 from surefoot.tools.exporting.onnx.graph import Graph, Value
-from surefoot.tools.exporting.onnx.layout import LAYOUT_RULES, Operation
+from surefoot.tools.exporting.onnx.layout import LAYOUT_RULES, OnnxOperation
 
 _RULES = ARITHMETIC_RULES | LAYOUT_RULES
 
@@ -52,7 +52,7 @@ def _translate_step(graph: Graph, step: Step, inputs: list[Value]) -> list[str]:
     if step.name not in _RULES or holds_keys:
         return [graph.unsupported(f"'{step.name}'") for _ in results]
     try:
-        names = _RULES[step.name](Operation(graph, step.params, results), *inputs)
+        names = _RULES[step.name](OnnxOperation(graph, step.params, results), *inputs)
     except UnsupportedError as error:
         return [graph.unsupported(f"'{step.name}' {error}") for _ in results]
     return [
@@ -79,20 +79,20 @@ def _choose(graph: Graph, step: Step, inputs: list[Value]) -> list[str]:
 
 
 def _unroll(graph: Graph, step: Step, inputs: list[Value]) -> list[str]:
-    """A scan has a fixed length, so its body can be written out for each turn."""
+    """A scan has a fixed length, so its body can be written out for each step."""
     params, (body,) = step.params, step.params["programs"]
     n_fixed, n_carried = params["n_fixed"], params["n_carried"]
     fixed, carried = inputs[:n_fixed], inputs[n_fixed : n_fixed + n_carried]
     rows: dict[int, list[Value]] = {}
-    for turn in range(params["length"])[:: -1 if params["reverse"] else 1]:
+    for index in range(params["length"])[:: -1 if params["reverse"] else 1]:
         scanned = [
-            Value(graph.add("Gather", x, graph.constant(turn)), x.shape[1:], x.dtype)
+            Value(graph.add("Gather", x, graph.constant(index)), x.shape[1:], x.dtype)
             for x in inputs[n_fixed + n_carried :]
         ]
         results = translate(graph, body, [*fixed, *carried, *scanned])
-        carried, rows[turn] = results[:n_carried], results[n_carried:]
+        carried, rows[index] = results[:n_carried], results[n_carried:]
     stacked = [
         graph.add("Concat", *(graph.reshape(x, (1, *x.shape)) for x in column), axis=0)
-        for column in zip(*(rows[turn] for turn in sorted(rows)), strict=True)
+        for column in zip(*(rows[index] for index in sorted(rows)), strict=True)
     ]
     return [*(value.name for value in carried), *stacked]

@@ -12,7 +12,7 @@ import surefoot as sf
 from surefoot import kit
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.learners import replay_capacity as replay_room
+from surefoot.learning.learners import replay_capacity
 from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.learners.replay_capacity import ReplayCapacity
 from tests.support import TINY_DQN, Wander, assert_same_runs, train
@@ -23,7 +23,7 @@ PRIORITIZED = TINY_DQN | {"buffer_size": 400, "prioritized": True, "n_steps": 2,
 
 @pytest.fixture
 def wide(monkeypatch):
-    monkeypatch.setattr(replay_room, "total_memory", lambda: 16e9)
+    monkeypatch.setattr(replay_capacity, "total_memory", lambda: 16e9)
     bound = bind(sf.DQN(buffer_size=10**6), kit.Spaces(*WIDE), NetworkSettings(hidden=[2]))
     return learning_for(bound, 1, True)
 
@@ -61,7 +61,7 @@ def test_growing_and_resuming_change_nothing(env, settings, tmp_path, monkeypatc
     """It grows from 100 transitions to 400 after the first stop, and has wrapped by the second."""
     settings = PRIORITIZED | settings | {"importance_exponent": 1, "max_episodes": 70}
     assert train("dqn", env, out=tmp_path / "a", **settings).steps > 500
-    monkeypatch.setattr(replay_room, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(replay_capacity, "_LEAST_BYTES", 1)
     capacity = ReplayCapacity.capacity
     monkeypatch.setattr(ReplayCapacity, "capacity", lambda room, n=0: capacity(room, max(n, 100)))
     train("dqn", env, out=tmp_path / "b", on_episode=lambda e: e.step < 30, **settings)
@@ -72,7 +72,7 @@ def test_growing_and_resuming_change_nothing(env, settings, tmp_path, monkeypatc
 
 
 def test_a_longer_resume_keeps_every_step(tmp_path, monkeypatch):
-    monkeypatch.setattr(replay_room, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(replay_capacity, "_LEAST_BYTES", 1)
     train("dqn", Wander, 20, out=tmp_path, **PRIORITIZED)
     sf.resume(tmp_path, env=Wander, steps=390, progress=False)
     state = sf.runs.folder.RunFolder(tmp_path).checkpoints.load_newest()["loop"]["state"]
@@ -81,7 +81,7 @@ def test_a_longer_resume_keeps_every_step(tmp_path, monkeypatch):
 
 
 def test_a_run_of_no_known_length_keeps_what_fits_and_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(replay_room, "total_memory", lambda: 100 * 52 / 0.7)
+    monkeypatch.setattr(replay_capacity, "total_memory", lambda: 100 * 52 / 0.7)
     train("dqn", Wander, max_episodes=30, **PRIORITIZED)
     assert caplog.text.count("and not buffer_size's 400, which would not fit") == 1
 
