@@ -21,7 +21,8 @@ def cpu_quotas() -> list[float]:
         in_v1 = " ".join(_read(group / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
         with suppress(ValueError, ZeroDivisionError):  # No quota is `max` in v2, and -1 in v1.
             quota, period = map(int, (_read(group / "cpu.max") or in_v1).split())
-            quotas += [quota / period] * (quota > 0)
+            if quota > 0:
+                quotas.append(quota / period)
     return quotas
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TypeVar
 
 from safetensors import SafetensorError
 
@@ -20,7 +20,7 @@ _PAUSES = (0.02, 0.05, 0.1, 0.25, 0.5)  # A virus scanner or a viewer lets go wi
 
 
 class FileInUseError(TrainingError):
-    """Windows lets nobody change a file that another program has open."""
+    """A file cannot be changed, as on Windows while another program has it open."""
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def patiently(path: Path, change: Callable[[], Result]) -> Result:
 
 
 class FilesInUse:
-    """Lets training go on past files that other programs have open, with one warning for each."""
+    """The files that other programs have open. Training goes on, with one warning for each."""
 
     def __init__(self) -> None:
         self._warned: set[str] = set()
@@ -101,7 +101,7 @@ def remove(path: Path) -> None:
         patiently(path, lambda: path.unlink(missing_ok=True))
 
 
-def write_json(path: Path, data: Any) -> None:
+def write_json(path: Path, data: object) -> None:
     """Write readable JSON, atomically."""
     text = json.dumps(data, indent=2, ensure_ascii=False) + "\n"
     with replacing(path) as temporary:

@@ -26,7 +26,7 @@ class Snapshot:
 
 
 class Checkpoints:
-    """One file for each checkpoint, named for its step, and blocks that several can share.
+    """A run's checkpoints: a file for each, named for its step, and blocks that they share.
 
     A block is a large array that never changes, such as a part of image replay. It is written once.
     """

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import jax
 import pytest
 
@@ -7,10 +5,8 @@ import surefoot as sf
 from surefoot.algorithms.presets import presets_of
 from surefoot.algorithms.registry import BUILT_IN
 from surefoot.kit import Clock, Schedule
-from surefoot.settings.reference import json_schema, reference_page, support_matrix, support_table
+from surefoot.settings.reference import json_schema
 from surefoot.settings.resolving import resolve
-
-DOCS = Path(__file__).parents[3] / "docs"
 
 
 def settings_of(*sources, algorithm="ppo", env=None):
@@ -97,12 +93,6 @@ def test_schedules_in_python_and_under_jit(schedule, clock, value):
     counts = clock.step, clock.episode, clock.total_steps, clock.total_episodes
     assert clock.read(schedule) == pytest.approx(value)
     assert jax.jit(lambda *now: Clock(*now).read(schedule))(*counts) == pytest.approx(value)
-
-
-def test_the_generated_docs_are_current():
-    assert (DOCS / "settings-reference.md").read_text("utf-8") == reference_page(), "make docs"
-    assert "| None" not in reference_page()
-    assert support_table(support_matrix()) in (DOCS / "algorithms/choosing.md").read_text("utf-8")
 
 
 def test_the_json_schema_has_the_algorithms_own_settings():

@@ -11,9 +11,12 @@ from surefoot.core.errors import InputError
 
 
 class LogInMemory:
-    """Keeps a log from being taken for a section of settings. They store only its `label`."""
+    """A DataFrame or a dict of arrays, wrapped so that it is not taken for a section of settings.
 
-    def __init__(self, log: Any) -> None:
+    The settings store only its `label`.
+    """
+
+    def __init__(self, log: object) -> None:
         self.log, digest = log, hashlib.sha256()
         for part in _contents(log):
             digest.update(part)
@@ -33,7 +36,7 @@ def is_label(name: str) -> bool:
     return re.fullmatch(r"<(DataFrame|arrays) \w+>", name) is not None
 
 
-def find_log(label: str) -> Any:
+def find_log(label: str) -> object:
     """The DataFrame or the arrays."""
     if (found := _offered.get(label)) is None:
         raise InputError(

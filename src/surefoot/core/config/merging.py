@@ -74,7 +74,7 @@ def restricted(values: Any, wanted: Any) -> Any:
         return values
     if not wanted.keys() <= values.keys():  # A short form, which `values` spells otherwise.
         return values
-    keys = [*wanted, *{_TYPES_KEY} & values.keys()]
+    keys = [*wanted, _TYPES_KEY] if _TYPES_KEY in values else list(wanted)
     return {key: restricted(values[key], wanted.get(key)) for key in keys}
 
 
@@ -100,7 +100,7 @@ def within(key: str, *sections: str) -> bool:
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
-def _is_section(value: Any, in_arguments: bool) -> bool:
+def _is_section(value: object, in_arguments: bool) -> bool:
     """Whether to go into a value. An argument of another type must arrive as that object."""
     if in_arguments:
         return type(value) is dict and all(isinstance(key, str) for key in value)

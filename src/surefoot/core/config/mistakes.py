@@ -31,7 +31,7 @@ class WordedError(ValueError):
     """A validator's mistakes, already in the words that the user is to see."""
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     """A value as a message shows it, at a small cost however large it is."""
     shortener = reprlib.Repr()
     shortener.maxlevel, shortener.maxstring, shortener.maxother = 3, _LONGEST_NAME, _LONGEST_NAME
@@ -97,7 +97,9 @@ def bad_value(key: str, faults: Sequence[Mapping[str, Any]]) -> str:
 def listed(lines: Iterable[str]) -> str:
     """One mistake on each line, up to a number that can be read."""
     shown = list(dict.fromkeys(islice(lines, MOST_MISTAKES + 1)))
-    return "\n".join(shown[:MOST_MISTAKES] + ["There are more."] * (len(shown) > MOST_MISTAKES))
+    if len(shown) > MOST_MISTAKES:
+        shown[MOST_MISTAKES] = "There are more."
+    return "\n".join(shown)
 
 
 def _reason(fault: Mapping[str, Any]) -> str:

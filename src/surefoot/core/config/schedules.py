@@ -89,6 +89,7 @@ class Clock:
         return start * (1 - share) + rate.end * share
 
     def _share_of_run(self) -> Any:
+        """The larger of the two shares, by comparisons, which serve traced arrays too."""
         by_steps, by_episodes = self.step / self.total_steps, self.episode / self.total_episodes
         return by_steps * (by_steps >= by_episodes) + by_episodes * (by_steps < by_episodes)
 
@@ -99,7 +100,7 @@ def _clip(share: Any) -> Any:
 
 
 def _number_or_schedule(high: float, wording: str) -> WrapValidator:
-    def check(value: Any, _: ValidatorFunctionWrapHandler) -> float | Schedule:
+    def check(value: object, _: ValidatorFunctionWrapHandler) -> float | Schedule:
         is_schedule = isinstance(value, Mapping | Schedule)
         rate = Schedule.model_validate(value) if is_schedule else parse_real(value)
         levels = rate.levels if isinstance(rate, Schedule) else [rate]

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache, reduce
@@ -33,7 +33,7 @@ _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
 _SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def parse_count(value: Any) -> int:
+def parse_count(value: object) -> int:
     """A whole number from `1000000`, `1e6`, `"1_000_000"` or `"1M"`."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         return int(value)
@@ -46,7 +46,7 @@ def parse_count(value: Any) -> int:
     raise ValueError("it must be a whole number, such as 1000, 1e6 or 1M")
 
 
-def parse_real(value: Any) -> float:
+def parse_real(value: object) -> float:
     """A finite number, from a number or its text."""
     with suppress(ValueError):
         if isinstance(value, Number | str) and math.isfinite(number := float(str(value))):
@@ -54,7 +54,7 @@ def parse_real(value: Any) -> float:
     raise ValueError("it must be a finite number, such as 0.5 or 3e-4")
 
 
-def parse_duration(value: Any) -> float:
+def parse_duration(value: object) -> float:
     """Seconds, from `90`, `"90s"`, `"2m"` or `"1.5h"`."""
     text, unit = str(value).strip().lower(), 1
     if suffix := next(filter(text.endswith, _SECONDS_IN), None):
@@ -80,8 +80,10 @@ def parse_json_data(value: Any) -> Any:
     return json.loads(json.dumps(value, default=plain))
 
 
-def _within(parse: Any, low: float, high: float, wording: str) -> BeforeValidator:
-    def check(value: Any) -> Any:
+def _within(
+    parse: Callable[[object], float], low: float, high: float, wording: str
+) -> BeforeValidator:
+    def check(value: object) -> float:
         number = parse(value)
         if not low <= number <= high:
             raise ValueError(f"it must be {wording}")
@@ -155,7 +157,7 @@ class Settings(BaseModel):
     def __hash__(self) -> int:
         return hash((type(self), self.model_dump_json()))
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
 

@@ -1,1 +1,1 @@
-"""Naming the user's classes, rules and logs in settings, and finding them again."""
+"""Naming the user's classes and rules in settings, and finding them again."""

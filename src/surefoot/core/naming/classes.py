@@ -139,7 +139,8 @@ def _import_file(path: Path, role: str) -> ModuleType:
     if path.is_relative_to(Path.cwd()):
         serve(name)
     if name not in sys.modules:
-        spec: Any = importlib.util.spec_from_file_location(name, path)
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader  # As for any file that ends in .py.
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
         try:

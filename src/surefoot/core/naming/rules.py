@@ -17,7 +17,7 @@ _FORMS = "random, file.py:function, or a function of (observation, info)"
 _objects: dict[str, Callable[..., Any]] = {}
 
 
-def is_rule(value: Any) -> bool:
+def is_rule(value: object) -> bool:
     """Whether it is a function, or text in the form of a rule's name."""
     if isinstance(value, str):
         return value.lower() == RANDOM or re.fullmatch(r".+:[\w.<> ]+", value) is not None

@@ -18,7 +18,7 @@ _GYMNASIUM = "gymnasium.envs.registration"
 
 @dataclass
 class WorkingFolder:
-    """The last finder in line. It serves the user's `modules`, and what their own code imports."""
+    """The last of the import finders. It serves the user's `modules`, and what they import."""
 
     folder: str
     modules: set[str] = field(default_factory=set)

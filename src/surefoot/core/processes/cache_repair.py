@@ -29,7 +29,7 @@ def keep_cache_whole() -> None:
     _drop(folder, _unfinished(folder))
     show = warnings.showwarning
 
-    def repair_or_show(message: Any, *details: Any, **more: Any) -> None:
+    def repair_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
         if not (complaint := _COMPLAINT.match(str(message))):
             show(message, *details, **more)
             return

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
 from types import FrameType
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from surefoot.core.processes.cache_repair import keep_cache_whole
 from surefoot.core.processes.signals import Handler, release_signals
@@ -23,7 +23,14 @@ _PR_SET_PDEATHSIG = 1
 _SECONDS_TO_BE_SAVED = 60.0
 
 
-def send(pipe: IO[bytes], message: Any) -> None:
+class Server(Protocol):
+    """What answers the parent's requests, in a child."""
+
+    def answer(self, request: Any, /) -> object:
+        """The reply to one request."""
+
+
+def send(pipe: IO[bytes], message: object) -> None:
     """Write one message."""
     pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
     pipe.flush()
@@ -37,7 +44,7 @@ def messages(pipe: IO[bytes]) -> Iterator[Any]:
 
 
 class _LeftToParent(Handler):
-    """A scheduler signals all of a job's processes at once, and the parent has yet to save us."""
+    """A handler that waits, since a scheduler signals us before the parent has saved our state."""
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGTERM:  # If the parent does not stop, it was meant for us alone.
@@ -45,7 +52,7 @@ class _LeftToParent(Handler):
             timer.daemon = True
             timer.start()
 
-    def _takes(self, number: int, present: Any) -> bool:
+    def _takes(self, number: int, present: object) -> bool:
         return number == signal.SIGTERM or super()._takes(number, present)
 
 
@@ -55,7 +62,7 @@ def leave_signals_to_parent() -> None:
     release_signals()
 
 
-def serve(make_server: Callable[[], Any], incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+def serve(make_server: Callable[[], Server], incoming: IO[bytes], outgoing: IO[bytes]) -> None:
     """A `Program` that gives each request to a server's `answer`, and dies with its parent."""
     if sys.platform == "linux":  # This works even on a child that is stuck in native code.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -71,7 +78,10 @@ def serve(make_server: Callable[[], Any], incoming: IO[bytes], outgoing: IO[byte
 def _listen(incoming: IO[bytes], requests: SimpleQueue[Any]) -> None:
     for request in messages(incoming):
         # Windows cannot send signals between processes.
-        (signal.raise_signal if isinstance(request, signal.Signals) else requests.put)(request)
+        if isinstance(request, signal.Signals):
+            signal.raise_signal(request)
+        else:
+            requests.put(request)
         if request is None:
             return
     os._exit(1)  # The parent was killed. A run survives that, and its lock must be free at once.

@@ -21,7 +21,7 @@ class Abandoned(BaseException):
 
 
 class Handler:
-    """While entered, it is called for each signal. Off the main thread, it does nothing.
+    """A signal handler that is installed while it is entered, on the main thread only.
 
     A signal that is ignored, as under `nohup`, or that the user's program handles, is left alone.
     """
@@ -39,7 +39,7 @@ class Handler:
             if self._takes(number, signal.getsignal(number)):  # An env may have set an alarm.
                 signal.signal(number, handler)
 
-    def _takes(self, number: int, present: Any) -> bool:
+    def _takes(self, number: int, present: object) -> bool:
         is_default = present in (signal.SIG_DFL, signal.default_int_handler)
         return is_default or isinstance(present, Handler)
 
@@ -48,7 +48,7 @@ class Handler:
 
 
 class Signals(Handler):
-    """Signals only raise flags, for a loop to look at."""
+    """A handler that only raises flags, for a loop to look at."""
 
     def __init__(self) -> None:
         self.stop: int | None = None
@@ -70,7 +70,7 @@ class Signals(Handler):
             self._guard.note(self.stop)
         super().__exit__()
 
-    def _takes(self, number: int, present: Any) -> bool:
+    def _takes(self, number: int, present: object) -> bool:
         if number in (signal.SIGINT, signal.SIGTERM, _SAVE):
             return present is not None  # One that was set from C could not be put back.
         return super()._takes(number, present)
@@ -108,12 +108,14 @@ class Signals(Handler):
 
 
 class _Guard(Handler):
+    """A handler that raises `Abandoned`, but not again while the first stop is cleared up."""
+
     def __init__(self) -> None:
         self.stop: int | None = None
         self.has_raised = False
         self._quiet_until = 0.0
 
-    def _takes(self, number: int, present: Any) -> bool:
+    def _takes(self, number: int, present: object) -> bool:
         return number != signal.SIGINT and super()._takes(number, present)
 
     def note(self, number: int) -> None:

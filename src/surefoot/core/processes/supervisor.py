@@ -14,7 +14,7 @@ from surefoot.core.processes import child
 from surefoot.core.processes.child import Program, messages, send
 from surefoot.core.processes.signals import signals_held
 
-_SECONDS_FOR_LAST_WORDS = 2.0
+_SECONDS_FOR_LAST_OUTPUT = 2.0
 OnPrint = Callable[[bytes], None]
 
 
@@ -38,7 +38,7 @@ class Supervisor:
         )
         self.send(index, program)
 
-    def send(self, index: int, request: Any) -> None:
+    def send(self, index: int, request: object) -> None:
         """Send a request, or a `signal.Signals` for the child to raise, without waiting."""
         self._children[index].requests.put(request)
 
@@ -68,7 +68,7 @@ class Supervisor:
 
 
 class _Child:
-    """Threads do all its reading and writing, so that a stuck child cannot block its parent."""
+    """One child process. Threads do its reading and writing, so it cannot block its parent."""
 
     def __init__(
         self, variables: Mapping[str, str], on_print: OnPrint | None, on_reply: Callable[..., None]
@@ -122,5 +122,5 @@ class _Child:
                 os.killpg(self.popen.pid, signal.SIGKILL)  # With any processes of its own.
         self.popen.kill()
         for thread in self._threads:
-            thread.join(_SECONDS_FOR_LAST_WORDS)
+            thread.join(_SECONDS_FOR_LAST_OUTPUT)
         return self.popen.wait()

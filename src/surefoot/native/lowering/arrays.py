@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from surefoot.native.lowering.code import Buffer, Code, Index, Number
 
@@ -50,7 +51,7 @@ class View:
 
 @dataclass(frozen=True)
 class Formula:
-    """Each entry is `function` of the same entry of the operands, which all have its shape."""
+    """An array that is not in memory: each entry is `function` of the operands' same entry."""
 
     function: Callable[..., Number]
     operands: tuple["View | Formula", ...]
@@ -91,7 +92,9 @@ def transposed(array: Array, order: Sequence[int]) -> Array:
     return restrided(array, shape, lambda view: (view.offset, [view.strides[a] for a in order]))
 
 
-def sliced(array: Array, starts: Sequence[Index], shape: Sequence[int], steps: Any = None) -> Array:
+def sliced(
+    array: Array, starts: Sequence[Index], shape: Sequence[int], steps: Sequence[int] | None = None
+) -> Array:
     """A block of the array."""
 
     def locate(view: View) -> Any:
@@ -192,7 +195,7 @@ def assign(code: Code, target: Any, array: Array) -> None:
     sizes, _ = _merged_axes([target, *views_in(array)])
     shape = sizes or [1]
     target, array = reshaped(code, target, shape), reshaped(code, array, shape)
-    if _is_transposition(code, target, array):
+    if isinstance(array, View) and _is_transposition(code, target, array):
         _transpose_squares(code, target, array)
         return
     width = code.lanes if target.strides[-1] == 1 and in_order(array) else 1
@@ -204,14 +207,14 @@ def assign(code: Code, target: Any, array: Array) -> None:
             )
 
 
-def _is_transposition(code: Code, target: View, array: Array) -> bool:
-    if not (isinstance(array, View) and len(array.shape) == 2 and code.lanes > 1):
+def _is_transposition(code: Code, target: View, array: View) -> bool:
+    if len(array.shape) != 2 or code.lanes == 1:
         return False
     in_squares = not any(size % code.lanes for size in array.shape)
     return in_squares and array.strides[0] == 1 == target.strides[-1] != array.strides[-1]
 
 
-def _transpose_squares(code: Code, target: View, source: Any) -> None:
+def _transpose_squares(code: Code, target: View, source: View) -> None:
     side = code.lanes
     for top, left in loops(code, [size // side for size in target.shape]):
         top, left = top * side, left * side
@@ -261,7 +264,7 @@ def stored(code: Code, array: Array) -> View:
     return array if isinstance(array, View) else copied(code, array)
 
 
-def constant(code: Code, values: Any, dtype: Any) -> Array:
+def constant(code: Code, values: ArrayLike, dtype: DTypeLike) -> Array:
     """Fixed numbers."""
     array = np.asarray(values, dtype)
     if array.size > 1:
@@ -271,7 +274,7 @@ def constant(code: Code, values: Any, dtype: Any) -> Array:
 
 
 def elementwise(
-    code: Code, function: Callable[..., Number], shape: Shape, dtype: Any, *operands: Array
+    code: Code, function: Callable[..., Number], shape: Shape, dtype: DTypeLike, *operands: Array
 ) -> Formula:
     """`function` of each entry of the operands, which are broadcast to `shape`."""
     spread = tuple(x if x.shape == shape else broadcast(code, x, shape) for x in operands)

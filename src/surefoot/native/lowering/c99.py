@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.native.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
+from surefoot.native.lowering.code import (
+    BOOL,
+    COMPARISONS,
+    Buffer,
+    Code,
+    Index,
+    Number,
+    Variable,
+    c_suffix,
+)
 
 _SYMBOLS = {
     **dict(zip(COMPARISONS, ("<", "<=", ">", ">=", "==", "!="), strict=True)),
@@ -37,10 +46,11 @@ def _literal(value: Any, dtype: np.dtype) -> str:
     if dtype.kind == "i":  # C reads -n as minus n, and the lowest number's n does not fit.
         return f"{dtype.name.upper()}_MIN" if value == np.iinfo(dtype).min else str(int(value))
     if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
+        infinity = "-INFINITY" if value < 0 else "INFINITY"
+        return "NAN" if math.isnan(value) else infinity
     # Only hexadecimal is sure to be read exactly.
     digits, exponent = float(value).hex().split("p")
-    return f"{digits.rstrip('0')}p{exponent}{'f' * (dtype.itemsize == 4)}"
+    return f"{digits.rstrip('0')}p{exponent}{c_suffix(dtype)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,8 +198,7 @@ class C99(Code):
     def call(self, function: str, *numbers: Number) -> Number:
         first, *_ = numbers
         arguments = ", ".join(number.text for number in numbers)
-        suffix = "f" * (first.dtype == np.float32)
-        return self._result(f"{function}{suffix}({arguments})", first.dtype)
+        return self._result(f"{function}{c_suffix(first.dtype)}({arguments})", first.dtype)
 
 
 def define_table(name: str, values: np.ndarray) -> str:

@@ -8,9 +8,15 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 BOOL = np.dtype(bool)
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+def c_suffix(dtype: np.dtype) -> str:
+    """What C adds to a literal, or to a function of its maths library, for this type."""
+    return "f" if dtype == np.float32 else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +57,13 @@ class Number:
         """`value` as a number of this type, unless it is a `Number` already."""
         return value if isinstance(value, Number) else self.code.constant(value, self.dtype)
 
-    def to(self, dtype: Any) -> "Number":
+    def to(self, dtype: DTypeLike) -> "Number":
         """The nearest value of another type."""
         if dtype == self.dtype:
             return self
         return self._with("ne", 0) if dtype == BOOL else self.code.cast(self, np.dtype(dtype))
 
-    def bits_as(self, dtype: Any) -> "Number":
+    def bits_as(self, dtype: DTypeLike) -> "Number":
         """The same bits, read as another type of the same size."""
         return self.code.reinterpret(self, np.dtype(dtype))
 
@@ -86,7 +92,7 @@ Variable = tuple[Callable[[], Number], Callable[[Number], None]]
 
 
 class Code(ABC):
-    """The body of one function. A single number mixes freely with vectors."""
+    """The body of one function, as it is written. A single number mixes freely with vectors."""
 
     lanes: int
     """How many numbers one instruction should handle."""

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from surefoot.native.lowering import series
-from surefoot.native.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
+from surefoot.native.lowering.code import (
+    BOOL,
+    COMPARISONS,
+    Buffer,
+    Code,
+    Index,
+    Number,
+    Variable,
+    c_suffix,
+)
 from surefoot.native.lowering.machine import Source
 from surefoot.native.lowering.program import Program, Slot
 from surefoot.native.lowering.translation import translate, view_of
@@ -26,9 +35,8 @@ def lower(program: Program, n_in_place: int = 0, lanes: int = 8) -> Source:
     code, table = _Llvm(lanes), Buffer("%table", np.dtype(np.int64))
     needed, views = program.needed_for(program.outputs), []
     for number, slot in enumerate([*program.inputs, *program.outputs[n_in_place:]]):
-        address = code.load(table, 2 * number) + Number(code, "%row", table.dtype) * code.load(
-            table, 2 * number + 1
-        )
+        start, row_bytes = code.load(table, 2 * number), code.load(table, 2 * number + 1)
+        address = start + Number(code, "%row", table.dtype) * row_bytes
         # What is never read may be of any type.
         like = slot if slot in needed else Slot(slot.shape, _BYTE)
         views.append(view_of(code.write(f"inttoptr i64 {address.text} to ptr"), like))
@@ -53,6 +61,8 @@ def _in_memory(dtype: np.dtype) -> np.dtype:
 
 
 class _Llvm(Code):
+    """The body of a function in LLVM's text, with vectors of `lanes` numbers."""
+
     index_type = np.dtype(np.int64)
 
     def __init__(self, lanes: int) -> None:
@@ -84,9 +94,8 @@ class _Llvm(Code):
     def _typed(self, *numbers: Number) -> tuple[str, int]:
         """The numbers as a list of arguments of one width, and that width."""
         lanes = max(number.lanes for number in numbers)
-        return ", ".join(
-            f"{_type(x.dtype, lanes)} {self._widened(x, lanes)}" for x in numbers
-        ), lanes
+        arguments = [f"{_type(x.dtype, lanes)} {self._widened(x, lanes)}" for x in numbers]
+        return ", ".join(arguments), lanes
 
     def _lane_by_lane(self, function: Callable[..., Number], *numbers: Number) -> Number:
         lanes, vector = max(number.lanes for number in numbers), "poison"
@@ -137,9 +146,8 @@ class _Llvm(Code):
 
     def table(self, values: np.ndarray) -> Buffer:
         name, data = self.new_name("@table"), values.tobytes().hex("\\")
-        self.globals[f'{name} = private constant [{values.nbytes} x i8] c"\\{data}", align 64'] = (
-            None
-        )
+        definition = f'{name} = private constant [{values.nbytes} x i8] c"\\{data}", align 64'
+        self.globals[definition] = None
         return Buffer(name, values.dtype, is_fixed=True)
 
     def scratch(self, size: int, dtype: np.dtype) -> Buffer:
@@ -184,18 +192,18 @@ class _Llvm(Code):
     def combine(self, operation: str, a: Number, b: Number) -> Number:
         lanes, kind, compares = max(a.lanes, b.lanes), a.dtype.kind, operation in COMPARISONS
         sign = "s" if kind == "i" else "u"
-        if kind == "f":
-            name = (
-                f"fcmp {'u' if operation == 'ne' else 'o'}{operation}"
-                if compares
-                else f"f{operation}"
-            )
+        if kind == "f" and compares:
+            name = f"fcmp {'u' if operation == 'ne' else 'o'}{operation}"
+        elif kind == "f":
+            name = f"f{operation}"
         elif compares:
             name = f"icmp {'' if operation in ('eq', 'ne') else sign}{operation}"
         elif operation == "shr":
             name = "ashr" if kind == "i" else "lshr"
+        elif operation in ("div", "rem"):
+            name = sign + operation
         else:
-            name = sign * (operation in ("div", "rem")) + operation
+            name = operation
         operands = f"{_type(a.dtype, lanes)} {self._widened(a, lanes)}, {self._widened(b, lanes)}"
         return self._result(f"{name} {operands}", BOOL if compares else a.dtype, lanes)
 
@@ -208,14 +216,10 @@ class _Llvm(Code):
         grows = old == BOOL or dtype.itemsize > old.itemsize
         if old.kind == "f" and dtype.kind != "f":
             return self._intrinsic(f"fpto{'s' if dtype.kind == 'i' else 'u'}i.sat", dtype, number)
-        if dtype.kind == "f":
-            name = (
-                ("fpext" if grows else "fptrunc")
-                if old.kind == "f"
-                else "sitofp"
-                if is_signed
-                else "uitofp"
-            )
+        if old.kind == "f":
+            name = "fpext" if grows else "fptrunc"
+        elif dtype.kind == "f":
+            name = "sitofp" if is_signed else "uitofp"
         elif grows:
             name = "sext" if is_signed else "zext"
         else:
@@ -240,13 +244,10 @@ class _Llvm(Code):
             return self._intrinsic(function, dtype, *numbers)
         if function in _SERIES and dtype == np.float32:
             return _SERIES[function](*numbers)
-        arguments, lanes = (
-            ", ".join(f"{_type(dtype)} {x.text}" for x in numbers),
-            max(x.lanes for x in numbers),
-        )
-        if lanes > 1:
+        if any(x.lanes > 1 for x in numbers):
             return self._lane_by_lane(lambda *singles: self.call(function, *singles), *numbers)
-        callee = f"{_type(dtype)} @{function}{'f' * (dtype == np.float32)}"
+        arguments = ", ".join(f"{_type(dtype)} {x.text}" for x in numbers)
+        callee = f"{_type(dtype)} @{function}{c_suffix(dtype)}"
         self.globals[f"declare {callee}({', '.join([_type(dtype)] * len(numbers))})"] = None
         return self._result(f"call {callee}({arguments})", dtype, 1)
 

@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from surefoot.native.lowering.object_cache import cached
 
@@ -45,7 +47,7 @@ class Source:
 
 
 @cache
-def _llvm() -> Any:
+def _llvm() -> ModuleType:
     from llvmlite import binding
 
     binding.check_jit_execution()
@@ -66,8 +68,8 @@ def compiled(source: Source) -> Any:
     processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(*processor, opt=1, jit=True)
-    is_x86 = machine.triple.startswith("x86")
-    text = source.text + _RUN.format(before=_FLUSH_TO_ZERO * is_x86, after=_RESTORE * is_x86)
+    before, after = (_FLUSH_TO_ZERO, _RESTORE) if machine.triple.startswith("x86") else ("", "")
+    text = source.text + _RUN.format(before=before, after=after)
 
     def compile_text() -> bytes:
         module = llvm.parse_assembly(text)
@@ -86,7 +88,7 @@ def compiled(source: Source) -> Any:
     return engine
 
 
-def aligned_zeros(shape: Sequence[int], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _ALIGNMENT, np.uint8)
@@ -98,10 +100,8 @@ class Routine:
 
     def __init__(self, source: Source, n_arrays: int, *, is_brief: bool) -> None:
         """A brief one keeps Python's lock, since letting it go would cost more than the call."""
-        self._engine, self._scratch = (
-            compiled(source),
-            aligned_zeros((source.scratch_bytes,), np.uint8),
-        )
+        self._engine = compiled(source)
+        self._scratch = aligned_zeros((source.scratch_bytes,), np.uint8)
         signature = (ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE)(None, ctypes.c_void_p)
         self._run = signature(self._engine.get_function_address("run"))
         self._table = (ctypes.c_int64 * (2 + 2 * n_arrays))(0, self._scratch.ctypes.data)

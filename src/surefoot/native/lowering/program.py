@@ -122,15 +122,9 @@ def _expand(step: Step, steps: list[Step]) -> Sequence[Slot]:
     elif step.name == "scan":
         body = Program.of(params["jaxpr"])
         # JAX's versions count a scan's parts differently, but what is scanned has an extra axis.
-        n_carried, n_whole = (
-            _same_rank(step.outputs, body.outputs),
-            _same_rank(step.inputs, body.inputs),
-        )
-        params = params | {
-            "programs": [body],
-            "n_fixed": n_whole - n_carried,
-            "n_carried": n_carried,
-        }
+        n_carried = _same_rank(step.outputs, body.outputs)
+        n_fixed = _same_rank(step.inputs, body.inputs) - n_carried
+        params = params | {"programs": [body], "n_fixed": n_fixed, "n_carried": n_carried}
     steps.append(replace(step, params=params))
     return step.outputs
 

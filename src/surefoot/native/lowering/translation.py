@@ -62,9 +62,9 @@ class _Scope:
             try:
                 self._keep(step.outputs, self._write(step))
             except UnsupportedError as error:
-                raise (
-                    error if step.name in _CONTROL else UnsupportedError(f"'{step.name}' {error}")
-                ) from None
+                if step.name in _CONTROL:  # The step within it has been named.
+                    raise
+                raise UnsupportedError(f"'{step.name}' {error}") from None
             for slot in step.inputs:
                 self._uses[slot] -= 1
                 if not self._uses[slot]:
@@ -81,9 +81,8 @@ class _Scope:
     def _keep(self, slots: Sequence[Slot], results: Sequence[Array]) -> None:
         for slot, result in zip(slots, results, strict=True):
             # A formula is computed afresh at each use, so one that has several is stored.
-            if (self._uses[slot] > 1 and _buffers(result)) or arrays.depth(
-                result
-            ) > _LONGEST_FORMULA:
+            is_reused = self._uses[slot] > 1 and _buffers(result)
+            if is_reused or arrays.depth(result) > _LONGEST_FORMULA:
                 result = arrays.stored(self._code, result)
             if self._uses[slot]:
                 self._values[slot] = result
@@ -160,16 +159,13 @@ class _Scope:
         code, length, n_carried = self._code, step.params["length"], step.params["n_carried"]
         start, end = step.params["n_fixed"], step.params["n_fixed"] + n_carried
         carried = [self._take(slot) for slot in step.inputs[start:end]]
-        fixed, scanned = (
-            [*map(self._hold, step.inputs[:start])],
-            [*map(self._hold, step.inputs[end:])],
-        )
+        fixed = [self._hold(slot) for slot in step.inputs[:start]]
+        scanned = [self._hold(slot) for slot in step.inputs[end:]]
         stacked = [arrays.empty(code, x.shape, _held_as(x.dtype)) for x in step.outputs[n_carried:]]
         for turn in code.loop(length):
             index = length - 1 - turn if step.params["reverse"] else turn
-            given, taken = (
-                [arrays.row(code, x, index) for x in part] for part in (scanned, stacked)
-            )
+            given = [arrays.row(code, x, index) for x in scanned]
+            taken = [arrays.row(code, x, index) for x in stacked]
             results = _Scope(code, body, [*fixed, *carried, *given], carried).results()
             arrays.assign_all(code, [*carried, *taken], results)
         return [*carried, *stacked]

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.core.statistics import ERRORS_FOR_A_LIMIT, SampleMean
 from surefoot.runs.logs.tables import Table, measure_column
-
-_ERRORS_TO_BE_CLEAR = 2
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,10 @@ class Standing:
         cls, key: str, limit: float, values: np.ndarray, is_seen: bool, distinct: int
     ) -> "Standing":
         """`values` has one for each episode, and `distinct` says how many were no repeats."""
-        error = values.std(ddof=1) / math.sqrt(distinct) if len(values) > 1 else math.inf
-        if distinct > 1 and not values.any():  # The next episode might have had the event.
-            error = 1 / distinct
-        mean = float(values.mean()) if len(values) else math.nan
-        return cls(key, limit, mean, float(error), is_seen)
+        sample = SampleMean.of(values, distinct)
+        # The next episode might have had an event that none of these had.
+        error = 1 / distinct if distinct > 1 and not values.any() else sample.error
+        return cls(key, limit, sample.mean, error, is_seen)
 
     @property
     def excess(self) -> float:
@@ -49,7 +47,9 @@ class Standing:
     @property
     def is_clear(self) -> bool:
         """Whether more episodes are unlikely to change the verdict."""
-        return not abs(self.mean - self.limit) < _ERRORS_TO_BE_CLEAR * self.error
+        if self.error == 0 or math.isnan(self.mean):
+            return True
+        return SampleMean(self.mean, self.error).differs_from(self.limit, ERRORS_FOR_A_LIMIT)
 
     def __str__(self) -> str:
         if not self.is_seen:

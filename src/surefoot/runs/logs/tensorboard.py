@@ -30,7 +30,7 @@ def thinned_rows(
 
 
 class EventFile:
-    """Written afresh from the tables when a run resumes, so that no point is there twice."""
+    """A run's TensorBoard file. It is written afresh on resuming, so no point is there twice."""
 
     def __init__(self, folder: Path, tables: Mapping[str, Table]) -> None:
         self._tables, self._next_rows = tables, dict.fromkeys(tables, 0)

@@ -16,7 +16,7 @@ def import_wandb() -> ModuleType:
 
 
 class WandbLog:
-    """The rows that TensorBoard gets, under the same names. W&B's own variables choose the rest."""
+    """A W&B run that gets the same rows as TensorBoard. W&B's own variables choose the rest."""
 
     def __init__(
         self, run_id: str, folder: Path | None, config: dict[str, Any], tables: Mapping[str, Table]

@@ -113,7 +113,7 @@ class CsvExport:
 
 
 class LogWriter:
-    """Keeps the record and the CSV file of one log up to date with its table."""
+    """The record and the CSV file of one log, both kept up to date with its table."""
 
     def __init__(self, record_file: Path, csv_file: Path, table: Table, exported: Table) -> None:
         self._record = GrowingFile(record_file, table, recorded_bytes)

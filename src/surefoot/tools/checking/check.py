@@ -23,7 +23,6 @@ from surefoot.core.errors import SurefootError
 from surefoot.envs.compatibility.exits import EnvExitError, refusing_exit
 from surefoot.envs.compatibility.time_limits import has_time_limit
 from surefoot.envs.kinds import OLD_API, can_close
-from surefoot.envs.multi_agent.pool import MultiAgentList
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
@@ -55,7 +54,7 @@ _SAID_ALREADY = {
 
 @dataclass(repr=False)
 class Report(Shown):
-    """What a check found. Facts that it never got as far as are None."""
+    """The result of checking an env. Facts that it never got as far as are None."""
 
     env: str
     findings: list[CheckFinding] = field(default_factory=list)
@@ -109,7 +108,7 @@ class Report(Shown):
         )
 
 
-class _Request(Settings):
+class _CheckArguments(Settings):
     steps: Count
 
 
@@ -134,7 +133,7 @@ def check_env(env: Any, sources: Sequence[Source] = (), steps: int | str = 2000)
     given = None if isinstance(env, str) else env
     resolved = resolve_without_algorithm(env, sources)
     settings = resolved.settings
-    request, report = _Request.parse({"steps": steps}), Report(settings.env.id or "your env")
+    request, report = _CheckArguments.parse({"steps": steps}), Report(settings.env.id or "your env")
     try:
         with refusing_exit(), closing(EnvSource(settings.env, given)) as source:
             _examine(source, resolved, request.steps, report)
@@ -155,8 +154,9 @@ def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) 
     settings = resolved.settings
     with closing(_open(source, settings)) as pool:
         spaces = Spaces(pool.observation_space, pool.action_space, settings.env.channels)
-        if is_game := isinstance(pool, MultiAgentList):
-            report.findings.append(findings.describe_game(pool))
+        is_multi_agent = pool.mapping is not None
+        if pool.mapping is not None:
+            report.findings.append(findings.describe_agents(pool.first, pool.mapping))
             settings = settings.changed(agents={"competitive": pool.mapping.is_competitive})
         report.observation_space = brief(pool.observation_space)
         report.action_space = brief(pool.action_space)
@@ -178,24 +178,24 @@ def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) 
             raise SecondCopyError(error) from error
         report.findings.append(CheckFinding("warning", "notice", str(SecondCopyError(error))))
         report.findings += findings.judge_play(play, spaces, is_limited)
-        report.algorithms = _fitting(spaces, is_game)
+        report.algorithms = _fitting(spaces, is_multi_agent)
         return
-    spaces = _rehearse(source, settings, flatten(resolved.chosen), report)
+    spaces = _build_as_training_does(source, settings, flatten(resolved.chosen), report)
     randomness = _judge_randomness(source, settings, play)
     report.exact_resume = randomness is None
     report.findings += [*findings.judge_play(play, spaces, is_limited), *filter(None, [randomness])]
     with closing(_open(source, settings)) as pool:
-        if isinstance(pool, EnvList) and not is_game:
+        if isinstance(pool, EnvList) and not is_multi_agent:
             report.findings += list(_ask_gymnasium(pool.first.env, play, report.findings))
-    report.algorithms = _fitting(spaces, is_game)
+    report.algorithms = _fitting(spaces, is_multi_agent)
 
 
-def _fitting(spaces: Spaces, is_game: bool) -> list[str]:
+def _fitting(spaces: Spaces, is_multi_agent: bool) -> list[str]:
     names = fitting_algorithms(spaces)
-    return [name for name in names if find_algorithm(name).has_network or not is_game]
+    return [name for name in names if find_algorithm(name).has_network or not is_multi_agent]
 
 
-def _rehearse(
+def _build_as_training_does(
     source: EnvSource, settings: RunSettings, chosen: Collection[str], report: Report
 ) -> Spaces:
     """Build all that `train` would, so that whatever it refuses or warns of is found here too."""

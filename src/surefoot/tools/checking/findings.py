@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import gymnasium as gym
 import numpy as np
 
-from surefoot.envs.multi_agent.pool import MultiAgentList
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.spaces.actions import BoxScale
 from surefoot.envs.spaces.nesting import label
 from surefoot.kit import Spaces
@@ -19,7 +20,7 @@ _FEW_EPISODES = 3
 
 @dataclass(frozen=True)
 class CheckFinding:
-    """An `error` rules training out, a `warning` may spoil it, and a `note` only tells."""
+    """One thing that a check found. An `error` rules training out, and a `warning` may spoil it."""
 
     level: Literal["error", "warning", "note"]
     topic: str
@@ -28,28 +29,28 @@ class CheckFinding:
 
 def judge_play(play: RandomPlay, spaces: Spaces, has_time_limit: bool) -> Iterator[CheckFinding]:
     """All that one random play shows."""
-    yield from judge_observations(play, spaces)
-    yield from judge_rewards(play)
-    yield from judge_actions(play, spaces)
-    yield from judge_endings(play, has_time_limit)
+    yield from _judge_observations(play, spaces)
+    yield from _judge_rewards(play)
+    yield from _judge_actions(play, spaces)
+    yield from _judge_endings(play, has_time_limit)
 
 
-def judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
+def _judge_observations(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
     """Values beyond their bounds, of another type, or far from unit scale."""
     for path, box in play.boxes.items():
         name = label("observation", path)
         yield from _judge_membership(name, box)
-        if any(part.path == path for part in spaces.observation.real_entries):
+        if any(entry.path == path for entry in spaces.observation.real_entries):
             yield from _judge_scale(name, box)
-    for part, image in zip(
+    for entry, image in zip(
         spaces.observation.image_entries, spaces.observation.images, strict=True
     ):
-        brightest = np.max(play.boxes[part.path].highest)
+        brightest = np.max(play.boxes[entry.path].highest)
         if 0 < brightest < image.brightest / 100:
             yield CheckFinding(
                 "warning",
                 "observation-scale",
-                f"The {label('observation', part.path)} is an image that is divided by its "
+                f"The {label('observation', entry.path)} is an image that is divided by its "
                 f"space's upper bound, {image.brightest:g}, but never passed {brightest:g}. "
                 "Give its space the true bound.",
             )
@@ -88,12 +89,12 @@ def _judge_scale(name: str, box: BoxRecord) -> Iterator[CheckFinding]:
     yield CheckFinding(
         "warning",
         "observation-scale",
-        f"The {name} is badly scaled: {fault}. Bring it to about ±1, or set "
-        "normalize_observations=true, which only the on-policy algorithms do by default.",
+        f"The {name} is badly scaled: {fault}. Bring it to about ±1, or keep "
+        "normalize_observations on, as most presets have it.",
     )
 
 
-def judge_rewards(play: RandomPlay) -> Iterator[CheckFinding]:
+def _judge_rewards(play: RandomPlay) -> Iterator[CheckFinding]:
     """Rewards far from unit scale, or that tell no play from any other."""
     largest = np.abs(play.rewards).max()
     returns = {episode.reward for episode in play.episodes}
@@ -102,8 +103,7 @@ def judge_rewards(play: RandomPlay) -> Iterator[CheckFinding]:
             "warning",
             "reward-scale",
             f"The rewards are badly scaled: the largest had a size of {largest:.3g}. Bring them to "
-            "about ±1, or set scale_rewards=true, which only the on-policy algorithms do by "
-            "default.",
+            "about ±1, or keep scale_rewards on, as most presets have it.",
         )
     if largest == 0:
         sameness = "Every reward was 0"
@@ -119,7 +119,7 @@ def judge_rewards(play: RandomPlay) -> Iterator[CheckFinding]:
     )
 
 
-def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
+def _judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
     """Actions are scaled to their bounds, so the bounds decide how an agent explores."""
     if unbounded := spaces.action.unbounded():
         yield CheckFinding(
@@ -128,12 +128,12 @@ def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
             f"The action is unbounded ({unbounded[0]}), so it cannot be scaled: agents start by "
             "trying about ±1, and ddpg, td3 and sac refuse it. Give its space finite bounds.",
         )
-    for part in spaces.action.real_entries:
-        if (reach := BoxScale(part.space).half_range.max(initial=0)) > _WIDE_ACTION:
+    for entry in spaces.action.real_entries:
+        if (reach := BoxScale(entry.space).half_range.max(initial=0)) > _WIDE_ACTION:
             yield CheckFinding(
                 "warning",
                 "action-scale",
-                f"The {label('action', part.path)} has bounds {2 * reach:.3g} apart. Exploration "
+                f"The {label('action', entry.path)} has bounds {2 * reach:.3g} apart. Exploration "
                 "is scaled to the whole range, so narrow it if the useful actions lie in a small "
                 "part.",
             )
@@ -143,7 +143,7 @@ def judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
         )
 
 
-def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[CheckFinding]:
+def _judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[CheckFinding]:
     """Episodes that may never end."""
     lengths = {episode.length for episode in play.episodes}
     has_fixed_length = len(lengths) == 1 and len(play.episodes) >= _FEW_EPISODES
@@ -162,13 +162,13 @@ def judge_endings(play: RandomPlay, has_time_limit: bool) -> Iterator[CheckFindi
     )
 
 
-def describe_game(pool: MultiAgentList) -> CheckFinding:
+def describe_agents(env: gym.Env, mapping: PolicyMapping) -> CheckFinding:
     """How a PettingZoo env was read."""
-    game: Any = pool.first.unwrapped
+    game: Any = env.unwrapped
     kind = "take turns" if game.is_turn_based else "move at once"
     scoring = (
         "compete, so evaluation counts wins against an opponent"
-        if pool.mapping.is_competitive
+        if mapping.is_competitive
         else "do not compete, so evaluation gives each one's reward"
     )
     return CheckFinding(

@@ -115,7 +115,8 @@ def _optimiser(entry: ZooEntry, arguments: ZooEntry, cls: Any) -> dict[str, Any]
 
 def _replay(entry: ZooEntry, n_envs: int) -> dict[str, Any]:
     """Their `train_freq` counts steps of all envs at once, and ours each env's step."""
-    every, unit = value if isinstance(value := entry.take("train_freq"), list) else (value, "step")
+    given = entry.take("train_freq")
+    every, unit = given if isinstance(given, list) else (given, "step")
     gradient_steps = _count(entry, "gradient_steps")
     if unit != "step":
         entry.lacks("train_freq", "There is one update for each step, as soon as it is taken.")

@@ -19,9 +19,11 @@ _LONGEST_CODE = 10_000
 
 
 class ZooEntry:
-    """Values that are taken one by one. Whatever is left, or is noted, has no equivalent."""
+    """An env's values in a Zoo file, to be taken one by one. What is left has no equivalent."""
 
-    def __init__(self, values: Any, defaults: Mapping[str, Any], notes: list[str], path: str = ""):
+    def __init__(
+        self, values: object, defaults: Mapping[str, Any], notes: list[str], path: str = ""
+    ):
         if not isinstance(values, Mapping | None):
             raise ValueError(f"{path or 'the entry'} must be a mapping, not {brief(values)}")
         self.own = {key: value for key, value in (values or {}).items() if value is not None}
@@ -37,7 +39,8 @@ class ZooEntry:
 
     def part(self, key: str) -> "ZooEntry":
         """A mapping, which the Zoo may write as Python."""
-        values = read_python(self.take(key), key) if key in self.own else self.take(key) and None
+        taken = self.take(key)
+        values = read_python(taken, key) if key in self.own else None
         return ZooEntry(values, self.defaults.get(key, {}), self.notes, self._path + key)
 
     def lacks(self, key: str, remark: str = "") -> None:
@@ -47,7 +50,7 @@ class ZooEntry:
             value = brief(self.own[key])
             self.notes.append(f"{self._path}{key!s:.80}: {value}. {remark}".rstrip())
 
-    def only(self, key: str, ours: Any) -> None:
+    def only(self, key: str, ours: object) -> None:
         """A setting that Surefoot has at one value."""
         if self.take(key, ours) != ours:
             self.lacks(key, f"Here it is always {ours}.")
@@ -117,12 +120,13 @@ def find_entry(file: Path, env: str) -> tuple[str, Any]:
     if "n_timesteps" in entries:  # One entry, copied out.
         return name, entries
     versions = [key for key in entries if _unversioned(key) == _unversioned(name)]
-    for key in (name, *versions[::-1], *["atari"] * (env_family(env) == "atari"), "default"):
+    general = ["atari", "default"] if env_family(env) == "atari" else ["default"]
+    for key in (name, *reversed(versions), *general):
         if key in entries:
             return key, entries[key]
     hint = suggest(name, map(str, entries)) if entries else "It is empty."
     raise InputError(f"{file} has no entry for {name}. {hint}")
 
 
-def _unversioned(name: Any) -> str:
+def _unversioned(name: object) -> str:
     return re.sub(r"-v\d+$", "", str(name)).lower()

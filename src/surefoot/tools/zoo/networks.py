@@ -35,7 +35,8 @@ def network_settings(
     critic_remembers = arguments.take("enable_critic_lstm")
     if policy.startswith("Cnn"):
         network |= _convolutions(arguments, algorithm, actor, critic, activation)
-        network |= {"memory": "lstm", "memory_size": memory_size} if memory_size else {}
+        if memory_size:
+            network |= {"memory": "lstm", "memory_size": memory_size}
     elif memory_size:
         env["channels"] = "none"
         network["layers"] = _after_lstm(memory_size, True, actor, activation)
@@ -43,9 +44,12 @@ def network_settings(
         network["critic"] = {"layers": layers}
     else:
         env["channels"] = "auto" if policy.startswith("MultiInput") else "none"
-        network |= {"hidden": actor} | ({"critic": {"hidden": critic}} if critic != actor else {})
+        network["hidden"] = actor
+        if critic != actor:
+            network["critic"] = {"hidden": critic}
     if uses_gsde or algorithm not in _ON_POLICY:  # Then these belong to gSDE, or do nothing.
-        arguments.take("log_std_init"), arguments.take("use_expln")
+        arguments.take("log_std_init")
+        arguments.take("use_expln")
     else:
         theirs = parse_real(arguments.take("log_std_init"))
         network["log_std_init"] = theirs - _log_half_range(env, entry.notes)
@@ -76,7 +80,9 @@ def _convolutions(
     return {"cnn": "nature", "hidden": hidden, "activation": "relu", "shared": is_shared or None}
 
 
-def _after_lstm(size: int, remembers: bool, sizes: list[int], activation: Any) -> list[Any]:
+def _after_lstm(
+    size: int, remembers: bool, sizes: list[int], activation: str | None
+) -> list[dict[str, Any]]:
     first = {"type": "lstm"} if remembers else {"type": "dense", "activation": "none"}
     dense = ({"type": "dense", "size": each, "activation": activation} for each in sizes)
     return [first | {"size": size}, *dense]

@@ -25,7 +25,7 @@ def _window(code: Code, x: Array, starts: Sequence[Array], shape: Sequence[int])
     lasts = (whole - size for whole, size in zip(x.shape, shape, strict=True))
     pairs = zip(starts, lasts, strict=True)
     return sliced(
-        x, [last and _within(code, entry(code, at, ()), last) for at, last in pairs], shape
+        x, [_within(code, entry(code, at, ()), last) if last else 0 for at, last in pairs], shape
     )
 
 
@@ -100,10 +100,8 @@ def _merge_sort(code: Code, keys: Array, room: View) -> View:
         run, source = code.index(1) << number, (number & 1) * length
         for place in map(code.index, code.loop(length)):
             start = place & (0 - 2 * run)
-            i, j = (
-                left().unless(place.equals(start), start),
-                right().unless(place.equals(start), start + run),
-            )
+            i = left().unless(place.equals(start), start)
+            j = right().unless(place.equals(start), start + run)
             a, b = (code.load(room.buffer, source + at.at_most(length - 1)) for at in (i, j))
             key_a, key_b = entry(code, keys, [a]), entry(code, keys, [b])
             b_is_less = (key_b < key_a) | (key_a.is_nan > key_b.is_nan)
@@ -128,11 +126,8 @@ def _sort(op: Operation, *operands: Array) -> list[Array]:
         for index in code.loop(length):
             place = entry(code, places, (index,))
             for source, result in zip(sources, results, strict=True):
-                code.store(
-                    result.buffer,
-                    result.place((*outer, index)),
-                    entry(code, source, (*outer, place)),
-                )
+                value = entry(code, source, (*outer, place))
+                code.store(result.buffer, result.place((*outer, index)), value)
     return [arrays.transposed(result, np.argsort(order).tolist()) for result in results]
 
 

@@ -52,7 +52,7 @@ def _split(op: Operation, x: Array) -> list[Array]:
 
 def _reverse(op: Operation, x: Array) -> Array:
     flipped = [axis in op.params["dimensions"] for axis in range(len(x.shape))]
-    starts = [(size - 1) * flips for size, flips in zip(x.shape, flipped, strict=True)]
+    starts = [size - 1 if flips else 0 for size, flips in zip(x.shape, flipped, strict=True)]
     return sliced(x, starts, x.shape, [-1 if flips else 1 for flips in flipped])
 
 
@@ -65,10 +65,8 @@ def pad(code: Code, x: Array, fill: Array, margins: Sequence[Sequence[int]]) -> 
     """`x` with `(before, after)` entries of `fill` along each axis. Negative ones crop it."""
     before, after = np.array(margins, int).reshape(-1, 2).T
     kept = np.maximum(x.shape + np.minimum(before, 0) + np.minimum(after, 0), 0).tolist()
-    inner, shape = (
-        sliced(x, np.maximum(-before, 0).tolist(), kept),
-        (x.shape + before + after).tolist(),
-    )
+    inner = sliced(x, np.maximum(-before, 0).tolist(), kept)
+    shape = (x.shape + before + after).tolist()
     if shape == kept:
         return inner
     padded = arrays.copied(code, broadcast(code, fill, tuple(shape)))

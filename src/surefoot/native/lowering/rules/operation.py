@@ -13,7 +13,7 @@ from surefoot.native.lowering.code import Code, Number
 
 @dataclass(frozen=True)
 class Operation:
-    """The code to write to, the step's parameters, and the shape and type of its first result."""
+    """A step as its rule sees it. `shape` and `dtype` are those of its first result."""
 
     code: Code
     params: dict[str, Any]
@@ -25,7 +25,7 @@ class Operation:
         """The result whose entries are `function` of the operands' entries."""
         return arrays.elementwise(self.code, function, self.shape, self.dtype, *operands)
 
-    def counter(self, axis: int, dtype: Any) -> Array:
+    def counter(self, axis: int, dtype: np.dtype) -> Array:
         """The result's index along one axis."""
         numbers = arrays.constant(self.code, np.arange(self.shape[axis]), dtype)
         return arrays.broadcast(self.code, numbers, self.shape, [axis])

@@ -183,10 +183,8 @@ def _convolve(op: Operation, images: Array, weight: Array) -> Array:
     images = pad(
         code, images, arrays.constant(code, 0, images.dtype), [(0, 0), (0, 0), *params["padding"]]
     )
-    (count, _, *places), (filters, channels, *window) = (
-        [op.shape[a] for a in result_order],
-        weight.shape,
-    )
+    count, _, *places = [op.shape[axis] for axis in result_order]
+    filters, channels, *window = weight.shape
     steps, dilation = (1, channels, *params["window_strides"]), (1, 1, *params["rhs_dilation"])
     seen = windows(code, images, (count, groups, *places), (1, channels, *window), steps, dilation)
     rank = len(op.shape)
