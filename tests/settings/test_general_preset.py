@@ -94,7 +94,13 @@ def test_a_run_with_limits_has_more_evaluations_to_choose_from():
 
 @pytest.mark.parametrize(
     ("budget", "random_steps"),
-    [({}, 5000), ({"steps": "50k"}, 5000), ({"steps": 8000}, 1000), ({"max_seconds": 60}, 1000)],
+    [
+        ({}, 5000),
+        ({"steps": "50k"}, 5000),
+        ({"steps": 8000}, 1000),
+        ({"max_seconds": 60}, 5000),
+        ({"max_seconds": 30}, 1000),
+    ],
 )
 def test_a_short_run_is_not_spent_on_random_play(budget, random_steps):
     algorithm = resolve("sac", None, [budget], env_is_object=True).settings.algorithm

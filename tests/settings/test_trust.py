@@ -11,9 +11,9 @@ import surefoot as sf
 from surefoot.cli.main import app
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.tensor_file import read_tree, write_tree
-from surefoot.settings import ownership
 from surefoot.training.launch import Launch
-from surefoot.training.resuming import reopen, store_changes
+from surefoot.training.resuming import ownership
+from surefoot.training.resuming.reopening import reopen, store_changes
 from tests.support import surefoot
 from tests.training.tabular import as_format_1, edit_json, table, write_pay
 

@@ -10,9 +10,10 @@ import surefoot as sf
 from surefoot.core.config.settings import parse_duration
 from surefoot.settings.schema import EvalSettings
 from surefoot.training.auto import start
+from surefoot.training.auto.arguments import algorithm_and_env
 from surefoot.training.auto.race import judge
-from surefoot.training.auto.request import algorithm_and_env
-from surefoot.training.auto.trials import Outcome, Trials
+from surefoot.training.auto.trials import RecipeTrials
+from surefoot.training.trials.scoring import TrialScore
 from tests.support import Corridor, Wander, assert_same_runs, surefoot
 
 STEPS = 13_000  # Room for two recipes.
@@ -22,7 +23,7 @@ SMALL = {"hidden": [8], "batch_size": 256, "progress": False}
 @pytest.fixture(autouse=True)
 def in_this_process(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "surefoot")
-    monkeypatch.setattr(start, "room_for", lambda *_: 1)
+    monkeypatch.setattr(start, "runs_at_once", lambda *_: 1)
 
 
 class Long(Wander):
@@ -66,11 +67,11 @@ def test_the_first_recipe_keeps_its_place_unless_it_clearly_lost():
     noise = np.random.default_rng(0).normal(size=(2, 30))
     usual = 9 * noise[0]
     lucky, better = usual + 5 * (noise[1] - noise[1].mean()) + 0.8, usual + 0.5
-    outcomes = {"failed": Outcome(reason="NaN"), "usual": Outcome(scores=usual.tolist())}
-    outcomes["lucky"] = Outcome(scores=lucky.tolist())
+    outcomes = {"failed": TrialScore(reason="NaN"), "usual": TrialScore(scores=usual.tolist())}
+    outcomes["lucky"] = TrialScore(scores=lucky.tolist())
     assert lucky.mean() > better.mean()
     assert judge(outcomes, EvalSettings()) == ("usual", "no other was clearly better")
-    outcomes["better"] = Outcome(scores=better.tolist())
+    outcomes["better"] = TrialScore(scores=better.tolist())
     assert judge(outcomes, EvalSettings())[0] == "better"
     assert judge(outcomes, EvalSettings(mode="min"))[0] == "usual"
 
@@ -78,8 +79,8 @@ def test_the_first_recipe_keeps_its_place_unless_it_clearly_lost():
 def test_episodes_that_repeat_count_once_in_a_race():
     weeks = [0, 1, 2] * 10
     outcomes = {
-        "usual": Outcome(scores=[0.0] * 30, identities=weeks),
-        "lucky": Outcome(scores=[9.0, 9.0, -3.0] * 10, identities=weeks),
+        "usual": TrialScore(scores=[0.0] * 30, identities=weeks),
+        "lucky": TrialScore(scores=[9.0, 9.0, -3.0] * 10, identities=weeks),
     }
     assert judge(outcomes, EvalSettings())[0] == "usual"
 
@@ -106,7 +107,7 @@ def test_a_users_setting_is_kept_in_every_recipe(tmp_path):
 
 def test_a_race_that_was_stopped_goes_on_to_the_same_end(tmp_path, monkeypatch):
     whole, broken, trained = tmp_path / "whole", tmp_path / "broken", []
-    settings, env, run_trial = SMALL | {"gae_lambda": 0.8}, f"{__file__}:Long", Trials._run
+    settings, env, run_trial = SMALL | {"gae_lambda": 0.8}, f"{__file__}:Long", RecipeTrials.run
     sf.train("auto", env, STEPS, out=whole, **settings)
 
     def interrupted_once(trials, recipe):
@@ -115,7 +116,7 @@ def test_a_race_that_was_stopped_goes_on_to_the_same_end(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return run_trial(trials, recipe)
 
-    monkeypatch.setattr(Trials, "_run", interrupted_once)
+    monkeypatch.setattr(RecipeTrials, "run", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         sf.train("auto", env, STEPS, out=broken, **settings)
     with pytest.raises(sf.InputError, match="surefoot resume"):

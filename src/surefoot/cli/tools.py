@@ -67,8 +67,9 @@ def tune(
     judged_by = {"eval.metric": metric, "eval.mode": "min" if minimize else None}
     *files, fixed = common.sources(config, set_, steps=steps, seed=seed, **judged_by)
 
-    from surefoot.tools.tuning.search_loop import Effort, run_search
-    from surefoot.tools.tuning.trials import Search
+    with common.importing():
+        from surefoot.tools.tuning.api import run_search
+        from surefoot.tools.tuning.search import Effort, Search
 
     sizes = {"trials": trials, "trial_seeds": trial_seeds, "final_seeds": final_seeds}
     effort = Effort.parse(sizes | {"prune": not no_prune})

@@ -53,7 +53,7 @@ def train(
     given = common.sources(config, set_, steps=steps, seed=seed, workers=workers, ray=ray, **named)
 
     with common.importing():
-        from surefoot.training.auto.request import algorithm_and_env, means_auto
+        from surefoot.training.auto.arguments import algorithm_and_env, means_auto
         from surefoot.training.auto.start import start_auto
         from surefoot.training.launch import Launch
         from surefoot.training.seeds.grid import parse_grid

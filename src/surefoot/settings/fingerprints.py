@@ -29,7 +29,7 @@ _DEEPEST = 20
 
 
 class Fingerprint:
-    """Follows an object to the user's files and definitions behind it, and to its arguments.
+    """A digest of some objects: the user's files and code behind them, and their arguments.
 
     A script or a notebook also holds seeds and plots, so there only the definitions count.
     """

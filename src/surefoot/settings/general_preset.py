@@ -18,7 +18,7 @@ def general_preset(
     kinds: Sequence[str],
     steps: int | None = None,
 ) -> tuple[str | None, dict[str, Any]]:
-    """Its name, and its bare keys that apply.
+    """The general preset's name, and its bare keys that apply.
 
     `chosen` has the user's dotted keys, and `fits` tries some keys out.
     The table for each of the env's `kinds` lies over those before it.
@@ -65,7 +65,8 @@ def _fitted(
         return offered
     kept: dict[str, Any] = {}
     for key, value in offered.items():
-        kept |= {key: value} if fits(kept | {key: value}) else {}
+        if fits(kept | {key: value}):
+            kept[key] = value
     return kept
 
 

@@ -23,6 +23,8 @@ from surefoot.settings.schema import DEFAULT_STEPS, RunSettings, usual_eval_inte
 from surefoot.settings.trust import CODE, check_trust
 from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
+AlgorithmSpec = str | type[Algorithm] | Algorithm | None
+"""An algorithm as a user gives it. None leaves it to the settings."""
 # A user's algorithm may have had a setting of one of these names before a run had.
 _NEWER_KEYS = ("engine", "data", "limits", "hindsight", "agents")
 _MOST_RANDOM_PLAY = 0.1  # The share of a run that a general preset may spend before it learns.
@@ -40,7 +42,7 @@ class Resolved:
 
 
 def resolve(
-    algorithm: Any,
+    algorithm: AlgorithmSpec,
     env_id: str | None,
     sources: Sequence[Source] = (),
     *,
@@ -71,16 +73,16 @@ def resolve(
             layers.insert(-1, {"algorithm": own})
         chosen: dict[str, Any] = reduce(merge, layers, {})
         is_env_named = env_id is not None or env_is_object
-        check_trust(
-            under, CODE, [*flatten(chosen), "algorithm.name", *["env.id"] * is_env_named], trust
-        )
+        named = [*flatten(chosen), "algorithm.name"]
+        check_trust(under, CODE, [*named, "env.id"] if is_env_named else named, trust)
         stated = merge(under, chosen)
         if not is_env_named:
             env_id = stated.get("env", {}).get("id")
         env_id = resolve_env_name(env_id).id if isinstance(env_id, str) else env_id
+        name, tuned = _env_preset(cls, env_id) if preset else (None, {})
         # A stored policy's settings are not mixed with guesses that it was never trained with.
-        finding = stated, cls, env_id, not under, kinds, step_seconds
-        name, tuned = _find_preset(*finding) if preset else (None, {})
+        if preset and name is None and not under:
+            name, tuned = _general_preset(stated, cls, env_id, kinds, step_seconds)
         if flatten(stated).get("data.source") is not None:
             tuned = tuned | head_start(cls, _dotted_keys(stated), _fits(stated, tuned, cls, env_id))
         settings = _over_defaults(stated, tuned, cls, env_id)
@@ -89,7 +91,7 @@ def resolve(
         return Resolved(settings, name, chosen, tuple(decided))
 
 
-def resolve_without_algorithm(env: Any, sources: Sequence[Source]) -> Resolved:
+def resolve_without_algorithm(env: object, sources: Sequence[Source]) -> Resolved:
     """For work on an env alone. A file that was made for `train` may still name an algorithm."""
     name = env if isinstance(env, str) else None
     base = {"algorithm": "ppo", "n_envs": 1, "eval.every": usual_eval_interval(DEFAULT_STEPS)}
@@ -97,30 +99,33 @@ def resolve_without_algorithm(env: Any, sources: Sequence[Source]) -> Resolved:
     return resolve(None, name, sources, preset=False, env_is_object=is_object, base=base)
 
 
-def _find_preset(
-    stated: dict[str, Any],
-    cls: type[Algorithm],
-    env_id: Any,
-    may_be_general: bool,
-    kinds: Sequence[str],
-    step_seconds: float,
-) -> tuple[str | None, dict[str, Any]]:
-    """The name and the values of the env's preset, its family's, or else the general one."""
+def _env_preset(cls: type[Algorithm], env_id: str | None) -> tuple[str | None, dict[str, Any]]:
+    """The name and the values of the env's preset or its family's, if there is one."""
     if cls.presets and isinstance(env_id, str):
         name, tuned = find_preset(cls.presets, env_id, env_family(env_id))
         if name:
             return name, tuned
+    return None, {}
+
+
+def _general_preset(
+    stated: dict[str, Any],
+    cls: type[Algorithm],
+    env_id: str | None,
+    kinds: Sequence[str],
+    step_seconds: float,
+) -> tuple[str | None, dict[str, Any]]:
     fits = _fits(stated, {}, cls, env_id, step_seconds)
     chosen = _dotted_keys({key: value for key, value in stated.items() if value})
     steps = _over_defaults(stated, {}, cls, env_id).steps if stated.get("steps") else None
-    return general_preset(cls, chosen, fits, kinds, steps) if may_be_general else (None, {})
+    return general_preset(cls, chosen, fits, kinds, steps)
 
 
 def _fits(
     stated: dict[str, Any],
     under: dict[str, Any],
     cls: type[Algorithm],
-    env_id: Any,
+    env_id: str | None,
     step_seconds: float = 0.0,
 ) -> Callable[[dict[str, Any]], bool]:
     """A test of whether a preset's values, over those `under` them, go with the user's."""
@@ -142,7 +147,7 @@ def _likely_steps(settings: RunSettings, step_seconds: float) -> float:
 
 
 def _over_defaults(
-    stated: dict[str, Any], tuned: dict[str, Any], cls: type[Algorithm], env_id: Any
+    stated: dict[str, Any], tuned: dict[str, Any], cls: type[Algorithm], env_id: str | None
 ) -> RunSettings:
     values = reduce(merge, [nest_keys(cls.defaults, cls), nest_keys(tuned, cls), stated])
     values = merge(values, {"algorithm": {"name": algorithm_name(cls)}, "env": {"id": env_id}})
@@ -207,7 +212,7 @@ def _full_key(key: str, values: Mapping[str, Any], cls: type[Algorithm]) -> str:
     return "data.source" if key == "data" and not isinstance(values[key], Mapping) else key
 
 
-def _is_a_rule_for(cls: type[Algorithm], baseline: Any) -> bool:
+def _is_a_rule_for(cls: type[Algorithm], baseline: object) -> bool:
     """An algorithm may have a setting of that name, as REINFORCE has."""
     if "baseline" not in cls.model_fields:
         return not isinstance(baseline, bool)
@@ -245,18 +250,16 @@ def named_algorithm(sources: Sequence[Mapping[str, Any]]) -> Any:
     return next(filter(None, names), None)
 
 
-def algorithm_class(algorithm: Any) -> type[Algorithm]:
+def algorithm_class(algorithm: object) -> type[Algorithm]:
     """The class of a name, a class or an instance."""
     if isinstance(algorithm, str):
         return find_algorithm(checked_name(algorithm))
     cls = algorithm if isinstance(algorithm, type) else type(algorithm)
     if not issubclass(cls, Algorithm):
+        fault = (
+            "No algorithm is named" if algorithm is None else f"{brief(algorithm)} is no algorithm"
+        )
         raise InputError(
-            (
-                "No algorithm is named."
-                if algorithm is None
-                else f"{brief(algorithm)} is no algorithm."
-            )
-            + f" Give a subclass of sf.Algorithm, or one of: {', '.join(BUILT_IN)}."
+            f"{fault}. Give a subclass of sf.Algorithm, or one of: {', '.join(BUILT_IN)}."
         )
     return cls

@@ -69,7 +69,7 @@ class EvalSettings(SettingsWithArguments):
         LONGEST_EVAL_INTERVAL,
         "Steps between evaluations. 0 turns them off. Unset: a fifth of `steps` if that is less "
         "(with `limits`, a twentieth), unless you set `n_envs` to 1; without `steps`, that share "
-        "of `max_seconds`.",
+        "of `max_episodes` or `max_seconds`.",
     )
     episodes: Count = setting(10, "Episodes in one evaluation.")
     steps: Count | None = setting(None, "Play this many steps, in place of `episodes`.")

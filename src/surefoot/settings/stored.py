@@ -1,32 +1,22 @@
 """Settings read back from a stored file, which may run the user's own code only if they ask."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from surefoot.core.config.merging import differences, flatten, merge, within, without
+from surefoot.core.config.merging import flatten, merge
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import absolute_name, short_name
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
-from surefoot.settings.identity import wherever_kept
-from surefoot.settings.resolving import Resolved, read_sources, spelled_out
+from surefoot.settings.identity import setting_changes
+from surefoot.settings.resolving import read_sources, spelled_out
 from surefoot.settings.schema import RunSettings
-from surefoot.settings.trust import CLASSES, CODE, SERVICES, check_trust
+from surefoot.settings.trust import CLASSES, CODE, check_trust
 from surefoot.settings.unknown_keys import naming_unknown_keys
 
 logger = logging.getLogger("surefoot")
-_NAMED_EACH_TIME = (
-    *CLASSES,
-    *SERVICES,
-    "env.id",
-    "eval.baseline",
-    "data.source",
-    "agents.others",
-    "device",
-)
 
 
 def read_stored_settings(
@@ -58,12 +48,11 @@ def revise_stored(
         for section, key in (("algorithm", "name"), ("network", "custom")):
             given.get(section, {}).pop(key, None)
         after = RunSettings.parse(merge(before.to_data(), given))
-    for key in differences(wherever_kept(before.to_data()), wherever_kept(after.to_data())):
-        if not within(key, *changeable):
-            raise InputError(
-                f"The setting '{key}' cannot be changed {occasion}. "
-                f"These can: {', '.join(changeable)}."
-            )
+    if changes := setting_changes(before.to_data(), after.to_data(), changeable):
+        raise InputError(
+            f"The setting '{next(iter(changes))}' cannot be changed {occasion}. "
+            f"These can: {', '.join(changeable)}."
+        )
     return after, named
 
 
@@ -92,7 +81,9 @@ def stored_env(
 
     `kwargs` are laid over the stored arguments.
     """
-    named = ["env.id"] * (env is not None) + ["env.wrappers"] * wrappers_named
+    named = [] if env is None else ["env.id"]
+    if wrappers_named:
+        named.append("env.wrappers")
     check_trust({"env": vars(settings)}, CODE, named, trust)
     if env is None and settings.id is None:
         raise InputError(
@@ -100,9 +91,8 @@ def stored_env(
             "Give it again with env= (--env)."
         )
     if env is not None and not _takes_stored_arguments(env, settings.id):
-        if (left := settings.kwargs.keys() - (kwargs or {})) and (
-            isinstance(env, str) or callable(env)
-        ):
+        left = settings.kwargs.keys() - (kwargs or {})
+        if left and (isinstance(env, str) or callable(env)):
             logger.warning(
                 "This is not the env that was trained on, so it does not get that one's "
                 "env.kwargs (%s).",
@@ -116,7 +106,7 @@ def stored_env(
     return EnvSource(settings, env)
 
 
-def is_same_code(env: Any, stored_name: str | None) -> bool:
+def is_same_code(env: object, stored_name: str | None) -> bool:
     """Whether a name, class or function is the user's code that was stored, wherever it is now."""
     name = env if isinstance(env, str) else f":{getattr(env, '__name__', '')}"
     if stored_name is None or ":" not in name or ":" not in stored_name:
@@ -124,31 +114,9 @@ def is_same_code(env: Any, stored_name: str | None) -> bool:
     return short_name(name) == short_name(stored_name)
 
 
-def _takes_stored_arguments(env: Any, stored_id: str | None) -> bool:
+def _takes_stored_arguments(env: object, stored_id: str | None) -> bool:
     if isinstance(env, str):
         return stored_id is None or short_name(env) == short_name(stored_id)
     return callable(env) and (
         stored_id is None or isinstance(env, type) or is_same_code(env, stored_id)
     )
-
-
-def resolve_as_before(
-    stored: Mapping[str, Any],
-    chosen_then: Collection[str] | None,
-    resolve_over: Callable[[Mapping[str, Any], bool], Resolved],
-    preset: bool,
-) -> Resolved:
-    """A command that is given again, with `stored` in place of today's defaults and preset.
-
-    So an upgrade changes nothing, and the result differs from `stored` only by what the user has
-    changed, added or left out. `resolve_over` takes a base, and whether to use the preset.
-    """
-    with suppress(InputError):  # They do not fit together, which the plain result will show.
-        resolved = resolve_over(without(stored, _NAMED_EACH_TIME), False)
-        if left_out := {*(chosen_then or ())} - {*flatten(resolved.chosen), *_NAMED_EACH_TIME}:
-            resolved = resolve_over(without(stored, {*_NAMED_EACH_TIME, *left_out}), preset)
-        if short_name(str(resolved.settings.env.id)) == short_name(
-            str(flatten(stored).get("env.id"))
-        ):
-            return resolved
-    return resolve_over({}, preset)

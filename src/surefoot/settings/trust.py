@@ -25,7 +25,7 @@ class _Risk:
 
 def _env_code(name: Any) -> list[str]:
     name = absolute_name(str(name))
-    return [name] * is_users_code(name)
+    return [name] if is_users_code(name) else []
 
 
 def _wrapper_code(entries: Any) -> list[str]:
@@ -38,7 +38,7 @@ def _wrapper_code(entries: Any) -> list[str]:
 _RISKS = {
     "algorithm.name": _Risk(
         "algorithm",
-        lambda name: [name] * (":" in str(name)),
+        lambda name: [name] if ":" in str(name) else [],
         "algorithm= (ALGORITHM, or --set algorithm.name=...)",
     ),
     "network.custom": _Risk("network", lambda name: [name], "network= (--set network.custom=...)"),
@@ -46,22 +46,22 @@ _RISKS = {
     "env.wrappers": _Risk("wrapper", _wrapper_code, "wrappers= (--set wrappers=...)"),
     "eval.baseline": _Risk(
         "rule",
-        lambda name: [name] * (name != RANDOM),
+        lambda name: [] if name == RANDOM else [name],
         "baseline= (--baseline; --set eval.baseline=null drops it)",
     ),
     "data.source": _Risk(
         "rule",
-        lambda name: [name] * (kind_of(name) == "rule" and str(name).lower() != RANDOM),
+        lambda name: [name] if kind_of(name) == "rule" and str(name).lower() != RANDOM else [],
         "data= (--set data=...)",
     ),
     "agents.others": _Risk(
         "rule",
-        lambda name: [name] * (kind_of_others(name) == "rule"),
+        lambda name: [name] if kind_of_others(name) == "rule" else [],
         "agents= (--set agents.others=...)",
     ),
     "ray": _Risk(
         "Ray cluster",
-        lambda address: [address] * (address != "local"),
+        lambda address: [] if address == "local" else [address],
         "ray= (--set ray=ADDRESS; ray=null runs the workers here)",
         "resuming a run that is not known to be yours would connect to it",
     ),
@@ -93,7 +93,9 @@ def check_trust(
 
     Give it the settings as they will be used: nested, and with no short forms.
     """
-    for key in () if trust else keys:
+    if trust:
+        return
+    for key in keys:
         if key not in named and (names := risky_names(stored, key)):
             risk = _RISKS[key]
             raise InputError(

@@ -26,16 +26,16 @@ def bare_sections(cls: type[Algorithm]) -> dict[str, Collection[str]]:
 @contextmanager
 def naming_unknown_keys(cls: type[Algorithm]) -> Iterator[list[str]]:
     """Give a list for unknown keys. They are refused at the end, with any other mistakes."""
-    unknown, others = list[str](), list[str]()
+    unknown, mistakes = list[str](), list[str]()
     try:
         yield unknown
     except InputError as error:
         if not unknown:
             raise
-        others = str(error).splitlines()
+        mistakes = str(error).splitlines()
     if unknown:
         lines = (_explain(key, cls) for key in dict.fromkeys(unknown))
-        raise InputError(listed(chain(lines, others))) from None
+        raise InputError(listed(chain(lines, mistakes))) from None
 
 
 def _explain(key: str, cls: type[Algorithm]) -> str:
@@ -45,7 +45,8 @@ def _explain(key: str, cls: type[Algorithm]) -> str:
         if name != key
         else [*chain(RunSettings.model_fields, *sections.values())]
     )
-    homes = [f"'{name}'"] * (name in RunSettings.model_fields) + [
+    homes = [f"'{name}'"] if name in RunSettings.model_fields else []
+    homes += [
         f"'{section}.{name}'"
         for section, field in RunSettings.model_fields.items()
         if name in getattr(section_type(field.annotation), "model_fields", ())

@@ -6,7 +6,7 @@ from typing import Any
 from surefoot.core.config.sources import Source, as_sources, with_shorthands
 from surefoot.policy.policy import Policy
 from surefoot.runs.folder import PathLike
-from surefoot.training.auto.request import algorithm_and_env, means_auto
+from surefoot.training.auto.arguments import algorithm_and_env, means_auto
 from surefoot.training.auto.start import resume_auto, start_auto
 from surefoot.training.launch import Launch
 from surefoot.training.result import Episode, Run
@@ -18,7 +18,7 @@ OnRow = Callable[[int, dict[str, float]], Any]
 
 
 def train(
-    algorithm: Any = None,
+    algorithm: Any = None,  # Or the env, where the algorithm is left out.
     env: Any = None,
     steps: int | float | str | None = None,
     *,

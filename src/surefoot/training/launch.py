@@ -50,11 +50,13 @@ def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, ori
     )
     progress.say(parts.bound.spaces.describe())
     if parts.backend:
-        progress.say(f"Stepping {count} env{'s' * (count > 1)} in {parts.backend}.")
+        progress.say(f"Stepping {count} {'envs' if count > 1 else 'env'} in {parts.backend}.")
     if mapping := parts.mapping:
-        others = f"; the others: {settings.agents.others or 'random'}" if mapping.others else ""
-        progress.say(f"The policy plays {mapping}{others}.")
-        if mapping.is_competitive and (mapping.faces_its_past or not mapping.others):
+        opponents = (
+            f"; the others: {settings.agents.others or 'random'}" if mapping.opponents else ""
+        )
+        progress.say(f"The policy plays {mapping}{opponents}.")
+        if mapping.is_competitive and (mapping.faces_its_past or not mapping.opponents):
             progress.say("Its reward against itself says nothing, so watch the evaluations.")
 
 
@@ -74,6 +76,8 @@ def describe_variants(settings: RunSettings, tuned: Sequence[str]) -> str:
             variants.append(wording.format(value) if wording else plain)
         else:
             numbers.append(name)
-    parts = [", ".join(variants), f"tuned {', '.join(numbers)}" * bool(numbers)]
+    parts = [", ".join(variants)] if variants else []
+    if numbers:
+        parts.append(f"tuned {', '.join(numbers)}")
     name = algorithm_name(type(settings.algorithm))
-    return f"{name}: {'; '.join(filter(None, parts))}" if any(parts) else ""
+    return f"{name}: {'; '.join(parts)}" if parts else ""

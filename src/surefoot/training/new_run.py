@@ -1,44 +1,49 @@
 """A run as `train` describes it: its settings, and the policy that it starts from."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from surefoot.core.config.merging import flatten, merge
+from surefoot.core.config.merging import merge
 from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError
 from surefoot.envs.source import EnvSource
+from surefoot.policy.policy import Policy
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import replacing, write_json
 from surefoot.runs.diagram import network_svg
-from surefoot.runs.folder import RunFolder
-from surefoot.runs.meta import Record, describe_run, read_record
+from surefoot.runs.folder import PathLike, RunFolder
+from surefoot.runs.meta import Record, describe_run
 from surefoot.runs.named_arrays import to_named
 from surefoot.runs.tensor_file import write_tree
-from surefoot.settings.identity import identify
-from surefoot.settings.ownership import owners_mark
-from surefoot.settings.resolving import Resolved, resolve
-from surefoot.settings.stored import resolve_as_before
+from surefoot.settings.identity import RunRequest, identify
+from surefoot.settings.resolving import AlgorithmSpec, Resolved, resolve
+from surefoot.settings.schema import RunSettings
 from surefoot.training.build import RunParts, build_run, env_kinds
-from surefoot.training.changes import check_length, check_n_envs
 from surefoot.training.launch import Launch, describe_variants, introduce
-from surefoot.training.pace import seconds_per_step
+from surefoot.training.resuming.checks import read_request
+from surefoot.training.resuming.ownership import owners_mark
+from surefoot.training.run_length import check_length, seconds_per_step
 from surefoot.training.warm_start import WarmStart
 
 logger = logging.getLogger("surefoot")
 
 
 class NewRun:
-    """With `begun`, the folder of an earlier attempt, what the user left open is as it was then."""
+    """A run that has yet to be built: its settings, and any policy that it starts from.
+
+    With `begun`, the folder of an earlier attempt, what the user left open is as it was then.
+    """
 
     def __init__(
         self,
-        algorithm: Any,
+        algorithm: AlgorithmSpec,
         sources: Sequence[Source],
         launch: Launch,
         preset: bool,
-        load: Any,
+        load: Policy | PathLike | None,
         begun: RunFolder | None = None,
     ) -> None:
         self._algorithm, self._sources, self.launch = algorithm, sources, launch
@@ -47,14 +52,8 @@ class NewRun:
         if begun is None:
             self.resolved = self._resolve({}, preset)
             return
-        record, name = read_record(begun), begun.read_meta().get("preset")
-        # Format 1 recorded only the preset's name, and an upgrade may have added a preset since.
-        used_preset = (preset or bool(name)) if record.used_preset is None else record.used_preset
-        if preset == used_preset:
-            again = resolve_as_before(begun.read_config(), record.chosen, self._resolve, preset)
-            self.resolved = replace(again, preset=name)
-        else:
-            self.resolved = self._resolve({}, preset)
+        again = read_request(begun).resolve_again(self._resolve, preset)
+        self.resolved = replace(again, preset=begun.read_meta().get("preset"))
 
     def _resolve(
         self, kept: Mapping[str, Any], preset: bool, kinds: Sequence[str] = ()
@@ -84,15 +83,16 @@ class NewRun:
             stack.callback(source.close)
             if self._is_new:
                 self._fit_to(source)
-            parts = stack.enter_context(self._build(source=source))
+            parts = stack.enter_context(self._build(source))
             if self._is_new and (kinds := env_kinds(parts.settings, parts.bound.spaces)):
                 # Only the open env could tell, and the preset may change the networks.
                 resolved = self._resolve({}, self._uses_preset, kinds)
                 if resolved.preset != self.resolved.preset:
                     stack.close()
                     self.resolved = resolved
-                    parts = stack.enter_context(self._build(notify=logger.debug))
-            check_n_envs(self.resolved, parts.settings)
+                    source = EnvSource(resolved.settings.env, self.launch.env_object)
+                    parts = stack.enter_context(self._build(source, logger.debug))
+            _check_n_envs(self.resolved, parts.settings)
             self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
             yield parts
 
@@ -108,15 +108,23 @@ class NewRun:
             return
         self.resolved = self._resolve({}, self._uses_preset)
 
-    def _build(self, **options: Any) -> AbstractContextManager[RunParts]:
+    def _build(
+        self, source: EnvSource, notify: Callable[[str], None] = logger.warning
+    ) -> AbstractContextManager[RunParts]:
         launch, settings = self.launch, self.resolved.settings
         check_length(settings)
-        envs = launch.env_object, launch.eval_env
-        options |= {"render": launch.render, "trust": launch.trust, "is_resumed": not self._is_new}
-        return build_run(settings, *envs, **options)
+        return build_run(
+            settings,
+            source=source,
+            eval_env=launch.eval_env,
+            render=launch.render,
+            notify=notify,
+            trust=launch.trust,
+            is_resumed=not self._is_new,
+        )
 
-    def furnish(self, folder: RunFolder, parts: RunParts, config: dict[str, Any]) -> None:
-        """Write all that its folder holds before `config`, as `config.json`, makes it a run."""
+    def furnish(self, folder: RunFolder, parts: RunParts, settings: RunSettings) -> None:
+        """Write all that its folder holds before `settings`, as `config.json`, make it a run."""
         folder.check_is_free()
         if self.weights:  # A run killed before its first checkpoint must start from these again.
             write_tree(folder.start_file, "weights", to_named(self.weights))
@@ -126,13 +134,12 @@ class NewRun:
         with replacing(folder.root / "network.svg") as file:
             file.write_text(diagram, encoding="utf-8")
         meta = describe_run(parts.device, preset=self.resolved.preset, loop=parts.loop.kind)
+        chosen, env = self.resolved.chosen, self.launch.env_object
+        request = RunRequest.of(settings, chosen, self._uses_preset, env)
         record = Record(
-            settings=config,
-            chosen=list(flatten(self.resolved.chosen)),
-            used_preset=self._uses_preset,
+            **vars(request),
             data_scores=parts.history.data_scores,
-            identity=identify(parts.settings, self.launch.env_object),
-            owner=owners_mark(meta["id"], config),
+            owner=owners_mark(meta["id"], request.settings),
         )
         write_json(folder.meta_file, meta | vars(record))
 
@@ -146,3 +153,19 @@ class NewRun:
         if self._loaded:
             identity = identify(parts.settings, self.launch.env_object)
             progress.say(self._loaded.compare(parts.settings, identity))
+
+
+def _check_n_envs(resolved: Resolved, settings: RunSettings) -> None:
+    """Refuse a number of envs that the user asked for and cannot have."""
+    asked, found = resolved.settings.env.n_envs, settings.env.n_envs
+    if "n_envs" not in resolved.chosen.get("env", {}) or asked == found:
+        return
+    if settings.workers:
+        raise InputError(
+            f"n_envs is {asked}, the total over all workers, but {settings.workers} workers need "
+            f"{found}. Set n_envs={found}, or use fewer workers."
+        )
+    raise InputError(
+        f"n_envs is {asked}, but the env that was given holds {found}. "
+        "To have Surefoot make copies, give an id or a factory."
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.core.config.sources import Source
@@ -13,22 +12,21 @@ from surefoot.policy.policy import Policy
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
-from surefoot.settings.ownership import check_links
+from surefoot.settings.resolving import AlgorithmSpec
 from surefoot.settings.schema import RunSettings
 from surefoot.training.build import build_run
-from surefoot.training.changes import check_unchanged
 from surefoot.training.data.beginning import begin
 from surefoot.training.launch import Launch
 from surefoot.training.new_run import NewRun
 from surefoot.training.result import Run
-from surefoot.training.results_guard import check_resumable
-from surefoot.training.resuming import carry_on, reopen
+from surefoot.training.resuming.checks import check_same_run
+from surefoot.training.resuming.reopening import carry_on, reopen
 from surefoot.training.session.session import Session
 
 
 @stopping_cleanly()
 def start_run(
-    algorithm: Any,
+    algorithm: AlgorithmSpec,
     sources: Sequence[Source],
     launch: Launch,
     *,
@@ -50,17 +48,15 @@ def start_run(
     with new.built() as parts, ExitStack() as stack:
         if folder and resume and folder.holds_run:
             stack.enter_context(folder.locked())
-            check_links(folder, launch.trust)
-            check_unchanged(folder, parts.settings)
-            check_resumable(folder)
+            check_same_run(folder, parts.settings, launch.trust)
             return carry_on(folder, parts, launch)
         data_line = begin(parts, new.weights)
         signals = stack.enter_context(Signals())
         if out is not None:
             folder = RunFolder(out(parts.settings) if callable(out) else out)
             stack.enter_context(folder.locked())
-            new.furnish(folder, parts, config := parts.settings.to_data())
-            write_json(folder.config_file, config)
+            new.furnish(folder, parts, parts.settings)
+            write_json(folder.config_file, parts.settings.to_data())
         new.introduce(progress := Progress(launch.progress), parts, folder)
         if data_line:
             progress.say(data_line)
@@ -80,8 +76,12 @@ def resume_run(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run
     folder = RunFolder.existing(path)
     with folder.locked():
         settings, source = reopen(folder, sources, launch)
-        env, eval_env = launch.env_object, launch.eval_env
         with build_run(
-            settings, env, eval_env, source, launch.render, trust=launch.trust, is_resumed=True
+            settings,
+            source=source,
+            eval_env=launch.eval_env,
+            render=launch.render,
+            trust=launch.trust,
+            is_resumed=True,
         ) as parts:
             return carry_on(folder, parts, launch)

@@ -12,8 +12,11 @@ import surefoot as sf
 from surefoot.algorithms.presets import tables_of
 from surefoot.algorithms.registry import BUILT_IN
 from surefoot.cli.main import app
-from surefoot.tools.tuning.search_loop import best_trial, is_behind
-from surefoot.tools.tuning.trials import Search
+from surefoot.tools.tuning.pruning import Pruner
+from surefoot.tools.tuning.search import Search
+from surefoot.training.trials import capacity
+from surefoot.training.trials.runner import TrialRunner
+from tests.support import Corridor
 
 optuna = pytest.importorskip("optuna")
 
@@ -47,6 +50,7 @@ LEVEL = {"kwargs.level": {"low": 0, "high": 1}}
 def in_a_folder_with_the_env(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "dial.py").write_text(DIAL)
+    monkeypatch.setattr(capacity, "usable_cores", lambda: 1)
 
 
 def command(space, trials, *arguments):
@@ -103,15 +107,101 @@ def test_records_a_failed_trial_and_goes_on():
     assert (hopeless.exit_code, "No trial finished" in hopeless.stderr) == (1, True)
 
 
+class KilledError(BaseException):
+    pass
+
+
+def out_of_order(monkeypatch, kill_after=None):
+    """Have three trials in hand at a time, and end the newest first. Gives those that were run."""
+    ran = []
+
+    def run(runner, jobs):
+        running = []
+        while True:
+            while len(running) < 3 and (job := next(jobs, None)):
+                running.append(job)
+            if not running:
+                return
+            if len(ran) == kill_after:
+                raise KilledError
+            ran.append((job := running.pop()).index)
+            yield job, runner._work(job)
+
+    monkeypatch.setattr(TrialRunner, "run", run)
+    return ran
+
+
+def search(out, trials=13):
+    sizes = {"trials": trials, "trial_seeds": 1, "final_seeds": 1, "eval.episodes": 1}
+    found = sf.tune("q-learning", "dial.py:Dial", 10, space=LEVEL, out=out, progress=False, **sizes)
+    return found.to_data() | {"study": None, "config": None}
+
+
+def test_the_order_in_which_trials_end_changes_nothing_even_across_a_kill(monkeypatch):
+    in_order = search("in-order")
+    assert {trial["outcome"] for trial in in_order["trials"]} == {"complete", "pruned"}
+    before = out_of_order(monkeypatch, kill_after=10)
+    with pytest.raises(KilledError):
+        search("shuffled")
+    after = out_of_order(monkeypatch)
+    assert search("shuffled") == in_order
+    assert before != sorted(before)
+    assert sorted(before + after[:-1]) == list(range(13))  # The last is the winner's fresh run.
+
+
+@pytest.mark.end_to_end
+def test_two_cores_find_what_one_does_and_a_death_loses_no_trial(monkeypatch):
+    alone = search("one")
+    monkeypatch.setattr(capacity, "usable_cores", lambda: 2)
+    with monkeypatch.context() as patch:
+        patch.setenv("DIE_AT_STEP", "40")
+        with pytest.raises(sf.TrainingError, match="exited with status 9"):
+            search("two")
+    assert search("two") == alone
+
+
+def test_what_may_be_a_device_gets_one_trial_at_a_time(monkeypatch):
+    monkeypatch.setattr(capacity, "usable_cores", lambda: 2)
+    assert Search("dqn", Corridor).runs_at_once() == 2
+    assert Search("dqn", Corridor()).runs_at_once() == 1
+
+
+def test_a_study_in_the_released_form_goes_on():
+    first = tune(LEVEL, 2, "--out", "new")
+    study = optuna.load_study(study_name="surefoot", storage="sqlite:///new/study.db")
+    request = study.user_attrs["request"]
+    del request["settings"]["network"]["flat_rows"], request["settings"]["device"]
+    Path("old").mkdir()
+    old = optuna.create_study(
+        study_name="surefoot", storage="sqlite:///old/study.db", direction="maximize"
+    )
+    old.add_trials(study.trials)
+    old.ask()  # The trial that a kill cut off.
+    design = {key: request[key] for key in ("space", "trial_seeds")}
+    old.set_user_attr("identity", request["settings"] | design)
+    for name, key in {"chosen": "chosen", "used_preset": "used_preset", "code": "identity"}.items():
+        old.set_user_attr(name, request[key])
+    assert levels(tune(LEVEL, 3, "--out", "old"))[:2] == levels(first)
+    assert "trial_seeds was 2" in invoke(LEVEL, 3, "--out", "old", "--trial-seeds", "1").stderr
+
+
+@pytest.mark.end_to_end
 def test_a_killed_search_ends_as_an_unbroken_one(monkeypatch):
+    script = (
+        "from surefoot.training.trials import capacity; capacity.usable_cores = lambda: 1;"
+        "from surefoot.cli.main import main; main()"
+    )
     with monkeypatch.context() as patch:
         patch.setenv("DIE_AT_STEP", "250")  # In the third trial.
-        killed = subprocess.run([sys.executable, "-m", "surefoot", *command(LEVEL, 4)], check=False)
+        killed = subprocess.run([sys.executable, "-c", script, *command(LEVEL, 4)], check=False)
     assert killed.returncode == 9
     carried_on = invoke(LEVEL, 4)
     assert "after 2 trials" in carried_on.stderr
     assert levels(json.loads(carried_on.stdout)) == levels(tune(LEVEL, 4, "--out", "unbroken"))
 
+
+def test_a_search_does_not_go_on_with_other_settings():
+    tune(LEVEL, 1)
     changed = invoke(LEVEL, 5, "--set", "gamma=0.5")
     assert (changed.exit_code, "algorithm.gamma was" in changed.stderr) == (2, True)
 
@@ -165,17 +255,17 @@ def test_refuses_a_damaged_study(tmp_path):
     assert (result.exit_code, "Cannot open the study" in result.stderr) == (2, True)
 
 
-@pytest.mark.parametrize(("direction", "sign"), [("maximize", 1), ("minimize", -1)])
-def test_a_trial_is_judged_on_its_latest_value(direction, sign):
-    study = optuna.create_study(direction=direction)
-    for level in (3, 4, 6, 7):
-        assert not is_behind(study, 3, -99 * sign)
-        looks, outcome = dict.fromkeys((1, 2, 3), sign * level), {"outcome": "complete"}
-        study.add_trial(optuna.create_trial(value=0, intermediate_values=looks, user_attrs=outcome))
-    peaks_then_collapses = {1: 0, 2: 9, 3: 4.9}
-    verdicts = [is_behind(study, look, sign * v) for look, v in peaks_then_collapses.items()]
+@pytest.mark.parametrize(("mode", "sign"), [("max", 1), ("min", -1)])
+def test_a_trial_is_judged_on_its_latest_value(mode, sign):
+    curves = [dict.fromkeys((1, 2, 3), sign * level) for level in (3, 4, 6, 7)]
+    assert not Pruner(curves[:3], mode).is_behind(3, -99 * sign)
+    pruner, peaks_then_collapses = Pruner(curves, mode), {1: 0, 2: 9, 3: 4.9}
+    verdicts = [pruner.is_behind(look, sign * v) for look, v in peaks_then_collapses.items()]
     assert verdicts == [False, False, True]
-    assert not is_behind(study, 3, sign * 5)
+    assert not pruner.is_behind(3, sign * 5)
+    # An undecided trial could bring the median down to 4, but no further.
+    wary = Pruner(curves, mode, undecided=1)
+    assert [wary.is_behind(3, sign * value) for value in (4.9, 4, 3.9)] == [False, False, True]
 
 
 def test_a_result_whose_study_is_gone_is_not_overwritten(caplog):
@@ -211,6 +301,8 @@ def test_a_success_that_is_only_reported_when_it_happens_is_zero_otherwise():
 
 
 def test_the_winner_keeps_the_limits():
+    from surefoot.tools.tuning.studies import best_trial
+
     study = optuna.create_study(direction="maximize")
     for value, excess in ((9, 0.5), (5, 0.02), (4, 0)):
         facts = {"outcome": "complete", "excess": excess}

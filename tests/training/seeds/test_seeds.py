@@ -11,10 +11,10 @@ import pytest
 
 import surefoot as sf
 from surefoot.runs.folder import RunFolder
-from surefoot.training import side_by_side
 from surefoot.training.launch import Launch
 from surefoot.training.seeds.grid import parse_seeds
 from surefoot.training.seeds.group import is_group, resume_group, train_group
+from surefoot.training.trials import capacity
 
 LAKE = Launch(env="FrozenLake-v1", progress=False)
 QUICK = {"steps": 400, "eval.every": 0, "env.backend": "gymnasium"}
@@ -44,7 +44,7 @@ class Faulty(gym.Env):
 
 @pytest.fixture
 def cores(monkeypatch):
-    return lambda count: monkeypatch.setattr(side_by_side, "usable_cores", lambda: count)
+    return lambda count: monkeypatch.setattr(capacity, "usable_cores", lambda: count)
 
 
 def train(out, text="0-1", flags=QUICK, launch=LAKE, **options):
@@ -170,7 +170,7 @@ def is_alive(process):
 )
 def test_a_stopped_group_is_completed_by_resume(tmp_path, cores, name, status):
     script = (
-        "from surefoot.training import side_by_side; side_by_side.usable_cores = lambda: 2;"
+        "from surefoot.training.trials import capacity; capacity.usable_cores = lambda: 2;"
         "from surefoot.cli.main import main; main()"
     )
     flags = ["--seeds=0-2", "--steps=1e9", "--set=eval.every=0", "--set=backend=gymnasium"]

@@ -8,14 +8,14 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
-from surefoot.training import side_by_side
 from surefoot.training.seeds.grid import parse_grid, points_of
+from surefoot.training.trials import capacity
 
 QUICK = {"steps": 300, "eval.every": 0, "eval.episodes": 2, "progress": False}
 SCRIPT = """
 import gymnasium as gym, pandas as pd, surefoot as sf
-from surefoot.training import side_by_side
-side_by_side.usable_cores = lambda: 2
+from surefoot.training.trials import capacity
+capacity.usable_cores = lambda: 2
 
 class Shop(gym.Env):
     observation_space = action_space = gym.spaces.Discrete(2)
@@ -34,7 +34,7 @@ print([method.label for method in sf.compare(runs).methods])
 
 @pytest.fixture(autouse=True)
 def one_core(monkeypatch, tmp_path):
-    monkeypatch.setattr(side_by_side, "usable_cores", lambda: 1)
+    monkeypatch.setattr(capacity, "usable_cores", lambda: 1)
     monkeypatch.chdir(tmp_path)
 
 

@@ -16,7 +16,7 @@ Tree = dict[str, Any]
 
 
 def migrate(kind: str, tree: Tree, written_in: int) -> Tree:
-    """Change `tree` in place. `kind` is a tensor file's, or `config`, `meta` or `race`."""
+    """Change `tree` in place. `kind`: a tensor file's, `config`, `meta`, `race` or `study`."""
     settings = tree if kind == "config" else tree.get("settings")
     for number in range(written_in + 1, FORMAT + 1):
         _STEPS[number](kind, tree)
@@ -27,6 +27,22 @@ def migrate(kind: str, tree: Tree, written_in: int) -> Tree:
                 if own.get("name") in names.split():
                     _fill_in(own, defaults)
     return tree
+
+
+def request_of_study(attributes: Tree) -> Tree:
+    """What a search's Optuna study has recorded. Before format 3, that was several attributes."""
+    if "request" in attributes:
+        return attributes["request"]
+    settings = dict(attributes["identity"])
+    return {
+        "format": 2 if "chosen" in attributes else 1,
+        "space": settings.pop("space"),
+        "trial_seeds": settings.pop("trial_seeds"),
+        "settings": settings,
+        "chosen": attributes.get("chosen"),
+        "used_preset": attributes.get("used_preset"),
+        "identity": attributes.get("code"),
+    }
 
 
 def _fill_in(settings: Tree, defaults: Tree) -> None:
@@ -114,6 +130,8 @@ def _to_format_3(kind: str, tree: Tree) -> None:
         diverged_at = tree.pop("diverged_at", None)
         tree["status"] = None if diverged_at is None else "diverged"
         tree |= {"stopped_at": diverged_at, "data_scores": None}
+        if tree.get("used_preset") is None and tree.get("preset"):  # Format 1 kept only its name.
+            tree["used_preset"] = True
     if kind == "checkpoint":
         tree.pop("logs", None)  # Sums, by which edits of the CSV files were noticed.
     if kind in ("checkpoint", "agent") and "history" in tree:

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.core.config.sources import Source, as_sources, with_shorthands
+from surefoot.core.errors import import_extra
 from surefoot.runs.folder import PathLike
-from surefoot.tools.tuning.search_loop import Effort, Tuned, run_search
-from surefoot.tools.tuning.trials import Search
+from surefoot.settings.resolving import AlgorithmSpec
+from surefoot.tools.tuning.result import Tuned
+from surefoot.tools.tuning.search import Effort, Search
 
 
 def tune(
-    algorithm: Any = None,
+    algorithm: AlgorithmSpec = None,
     env: Any = None,
     steps: int | str | None = None,
     *,
@@ -48,4 +50,12 @@ def tune(
     sizes = {"trials": trials, "trial_seeds": trial_seeds, "final_seeds": final_seeds}
     effort = Effort.parse(sizes | {"prune": prune})
     search = Search(algorithm, env, as_sources(config), fixed, space, preset=preset)
-    return run_search(search, effort, None if out is None else Path(out), progress=progress)
+    return run_search(search, effort, None if out is None else Path(out), progress)
+
+
+def run_search(search: Search, effort: Effort, out: Path | None, progress: bool) -> Tuned:
+    """Run a search, if the `tune` extra is installed. Only from here on is Optuna needed."""
+    import_extra("optuna", "tune", "Tuning")
+    from surefoot.tools.tuning.search_loop import search_and_score
+
+    return search_and_score(search, effort, out, progress)

@@ -1,291 +1,196 @@
-"""Searching for better settings: the work behind `surefoot tune`."""
+"""Running a search's trials, several at once, and then scoring its winner."""
 
-import json
 import logging
-import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean, median, stdev
-from typing import Any
+from statistics import fmean
 
-from surefoot.core.config.merging import without
-from surefoot.core.config.settings import Count, Settings
-from surefoot.core.display import Shown
-from surefoot.core.errors import InputError, TrainingError, import_extra
-from surefoot.core.seeds import derive_seed
+from optuna import Study
+from optuna.trial import FrozenTrial
+
+from surefoot.core.errors import InputError, TrainingError
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import folder_name
-from surefoot.settings.identity import identify, identity_changes, wherever_kept
+from surefoot.tools.tuning.pruning import Pruner
+from surefoot.tools.tuning.result import Tuned, in_words, short_key
+from surefoot.tools.tuning.sampling import RANDOM_TRIALS, Draw, draw, history_length
+from surefoot.tools.tuning.search import Effort, Search
 from surefoot.tools.tuning.studies import (
     BEST_FILE,
-    OUTCOME,
     RESULT_FILE,
-    check_same,
-    close_trial,
+    add_trial,
+    best_trial,
+    complete_trials,
     finished_trials,
     open_study,
 )
-from surefoot.tools.tuning.trials import Scored, Search
-from surefoot.training.build import completed
+from surefoot.tools.tuning.trials import Trial, TrialResult
+from surefoot.training.trials.failures import Failure
+from surefoot.training.trials.runner import TrialRunner
 
 logger = logging.getLogger("surefoot")
-_RANDOM_TRIALS = 8  # Before the sampler learns from results.
-_TRIALS_BEFORE_PRUNING = 4
-_FIRST_LOOK_TO_PRUNE_AT = 2
-_SLIGHT_EXCESS = 0.1  # A final policy hovers around its limit.
-_LOOKS_APART = 10**6  # Between one seed's evaluations and the next's, on the pruner's one axis.
+_EARLY = "early results"  # A study's attribute: those of trials that ended before an earlier one.
 
 
-class Effort(Settings):
-    """How hard to search."""
-
-    trials: Count = 20
-    trial_seeds: Count = 2
-    final_seeds: Count = 3
-    prune: bool = True
-
-
-@dataclass(frozen=True, repr=False)
-class Tuned(Shown):
-    """A finished search."""
-
-    study: str  # Its folder.
-    config: str  # The winner's file.
-    metric: str
-    best_trial: int
-    best_params: dict[str, Any]
-    best_score: float  # In the search, and so flattered by having been picked.
-    fresh_seeds: list[int]
-    fresh_scores: list[float | None]  # None where the run failed.
-    trials: list[dict[str, Any]]
-    fresh_over_limits: int = 0  # How many of the fresh runs ended over a limit.
-
-    @property
-    def fresh_score(self) -> float | None:
-        """The mean over the fresh seeds whose runs finished."""
-        scores = [score for score in self.fresh_scores if score is not None]
-        return fmean(scores) if scores else None
-
-    def to_data(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return asdict(self) | {"fresh_score": self.fresh_score}
-
-    def to_text(self) -> str:
-        """The same for a person."""
-        outcomes = [trial[OUTCOME] for trial in self.trials]
-        counts = (f"{outcomes.count(name)} {name}" for name in ("complete", "pruned", "failed"))
-        scores = [score for score in self.fresh_scores if score is not None]
-        fresh = f"{fmean(scores):.5g}" if scores else "none"
-        if len(scores) > 1:
-            fresh += f" ± {stdev(scores) / math.sqrt(len(scores)):.2g} (standard error)"
-        if failed := self.fresh_scores.count(None):
-            fresh += f"; {failed} of the runs failed"
-        if self.fresh_over_limits:
-            fresh += f"; {self.fresh_over_limits} of the runs ended over a limit"
-        return "\n".join(
-            [
-                f"Trials: {', '.join(counts)}",
-                f"Best: trial {self.best_trial}, with {_in_words(self.best_params)}",
-                f"Its {self.metric} in the search: {self.best_score:.5g}",
-                f"Its {self.metric} on fresh seeds ({len(self.fresh_seeds)}): {fresh}",
-                f"To train with it: surefoot train --config {self.config}",
-            ]
-        )
-
-
-def run_search(
-    search: Search, effort: Effort, out: Path | None = None, *, progress: bool = True
-) -> Tuned:
+def search_and_score(search: Search, effort: Effort, out: Path | None, progress: bool) -> Tuned:
     """Run trials until the study in `out` has `effort.trials`; then score and write the winner."""
-    optuna, settings = import_extra("optuna", "tune", "Tuning"), search.settings
-    if settings.env.id is None and search.launch.env is None:
-        raise InputError("No env is named. Give one, or set env.id.")
-    completed(settings, search.launch.env_object)  # An unfit env must not leave a folder.
-    env_name = settings.env.id or getattr(search.launch.env, "__name__", "your env")
+    at_once = search.runs_at_once()  # First, since an unfit env must not leave a folder.
+    env_name = search.settings.env.id or getattr(search.launch.env, "__name__", "your env")
     # The same for the same command, so that running it again carries on.
     folder = out or Path("runs") / folder_name("tune", search.name, env_name)
     say = Progress(progress).say
-    with open_study(folder, f"{settings.eval.mode}imize") as study:
-        _agree_with(study, search, effort, folder)
+    with open_study(folder, search, effort.trial_seeds) as study:
         done = len(finished_trials(study))
+        at_once = min(at_once, max(effort.trials - done, effort.final_seeds))
         say(f"Study: {folder}" + (f", carrying on after {done} trials" if done else ""))
-        say(f"Tuning {search.name} on {env_name}: {', '.join(map(_short, search.space))}")
-        for count in range(done, effort.trials):
-            # Seeded for each trial, so that a search that was stopped draws as an unbroken one.
-            study.sampler = optuna.samplers.TPESampler(
-                seed=derive_seed(settings.seed, "trial", count), n_startup_trials=_RANDOM_TRIALS
-            )
-            trial = study.ask()
-            summary = _run_trial(search, effort, trial, is_first=not count)
-            close_trial(study, trial)
-            say(f"Trial {trial.number} ({count + 1} of {effort.trials}): {summary}")
-            if count + 1 >= min(effort.trials, _RANDOM_TRIALS):
-                _check_metric_is_given(study, settings.eval.metric)
-        return _conclude(search, effort, study, folder, say)
+        keys = ", ".join(map(short_key, search.space))
+        say(f"Tuning {search.name} on {env_name}, {at_once} at a time: {keys}")
+        with TrialRunner(search.trials().run, at_once) as runner:
+            loop = _SearchLoop(search, effort, study, runner, say)
+            loop.run_trials()
+            tuned = loop.score_winner(folder)
+        write_json(folder.expanduser() / RESULT_FILE, tuned.to_data())
+        return tuned
 
 
-def _check_metric_is_given(study: Any, metric: str) -> None:
-    """Success may be rare, so one run without it is not enough to give up."""
-    answers = {trial.user_attrs.get("has_metric") for trial in finished_trials(study)}
-    if False in answers and True not in answers:
-        raise InputError(
-            f"The env's info never held '{metric}' in any trial, so none can be scored by it. "
-            "Check its spelling, or choose another --metric."
-        )
+class _SearchLoop:
+    """A search in progress. Trials end in any order, but join the study in the order drawn."""
 
+    def __init__(
+        self,
+        search: Search,
+        effort: Effort,
+        study: Study,
+        runner: TrialRunner[Trial, TrialResult],
+        say: Callable[[str], None],
+    ) -> None:
+        self._search, self._effort, self._study = search, effort, study
+        self._runner, self._say = runner, say
+        self._finished = finished_trials(study)
+        # These two are by index, for the trials that have yet to join the study.
+        self._draws: dict[int, Draw] = {}
+        self._results = {
+            index: TrialResult(**result)
+            for index, result in study.user_attrs.get(_EARLY, ())
+            if index >= len(self._finished)
+        }
 
-def is_behind(study: Any, moment: int, value: float) -> bool:
-    """Whether a trial's latest value is worse than the complete trials' median at that moment.
+    def run_trials(self) -> None:
+        """Run the trials that the study lacks."""
+        for trial, result in self._run(self._new_trials()):
+            self._results[trial.index] = result
+            self._add_in_order()
+            if trial.index in self._results:
+                early = [(index, asdict(own)) for index, own in self._results.items()]
+                self._study.set_user_attr(_EARLY, early)
 
-    Optuna's median pruner judges the best value so far, and so spares a trial that has collapsed.
-    """
-    complete = [
-        trial for trial in finished_trials(study) if trial.user_attrs[OUTCOME] == "complete"
-    ]
-    if len(complete) < _TRIALS_BEFORE_PRUNING or moment < _FIRST_LOOK_TO_PRUNE_AT:
-        return False
-    others = (trial.intermediate_values.get(moment, math.nan) for trial in complete)
-    known = [other for other in others if not math.isnan(other)]
-    sign = 1 if study.direction.name == "MAXIMIZE" else -1
-    return math.isnan(value) or (bool(known) and sign * value < sign * median(known))
+    def _run(self, trials: Iterator[Trial | None]) -> Iterator[tuple[Trial, TrialResult]]:
+        for trial, outcome in self._runner.run(trials):
+            if isinstance(outcome, Failure):
+                raise outcome.report(
+                    f"The search stopped at {trial}, with {in_words(trial.drawn)}."
+                )
+            yield trial, outcome
 
+    def _new_trials(self) -> Iterator[Trial | None]:
+        first_seed = self._search.settings.seed
+        seeds = range(first_seed, first_seed + self._effort.trial_seeds)
+        for index in range(len(self._finished), self._effort.trials):
+            while len(self._finished) < history_length(index):
+                yield None
+            self._draws[index] = draw(self._search, index, self._finished)
+            if index in self._results:
+                self._add_in_order()
+            else:
+                yield Trial(index, self._draws[index].settings, seeds, self._pruner_for(index))
 
-def _agree_with(study: Any, search: Search, effort: Effort, folder: Path) -> None:
-    """Record all that a study's trials must share, or hold the search to what was recorded."""
-    stored, code = study.user_attrs, identify(search.settings, search.launch.env_object)
-    if "identity" in stored:
-        settings = without(stored["identity"], ("space", "trial_seeds"))
-        search.carry_on_from(settings, stored.get("chosen"), stored.get("used_preset"))
-    shared = without(search.settings.to_data(), ["device"])
-    shared |= {"space": search.space_data(), "trial_seeds": effort.trial_seeds}
-    if "identity" in stored:
-        check_same(folder, wherever_kept(stored["identity"]), wherever_kept(shared))
-        name = (stored.get("code") or {}).get("env.name")
-        if search.launch.env_object is not None and name != code["env.name"]:
-            raise InputError(f"The search in {folder} is on another env. Choose another folder.")
-        if changes := identity_changes(stored.get("code"), code):
-            logger.warning(
-                "Your code has changed since this search began: %s. Its trials may not compare.",
-                " and ".join(changes),
-            )
-        return
-    facts = {"chosen": search.chosen_keys, "used_preset": search.uses_preset, "code": code}
-    for name, value in (facts | {"identity": shared}).items():
-        study.set_user_attr(name, value)
-
-
-def _run_trial(search: Search, effort: Effort, trial: Any, is_first: bool) -> str:
-    """Note the trial's outcome in its attributes, and give it in words."""
-    drawn = {key: entry.draw(trial, key) for key, entry in search.space.items()}
-    trial.set_user_attr("settings", drawn)
-    scores: list[float] = []
-    runs: list[Scored] = []
-
-    def is_promising(look: int, score: float) -> bool:
-        value, moment = fmean([*scores, score]), len(scores) * _LOOKS_APART + look
-        trial.report(value, moment)
+    def _pruner_for(self, index: int) -> Pruner | None:
+        settings = self._search.settings
         # The trials with the most reward may be those that break the limits.
-        may_prune = effort.prune and not search.settings.limits
-        return not (may_prune and is_behind(trial.study, moment, value))
+        if settings.limits or not self._effort.prune:
+            return None
+        curves = [trial.intermediate_values for trial in complete_trials(self._finished)]
+        earlier = map(self._results.get, range(len(self._finished), index))
+        undecided = sum(result is None or result.outcome == "complete" for result in earlier)
+        return Pruner(curves, settings.eval.mode, undecided)
 
-    outcome, summary = "pruned", "pruned"
-    try:
-        for seed in range(search.settings.seed, search.settings.seed + effort.trial_seeds):
-            if (scored := search.score(drawn, seed, is_promising)) is None:
-                break
-            scores.append(_finite(scored).score)
-            runs.append(scored)
-        else:
-            trial.set_user_attr("excess", fmean(run.excess for run in runs))
-            trial.set_user_attr("has_metric", any(run.has_metric for run in runs))
-            trial.set_user_attr("score", fmean(scores))
-            outcome, summary = "complete", f"{search.settings.eval.metric} {fmean(scores):.5g}"
-            if any(run.excess for run in runs):
-                summary += ", over a limit"
-    except (InputError, TrainingError) as error:
-        if is_first and isinstance(error, InputError):  # Likelier the input than the draw.
-            raise
-        trial.set_user_attr("error", str(error))
-        outcome, summary = "failed", f"failed ({error})"
-    trial.set_user_attr("scores", scores)
-    trial.set_user_attr(OUTCOME, outcome)
-    return f"{summary}; {_in_words(drawn)}"
+    def _add_in_order(self) -> None:
+        while (index := len(self._finished)) in self._results and index in self._draws:
+            drawn, result = self._draws.pop(index), self._results.pop(index)
+            if index == 0 and result.is_bad_input:  # Likelier the user's input than the draw.
+                raise InputError(result.error)
+            if pruner := self._pruner_for(index):
+                result = result.judged_by(pruner)
+            self._finished.append(trial := add_trial(self._study, drawn, result))
+            self._say(
+                f"Trial {trial.number} ({index + 1} of {self._effort.trials}): "
+                f"{self._describe(result)}; {in_words(drawn.settings)}"
+            )
+            if index + 1 >= min(self._effort.trials, RANDOM_TRIALS):
+                self._check_metric_is_given()
 
+    def _describe(self, result: TrialResult) -> str:
+        if result.outcome != "complete":
+            return "pruned" if result.is_pruned else f"failed ({result.error})"
+        score = f"{self._search.settings.eval.metric} {fmean(result.scores):.5g}"
+        return f"{score}, over a limit" if any(result.excesses) else score
 
-def _conclude(search: Search, effort: Effort, study: Any, folder: Path, say: Any) -> Tuned:
-    trials = [{"number": trial.number, **trial.user_attrs} for trial in finished_trials(study)]
-    if not any(trial[OUTCOME] == "complete" for trial in trials):
-        raise TrainingError(
-            f"No trial finished. The last one failed with: {trials[-1].get('error')} "
-            "Narrow the search space, or run more trials."
+    def _check_metric_is_given(self) -> None:
+        """Success may be rare, so one run without it is not enough to give up."""
+        answers = {trial.user_attrs.get("has_metric") for trial in self._finished}
+        if False in answers and True not in answers:
+            raise InputError(
+                f"The env's info never held '{self._search.settings.eval.metric}' in any trial, "
+                "so none can be scored by it. Check its spelling, or choose another --metric."
+            )
+
+    def score_winner(self, folder: Path) -> Tuned:
+        """Write the best trial's settings, and train them on seeds that the search never used."""
+        trials = [{"number": trial.number, **trial.user_attrs} for trial in self._finished]
+        if not complete_trials(self._finished):
+            raise TrainingError(
+                f"No trial finished. The last one failed with: {trials[-1].get('error')} "
+                "Narrow the search space, or run more trials."
+            )
+        best, config = best_trial(self._study), folder / BEST_FILE
+        write_json(config.expanduser(), self._search.config(best.user_attrs["settings"]))
+        first = self._search.settings.seed + self._effort.trial_seeds
+        seeds = list(range(first, first + self._effort.final_seeds))
+        self._run_fresh_seeds(best, seeds)
+        stored, names = self._study.user_attrs, [_run_name(best, seed) for seed in seeds]
+        return Tuned(
+            study=str(folder),
+            config=str(config),
+            metric=self._search.settings.eval.metric,
+            best_trial=best.number,
+            best_params=best.user_attrs["settings"],
+            best_score=best.values[0],
+            fresh_seeds=seeds,
+            fresh_scores=[stored[name] for name in names],
+            trials=trials,
+            fresh_over_limits=sum(stored.get(f"{name}: excess", 0) > 0 for name in names),
         )
-    best, config = best_trial(study), folder / BEST_FILE
-    drawn = best.user_attrs["settings"]
-    write_json(config.expanduser(), search.config(drawn))
-    first = search.settings.seed + effort.trial_seeds
-    seeds = list(range(first, first + effort.final_seeds))
-    fresh_scores = [_fresh_score(search, study, best, seed, say) for seed in seeds]
-    tuned = Tuned(
-        study=str(folder),
-        config=str(config),
-        metric=search.settings.eval.metric,
-        best_trial=best.number,
-        best_params=drawn,
-        best_score=best.value,
-        fresh_seeds=seeds,
-        fresh_scores=fresh_scores,
-        trials=trials,
-        fresh_over_limits=sum(
-            study.user_attrs.get(f"{_run_name(best, seed)}: excess", 0) > 0 for seed in seeds
-        ),
-    )
-    write_json(folder.expanduser() / RESULT_FILE, tuned.to_data())
-    return tuned
+
+    def _run_fresh_seeds(self, best: FrozenTrial, seeds: list[int]) -> None:
+        """Their scores are kept in the study, so that they too are never worked out twice."""
+
+        def unscored() -> Iterator[Trial]:
+            for seed in seeds:
+                if _run_name(best, seed) not in self._study.user_attrs:
+                    self._say(f"Scoring {_run_name(best, seed)}")
+                    yield Trial(best.number, best.user_attrs["settings"], [seed])
+
+        for trial, result in self._run(unscored()):
+            name = _run_name(best, trial.seeds[0])
+            if result.error is None:
+                self._study.set_user_attr(f"{name}: excess", result.excesses[0])
+                self._study.set_user_attr(name, result.scores[0])
+            else:
+                logger.warning("The winner failed on seed %d: %s", trial.seeds[0], result.error)
+                self._study.set_user_attr(name, None)
 
 
-def best_trial(study: Any) -> Any:
-    """The best of those that came about as near to the limits as any."""
-    complete = [own for own in finished_trials(study) if own.user_attrs[OUTCOME] == "complete"]
-    excesses = [own.user_attrs.get("excess", 0.0) for own in complete]
-    most = min(excesses) + _SLIGHT_EXCESS
-    near = [own for own, excess in zip(complete, excesses, strict=True) if excess <= most]
-    pick = max if study.direction.name == "MAXIMIZE" else min
-    return pick(near, key=lambda own: own.value)
-
-
-def _run_name(trial: Any, seed: int) -> str:
+def _run_name(trial: FrozenTrial, seed: int) -> str:
     return f"trial {trial.number} on seed {seed}"
-
-
-def _fresh_score(search: Search, study: Any, best: Any, seed: int, say: Any) -> float | None:
-    """Kept in the study, so that it too is never worked out twice."""
-    name = _run_name(best, seed)
-    if name not in study.user_attrs:
-        say(f"Scoring {name}")
-        try:
-            score, excess, _ = _finite(search.score(best.user_attrs["settings"], seed))
-            study.set_user_attr(f"{name}: excess", excess)
-        except TrainingError as error:
-            logger.warning("The winner failed on seed %d: %s", seed, error)
-            score = None
-        study.set_user_attr(name, score)
-    return study.user_attrs[name]
-
-
-def _finite(scored: Scored | None) -> Scored:
-    if scored is None or not math.isfinite(scored.score):
-        raise TrainingError(f"The run's score is {scored and scored.score}.")
-    return scored
-
-
-def _short(key: str) -> str:
-    return key.removeprefix("algorithm.")
-
-
-def _in_words(drawn: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{_short(key)}={f'{value:.3g}' if isinstance(value, float) else json.dumps(value)}"
-        for key, value in drawn.items()
-    )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_validator
 
@@ -14,15 +14,18 @@ from surefoot.core.errors import InputError
 from surefoot.kit import Algorithm
 from surefoot.settings.resolving import nest_keys
 
+if TYPE_CHECKING:
+    from optuna.trial import BaseTrial
+
 
 class Choices(list[Any]):
     """One of a list of values, each any JSON data."""
 
-    def draw(self, trial: Any, key: str) -> Any:
+    def draw(self, trial: "BaseTrial", key: str) -> Any:
         """Ask an Optuna trial, which can store only plain values, for one."""
         return json.loads(trial.suggest_categorical(key, list(map(json.dumps, self))))
 
-    def to_data(self) -> Any:
+    def to_data(self) -> list[Any]:
         """Its form in a file."""
         return list(self)
 
@@ -47,17 +50,18 @@ class Range(Settings):
         return self
 
     @property
-    def extremes(self) -> list[Any]:
+    def extremes(self) -> list[float]:
         """The values that must be valid for all to be."""
         return [int(end) if self.integer else end for end in (self.low, self.high)]
 
-    def draw(self, trial: Any, key: str) -> Any:
+    def draw(self, trial: "BaseTrial", key: str) -> float:
         """Ask an Optuna trial for one."""
         if self.integer:
-            return trial.suggest_int(key, *self.extremes, step=int(self.step or 1), log=self.log)
-        return trial.suggest_float(key, *self.extremes, step=self.step, log=self.log)
+            low, high = int(self.low), int(self.high)
+            return trial.suggest_int(key, low, high, step=int(self.step or 1), log=self.log)
+        return trial.suggest_float(key, self.low, self.high, step=self.step, log=self.log)
 
-    def to_data(self) -> Any:
+    def to_data(self) -> dict[str, Any]:
         """Its form in a file."""
         return self.model_dump(exclude_defaults=True)
 

@@ -1,33 +1,42 @@
-"""An Optuna study in a folder, which survives a kill and belongs to one process at a time."""
+"""An Optuna study in a folder. It holds only finished trials, so a kill leaves it whole."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from surefoot.core.config.merging import differences, flatten, within
-from surefoot.core.errors import InputError, import_extra
+import optuna
+from optuna import Study
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.engine import URL
+
+from surefoot.core.errors import InputError
 from surefoot.runs.folder import RunFolder
+from surefoot.runs.format import FORMAT
+from surefoot.runs.format.migrations import migrate, request_of_study
+from surefoot.runs.tensor_file import check_format
+from surefoot.settings.identity import RunRequest, setting_changes
+from surefoot.tools.tuning.sampling import Draw
+from surefoot.tools.tuning.search import Search
+from surefoot.tools.tuning.trials import TrialResult
+from surefoot.training.trials.scoring import SLIGHT_EXCESS
 
 STUDY_NAME = "surefoot"
 BEST_FILE, RESULT_FILE = "best.json", "result.json"
-OUTCOME = "outcome"  # A trial's attribute: complete, pruned or failed. Without it, it was cut off.
+_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
 @contextmanager
-def open_study(folder: Path, direction: str) -> Iterator[Any]:
-    """The study in `folder`, new or carried on."""
-    optuna = import_extra("optuna", "tune", "Tuning")
-    from sqlalchemy.engine import URL
-
+def open_study(folder: Path, search: Search, trial_seeds: int) -> Iterator[Study]:
+    """The study in `folder`, locked: a new one, or one of this very search."""
     if RunFolder(folder).holds_run:
         raise InputError(f"{folder} holds a run, not a search. Choose another folder with --out.")
     with ExitStack() as stack:
         stack.enter_context(RunFolder(folder).locked())
         stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        file = folder.expanduser().resolve() / "study.db"
+        file, direction = folder.expanduser().resolve() / "study.db", search.direction
         try:
             url = URL.create("sqlite", database=str(file)).render_as_string()
             storage = optuna.storages.RDBStorage(url)
@@ -40,17 +49,32 @@ def open_study(folder: Path, direction: str) -> Iterator[Any]:
             raise InputError(
                 f"Cannot open the study in {file}: {reason}. Choose another folder with --out."
             ) from None
-        if not finished_trials(study):  # Nothing is lost by starting again, perhaps differently.
+        design = {"space": search.space_data(), "trial_seeds": trial_seeds}
+        if finished_trials(study):
+            _carry_on(search, design, request_of_study(study.user_attrs), folder)
+        else:  # Nothing is lost by starting again, perhaps differently.
             _check_holds_no_result(folder)
             optuna.delete_study(study_name=STUDY_NAME, storage=storage)
             study = optuna.create_study(storage=storage, study_name=STUDY_NAME, direction=direction)
-        _requeue_unfinished(optuna, study)
+            study.set_user_attr("request", {"format": FORMAT} | search.request().to_data() | design)
         yield study
 
 
-def finished_trials(study: Any) -> list[Any]:
-    """The trials that came to an end by themselves."""
-    return [t for t in study.trials if t.state.is_finished() and OUTCOME in t.user_attrs]
+def _carry_on(search: Search, design: dict[str, Any], stored: dict[str, Any], folder: Path) -> None:
+    """Hold a search to what its study recorded."""
+    stored = migrate("study", stored, check_format(stored.pop("format"), folder))
+    earlier_design = {key: stored.pop(key) for key in design}
+    search.carry_on_from(earlier := RunRequest.parse(stored))
+    changes = [*earlier.changes(search.settings), *setting_changes(earlier_design, design).values()]
+    if changes:
+        raise InputError(
+            f"The search in {folder} has other settings: {changes[0]}. "
+            "Use the same ones to carry it on, or another folder with --out."
+        )
+    later = search.request()
+    if search.launch.env_object is not None and earlier.env_name != later.env_name:
+        raise InputError(f"The search in {folder} is on another env. Choose another folder.")
+    earlier.warn_of_other_code(later, "search")
 
 
 def _check_holds_no_result(folder: Path) -> None:
@@ -62,31 +86,43 @@ def _check_holds_no_result(folder: Path) -> None:
             )
 
 
-def check_same(folder: Path, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Refuse to carry on a search with other settings."""
-    for key, change in differences(stored, json.loads(json.dumps(given))).items():
-        # A setting that a later version added is absent from an older study.
-        if any(within(old, key) for old in flatten(stored)) or within(key, "space", "env.kwargs"):
-            raise InputError(
-                f"The search in {folder} has other settings: {change}. "
-                "Use the same ones to carry it on, or another folder with --out."
-            )
+def add_trial(study: Study, drawn: Draw, result: TrialResult) -> FrozenTrial:
+    """Store a finished trial, in one transaction."""
+    facts: dict[str, Any] = {"settings": drawn.settings, "outcome": result.outcome}
+    facts["scores"] = result.scores
+    if result.outcome == "complete":
+        facts["score"], facts["excess"] = fmean(result.scores), fmean(result.excesses)
+        facts["has_metric"] = result.has_metric
+    if result.error is not None:
+        facts["error"] = result.error
+    trial = optuna.create_trial(
+        state=_STATES[result.outcome],
+        value=facts.get("score"),
+        params=drawn.trial.params,
+        distributions=drawn.trial.distributions,
+        intermediate_values=dict(result.curve),
+        user_attrs=facts,
+    )
+    study.add_trial(trial)
+    return finished_trials(study)[-1]
 
 
-def _requeue_unfinished(optuna: Any, study: Any) -> None:
-    """We hold the lock, so a trial that seems to be running has lost its process."""
-    states = optuna.trial.TrialState
-    for trial in study.get_trials(states=[states.RUNNING]):
-        if OUTCOME in trial.user_attrs:  # Killed between noting its outcome and closing it.
-            close_trial(study, trial)
-        else:
-            study.tell(trial.number, state=states.FAIL)
-            study.enqueue_trial(trial.params)
+def finished_trials(study: Study) -> list[FrozenTrial]:
+    """Its trials. An earlier version also stored those that a kill cut off, with no outcome."""
+    trials = study.get_trials(deepcopy=False)
+    return [own for own in trials if own.state.is_finished() and "outcome" in own.user_attrs]
 
 
-def close_trial(study: Any, trial: Any) -> None:
-    """Give a trial the state that its attributes call for."""
-    from optuna.trial import TrialState as State
+def complete_trials(finished: Iterable[FrozenTrial]) -> list[FrozenTrial]:
+    """Those that were neither pruned nor failed."""
+    return [trial for trial in finished if trial.state == TrialState.COMPLETE]
 
-    states = {"complete": State.COMPLETE, "pruned": State.PRUNED, "failed": State.FAIL}
-    study.tell(trial.number, trial.user_attrs.get("score"), states[trial.user_attrs[OUTCOME]])
+
+def best_trial(study: Study) -> FrozenTrial:
+    """The best of those that came about as near to the limits as any."""
+    complete = complete_trials(finished_trials(study))
+    excesses = [own.user_attrs.get("excess", 0.0) for own in complete]
+    most = min(excesses) + SLIGHT_EXCESS
+    near = [own for own, excess in zip(complete, excesses, strict=True) if excess <= most]
+    pick = max if study.direction.name == "MAXIMIZE" else min
+    return pick(near, key=lambda own: own.values[0])

@@ -1,4 +1,4 @@
-"""Sharing out time and steps: between the race, the winner, and its evaluations."""
+"""Dividing time and steps between the race, the winner, and its evaluations."""
 
 import math
 import time
@@ -38,7 +38,7 @@ class Pace:
 
 @dataclass(frozen=True)
 class Budget:
-    """Either may be None, but not both. `began` is on the monotonic clock."""
+    """The steps or the seconds, or both, that `auto` has. `began` is on the monotonic clock."""
 
     steps: int | None
     seconds: float | None
@@ -50,9 +50,9 @@ class Budget:
         return time.monotonic() - self.began
 
     @property
-    def is_race_over(self) -> bool:
-        """Whether a race that has overrun must give way to its winner."""
-        return self.spent > _MOST_RACE_SHARE * (self.seconds or math.inf)
+    def race_deadline(self) -> float:
+        """When a race that has overrun must give way to its winner."""
+        return self.began + _MOST_RACE_SHARE * (self.seconds or math.inf)
 
     @property
     def deadline(self) -> float:
@@ -121,15 +121,17 @@ class Budget:
         planned = {
             "every": _within(expected / _EVALUATIONS, 1, MAX_COUNT) if is_watched else MAX_COUNT,
             "episodes": _within(_EVALUATION_SHARE * left / ours, 1, asked.episodes),
-            # With one evaluation there is no choice, and so no luck to allow for.
-            "final_episodes": _within(_FINAL_SHARE * left / (ours + rules), 2, _MOST_FINAL_EPISODES)
-            * bool(is_watched or rules),
+            "final_episodes": _within(
+                _FINAL_SHARE * left / (ours + rules), 2, _MOST_FINAL_EPISODES
+            ),
         }
+        if not (is_watched or rules):  # With one evaluation there is no choice, and so no luck.
+            planned["final_episodes"] = 0
         own = {key: getattr(asked, key) if key in named else planned[key] for key in planned}
         final = own["episodes"] if own["final_episodes"] is None else own["final_episodes"]
         play_off = min(PLAY_OFF_SHARE * expected / pace.episode_steps, 2 * MOST_FRESH_EPISODES)
-        play_off = max(play_off, 2 * own["episodes"]) * (own["every"] < expected)
-        last = own["episodes"] * (ours + rules * (not is_watched))
+        play_off = max(play_off, 2 * own["episodes"]) if own["every"] < expected else 0
+        last = own["episodes"] * (ours if is_watched else ours + rules)
         # What does not fit is dropped at the deadline, so no time is kept for it.
         endings = last + play_off * ours + final * (ours + rules), last
         ending = next((each for each in endings if each < left / 2), _SHARE_FOR_A_TRY * left)

@@ -28,7 +28,7 @@ _SHORTEST_STEP = 1e-6
 
 @dataclass(frozen=True)
 class Reading:
-    """An env, as far as choosing recipes and sharing out time need to know it."""
+    """What was measured of an env, for choosing recipes and dividing the budget."""
 
     spaces: Spaces
     step_seconds: float
@@ -50,7 +50,7 @@ class Reading:
             return "only spaces"
         pace = f"{1 / self.step_seconds:,.0f} steps/s"
         pace = pace if self.step_seconds < 0.5 else f"{self.step_seconds:.2g} s a step"
-        notes = ["random play always scores the same"] * self.is_sparse
+        notes = ["random play always scores the same"] if self.is_sparse else []
         length = f"episodes of {'about' if self.has_ended else 'over'} {self.length:,.0f} steps"
         return ", ".join([pace, length, *notes])
 

@@ -20,7 +20,7 @@ _COSTLY_STEP_SECONDS = 2e-4
 
 @dataclass(frozen=True)
 class Recipe:
-    """`settings` has bare keys."""
+    """An algorithm, and a few settings by their bare keys."""
 
     algorithm: str
     settings: dict[str, Any] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """The work behind `train auto`, and behind resuming one that was stopped in its race."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,10 @@ from surefoot.core.config.settings import MAX_COUNT
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError, TrainingError
 from surefoot.core.processes.signals import stopping_cleanly
-from surefoot.learning.compute.devices import device_name, find_device
 from surefoot.rollout.progress import Progress
-from surefoot.rollout.workers.shipping import can_be_sent
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
 from surefoot.settings.combinations import check_combination
+from surefoot.settings.identity import RunRequest
 from surefoot.settings.resolving import Resolved, read_sources, resolve, spelled_out
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import revise_stored
@@ -28,15 +27,18 @@ from surefoot.training.auto.budget import (
     Budget,
     Pace,
 )
-from surefoot.training.auto.race import Race, dropped_out, judge, mean_score
+from surefoot.training.auto.race import Race, dropped_out, judge
 from surefoot.training.auto.reading import Reading, read_env
 from surefoot.training.auto.recipes import Recipe, recipes_for
-from surefoot.training.auto.trials import Outcome, Trials
-from surefoot.training.changes import CHANGEABLE
+from surefoot.training.auto.trials import RecipeTrials
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run
-from surefoot.training.side_by_side import Failure, room_for
+from surefoot.training.resuming.checks import CHANGEABLE
 from surefoot.training.start import resume_run, start_run
+from surefoot.training.trials.capacity import runs_at_once
+from surefoot.training.trials.failures import Failure
+from surefoot.training.trials.runner import TrialRunner
+from surefoot.training.trials.scoring import TrialScore
 
 _SLOW_STEP_SECONDS = 2e-3  # From here, a gradient step for each env step costs less than the step.
 
@@ -56,7 +58,7 @@ def start_auto(
     if resume and folder is None:
         raise InputError("To resume, give the run's folder too (out=, --out).")
     if folder and resume and folder.race_file.is_file():
-        if folder.holds_run:  # Its own share of the budget is what it goes on with.
+        if folder.holds_run:  # Its own part of the budget is what it goes on with.
             given = [without(source, ("steps", "max_seconds")) for source in given]
         return resume_auto(folder.path, given, launch)
     if folder:
@@ -81,12 +83,15 @@ def resume_auto(path: PathLike, sources: Sequence[Source], launch: Launch) -> Ru
     settings, named = revise_stored(
         race.settings, sources, CHANGEABLE, "when a run resumes", trust=trust
     )
-    named |= {"env.id"} if launch.env is not None else set()
+    if launch.env is not None:
+        named.add("env.id")
     check_trust(config := settings.to_data(), [*CODE, *SERVICES], named, trust)
     wanted = nest(dict.fromkeys([*race.chosen, "env.id"]), RunSettings.model_fields, {})
     given = [restricted(config, wanted), *map(spelled_out, sources)]
     launch = replace(launch, began=launch.began - race.seconds)
-    return _Choice(given, launch, race.used_preset, race.outcomes).train(folder)
+    choice = _Choice(given, launch, race.used_preset, race.outcomes)
+    race.warn_of_other_code(choice.request, "race")
+    return choice.train(folder)
 
 
 def _without_algorithm_name(source: Source) -> dict[str, Any]:
@@ -94,14 +99,14 @@ def _without_algorithm_name(source: Source) -> dict[str, Any]:
 
 
 class _Choice:
-    """Making one reads the env and checks the settings, and writes nothing."""
+    """The choice of a recipe. Making one reads the env and the settings, and writes nothing."""
 
     def __init__(
         self,
         sources: list[dict[str, Any]],
         launch: Launch,
         preset: bool,
-        outcomes: dict[str, Outcome] | None = None,
+        outcomes: dict[str, TrialScore] | None = None,
     ) -> None:
         self._sources, self._launch, self._preset = sources, launch, preset
         self._outcomes, self._say = dict(outcomes or {}), Progress(launch.progress).say
@@ -112,10 +117,10 @@ class _Choice:
         steps = self.settings.steps if self._named.get("steps") else None
         seconds = self.settings.max_seconds or (None if steps else DEFAULT_SECONDS)
         self._budget = Budget(steps, seconds, launch.began)
-        self._at_once = room_for(self.settings, device_name(find_device(self.settings.device)))
+        # Callbacks and a window are for the winner alone.
+        self._trial_launch = Launch(env=launch.env, eval_env=launch.eval_env, progress=False)
+        self._at_once = runs_at_once(self.settings, self._trial_launch, sources)
         self._reading = read_env(self.settings, launch.env_object, launch.trust)
-        if not can_be_sent(sources, launch.env, launch.eval_env):
-            self._at_once = 1
         self._why_no_race = _why_steps_are_scarce(self._reading, self._budget)
         self._is_thrifty = bool(self._why_no_race)
         if not (self._is_thrifty or self._budget.can_score_a_trial(self._reading)):
@@ -123,7 +128,8 @@ class _Choice:
         self._recipes, self._unfit = dict[str, Recipe](), dict[str, str]()
         kind = "thrifty" if self._is_thrifty else "race"
         kind = "goals" if self.settings.hindsight else kind
-        self._first = self._gather(kind if self._reading.can_step else "offline")
+        first = self._gather(kind if self._reading.can_step else "offline")
+        self.request = RunRequest.of(first.settings, first.chosen, preset, launch.env_object)
 
     def _resolve(self, algorithm: str, sources: list[dict[str, Any]], preset: bool) -> Resolved:
         env, is_object = self._launch.env, self._launch.env_object is not None
@@ -173,7 +179,7 @@ class _Choice:
                 (winner,), why = self._recipes, self._why_no_race
             else:
                 winner, why = self._race(folder)
-            self._note(folder, winner)
+            self._record(folder, winner)
         self._say(f"Chose {winner}: {why}.")
         recipe, reading = self._recipes[winner], self._reading
         named = {key.removeprefix("eval.") for key in self._named if key.startswith("eval.")}
@@ -195,38 +201,36 @@ class _Choice:
         return run
 
     def _race(self, folder: RunFolder | None) -> tuple[str, str]:
-        budget, launch, recipes = self._budget, self._launch, self._recipes
+        budget, recipes = self._budget, self._recipes
         at_once = min(self._at_once, len(recipes))
         length = budget.for_a_trial(len(recipes), at_once)
-        episodes = budget.episodes_for_a_trial(self._reading)
-        trials = Trials(
+        trials = RecipeTrials(
             self._sources,
-            launch.env,
-            launch.eval_env,
+            self._trial_launch,
             self._preset,
             length,
-            episodes,
+            budget.episodes_for_a_trial(self._reading),
             budget.seconds_to_score_a_trial,
         )
         each = f"{length['steps']:,} steps" if length["steps"] else f"{length['max_seconds']:.0f} s"
         self._say(f"Racing {len(recipes)} recipes for {each} each, {at_once} at a time:")
         for name in filter(self._outcomes.__contains__, recipes):
-            self._tell(name)
+            self._report(name)
         waiting = [recipe for name, recipe in recipes.items() if name not in self._outcomes]
-        self._note(folder)
+        self._record(folder)
         try:
-            with closing(trials.run_all(waiting, at_once, lambda: budget.is_race_over)) as ended:
-                for recipe, outcome in ended:
+            with TrialRunner(trials.run, min(at_once, len(waiting))) as runner:
+                for recipe, outcome in runner.run(waiting, budget.race_deadline):
                     name = str(recipe)
                     if isinstance(outcome, Failure):
                         outcome = dropped_out(name, outcome)
                     self._outcomes[name] = outcome
-                    self._tell(name)
-                    self._note(folder)
+                    self._report(name)
+                    self._record(folder)
         except (KeyboardInterrupt, SystemExit):
             if folder:
                 with suppress(TrainingError):
-                    self._note(folder)
+                    self._record(folder)
                 self._say(f"Stopped. To carry on: surefoot resume {folder.path}")
             raise
         late = [name for name in recipes if name not in self._outcomes]
@@ -240,21 +244,15 @@ class _Choice:
         first, *_ = ordered.values()
         raise TrainingError(f"Every recipe failed. The first: {first.reason}")
 
-    def _tell(self, name: str) -> None:
+    def _report(self, name: str) -> None:
         outcome, metric = self._outcomes[name], self.settings.eval.metric
-        result = f"{metric} {mean_score(outcome):.5g} after {outcome.steps:,} steps"
+        result = f"{metric} {outcome.mean:.5g} after {outcome.steps:,} steps"
         self._say(f"  {name}: {f'dropped out. {outcome.reason}' if outcome.reason else result}")
 
-    def _note(self, folder: RunFolder | None, winner: str | None = None) -> None:
+    def _record(self, folder: RunFolder | None, winner: str | None = None) -> None:
         if folder:
-            Race(
-                settings=self._first.settings.to_data(),
-                chosen=list(flatten(self._first.chosen)),
-                used_preset=self._preset,
-                seconds=self._budget.spent,
-                outcomes=self._outcomes,
-                winner=winner,
-            ).write(folder)
+            so_far = {"seconds": self._budget.spent, "outcomes": self._outcomes, "winner": winner}
+            Race.parse(vars(self.request) | so_far).write(folder)
 
     def _pace(self, name: str) -> Pace:
         if outcome := self._outcomes.get(name):

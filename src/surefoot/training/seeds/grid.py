@@ -17,7 +17,7 @@ _LONGEST_NAME = 100
 _SEED_RANGE = re.compile(r"\s*(?P<first>[0-9]{1,20})\s*(?:-\s*(?P<last>[0-9]{1,20})\s*)?")
 
 
-def parse_seeds(given: Any) -> list[int]:
+def parse_seeds(given: object) -> list[int]:
     """The seeds in `0-9`, in `1,4,7-9`, or in a list or a range."""
     if not isinstance(given, str):
         if not isinstance(given, Iterable):
@@ -49,7 +49,7 @@ def parse_grid(flags: Sequence[str]) -> dict[str, Any]:
     return parse_assignments(f"{key}=[{values}]" for key, _, values in parts)
 
 
-def points_of(grid: Any, n_seeds: int) -> dict[str, dict[str, Any]]:
+def points_of(grid: object, n_seeds: int) -> dict[str, dict[str, Any]]:
     """Each combination, by its folder's name. With no grid there is one, with no name."""
     if not isinstance(grid, Mapping):
         raise InputError('grid maps each setting to its values, as in {"gamma": [0.9, 0.99]}.')
@@ -78,13 +78,13 @@ def _values(key: str, values: Any) -> list[Any]:
 
 
 def _folder_name(point: Mapping[str, Any]) -> str:
-    """It depends on the point alone, so that a grid can grow."""
+    """A name that depends on the point alone, so that a grid can grow."""
     exact = ",".join(f"{key}={_in_words(point[key])}" for key in sorted(point))
     name = re.sub(r"[^\w.=,+-]+", "_", exact)[:_LONGEST_NAME].strip("._")
     return name if name == exact else f"{name}-{zlib.crc32(exact.encode(errors='replace')):08x}"
 
 
-def _in_words(value: Any) -> str:
+def _in_words(value: object) -> str:
     def plain(item: Any) -> Any:
         for method in ("to_data", "tolist"):
             if hasattr(item, method) and not isinstance(item, type):

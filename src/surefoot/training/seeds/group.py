@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,46 +12,70 @@ from surefoot.core.config.merging import flatten
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.core.processes.signals import stopping_cleanly
-from surefoot.learning.learners.choice import learning_for
-from surefoot.learning.learners.replay_capacity import replay_capacity_for
+from surefoot.policy.policy import Policy
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import reporting_write_errors, write_json
 from surefoot.runs.finding import find_runs
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.meta import update_record
-from surefoot.settings.ownership import check_links
-from surefoot.settings.resolving import read_sources, spelled_out
+from surefoot.settings.resolving import AlgorithmSpec, read_sources, spelled_out
 from surefoot.settings.schema import RunSettings
 from surefoot.training.build import RunParts, build_run
-from surefoot.training.changes import check_total, check_unchanged
 from surefoot.training.launch import Launch
 from surefoot.training.new_run import NewRun
-from surefoot.training.results_guard import check_resumable
-from surefoot.training.resuming import reopen, store_changes
+from surefoot.training.resuming.checks import check_same_run
+from surefoot.training.resuming.reopening import reopen, store_changes
+from surefoot.training.run_length import check_total
 from surefoot.training.seeds.grid import parse_seeds, points_of
-from surefoot.training.seeds.pool import Work, run_all
-from surefoot.training.side_by_side import room_for
+from surefoot.training.seeds.running import PlannedRun, Summary, run_all
 from surefoot.training.start import new_folder, resume_run, start_run
+from surefoot.training.trials.capacity import replay_bytes, runs_at_once
 
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that have all ended."""
+    """The runs of several seeds or settings, which have all ended."""
 
-    totals: dict[str, Any]  # What `--json` prints.
-    works: dict[RunFolder, Work]
+    totals: Summary  # What `--json` prints.
+    runs: list[PlannedRun]
+
+
+@dataclass(frozen=True)
+class _Command:
+    """What `train` was given for some runs. It may hold objects that cannot be stored."""
+
+    algorithm: AlgorithmSpec
+    sources: Sequence[Source]  # The last holds the flags.
+    launch: Launch
+    preset: bool
+    load: Policy | PathLike | None
+    resume: bool
+
+    def at(self, point: Mapping[str, Any]) -> "_Command":
+        """The same for one point of a grid."""
+        *files, flags = self.sources
+        named = {"algorithm": self.algorithm, "env": self.launch.env}
+        given = {*spelled_out(flags), *(key for key in named if named[key] is not None)}
+        if twice := given.intersection(point):
+            raise InputError(f"'{min(twice)}' is given twice, in the grid and outside it.")
+        return replace(
+            self,
+            algorithm=point.get("algorithm", self.algorithm),
+            sources=[*files, spelled_out(flags) | _settings_of(point)],
+            launch=replace(self.launch, env=point.get("env", self.launch.env)),
+        )
 
 
 def train_group(
-    algorithm: Any,
+    algorithm: AlgorithmSpec,
     sources: Sequence[Source],
     launch: Launch,
-    seeds: Any,
+    seeds: Iterable[int] | str | None,
     out: Path | None,
     *,
     grid: Mapping[str, Any] | None = None,
     preset: bool = True,
-    load: Any = None,
+    load: Policy | PathLike | None = None,
     resume: bool = False,
 ) -> Group:
     """Train into `out/KEY=VALUE/seed-N`. The last of `sources` holds the flags."""
@@ -62,32 +86,35 @@ def train_group(
         raise InputError("To resume, give the group's folder too (--out).")
     if out is not None:
         RunFolder(out).check_is_free()
-    options = {"preset": preset, "load": load}
-    first, *others = experiments = [
-        _Experiment(algorithm, sources, launch, options, numbers, name, point, out, resume)
+    command = _Command(algorithm, sources, launch, preset, load, resume)
+    first, *rest = experiments = [
+        _Experiment(command, numbers, name, point, out)
         for name, point in points_of(grid or {}, len(numbers or [0])).items()
     ]
-    works: dict[RunFolder, Work] = {}
+    runs: list[PlannedRun] = []
     at_once = count = len(experiments) * len(first.seeds)
     with stopping_cleanly():
-        for experiment in others:  # All are checked before any folder is made.
+        for experiment in rest:  # All are checked before any folder is made.
             with experiment.run.built() as parts:
-                at_once = min(at_once, _room_for(parts, launch))
+                at_once = min(at_once, experiment.runs_at_once(parts))
                 if out is not None:
                     experiment.plan(parts, RunFolder(out))
-        for experiment in experiments:
+        with first.run.built() as parts:
+            group = RunFolder(out or new_folder(parts.settings))
+            runs += first.create(parts, group)
+            at_once = min(at_once, first.runs_at_once(parts))
+            remark = f"{count} {'runs' if grid else 'seeds'}, {at_once} at a time; "
+            first.introduce(parts, group, remark)
+        for experiment in rest:
             with experiment.run.built() as parts:
-                group = RunFolder(out := out or new_folder(parts.settings))
-                works |= experiment.create(parts, group)
-                at_once = min(at_once, _room_for(parts, launch))
-                remark = f"{count} {'runs' if grid else 'seeds'}, {at_once} at a time; "
-                experiment.introduce(parts, *((group, remark) if experiment is first else ()))
-    runs = run_all(group, works, launch, at_once, parts.settings.log.interval)
+                runs += experiment.create(parts, group)
+                experiment.introduce(parts)
+    summaries = run_all(group, runs, launch, at_once, parts.settings.log.interval)
     new = {folder for experiment in experiments for folder in experiment.new}
-    for folder, summary in zip(works, runs, strict=True):
-        if folder in new:
+    for run, summary in zip(runs, summaries, strict=True):
+        if run.folder in new:
             summary["resumed_from"] = None
-    return Group(_totals(group, runs, started), works)
+    return Group(_totals(group, summaries, started), runs)
 
 
 class _Experiment:
@@ -95,33 +122,24 @@ class _Experiment:
 
     def __init__(
         self,
-        algorithm: Any,
-        sources: Sequence[Source],
-        launch: Launch,
-        options: dict[str, Any],
+        command: _Command,
         seeds: list[int] | None,
         name: str,
         point: dict[str, Any],
         out: Path | None,
-        resume: bool,
     ) -> None:
-        *files, flags = sources
-        named = {"algorithm": algorithm, "env": launch.env}
-        given = {*spelled_out(flags), *(key for key in named if named[key] is not None)}
-        if twice := given.intersection(point):
-            raise InputError(f"'{min(twice)}' is given twice, in the grid and outside it.")
-        self._varied = {key: value for key, value in point.items() if key not in named}
-        self._algorithm, self._env = (point.get(key, named[key]) for key in named)
-        self._sources = [*files, spelled_out(flags) | self._varied]
-        self._options, self._name, self._resume = options, name, resume
-        self._progress = Progress(launch.progress)
-        earlier = find_runs(out / name, depth=1) if out and resume else []
+        self._command = own = command.at(point)
+        self._name, self._varied = name, list(_settings_of(point))
+        earlier = find_runs(out / name, depth=1) if out and own.resume else []
         folders = {f"seed-{seed}" for seed in seeds or ()}
-        begun = next((own for own in earlier if own.path.name in folders or not seeds), None)
-        launch = replace(launch, env=self._env)
-        self.run = NewRun(self._algorithm, self._sources, launch, **options, begun=begun)
+        begun = next((run for run in earlier if run.path.name in folders or not seeds), None)
+        self.run = NewRun(own.algorithm, own.sources, own.launch, own.preset, own.load, begun)
         self.seeds = seeds or [self.run.resolved.settings.seed]
         self.new: list[RunFolder] = []
+
+    def runs_at_once(self, parts: RunParts) -> int:
+        """How many of its runs can train at once."""
+        return runs_at_once(parts.settings, self.run.launch, self._command, replay_bytes(parts))
 
     def plan(self, parts: RunParts, group: RunFolder) -> dict[RunFolder, RunSettings]:
         """Each seed's folder and settings, if nothing there is in their way."""
@@ -130,15 +148,13 @@ class _Experiment:
             for seed in self.seeds
         }
         for folder, settings in plan.items():
-            if not (self._resume and folder.holds_run):
+            if self._command.resume and folder.holds_run:
+                check_same_run(folder, settings, self.run.launch.trust)
+            else:
                 _check_is_free(folder, group)
-                continue
-            check_links(folder, self.run.launch.trust)
-            check_unchanged(folder, settings)
-            check_resumable(folder)
         return plan
 
-    def create(self, parts: RunParts, group: RunFolder) -> dict[RunFolder, Work]:
+    def create(self, parts: RunParts, group: RunFolder) -> list[PlannedRun]:
         """Store every run's settings before any trains, so that `resume` knows the whole group."""
         plan = self.plan(parts, group)
         self.new = [folder for folder in plan if not folder.holds_run]
@@ -148,26 +164,37 @@ class _Experiment:
                 if folder.holds_run:  # Its files may have moved.
                     store_changes(folder, settings)
                     continue
-                self.run.furnish(folder, parts, config := settings.to_data())
+                self.run.furnish(folder, parts, settings)
                 update_record(folder, grid=list(flatten(varied)))
-                write_json(folder.root / "config.planned", config)
+                write_json(folder.root / "config.planned", settings.to_data())
         # The slow writes are done, so the runs come to be at all but the same moment.
         for folder in self.new:
             with reporting_write_errors(folder.config_file):
                 (folder.root / "config.planned").replace(folder.config_file)
-        return {folder: self._work(folder, settings.seed) for folder, settings in plan.items()}
+        return [self._planned_run(folder, settings.seed) for folder, settings in plan.items()]
 
-    def _work(self, folder: RunFolder, seed: int) -> Work:
-        """It starts from what the user gave, which may hold objects that cannot be stored."""
-        sources = [*self._sources, {"seed": seed}]
-        options = {"out": folder.path, "resume": True, **self._options}
-        return Work(partial(start_run, self._algorithm, sources, **options), self._env)
+    def _planned_run(self, folder: RunFolder, seed: int) -> PlannedRun:
+        command = self._command
+        start = partial(
+            start_run,
+            command.algorithm,
+            [*command.sources, {"seed": seed}],
+            out=folder.path,
+            preset=command.preset,
+            load=command.load,
+            resume=True,
+        )
+        return PlannedRun(folder, start, command.launch.env)
 
     def introduce(self, parts: RunParts, group: RunFolder | None = None, remark: str = "") -> None:
         """Say what is about to be trained."""
-        self.run.introduce(
-            self._progress, parts, group, remark + f"{self._name}; " * bool(self._name)
-        )
+        if self._name:
+            remark += f"{self._name}; "
+        self.run.introduce(Progress(self.run.launch.progress), parts, group, remark)
+
+
+def _settings_of(point: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in point.items() if key not in ("algorithm", "env")}
 
 
 def is_group(path: PathLike) -> bool:
@@ -175,7 +202,7 @@ def is_group(path: PathLike) -> bool:
     return any(run.root != RunFolder(path).root for run in find_runs(path))
 
 
-def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> dict[str, Any]:
+def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> Summary:
     """Carry on every run below `path`, including those that never started."""
     started, group, folders = time.monotonic(), RunFolder(path), find_runs(path)
     room: dict[str, int] = {}  # For each experiment, as its seeds need only one check.
@@ -188,12 +215,13 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> d
                 check_total(settings, stored, int(checkpoints[-1].stem))
             if (experiment := json.dumps(stored | {"seed": None})) not in room:
                 with build_run(settings, source=source, is_resumed=True) as parts:
-                    room[experiment] = _room_for(parts, launch)
+                    room[experiment] = runs_at_once(
+                        parts.settings, launch, sources, replay_bytes(parts)
+                    )
     at_once = min(len(folders), *room.values())
     Progress(launch.progress).say(f"Resuming {len(folders)} runs in {path}, {at_once} at a time.")
-    works = {own: Work(partial(resume_run, own.path, sources), launch.env) for own in folders}
-    runs = run_all(group, works, launch, at_once, settings.log.interval)
-    return _totals(group, runs, started)
+    runs = [PlannedRun(own, partial(resume_run, own.path, sources), launch.env) for own in folders]
+    return _totals(group, run_all(group, runs, launch, at_once, settings.log.interval), started)
 
 
 def _check_is_free(folder: RunFolder, group: RunFolder) -> None:
@@ -205,15 +233,7 @@ def _check_is_free(folder: RunFolder, group: RunFolder) -> None:
     folder.check_is_free()
 
 
-def _room_for(parts: RunParts, launch: Launch) -> int:
-    if launch.render or any(vars(launch.callbacks).values()):  # They belong to this process.
-        return 1
-    learning = learning_for(parts.bound, parts.settings.env.n_envs, parts.loop.kind != "compiled")
-    replay = replay_capacity_for(learning, parts.history.totals[0], parts.settings.hindsight)
-    return room_for(parts.settings, parts.device, replay.most_bytes if replay else 0)
-
-
-def _totals(group: RunFolder, runs: list[dict[str, Any]], started: float) -> dict[str, Any]:
+def _totals(group: RunFolder, runs: list[Summary], started: float) -> Summary:
     counts = {key: sum(run[key] for run in runs) for key in ("steps", "episodes", "updates")}
     resumed = [run["resumed_from"] for run in runs if run["resumed_from"] is not None]
     return {

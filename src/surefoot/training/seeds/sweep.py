@@ -8,7 +8,7 @@ from typing import Any
 from surefoot.core.config.sources import Source, as_sources, with_shorthands
 from surefoot.policy.policy import Policy
 from surefoot.runs.folder import PathLike
-from surefoot.training.auto.request import algorithm_and_env
+from surefoot.training.auto.arguments import algorithm_and_env
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run
 from surefoot.training.seeds.group import train_group
@@ -47,6 +47,16 @@ def sweep(
     quiet = Launch(env=env, eval_env=eval_env, progress=False, trust=trust)
     launch = replace(quiet, callbacks=Callbacks(callback=callback), progress=progress)
     folder = None if out is None else Path(out)
-    options: dict[str, Any] = {"preset": preset, "load": load, "resume": out is not None}
-    group = train_group(algorithm, sources, launch, seeds, folder, grid=grid, **options)
-    return [work.result or work(quiet) for work in group.works.values()]
+    resume = out is not None
+    group = train_group(
+        algorithm,
+        sources,
+        launch,
+        seeds,
+        folder,
+        grid=grid,
+        preset=preset,
+        load=load,
+        resume=resume,
+    )
+    return [run.train(quiet) for run in group.runs]

@@ -1,4 +1,4 @@
-"""Carrying on a stored run: what it goes on with, and what has changed since."""
+"""Reopening a stored run: what it goes on with, and what has changed since."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -18,17 +18,18 @@ from surefoot.runs.meta import platform_changes, read_record, update_record
 from surefoot.runs.named_arrays import from_named
 from surefoot.runs.tensor_file import read_tree
 from surefoot.settings.identity import identify, identity_changes
-from surefoot.settings.ownership import check_links, is_own, owners_mark
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.stored import is_same_code, revise_stored, stored_env
 from surefoot.settings.trust import SERVICES, check_trust
 from surefoot.training.build import RunParts
-from surefoot.training.changes import CHANGEABLE, check_length, check_not_edited, check_total
 from surefoot.training.data.beginning import begin
 from surefoot.training.launch import Launch, introduce
 from surefoot.training.lone_env import why_not_replay
 from surefoot.training.result import Run
-from surefoot.training.results_guard import check_resumable, keep_later_results
+from surefoot.training.resuming.checks import CHANGEABLE, check_not_edited
+from surefoot.training.resuming.ownership import check_links, is_own, owners_mark
+from surefoot.training.resuming.results_guard import check_resumable, keep_later_results
+from surefoot.training.run_length import check_length, check_total
 from surefoot.training.session.session import Session
 
 logger = logging.getLogger("surefoot")
@@ -42,8 +43,9 @@ def reopen(
     settings, named = revise_stored(stored, sources, CHANGEABLE, "when a run resumes", trust=trust)
     config = settings.to_data()
     check_trust(config, SERVICES, named, trust or is_own(folder, stored, read_record(folder).owner))
-    # A checkpoint holds all that came of the data.
-    rules = ["eval.baseline", "agents.others", *["data.source"] * (not folder.checkpoints.files())]
+    rules = ["eval.baseline", "agents.others"]
+    if not folder.checkpoints.files():  # A checkpoint holds all that came of the data.
+        rules.append("data.source")
     check_trust(config, rules, named, trust)
     if _is_plain_id(settings.env.id) and _is_plain_id(env) and env != settings.env.id:
         raise InputError(
@@ -93,7 +95,9 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
             return session.run(launch.callbacks, signals)
         finally:
             if edits and parts.history.step > first_step:
-                changed_at = [*(record.code_changed_at or ()), *[first_step] * (first_step > 0)]
+                changed_at = list(record.code_changed_at or ())
+                if first_step > 0:
+                    changed_at.append(first_step)
                 with suppress(TrainingError):
                     update_record(folder, identity=identity, code_changed_at=changed_at)
 
@@ -139,5 +143,5 @@ def _warn_of_changes(folder: RunFolder, parts: RunParts, edits: list[str]) -> No
         )
 
 
-def _is_plain_id(env: Any) -> bool:
+def _is_plain_id(env: object) -> bool:
     return isinstance(env, str) and ":" not in env

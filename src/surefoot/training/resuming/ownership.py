@@ -63,7 +63,7 @@ def _users_key() -> bytes:
 def _was_trained_in_place(folder: RunFolder) -> bool:
     """For a run with no mark: whether this user has trained it here, as it now stands.
 
-    Each sitting starts an event file that is named for the time. In a download, a copy or an edit,
+    Training starts an event file that is named for the time. In a download, a copy or an edit,
     `config.json` changed after that; and a file's change time cannot be set.
     """
     with suppress(OSError, ValueError):

@@ -1,0 +1,144 @@
+"""What a search is about: its fixed settings, and the space of the others."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+from surefoot.algorithms.registry import algorithm_name
+from surefoot.core.config.files import read_settings
+from surefoot.core.config.merging import flatten, merge, restricted, within
+from surefoot.core.config.settings import Count, Settings
+from surefoot.core.config.sources import Source
+from surefoot.core.errors import InputError
+from surefoot.envs.source import EnvSource
+from surefoot.settings.identity import RunRequest
+from surefoot.settings.resolving import AlgorithmSpec, Resolved, read_sources, resolve
+from surefoot.tools.tuning.search_spaces import SearchSpace, read_space, usual_space
+from surefoot.tools.tuning.trials import SearchTrials
+from surefoot.training.build import build_run
+from surefoot.training.launch import Launch
+from surefoot.training.lone_env import why_not_replay
+from surefoot.training.trials.capacity import replay_bytes, runs_at_once
+
+logger = logging.getLogger("surefoot")
+_EVALUATIONS_IN_A_RUN = 5
+_NOT_SEARCHABLE = ("seed", "algorithm.name", "env.id", "eval")
+
+
+class Effort(Settings):
+    """How hard to search."""
+
+    trials: Count = 20
+    trial_seeds: Count = 2
+    final_seeds: Count = 3
+    prune: bool = True
+
+
+class Search:
+    """A search's settings. Drawn ones win over `files`; those in `fixed` are never drawn."""
+
+    def __init__(
+        self,
+        algorithm: AlgorithmSpec,
+        env: Any,
+        files: Sequence[Source] = (),
+        fixed: Mapping[str, Any] | None = None,
+        space: Source | None = None,
+        *,
+        preset: bool = True,
+    ) -> None:
+        self.launch, self._algorithm = Launch(env=env, progress=False), algorithm
+        self._preset = self._asked_for_preset = preset
+        name, is_object = env if isinstance(env, str) else None, self.launch.env_object is not None
+        self._resolve_from = partial(resolve, algorithm, name, env_is_object=is_object)
+        resolved = self._resolve_from([*files, fixed or {}], preset=preset)
+        self.settings, self._chosen = resolved.settings, resolved.chosen
+        self._kept: dict[str, Any] = {}  # A stored study's settings, in place of the preset.
+        cls = type(self.settings.algorithm)
+        self.name = algorithm_name(cls)
+        data = usual_space(cls) if space is None else space
+        data = data if isinstance(data, Mapping) else read_settings(data)
+        held = flatten(read_sources([fixed or {}], cls))
+        self.space: SearchSpace = {
+            key: entry
+            for key, entry in read_space(data, cls, flatten(self.settings.to_data())).items()
+            if not any(within(key, other) or within(other, key) for other in held)
+        }
+        self._check_space()
+
+    @property
+    def direction(self) -> Literal["maximize", "minimize"]:
+        """`eval.mode`, in Optuna's words."""
+        return "maximize" if self.settings.eval.mode == "max" else "minimize"
+
+    def runs_at_once(self) -> int:
+        """How many of its runs can train at once. An env that they cannot train on is refused."""
+        settings, launch = self.settings, self.launch
+        if settings.env.id is None and launch.env is None:
+            raise InputError("No env is named. Give one, or set env.id.")
+        source = EnvSource(settings.env, launch.env_object)
+        with build_run(settings, source=source, notify=logger.debug) as parts:
+            if why_not_replay(parts, flatten(self._chosen)):  # It may be a real device.
+                return 1
+            return runs_at_once(parts.settings, launch, self.trials(), replay_bytes(parts))
+
+    def _check_space(self) -> None:
+        if not self.space:
+            raise InputError(
+                "There is nothing to search: the space is empty, or --set fixes all that it "
+                "holds. Name other settings in a file, with --space."
+            )
+        for key, entry in self.space.items():
+            if any(within(key, other) or within(other, key) for other in _NOT_SEARCHABLE):
+                raise InputError(f"'{key}' cannot be searched, since all trials must share it.")
+            for value in entry if isinstance(entry, list) else entry.extremes:
+                try:
+                    self._resolve({key: value})
+                except InputError as error:
+                    raise InputError(f"The search space for {key} is not usable. {error}") from None
+
+    def request(self) -> RunRequest:
+        """What the user asked of its runs."""
+        return RunRequest.of(
+            self.settings, self._chosen, self._asked_for_preset, self.launch.env_object
+        )
+
+    def carry_on_from(self, earlier: RunRequest) -> None:
+        """Go on with a study's own settings, though an upgrade may have retuned the preset."""
+
+        def resolve_over(base: Mapping[str, Any], preset: bool) -> Resolved:
+            return self._resolve_from([self._chosen], preset=preset, base=base)
+
+        settings = earlier.resolve_again(resolve_over, self._preset).settings
+        if settings != self.settings:
+            self.settings, self._kept, self._preset = settings, settings.to_data(), False
+
+    def space_data(self) -> dict[str, Any]:
+        """The space, in the form that `--space` reads."""
+        return {key: entry.to_data() for key, entry in self.space.items()}
+
+    def config(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings for `train --config` that repeat a trial, but for its seed."""
+        resolved = self._resolve(drawn)
+        config = resolved.settings.to_data()
+        # `train` applies the preset, so a search without it has to spell everything out.
+        if self._preset:
+            named = {"algorithm": {"name": None}, "env": {"id": None}}
+            config = restricted(config, merge(named, resolved.chosen))
+        return {key: value for key, value in config.items() if key != "seed"}
+
+    def trials(self) -> SearchTrials:
+        """What trains and scores its trials."""
+        steps, evaluation = self.settings.steps, self.settings.eval
+        every = evaluation.every
+        if steps and "every" not in self._chosen.get("eval", {}):
+            every = -(-steps // _EVALUATIONS_IN_A_RUN)
+        sources = [self._kept, self._chosen, {"eval.every": every}]
+        return SearchTrials(
+            self._algorithm, sources, self.launch, self._preset, evaluation.metric, steps, every
+        )
+
+    def _resolve(self, drawn: Mapping[str, Any]) -> Resolved:
+        sources = [self._kept, self._chosen, drawn]
+        return self._resolve_from(sources, preset=self._preset)

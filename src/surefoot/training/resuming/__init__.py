@@ -1,0 +1,1 @@
+"""Carrying on a stored run, and what is checked before that."""

@@ -1,0 +1,1 @@
+"""Running many trials, on all cores: for seeds, grids, `auto` and `tune`."""

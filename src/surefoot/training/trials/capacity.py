@@ -1,0 +1,36 @@
+"""How many runs can train at once."""
+
+from surefoot.core.machine import total_memory, usable_cores
+from surefoot.learning.compute.devices import device_name, find_device
+from surefoot.learning.learners.choice import learning_for
+from surefoot.learning.learners.replay_capacity import replay_capacity_for
+from surefoot.rollout.workers.shipping import can_be_sent
+from surefoot.settings.schema import RunSettings
+from surefoot.training.build import RunParts
+from surefoot.training.launch import Launch
+
+_PROCESS_BYTES = 10**9  # Python, JAX and its compiler.
+
+
+def runs_at_once(
+    settings: RunSettings, launch: Launch, given: object, replay_bytes: int = 0
+) -> int:
+    """As many such runs as the cores and the memory hold, if they can leave this process.
+
+    `given` holds whatever else of the user's a run starts from, such as a class or a DataFrame.
+    """
+    if settings.ray or device_name(find_device(settings.device)) != "cpu":
+        return 1
+    if launch.render or any(vars(launch.callbacks).values()):
+        return 1
+    by_cores = usable_cores() // max(settings.workers, 1)
+    by_memory = total_memory() // (_PROCESS_BYTES * (1 + settings.workers) + replay_bytes)
+    count = min(by_cores, by_memory)
+    return count if count > 1 and can_be_sent(launch, given) else 1
+
+
+def replay_bytes(parts: RunParts) -> int:
+    """The most memory that a run's replay buffer will take."""
+    learning = learning_for(parts.bound, parts.settings.env.n_envs, parts.loop.kind != "compiled")
+    replay = replay_capacity_for(learning, parts.history.totals[0], parts.settings.hindsight)
+    return replay.most_bytes if replay else 0

@@ -1,0 +1,61 @@
+"""Turning a trial's exception into a value, so that the other trials can go on."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from surefoot.core.errors import SurefootError, TrainingError, is_users_fault
+from surefoot.core.processes.signals import stopping_cleanly
+from surefoot.training.result import Run
+
+logger = logging.getLogger("surefoot")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception, or the death of a process, in a form that any process can read."""
+
+    message: str
+    kind: type[SurefootError] | None = None
+    is_users_fault: bool = False
+    trace: str = ""  # Only where the user would be shown one.
+    is_death: bool = False
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        """The failure that an exception stands for."""
+        trace, is_users = "".join(traceback.format_exception(error)), is_users_fault(error)
+        if not isinstance(error, SurefootError):
+            return cls(f"{type(error).__name__}: {error}", None, is_users, trace)
+        is_traced = is_users or logger.isEnabledFor(logging.DEBUG)
+        return cls(str(error), type(error), is_users, trace if is_traced else "")
+
+    def is_a(self, *kinds: type[SurefootError]) -> bool:
+        """Whether it was one of these errors of ours."""
+        return self.kind is not None and issubclass(self.kind, kinds)
+
+    def report(self, context: str) -> TrainingError:
+        """Show any traceback, and give the error that ends all the trials."""
+        if self.trace:
+            logger.warning("%s", self.trace.rstrip())
+        return TrainingError(f"{context} {self.message}")
+
+
+def attempt(work: Callable[[Job], Result], job: Job) -> Result | Failure:
+    """Do a job. A signal is no failure, and is raised."""
+    try:
+        with stopping_cleanly():
+            return work(job)
+    except Exception as error:
+        return Failure.of(error)
+
+
+def unless_interrupted(run: Run) -> Run:
+    """In a notebook, a run that Ctrl-C stopped returns, but the next trial must not start."""
+    if run.stopped_by == "signal":
+        raise KeyboardInterrupt
+    return run
