@@ -16,6 +16,7 @@ from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.learners.base import Window
 from surefoot.learning.learners.choice import learning_for
+from surefoot.learning.traced_settings import split_numbers
 
 VECTOR, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 CLOCK, KEY = kit.Clock(10**6, 0, 10**7), jax.random.key(0)
@@ -41,9 +42,10 @@ def played(algorithm, action_space=CHOICE, **network):
     return bound, state, jax.tree.map(jnp.asarray, batch)
 
 
-def learn(bound, state, batch):
+def learn(algorithm, bound, state, batch):
     learning, window = learning_for(bound, 4, False), Window(*np.int32([0, 0, 24, 0]))
-    state, report = learning.learn(state, batch, window, np.float32([1e6, 1e6]), key_data(0))
+    totals = np.float32([1e6, 1e6, *split_numbers(algorithm)[1]])
+    state, report = learning.learn(state, batch, window, totals, key_data(0))
     return state, dict(zip(learning.reports.scalars, report[1:].tolist(), strict=False))
 
 
@@ -52,10 +54,11 @@ def assert_same_bits(first, second):
 
 
 def test_ppo_learns_the_same_from_the_values_that_it_recorded():
-    bound, state, batch = played(sf.PPO(n_epochs=1), shared=True, memory="gru")
+    ppo = sf.PPO(n_epochs=1)
+    bound, state, batch = played(ppo, shared=True, memory="gru")
     without = replace(batch, extras={"log_prob": batch.extras["log_prob"]})
     assert batch.extras["value"].std() > 0
-    recorded, computed = (learn(bound, state, each)[1] for each in (batch, without))
+    recorded, computed = (learn(ppo, bound, state, each)[1] for each in (batch, without))
     assert recorded == pytest.approx(computed, rel=1e-4, abs=1e-6)
 
 
@@ -83,18 +86,18 @@ def test_garbage_in_invalid_rows_changes_nothing_and_zero_rewards_stay_finite(al
     garbage = jax.tree.map(
         lambda x: x.at[4:, 1:].set(jnp.nan if x.dtype == "float32" else True), batch
     )
-    clean = learn(bound, state, batch)
-    assert_same_bits(clean, learn(bound, state, replace(garbage, valid=batch.valid)))
+    clean = learn(algorithm, bound, state, batch)
+    assert_same_bits(clean, learn(algorithm, bound, state, replace(garbage, valid=batch.valid)))
     assert (clean[0].algorithm.policy.actor.head.output.bias != 0).any()
 
     nothing = jax.tree.map(lambda x: 0 * x if x.dtype == "float32" else x, batch)
-    after, statistics = learn(bound, state, nothing)
+    after, statistics = learn(algorithm, bound, state, nothing)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((after, statistics)))
     assert_same_bits(after.algorithm.policy.actor, state.algorithm.policy.actor)
 
 
 def test_a_trpo_step_improves_within_its_limit_as_predicted():
-    _, statistics = learn(*played(sf.TRPO()))
+    _, statistics = learn(sf.TRPO(), *played(sf.TRPO()))
     assert 0.001 < statistics["kl"] <= 0.01
     assert statistics["actual_improvement"] == pytest.approx(
         statistics["expected_improvement"], rel=0.2
@@ -115,7 +118,7 @@ def test_trpo_skips_an_unsafe_step_and_counts_it(curvature):
     batch = batch.with_extras(advantage=batch.reward).sequences()
     actor = state.algorithm.policy.actor
     if curvature is None:
-        after, statistics = learn(bound, state, played(algorithm)[2])
+        after, statistics = learn(algorithm, bound, state, played(algorithm)[2])
         moved = after.algorithm.policy.actor
         assert (statistics["skipped_steps"], statistics["backtracks"]) == (1, 3)
     else:
@@ -137,7 +140,7 @@ def test_ppo_clips_the_gain_but_not_the_loss():
 def test_ppo_stops_at_its_kl_and_moves_the_critic_at_its_own_rate():
     ppo = sf.PPO(learning_rate=0.1, critic_learning_rate=0, target_kl=1e-4, batch_size=24)
     bound, state, batch = played(ppo)
-    after, statistics = learn(bound, state, batch)
+    after, statistics = learn(ppo, bound, state, batch)
     assert statistics["epochs"] == 2
     assert_same_bits(after.algorithm.policy.critic, state.algorithm.policy.critic)
 

@@ -82,7 +82,7 @@ class Limit(Shaping):
     def take_in(
         self, state: _State, batch: Batch, first_env: Integer, gamma: Scalar, clock: Clock
     ) -> tuple[_State, Batch]:
-        def follow(running: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        def follow(running: Array, row: tuple[Array, ...]) -> tuple[Array, PyTree]:
             value, reward, ended, valid = row
             so_far, count, *returns = running.T
             # A step that lacks the key counts as 0, except that the last value given stands.
@@ -96,7 +96,7 @@ class Limit(Shaping):
 
         start = of_envs(state["running"], first_env, batch.valid.shape[1])
         values = batch.signals[..., self.column]
-        rows: tuple[Array, ...] = (values, batch.reward, batch.ended, batch.valid)
+        rows = values, batch.reward, batch.ended, batch.valid
         end, (costs, after) = jax.lax.scan(follow, start, rows)
         measures, returns = after[..., 0], after[..., 2:]
         is_counted = batch.ended & batch.valid
