@@ -1,20 +1,13 @@
-"""What is generated from the schema: the settings' reference page, a JSON Schema, and the matrix.
+"""What each algorithm supports, and the JSON Schema of its settings, both derived from its code."""
 
-`python -m surefoot.settings.reference` prints the page.
-"""
-
-import json
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from gymnasium import spaces
 
 from surefoot.algorithms.presets import presets_of
 from surefoot.algorithms.registry import BUILT_IN, find_algorithm
-from surefoot.core.config.settings import Settings, section_type
-from surefoot.kit import Algorithm, Schedule, Spaces
-from surefoot.kit.networks.settings import Layer
+from surefoot.kit import Algorithm, Spaces
 from surefoot.settings.schema import RunSettings
 
 _CHOICE: spaces.Space = spaces.Discrete(3)
@@ -41,15 +34,23 @@ The gaps:
 - iql's critics have no memory (the `frame_stack` wrapper gives it the last few observations)."""
 
 
-def support_matrix() -> dict[str, dict[str, Any]]:
+class Support(TypedDict):
+    """One algorithm's entry in `surefoot list`."""
+
+    about: str
+    supports: dict[str, bool]
+    presets: list[str]
+
+
+def support_matrix() -> dict[str, Support]:
     """What each built-in algorithm supports, found by asking it."""
-    matrix = {}
+    matrix: dict[str, Support] = {}
     for name in BUILT_IN:
         cls = find_algorithm(name)
         fits = {
-            (seen, done)
-            for seen, observation in _OBSERVATIONS.items()
-            for done, action in _ACTIONS.items()
+            (observation_kind, action_kind)
+            for observation_kind, observation in _OBSERVATIONS.items()
+            for action_kind, action in _ACTIONS.items()
             if cls.refusal(Spaces(observation, action)) is None
         }
         supports = {
@@ -67,7 +68,7 @@ def support_matrix() -> dict[str, dict[str, Any]]:
     return matrix
 
 
-def support_table(matrix: dict[str, dict[str, Any]]) -> str:
+def support_table(matrix: dict[str, Support]) -> str:
     """The matrix as an aligned Markdown table, with the reason for each gap."""
     header = ["algorithm", *next(iter(matrix.values()))["supports"]]
     header = [title.replace("observations", "obs") for title in header]
@@ -93,52 +94,6 @@ def json_schema(cls: type[Algorithm]) -> dict[str, Any]:
     return schema
 
 
-def reference_page() -> str:
-    """`docs/settings-reference.md`."""
-    lines = [
-        "# Settings reference",
-        "",
-        "Generated from the schema by `make docs`. "
-        "[Settings](training/settings.md) says how to give them.",
-        "",
-        *_sections("Top level", RunSettings, ""),
-        *_table("A schedule", Schedule),
-        *_table("A layer", Layer),
-    ]
-    for name in BUILT_IN:
-        cls = find_algorithm(name)
-        others = f" Other defaults: `{json.dumps(cls.defaults)}`." if cls.defaults else ""
-        lines += _table(name, cls, others)
-    return "\n".join(lines)
-
-
-def _sections(title: str, model: type[Settings], prefix: str) -> Iterator[str]:
-    yield from _table(title, model)
-    for name, field in model.model_fields.items():
-        if (section := section_type(field.annotation)) not in (None, Layer, Algorithm):
-            yield from _sections(f"`{prefix}{name}`", section, f"{prefix}{name}.")
-
-
-def _table(title: str, model: type[Settings], remark: str = "") -> Iterator[str]:
-    yield from (f"## {title}", "", summary(model) + remark, "")
-    yield from ("| Setting | Default | Meaning |", "|---|---|---|")
-    for name, field in model.model_fields.items():
-        default = field.default
-        if field.is_required() or (isinstance(default, Settings) and type(default) is not Schedule):
-            shown = ""
-        else:
-            shown = f"`{json.dumps(default, default=Schedule.to_data)}`"
-        choices = getattr(field.annotation, "__args__", ())
-        is_choice = len(choices) > 1 and all(isinstance(choice, str) for choice in choices)
-        options = f" One of `{'`, `'.join(choices)}`." if is_choice else ""
-        yield f"| `{name}` | {shown} | {field.description}{options} |"
-    yield ""
-
-
 def summary(model: type) -> str:
     """The first line of a class's docstring."""
     return next(iter((model.__doc__ or "").strip().splitlines()), "")
-
-
-if __name__ == "__main__":
-    print(reference_page(), end="")
