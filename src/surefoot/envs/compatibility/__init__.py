@@ -1,1 +1,1 @@
-"""The one place where what an env gives is read, and where it is handed its actions."""
+"""Reading envs that keep only loosely to Gymnasium's API, and handing them their actions."""

@@ -1,4 +1,4 @@
-"""brax's envs."""
+"""brax's envs as `JaxEnv`s."""
 
 import copy
 import importlib
@@ -21,13 +21,13 @@ from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 _TRAINING_WRAPPERS = "brax.envs.wrappers.training"
 
 
-def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
+def make(name: str, kwargs: Mapping[str, Any]) -> "BraxAdapter":
     """The env `brax/name`. The arguments go to its constructor."""
     envs = import_package("brax.envs", f"The env brax/{name}")
     if name not in envs._envs:
         raise InputError(f"brax has no env '{name}'. {suggest(name, envs._envs)}")
     try:
-        return Adapter(envs.get_environment(name, **kwargs))
+        return BraxAdapter(envs.get_environment(name, **kwargs))
     except (TypeError, ValueError, AttributeError) as error:
         version = importlib.import_module("mujoco").__version__
         raise InputError(
@@ -36,8 +36,8 @@ def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
         ) from None
 
 
-class Adapter(JaxEnv):
-    """Its `done` is a termination, but for a `truncation`. Its `metrics` are the `info`."""
+class BraxAdapter(JaxEnv):
+    """A brax env. Its `done` is a termination, but for a `truncation`; `metrics` are its `info`."""
 
     max_episode_steps = 1000  # As brax trains with.
 
@@ -90,3 +90,6 @@ def _unbounded(shapes: Any) -> spaces.Space:
     if isinstance(shapes, Mapping):
         return spaces.Dict({key: _unbounded(part) for key, part in shapes.items()})
     return spaces.Box(-np.inf, np.inf, shapes.shape, np.float32)
+
+
+adapt = BraxAdapter

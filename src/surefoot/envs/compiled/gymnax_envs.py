@@ -1,4 +1,4 @@
-"""gymnax's envs."""
+"""gymnax's envs as `JaxEnv`s."""
 
 import dataclasses
 import inspect
@@ -21,7 +21,7 @@ from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 _OWN_ENVS = "gymnax.environments"
 
 
-def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
+def make(name: str, kwargs: Mapping[str, Any]) -> "GymnaxAdapter":
     """The env `gymnax/Name`. Each argument goes to its constructor, or else to its params."""
     gymnax = import_extra("gymnax", "gymnax", f"The env gymnax/{name}")
     if name not in gymnax.registered_envs:
@@ -43,10 +43,10 @@ def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
         for key, value in kwargs.items()
         if key not in constructor
     }
-    return Adapter(env, params.replace(**changes))
+    return GymnaxAdapter(env, params.replace(**changes))
 
 
-class Adapter(JaxEnv):
+class GymnaxAdapter(JaxEnv):
     """A gymnax env, without its own resets and time limit, which hide final observations.
 
     That takes `reset_env` and `step_env`, unless the user's code lies in `reset` and `step`.
@@ -61,11 +61,11 @@ class Adapter(JaxEnv):
         self.max_episode_steps = None if limit is None else int(limit)
         self._is_overridden = _overrides_step(env)
 
-    def with_room_for(self, steps: int) -> "Adapter":
+    def with_room_for(self, steps: int) -> "GymnaxAdapter":
         """The same env, with a limit of its own that does not end an episode sooner."""
         if self.max_episode_steps is None or self.max_episode_steps >= steps:
             return self
-        return Adapter(self.env, self.params.replace(max_steps_in_episode=steps))
+        return GymnaxAdapter(self.env, self.params.replace(max_steps_in_episode=steps))
 
     def reset(self, key: Array) -> JaxStep:
         reset = self.env.reset if self._is_overridden else self.env.reset_env
@@ -148,3 +148,6 @@ def _gymnasium_space(space: Any) -> gym.Space:
     dtype = np.dtype(space.dtype)
     low, high = (np.full(space.shape, bound, dtype) for bound in (space.low, space.high))
     return spaces.Box(low, high, dtype=dtype.type)
+
+
+adapt = GymnaxAdapter

@@ -1,4 +1,4 @@
-"""pgx's games for one player."""
+"""pgx's games for one player, as `JaxEnv`s."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,20 +16,20 @@ from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.spaces.observations import MASK_KEY
 
 
-def make(name: str, kwargs: Mapping[str, Any]) -> "Adapter":
+def make(name: str, kwargs: Mapping[str, Any]) -> "PgxAdapter":
     """The env `pgx/name`. The arguments go to its constructor."""
     pgx = import_package("pgx", f"The env pgx/{name}")
     if name not in pgx.available_envs():
         raise InputError(f"pgx has no env '{name}'. {suggest(name, pgx.available_envs())}")
     env = pgx.make(name)
     try:
-        return Adapter(type(env)(**kwargs) if kwargs else env)
+        return PgxAdapter(type(env)(**kwargs) if kwargs else env)
     except (TypeError, ValueError) as error:
         raise InputError(f"Cannot make pgx/{name} with env.kwargs: {error!s:.300}.") from None
 
 
-class Adapter(JaxEnv):
-    """Its legal actions are the mask."""
+class PgxAdapter(JaxEnv):
+    """A pgx game, whose legal actions are the mask."""
 
     def __init__(self, env: Any) -> None:
         if env.num_players != 1:
@@ -54,3 +54,6 @@ class Adapter(JaxEnv):
         outcome = state.rewards[0], state.terminated, state.truncated
         observation = state.observation.astype(jnp.float32)
         return JaxStep(state, observation, *outcome, info={MASK_KEY: state.legal_action_mask})
+
+
+adapt = PgxAdapter

@@ -1,1 +1,1 @@
-"""The simulators that need preprocessing of ours: Atari and the browser."""
+"""Making an env: its name, the code behind the name, and adapters to Gymnasium's API."""

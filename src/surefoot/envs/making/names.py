@@ -10,9 +10,11 @@ import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from surefoot.core.naming.classes import absolute_name, names_file
-from surefoot.envs.compiled.libraries import BASE_CLASSES
 from surefoot.envs.making.atari import is_atari
 from surefoot.envs.making.browser import is_browser
+
+JAX_LIBRARIES = {"gymnax": "Environment", "brax": "Env", "pgx": "Env"}
+"""The libraries whose envs are named `library/Name`, and the base class of each one's envs."""
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 # Ids that say by themselves which package registers them.
@@ -22,17 +24,12 @@ _MAY_BE_A_GAME = re.compile(r"[A-Z]\w+(-v[04])?")
 
 @dataclass(frozen=True)
 class EnvName:
-    """A name, resolved."""
+    """An env's name, with what it stands for."""
 
     kind: Literal["registered", "atari", "browser", "jax", "code"]
     id: str  # In full: with its version, and with its file's absolute path.
     code: str | None = None  # The user's module or file, which making the env imports.
     package: str | None = None  # A well-known package that must register the id first.
-
-    @property
-    def runs_users_code(self) -> bool:
-        """Whether making the env imports a module or a file that the name chose."""
-        return self.kind == "code"
 
     @property
     def extra(self) -> str | None:
@@ -61,7 +58,7 @@ def resolve_env_name(name: str) -> EnvName:
             return EnvName("atari", _with_version(name, "ale_py"))
         if is_browser(name):
             return EnvName("browser", name)
-        if name.startswith(tuple(f"{own}/" for own in BASE_CLASSES)) and not is_registered(name):
+        if name.startswith(tuple(f"{own}/" for own in JAX_LIBRARIES)) and not is_registered(name):
             return EnvName("jax", name)
         for prefix, package in _PACKAGES.items():
             if bare.startswith(prefix) and module in ("", package):
@@ -84,7 +81,7 @@ def env_family(env_id: str | None) -> str | None:
 
 def is_users_code(env_id: str | None) -> bool:
     """Whether making this id imports a module or a file of the user's choice."""
-    return env_id is not None and resolve_env_name(env_id).runs_users_code
+    return env_id is not None and resolve_env_name(env_id).kind == "code"
 
 
 def is_registered(env_id: str) -> bool:
