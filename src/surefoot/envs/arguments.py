@@ -25,6 +25,7 @@ import numpy as np
 from pydantic import (
     PlainSerializer,
     PlainValidator,
+    SerializerFunctionWrapHandler,
     WithJsonSchema,
     model_serializer,
     model_validator,
@@ -49,7 +50,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 @dataclasses.dataclass(frozen=True)
 class NotStored:
-    """Stands in a stored run for an argument that data cannot rebuild."""
+    """The label that a stored run has in place of an argument that data cannot rebuild."""
 
     label: str
 
@@ -65,18 +66,18 @@ class Arguments(dict[str, Any]):
 
     @classmethod
     def of(cls, given: Any) -> "Arguments":
-        """`given` itself, if it is one already."""
+        """`given` as `Arguments`, which it may be already."""
         if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
             raise ValueError("it must be a mapping from the arguments' names to their values")
         return given if isinstance(given, cls) else cls(given)
 
     def to_stored(self) -> list[Any]:
-        """As JSON data."""
+        """The arguments and their types, as JSON data."""
         return [self.plain, self.types]
 
     @staticmethod
     def from_stored(stored: list[Any]) -> dict[str, Any]:
-        """Those that were data."""
+        """The inverse of `to_stored`, without any argument that was not data."""
         rebuilt = _rebuild_all(*stored)
         return {name: value for name, value in rebuilt.items() if not isinstance(value, NotStored)}
 
@@ -116,15 +117,16 @@ class SettingsWithArguments(Settings):
         return values
 
     @model_serializer(mode="wrap")
-    def _store_types(self, serialise: Any) -> Any:
+    def _store_types(self, serialise: SerializerFunctionWrapHandler) -> Any:
         types: dict[str, Any] = {}
         for field in self.argument_fields:
             held = getattr(self, field)
-            is_one = isinstance(held, Mapping)
-            found = Arguments.of(held).types if is_one else [Arguments.of(a).types for a in held]
-            if found if is_one else any(found):
-                types[field] = copy.deepcopy(found)
-        return serialise(self) | ({TYPES_KEY: types} if types else {})
+            if isinstance(held, Mapping):
+                if found := Arguments.of(held).types:
+                    types[field] = found
+            elif any(each := [Arguments.of(arguments).types for arguments in held]):
+                types[field] = each
+        return serialise(self) | ({TYPES_KEY: copy.deepcopy(types)} if types else {})
 
 
 def check_given(arguments: Mapping[str, Any], whose: str, remedy: str) -> None:
@@ -138,7 +140,7 @@ def check_given(arguments: Mapping[str, Any], whose: str, remedy: str) -> None:
 
 
 def unshared(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """With copies of all data and generators, so that what one env does to them stays with it."""
+    """The arguments, with data and generators copied, so that no env changes another's."""
     types = Arguments.of(arguments).types
     return {
         name: value

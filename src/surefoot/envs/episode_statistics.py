@@ -1,6 +1,6 @@
 """Adding up an episode: its reward, its length, and the env's own measures from `info`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,7 +25,7 @@ class Finished:
 
 
 def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -> dict[str, float]:
-    """The entries of one step's `info` that its episode's tally needs."""
+    """The entries of one step's `info` that its episode's statistics need."""
     measures = {}
     for key in (*keys, SUCCESS, PAID, CUT_SHORT) if ended else keys:
         if (value := look_up(info, key)) is not None:
@@ -41,7 +41,7 @@ def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -
 
 
 class EpisodeStatistics:
-    """One env's episode so far."""
+    """The reward, length and measures of one env's episode so far."""
 
     __slots__ = ("length", "measures", "reductions", "reward")
 
@@ -84,7 +84,7 @@ class EpisodeStatistics:
         return finished
 
 
-_COMBINE: dict[str, Any] = {
+_COMBINE: dict[str, Callable[[float, float], float]] = {
     "sum": float.__add__,
     "mean": float.__add__,
     "last": lambda _, value: value,

@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 
 from surefoot.core.errors import InputError, blame_user
 from surefoot.envs.compatibility.values import read_flag, read_reward
@@ -37,8 +39,8 @@ _CONVENTION = (
 
 
 @dataclass(frozen=True)
-class Judge:
-    """`compute_reward` or `compute_terminated`, for `[N, ...]` goals and N infos."""
+class GoalFunction:
+    """An env's `compute_reward` or `compute_terminated`, for `[N, ...]` goals and N infos."""
 
     method: Callable[..., Any]
     read: Callable[[Any], Any]
@@ -56,15 +58,15 @@ class Judge:
 
 @dataclass(frozen=True)
 class Goals:
-    """Where `[T, 1]` observations hold their two goals, and the env's verdicts on any pairs.
+    """An env's goals: where `[T, 1]` observations hold the two, and what any pair pays.
 
     Goals are given and taken as the env has them, beneath any wrapper that rescales them.
     """
 
     _codec: ObservationCodec
     _rescalings: dict[str, Rescaling]
-    _reward: Judge
-    _terminated: Judge | None
+    _reward: GoalFunction
+    _terminated: GoalFunction | None
 
     @property
     def tells_endings(self) -> bool:
@@ -73,33 +75,33 @@ class Goals:
 
     @property
     def info_keys(self) -> tuple[str, ...]:
-        """What the verdicts read of a step's `info`."""
+        """What the env's two functions read of a step's `info`."""
         ending = self._terminated.info_keys if self._terminated else ()
         return tuple(sorted({*self._reward.info_keys, *ending}))
 
     def read(self, observation: "Observation", key: str) -> np.ndarray:
         """The `ACHIEVED` or the `DESIRED` goals."""
-        ((part, values),) = (x for x in self._entries(observation) if x[0].path == (key,))
-        if part.image:
-            values = np.stack([part.image.from_planes(x, part.space.shape) for x in values])
-        elif part.starts is not None:
-            values = values + part.starts
+        ((entry, values),) = (x for x in self._entries(observation) if x[0].path == (key,))
+        if entry.image:
+            values = np.stack([entry.image.from_planes(x, entry.space.shape) for x in values])
+        elif entry.starts is not None:
+            values = values + entry.starts
         return self._rescalings[key].undo(values.reshape(len(values), -1))
 
     def set_desired(self, observation: "Observation", goals: np.ndarray) -> None:
         """Write them in place, and wherever else a wrapper such as `previous` repeats them."""
         shape = self._codec.space[DESIRED].shape  # type: ignore[index]
         shown = self._rescalings[DESIRED].apply(goals, int(np.prod(shape)))
-        for part, values in self._entries(observation):
-            if part.path[-1] == DESIRED and part.space.shape == shape:
+        for entry, values in self._entries(observation):
+            if entry.path[-1] == DESIRED and entry.space.shape == shape:
                 own = shown if values.dtype.kind == "f" else np.rint(shown)
-                if part.image:
-                    values[...] = [part.image.to_planes(x.reshape(shape)) for x in own]
+                if entry.image:
+                    values[...] = [entry.image.to_planes(x.reshape(shape)) for x in own]
                 else:
-                    values[...] = own if part.starts is None else own - part.starts
+                    values[...] = own if entry.starts is None else own - entry.starts
 
     def _entries(self, observation: "Observation") -> list[tuple[Entry, Any]]:
-        """Each part of the space, with a view of its values."""
+        """Each entry of the space, with a view of its values."""
         return [(entry, entry.view(observation)[:, 0]) for entry in self._codec.entries]
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
@@ -113,17 +115,19 @@ class Goals:
         return _ask(self._terminated, achieved, desired, infos)
 
 
-def _ask(judge: Judge, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
+def _ask(
+    function: GoalFunction, achieved: np.ndarray, desired: np.ndarray, infos: Infos
+) -> np.ndarray:
     try:
-        return judge(achieved, desired, infos)
+        return function(achieved, desired, infos)
     except Exception as error:
-        held = ", ".join(judge.info_keys) or "nothing"
+        held = ", ".join(function.info_keys) or "nothing"
         blame_user(error, f"Raised when hindsight asked about other goals, with {held} in info.")
         raise
 
 
-def find_goals(env: Any, codec: ObservationCodec) -> Goals:
-    """Refuse an env that does not follow the convention."""
+def find_goals(env: gym.Env | VectorEnv, codec: ObservationCodec) -> Goals:
+    """The goals of an env, which is refused if it does not follow the convention."""
     if not _has_goals(shown := codec.space):
         raise _refusal(f"its observation space is {brief(shown)}")
     stack = list(layers(env))
@@ -145,18 +149,18 @@ def find_goals(env: Any, codec: ObservationCodec) -> Goals:
 
     examples = example_goals(scales[DESIRED].space)
     try:
-        reward = _judge(owner.compute_reward, read, examples)
+        reward = _probed(owner.compute_reward, read, examples)
     except InputError:
         env.reset(seed=0)  # It may need what an episode sets up.
-        reward = _judge(owner.compute_reward, read, examples)
+        reward = _probed(owner.compute_reward, read, examples)
     terminated = None
     if ender := _owner(stack[len(wrappers) :], "compute_terminated"):
         with suppress(InputError):  # Endings are then learned from the real episodes.
-            terminated = _judge(ender.compute_terminated, _read_ending, examples)
+            terminated = _probed(ender.compute_terminated, _read_ending, examples)
     return Goals(codec, scales, reward, terminated)
 
 
-def _has_goals(space: gym.Space) -> bool:
+def _has_goals(space: gym.Space) -> TypeGuard[spaces.Dict]:
     return isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.spaces.keys()
 
 
@@ -189,22 +193,34 @@ class _AskedInfo(dict[str, float]):
     """An `info` that has, from then on, any number that it is asked for."""
 
     def __missing__(self, key: str) -> float:
-        if not isinstance(key, str):
+        if key not in self:
             raise KeyError(key)
-        return self.setdefault(key, 1.0)
+        return self[key]
+
+    def __contains__(self, key: object) -> bool:
+        if not isinstance(key, str):
+            return False
+        self.setdefault(key, 1.0)
+        return True
+
+    def get(self, key: str, default: Any = None) -> Any:
+        # A default that is no number, such as `{}`, shows that a number would not do.
+        return self[key] if key in self and isinstance(default, Real | None) else default
 
 
-def _judge(method: Callable[..., Any], read: Callable[[Any], Any], examples: np.ndarray) -> Judge:
+def _probed(
+    method: Callable[..., Any], read: Callable[[Any], Any], examples: np.ndarray
+) -> GoalFunction:
     """Find how a method wants to be called, on goals that are reached and goals that are not."""
     achieved, desired, causes = examples[[0, 0, 1, 2, 3]], examples[[0, 1, 1, 3, 3]], []
     for takes_batches in (False, True):
-        judge, info = Judge(method, read, takes_batches), _AskedInfo()
+        function, info = GoalFunction(method, read, takes_batches), _AskedInfo()
         try:
-            judge(achieved, desired, [info] * len(achieved))
+            function(achieved, desired, [info] * len(achieved))
         except Exception as error:
             causes.append(f"{type(error).__name__}: {error!s:.200}")
         else:
-            return replace(judge, info_keys=tuple(info))
+            return replace(function, info_keys=tuple(info))
     raise InputError(
         f"hindsight cannot call the env's compute_reward. For one pair of goals it gave "
         f"{causes[0]}; and for a batch, {causes[1]}. It must give one number for each pair, and "

@@ -1,4 +1,4 @@
-"""What the edge makes of one odd value, and what it refuses."""
+"""What the compatibility wrappers make of one odd value, and what they refuse."""
 
 import copy
 import json
@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 import surefoot as sf
 from surefoot.envs.compatibility.exits import refusing_exit
+from surefoot.envs.compatibility.observations import warn_of_lost_future
 from surefoot.envs.compatibility.reading import EnvReader
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
@@ -48,9 +49,14 @@ def test_what_has_no_one_meaning_is_refused_by_name(parts, message):
         first_step(giving(**parts))
 
 
-def test_a_cut_episode_without_a_final_observation_has_no_future():
-    *_, terminated, truncated, _ = first_step(giving(observation=None, truncated=True))
-    assert (terminated, truncated) == (True, True)
+def test_a_cut_episode_without_a_final_observation_has_no_future_and_says_so_once(caplog):
+    warn_of_lost_future.cache_clear()
+    first_step(giving(observation=None, terminated=True))
+    assert not caplog.records
+    for _ in range(2):
+        *_, terminated, truncated, _ = first_step(giving(observation=None, truncated=True))
+        assert (terminated, truncated) == (True, True)
+    assert caplog.text.count("truncated without a final observation") == 1
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from surefoot.envs.compiled import gymnax_envs
 from surefoot.envs.compiled.adapters import AsGymnasium
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.compiled.twins import TWINS
-from surefoot.envs.kinds import as_env
+from surefoot.envs.making.adapting import as_env
 from surefoot.envs.wrappers.chain import wrapper_chain
 
 
@@ -159,7 +159,9 @@ def test_a_time_limit_reported_as_an_ending_is_told_apart(gymnax):
                 info,
             )
 
-    env = AsGymnasium(gymnax_envs.Adapter(OlderStyle(), params.replace(max_steps_in_episode=2)))
+    env = AsGymnasium(
+        gymnax_envs.GymnaxAdapter(OlderStyle(), params.replace(max_steps_in_episode=2))
+    )
     env.reset(seed=0)
     assert [env.step(1)[2:4] for _ in range(2)] == [(False, False), (False, True)]
 

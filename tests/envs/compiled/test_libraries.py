@@ -4,7 +4,7 @@ import pytest
 
 import surefoot as sf
 from surefoot.envs.compiled.adapters import AsGymnasium
-from surefoot.envs.kinds import as_env
+from surefoot.envs.making.adapting import as_env
 from tests.support import tiny_ppo
 
 brax_envs, pgx = pytest.importorskip("brax.envs"), pytest.importorskip("pgx")

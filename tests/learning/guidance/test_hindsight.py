@@ -12,7 +12,7 @@ from benchmarks.guided.envs import Bits
 from surefoot import kit
 from surefoot.envs.goals import find_goals
 from surefoot.envs.spaces.arrays import Observation
-from surefoot.envs.wrappers import rewards as wrappers
+from surefoot.envs.wrappers.observations import FrameStack, Previous
 from surefoot.learning.device_state import DeviceState
 from surefoot.learning.guidance.hindsight import COPIES, Arrivals, relabelled
 from tests.support import TINY_DQN, Corridor, assert_same_runs, train
@@ -187,7 +187,7 @@ class Stop(Exception):
         (lambda: showing(stairs(), lambda x: x / 100, stairs().observation_space), 0, -1),
         (lambda: InMetres(by_pairs()), 0, -1),
         (lambda: KnowsItsUnits(by_pairs()), 0, -1),
-        (lambda: wrappers.frame_stack(by_pairs(), 3), 0, -1),
+        (lambda: FrameStack(size=3).wrap(by_pairs()), 0, -1),
         (lambda: gym.wrappers.TransformReward(by_pairs(), lambda r: 10 * r + 3), 3, -7),
     ],
     ids=[
@@ -226,7 +226,7 @@ def first_copies(env, monkeypatch):
 def test_the_new_goal_is_shown_in_every_frame_and_every_repeat(monkeypatch):
     def env():
         halved = showing(by_pairs(), lambda x: x / 2, by_pairs().observation_space)
-        return wrappers.Previous(wrappers.frame_stack(halved, 2), True, False)
+        return Previous(action=False).wrap(FrameStack(size=2).wrap(halved))
 
     copies = first_copies(env, monkeypatch)
     last = copies.next_seen.observation.reals[copies.truncated].reshape(-1, 4, 2, 2)

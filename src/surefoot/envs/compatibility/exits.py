@@ -1,10 +1,12 @@
-"""An env that calls `sys.exit()` has failed: it must not end the program as if all were done."""
+"""Catching an env's `sys.exit()`, which must not end the program as if all were done."""
 
 import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
 
 from surefoot.core.errors import TrainingError
 
@@ -34,7 +36,7 @@ def refusing_exit() -> Iterator[None]:
         ) from error
 
 
-def close_env(env: Any) -> None:
+def close_env(env: gym.Env | VectorEnv) -> None:
     """Close an env. Games often end their `close` with an exit, which then means no more."""
     with suppress(EnvExitError), refusing_exit():
         env.close()

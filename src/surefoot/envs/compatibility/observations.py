@@ -1,8 +1,9 @@
 """Observations that cannot be passed on as they are: useless final ones, and loosely typed ones."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -13,9 +14,11 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.nesting import FIXED_SIZE, without_text
 from surefoot.envs.spaces.observations import MASK_KEY, BadValueError, ObservationCodec
 
+logger = logging.getLogger("surefoot")
+
 
 class Endings:
-    """Nothing is asked of an env whose episode has terminated, not even a usable observation."""
+    """A reader of episodes' final observations. One that has terminated need not be usable."""
 
     def __init__(self, space: gym.Space) -> None:
         self._space = space
@@ -24,8 +27,10 @@ class Endings:
         """The observation that an episode ends with, and whether nothing follows from it.
 
         A cut episode without one has nothing to estimate its future from, so it counts as
-        terminated, as in Stable-Baselines3.
+        terminated, as in Stable-Baselines3, and the user is told.
         """
+        if observation is None and not terminated:
+            warn_of_lost_future()
         if observation is None or (terminated and not self.is_usable(observation)):
             return self.stand_in(), True
         return observation, terminated
@@ -50,6 +55,16 @@ class Endings:
             return lambda observation: None
 
 
+@cache  # So that it is said once, however many envs and episodes there are.
+def warn_of_lost_future() -> None:
+    """Say that a truncated episode has no final observation, and what follows from that."""
+    logger.warning(
+        "An episode was truncated without a final observation, so it counts as terminated: "
+        "learning will take its last state to be worth nothing more. Let step return the "
+        "observation there too (for a vector env that resets in the same step, info['final_obs'])."
+    )
+
+
 def filled(space: gym.Space, observation: Any) -> Any:
     """A first observation that is one number, as in `return 0, {}`, fills its Box."""
     if isinstance(space, spaces.Box) and isinstance(observation, (int, float, np.number)):
@@ -66,11 +81,8 @@ def tidier(space: gym.Space) -> Callable[[Any], Any]:
         return _nested_tidier(space)
     if not isinstance(space, FIXED_SIZE):
         return lambda value: value
-    shape, dtype, is_discrete = (
-        space.shape,
-        np.dtype(space.dtype),
-        isinstance(space, spaces.Discrete),
-    )
+    shape, dtype = space.shape, np.dtype(space.dtype)
+    is_discrete = isinstance(space, spaces.Discrete)
 
     def tidy(value: Any) -> Any:
         if type(value) is np.ndarray and value.dtype == dtype and value.shape == shape != ():
@@ -81,8 +93,8 @@ def tidier(space: gym.Space) -> Callable[[Any], Any]:
             array = np.array(value).reshape(shape)
             if array.dtype.kind != "f" or dtype.kind != "f":
                 with np.errstate(invalid="ignore"):
-                    mapping = array.astype(dtype)
-                array = mapping if np.array_equal(mapping, array) else array.astype(float)
+                    converted = array.astype(dtype)
+                array = converted if np.array_equal(converted, array) else array.astype(float)
             return array[()] if is_discrete else array
         return value
 

@@ -1,4 +1,4 @@
-"""An env as it was written, made to answer as Gymnasium's API says."""
+"""Compatibility wrappers: an env as it was written, made to answer as Gymnasium's API says."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import seeding
+from gymnasium.vector import VectorEnv
 
 from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.actions import choice_maker
@@ -27,13 +28,14 @@ from surefoot.envs.kinds import OLD_API, layers
 from surefoot.envs.spaces.observations import MASK_KEY
 
 MASK_SOURCE = "action_masks"
-_NO, _USUAL_REWARDS = np.False_, frozenset({float, int, np.float64, np.float32})
+_NO = np.False_
+_USUAL_REWARDS = frozenset({float, int, np.float64, np.float32})
 _INFO = (dict, type(None), Mapping)
 Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
 class CompatibilityWrapper(gym.Wrapper):
-    """Takes any signature of `reset`, and gives a float, two bools and a mapping from `step`."""
+    """A wrapper for any signature of `reset`, whose `step` gives a float, bools and a mapping."""
 
     def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
         """Unless it `is_strict`, it passes on what it cannot read, for a wrapper to mend."""
@@ -83,7 +85,7 @@ class CompatibilityWrapper(gym.Wrapper):
 
 
 class TidyObservations(CompatibilityWrapper):
-    """Also gives observations that any library's wrapper can work on, and keep."""
+    """A compatibility wrapper that also copies each observation into the types of its space."""
 
     def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
         super().__init__(env, is_strict)
@@ -94,16 +96,15 @@ class TidyObservations(CompatibilityWrapper):
         return self._tidy(observation), info
 
     def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = step_parts(
-            CompatibilityWrapper.step(self, action)
-        )
+        result = CompatibilityWrapper.step(self, action)
+        observation, reward, terminated, truncated, info = step_parts(result)
         if terminated is True or truncated is True:
             observation, terminated = self.endings.read(observation, terminated)
         return self._tidy(observation), reward, terminated, truncated, info
 
 
 class EnvReader(CompatibilityWrapper):
-    """The outermost edge: what training, evaluation and `check` get from one env.
+    """The outermost wrapper, through which training, evaluation and `check` read one env.
 
     The final observation of a terminated episode may be anything. Whoever stores it checks it
     anyway, and takes `endings.stand_in()` if that fails.
@@ -163,7 +164,7 @@ class EnvReader(CompatibilityWrapper):
         return observation, mask, reward, terminated, truncated, info
 
 
-def mask_source(env: Any) -> Callable[[], Any] | None:
+def mask_source(env: gym.Env | VectorEnv) -> Callable[[], Any] | None:
     """What gives the env's present `action_masks`, be that a method or an attribute."""
     owner = next((layer for layer in layers(env) if hasattr(layer, MASK_SOURCE)), None)
     if owner is None:
@@ -181,10 +182,10 @@ def final_mask(mask: Any, own_mask: Callable[[], Any] | None) -> Any:
     return mask
 
 
-def reset_arguments(env: Any) -> Callable[[int | None, Any], dict[str, Any]]:
+def reset_arguments(env: gym.Env | VectorEnv) -> Callable[[int | None, Any], dict[str, Any]]:
     """A function from a seed and options to the keywords that this env's `reset` takes."""
     try:
-        parameters: Any = inspect.signature(env.reset).parameters
+        parameters = inspect.signature(env.reset).parameters
     except ValueError:  # Compiled code.
         return partial(_reset_arguments, env, True, False)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
@@ -194,7 +195,7 @@ def reset_arguments(env: Any) -> Callable[[int | None, Any], dict[str, Any]]:
 
 
 def _reset_arguments(
-    env: Any, takes_seed: bool, needs_options: bool, seed: int | None, options: Any
+    env: gym.Env | VectorEnv, takes_seed: bool, needs_options: bool, seed: int | None, options: Any
 ) -> dict[str, Any]:
     arguments = {"seed": seed} if takes_seed else {}
     if needs_options or options is not None:

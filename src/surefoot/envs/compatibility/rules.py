@@ -14,7 +14,6 @@ import numpy as np
 
 from surefoot.core.config.mistakes import brief
 from surefoot.core.errors import InputError, blame_user
-from surefoot.envs.settings import EnvSettings
 from surefoot.envs.spaces import wording
 from surefoot.envs.spaces.actions import ActionCodec
 from surefoot.envs.spaces.nesting import assemble, leaves, pick
@@ -25,10 +24,9 @@ logger = logging.getLogger("surefoot")
 
 @dataclass
 class Rule:
-    """With no `function`, it plays at random."""
+    """A user's function from an observation and `info` to an action; with none, random play."""
 
     function: Callable[..., Any] | None = None
-    env: EnvSettings = field(default_factory=EnvSettings)  # Where it plays, if no policy says.
     _warned_of: set[str] = field(default_factory=set)  # Shared with its copies.
 
     def __post_init__(self) -> None:

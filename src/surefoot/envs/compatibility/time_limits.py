@@ -16,7 +16,7 @@ CUT_SHORT = "cut_short"
 _LIMIT = "_max_episode_steps"  # Gymnasium offers no other way to read or move a `TimeLimit`.
 
 
-def has_time_limit(env: Any) -> bool:
+def has_time_limit(env: gym.Env | VectorEnv) -> bool:
     """Whether something is known to cut this env's episodes short."""
     *_, core = layers(env)
     if _limits(env) or hasattr(core, "ale"):  # An Atari emulator cuts a game at its frame limit.
@@ -42,7 +42,7 @@ def with_time_limit(env: gym.Env, steps: int, undo: ExitStack) -> gym.Env:
 
 
 class LastResort(CompatibilityWrapper):
-    """Cuts an episode that might never end, and says so in its last `info`."""
+    """A time limit for an env that has none. It marks an episode that it cuts as `CUT_SHORT`."""
 
     def __init__(self, env: gym.Env, steps: int) -> None:
         super().__init__(env)
@@ -60,5 +60,5 @@ class LastResort(CompatibilityWrapper):
         return observation, reward, terminated, truncated, info
 
 
-def _limits(env: Any) -> list[TimeLimit]:
+def _limits(env: gym.Env | VectorEnv) -> list[TimeLimit]:
     return [layer for layer in layers(env) if isinstance(layer, TimeLimit)]

@@ -49,7 +49,7 @@ def read_flag(flag: Any, name: str) -> bool:
 
 
 def read_info(info: Any) -> Any:
-    """Anything but a mapping holds nothing that could be looked up."""
+    """`info` if it is a mapping; anything else holds nothing that could be looked up."""
     return info if isinstance(info, Mapping) else {}
 
 

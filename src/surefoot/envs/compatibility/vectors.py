@@ -45,7 +45,7 @@ def split_observations(envs: VectorEnv, observations: Any) -> Sequence[Any]:
 
 
 def info_of(infos: Any, index: int) -> Mapping[str, Any]:
-    """One env's share of a vector env's info, where `_key` says which envs gave `key`."""
+    """One env's part of a vector env's info, where `_key` says which envs gave `key`."""
     if not isinstance(infos, Mapping):
         is_list = isinstance(infos, list | tuple | np.ndarray) and index < len(infos)
         return read_info(infos[index]) if is_list else {}

@@ -55,11 +55,13 @@ class CartPole(JaxEnv):
     def step(self, state: Array, action: Any, key: Array) -> JaxStep:
         _, speed, tilt, spin = state
         sin, cos = jnp.sin(tilt), jnp.cos(tilt)
-        share = self._POLE_MASS / self._MASS
+        pole_fraction = self._POLE_MASS / self._MASS
         push = (2 * _scalar(action) - 1) * (self._PUSH / self._MASS)
-        drive = push + share * self._HALF_POLE * spin**2 * sin
-        spin_rate = (_GRAVITY * sin - drive * cos) / (self._HALF_POLE * (4 / 3 - share * cos**2))
-        speed_rate = drive - share * self._HALF_POLE * spin_rate * cos
+        drive = push + pole_fraction * self._HALF_POLE * spin**2 * sin
+        spin_rate = (_GRAVITY * sin - drive * cos) / (
+            self._HALF_POLE * (4 / 3 - pole_fraction * cos**2)
+        )
+        speed_rate = drive - pole_fraction * self._HALF_POLE * spin_rate * cos
         state = state + self._SECONDS * jnp.stack([speed, speed_rate, spin, spin_rate])
         fell = (jnp.abs(state[0]) > self._TRACK) | (jnp.abs(state[2]) > self._TILT)
         return JaxStep(state, state, jnp.float32(1), fell)

@@ -66,7 +66,10 @@ def make_browser(env_id: str, settings: BrowserSettings, kwargs: dict[str, Any])
 
 
 class BrowserEnv(gym.Env):
-    """Action `row * columns + column` clicks that cell's centre. The reward ignores time."""
+    """One MiniWoB task, whose reward ignores time.
+
+    Action `row * columns + column` clicks that cell's centre.
+    """
 
     # Pages have timers and animations, so replaying the clicks need not give the same page.
     restorable = False

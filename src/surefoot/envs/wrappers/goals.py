@@ -18,16 +18,16 @@ from surefoot.envs.spaces.discrete import options_and_starts
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _TRIALS, _WIDEST_BOUND = 8, 1e6
-_ROUNDING, _NOISE = 1e-3, 0.1  # As shares of the range that was tried.
+_ROUNDING, _NOISE = 1e-3, 0.1  # As fractions of the range that was tried.
 
 
 @dataclass(frozen=True)
 class Rescaling:
-    """Wrappers show a goal of the env's `space` as `gain * goal + shift`, perhaps in a stack."""
+    """How wrappers show a goal of the env's `space`: as `gain * goal + shift`, perhaps stacked."""
 
     space: Any
-    gain: Any = None  # None where they leave its numbers as they are.
-    shift: Any = None
+    gain: np.ndarray | None = None  # None where they leave its numbers as they are.
+    shift: np.ndarray | float = 0.0
 
     def undo(self, shown: np.ndarray) -> np.ndarray:
         """`[N, *shape]` goals as the env has them, from the newest frame of flat ones."""
@@ -47,8 +47,8 @@ class Rescaling:
 
 def example_goals(space: Any) -> np.ndarray:
     """A few goals in `space`, of which the first two lie far apart."""
-    shares = np.random.default_rng(0).random((_TRIALS, *space.shape))
-    shares[0], shares[1] = 0, 1
+    fractions = np.random.default_rng(0).random((_TRIALS, *space.shape))
+    fractions[0], fractions[1] = 0, 1
     if isinstance(space, spaces.Box):
         is_bounded = np.maximum(abs(space.low * 1.0), abs(space.high * 1.0)) < _WIDEST_BOUND
         middle = np.clip(0.0, space.low, space.high)
@@ -57,12 +57,14 @@ def example_goals(space: Any) -> np.ndarray:
     else:
         options, low = (x.reshape(space.shape) for x in options_and_starts(space))
         high = low + options - 1
-    goals = low + shares * (1.0 * high - low)
+    goals = low + fractions * (1.0 * high - low)
     return (goals if space.dtype.kind == "f" else goals.round()).astype(space.dtype)
 
 
-def rescalings(wrappers: Sequence[Any], own: Any, shown: Any) -> dict[str, Rescaling]:
-    """For each of the two goals. `wrappers` come innermost first, and turn `own` into `shown`."""
+def rescalings(
+    wrappers: Sequence[gym.Wrapper], own: spaces.Dict, shown: spaces.Dict
+) -> dict[str, Rescaling]:
+    """The rescaling of each goal. `wrappers` come innermost first, and turn `own` into `shown`."""
     tried = example_goals(own[DESIRED])
     goals = {ACHIEVED: tried, DESIRED: tried}
     for wrapper in filter(_may_change_observations, wrappers):
@@ -70,13 +72,13 @@ def rescalings(wrappers: Sequence[Any], own: Any, shown: Any) -> dict[str, Resca
             goals = _shown_by(wrapper, goals)
         except Exception as error:
             before, after = wrapper.env.observation_space, wrapper.observation_space
-            if any(before.get(key) != after.get(key) for key in goals):
+            if any(_entry(before, key) != _entry(after, key) for key in goals):
                 raise _cannot_undo(f"{type(wrapper).__name__} changes them") from error
     return {key: _fitted(tried, goals[key], own[key], shown[key]) for key in goals}
 
 
-def reward_changes(wrappers: Sequence[Any]) -> list[Callable[[float], Any]]:
-    """Those that are plain functions of the reward. Others are left to what `step` paid."""
+def reward_changes(wrappers: Sequence[gym.Wrapper]) -> list[Callable[[float], Any]]:
+    """What the wrappers that are plain functions of the reward do to it."""
     changes = []
     for wrapper in wrappers:
         if isinstance(wrapper, gym.RewardWrapper):
@@ -89,7 +91,7 @@ def reward_changes(wrappers: Sequence[Any]) -> list[Callable[[float], Any]]:
 
 
 class _StandIn(gym.Wrapper):
-    """Shows what it is told to, and never moves the env whose attributes it has."""
+    """A stand-in for an env: it has its attributes, shows what it is told to, and never steps."""
 
     shown: Any = None
 
@@ -106,17 +108,21 @@ class _StandIn(gym.Wrapper):
         pass
 
 
-def _copy_around(wrapper: Any, inner: _StandIn) -> Any:
+def _entry(space: gym.Space, key: str) -> gym.Space | None:
+    return space.get(key) if isinstance(space, spaces.Dict) else None
+
+
+def _copy_around(wrapper: gym.Wrapper, inner: _StandIn) -> Any:
     return deepcopy(wrapper, {id(wrapper.env): inner})
 
 
-def _may_change_observations(wrapper: Any) -> bool:
+def _may_change_observations(wrapper: gym.Wrapper) -> bool:
     if type(wrapper).__module__.startswith(("gymnasium.", "surefoot.")):
         return isinstance(wrapper, gym.ObservationWrapper | gym.wrappers.FrameStackObservation)
     return type(wrapper).reset is not gym.Wrapper.reset
 
 
-def _shown_by(wrapper: Any, goals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _shown_by(wrapper: gym.Wrapper, goals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     inner, space = _StandIn(wrapper.env), deepcopy(wrapper.env.observation_space)
     copy, observations = _copy_around(wrapper, inner), []
     space.seed(0)
@@ -127,7 +133,9 @@ def _shown_by(wrapper: Any, goals: dict[str, np.ndarray]) -> dict[str, np.ndarra
     return {key: np.array([each[key] for each in observations]) for key in goals}
 
 
-def _fitted(tried: np.ndarray, shown: np.ndarray, own: Any, shown_space: Any) -> Rescaling:
+def _fitted(
+    tried: np.ndarray, shown: np.ndarray, own: gym.Space, shown_space: gym.Space
+) -> Rescaling:
     """The line through each number of the goal, from the two that lie far apart."""
     before, after = (x.reshape(_TRIALS, -1).astype(float) for x in (tried, shown))
     if after.shape[1] % before.shape[1] == 0:

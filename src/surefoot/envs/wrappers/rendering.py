@@ -31,9 +31,10 @@ def check_video_file(path: Path) -> None:
 
 
 class Camera(gym.Wrapper):
-    """At each episode's first step it asks `choose_file` where to record it, if anywhere.
+    """A wrapper that records episodes as video.
 
-    Episodes that are given the same file follow one another in it.
+    At each episode's first step it asks `choose_file` where to record it, if anywhere. Episodes
+    that are given the same file follow one another in it.
     """
 
     def __init__(self, env: gym.Env) -> None:
@@ -42,7 +43,7 @@ class Camera(gym.Wrapper):
         super().__init__(env)
         self.choose_file: Callable[[], Path | None] = lambda: None
         self._file: Path | None = None
-        self._encoder: Any = None
+        self._encoder: subprocess.Popen[bytes] | None = None
         self._is_first_step = False
 
     def reset(self, **arguments: Any) -> Any:
@@ -69,13 +70,14 @@ class Camera(gym.Wrapper):
         try:
             if self._encoder is None:
                 self._encoder = self._open(self._file, frame)
+            assert self._encoder.stdin is not None
             self._encoder.stdin.write(frame.astype(np.uint8).tobytes())
         except OSError as error:
             file = self._file
             self.finish()
             raise TrainingError(f"Cannot write the video {file}: {error}") from None
 
-    def _open(self, file: Path, frame: np.ndarray) -> Any:
+    def _open(self, file: Path, frame: np.ndarray) -> subprocess.Popen[bytes]:
         """imageio's own writer would fork this process, which JAX does not allow."""
         file.parent.mkdir(parents=True, exist_ok=True)
         (codec, pixels), (height, width, _) = _CODECS[file.suffix.lower()], frame.shape

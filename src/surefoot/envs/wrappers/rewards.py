@@ -21,7 +21,7 @@ LIFE_LOST = "surefoot.life_lost"
 
 
 class RecordPaid(gym.Wrapper):
-    """Reports `PAID`, unless a layer beneath does, while the episode's rewards are numbers.
+    """A wrapper that reports `PAID`, unless a layer beneath does, while rewards are numbers.
 
     A user's wrapper has it for its `env`, so it passes attributes on, to be read and set.
     """

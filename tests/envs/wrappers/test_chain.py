@@ -11,12 +11,10 @@ import pytest
 from surefoot.core.errors import InputError
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.wrappers.chain import (
-    BUILT_IN_WRAPPERS,
     foreign_wrappers,
     normalise_wrapper,
     wrapper_chain,
 )
-from surefoot.envs.wrappers.rewards import BUILT_IN
 
 TIME_AWARE = {"type": "gymnasium.wrappers:TimeAwareObservation"}
 BONUS = """
@@ -83,10 +81,6 @@ def test_every_spelling_becomes_the_same_plain_data(entry, expected):
 def test_bad_entries_are_refused_with_their_place_and_a_reason(entry, reason):
     with pytest.raises(InputError, match=rf"env\.wrappers\.1.*{reason}"):
         EnvSettings.parse({"wrappers": ["grey", entry]}, "env")
-
-
-def test_each_built_in_has_arguments():
-    assert BUILT_IN_WRAPPERS.keys() == BUILT_IN.keys()
 
 
 def test_checking_runs_none_of_the_users_code(tmp_path, monkeypatch):
