@@ -190,6 +190,12 @@ def outcome(way, habits):
     return bits(run.policy), episodes, run.statistics, [row["mean"] for row in run.evals]
 
 
+@pytest.mark.parametrize("way", ["ppo", "wrapped"])
+def test_the_loosest_env_trains_and_evaluates_to_the_same_bits(way):
+    assert outcome(way, LOOSEST) == outcome(way, Habits())
+
+
+@pytest.mark.end_to_end
 @settings(max_examples=60)
 @given(st.sampled_from([*WAYS]), habits)
 def test_a_loose_env_trains_and_evaluates_to_the_same_bits(way, habits):
@@ -212,7 +218,8 @@ def own_loop(habits):
     for _ in range(30):
         action = agent.act(seen, mask=env.allowed())
         seen, reward, terminated, truncated, _ = env.step(np.int64(action))
-        agent.observe(seen, reward, terminated, truncated)
+        next_mask = None if env.has_crashed else env.allowed()
+        agent.observe(seen, reward, terminated, truncated, next_mask=next_mask)
         if env.has_crashed or env.time == 6:
             seen, _ = env.reset_full()
     return bits(agent.policy)

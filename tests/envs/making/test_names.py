@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
-from surefoot.envs.making.names import resolve_env_name
+from surefoot.envs.making.names import is_users_code
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.runs.format.migrations import migrate
@@ -50,7 +50,7 @@ def make(name, **settings):
     ],
 )
 def test_a_name_that_would_import_something_is_known_to(name):
-    assert resolve_env_name(name).runs_users_code
+    assert is_users_code(name)
     assert "mine" not in sys.modules
 
 
@@ -58,7 +58,7 @@ def test_a_name_that_would_import_something_is_known_to(name):
     "name", ["Taxi-v4", "Nope-v9", "ale_py:Pong-v4", "gymnax/Catch", "minatar:MinAtar/Freeway-v1"]
 )
 def test_other_names_need_no_trust(name):
-    assert not resolve_env_name(name).runs_users_code
+    assert not is_users_code(name)
 
 
 def test_a_function_names_an_env_and_needs_trust(factory, tmp_path):
