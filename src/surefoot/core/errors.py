@@ -50,6 +50,10 @@ class DivergedError(TrainingError):
     """Learning gave NaN or infinity, through no fault of the env's."""
 
 
+class TableError(ValueError):
+    """Why a table cannot be read. Whoever knows the file's name makes an `InputError` of it."""
+
+
 def blame_user(error: BaseException, note: str) -> None:
     """Mark an exception as raised by the user's own code, whose traceback they need to see."""
     if not is_users_fault(error):

@@ -16,7 +16,7 @@ from surefoot.runs.checkpoints import Checkpoints
 from surefoot.runs.format import FORMAT
 from surefoot.runs.format.migrations import migrate
 from surefoot.runs.locking import holding_lock
-from surefoot.runs.logs.reading import read_log
+from surefoot.runs.logs.reading import read_csv_log
 from surefoot.runs.logs.recorded import read_recorded
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 from surefoot.runs.tensor_file import UnreadableError, check_format
@@ -121,7 +121,7 @@ class RunFolder:
     def read_table(self, name: str) -> Table:
         """One of the run's logs, even while the run goes on. Without a record, its CSV file."""
         recorded = read_recorded(self.record_file(name))
-        return read_log(self.table_file(name)).table if recorded is None else recorded
+        return read_csv_log(self.table_file(name)) if recorded is None else recorded
 
 
 def folder_name(*names: str) -> str:

@@ -31,6 +31,14 @@ def test_an_empty_file_says_nothing(tmp_path, suffix):
     assert read_settings(file) == {}
 
 
+def test_a_code_page_may_spell_a_comment_but_no_value_is_guessed(tmp_path):
+    (file := tmp_path / "a.yaml").write_bytes(TEXTS["yaml"].encode("cp1252"))
+    assert read_settings(file)["steps"] == "1M"
+    file.write_bytes("store: São Paulo\n".encode("cp1252"))
+    with pytest.raises(sf.InputError, match="save it as UTF-8"):
+        read_settings(file)
+
+
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
 BAD_FILES = {
     "twice.json": ('{"seed": 1, "seed": 2}', "'seed' is given twice"),

@@ -10,11 +10,11 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot as sf
+from surefoot.core.tables.sheet import LARGEST_FILE
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Spaces
 from surefoot.learning.datasets.from_table import read_log
-from surefoot.learning.datasets.tables import table
 from surefoot.learning.datasets.transitions import NO_ROW
 from surefoot.settings.data import DataSettings
 from surefoot.settings.resolving import resolve
@@ -124,6 +124,14 @@ SAVED = {
     "a note of two lines": CLEAN.replace("profit", "profit,note").replace(
         "-0.5", '-0.5,"late,\ncold"'
     ),
+    "a NUL in a name": CLEAN.replace("\na", "\nx\0a").replace("\nb", "\nx\0b"),
+    "zeros from a power cut": CLEAN + "\0" * 500,
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "pounds in cp1252": CLEAN.replace("1200", "£1200").encode("cp1252"),
+    "an accent far down": (CLEAN + "\n" * 2**20 + "Exporté par la caisse\n").encode("cp1252"),
+    "all in one column": "".join(f'"{row}"\n' for row in CLEAN.split()),
+    "a note beside a row": CLEAN.replace("-0.5", "-0.5,late"),
+    "averages": CLEAN + "Average,3.5,246.85,4.5,1.9\n",
     "numpy's": "# " + CLEAN.replace(",", " "),
 }
 
@@ -196,7 +204,7 @@ def test_a_mark_for_thousands_is_told_from_a_decimal_one(levels, price, meant, t
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (file := tmp_path / "log.csv").open("wb") as hole:
-        hole.truncate(table.LARGEST_FILE + 1)
+        hole.truncate(LARGEST_FILE + 1)
     with pytest.raises(sf.InputError, match="the limit is 4 GiB"):
         read_log(DataSettings(source=file, **COLUMNS), PAIR, True)
 

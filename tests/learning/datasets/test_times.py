@@ -37,6 +37,33 @@ def test_rows_in_any_order_are_put_in_order_of_time(name, tmp_path):
         assert moves(read(saved(rows, tmp_path))) == moves(read(rows)) == chain(range(24))
 
 
+NIGHT = pd.date_range("2024-01-25 22:00", periods=24, freq="10min")
+LONG_NIGHT = pd.date_range("2024-01-25 14:00", periods=24, freq="h")
+
+
+@pytest.mark.parametrize("named", [{}, {"time": "time"}])
+@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1), SHUFFLED])
+def test_a_time_of_day_goes_on_past_midnight(rows, named):
+    log = log_of(24, time=NIGHT.strftime("%H:%M")).iloc[rows]
+    assert moves(read(log, **named)) == chain(range(24))
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(None, None, -1)])
+@pytest.mark.parametrize(
+    "finer", [{"time": LONG_NIGHT.strftime("%H:%M")}, {"hour": LONG_NIGHT.hour}]
+)
+def test_a_night_shift_may_keep_the_date_on_which_it_began(finer, rows):
+    log = log_of(24, date=DAYS[np.arange(24) // 16], **finer).iloc[rows]
+    assert moves(read(log)) == chain(range(24))
+
+
+def test_a_clock_that_runs_back_through_several_days_needs_their_dates():
+    times = pd.date_range("2024-01-25 05:00", periods=48, freq="h").strftime("%H:%M")
+    assert moves(read(log_of(48, time=times))) == chain(range(48))
+    with pytest.raises(sf.InputError, match=r"time repeats.*data.time"):
+        read(log_of(48, time=times)[::-1])
+
+
 def test_data_time_names_any_other_column_or_none():
     log = log_of(24, visit=np.arange(24) ** 2).iloc[SHUFFLED]
     assert moves(read(log)) == chain(SHUFFLED)
@@ -51,7 +78,7 @@ def test_data_time_names_any_other_column_or_none():
         {"day": (np.arange(24) + 3) % 7},
         {"week": np.arange(24) // 7, "day": np.arange(24) % 7},
         {"time": HOURS.strftime("%H:%M")},
-        {"timestamp": HOURS.strftime("%H:%M")[:5].tolist() + [f"1:{n + 10}" for n in range(19)]},
+        {"timestamp": [f"{(20 + n * n // 60) % 24}:{n * n % 60:02}" for n in range(24)]},
         {"T": 90 * 0.8 ** np.arange(24)},
         {"time": range(24, 0, -1), "timeouts": np.arange(24) == 23},
         {"step": ["mix", "bake"] * 12},

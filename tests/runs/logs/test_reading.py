@@ -3,13 +3,15 @@
 import csv
 import io
 import math
+import sys
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import surefoot as sf
-from surefoot.runs.logs.reading import read_log
+from surefoot.runs.logs.reading import read_csv_log
 
 HEADER = ["step", "episode", "reward", "length", "seconds", "cost"]
 ROWS = [
@@ -41,10 +43,10 @@ def with_column(name, cells, place=6):
     return saved([*row[:place], cell, *row[place:]] for row, cell in pairs)
 
 
-def read(tmp_path, content, name="episodes", own=None):
+def read(tmp_path, content, name="episodes"):
     file = tmp_path / f"{name}.csv"
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_log(file, own)
+    return read_csv_log(file)
 
 
 CLEAN = saved()
@@ -72,6 +74,7 @@ FORMS = {
     "counts as floats": spelled(lambda cell: str(float(cell))),
     "numpy": "# " + spelled(lambda cell: f"{float(cell):.18e}"),
     "missing as a word": CLEAN.replace("0.25,", "0.25,NA"),
+    "missing as an error": CLEAN.replace("0.25,", "0.25,#VALUE!"),
     "trailing blanks dropped": CLEAN.replace("0.25,", "0.25"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "all quoted": saved(quoting=csv.QUOTE_ALL),
@@ -98,7 +101,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_way_of_saving_gives_the_same_rows(form, tmp_path):
-    table = read(tmp_path, FORMS[form]).table
+    table = read(tmp_path, FORMS[form])
     assert (list(table.columns), list(table)) == (HEADER, EXPECTED)
 
 
@@ -108,20 +111,20 @@ def test_every_way_of_saving_gives_the_same_rows(form, tmp_path):
         (CLEAN.replace("reward", "score"), "no column 'reward'"),
         (saved(ROWS), "no column 'step'"),
         (saved(zip(HEADER, *ROWS, strict=True)), "no column 'episode'"),
-        (CLEAN.replace("0.125", "12-Jan"), "line 4 has '12-Jan' under 'reward'"),
-        (CLEAN.replace("1e-07", "#VALUE!"), "line 3 has '#VALUE!' under 'cost'"),
+        (CLEAN.replace("0.125", "12-Jan"), "row 4 has '12-Jan' under 'reward'"),
+        (CLEAN.replace("1e-07", "high"), "row 3 has 'high' under 'cost'"),
         (CLEAN.replace("2048", "2.05E+03"), "'2.05E+03' under 'step', which is rounded"),
-        (CLEAN.replace("2048", ""), "line 4 has numbers but no step"),
+        (CLEAN.replace("2048", ""), "row 4 has numbers but no step"),
         (CLEAN.replace(".", ","), "decimal commas"),
         (CLEAN.replace("0.125", '"0,125"'), "mixes decimal commas and points"),
         ('step,episode,reward,length,seconds\n9,1,"1,234",9,1\n', "decimals or thousands"),
-        (CLEAN.replace("0.125,48,2.5,3.0", "48,2.5"), "line 4 has 4 cells"),
-        (CLEAN.replace("0.125", '"0.125'), "line 4 is not CSV"),
+        (CLEAN.replace("0.125,48,2.5,3.0", "48,2.5"), "row 4 has nothing under 'seconds'"),
+        (CLEAN.replace("0.125", '"0.125'), "row 4 has a stray quote"),
         (saved([HEADER, *ROWS, ROWS[1]]), "two rows with episode 2"),
         (CLEAN.replace("2048", "1999"), "steps go down at episode 3"),
         (CLEAN + "7948,10,1,3000,7,\n", "the total of the others"),
         (CLEAN + "1987,2.5,1,750,2,\n", "not a whole number"),
-        (with_column("reward", "1234"), "two columns named 'reward'"),
+        (with_column("reward", "1234"), "two columns called 'reward'"),
         (b"PK\x03\x04\x14\0", "workbook"),
     ],
     ids=lambda value: str(value)[:24],
@@ -136,24 +139,31 @@ def test_what_is_ambiguous_is_refused_by_its_cause(content, cause, tmp_path):
 def test_the_other_logs_are_put_back_in_order(name, header, tmp_path):
     header = header or "episodes,step,mean,median,std,min,max"
     rest = ",0" * (header.count(",") - 1)
-    table = read(tmp_path, f"{header}\n3,30{rest}\n1,10{rest}\n2,20{rest}\n", name).table
+    table = read(tmp_path, f"{header}\n3,30{rest}\n1,10{rest}\n2,20{rest}\n", name)
     assert list(table.column("step")) == [10, 20, 30]
 
 
-def test_our_names_are_known_in_other_spellings_unless_both_are_there(tmp_path):
-    own = ["step", "value_loss", "kl"]
-    log = read(tmp_path, "Step,Value Loss,KL,kl\n1,2,mine,3\n", "updates", own)
-    assert (list(log.table), log.notes) == (
-        [{"step": 1, "value_loss": 2, "kl": 3}],
-        {"KL": ["mine"]},
-    )
-
-
-def test_notes_follow_their_rows_and_a_users_numbers_can_be_plotted(tmp_path):
+def test_a_users_numbers_follow_their_rows_and_can_be_plotted(tmp_path):
     header, *rows = with_column("mine", ["007", "", "2.5", ""]).splitlines()
-    log = read(tmp_path, "\n".join([header, *reversed(rows)]), own=HEADER)
-    assert log.notes == {"mine": ["007", "", "2.5", ""]}
-    assert [row.get("mine") for row in log.table] == [7, None, 2.5, None]
+    table = read(tmp_path, "\n".join([header, *reversed(rows)]))
+    assert [row.get("mine") for row in table] == [7, None, 2.5, None]
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_numbers_come_back_to_the_bit_and_only_an_edit_needs_pandas(
+    is_edited, tmp_path, monkeypatch
+):
+    losses = np.random.default_rng(0).normal(size=200).tolist()
+    rows = [("step", "loss"), *enumerate(losses)]
+    if not is_edited:
+        monkeypatch.setitem(sys.modules, "surefoot.runs.logs.resaved", None)
+    table = read(tmp_path, saved(rows, ";" if is_edited else ","), "updates")
+    assert table.column("loss").tolist() == losses
+
+
+def test_a_pending_file_has_the_newer_rows(tmp_path):
+    (tmp_path / "episodes.pending.csv").write_text(CLEAN)
+    assert list(read(tmp_path, saved([HEADER, ROWS[0]]))) == EXPECTED
 
 
 @given(st.lists(st.tuples(st.integers(0, 150), st.sampled_from(list(',;\n\r"-.e0 x\0')))))
@@ -162,7 +172,7 @@ def test_any_damage_gives_ordered_rows_or_an_input_error(tmp_path_factory, edits
     for place, character in edits:
         text[place % len(text)] = character
     try:
-        table = read(tmp_path_factory.getbasetemp(), "".join(text)).table
+        table = read(tmp_path_factory.getbasetemp(), "".join(text))
     except sf.InputError:
         return
     numbers = [row["episode"] for row in table]

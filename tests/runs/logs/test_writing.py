@@ -5,7 +5,7 @@ import pytest
 from surefoot.runs import atomic
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs import writing
-from surefoot.runs.logs.reading import read_log
+from surefoot.runs.logs.reading import read_csv_log
 from surefoot.runs.logs.resuming import at_checkpoint
 from surefoot.runs.logs.tables import Table
 from surefoot.runs.logs.writing import LogWriter
@@ -114,7 +114,7 @@ def test_an_edit_in_mid_run_is_kept(edit, folder, file):
     file.write_text(EDITS[edit])
     table.append(NEXT | {"later": 1.0})
     writer.flush()
-    assert list(read_log(file).table) == list(table)
+    assert list(read_csv_log(file)) == list(table)
     assert copies(file) == [EDITS[edit]]
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from surefoot.core.config.merging import ARGUMENT_KEYS
 from surefoot.core.config.mistakes import brief
 from surefoot.core.errors import InputError
+from surefoot.core.text import TextFile, find_encoding, is_unicode
 
 if TYPE_CHECKING:
     from ruamel.yaml.nodes import Node
@@ -45,9 +46,12 @@ def read_settings(file: str | os.PathLike[str]) -> dict[str, Any]:
             raise ValueError(f"its name must end in one of {', '.join(_PARSERS)}")
         if len(raw) > MAX_BYTES:
             raise ValueError("it is over 1 MB")
-        text = io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read().lstrip("\ufeff")
+        encoding = find_encoding(io.BytesIO(raw))
+        text = TextFile(io.BytesIO(raw), encoding).read().lstrip("\N{BYTE ORDER MARK}")
         values = parse(text) if text.strip() else None
         _check_size(values)
+        if not (is_unicode(encoding) or str(values).isascii()):
+            raise ValueError("its text is not UTF-8, so a name might be misread; save it as UTF-8")
         if not isinstance(values, dict | None):
             raise ValueError("it must hold a mapping of settings, such as 'steps: 1e6'")
     except (OSError, ValueError, RecursionError) as error:
@@ -75,9 +79,6 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def _reason(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return _TOO_DEEP
-    if isinstance(error, UnicodeDecodeError):
-        line = error.object.count(b"\n", 0, error.start) + 1
-        return f"line {line} is not {error.encoding.upper()}; save it as UTF-8"
     return getattr(error, "strerror", None) or str(error)[:400]
 
 

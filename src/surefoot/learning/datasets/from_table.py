@@ -7,22 +7,22 @@ from pathlib import Path
 import numpy as np
 
 from surefoot.core.config.logs_in_memory import find_log, is_label
-from surefoot.core.errors import InputError
+from surefoot.core.errors import InputError, TableError
+from surefoot.core.tables.csv_files import read_csv
+from surefoot.core.tables.header import Header, bare
+from surefoot.core.tables.sheet import Sheet
 from surefoot.kit import Spaces
-from surefoot.learning.datasets.tables.cells import Cells, names_as_numbers
 from surefoot.learning.datasets.tables.columns import (
     Columns,
-    Header,
     find_columns,
     flat,
     known_stems,
 )
-from surefoot.learning.datasets.tables.labels import labels_by_column
-from surefoot.learning.datasets.tables.linking import Chain, RowFlags, link
+from surefoot.learning.datasets.tables.linking import LinkedRows, RowFlags, link
 from surefoot.learning.datasets.tables.notes import describe_columns, describe_gaps, listed
-from surefoot.learning.datasets.tables.sources import read_table
-from surefoot.learning.datasets.tables.table import Sheet, Wanted, bare, find_remarks
-from surefoot.learning.datasets.tables.timeline import Order, Timeline
+from surefoot.learning.datasets.tables.remarks import find_remarks
+from surefoot.learning.datasets.tables.sources import read_sheet
+from surefoot.learning.datasets.tables.timeline import RowOrder, Timeline
 from surefoot.learning.datasets.tables.times import TimeFinder
 from surefoot.learning.datasets.tables.values import (
     ValueReader,
@@ -31,12 +31,13 @@ from surefoot.learning.datasets.tables.values import (
     has_gap,
     mask_within,
 )
+from surefoot.learning.datasets.tables.words import LogCells, names_as_numbers
 from surefoot.learning.datasets.transitions import Rows, Transitions, counted, first_forbidden
-from surefoot.runs.logs.sheet import LogError
 from surefoot.settings.data import DataSettings
 
 logger = logging.getLogger("surefoot")
 _MOST_GAPS, _FEW_ROWS = 0.25, 10
+_MOST_NOTES = 10
 # Last rows hold a payoff if this many have this share of the reward, and this many times their own.
 _FEWEST_PAYOFFS, _PAYOFF_SHARE, _PAYOFF_RATIO = 5, 0.1, 3
 
@@ -49,11 +50,13 @@ def read_log(settings: DataSettings, spaces: Spaces, needs_rewards: bool) -> Tra
     def columns_of(names: list[str]) -> Columns:
         return find_columns(Header(names), settings, spaces, needs_rewards)
 
+    known = known_stems(settings, spaces)
     try:
-        wanted = Wanted(known_stems(settings, spaces), settings.decimal, columns_of)
-        table = read_table(source, wanted)
-        return _Log(table, columns_of(table.names), settings, spaces).transitions()
-    except LogError as error:
+        sheet = read_sheet(
+            source, known, lambda path: read_csv(path, known, columns_of, settings.decimal)
+        )
+        return _Log(sheet, columns_of(sheet.names), settings, spaces).transitions()
+    except TableError as error:
         raise InputError(f"Cannot use the data in {name}: {error}") from None
     except OSError as error:
         raise InputError(
@@ -63,32 +66,31 @@ def read_log(settings: DataSettings, spaces: Spaces, needs_rewards: bool) -> Tra
 
 
 class _Log:
-    """A table, with the roles of its columns."""
+    """A log on its way to steps: its sheet, and the roles of its columns."""
 
     def __init__(
-        self, table: Sheet, columns: Columns, settings: DataSettings, spaces: Spaces
+        self, sheet: Sheet, columns: Columns, settings: DataSettings, spaces: Spaces
     ) -> None:
         self._settings, self._spaces, self._notes = settings, spaces, list[str]()
         self._columns = columns
-        if not len(table):
-            raise LogError("it has no rows under its header.")
-        if (is_remark := find_remarks(table, columns.episode, columns.of_numbers)).any():
-            rows = listed(table.cells.index[is_remark])
+        if not len(sheet):
+            raise TableError("it has no rows under its header.")
+        if (is_remark := find_remarks(sheet, columns.episode, columns.of_numbers)).any():
+            rows = listed(sheet.cells.index[is_remark])
             self._notes.append(f"Left out: totals, units or notes, in row {rows}.")
-        self._table = table = table.without(is_remark)
-        labels = labels_by_column(settings, table, columns, spaces)
-        self._cells = Cells(table, columns.of_numbers, settings.decimal, labels)
-        self._reader = ValueReader(table, self._cells)
+        self._sheet = sheet = sheet.without(is_remark)
+        self._cells = LogCells(sheet, columns, settings, spaces)
+        self._reader = ValueReader(sheet, self._cells)
 
     def transitions(self) -> Transitions:
         columns, spaces, reader = self._columns, self._spaces, self._reader
         observations = reader.of_space(columns.observation, spaces.observation.space, "observation")
         actions = reader.of_space(columns.action, spaces.action.space, "action")
-        rewards = np.zeros(len(self._table), np.float32)
+        rewards = np.zeros(len(self._sheet), np.float32)
         if "reward" in columns.single:
             rewards[:] = reader.column(columns.single["reward"])
         actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
-        has_slipped = self._table.cells.index.isin(self._table.short_rows) & ~actionless
+        has_slipped = self._sheet.cells.index.isin(self._sheet.short_rows) & ~actionless
         observed = ~has_gap(observations) & ~has_slipped
         complete = observed & ~has_gap(actions) & ~np.isnan(rewards)
         mask = mask_within(observations, spaces)
@@ -97,19 +99,19 @@ class _Log:
             complete &= ~np.isnan(mask).any(1)
         flags = RowFlags(observed, complete, actionless, *self._ends())
         order = self._order(flags.ended | actionless)
-        chain, gaps = link(order, flags, rewards, self._settings.terminated is True)
-        self._count_gaps(order, gaps, chain)
+        linked, gaps = link(order, flags, rewards, self._settings.terminated is True)
+        self._count_gaps(order, gaps, linked)
         rows = as_rows(observations, mask, actions, rewards, spaces)
-        if (row := first_forbidden(rows, np.sort(chain.rows[chain.acts]), spaces)) is not None:
-            number = self._table.cells.index[row]
-            raise LogError(f"row {number} has an action that its mask forbids.")
+        if (row := first_forbidden(rows, np.sort(linked.rows[linked.acts]), spaces)) is not None:
+            number = self._sheet.cells.index[row]
+            raise TableError(f"row {number} has an action that its mask forbids.")
         if columns.next_observation:
-            rows, chain = self._with_next_observations(rows, chain, observations, actions)
+            rows, linked = self._with_next_observations(rows, linked, observations, actions)
         elif "reward" in columns.single:
-            self._check_no_payoff_is_lost(order, chain, rewards)
-        notes = describe_columns(self._table.names, columns, order)
-        data = Transitions.linked(rows, chain.rows, chain.starts, chain.acts, chain.terminated)
-        return replace(data, notes=(*notes, *reader.notes[:_FEW_ROWS], *self._notes))
+            self._check_no_payoff_is_lost(order, linked, rewards)
+        notes = describe_columns(self._sheet.names, columns, order)
+        data = Transitions.linked(rows, linked.rows, linked.starts, linked.acts, linked.terminated)
+        return replace(data, notes=(*notes, *reader.notes[:_MOST_NOTES], *self._notes))
 
     def _ends(self) -> tuple[np.ndarray, np.ndarray]:
         """Whether each row terminated, and whether it ended in either way."""
@@ -120,30 +122,30 @@ class _Log:
 
     def _flag(self, role: str) -> np.ndarray:
         """A blank one is false."""
-        table, column = self._table, self._columns.single.get(role)
-        if column is not None and bare(table.names[column]) in ("terminal", "timeout"):
+        sheet, column = self._sheet, self._columns.single.get(role)
+        if column is not None and bare(sheet.names[column]) in ("terminal", "timeout"):
             # An airport has terminals too.
             is_named = isinstance(getattr(self._settings, role), str)
             if not (is_named or self._cells.holds_numbers(column, lambda value: value in (0, 1))):
                 column = None
                 del self._columns.single[role]
         if column is None:
-            return np.zeros(len(table), bool)
+            return np.zeros(len(sheet), bool)
         values = self._cells.numbers(column)
-        table.refuse((values != 0) & (values != 1) & ~np.isnan(values), column, "not 0 or 1.")
+        sheet.refuse((values != 0) & (values != 1) & ~np.isnan(values), column, "not 0 or 1.")
         return values == 1
 
-    def _order(self, ends: np.ndarray) -> Order:
-        timeline = Timeline(self._table, self._columns, self._episodes(), ends)
+    def _order(self, ends: np.ndarray) -> RowOrder:
+        timeline = Timeline(self._sheet, self._columns, self._episodes(), ends)
         if self._settings.time is False:
             return timeline.as_filed()
-        return TimeFinder(self._table, self._cells, self._columns, timeline).order()
+        return TimeFinder(self._sheet, self._cells, self._columns, timeline).order()
 
     def _episodes(self) -> np.ndarray:
         """Each row's number, or -1."""
         episodes = np.cumsum(self._flag("start"))
         for column in self._columns.episode:
-            own, retyped = names_as_numbers(self._table.cells[column])
+            own, retyped = names_as_numbers(self._sheet.cells[column])
             if retyped:
                 self._notes.append(f"Taken as one name: {listed(retyped)}.")
             named = own[own >= 0]
@@ -153,19 +155,19 @@ class _Log:
             episodes = np.where((own < 0) | (episodes < 0), -1, both)
         return episodes
 
-    def _count_gaps(self, order: Order, gaps: np.ndarray, chain: Chain) -> None:
-        table, columns = self._table, self._columns
-        is_left_out = np.ones(len(table), bool)
+    def _count_gaps(self, order: RowOrder, gaps: np.ndarray, linked: LinkedRows) -> None:
+        sheet, columns = self._sheet, self._columns
+        is_left_out = np.ones(len(sheet), bool)
         is_left_out[order.rows] = False
         is_left_out[gaps] = True
         if count := int(is_left_out.sum()):
             rewards = [column for role, column in columns.single.items() if role == "reward"]
             needed = [*flat(columns.observation), *flat(columns.action), *columns.mask, *rewards]
             naming = [*columns.episode, *order.columns]
-            where = describe_gaps(table, self._cells, needed, naming, is_left_out)
-            if not chain.acts.any() or count > max(_MOST_GAPS * len(table), _FEW_ROWS):
-                raise LogError(
-                    f"{count:,} of its {len(table):,} rows have a gap, which is too many to leave "
+            where = describe_gaps(sheet, self._cells, needed, naming, is_left_out)
+            if not linked.acts.any() or count > max(_MOST_GAPS * len(sheet), _FEW_ROWS):
+                raise TableError(
+                    f"{count:,} of its {len(sheet):,} rows have a gap, which is too many to leave "
                     f"out: {where}. Fill them in. If an empty cell means 0, write 0."
                 )
             logger.warning(
@@ -173,44 +175,46 @@ class _Log:
                 counted(count, "row"),
                 where,
             )
-        if not chain.acts.any():
-            raise LogError("no row has an action.")
+        if not linked.acts.any():
+            raise TableError("no row has an action.")
         if n_cuts := int(np.sum(order.cuts)):
             self._notes.append(
                 f"Rows are missing in {counted(n_cuts, 'place')}, and the episode is cut there."
             )
 
     def _with_next_observations(
-        self, rows: Rows, chain: Chain, observations: Values, actions: Values
-    ) -> tuple[Rows, Chain]:
+        self, rows: Rows, linked: LinkedRows, observations: Values, actions: Values
+    ) -> tuple[Rows, LinkedRows]:
         """Only those that are not the next row's observation need rows of their own."""
-        spaces, here = self._spaces, chain.rows
+        spaces, here = self._spaces, linked.rows
         space = spaces.observation.space
         nexts = self._reader.of_space(self._columns.next_observation, space, "next observation")
-        is_shown = np.append(~chain.starts[1:], False)
+        is_shown = np.append(~linked.starts[1:], False)
         for path, own in nexts.items():
             for ours, theirs in zip(own.T, observations[path].T, strict=True):
                 is_shown &= np.isclose(ours[here], theirs[np.roll(here, -1)], rtol=1e-5, atol=1e-6)
-        places = np.flatnonzero(chain.acts & ~is_shown & ~has_gap(nexts)[here])
+        places = np.flatnonzero(linked.acts & ~is_shown & ~has_gap(nexts)[here])
         if not len(places):
-            return rows, chain
+            return rows, linked
         nexts = {path: own[here[places]] for path, own in nexts.items()}
         unused = {path: own[here[places]] for path, own in actions.items()}
         rewards = np.zeros(len(places), np.float32)
         more = as_rows(nexts, mask_within(nexts, spaces), unused, rewards, spaces)
-        return rows.joined(more), chain.with_outcomes(places, len(self._table))
+        return rows.joined(more), linked.with_outcomes(places, len(self._sheet))
 
-    def _check_no_payoff_is_lost(self, order: Order, chain: Chain, rewards: np.ndarray) -> None:
+    def _check_no_payoff_is_lost(
+        self, order: RowOrder, linked: LinkedRows, rewards: np.ndarray
+    ) -> None:
         """With no end flags, last rows are cut; but one that is paid for ending was not cut."""
         has_flags = self._columns.single.keys() - {"reward", "start"}
         if has_flags or self._settings.terminated is not None:
             return
-        sizes, lasts = np.abs(rewards[chain.rows]), order.lasts
+        sizes, lasts = np.abs(rewards[linked.rows]), order.lasts
         share = sizes[lasts].sum() / (sizes.sum() or 1)
         if lasts.sum() < _FEWEST_PAYOFFS or lasts.all() or share < _PAYOFF_SHARE:
             return
         if sizes[lasts].mean() > _PAYOFF_RATIO * sizes[~lasts].mean():
-            raise LogError(
+            raise TableError(
                 f"its episodes' last rows hold {share:.0%} of the reward, and no column says how "
                 "they ended. Set data.terminated=true if each episode was then over, or "
                 "data.terminated=false if it was cut short, which leaves those rows out."

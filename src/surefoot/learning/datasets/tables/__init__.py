@@ -1,1 +1,1 @@
-"""The parts of reading a log: its source, its columns, its cells and its order of time."""
+"""The parts of reading a log: its source, its columns, its words and its order of time."""

@@ -2,22 +2,21 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import gymnasium as gym
 import numpy as np
 
 from surefoot.core.config.mistakes import suggest
+from surefoot.core.errors import TableError
+from surefoot.core.tables.header import MOST_COLUMNS, Header, bare, plain, stem
 from surefoot.envs.spaces.nesting import Path, leaves
 from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.envs.spaces.wording import brief
-from surefoot.learning.datasets.tables.table import bare, plain, stem
-from surefoot.runs.logs.sheet import LogError
 from surefoot.settings.data import DataSettings, as_names
 
-MOST_COLUMNS = 16_384
 _MOST_NAMES_SHOWN = 20
 
 # The names that traces, D4RL, d3rlpy, Minari and Stable-Baselines3 use.
@@ -79,52 +78,24 @@ def flat(columns: Leaves) -> list[int]:
     return [column for own in columns.values() for column in own]
 
 
-class Header:
-    """Finds a column by its name, in any letter case and with any spacing."""
+def named_columns(header: Header, names: Sequence[str], role: str) -> list[int]:
+    """The columns that a setting names. An array's name stands for all of its columns."""
+    found = []
+    for name in names:
+        number = header.find(name)
+        if not (own := header.numbered(name) if number is None else [number]):
+            raise _missing(header, name, role)
+        found += own
+    return found
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names, self._by_name = names, dict[str, list[int]]()
-        for number, name in enumerate(names):
-            self._by_name.setdefault(bare(name), []).append(number)
 
-    def find(self, name: str) -> int | None:
-        """Its number, if there is such a column."""
-        found = self._by_name.get(bare(name), [])
-        found = [number for number in found if self.names[number] == name] or found
-        if len(found) > 1:
-            raise LogError(f"it has two columns called {name!r:.80}. Rename or delete one.")
-        return found[0] if found else None
-
-    def first_of(self, names: Sequence[str], taken: Collection[int] = ()) -> int | None:
-        """The column of the first of these names that has one which is not `taken`."""
-        found = (number for number in map(self.find, names) if number is not None)
-        return next((number for number in found if number not in taken), None)
-
-    def numbered(self, name: str) -> list[int]:
-        """The columns `name.0`, `name.1` and so on."""
-        found = list[int]()
-        while (number := self.find(f"{name}.{len(found)}")) is not None:
-            found.append(number)
-        return found
-
-    def named(self, names: Sequence[str], role: str) -> list[int]:
-        """The columns that a setting names. An array's name stands for all of its columns."""
-        found = []
-        for name in names:
-            number = self.find(name)
-            if not (own := self.numbered(name) if number is None else [number]):
-                raise self.missing(name, role)
-            found += own
-        return found
-
-    def missing(self, name: str, role: str) -> LogError:
-        """The error for a column that is not there."""
-        shown = [f"{own:.40}" for own in self.names[:_MOST_NAMES_SHOWN] if own]
-        hint = f" {suggest(name, shown)}" if shown else ""
-        return LogError(
-            f"it has no column {name!r:.80} for the {role}.{hint} Name your own columns with "
-            f"the setting data.{role}."
-        )
+def _missing(header: Header, name: str, role: str) -> TableError:
+    shown = [f"{own:.40}" for own in header.names[:_MOST_NAMES_SHOWN] if own]
+    hint = f" {suggest(name, shown)}" if shown else ""
+    return TableError(
+        f"it has no column {name!r:.80} for the {role}.{hint} Name your own columns with "
+        f"the setting data.{role}."
+    )
 
 
 def known_stems(settings: DataSettings, spaces: Spaces) -> set[str]:
@@ -147,11 +118,11 @@ def find_columns(
     observation = _of_space(header, "observation", settings.observation, spaces.observation.space)
     action = _of_space(header, "action", settings.action, spaces.action.space)
     columns = Columns(observation, action, _of_mask(header, settings.mask, spaces))
-    columns.episode = header.named(as_names(settings.episode), "episode")
-    columns.time = header.named(as_names(settings.time), "time")
+    columns.episode = named_columns(header, as_names(settings.episode), "episode")
+    columns.time = named_columns(header, as_names(settings.time), "time")
     for role in ("reward", "terminated", "truncated"):
         if named := as_names(getattr(settings, role)):
-            columns.single[role] = header.named(named, role)[0]
+            columns.single[role] = named_columns(header, named, role)[0]
     taken = {*columns.of_numbers, *columns.episode, *columns.time}
     for role, usual in _USUAL.items():
         if not as_names(getattr(settings, role, None)):
@@ -166,7 +137,7 @@ def find_columns(
     if not needs_rewards:
         columns.single.pop("reward", None)
     elif "reward" not in columns.single:
-        raise header.missing("reward", "reward")
+        raise _missing(header, "reward", "reward")
     columns.next_observation = _of_next(header, observation, taken)
     return columns
 
@@ -192,12 +163,12 @@ def _of_space(header: Header, role: str, named: Sequence[str], space: gym.Space)
     ordered = sorted(leaves(space, role), key=lambda leaf: _position(space, leaf[0]))
     shapes = {path: leaf.shape for path, leaf in ordered if math.prod(leaf.shape)}
     if (size := sum(map(math.prod, shapes.values()))) > MOST_COLUMNS:
-        raise LogError(
+        raise TableError(
             f"the {role} has {size:,} numbers, and a table may have {MOST_COLUMNS:,}. Use Minari."
         )
     prefixes = OBSERVATIONS if role == "observation" else ACTIONS
     if named:
-        found = header.named(named, role)
+        found = named_columns(header, named, role)
     else:
         usual = {path: _of_leaf(header, role, prefixes, path, shapes[path]) for path in shapes}
         found = flat(usual)
@@ -206,11 +177,11 @@ def _of_space(header: Header, role: str, named: Sequence[str], space: gym.Space)
         found += [n for own in stems for n in header.numbered(own) if n not in found]
     if len(found) != size:
         whose = f"data.{role} names" if named else "it has"
-        raise LogError(
+        raise TableError(
             f"{whose} {len(found)} columns, but the {role} space, {brief(space)}, has "
             f"{size} numbers. Name one column for each, with data.{role}."
         )
-    return _share_out(header, found, prefixes, shapes) if named else usual
+    return _match_by_key(header, found, prefixes, shapes) if named else usual
 
 
 def _of_leaf(
@@ -219,11 +190,11 @@ def _of_leaf(
     spellings = [own for stem in _stems(prefixes, path) for own in _spellings(stem, shape)]
     names = next((own for own in spellings if header.find(own[0]) is not None), spellings[0])
     if missing := [name for name in names if header.find(name) is None]:
-        raise header.missing(missing[0], role)
-    return header.named(names, role)
+        raise _missing(header, missing[0], role)
+    return named_columns(header, names, role)
 
 
-def _share_out(
+def _match_by_key(
     header: Header, columns: list[int], prefixes: Sequence[str], shapes: dict[Path, tuple[int, ...]]
 ) -> Leaves:
     """A Dict's entries take the columns that bear their keys. The rest go in the space's order."""
@@ -278,12 +249,12 @@ def _of_next(header: Header, observation: Leaves, taken: set[int]) -> Leaves:
 
 def _of_mask(header: Header, named: Sequence[str], spaces: Spaces) -> list[int]:
     actions = spaces.action
-    found = header.named(named, "mask")
+    found = named_columns(header, named, "mask")
     for name in () if named or not actions.options else _MASKS:
         by_choice = [header.numbered(f"{name}.{n}") for n in range(len(actions.options))]
         found = found or header.numbered(name) or [n for own in by_choice for n in own]
     if found and len(found) != actions.mask_width:
-        raise LogError(
+        raise TableError(
             f"its mask has {len(found)} columns, but {brief(actions.space)} has "
             f"{actions.mask_width} options. Name one column for each, with data.mask."
         )

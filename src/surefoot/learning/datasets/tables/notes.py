@@ -5,22 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from surefoot.core.errors import one_line
-from surefoot.learning.datasets.tables.cells import Cells
+from surefoot.core.tables.cells import Cells
+from surefoot.core.tables.header import bare
+from surefoot.core.tables.sheet import Sheet
 from surefoot.learning.datasets.tables.columns import Columns, Leaves, flat
-from surefoot.learning.datasets.tables.table import Sheet, bare
-from surefoot.learning.datasets.tables.timeline import Order
-
-_MOST_SHOWN = 6
+from surefoot.learning.datasets.tables.timeline import RowOrder
 
 
-def listed(items: Iterable[object]) -> str:
+def listed(items: Iterable[object], most: int = 6) -> str:
     """The first few, and how many more there are."""
     words = [f"{one_line(str(item)):.80}" for item in items]
-    more = f" and {len(words) - _MOST_SHOWN:,} more" if len(words) > _MOST_SHOWN else ""
-    return ", ".join(words[:_MOST_SHOWN]) + more
+    more = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more
 
 
-def describe_columns(names: Sequence[str], columns: Columns, order: Order) -> Iterator[str]:
+def describe_columns(names: Sequence[str], columns: Columns, order: RowOrder) -> Iterator[str]:
     """Sentences on the role of each column."""
     roles = {
         "observation": _entries(names, columns.observation),
@@ -60,11 +59,11 @@ def _entries(names: Sequence[str], leaves: Leaves) -> list[str]:
 
 
 def describe_gaps(
-    table: Sheet, cells: Cells, of_numbers: list[int], of_names: list[int], has_gap: np.ndarray
+    sheet: Sheet, cells: Cells, of_numbers: list[int], of_names: list[int], has_gap: np.ndarray
 ) -> str:
     """Which rows have gaps, and in which columns."""
-    blanks = {n: table.cells[n].isna().to_numpy() for n in of_names}
+    blanks = {n: sheet.cells[n].isna().to_numpy() for n in of_names}
     blanks |= {n: np.isnan(cells.numbers(n)) for n in of_numbers}
-    names = [repr(table.names[n]) for n, is_blank in blanks.items() if is_blank[has_gap].any()]
-    rows = f"row {listed(table.cells.index[has_gap])}"
+    names = [repr(sheet.names[n]) for n, is_blank in blanks.items() if is_blank[has_gap].any()]
+    rows = f"row {listed(sheet.cells.index[has_gap])}"
     return f"{rows}, under {listed(names)}" if names else rows

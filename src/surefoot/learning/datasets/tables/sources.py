@@ -1,28 +1,20 @@
-"""Making one kind of table from a file of any kind, a DataFrame or a dict of arrays."""
+"""Making a sheet from a file of any kind, a DataFrame or a dict of arrays."""
 
 import lzma
 import math
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from surefoot.core.errors import import_extra
+from surefoot.core.errors import TableError, import_extra
 from surefoot.core.machine import check_fits_in_memory
-from surefoot.learning.datasets.tables.columns import ACTIONS, MOST_COLUMNS, OBSERVATIONS
-from surefoot.learning.datasets.tables.table import (
-    LARGEST_FILE,
-    MOST_ROWS_ABOVE_THE_HEADER,
-    Sheet,
-    Wanted,
-    count_known,
-    stem,
-)
-from surefoot.learning.datasets.tables.text_files import read_text
-from surefoot.runs.logs.sheet import LogError
+from surefoot.core.tables.header import MOST_COLUMNS, MOST_ROWS_ABOVE_THE_HEADER, count_known, stem
+from surefoot.core.tables.sheet import LARGEST_FILE, Sheet
+from surefoot.learning.datasets.tables.columns import ACTIONS, OBSERVATIONS
 
 _BYTES_FOR_EACH_IN_A_FILE = 4
 _DAMAGE = (
@@ -36,41 +28,41 @@ _DAMAGE = (
 )
 
 
-def read_table(source: object, wanted: Wanted) -> Sheet:
-    """`source` is a path, a DataFrame or a mapping."""
+def read_sheet(source: object, known: Collection[str], read_text: Callable[[Path], Sheet]) -> Sheet:
+    """`source` is a path, a DataFrame or a mapping. `known` are the stems of the names wanted."""
     if isinstance(source, Path):
         try:
-            return _from_file(source, wanted)
-        except LogError:
+            return _from_file(source, known, read_text)
+        except TableError:
             raise
         except _DAMAGE as error:
-            raise LogError(f"it cannot be read as a {source.suffix} file ({error}).") from None
+            raise TableError(f"it cannot be read as a {source.suffix} file ({error}).") from None
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, wanted.known)
+        return _from_frame(source, known)
     assert isinstance(source, Mapping)
-    return _from_arrays(list(source.items()), wanted.known)
+    return _from_arrays(list(source.items()), known)
 
 
-def _from_file(path: Path, wanted: Wanted) -> Sheet:
+def _from_file(path: Path, known: Collection[str], read_text: Callable[[Path], Sheet]) -> Sheet:
     suffix, size = path.suffix.lower(), path.stat().st_size
     if suffix in (".npz", ".xlsx", ".xlsm"):
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
     if size > LARGEST_FILE:
-        raise LogError(
+        raise TableError(
             f"it has {size / 2**30:.1f} GiB, and the limit is {LARGEST_FILE >> 30} GiB. "
             "Keep only the columns and episodes that you need."
         )
     check_fits_in_memory(_BYTES_FOR_EACH_IN_A_FILE * size, "This log", "Keep fewer episodes.")
     if suffix == ".npz":
-        return _from_npz(path, wanted.known)
+        return _from_npz(path, known)
     if suffix in (".parquet", ".pq"):
         import_extra("pyarrow", "tables", "A Parquet file")
-        return _from_frame(pd.read_parquet(path), wanted.known)
+        return _from_frame(pd.read_parquet(path), known)
     if suffix in (".xlsx", ".xlsm"):
         import_extra("openpyxl", "tables", "An Excel file")
-        return _from_workbook(path, wanted.known)
-    return read_text(path, wanted)
+        return _from_workbook(path, known)
+    return read_text(path)
 
 
 def _from_npz(path: Path, known: Collection[str]) -> Sheet:
@@ -101,11 +93,11 @@ def _from_workbook(path: Path, known: Collection[str]) -> Sheet:
         for row in range(min(len(sheet), MOST_ROWS_ABOVE_THE_HEADER))
     }
     if not counts:
-        raise LogError("it is empty.")
+        raise TableError("it is empty.")
     name, row = max(counts, key=counts.__getitem__)
     rivals = [other for (other, _), count in counts.items() if count == counts[name, row] > 1]
     if rivals := [other for other in rivals if other != name]:
-        raise LogError(
+        raise TableError(
             f"its sheets {name!r} and {rivals[0]!r} both hold a log. Put them in one sheet, or "
             "give the one that you mean as data=pandas.read_excel(FILE, SHEET)."
         )
@@ -134,7 +126,7 @@ def _from_arrays(arrays: list[tuple[object, object]], known: Collection[str]) ->
     blocks = [block for name, values in arrays for block in _blocks(str(name), values, known)]
     used = [(name, block) for name, block in blocks if _is_known(name, known)] or blocks
     if not used:
-        raise LogError("it has no columns.")
+        raise TableError("it has no columns.")
     of_actions = [(name, block) for name, block in used if stem(_first_key(name)) in ACTIONS]
     leader, size = next((name, len(block)) for name, block in of_actions or used)
     names, parts = list[str](), list[pd.DataFrame]()
@@ -145,7 +137,7 @@ def _from_arrays(arrays: list[tuple[object, object]], known: Collection[str]) ->
             names += [name] if width == 1 else [f"{name}.{number}" for number in range(width)]
             parts.append(block)
         elif _is_known(name, known):
-            raise LogError(
+            raise TableError(
                 f"{name!r:.80} has {len(block):,} rows, and {leader!r:.80} has {size:,}. "
                 "Each array needs a row for each step."
             )
@@ -187,13 +179,13 @@ def _blocks_of_column(
         block = _as_block(name, np.stack(filled.tolist()), known)
         yield name, block.set_axis(filled.index).reindex(cells.index)
     elif _is_known(name, known):
-        raise LogError(f"the rows of {name!r:.80} differ in length. Each row must be one step.")
+        raise TableError(f"the rows of {name!r:.80} differ in length. Each row must be one step.")
 
 
 def _as_block(name: str, array: np.ndarray, known: Collection[str]) -> pd.DataFrame:
     if (width := math.prod(array.shape[1:])) > MOST_COLUMNS:
         if _is_known(name, known):
-            raise LogError(
+            raise TableError(
                 f"a row of {name!r:.80} has {width:,} numbers, and may have {MOST_COLUMNS:,}. "
                 "Use Minari."
             )

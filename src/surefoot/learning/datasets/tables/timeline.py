@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from surefoot.core.errors import TableError
+from surefoot.core.tables.dates import DAY
+from surefoot.core.tables.header import bare
+from surefoot.core.tables.sheet import Sheet
 from surefoot.learning.datasets.tables.columns import CALENDAR, Columns
-from surefoot.learning.datasets.tables.dates import DAY
-from surefoot.learning.datasets.tables.table import Sheet, bare
-from surefoot.runs.logs.sheet import LogError
 
 REGULAR = 0.7  # The share of equal intervals from which a longer one means missing rows.
 _MOSTLY = 0.8
 _FEWEST_ROWS_TO_TELL = 10
+_MIDNIGHT_JUMP = 0.45  # Of a day. A clock that goes back further has passed midnight, or noon.
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,11 @@ class Time:
     day: float = 1  # In the units of `values`.
     counts_steps: bool = False  # A count may start again with each episode.
     has_intervals: bool = True
+    is_of_day: bool = False  # A time of day with no date, which starts again at midnight.
 
 
 @dataclass(frozen=True)
-class Order:
+class RowOrder:
     """The rows that have a place in time, in that order."""
 
     rows: np.ndarray
@@ -53,46 +56,46 @@ class Order:
 
 
 class Timeline:
-    """Orders a table's rows by a `Time`, and refuses one that repeats or runs back."""
+    """A log's rows by episode, to be ordered by a `Time` that neither repeats nor runs back."""
 
     def __init__(
-        self, table: Sheet, columns: Columns, episodes: np.ndarray, ends: np.ndarray
+        self, sheet: Sheet, columns: Columns, episodes: np.ndarray, ends: np.ndarray
     ) -> None:
         """`episodes` numbers each row's, with -1 for none. `ends` marks rows known to end one."""
-        self._table, self._columns, self._episodes, self._ends = table, columns, episodes, ends
+        self._sheet, self._columns, self._episodes, self._ends = sheet, columns, episodes, ends
         self._as_filed = self._by_episode(np.flatnonzero(episodes >= 0))
 
-    def as_filed(self) -> Order:
+    def as_filed(self) -> RowOrder:
         """The rows in the order that they came."""
-        return self._with_cuts(Order(self._as_filed, self._changes_episode(self._as_filed)))
+        return self._with_cuts(RowOrder(self._as_filed, self._changes_episode(self._as_filed)))
 
-    def by_end_flags(self) -> Order:
+    def by_end_flags(self) -> RowOrder:
         """As they came; or in reverse, if each episode's end is marked on its first row."""
         order = self.as_filed()
         if order.firsts.sum() < 2 or not self.ends_first(order):
             return order
         rows = self._by_episode(order.rows[::-1])
-        return self._with_cuts(Order(rows, self._changes_episode(rows)))
+        return self._with_cuts(RowOrder(rows, self._changes_episode(rows)))
 
-    def ends_first(self, order: Order) -> bool:
+    def ends_first(self, order: RowOrder) -> bool:
         """Whether, in this order, every episode would end on its first row and none on its last."""
         ends, is_long = self._ends[order.rows], ~(order.firsts & order.lasts)
         firsts, lasts = ends[order.firsts & is_long], ends[order.lasts & is_long]
         return bool(len(firsts) and firsts.all() and not lasts.any())
 
-    def by(self, readings: list[Time], rows: np.ndarray | None = None) -> Order:
+    def by(self, readings: list[Time], rows: np.ndarray | None = None) -> RowOrder:
         """Of two readings of a date, the one by which the file is in order, or has even steps."""
         rows = self.placed(readings[0], rows)
         if not len(rows):
-            raise LogError("no row has both a time and an episode. Check data.time.")
+            raise TableError("no row has both a time and an episode. Check data.time.")
         orders = [(time, self._arranged(time, rows)) for time in readings]
         orders = [pair for pair in orders if pair[1].follows_the_file] or orders
         orders = [(t, o) for t, o in orders if usual_interval(self.intervals(t, o.rows))] or orders
         (time, order), *others = sorted(orders, key=lambda pair: np.ptp(pair[0].values[rows]))
         if others and not np.array_equal(order.rows, others[0][1].rows):
             row = rows[np.argmax(readings[0].values[rows] != readings[1].values[rows])]
-            raise LogError(
-                f"{self._table.where(row, time.columns[0])}, which may have the day or the month "
+            raise TableError(
+                f"{self._sheet.where(row, time.columns[0])}, which may have the day or the month "
                 "first, and the order of the rows depends on it. Write dates as 2024-01-31, or "
                 "name another column with data.time."
             )
@@ -111,6 +114,29 @@ class Timeline:
         """From each row to the next of its episode."""
         return np.diff(time.values[rows])[~self._changes_episode(rows)[1:]]
 
+    def past_midnight(self, time: Time, dates: list[np.ndarray]) -> Time:
+        """A time of day, with a day added where a night's rows have gone on past midnight.
+
+        `dates` are the values of any coarser columns, which may give the whole night one date.
+        """
+        groups, values = [self._episodes, *dates], pd.Series(time.values)
+        by_group = values.groupby(groups)
+        moves = by_group.diff()
+        is_jump = moves.abs() > _MIDNIGHT_JUMP * time.day
+        forwards = (moves[~is_jump & (moves.abs() > 0)] > 0).mean()
+        if forwards >= _MOSTLY or forwards <= 1 - _MOSTLY:
+            is_newest_first = forwards < 0.5
+            is_midnight = is_jump & (moves > 0 if is_newest_first else moves < 0)
+            start = by_group.transform("last" if is_newest_first else "first")
+            is_next_day = (values < start) & is_midnight.groupby(groups).transform("max").eq(True)
+        elif dates or values.nunique() < 3:
+            return time
+        else:  # The rows are shuffled, so only a long rest shows when the night began.
+            times = np.unique(values.dropna())
+            rests = np.diff(times, prepend=times[-1] - time.day)
+            is_next_day = (values < times[rests.argmax()]) & (rests.max() > 2 * rests[0])
+        return replace(time, values=values.mask(is_next_day, values + time.day).to_numpy())
+
     def has_repeats(self, time: Time) -> bool:
         """Whether two rows of an episode share a time."""
         return not self.intervals(time, self.sorted(time, self.placed(time))).all()
@@ -120,7 +146,7 @@ class Timeline:
         if self.has_repeats(time) and self._telling_apart(time) is not None:
             raise self._repeats(time)
 
-    def _arranged(self, time: Time, rows: np.ndarray) -> Order:
+    def _arranged(self, time: Time, rows: np.ndarray) -> RowOrder:
         """As the rows came, or in reverse, if time then runs back only between episodes."""
         fitting = []
         for own in (rows, self._by_episode(rows[::-1])):
@@ -130,19 +156,19 @@ class Timeline:
             if time.counts_steps:
                 may_start |= (values == values.min()) & (np.roll(values, 1) > values)
             if may_start[runs_back].all():
-                fitting.append(Order(own, firsts | runs_back, time.columns))
+                fitting.append(RowOrder(own, firsts | runs_back, time.columns))
         if fitting:
             return min(fitting, key=lambda order: order.firsts.sum())
         in_order = self.sorted(time, rows)
         if self.has_repeats(time):
             # Within a named episode, a date may be too coarse to tell the rows apart.
             is_coarse = self._columns.episode and time.day == DAY and (in_order == rows).all()
-            if not is_coarse or self._table.cells.duplicated().any():
+            if not is_coarse or self._sheet.cells.duplicated().any():
                 raise self._repeats(time)
             self.refuse_if_interleaved(time)
         elif not self._columns.episode:
             self._check_is_one_series(time, rows)
-        return Order(in_order, self._changes_episode(in_order), time.columns)
+        return RowOrder(in_order, self._changes_episode(in_order), time.columns)
 
     def _check_is_one_series(self, time: Time, rows: np.ndarray) -> None:
         """Sorting would shuffle together the episodes of a file that has one after another."""
@@ -152,40 +178,40 @@ class Timeline:
         is_shuffled_by_sorting = (abs(np.diff(values.argsort().argsort())) > 1).mean() > 0.5
         if has_runs and is_shuffled_by_sorting and not usual_interval(np.diff(np.sort(values))):
             row = rows[1 + np.argmax(rises != (rises.mean() > 0.5))]
-            raise LogError(
-                f"time runs back where {self._table.where(row, time.columns[0])}. If the log has "
+            raise TableError(
+                f"time runs back where {self._sheet.where(row, time.columns[0])}. If the log has "
                 "several episodes, name their column with data.episode. If it has one, sort it."
             )
 
-    def _repeats(self, time: Time) -> LogError:
+    def _repeats(self, time: Time) -> TableError:
         in_order = self.sorted(time, self.placed(time))
         is_repeat = (np.diff(time.values[in_order]) == 0) & ~self._changes_episode(in_order)[1:]
         earlier, row = in_order[is_repeat.argmax() :][:2]
         column = self._telling_apart(time)
-        hint = "" if column is None else f", such as {self._table.names[column]!r:.80}"
+        hint = "" if column is None else f", such as {self._sheet.names[column]!r:.80}"
         if column in self._columns.episode:
             hint = " (names that differ only in letter case count as one)"
-        return LogError(
-            f"time repeats: {self._table.where(row, time.columns[0])}, as has row "
-            f"{self._table.cells.index[earlier]}. If they are of different episodes, name the "
+        return TableError(
+            f"time repeats: {self._sheet.where(row, time.columns[0])}, as has row "
+            f"{self._sheet.cells.index[earlier]}. If they are of different episodes, name the "
             f"columns that tell them apart with data.episode{hint}. If not, name the columns that "
             "order them with data.time, or set data.time=false to keep the rows as they come."
         )
 
     def _telling_apart(self, time: Time) -> int | None:
         """An unused column that has about one value for each of the rows that share a time."""
-        rows, table = self.placed(time), self._table
+        rows, sheet = self.placed(time), self._sheet
         keys = pd.DataFrame({"episode": self._episodes[rows], "time": time.values[rows]})
         most, taken = keys.value_counts().max(), {*self._columns.of_numbers, *time.columns}
-        for column, cells in table.cells.items():
-            if column not in taken and bare(table.names[column]) not in (*CALENDAR, "weekday"):
+        for column, cells in sheet.cells.items():
+            if column not in taken and bare(sheet.names[column]) not in (*CALENDAR, "weekday"):
                 codes, distinct = pd.factorize(cells.iloc[rows])
                 is_few = len(distinct) <= min(2 * most, len(rows) / 2)
                 if is_few and not keys.assign(own=codes).duplicated().any():
                     return column
         return None
 
-    def _with_gaps(self, order: Order, time: Time) -> Order:
+    def _with_gaps(self, order: RowOrder, time: Time) -> RowOrder:
         """Where time is regular, a longer interval means missing rows; but not so each weekend."""
         values, follows = time.values[order.rows], ~order.firsts[1:]
         intervals = np.diff(values)
@@ -204,9 +230,9 @@ class Timeline:
             is_gap &= ~is_habit.to_numpy()
         return replace(order, cuts=np.append(False, is_gap))
 
-    def _with_cuts(self, order: Order) -> Order:
+    def _with_cuts(self, order: RowOrder) -> RowOrder:
         """In a file that is in order, a row with no episode or time lay between its neighbours."""
-        size, episodes = len(self._table), self._episodes
+        size, episodes = len(self._sheet), self._episodes
         if len(order.rows) == size or not len(order.rows) or not order.follows_the_file:
             return order
         lost = np.setdiff1d(np.arange(size), order.rows)

@@ -7,17 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from surefoot.learning.datasets.tables.cells import Cells
-from surefoot.learning.datasets.tables.columns import (
-    CALENDAR,
-    CLOCKS,
-    COUNTERS,
-    PERHAPS_TIMES,
-    WITHIN_A_DAY,
-    Columns,
-    Header,
-)
-from surefoot.learning.datasets.tables.dates import (
+from surefoot.core.errors import TableError
+from surefoot.core.tables.cells import Cells
+from surefoot.core.tables.dates import (
     DAY,
     from_numbers,
     holds_dates,
@@ -25,34 +17,46 @@ from surefoot.learning.datasets.tables.dates import (
     read_dates,
     read_periods,
 )
-from surefoot.learning.datasets.tables.table import Sheet, bare
+from surefoot.core.tables.header import Header, bare
+from surefoot.core.tables.numbers import is_blank
+from surefoot.core.tables.sheet import Sheet
+from surefoot.learning.datasets.tables.columns import (
+    CALENDAR,
+    CLOCKS,
+    COUNTERS,
+    PERHAPS_TIMES,
+    WITHIN_A_DAY,
+    Columns,
+)
 from surefoot.learning.datasets.tables.timeline import (
     REGULAR,
-    Order,
+    RowOrder,
     Time,
     Timeline,
     usual_interval,
 )
-from surefoot.runs.logs.numbers import is_blank
-from surefoot.runs.logs.sheet import LogError
 
 _NO_DATE = (
     "which is no date or time. Write it as 2024-01-31 18:00, or set data.time=false to keep the "
     "rows as they come."
 )
+_HOURS = 24
 _LONGEST_CYCLE = 60  # Weekdays, hours, weeks and minutes all start again by then.
 
 
 class TimeFinder:
-    """A step, a timestamp or a date must order the log. Other columns may, if they run as time."""
+    """The search for a log's time.
 
-    def __init__(self, table: Sheet, cells: Cells, columns: Columns, timeline: Timeline) -> None:
-        self._table, self._cells, self._columns, self._timeline = table, cells, columns, timeline
+    A step, a timestamp or a date must order the log. Other columns may, if they run as time.
+    """
+
+    def __init__(self, sheet: Sheet, cells: Cells, columns: Columns, timeline: Timeline) -> None:
+        self._sheet, self._cells, self._columns, self._timeline = sheet, cells, columns, timeline
         self._taken = {*columns.of_numbers, *columns.episode}
-        is_repeat = pd.Series(table.names).duplicated()  # As after joining two tables by date.
-        self._header = Header(pd.Series(table.names).mask(is_repeat, "").tolist())
+        is_repeat = pd.Series(sheet.names).duplicated()  # As after joining two tables by date.
+        self._header = Header(pd.Series(sheet.names).mask(is_repeat, "").tolist())
 
-    def order(self) -> Order:
+    def order(self) -> RowOrder:
         """By the columns that `data.time` names, or else by those that are found."""
         timeline = self._timeline
         if self._columns.time:
@@ -68,13 +72,13 @@ class TimeFinder:
                 return order
         return timeline.by_end_flags()
 
-    def _by_step(self, step: int, clock: list[Time]) -> Order:
+    def _by_step(self, step: int, clock: list[Time]) -> RowOrder:
         timeline, steps = self._timeline, self._readings([step])
         if not clock:
             return timeline.by(steps)
         try:
             order = timeline.by(steps)
-        except LogError:  # The clock orders the episodes, and the steps count up within each.
+        except TableError:  # The clock orders the episodes, and the steps count up within each.
             by_clock = timeline.by(clock)
             return replace(timeline.by(steps, by_clock.rows), columns=(*by_clock.columns, step))
         if order.firsts.sum() == 1:  # The steps may only number the rows.
@@ -84,18 +88,18 @@ class TimeFinder:
     def _find(self, names: Sequence[str]) -> int | None:
         """A column of one of these names that holds times, and has no other role."""
         column = self._header.first_of(names, self._taken)
-        if column is None or (cells := self._table.cells[column]).nunique() < 2:
+        if column is None or (cells := self._sheet.cells[column]).nunique() < 2:
             return None
         if holds_dates(cells) or self._cells.holds_numbers(column) or holds_periods(cells):
             return column
         if names == CLOCKS and cells.astype(str).str.contains(r"\d").mean() > 0.5:
-            self._table.refuse(cells.notna().to_numpy(), column, _NO_DATE)
+            self._sheet.refuse(cells.notna().to_numpy(), column, _NO_DATE)
         return None
 
     def _find_parts(self, names: Sequence[str]) -> list[int]:
         """The columns of these parts of a date. A `time` in plain numbers may be a duration."""
         found = {name: own for name in names if (own := self._find([name])) is not None}
-        cells = self._table.cells
+        cells = self._sheet.cells
         return [own for name, own in found.items() if name != "time" or holds_dates(cells[own])]
 
     def _clock(self) -> list[Time]:
@@ -103,17 +107,17 @@ class TimeFinder:
         if (column := self._find(CLOCKS)) is None:
             column = self._find(["time"])
             readings = [] if column is None else self._read(column)
-            return [time for time in readings if time.day == DAY and not _is_cycle(time)]
+            return [time for time in readings if time.day == DAY and not time.is_of_day]
         finer = self._find_parts(WITHIN_A_DAY)
         readings = self._read(column)
-        if readings[0].day == DAY and _is_cycle(readings[0]):
+        if readings[0].is_of_day:
             return []
         is_coarse = finer and self._timeline.has_repeats(readings[0])
         return self._readings([column, *finer]) if is_coarse else readings
 
     def _candidates(self) -> Iterator[list[Time]]:
         """The readings of columns that may tell the time, or may be something else."""
-        cells = self._table.cells
+        cells = self._sheet.cells
         calendar = self._find_parts(CALENDAR)
         single = [
             self._header.first_of(COUNTERS, self._columns.episode),  # Part of the observation.
@@ -122,7 +126,7 @@ class TimeFinder:
         ]
         candidates = [[column] for column in dict.fromkeys(single) if column is not None]
         for columns in [calendar, *candidates] if len(calendar) > 1 else candidates:
-            with suppress(LogError):
+            with suppress(TableError):
                 yield self._readings(columns)
 
     def _runs_as_time(self, time: Time) -> bool:
@@ -140,41 +144,50 @@ class TimeFinder:
         if usual_interval(intervals) or usual_interval(-intervals):  # Now and then it runs back.
             if time.counts_steps or (time.has_intervals and not _is_cycle(time)):
                 return True
+            if time.is_of_day and np.median(intervals) < 0:  # As they come, they would run back.
+                return True
             timeline.refuse_if_interleaved(time)
             return False
         in_order = timeline.intervals(time, timeline.sorted(time, timeline.placed(time)))
         return bool(in_order.all() and usual_interval(in_order))
 
     def _read(self, column: int) -> list[Time]:
-        table, cells = self._table, self._table.cells[column]
+        sheet, cells = self._sheet, self._sheet.cells[column]
         if holds_periods(cells) and not self._cells.holds_numbers(column):
             return [Time((column,), read_periods(cells), has_intervals=False)]
         if not holds_dates(cells):
             values = self._cells.numbers(column)
-            table.refuse(np.isinf(values), column, "where a time is needed. Fix that cell.")
-            if bare(table.names[column]) in map(bare, (*COUNTERS, "t")):
+            sheet.refuse(np.isinf(values), column, "where a time is needed. Fix that cell.")
+            if bare(sheet.names[column]) in map(bare, (*COUNTERS, "t")):
                 return [Time((column,), values, counts_steps=True)]
+            if bare(sheet.names[column]) == "hour" and not (values > _HOURS).any():
+                return [Time((column,), values, _HOURS, is_of_day=True)]
             seconds = None if np.isnan(values).all() else from_numbers(values)
             return [Time((column,), values) if seconds is None else Time((column,), seconds, DAY)]
         readings = read_dates(cells)
         is_bad = np.isnan(readings[0]) & cells.notna().to_numpy()
         is_bad[is_bad] = [not is_blank(str(cell)) for cell in cells[is_bad]]
-        table.refuse(is_bad, column, _NO_DATE)
-        return [Time((column,), seconds, DAY) for seconds in readings]
+        sheet.refuse(is_bad, column, _NO_DATE)
+        is_of_day = not (np.abs(readings[0]) > DAY).any()
+        return [Time((column,), seconds, DAY, is_of_day=is_of_day) for seconds in readings]
 
     def _readings(self, columns: Sequence[int]) -> list[Time]:
         """Later columns order the rows that share the first's time."""
         readings, *finer = map(self._read, columns)
-        if not finer:
-            return readings
-        ranked = []
-        for time in readings:
-            keys = pd.DataFrame(dict(enumerate([time.values, *(own[0].values for own in finer)])))
-            ranks = keys.groupby(list(keys.columns)).ngroup().to_numpy(float, na_value=np.nan)
-            ranked.append(Time(tuple(columns), ranks, has_intervals=False))
-        return ranked
+        return [self._joined([time, *(own[0] for own in finer)]) for time in readings]
+
+    def _joined(self, times: list[Time]) -> Time:
+        keys: list[np.ndarray] = []
+        for time in times:
+            if time.is_of_day:
+                time = self._timeline.past_midnight(time, keys)
+            keys.append(time.values)
+        if len(times) == 1:
+            return time
+        ranks = pd.Series(keys[0]).groupby(keys).ngroup().to_numpy(float, na_value=np.nan)
+        return Time(tuple(own.columns[0] for own in times), ranks, has_intervals=False)
 
 
 def _is_cycle(time: Time) -> bool:
     """Whether it may be a time of day, a weekday or the like."""
-    return bool(np.nanmax(np.abs(time.values)) <= (DAY if time.day == DAY else _LONGEST_CYCLE))
+    return time.is_of_day or bool(np.nanmax(np.abs(time.values)) <= _LONGEST_CYCLE)

@@ -5,16 +5,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from surefoot.core.tables.cells import Cells
+from surefoot.core.tables.sheet import Sheet
 from surefoot.envs.spaces.actions import BoxScale
 from surefoot.envs.spaces.arrays import Observation
 from surefoot.envs.spaces.discrete import options_and_starts
+from surefoot.envs.spaces.entries import Entry
 from surefoot.envs.spaces.nesting import Path, leaves
-from surefoot.envs.spaces.observations import MASK_KEY, Entry
+from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.spaces.wording import brief
 from surefoot.kit import Action, Spaces
-from surefoot.learning.datasets.tables.cells import Cells
 from surefoot.learning.datasets.tables.columns import Leaves
-from surefoot.learning.datasets.tables.table import Sheet
 from surefoot.learning.datasets.transitions import Rows
 
 _ROUNDING = 1e-3  # Of a Box's range: how far past a bound a log may have rounded a number.
@@ -25,21 +26,21 @@ Values = dict[Path, np.ndarray]  # For each leaf, `[rows, size]`, with NaN for a
 
 
 class ValueReader:
-    """Reads columns as members of a space. `notes` say what the user should know of them."""
+    """A reader of columns as members of a space. `notes` say what the user should know of them."""
 
-    def __init__(self, table: Sheet, cells: Cells) -> None:
-        self._table, self._cells, self.notes = table, cells, list[str]()
+    def __init__(self, sheet: Sheet, cells: Cells) -> None:
+        self._sheet, self._cells, self.notes = sheet, cells, list[str]()
 
     def column(self, column: int, high: float = np.inf, is_discrete: bool = False) -> np.ndarray:
         """Finite numbers, or gaps."""
-        numbers = self._cells.numbers(column, takes_words=is_discrete)
-        self._table.refuse(
+        numbers = self._cells.numbers(column)
+        self._sheet.refuse(
             np.abs(numbers) > _LARGEST, column, "where a finite number is needed. Fix that cell."
         )
         if not is_discrete and self._cells.is_percentage(column):
             is_fraction = not _MOST_AS_A_FRACTION < high < _LARGEST
             numbers = numbers / 100 if is_fraction else numbers
-            name = self._table.names[column]
+            name = self._sheet.names[column]
             self.notes.append(f"Under {name!r}, 50% is read as {0.5 if is_fraction else 50}.")
         return numbers
 
@@ -48,7 +49,7 @@ class ValueReader:
         values = {}
         for path, leaf in leaves(space, role):
             own = columns.get(path, [])
-            values[path] = np.empty((len(self._table), len(own)), np.float32)
+            values[path] = np.empty((len(self._sheet), len(own)), np.float32)
             read = self._reals if isinstance(leaf, gym.spaces.Box) else self._choices
             read(values[path], own, leaf, role)
         return values
@@ -61,10 +62,10 @@ class ValueReader:
             is_outside = beyond > _ROUNDING * scale.half_range[place]
             if role == "action":
                 reason = f"which is outside the action space, {brief(box)}. Fix that cell."
-                self._table.refuse(is_outside, column, reason)
+                self._sheet.refuse(is_outside, column, reason)
             elif role == "observation" and is_outside.any():
                 self.notes.append(
-                    f"{is_outside.mean():.1%} of {self._table.names[column]!r} lies outside the "
+                    f"{is_outside.mean():.1%} of {self._sheet.names[column]!r} lies outside the "
                     f"observation space's {scale.low[place]:g} to {scale.high[place]:g}."
                 )
 
@@ -75,7 +76,7 @@ class ValueReader:
             out[:, place] = counted = self.column(column, is_discrete=True) - starts[place]
             is_bad = (counted % 1 > 0) | (counted < 0) | (counted >= options[place])
             reason = f"which is not in {brief(space)}. Fix that cell, or map it with data.labels."
-            self._table.refuse(is_bad, column, reason)
+            self._sheet.refuse(is_bad, column, reason)
 
 
 def has_gap(values: Values) -> np.ndarray:
@@ -102,16 +103,18 @@ def as_rows(
     for own in (*observations.values(), *actions.values(), rewards):
         own[np.isnan(own)] = 0
 
-    def joined(values: Values, parts: list[Entry], dtype: type) -> Any:
-        arrays: list[np.ndarray] = [values[part.path].astype(dtype, copy=False) for part in parts]
+    def joined(values: Values, entries: list[Entry], dtype: type) -> Any:
+        arrays: list[np.ndarray] = [
+            values[entry.path].astype(dtype, copy=False) for entry in entries
+        ]
         return arrays[0] if len(arrays) == 1 else np.hstack([np.zeros((size, 0), dtype), *arrays])
 
     images: Any = tuple(
         np.array(
-            [image.to_planes(row.reshape(part.space.shape)) for row in observations[part.path]],
+            [image.to_planes(row.reshape(entry.space.shape)) for row in observations[entry.path]],
             image.dtype,
         )
-        for part, image in zip(codec.image_entries, codec.images, strict=True)
+        for entry, image in zip(codec.image_entries, codec.images, strict=True)
     )
     observation = Observation(
         joined(observations, codec.real_entries, np.float32),
@@ -119,7 +122,9 @@ def as_rows(
         images,
     )
     real_entries, choice_entries = spaces.action.real_entries, spaces.action.choice_entries
-    units = {part.path: BoxScale(part.space).to_unit(actions[part.path]) for part in real_entries}
+    units = {
+        entry.path: BoxScale(entry.space).to_unit(actions[entry.path]) for entry in real_entries
+    }
     action = Action(
         joined(actions, choice_entries, np.int32), joined(units, real_entries, np.float32)
     )
