@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from surefoot.core.errors import InputError, TableError
-from surefoot.runs.logs.sheet import column_name
+from surefoot.runs.logs.csv_lines import column_name
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 
 _ROW_COUNTERS = {"episodes": "episode", "updates": "updates"}  # Otherwise, `step` counts the rows.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.runs.logs.sheet import header_line
+from surefoot.runs.logs.csv_lines import header_line
 
 _WHOLE_NUMBERS = frozenset({"step", "episode", "episodes", "length", "updates", "target_updates"})
 BASELINE_COLUMN = "baseline_mean"  # In the evaluations of a run that has a baseline.
