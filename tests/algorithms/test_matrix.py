@@ -85,12 +85,22 @@ CELLS = list(cells())
 COVER = pairwise_cover(CELLS)
 
 
+# These are slow to compile, and the probes resume each of them in the compiled loop.
+SLOW = ("reinforce", "trpo", "ddpg", "td3", "crossq")
+
+
 def tier(cell):
-    """`make test` runs one cell of the cover for each algorithm, and CI the whole cover."""
+    """`make test` trains one cell of the cover for most algorithms, and CI the whole cover."""
     own = [each for each in COVER if each[0] == cell[0]]
-    if cell == own[list(ONLINE).index(cell[0]) % len(own)]:
+    if cell[0] not in SLOW and cell == own[list(ONLINE).index(cell[0]) % len(own)]:
         return ()
     return pytest.mark.end_to_end if cell in own else pytest.mark.exhaustive
+
+
+def tracing_tier(cell):
+    """`make test` traces the cells of the cover that it does not train, and CI every cell."""
+    is_quick = any(each[:3] == cell[:3] and tier(each) for each in COVER)
+    return () if is_quick else pytest.mark.end_to_end
 
 
 class Strict(gym.Env):
@@ -132,7 +142,10 @@ class Strict(gym.Env):
 
 
 # A mask is data that every row carries, so it does not change what is traced.
-@pytest.mark.parametrize(("name", "space", "memory"), [c[:3] for c in CELLS if c[3] == "none"])
+@pytest.mark.parametrize(
+    ("name", "space", "memory"),
+    [pytest.param(*c[:3], marks=tracing_tier(c)) for c in CELLS if c[3] == "none"],
+)
 def test_every_cell_traces(name, space, memory, strict_ranks):
     settings = resolve(name, None, [settings_for(name, memory)], preset=False).settings
     pair = kit.Spaces(*pair_for(name, space))

@@ -49,7 +49,7 @@ def test_iql_reaches_the_expectile_and_prefers_by_the_weighted_counts(beta, choi
     assert policy.act(0) == choice
 
 
-@pytest.mark.parametrize("is_continuous", [False, True])
+@pytest.mark.parametrize("is_continuous", [pytest.param(False, marks=pytest.mark.end_to_end), True])
 def test_iql_learns_the_known_values_from_random_play(is_continuous):
     settings = {"hidden": [32, 32], "learning_rate": FALLING, "gamma": 0.75, "tau": 0.1}
     settings |= {"beta": 20, "expectile": 0.95}  # Lower, and the cap on weights blurs the best.
@@ -109,7 +109,7 @@ def test_held_out_episodes_are_not_learned_from(tmp_path):
 @pytest.mark.parametrize(
     ("name", "space", "memory", "mask"),
     [
-        ("bc", "nested", "gru", "info"),
+        pytest.param("bc", "nested", "gru", "info", marks=pytest.mark.end_to_end),
         ("iql", "nested", "none", "observation"),
         pytest.param("bc", "pixels", "none", "method", marks=pytest.mark.end_to_end),
         pytest.param("iql", "pixels", "none", "info", marks=pytest.mark.end_to_end),

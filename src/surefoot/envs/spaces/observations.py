@@ -43,7 +43,7 @@ class ObservationCodec:
 
     def __init__(self, space: gym.Space, channels: str = "auto", state_size: int = 0) -> None:
         """`state_size` is that of the global state which a central critic reads, or 0."""
-        self.space, self.state_size = space, state_size
+        self.space = space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         found: list[Entry] = []
         for path, leaf in _seen_leaves(space):
