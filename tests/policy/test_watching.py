@@ -57,6 +57,7 @@ def test_what_cannot_be_rendered_is_refused_before_training(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.end_to_end
 def test_mujoco_is_recorded_without_a_display(tmp_path, monkeypatch):
     if not ctypes.util.find_library("OSMesa"):
         pytest.skip("OSMesa is not installed")

@@ -1,6 +1,7 @@
 """Luck neither picks the best policy nor flatters its score."""
 
 import json
+from itertools import chain, cycle
 
 import gymnasium as gym
 import numpy as np
@@ -49,6 +50,15 @@ def runs(**evaluation):
     ]
 
 
+@pytest.mark.parametrize(("final_episodes", "best_step"), [(0, 100), (1, 50)])
+def test_a_lead_that_luck_could_explain_is_settled_by_a_play_off(final_episodes, best_step):
+    rewards = chain([5, 9], cycle([0, 3]))  # Two evaluations; then the newer and the older in turn.
+    env = gym.wrappers.TransformReward(Corridor(length=1), lambda _: next(rewards))
+    evaluation = {"every": 50, "episodes": 1, "final_episodes": final_episodes}
+    assert tiny_ppo(Corridor, 100, eval=evaluation, eval_env=env).best_policy.steps == best_step
+
+
+@pytest.mark.end_to_end
 def test_a_lucky_evaluation_does_not_win_and_is_not_the_score():
     plain, careful = runs(final_episodes=0), runs(final_episodes=30)
     assert all(run.policy.act([0]) == 1 for run in careful)

@@ -20,6 +20,7 @@ ODD = "\"'><img src=x onerror=document.title=1><b id=injected>"
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.end_to_end
 def test_the_page_works_alone_in_chromium(tmp_path):
     imageio = pytest.importorskip("imageio.v2")
     pytest.importorskip("imageio_ffmpeg")

@@ -67,18 +67,18 @@ class Far(Aim):
         return self.observe(), float(arrived), arrived, self.steps == 30, {}
 
 
-class Gate(Aim):
-    """The first action's worth shows only in the states after it, under much later luck."""
+class Gate(Pick):
+    """A first action near the target opens a gate, which shows at once but pays only later."""
 
-    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(-1, 1, (2,))
 
     def observe(self):
-        return np.float32([self.is_open if self.steps else 0])
+        return np.float32([0, self.is_open] if self.steps else [*super().observe(), 0])
 
     def step(self, action):
         self.steps += 1
         if self.steps == 1:
-            self.is_open = 2 * action - 1
+            self.is_open = 1 if abs(0.3 * (action - 2) - self.target) < 0.3 else -1
         return self.observe(), float(self.is_open * (self.steps == 6)), self.steps == 6, False, {}
 
 
@@ -122,15 +122,16 @@ FAULTS = {
         DDPG | {"learning_rate": 0.02, "env_kwargs": {"offset": 50}},
     ),
     "useless-critic": ("ppo", Gate, 8000, PPO | {"vf_coef": 0.0, "gae_lambda": 0.0}),
-    "no-reward": ("ppo", Far, 4000, PPO | {"log_std_init": 0.5}),
+    # Normalised, the critic's noise would move the policy until it found the reward by chance.
+    "no-reward": ("ppo", Far, 4000, PPO | {"log_std_init": 0.5, "normalize_advantage": False}),
     "short-discount": ("ppo", Invest, 12000, PPO | {"gamma": 0.5}),
     "late-collapse": (
         "ppo",
-        Pick,
+        Aim,
         12000,
         PPO
         | {
-            "learning_rate": {"type": "piecewise", "points": [[0, 3e-3], [9000, 3e-3], [9200, 3.0]]}
+            "learning_rate": {"type": "piecewise", "points": [[0, 3e-3], [9000, 3e-3], [9200, 1.0]]}
         },
     ),
     "still-improving": ("ppo", Aim, 10_000, PPO | {"learning_rate": 5e-5, "log_std_init": -2}),

@@ -55,7 +55,7 @@ def wrapped():
     [
         (wrapped, {}, 2),
         (JaxPaying, {}, 1),
-        (Paying, {"workers": 2}, 2),
+        pytest.param(Paying, {"workers": 2}, 2, marks=pytest.mark.end_to_end),
         (lambda: gym.vector.SyncVectorEnv([Paying] * 2), {}, 2),
     ],
     ids=["host", "compiled", "workers", "vector"],

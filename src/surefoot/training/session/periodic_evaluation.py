@@ -213,12 +213,3 @@ def _row(step: int, result: Evaluation) -> dict[str, float]:
         cells = {"mean": baseline.mean} | measures(baseline)
         row |= {f"baseline_{column}": value for column, value in cells.items()}
     return row
-
-
-def is_clear(gaps: np.ndarray, played: int) -> bool:
-    """Whether two policies' `distinct_gaps`, over so many episodes `played`, are more than luck."""
-    if len(gaps) == 1:
-        return paired_gap(
-            gaps.repeat(played), np.zeros(played), [0] * played, [0] * played
-        ).is_clear
-    return paired_gap(gaps, np.zeros(len(gaps)), [], []).is_clear
