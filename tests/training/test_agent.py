@@ -161,3 +161,27 @@ def test_updates_and_target_copies_fall_exactly_as_the_rule_says(
     assert run.steps == -(-50 // n_envs) * n_envs
     assert (run.updates, saved["target_updates"]) == (updates, run.steps // interval)
     assert saved["algorithm.extras.order"] == order
+
+
+def test_dqn_has_the_squared_loss_unless_another_is_asked_for():
+    def loss_of(algorithm, **settings):
+        env = Corridor()
+        agent = sf.Agent(algorithm, env.observation_space, env.action_space, **TINY_DQN, **settings)
+        return agent.policy.config["algorithm"]["loss"]
+
+    assert loss_of("dqn") == "squared"
+    assert loss_of("dqn", loss="huber") == loss_of(sf.DQN(loss="huber")) == "huber"
+
+
+def test_measures_of_info_are_not_logged_as_zeros_since_it_is_given_none(caplog):
+    env = gym.make("FrozenLake-v1")
+    pair = env.observation_space, env.action_space
+    agent = sf.Agent("q-learning", *pair, log={"info": {"cost": "sum"}})
+    play(agent, env, env.reset(seed=0)[0], 120)
+
+    episodes = agent._history.tables["episodes"]
+    assert len(episodes)
+    assert not any("cost" in name for name in episodes.columns)
+    assert "no info" in caplog.text
+    with pytest.raises(sf.InputError, match="limits"):
+        sf.Agent("q-learning", *pair, limits={"cost": 1})

@@ -1,12 +1,14 @@
-"""An agent for those who step the world themselves."""
+"""An agent for those who step the env themselves."""
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
+from surefoot.algorithms.dqn import DQN
 from surefoot.algorithms.registry import is_offline
 from surefoot.core.config.sources import Source, as_sources
 from surefoot.core.errors import InputError
@@ -65,6 +67,9 @@ class Agent:
             )
         if run.agents.are_given:
             raise InputError("An Agent is one agent. For several, give a PettingZoo env to train.")
+        if isinstance(run.algorithm, DQN) and "loss" not in resolved.chosen.get("algorithm", {}):
+            # As in the presets: on unscaled rewards, Huber's loss undervalues rare large ones.
+            run = run.changed(algorithm={"loss": "squared"})
         if run.log.info:
             logger.warning("An Agent is given no info, so it leaves out the measures in log.info.")
         spaces = Spaces(observation_space, action_space, run.env.channels)
@@ -87,7 +92,7 @@ class Agent:
         self._episode_reward, self._episode_length = 0.0, 0
         self._next_mask: Any = None
 
-    def _on_device(self) -> Any:
+    def _on_device(self) -> AbstractContextManager[None]:
         return on_device(self._device)
 
     def act(self, obs: Any, mask: Any = None) -> Any:
