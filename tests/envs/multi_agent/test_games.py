@@ -52,6 +52,22 @@ def test_a_turn_based_game_that_shows_nothing_must_be_declared(monkeypatch):
     assert sf.evaluate("random", Unpaid, 1, agents={"competitive": True}).info["draws"] == 1
 
 
+class UnpaidAtOnce(Drift):
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, dict.fromkeys(rewards, 0.0), *rest
+
+
+def test_a_parallel_game_that_shows_nothing_is_said_to_be_taken_for_teamwork(monkeypatch, caplog):
+    monkeypatch.setattr("surefoot.envs.multi_agent.contests._MOST_STEPS", 300)
+    assert not is_competitive(as_game(Drift()))
+    sf.evaluate("random", UnpaidAtOnce, 1, agents={"competitive": False})
+    assert "agents.competitive" not in caplog.text
+
+    sf.evaluate("random", UnpaidAtOnce, 1)
+    assert caplog.text.count("taken for a team") == caplog.text.count("agents.competitive") == 1
+
+
 class SettledByReset(Shifts):
     """Its agents and spaces exist only after a reset, and c's only once it has joined."""
 

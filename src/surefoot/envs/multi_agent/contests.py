@@ -1,6 +1,7 @@
 """Telling a contest from teamwork, by what random play earns."""
 
 import itertools
+import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import Game, game_beneath
 from surefoot.envs.multi_agent.opponents import RandomOpponents
 
+logger = logging.getLogger("surefoot")
 _USUAL_EPISODES, _USUAL_STEPS = 40, 2000
 _MOST_STEPS, _MOST_SECONDS = 100_000, 10
 _FEWEST_TO_COMPARE = 10
@@ -26,19 +28,26 @@ def is_competitive(env: gym.Env) -> bool:
     paid = returns[returns.any(1)]
     if len(paid) and np.abs(paid.sum(1)).max() <= 1e-6 * np.abs(paid).max():
         return True
-    pays_one = game.is_turn_based and (np.count_nonzero(paid, axis=1) == 1).all()
+    pays_one = (np.count_nonzero(paid, axis=1) == 1).all()
     # A prize for the winner alone shows only among the games that someone won.
-    if _vary_apart(returns) or (pays_one and _vary_apart(paid)):
+    if _vary_apart(returns) or (game.is_turn_based and pays_one and _vary_apart(paid)):
         return True
     if not _is_sparse(len(paid), len(returns)):
         return False
     if len(paid) and (np.abs(paid.sum(1)) <= np.abs(paid).sum(1) / 2).all():
         return True
-    if pays_one:
+    if pays_one and game.is_turn_based:
         raise InputError(
             f"Random play earned too little in {game.name} to tell whether its agents compete. "
             "Set agents.competitive to true, to score the policy against an opponent, or to "
             "false, to score it as a team."
+        )
+    if pays_one:
+        logger.warning(
+            "Random play earned too little in %s to tell whether its agents compete, so they are "
+            "taken for a team. If one's gain is another's loss, set agents.competitive to true, or "
+            "every evaluation will score about 0.",
+            game.name,
         )
     return False
 
