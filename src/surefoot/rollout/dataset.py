@@ -26,7 +26,7 @@ _MOST_HELD_OUT, _MOST_HELD_OUT_IMAGES = 2048, 128
 
 
 class DatasetLoop(Loop):
-    """The data lies in a replay buffer, so a checkpoint holds it, and resuming needs no file."""
+    """Learns from a replay buffer of the data. A checkpoint holds it, so resuming needs no file."""
 
     kind = "dataset"
 
@@ -40,7 +40,7 @@ class DatasetLoop(Loop):
     def settled(self) -> bool:
         return True
 
-    def _make_room(self, capacity: int) -> None:
+    def _allocate(self, capacity: int) -> None:
         self._capacity, self._learning = capacity, learning_for(self._bound, 1, True, capacity)
         self.device_state = DeviceState(self._learning, self._seed)
         self.device_state.set_totals(self._history.totals_array())
@@ -53,11 +53,11 @@ class DatasetLoop(Loop):
         most = _MOST_HELD_OUT_IMAGES if self._bound.spaces.observation.images else _MOST_HELD_OUT
         batch = next(held.batches(self._bound.row_shapes, most), None)
         self._held_out = batch and self._packing.pack_on_host(batch, *batch.valid.shape)
-        self._make_room(1 << (len(data) - 1).bit_length())  # So that like sizes share a program.
+        self._allocate(1 << (len(data) - 1).bit_length())  # So that like sizes share a program.
         self.device_state.start(weights, data)
 
     def restore(self, snapshot: Snapshot) -> str | None:
-        self._make_room(snapshot.tree["capacity"])
+        self._allocate(snapshot.tree["capacity"])
         self.device_state.restore(snapshot)
         self._held_out = snapshot.tree["held_out"]
         return None

@@ -113,8 +113,9 @@ class History:
         table = self.tables[name]
         is_first = SUCCESS in row and SUCCESS not in table.columns
         table.append(row)
-        for earlier in range(len(table) - 1) if is_first else ():
-            table.columns[SUCCESS][earlier] = 0.0
+        if is_first:
+            for earlier in range(len(table) - 1):
+                table.columns[SUCCESS][earlier] = 0.0
 
     @property
     def measures(self) -> list[str]:

@@ -15,7 +15,7 @@ from surefoot.runs.checkpoints import Snapshot
 
 @dataclass(frozen=True)
 class StopAt:
-    """When `advance` must return. It may return sooner; where it does never changes the result."""
+    """The point by which `advance` must return. Returning sooner never changes the result."""
 
     settled_step: int = MAX_COUNT  # At the first end of a rollout at or after this step.
     episode: int = MAX_COUNT

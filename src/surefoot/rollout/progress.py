@@ -29,7 +29,7 @@ def in_notebook() -> bool:
 
 
 class Progress:
-    """Writes to standard error. When not `shown`, its messages go to the `surefoot` logger."""
+    """A run's progress on standard error. If not `shown`, messages go to the `surefoot` logger."""
 
     def __init__(self, shown: bool) -> None:
         self._shown = shown

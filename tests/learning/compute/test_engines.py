@@ -50,7 +50,7 @@ def play(name, space, memory, engine):
         segment_layout(bound).policy_step(2), pair, learning.segment_rows or 6, (1, 2)
     )
     for part in (state, collector):
-        part.set_totals(np.float32([100, 100, *split_numbers(settings.algorithm, engine)[1]]))
+        part.set_totals(np.float32([100, 100, *split_numbers(settings.algorithm)[1]]))
     state.start(None)
     env.reset(seed=0)
     actions, reports, start = [], [], 0

@@ -1,1 +1,1 @@
-"""PettingZoo envs: several agents, of which some learn and the others are played."""
+"""PettingZoo envs: several agents, of which some learn and the rest are opponents."""

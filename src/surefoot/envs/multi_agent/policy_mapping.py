@@ -27,11 +27,6 @@ class PolicyMapping:
     state_size: int = 0  # Of what a central critic sees.
 
     @property
-    def others(self) -> Opponents | None:
-        """The opponents."""
-        return self.opponents
-
-    @property
     def n_agents(self) -> int:
         """How many agents the policy plays at once."""
         return 1 if self.takes_turns else len(self.learners)

@@ -29,7 +29,8 @@ def score(
         outcome = _outcome(reward, theirs)
         info |= {name: float(name == outcome) for name in OUTCOMES}
         info[OPPONENTS_REWARD] = fmean(theirs)
-    for agent in sorted(statistics, key=str) if len(statistics) <= _MOST_AGENTS_NAMED else ():
+    named = sorted(statistics, key=str) if len(statistics) <= _MOST_AGENTS_NAMED else []
+    for agent in named:
         if agent in learners or not mapping.takes_turns:
             info[f"{AGENTS_REWARD}{agent}"] = statistics[agent].reward
     return Finished(0, reward, steps, info)

@@ -168,8 +168,9 @@ class EnvList(Pool):
 
     def close(self) -> None:
         envs, self.envs, self._randomness = self.envs, [], {}  # Some free themselves in `__del__`.
-        for env in envs if self.owns_envs else ():
-            close_env(env)
+        if self.owns_envs:
+            for env in envs:
+                close_env(env)
 
 
 def _attribute(env: gym.Env, name: str, default: Any = None) -> Any:

@@ -1,16 +1,21 @@
 """What a user should know about envs that can be trained on, but perhaps not as they meant."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
+import gymnasium as gym
 import numpy as np
 
 from surefoot.core.errors import InputError
-from surefoot.envs.kinds import is_jax_env, layers
+from surefoot.envs.kinds import layers
 from surefoot.envs.pools.faults import locating_faults
+from surefoot.envs.pools.pool import Pool, Recorder
 from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.spaces.nesting import label, pick, text_entries
 from surefoot.envs.spaces.observations import ObservationCodec
+
+if TYPE_CHECKING:
+    from surefoot.envs.compiled.protocol import JaxEnv
 
 _LARGEST_GRID, _LARGEST_CODE = 32, 31
 # The attribute that holds a wrapper's running statistics, and our setting that does its job.
@@ -26,7 +31,7 @@ SMALL_CODES = (
 )
 
 
-def text_notices(space: Any) -> Iterator[str]:
+def text_notices(space: gym.Space) -> Iterator[str]:
     """One for each entry of an observation space that is left out."""
     for path in text_entries(space):
         yield (
@@ -35,8 +40,8 @@ def text_notices(space: Any) -> Iterator[str]:
         )
 
 
-def notices(envs: Any) -> Iterator[str]:
-    """All that can be said without stepping `envs`, a pool or a `JaxEnv`."""
+def notices(envs: "Pool | JaxEnv") -> Iterator[str]:
+    """All that can be said without stepping the envs."""
     yield from text_notices(envs.observation_space)
     if isinstance(envs, VectorPool) and envs.mode_is_assumed:
         yield (
@@ -49,7 +54,7 @@ def notices(envs: Any) -> Iterator[str]:
         yield _UNSAVED.format(wrapper, setting)
 
 
-def check_observations_can_be_repeated(envs: Any) -> None:
+def check_observations_can_be_repeated(envs: "Pool | JaxEnv") -> None:
     """Refuse a wrapper without whose statistics the policy would later be shown other numbers."""
     for wrapper, setting in _unsaved_statistics(envs):
         if setting == "normalize_observations":
@@ -59,28 +64,30 @@ def check_observations_can_be_repeated(envs: Any) -> None:
             )
 
 
-def _unsaved_statistics(envs: Any) -> Iterator[tuple[str, str]]:
+def _unsaved_statistics(envs: "Pool | JaxEnv") -> Iterator[tuple[str, str]]:
     """The name of each wrapper that keeps running statistics, and our setting that does its job."""
-    for layer in () if is_jax_env(envs) else layers(envs.first):
+    if not isinstance(envs, Pool):
+        return
+    for layer in layers(envs.first):
         for statistics, setting in _RUNNING.items():
             if statistics in vars(layer) and getattr(layer, "update_running_mean", True):
                 yield type(layer).__name__, setting
 
 
-def holds_small_codes(envs: Any, codec: ObservationCodec) -> bool:
+def holds_small_codes(envs: "Pool | JaxEnv", codec: ObservationCodec) -> bool:
     """Whether every image is a small grid whose first values are tiny beside its bound of 255."""
     if not codec.images or not all(
         image.brightest == 255 and max(image.shape[1:]) <= _LARGEST_GRID for image in codec.images
     ):
         return False
     look = _FirstLook(codec)
-    if is_jax_env(envs):
+    if isinstance(envs, Pool):
+        with locating_faults(envs, lambda: 0):
+            envs.start(cast(Recorder, look), list(range(envs.size)))
+    else:
         import jax
 
         look.show(0, envs.reset(jax.random.key(0)).observation, None)
-    else:
-        with locating_faults(envs, lambda: 0):
-            envs.start(look, list(range(envs.size)))
     return all(0 < highest <= _LARGEST_CODE for highest in look.highest)
 
 

@@ -8,8 +8,7 @@ import hashlib
 import pickle
 import random
 import struct
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Pool
 from surefoot.rollout.episode_loop import Observer
 
-Identities = Sequence[Hashable | None]
-FEWEST_TO_BE_DETERMINISTIC = 5  # Episodes that are all one, to believe that there is no other.
 _EPISODES_WATCHED = 20  # For draws. Reading a global generator takes as long as several steps.
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -86,27 +83,3 @@ def _as_bytes(value: Any) -> bytes:
     if isinstance(value, Mapping | tuple | list):
         return b",".join(map(_as_bytes, value.values() if isinstance(value, Mapping) else value))
     return repr(value).encode()
-
-
-def count_distinct(identities: Identities) -> int:
-    """How many episodes there are, if repeats count once."""
-    return len(identities) if None in identities else len(set(identities))
-
-
-def distinct_gaps(
-    ours: np.ndarray, theirs: np.ndarray, our_ids: Identities, their_ids: Identities
-) -> np.ndarray:
-    """The differences between two players' scores on the same seeds, with one for each episode.
-
-    If only one of them met chance, the other's episodes tell which seeds gave the same situation,
-    and the differences in each situation are averaged.
-    """
-    count = min(len(ours), len(theirs))
-    known = [ids[:count] for ids in (our_ids, their_ids) if len(ids) and None not in ids]
-    if len(known) == 1 and len(set(known[0])) == 1:  # Then the other's luck is all that varies.
-        known = []
-    gaps: dict[Hashable, list[float]] = defaultdict(list)
-    for number, gap in enumerate(ours[:count] - theirs[:count]):
-        if not np.isnan(gap):
-            gaps[tuple(ids[number] for ids in known) or number].append(gap)
-    return np.array([np.mean(own) for own in gaps.values()])

@@ -112,7 +112,8 @@ class Tracer(Observer):
         info: Cells = {}
         for key, value in {**self._pool.infos[env], MASK_KEY: mask}.items():
             is_bulky = key != MASK_KEY and getattr(value, "size", 0) > _LONGEST_IN_INFO
-            info.update(() if is_bulky or key == PAID else _cells(f"info.{key}", value))
+            if not is_bulky and key != PAID:
+                info.update(_cells(f"info.{key}", value))
         self._shown[env] = seen, info
 
     def on_reset(self, env: int, observation: Any, mask: Any) -> None:

@@ -1,4 +1,4 @@
-"""A batch of one JAX env, with resets, time limits, tallies and checks inside the program."""
+"""A batch of one JAX env, with resets, time limits, statistics and checks inside the program."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -128,10 +128,10 @@ class JaxEnvBatch:
         return _choose(active, stepped, env_states), result, jnp.where(active[:, None], log, 0)
 
     def _step(
-        self, world: EnvStates, action: Action, key: Array
+        self, env_state: EnvStates, action: Action, key: Array
     ) -> tuple[EnvStates, BatchStep, Array]:
-        step = self.env.step(world.state, self.spaces.action.decode(action), key)
-        seen, length = self._seen(step, first=False), world.length + 1
+        step = self.env.step(env_state.state, self.spaces.action.decode(action), key)
+        seen, length = self._seen(step, first=False), env_state.length + 1
         reward = jnp.asarray(step.reward, jnp.float32).reshape(())
         terminated = jnp.asarray(step.terminated, bool).reshape(())
         truncated = jnp.asarray(step.truncated, bool).reshape(())
@@ -144,23 +144,24 @@ class JaxEnvBatch:
         }
         values = jnp.stack([reward, *measures.values()])
         kinds = np.array(["sum", *self.reductions.values()])
-        sums, errors = add_without_loss(world.totals, world.totals_error, values)
+        sums, errors = add_without_loss(env_state.totals, env_state.totals_error, values)
         totals = jnp.stack(
             [
                 total
                 if kind in ("sum", "mean")
                 else jnp.where(length == 1, value, _KEEP[kind](so_far, value))
                 for kind, total, so_far, value in zip(
-                    kinds, sums, world.totals, values, strict=True
+                    kinds, sums, env_state.totals, values, strict=True
                 )
             ]
         )
         reported = jnp.where(kinds == "mean", totals / length, totals)
 
-        is_finite = _is_finite(world.seen) & _is_finite(seen)
+        is_finite = _is_finite(env_state.seen) & _is_finite(seen)
         ran_away = ~(jnp.abs(action.reals) <= action_limit(self.spaces.action)).all()
         fault = jnp.select(
-            [ran_away, ~is_finite, ~jnp.isfinite(reward), self._is_stuck(world.seen)], [4, 1, 2, 3]
+            [ran_away, ~is_finite, ~jnp.isfinite(reward), self._is_stuck(env_state.seen)],
+            [4, 1, 2, 3],
         )
         log = jnp.stack([fault, length * (terminated | truncated), *reported], dtype=jnp.float32)
         # Nothing is chosen in a final state, so its mask may be empty.

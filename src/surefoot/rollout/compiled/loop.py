@@ -60,7 +60,7 @@ def _is_same(value: Any, other: Any) -> bool:
 
 
 class CompiledLoop(Loop):
-    """Drives a `CompiledProgram`."""
+    """The loop that runs a `CompiledProgram`, a chunk of steps at a time."""
 
     kind = "compiled"
 
@@ -78,7 +78,7 @@ class CompiledLoop(Loop):
         )
         self._program = self._build(env)
         self._learning = self._program.learning
-        self._room = replay_capacity_for(self._learning, history.totals[0])
+        self._replay_capacity = replay_capacity_for(self._learning, history.totals[0])
         self._keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
         self._ticks = 1
         self._run: Callable[..., Any] | None = None
@@ -89,13 +89,13 @@ class CompiledLoop(Loop):
 
     @property
     def settled(self) -> bool:
-        _, play = self._state
-        return self._room is not None or not np.asarray(play.row)
+        _, collector = self._state
+        return self._replay_capacity is not None or not np.asarray(collector.row)
 
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         self._history.has_masks |= self._program.envs.has_masks
         if data is None:
-            capacity = self._room.capacity() if self._room else None
+            capacity = self._replay_capacity.capacity() if self._replay_capacity else None
             learner = self._learning.init(key_data(self._seed, "init"), weights, capacity)
         else:
             filling = DeviceState(self._learning, self._seed, steps=self._history.totals[0])
@@ -108,14 +108,16 @@ class CompiledLoop(Loop):
         program, packing = self._program, self._program.packing
         self._history.has_masks |= program.envs.has_masks
         shapes = replace(
-            program.play_shapes, segment=packing.stored.zeros(program.rows, program.envs.size)
+            program.collector_shapes, segment=packing.stored.zeros(program.rows, program.envs.size)
         )
-        play = from_named(shapes, snapshot.tree["play"], "The checkpoint")
-        segment = packing.repack(play.segment, packing.stored)
+        collector = from_named(shapes, snapshot.tree["play"], "The checkpoint")
+        segment = packing.repack(collector.segment, packing.stored)
         arrays = snapshot.tree["state"]
-        capacity = self._room.to_restore(arrays) if self._room else None
+        capacity = self._replay_capacity.to_restore(arrays) if self._replay_capacity else None
         learner = self._learning.from_arrays(arrays, capacity)
-        self._leaves = jax.tree.leaves((learner, jax.device_put(replace(play, segment=segment))))
+        self._leaves = jax.tree.leaves(
+            (learner, jax.device_put(replace(collector, segment=segment)))
+        )
         return None
 
     def advance(self, limit: StopAt) -> None:
@@ -124,7 +126,7 @@ class CompiledLoop(Loop):
         most_reports = max(min(limit.update - history.updates, program.most_reports), 1)
         bounds = Bounds(self._ticks, limit.settled_step, limit.episode, most_reports)
         arguments = [np.array(bounds, np.int32), history.totals_array(), *self._keys.values()]
-        self._make_room(min(self._ticks * program.envs.size, limit.settled_step - history.step))
+        self._grow_replay(min(self._ticks * program.envs.size, limit.settled_step - history.step))
         if self._run is None:
             obstacle = program.bound.why_learning_needs_jax()
             self._run = program.run.runner(self._leaves, arguments, obstacle)
@@ -143,16 +145,16 @@ class CompiledLoop(Loop):
             raise self._fault(chunk)
         self.is_sound = True
 
-    def _make_room(self, steps: int) -> None:
+    def _grow_replay(self, steps: int) -> None:
         """Let replay grow, if it can and so many more steps would wrap it."""
-        if self._room is None:
+        if self._replay_capacity is None:
             return
-        learning, program, (learner, play) = self._learning, self._program, self._state
+        learning, program, (learner, collector) = self._learning, self._program, self._state
         waiting = (program.rows + 1) * program.envs.size
-        capacity = self._room.to_add(learner.replay, max(steps, 0) + waiting)
+        capacity = self._replay_capacity.to_add(learner.replay, max(steps, 0) + waiting)
         if capacity > learner.replay.capacity:
             learner = learning.from_arrays(learning.to_arrays(learner), capacity)
-            self._leaves, self._run = jax.tree.leaves((learner, play)), None
+            self._leaves, self._run = jax.tree.leaves((learner, collector)), None
 
     def _log_episodes(self, chunk: Chunk) -> None:
         ticks, names = chunk.ticks[: chunk.n_ticks - chunk.faulted], self._program.envs.reductions
@@ -193,6 +195,6 @@ class CompiledLoop(Loop):
         return jax.tree.map(np.array, learner.weights)
 
     def snapshot(self) -> Snapshot:
-        packing, (learner, play) = self._program.packing, self._state
-        play = replace(play, segment=packing.stored.repack(play.segment, packing))
-        return Snapshot({"state": self._learning.to_arrays(learner), "play": to_named(play)})
+        packing, (learner, collector) = self._program.packing, self._state
+        collector = replace(collector, segment=packing.stored.repack(collector.segment, packing))
+        return Snapshot({"state": self._learning.to_arrays(learner), "play": to_named(collector)})

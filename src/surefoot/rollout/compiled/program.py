@@ -62,7 +62,10 @@ class Reports(NamedTuple):
 
 
 class CompiledProgram:
-    """The length of a chunk is data, so logging and saving never change the program or its bits."""
+    """The program that collects and learns for a chunk of steps.
+
+    The length of a chunk is data, so logging and saving never change the program or its bits.
+    """
 
     def __init__(self, learning: Learning, envs: JaxEnvBatch) -> None:
         self.learning, self.envs, self.bound = learning, envs, learning.bound
@@ -72,8 +75,8 @@ class CompiledProgram:
         self.packing = Packing(self.bound.row_shapes)
         self.start = program(self._start, "once")
         self.run = InPlace("The compiled loop", self._run_flat, isinstance(learning.needs, Replay))
-        self.play_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
-        self.state_tree: Any = jax.tree.structure((learning.shapes, self.play_shapes))
+        self.collector_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
+        self.state_tree: Any = jax.tree.structure((learning.shapes, self.collector_shapes))
 
     def _start(self, key: Array) -> CollectorState:
         size, counts = self.envs.size, jnp.zeros(2, jnp.int32)
@@ -105,40 +108,42 @@ class CompiledProgram:
         """Go on until one of the `Bounds`."""
         limit = Bounds(*bounds)
 
-        def may_go_on(play: CollectorState, chunk: Chunk) -> Array:
-            step, episode = play.now
-            settled = (play.row == 0) | isinstance(self.learning.needs, Replay)
+        def may_go_on(collector: CollectorState, chunk: Chunk) -> Array:
+            step, episode = collector.now
+            settled = (collector.row == 0) | isinstance(self.learning.needs, Replay)
             at_bound = ((step >= limit.settled_step) & settled) | (episode >= limit.episode)
             return (
                 (chunk.n_ticks < limit.ticks) & ~chunk.faulted & ~(at_bound & (chunk.n_ticks > 0))
             )
 
-        def learn(learner: LearnerState, play: CollectorState, reports: Reports) -> tuple[Any, ...]:
-            window = jnp.concatenate([play.window_start, play.now])
-            learner, play, report = self._learn(learner, play, constants)
+        def learn(
+            learner: LearnerState, collector: CollectorState, reports: Reports
+        ) -> tuple[Any, ...]:
+            window = jnp.concatenate([collector.window_start, collector.now])
+            learner, collector, report = self._learn(learner, collector, constants)
             reports = Reports(
                 reports.packed.at[reports.size].set(report),
                 reports.windows.at[reports.size].set(window),
                 reports.size + 1,
                 ~jnp.isfinite(report[COUNT]),
             )
-            return learner, play, reports
+            return learner, collector, reports
 
         def collect_then_learn(
-            learner: LearnerState, play: CollectorState, chunk: Chunk, reports: Reports
+            learner: LearnerState, collector: CollectorState, chunk: Chunk, reports: Reports
         ) -> tuple[Any, ...]:
-            play, chunk = while_loop(
-                lambda play, chunk: may_go_on(play, chunk) & ~self._is_due(play),
-                lambda play, chunk: self._tick(learner.weights, play, chunk, constants),
-                (play, chunk),
+            collector, chunk = while_loop(
+                lambda collector, chunk: may_go_on(collector, chunk) & ~self._is_due(collector),
+                lambda collector, chunk: self._tick(learner.weights, collector, chunk, constants),
+                (collector, chunk),
             )
             # A loop of zero or one turns, since a `cond` would copy the whole replay.
-            learner, play, reports = while_loop(
-                lambda _, play, __: self._is_due(play) & ~chunk.faulted,
+            learner, collector, reports = while_loop(
+                lambda _, collector, __: self._is_due(collector) & ~chunk.faulted,
                 learn,
-                (learner, play, reports),
+                (learner, collector, reports),
             )
-            return learner, play, chunk, reports
+            return learner, collector, chunk, reports
 
         zero, no = jnp.zeros((), jnp.int32), jnp.zeros((), bool)
         ticks = jnp.zeros((self.most_ticks, self.envs.size, self.envs.log_width), jnp.float32)
@@ -146,37 +151,41 @@ class CompiledProgram:
         *_, report = jax.eval_shape(self._learn, *state, constants)
         packed = jnp.zeros((self.most_reports, *report.shape), jnp.float32)
         reports = Reports(packed, jnp.zeros((self.most_reports, 4), jnp.int32), zero, no)
-        learner, play, chunk, reports = while_loop(
-            lambda _, play, chunk, reports: (
-                may_go_on(play, chunk) & (reports.size < limit.reports) & ~reports.diverged
+        learner, collector, chunk, reports = while_loop(
+            lambda _, collector, chunk, reports: (
+                may_go_on(collector, chunk) & (reports.size < limit.reports) & ~reports.diverged
             ),
             collect_then_learn,
             (*state, chunk, reports),
         )
-        return (learner, play), chunk, reports
+        return (learner, collector), chunk, reports
 
-    def _is_due(self, play: CollectorState) -> Array:
-        needs, is_full = self.learning.needs, play.row == self.rows
+    def _is_due(self, collector: CollectorState) -> Array:
+        needs, is_full = self.learning.needs, collector.row == self.rows
         if isinstance(needs, Replay):
-            window = Window(*play.window_start, *play.now)
+            window = Window(*collector.window_start, *collector.now)
             return is_full | (window.step >= needs.next_due(window.start_step))
-        return ~play.active.any() if isinstance(needs, Episodes) else is_full
+        return ~collector.active.any() if isinstance(needs, Episodes) else is_full
 
     def _tick(
-        self, weights: Weights, play: CollectorState, chunk: Chunk, constants: Mapping[str, Array]
+        self,
+        weights: Weights,
+        collector: CollectorState,
+        chunk: Chunk,
+        constants: Mapping[str, Array],
     ) -> tuple[CollectorState, Chunk]:
         """One step of every env."""
-        step, episode = play.now
-        seen, clock = play.env_states.seen, clock_at(step, episode, constants["totals"])
+        step, episode = collector.now
+        seen, clock = collector.env_states.seen, clock_at(step, episode, constants["totals"])
         act_key = counted_key(constants["act"], clock.step)
-        decision, memory = self.bound.decide(weights, play.memory, seen, act_key, clock)
+        decision, memory = self.bound.decide(weights, collector.memory, seen, act_key, clock)
         in_rounds = isinstance(self.learning.needs, Episodes)
         env_states, result, log = self.envs.step(
-            play.env_states,
+            collector.env_states,
             decision.action,
             constants["env"],
             clock.step + 1,
-            play.active if in_rounds else None,
+            collector.active if in_rounds else None,
         )
         keys = self.bound.guidance.signals
         row = self.bound.batch(
@@ -186,19 +195,19 @@ class CompiledProgram:
             result.reward,
             result.terminated,
             result.truncated,
-            play.active,
+            collector.active,
             jnp.stack([result.measures[key] for key in keys], -1) if keys else None,
         )
         segment = [
-            jax.lax.dynamic_update_index_in_dim(stored, new, play.row, 0)
-            for stored, new in zip(play.segment, self.packing.pack(row), strict=True)
+            jax.lax.dynamic_update_index_in_dim(stored, new, collector.row, 0)
+            for stored, new in zip(collector.segment, self.packing.pack(row), strict=True)
         ]
-        ended = row.ended & play.active
-        now = play.now + jnp.stack([play.active, ended]).sum(1, dtype=jnp.int32)
+        ended = row.ended & collector.active
+        now = collector.now + jnp.stack([collector.active, ended]).sum(1, dtype=jnp.int32)
         step, _ = now
-        active = play.active & ~ended if in_rounds else play.active
+        active = collector.active & ~ended if in_rounds else collector.active
         return CollectorState(
-            env_states, memory, segment, play.row + 1, active, now, play.window_start
+            env_states, memory, segment, collector.row + 1, active, now, collector.window_start
         ), Chunk(
             jax.lax.dynamic_update_index_in_dim(chunk.ticks, log, chunk.n_ticks, 0),
             jax.lax.dynamic_update_index_in_dim(chunk.steps, step, chunk.n_ticks, 0),
@@ -207,17 +216,17 @@ class CompiledProgram:
         )
 
     def _learn(
-        self, learner: LearnerState, play: CollectorState, constants: Mapping[str, Array]
+        self, learner: LearnerState, collector: CollectorState, constants: Mapping[str, Array]
     ) -> tuple[LearnerState, CollectorState, Array]:
-        batch = self.packing.unpack(play.segment)
-        batch = replace(batch, valid=batch.valid & (jnp.arange(self.rows) < play.row)[:, None])
-        window = Window(*play.window_start, *play.now)
+        batch = self.packing.unpack(collector.segment)
+        batch = replace(batch, valid=batch.valid & (jnp.arange(self.rows) < collector.row)[:, None])
+        window = Window(*collector.window_start, *collector.now)
         learner, report = self.learning.learn(
             learner, batch, window, constants["totals"], constants["learn"]
         )
-        active = jnp.ones_like(play.active)
+        active = jnp.ones_like(collector.active)
         return (
             learner,
-            replace(play, row=0 * play.row, active=active, window_start=play.now),
+            replace(collector, row=0 * collector.row, active=active, window_start=collector.now),
             report,
         )

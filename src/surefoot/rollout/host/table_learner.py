@@ -1,5 +1,6 @@
 """Q-learning on the host in plain Python, where one call into JAX would cost more than a step."""
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -47,7 +48,8 @@ class TableLearner(HostLearner):
         self.history, self.recorder = history, self
         self._bound, self._seed = bound, seed
         self.was_given_masks = bound.spaces.observation.holds_mask
-        self._algorithm: Any = bound.algorithm
+        assert isinstance(bound.algorithm, QLearning)
+        self._algorithm = bound.algorithm
         self._read_state = joint_state_reader(bound.spaces.observation)
         self._read_mask = joint_mask_reader(bound.spaces)
         self._decode = joint_action_decoder(bound.spaces.action)
@@ -106,7 +108,7 @@ class TableLearner(HostLearner):
                 self._draws = generator.random((_DRAWS_AT_ONCE, 2)).tolist()
                 self._draws_block = block
             chance, pick = self._draws[offset]
-            options: Any = allowed or range(self._table.shape[1])
+            options: Sequence[int] = allowed or range(self._table.shape[1])
             if chance >= epsilon:
                 values = self._table[state].tolist()
                 best = max([values[option] for option in allowed] if allowed else values)

@@ -43,8 +43,9 @@ def shard_envs(settings: RunSettings) -> list[EnvShard]:
     for index in range(count):
         power = 2 * index / (count - 1) - 1 if varies else 0
         level = settings.parallel.exploration_spread**power
-        shards.append(EnvShard(index, first_env, each + (index < left_over), level))
-        first_env += shards[-1].n_envs
+        n_envs = each + 1 if index < left_over else each
+        shards.append(EnvShard(index, first_env, n_envs, level))
+        first_env += n_envs
     return shards
 
 
@@ -71,9 +72,7 @@ class WorkerLoop(Loop):
         self._layout = segment_layout(bound)
         self._job, self._output = pack(self._describe_job(source)), Output()
         self._is_launched = False
-        self._saved_workers: dict[str, Any] | None = (
-            None  # Their snapshot, once the envs are closed.
-        )
+        self._saved_workers: dict[str, Any] | None = None  # Once their envs are closed.
         self._changes: dict[str, EnvCall] = {}
         self._version = 0
         self._published_version, self._published = -1, list[np.ndarray]()
@@ -81,15 +80,10 @@ class WorkerLoop(Loop):
     def _describe_job(self, source: EnvSource) -> Job:
         settings, bound = self._settings, self._bound
         is_replay = isinstance(self._learning.needs, Replay)
-        policy_steps = {
-            shard.n_envs: self._layout.policy_step(shard.n_envs) for shard in self._shards
-        }
-        is_native = all(
-            isinstance(policy_step.function, NativeFunction)
-            for policy_step in policy_steps.values()
-        )
+        steps = {shard.n_envs: self._layout.policy_step(shard.n_envs) for shard in self._shards}
+        is_native = all(isinstance(step.function, NativeFunction) for step in steps.values())
         return Job(
-            policy_steps=policy_steps if is_native else None,
+            policy_steps=steps if is_native else None,
             model=None if is_native else (bound.algorithm, bound.setup.network),
             spaces=self._bound.spaces.to_data(),
             source=source,

@@ -96,26 +96,21 @@ class WorkerPool:
         while any(worker.opened_at is None for worker in self._workers):
             self.poll()
             for worker in self._workers:
-                if (
-                    worker.failure and not worker.has_exited
-                ):  # It raised or hung, and would do again.
+                # One that raised or hung would do so again.
+                if worker.failure and not worker.has_exited:
                     raise self._error(worker, worker.failure, "could not start")
                 if worker.failure:
                     worker.why_afresh = f"worker {worker.shard.index} died while starting"
             self.replace_failed(lambda: request)
-        return (
-            next((worker.why_afresh for worker in self._workers if worker.why_afresh), None)
-            if saved
-            else None
-        )
+        reasons = (worker.why_afresh for worker in self._workers if worker.why_afresh)
+        return next(reasons, None) if saved else None
 
     def _open(
         self, worker: _WorkerState, request: CollectRequest, state: dict[str, Any] | None
     ) -> None:
         worker.version = request.version
-        self._send(
-            worker, Open(self._job, worker.shard, worker.restarts, request, state, [*self._changes])
-        )
+        changes = [*self._changes]
+        self._send(worker, Open(self._job, worker.shard, worker.restarts, request, state, changes))
 
     def _send(self, worker: _WorkerState, request: object) -> None:
         worker.is_busy, worker.waited, worker.polled_at = True, 0.0, time.monotonic()
@@ -130,9 +125,9 @@ class WorkerPool:
     def assign(self, index: int, request: CollectRequest) -> None:
         """Have an idle worker collect."""
         worker = self._workers[index]
-        self._send(
-            worker, replace(request, weights=None) if worker.version == request.version else request
-        )
+        if worker.version == request.version:
+            request = replace(request, weights=None)
+        self._send(worker, request)
         worker.version = request.version
 
     def poll(self) -> None:
@@ -160,10 +155,8 @@ class WorkerPool:
         if isinstance(reply, Failed):
             worker.failure = reply
         elif isinstance(reply, Opened):
-            worker.opened_at, worker.why_afresh = (
-                time.monotonic(),
-                worker.why_afresh or reply.why_afresh,
-            )
+            worker.opened_at = time.monotonic()
+            worker.why_afresh = worker.why_afresh or reply.why_afresh
         elif isinstance(reply, EnvCallResult):
             worker.call_result = reply
         elif isinstance(reply, Saved):
@@ -209,12 +202,13 @@ class WorkerPool:
         """Each worker's state, or None for one that is dead, hung or still starting."""
         for worker in self._workers:
             worker.state = None
-        self._ask_all(Save(), _SECONDS_TO_SAVE + 2 * max(p.longest_wait for p in self._workers))
+        longest_wait = max(worker.longest_wait for worker in self._workers)
+        self._ask_all(Save(), _SECONDS_TO_SAVE + 2 * longest_wait)
         states = [worker.state for worker in self._workers]
         return {
             "states": states,
             # One that was not saved must not repeat its seeds when the run resumes.
-            "lives": [worker.restarts + (worker.state is None) for worker in self._workers],
+            "lives": [own.restarts if own.state else own.restarts + 1 for own in self._workers],
             "deliveries": [vars(rollout) for rollout in self.rollouts],
         }
 

@@ -25,12 +25,11 @@ class Worker:
         job, shard = unpack(opening.job), opening.shard
         follow_x64(job.uses_x64)
         spaces = Spaces.from_data(job.spaces)
-        policy_step = (
-            job.policy_steps[shard.n_envs]
-            if job.policy_steps
-            else jax_policy_step(job.model, spaces, shard)
-        )
-        self._job, self._share = job, shard
+        if job.policy_steps:
+            policy_step = job.policy_steps[shard.n_envs]
+        else:
+            policy_step = jax_policy_step(job.model, spaces, shard)
+        self._job, self._shard = job, shard
         # This process is Surefoot's own, so even an env that draws from these repeats.
         seed_global_generators(
             derive_seed(job.seed, "global", shard.index, opening.restarts, opening.collect.step)
@@ -58,12 +57,10 @@ class Worker:
         self._collector.act(self._step, opening.collect.episode)
 
     def _begin(self, opening: Open) -> str | None:
-        shard, state = self._share, opening.state
+        shard, state = self._shard, opening.state
         envs = range(shard.first_env, shard.first_env + shard.n_envs)
-        restarts = ("life", opening.restarts) if opening.restarts else ()
-        seeds = [
-            derive_seed(self._job.seed, "env", opening.collect.step, e, *restarts) for e in envs
-        ]
+        step, restart = opening.collect.step, ("life", opening.restarts) if opening.restarts else ()
+        seeds = [derive_seed(self._job.seed, "env", step, env, *restart) for env in envs]
         with locating_faults(self._pool, lambda: 0, shard.first_env):
             if state is None:
                 self._pool.start(self._collector, seeds)
@@ -85,7 +82,7 @@ class Worker:
     def collect(self, request: CollectRequest) -> Rollout | None:
         """Step the envs for one slice of time. Gives the segment as soon as it is complete."""
         self._follow(request)
-        pool, collector, first_env = self._pool, self._collector, self._share.first_env
+        pool, collector, first_env = self._pool, self._collector, self._shard.first_env
         deadline = time.monotonic() + SLICE_SECONDS
         with locating_faults(pool, lambda: self._step + 1, first_env):
             while True:
@@ -111,7 +108,7 @@ class Worker:
         episodes, self._episodes = self._episodes, []
         steps, self._steps = self._steps, None if self._steps is None else []
         has_masks = self._collector.was_given_masks
-        return Rollout(self._share.index, self._oldest_version, segment, episodes, steps, has_masks)
+        return Rollout(self._shard.index, self._oldest_version, segment, episodes, steps, has_masks)
 
     def call_envs(self, call: EnvCall) -> Any:
         """Do what a callback asks of the envs."""
