@@ -104,7 +104,7 @@ def test_the_normaliser_is_saved_with_the_policy(tmp_path):
     assert policy.probabilities([9]).tolist() == before.tolist()
 
 
-class EpisodeStatistics(sf.DQN):
+class Counting(sf.DQN):
     """Learns nothing, and folds the order of its updates and target copies into a number."""
 
     def init(self, setup, key):
@@ -135,7 +135,10 @@ class Picture(gym.ObservationWrapper):
 counts = st.integers(1, 9)
 
 
-@pytest.mark.parametrize("loop", ["host", "frames", "compiled"])
+@pytest.mark.parametrize(
+    "loop",
+    ["host", *(pytest.param(x, marks=pytest.mark.end_to_end) for x in ("frames", "compiled"))],
+)
 @settings(max_examples=4)
 @given(counts, st.integers(0, 30), counts, st.integers(1, 3), counts, st.integers(1, 5))
 def test_updates_and_target_copies_fall_exactly_as_the_rule_says(
@@ -143,7 +146,7 @@ def test_updates_and_target_copies_fall_exactly_as_the_rule_says(
 ):
     folder = tmp_path_factory.mktemp("run")
     env = {"host": Corridor, "frames": lambda: Picture(Corridor()), "compiled": "CartPole-v1"}[loop]
-    algorithm = EpisodeStatistics(
+    algorithm = Counting(
         train_freq=freq,
         learning_starts=starts,
         target_update_interval=interval,

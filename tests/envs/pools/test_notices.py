@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import surefoot as sf
+from surefoot.envs.source import EnvSource
 from surefoot.settings.resolving import resolve
 from surefoot.tools.checking.check import check_env
 from surefoot.training.build import build_run
@@ -85,7 +86,7 @@ class Grid(Corridor):
 )
 def test_small_codes_are_no_pixels_and_text_is_left_out(highest, chosen, channels, caplog):
     settings = resolve("ppo", None, [chosen], env_is_object=True).settings
-    with build_run(settings, lambda: Grid(highest)) as parts:
+    with build_run(settings, source=EnvSource(settings.env, lambda: Grid(highest))) as parts:
         assert parts.settings.env.channels == channels
         assert list(parts.bound.spaces.observation.space) == ["image"]
     assert "observation['mission'] is text" in caplog.text

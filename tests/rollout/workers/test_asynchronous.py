@@ -60,6 +60,7 @@ def test_impala_learns_past_a_straggler_and_drops_what_is_too_old(tmp_path):
     assert recent_accuracy(run) > 0.9
 
 
+@pytest.mark.end_to_end
 def test_workers_feed_one_replay_at_the_set_ratio_and_resume(tmp_path):
     parallel = {"max_lag": 4, "segment_steps": 16}
     run, rows = train_with_a_straggler(

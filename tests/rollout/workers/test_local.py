@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.rollout.workers.helpers import running, wait_until
 
@@ -39,6 +40,7 @@ sf.train(
 """
 
 
+@pytest.mark.end_to_end
 def test_a_scripts_own_classes_reach_a_worker_which_does_not_outlive_kill_9(tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
     script, workers = subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path), []

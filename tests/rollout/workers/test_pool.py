@@ -10,6 +10,7 @@ from tests.rollout.workers.helpers import PPO, ROLLOUT, Signs, claim, local_work
 from tests.support import assert_same_runs
 
 
+@pytest.mark.end_to_end
 def test_a_killed_and_a_hung_worker_are_replaced_with_fresh_seeds(tmp_path, caplog):
     def misbehave(steps):
         if steps == 5 and claim(tmp_path / "killed"):
