@@ -119,7 +119,10 @@ def test_help_and_typos_do_not_import_jax(arguments):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX signals")
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("number", "status"),
+    [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, 143, marks=pytest.mark.end_to_end)],
+)
 def test_a_signal_saves_and_sets_the_exit_status(number, status, tmp_path):
     command = [sys.executable, "-m", "surefoot", "train", *TABLE, "--steps", "1e9", "--out", "run"]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)

@@ -70,7 +70,7 @@ def use_cpu_only() -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
 
 
-def print_json(data: Any) -> None:
+def print_json(data: object) -> None:
     """Print strict JSON, where a number that is not finite is null."""
     print(json.dumps(json.loads(json.dumps(data, default=str), parse_constant=lambda _: None)))
 
@@ -112,7 +112,7 @@ def importing() -> Iterator[None]:
 
 
 class _ToStandardError(logging.Handler):
-    """Looks up `sys.stderr` each time, since the live display stands in for it."""
+    """A handler that looks up `sys.stderr` each time, since the live display stands in for it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())

@@ -1,15 +1,18 @@
-"""The commands that only tell: `config` and `list`."""
+"""The commands that only print: `config` and `list`."""
 
 import json as json_module
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from surefoot.cli import common
 from surefoot.cli.common import Configs, Sets
 from surefoot.cli.flags import command, option, switch
 from surefoot.core.errors import one_line
 from surefoot.core.processes.terminal import say
+
+if TYPE_CHECKING:
+    from surefoot.settings.schema import RunSettings
 
 
 @command
@@ -37,14 +40,17 @@ def config(
     else:
         resolved = partial(resolve, algorithm, env, given, preset=not no_preset)
         settings = resolved().settings
-        settings, kinds = (settings, ()) if schema else completed(settings)
-        if kinds:
-            settings, _ = completed(resolved(kinds=kinds).settings)
+        if not schema:
+            settings, kinds = completed(settings)
+            if kinds:
+                settings, _ = completed(resolved(kinds=kinds).settings)
     data = json_schema(type(settings.algorithm)) if schema else settings.to_data()
     return None, json_module.dumps(data, indent=None if json else 2)
 
 
-def _from_zoo(file: Path, algorithm: str | None, env: str | None, given: list[Any]) -> Any:
+def _from_zoo(
+    file: Path, algorithm: str | None, env: str | None, given: list[Any]
+) -> "RunSettings":
     from surefoot.settings.resolving import resolve
     from surefoot.tools.zoo.conversion import convert
 

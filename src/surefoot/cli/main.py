@@ -15,7 +15,7 @@ from surefoot.core.processes.terminal import guarded_streams, say
 
 
 class _Commands(TyperGroup):
-    """All that is printed, `--help` included, passes through the guarded streams."""
+    """The group of commands. All that they print, `--help` too, goes through guarded streams."""
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         status: Any = 0

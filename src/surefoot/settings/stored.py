@@ -20,7 +20,7 @@ logger = logging.getLogger("surefoot")
 
 
 def read_stored_settings(
-    stored: Mapping[str, Any], *, trust: bool, algorithm: Any = None, network: Any = None
+    stored: Mapping[str, Any], *, trust: bool, algorithm: object = None, network: object = None
 ) -> RunSettings:
     """Check stored settings. `algorithm` and `network` name the user's classes again."""
     named = spelled_out({"algorithm": algorithm, "network": network})

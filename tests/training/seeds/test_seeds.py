@@ -117,7 +117,11 @@ def test_every_seed_starts_from_a_loaded_policy(tmp_path, cores):
 
 
 @pytest.mark.parametrize(
-    ("count", "fault", "told"), [(1, "raise", "the env broke"), (2, "crash", "status 9")]
+    ("count", "fault", "told"),
+    [
+        (1, "raise", "the env broke"),
+        pytest.param(2, "crash", "status 9", marks=pytest.mark.end_to_end),
+    ],
 )
 def test_a_failing_seed_does_not_lose_the_others(
     tmp_path, cores, caplog, capfd, count, fault, told
@@ -162,7 +166,7 @@ def is_alive(process):
 @pytest.mark.parametrize(
     ("name", "status"),
     [
-        ("SIGINT", 130),
+        pytest.param("SIGINT", 130, marks=pytest.mark.end_to_end),
         pytest.param("SIGTERM", 143, marks=pytest.mark.exhaustive),
         pytest.param("SIGUSR2", 128 + getattr(signal, "SIGUSR2", 0), marks=pytest.mark.end_to_end),
         pytest.param("SIGKILL", -9, marks=pytest.mark.exhaustive),

@@ -105,6 +105,7 @@ def test_the_command_line_runs_a_grid_of_envs_and_resumes_it():
     assert (first["resumed_from"], again["resumed_from"]) == (None, 100)
 
 
+@pytest.mark.end_to_end
 def test_a_scripts_own_objects_reach_the_other_processes(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -128,8 +129,13 @@ class _Choice:
         self._recipes, self._unfit = dict[str, Recipe](), dict[str, str]()
         kind = "thrifty" if self._is_thrifty else "race"
         kind = "goals" if self.settings.hindsight else kind
-        first = self._gather(kind if self._reading.can_step else "offline")
-        self.request = RunRequest.of(first.settings, first.chosen, preset, launch.env_object)
+        self._first = self._gather(kind if self._reading.can_step else "offline")
+
+    @cached_property
+    def request(self) -> RunRequest:
+        """What the user asked for, as the first recipe's algorithm reads it."""
+        first, env = self._first, self._launch.env_object
+        return RunRequest.of(first.settings, first.chosen, self._preset, env)
 
     def _resolve(self, algorithm: str, sources: list[dict[str, Any]], preset: bool) -> Resolved:
         env, is_object = self._launch.env, self._launch.env_object is not None

@@ -37,7 +37,7 @@ def is_own(folder: RunFolder, config: Mapping[str, Any], mark: str | None) -> bo
 
 
 def check_links(folder: RunFolder, trust: bool) -> None:
-    """One's own run may keep its checkpoints on another disk. Another's may not write elsewhere."""
+    """Refuse to write through the links in someone else's run. One's own may use another disk."""
     if (links := folder.linked_folders()) and not (trust or _was_trained_in_place(folder)):
         raise InputError(
             f"{links[0]} is a link, and resuming would write through it. If you made the link, "

@@ -1,4 +1,4 @@
-"""What may differ between a run's sittings: its files' places, its code, the presets."""
+"""What may differ when a run resumes: its files' places, its code, the presets."""
 
 import json
 import shutil
