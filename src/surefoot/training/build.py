@@ -73,15 +73,15 @@ class RunParts:
 @contextmanager
 def build_run(
     settings: RunSettings,
-    env: Any = None,
+    source: EnvSource,
+    *,
     eval_env: Any = None,
-    source: EnvSource | None = None,
     render: bool = False,
     notify: Notify = logger.warning,
     trust: bool = False,
     is_resumed: bool = False,
 ) -> Iterator[RunParts]:
-    """Build a run's parts on its device, and close them after.
+    """Build a run's parts on its device, and close them after, with `source`.
 
     `notify` is told whatever the user should know about the env.
     """
@@ -89,7 +89,7 @@ def build_run(
     with ExitStack() as stack:
         device = find_device(settings.device)
         stack.enter_context(on_device(device))
-        source = stack.enter_context(closing(source or EnvSource(settings.env, env)))
+        stack.callback(source.close)
         if "wandb" in settings.log.to:
             import_wandb()
         watch = Watch(video=bool(settings.log.video_every), window=render)
@@ -108,9 +108,8 @@ def build_run(
         _check_differentiable(bound, envs)
 
         history = History(settings)
-        loop = stack.enter_context(
-            closing(_open_loop(envs, source, settings, bound, history, goals))
-        )
+        loop = _open_loop(envs, source, settings, bound, history, goals)
+        stack.callback(loop.close)
 
         pool = envs if isinstance(envs, Pool) and not _has_workers(settings) else None
         stand_in = _stand_in(envs, settings)

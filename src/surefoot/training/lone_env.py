@@ -5,7 +5,6 @@ Resuming replays an unfinished episode's actions, which a real device must not b
 
 from collections.abc import Collection
 from contextlib import ExitStack, closing
-from typing import Any
 
 from surefoot.envs.kinds import layers
 from surefoot.envs.multi_agent.game import game_in
@@ -31,7 +30,7 @@ def why_not_replay(parts: RunParts, chosen: Collection[str]) -> str | None:
     with ExitStack() as stack, borrowing_global_generators(0):
         pool = parts.pool or stack.enter_context(closing(_open(parts)))
         sign = _sign_of_a_device(parts, pool, "env.n_envs" in chosen)
-    return sign and _MAY_BE_A_DEVICE.format(sign)
+    return _MAY_BE_A_DEVICE.format(sign) if sign else None
 
 
 def _sign_of_a_device(parts: RunParts, pool: Pool, asked_for_one: bool) -> str | None:
@@ -60,5 +59,5 @@ def _open(parts: RunParts) -> Pool:
     return open_pool(parts.source, 1, {}, make_mapping=lambda _: mapping)
 
 
-def _is_users(code: Any) -> bool:
+def _is_users(code: object) -> bool:
     return not str(getattr(code, "__module__", None)).startswith(_SIMULATORS)

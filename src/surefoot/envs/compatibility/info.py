@@ -69,9 +69,9 @@ def refuse_misspelt(asked: Mapping[str, str], given: Iterable[str]) -> None:
     `asked` gives the setting that names each key.
     """
     given = sorted(given)
-    others = tuple(name.removeprefix(LOOKALIKE) for name in given if name.startswith(LOOKALIKE))
+    marked = tuple(name.removeprefix(LOOKALIKE) for name in given if name.startswith(LOOKALIKE))
     for key in asked:
-        if key not in given and (near := [n for n in lookalikes(key, others) if n not in asked]):
+        if key not in given and (near := [n for n in lookalikes(key, marked) if n not in asked]):
             raise InputError(
                 f"{asked[key]} names '{key}', which the env's info "
                 f"has never held. Did you mean '{near[0]}'? If '{key}' is a rare event of its own, "
