@@ -19,6 +19,7 @@ from surefoot.envs.pools.pool import Pool
 from surefoot.rollout.episode_loop import Observer
 
 _EPISODES_WATCHED = 20  # For draws. Reading a global generator takes as long as several steps.
+_REWARD = struct.Struct("d")
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -45,7 +46,9 @@ class RepeatFinder(Observer):
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
         if not self.met_chance:
-            self._hashes[env].update(_as_bytes(observation) + struct.pack("d", reward))
+            is_array = type(observation) is np.ndarray  # The usual case, which needs no search.
+            shown = observation.tobytes() if is_array else _as_bytes(observation)
+            self._hashes[env].update(shown + _REWARD.pack(reward))
             if terminated or truncated:
                 self._ended[env] = self._hashes[env]
                 if env in self._states:
