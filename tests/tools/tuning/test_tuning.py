@@ -112,7 +112,7 @@ class KilledError(BaseException):
 
 
 def out_of_order(monkeypatch, kill_after=None):
-    """Have three trials in hand at a time, and end the newest first. Gives those that were run."""
+    """Have three runs in hand at a time, and end the newest first. Gives those that were run."""
     ran = []
 
     def run(runner, jobs):
@@ -124,7 +124,7 @@ def out_of_order(monkeypatch, kill_after=None):
                 return
             if len(ran) == kill_after:
                 raise KilledError
-            ran.append((job := running.pop()).index)
+            ran.append(str(job := running.pop()))
             yield job, runner._work(job)
 
     monkeypatch.setattr(TrialRunner, "run", run)
@@ -132,7 +132,7 @@ def out_of_order(monkeypatch, kill_after=None):
 
 
 def search(out, trials=13):
-    sizes = {"trials": trials, "trial_seeds": 1, "final_seeds": 1, "eval.episodes": 1}
+    sizes = {"trials": trials, "final_seeds": 1, "eval.episodes": 1}
     found = sf.tune("q-learning", "dial.py:Dial", 10, space=LEVEL, out=out, progress=False, **sizes)
     return found.to_data() | {"study": None, "config": None}
 
@@ -140,13 +140,13 @@ def search(out, trials=13):
 def test_the_order_in_which_trials_end_changes_nothing_even_across_a_kill(monkeypatch):
     in_order = search("in-order")
     assert {trial["outcome"] for trial in in_order["trials"]} == {"complete", "pruned"}
-    before = out_of_order(monkeypatch, kill_after=10)
+    before = out_of_order(monkeypatch, kill_after=15)
     with pytest.raises(KilledError):
         search("shuffled")
     after = out_of_order(monkeypatch)
     assert search("shuffled") == in_order
-    assert before != sorted(before)
-    assert sorted(before + after[:-1]) == list(range(13))  # The last is the winner's fresh run.
+    assert before[0] == "trial 2 on seed 0"
+    assert set(before).isdisjoint(after)
 
 
 @pytest.mark.end_to_end
@@ -154,7 +154,7 @@ def test_two_cores_find_what_one_does_and_a_death_loses_no_trial(monkeypatch):
     alone = search("one")
     monkeypatch.setattr(capacity, "usable_cores", lambda: 2)
     with monkeypatch.context() as patch:
-        patch.setenv("DIE_AT_STEP", "40")
+        patch.setenv("DIE_AT_STEP", "70")
         with pytest.raises(sf.TrainingError, match="exited with status 9"):
             search("two")
     assert search("two") == alone

@@ -1,5 +1,6 @@
 """Running a search's trials, several at once, and then scoring its winner."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -7,7 +8,6 @@ from pathlib import Path
 from statistics import fmean
 
 from optuna import Study
-from optuna.trial import FrozenTrial
 
 from surefoot.core.errors import InputError, TrainingError
 from surefoot.rollout.progress import Progress
@@ -26,12 +26,12 @@ from surefoot.tools.tuning.studies import (
     finished_trials,
     open_study,
 )
-from surefoot.tools.tuning.trials import Trial, TrialResult
+from surefoot.tools.tuning.trials import TrialResult, TrialRun
 from surefoot.training.trials.failures import Failure
 from surefoot.training.trials.runner import TrialRunner
 
 logger = logging.getLogger("surefoot")
-_EARLY = "early results"  # A study's attribute: those of trials that ended before an earlier one.
+_UNDER_WAY = "under way"  # A study's attribute: the results of trials that have yet to join it.
 
 
 def search_and_score(search: Search, effort: Effort, out: Path | None, progress: bool) -> Tuned:
@@ -63,48 +63,60 @@ class _SearchLoop:
         search: Search,
         effort: Effort,
         study: Study,
-        runner: TrialRunner[Trial, TrialResult],
+        runner: TrialRunner[TrialRun, TrialResult],
         say: Callable[[str], None],
     ) -> None:
         self._search, self._effort, self._study = search, effort, study
         self._runner, self._say = runner, say
         self._finished = finished_trials(study)
-        # These two are by index, for the trials that have yet to join the study.
+        # The rest are by a trial's index.
         self._draws: dict[int, Draw] = {}
+        self._running: set[int] = set()
         self._results = {
             index: TrialResult(**result)
-            for index, result in study.user_attrs.get(_EARLY, ())
+            for index, result in study.user_attrs.get(_UNDER_WAY, ())
             if index >= len(self._finished)
         }
 
     def run_trials(self) -> None:
         """Run the trials that the study lacks."""
-        for trial, result in self._run(self._new_trials()):
-            self._results[trial.index] = result
+        self._add_in_order()
+        for job, result in self._run(self._next_run() for _ in itertools.count()):
+            self._running.remove(job.index)
+            self._results[job.index] = result.judged_by(self._pruner_for(job.index))
             self._add_in_order()
-            if trial.index in self._results:
-                early = [(index, asdict(own)) for index, own in self._results.items()]
-                self._study.set_user_attr(_EARLY, early)
+            under_way = [(index, asdict(own)) for index, own in self._results.items()]
+            self._study.set_user_attr(_UNDER_WAY, under_way)
 
-    def _run(self, trials: Iterator[Trial | None]) -> Iterator[tuple[Trial, TrialResult]]:
-        for trial, outcome in self._runner.run(trials):
+    def _run(self, jobs: Iterator[TrialRun | None]) -> Iterator[tuple[TrialRun, TrialResult]]:
+        for job, outcome in self._runner.run(jobs):
             if isinstance(outcome, Failure):
-                raise outcome.report(
-                    f"The search stopped at {trial}, with {in_words(trial.drawn)}."
-                )
-            yield trial, outcome
+                raise outcome.report(f"The search stopped at {job}, with {in_words(job.drawn)}.")
+            yield job, outcome
 
-    def _new_trials(self) -> Iterator[Trial | None]:
-        first_seed = self._search.settings.seed
-        seeds = range(first_seed, first_seed + self._effort.trial_seeds)
+    def _next_run(self) -> TrialRun | None:
+        """Of the earliest trial that has one to start. A trial's runs come one after another."""
         for index in range(len(self._finished), self._effort.trials):
-            while len(self._finished) < history_length(index):
-                yield None
+            if len(self._finished) < history_length(index):
+                break
+            if index in self._running or self._has_ended(index):
+                continue
+            self._running.add(index)
+            so_far = self._results.get(index, TrialResult())
+            seed = self._search.settings.seed + len(so_far.scores)
+            return TrialRun(
+                index, self._draw(index).settings, seed, so_far, self._pruner_for(index)
+            )
+        return None
+
+    def _has_ended(self, index: int) -> bool:
+        result = self._results.get(index, TrialResult())
+        return result.outcome != "complete" or len(result.scores) == self._effort.trial_seeds
+
+    def _draw(self, index: int) -> Draw:
+        if index not in self._draws:
             self._draws[index] = draw(self._search, index, self._finished)
-            if index in self._results:
-                self._add_in_order()
-            else:
-                yield Trial(index, self._draws[index].settings, seeds, self._pruner_for(index))
+        return self._draws[index]
 
     def _pruner_for(self, index: int) -> Pruner | None:
         settings = self._search.settings
@@ -117,12 +129,12 @@ class _SearchLoop:
         return Pruner(curves, settings.eval.mode, undecided)
 
     def _add_in_order(self) -> None:
-        while (index := len(self._finished)) in self._results and index in self._draws:
-            drawn, result = self._draws.pop(index), self._results.pop(index)
+        while (index := len(self._finished)) < self._effort.trials and self._has_ended(index):
+            drawn = self._draw(index)
+            result = self._results.pop(index).judged_by(self._pruner_for(index))
             if index == 0 and result.is_bad_input:  # Likelier the user's input than the draw.
+                self._study.set_user_attr(_UNDER_WAY, [])  # They will have failed likewise.
                 raise InputError(result.error)
-            if pruner := self._pruner_for(index):
-                result = result.judged_by(pruner)
             self._finished.append(trial := add_trial(self._study, drawn, result))
             self._say(
                 f"Trial {trial.number} ({index + 1} of {self._effort.trials}): "
@@ -158,8 +170,9 @@ class _SearchLoop:
         write_json(config.expanduser(), self._search.config(best.user_attrs["settings"]))
         first = self._search.settings.seed + self._effort.trial_seeds
         seeds = list(range(first, first + self._effort.final_seeds))
-        self._run_fresh_seeds(best, seeds)
-        stored, names = self._study.user_attrs, [_run_name(best, seed) for seed in seeds]
+        fresh = [TrialRun(best.number, best.user_attrs["settings"], seed) for seed in seeds]
+        self._score(fresh)
+        stored = self._study.user_attrs
         return Tuned(
             study=str(folder),
             config=str(config),
@@ -168,29 +181,24 @@ class _SearchLoop:
             best_params=best.user_attrs["settings"],
             best_score=best.values[0],
             fresh_seeds=seeds,
-            fresh_scores=[stored[name] for name in names],
+            fresh_scores=[stored[str(job)] for job in fresh],
             trials=trials,
-            fresh_over_limits=sum(stored.get(f"{name}: excess", 0) > 0 for name in names),
+            fresh_over_limits=sum(stored.get(f"{job}: excess", 0) > 0 for job in fresh),
         )
 
-    def _run_fresh_seeds(self, best: FrozenTrial, seeds: list[int]) -> None:
-        """Their scores are kept in the study, so that they too are never worked out twice."""
+    def _score(self, fresh: list[TrialRun]) -> None:
+        """Keep each run's score in the study, by its name, so that none is worked out twice."""
 
-        def unscored() -> Iterator[Trial]:
-            for seed in seeds:
-                if _run_name(best, seed) not in self._study.user_attrs:
-                    self._say(f"Scoring {_run_name(best, seed)}")
-                    yield Trial(best.number, best.user_attrs["settings"], [seed])
+        def unscored() -> Iterator[TrialRun]:
+            for job in fresh:
+                if str(job) not in self._study.user_attrs:
+                    self._say(f"Scoring {job}")
+                    yield job
 
-        for trial, result in self._run(unscored()):
-            name = _run_name(best, trial.seeds[0])
+        for job, result in self._run(unscored()):
             if result.error is None:
-                self._study.set_user_attr(f"{name}: excess", result.excesses[0])
-                self._study.set_user_attr(name, result.scores[0])
+                self._study.set_user_attr(f"{job}: excess", result.excesses[0])
+                self._study.set_user_attr(str(job), result.scores[0])
             else:
-                logger.warning("The winner failed on seed %d: %s", trial.seeds[0], result.error)
-                self._study.set_user_attr(name, None)
-
-
-def _run_name(trial: FrozenTrial, seed: int) -> str:
-    return f"trial {trial.number} on seed {seed}"
+                logger.warning("The winner failed on seed %d: %s", job.seed, result.error)
+                self._study.set_user_attr(str(job), None)

@@ -52,11 +52,15 @@ def open_study(folder: Path, search: Search, trial_seeds: int) -> Iterator[Study
         design = {"space": search.space_data(), "trial_seeds": trial_seeds}
         if finished_trials(study):
             _carry_on(search, design, request_of_study(study.user_attrs), folder)
-        else:  # Nothing is lost by starting again, perhaps differently.
+        else:
             _check_holds_no_result(folder)
-            optuna.delete_study(study_name=STUDY_NAME, storage=storage)
-            study = optuna.create_study(storage=storage, study_name=STUDY_NAME, direction=direction)
-            study.set_user_attr("request", {"format": FORMAT} | search.request().to_data() | design)
+            request = {"format": FORMAT} | search.request().to_data() | design
+            if request != study.user_attrs.get("request"):  # With no trial, it may start again.
+                optuna.delete_study(study_name=STUDY_NAME, storage=storage)
+                study = optuna.create_study(
+                    storage=storage, study_name=STUDY_NAME, direction=direction
+                )
+                study.set_user_attr("request", request)
         yield study
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -15,22 +16,9 @@ from surefoot.training.session.callbacks import Callbacks
 from surefoot.training.trials.scoring import score_final_policy, train_trial
 
 
-@dataclass(frozen=True)
-class Trial:
-    """Some drawn settings, and the seeds to train them on."""
-
-    index: int
-    drawn: dict[str, Any]
-    seeds: Sequence[int]
-    pruner: Pruner | None = None
-
-    def __str__(self) -> str:
-        return f"trial {self.index}"
-
-
 @dataclass
 class TrialResult:
-    """All that a trial's runs showed, as JSON data."""
+    """All that a trial's runs have shown so far, as JSON data."""
 
     curve: list[tuple[int, float]] = field(default_factory=list)  # Its value at each evaluation.
     scores: list[float] = field(default_factory=list)  # Of each run that ended.
@@ -42,18 +30,32 @@ class TrialResult:
 
     @property
     def outcome(self) -> str:
-        """`complete`, `pruned` or `failed`."""
+        """`complete`, `pruned` or `failed`, were it to end here."""
         if self.is_pruned:
             return "pruned"
         return "complete" if self.error is None else "failed"
 
-    def judged_by(self, pruner: Pruner) -> "TrialResult":
+    def judged_by(self, pruner: Pruner | None) -> "TrialResult":
         """The result that it would have had, if `pruner` had watched its runs."""
         for count, (evaluation, value) in enumerate(self.curve, 1):
-            if pruner.is_behind(evaluation, value):
+            if pruner and pruner.is_behind(evaluation, value):
                 scores = self.scores[: evaluation // SEED_STRIDE]
                 return TrialResult(self.curve[:count], scores, is_pruned=True)
         return self
+
+
+@dataclass(frozen=True)
+class TrialRun:
+    """One run of a trial: its drawn settings, on its next seed."""
+
+    index: int
+    drawn: dict[str, Any]
+    seed: int
+    so_far: TrialResult = field(default_factory=TrialResult)
+    pruner: Pruner | None = None
+
+    def __str__(self) -> str:
+        return f"trial {self.index} on seed {self.seed}"
 
 
 @dataclass(frozen=True)
@@ -68,28 +70,26 @@ class SearchTrials:
     steps: int | None
     eval_every: int
 
-    def run(self, trial: Trial) -> TrialResult:
-        """Train on each seed in turn, until one fails or the trial is pruned."""
-        result = TrialResult()
+    def run(self, job: TrialRun) -> TrialResult:
+        """The trial's result, with this run added."""
+        result = deepcopy(job.so_far)
         try:
-            for seed in trial.seeds:
-                if not result.is_pruned:
-                    self._add_run(result, trial, seed)
+            self._add_run(result, job)
         except (InputError, TrainingError) as error:
             result.error, result.is_bad_input = str(error), isinstance(error, InputError)
         return result
 
-    def _add_run(self, result: TrialResult, trial: Trial, seed: int) -> None:
+    def _add_run(self, result: TrialResult, job: TrialRun) -> None:
         def on_eval(step: int, row: dict[str, float]) -> bool:
             if self.steps and step >= self.steps:
                 return True
             evaluation = len(result.scores) * SEED_STRIDE + step // self.eval_every
             value = fmean([*result.scores, row[evaluation_column(self.metric)]])
             result.curve.append((evaluation, value))
-            return not (trial.pruner and trial.pruner.is_behind(evaluation, value))
+            return not (job.pruner and job.pruner.is_behind(evaluation, value))
 
         launch = replace(self.launch, callbacks=Callbacks(on_eval=on_eval))
-        sources = [*self.sources, trial.drawn, {"seed": seed}]
+        sources = [*self.sources, job.drawn, {"seed": job.seed}]
         run = train_trial(self.algorithm, sources, launch, self.preset)
         if run.stopped_by == "callback":
             result.is_pruned = True
