@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from surefoot.core.errors import TableError
@@ -59,14 +60,15 @@ class _Head:
 def read_csv(
     path: Path,
     known: Collection[str],
-    check_header: Callable[[list[str]], object],
+    check_header: Callable[[list[str]], Collection[int]] = lambda _: (),
     decimal: str | None = None,
     all_text: bool = False,
 ) -> Sheet:
     """The header is the row with the most `known` stems, and is checked before the rest is read.
 
-    pandas reads the columns that are plainly numbers, unless `all_text` asks it not to, since it
-    may round their last digit. The others come back as text.
+    `check_header` gives the columns that need only float32, which saves memory. pandas reads the
+    columns that are plainly numbers, unless `all_text` asks it not to, since it may round their
+    last digit. The others come back as text.
     """
     open_bytes = partial(_OPENERS.get(path.suffix.lower(), open), path, "rb")
     with open_bytes() as file:
@@ -81,15 +83,16 @@ def read_csv(
         head = _find_head(open_text, known)
     if (width := len(head.header)) > _WIDEST:
         raise TableError(f"it has {width:,} columns, and may have {_WIDEST:,}. Use Minari.")
-    check_header(names := [cell.strip() for cell in head.header])
+    names = [cell.strip() for cell in head.header]
+    as_float32 = check_header(names)
     for row, own in enumerate(head.rows, head.header_row + 1):
         if any(map(str.strip, own[width + 1 :])):  # pandas would cut a long first row short.
             raise _too_wide(row)
     check_fits_in_memory(_BYTES_A_CELL * width * n_lines, "This log", "Keep fewer episodes.")
     if all_text:
-        cells, mark = _parse(open_text, head, ".", set(range(width))), None
+        cells, mark = _parse(open_text, head, ".", dict.fromkeys(range(width), object)), None
     else:
-        cells, mark = _parse_plain_numbers(open_text, head, known, decimal)
+        cells, mark = _parse_plain_numbers(open_text, head, known, decimal, as_float32)
     cells.index += head.header_row + 1
     _check_none_slipped(cells.pop(width).dropna(), cells[width - 1])
     is_empty = cells.isna().all(axis=1).to_numpy()
@@ -156,7 +159,11 @@ def _find_head(open_text: OpenText, known: Collection[str]) -> _Head:
 
 
 def _parse_plain_numbers(
-    open_text: OpenText, head: _Head, known: Collection[str], decimal: str | None
+    open_text: OpenText,
+    head: _Head,
+    known: Collection[str],
+    decimal: str | None,
+    as_float32: Collection[int],
 ) -> tuple[pd.DataFrame, str | None]:
     """Also gives the decimal mark, if the first rows prove it."""
     proofs = {
@@ -164,7 +171,16 @@ def _parse_plain_numbers(
         for mark in decimal or _DECIMALS
     }
     mark = max(proofs, key=lambda mark: len(proofs[mark]))
-    parse = partial(_parse, open_text, head, "." if mark == head.separator else mark)
+
+    def parse(as_text: set[int]) -> pd.DataFrame:
+        dtypes: dict[int, type] = dict.fromkeys(as_text, object)
+        narrow = dict.fromkeys(proofs[mark].intersection(as_float32), np.float32)
+        with_dtypes = partial(_parse, open_text, head, "." if mark == head.separator else mark)
+        # It fails if such a column has a word, or a huge number.
+        with suppress(ValueError, FloatingPointError), np.errstate(over="raise"):
+            return with_dtypes(dtypes | narrow)
+        return with_dtypes(dtypes)
+
     # pandas would take 1.250 for a fraction, and a store called NA for a blank.
     unproven = {n for n, name in enumerate(head.header) if count_known([name], known)} - proofs[
         mark
@@ -177,7 +193,7 @@ def _parse_plain_numbers(
     return cells, mark if proofs[mark] else None
 
 
-def _parse(open_text: OpenText, head: _Head, decimal: str, as_text: set[int]) -> pd.DataFrame:
+def _parse(open_text: OpenText, head: _Head, decimal: str, dtypes: dict[int, type]) -> pd.DataFrame:
     columns = range(len(head.header) + 1)  # One more, to notice cells that have slipped along.
     with open_text() as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.ParserWarning)
@@ -190,8 +206,8 @@ def _parse(open_text: OpenText, head: _Head, decimal: str, as_text: set[int]) ->
                 sep=head.separator,
                 names=columns,
                 decimal=decimal,
-                dtype=dict.fromkeys(as_text, object),
-                na_values={n: [""] if n in as_text else _BLANKS for n in columns},
+                dtype=dtypes,
+                na_values={n: [""] if dtypes.get(n) is object else _BLANKS for n in columns},
                 index_col=False,
                 keep_default_na=False,
                 skipinitialspace=True,

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 DAY = 86_400.0
 _WEEKDAY = re.compile(r"^[^\W\d]+[.,]? (?=\d+[./-]\d)")
@@ -15,7 +16,7 @@ _DAY_FIRST, _MONTH_FIRST = ("first", "second"), ("second", "first")
 _PERIOD = re.compile(
     r"(?P<year>\d{4})?[ -]?(?P<word>[^\W\d]{1,2}|[Dd]ay|[Ww]eek|[Ss]tep) ?(?P<count>\d+)"
 )
-_NO_DATE = "?"
+_EPOCH = "1970-01-01"
 _DATE_OR_TIME = re.compile(
     r"""
     \d[./-]\d+[./-]\d  | ^\d{4}-\d\d$  | \d:\d\d  # 31/01/24, 2024-01, 9:30
@@ -54,13 +55,17 @@ def read_dates(cells: pd.Series) -> list[np.ndarray]:
     texts = [_WEEKDAY.sub("", str(cell).strip()) for cell in distinct.tolist()]
     dates = [text.partition(" ")[0] for text in texts]
     found = {date: match for date in set(dates) if (match := _YEAR_LAST.fullmatch(date))}
-    times = {date: f"1970-01-01 {date}" for date in set(dates) if _TIME_OF_DAY.match(date)}
+    # A date with its year last has two readings, so it is read apart from the time after it.
+    stand_ins = dict.fromkeys(found, _EPOCH)
+    stand_ins |= {date: f"{_EPOCH} {date}" for date in set(dates) if _TIME_OF_DAY.match(date)}
+    pairs = zip(dates, texts, strict=True)
+    seconds = _parse([stand_ins.get(date, date) + text[len(date) :] for date, text in pairs])
     may_swap = any(match["mark"] != "." for match in found.values())  # Never so with points.
     readings = []
     for order in (_DAY_FIRST, _MONTH_FIRST) if may_swap else (_DAY_FIRST,):
-        iso = times | {date: _as_iso(match, *order) for date, match in found.items()}
-        pairs = zip(dates, texts, strict=True)
-        readings.append(_parse([iso.get(date, date) + text[len(date) :] for date, text in pairs]))
+        iso = [_as_iso(match, *order) for match in found.values()]
+        days = dict(zip(found, _read_as(pd.Series(iso, dtype=object), "%Y-%m-%d"), strict=True))
+        readings.append(seconds + np.array([days.get(date, 0.0) for date in dates]))
     fewest = min(np.isnan(seconds).sum() for seconds in readings)
     return [np.append(own, np.nan)[codes] for own in readings if np.isnan(own).sum() == fewest]
 
@@ -82,8 +87,7 @@ def from_numbers(values: np.ndarray) -> np.ndarray | None:
     """Seconds, if numbers are dates: 20240131, or a Unix time in seconds or a fraction of them."""
     low, high = np.nanmin(values), np.nanmax(values)
     if low >= 1900_01_01 and high <= 2100_12_31:
-        texts = pd.Series(values).map("{:.0f}".format)
-        seconds = _seconds(pd.to_datetime(texts, format="%Y%m%d", errors="coerce", utc=True))
+        seconds = _read_as(pd.Series(values).map("{:.0f}".format), "%Y%m%d")
         return seconds if (np.isnan(seconds) == np.isnan(values)).all() else None
     return next((values / unit for unit in (1, 1e3, 1e6, 1e9) if 5e8 < low / unit < 5e9), None)
 
@@ -92,27 +96,27 @@ def _as_iso(match: re.Match[str], day: str, month: str) -> str:
     year = int(match["year"])
     if year < 100:
         year += 2000 if year < 69 else 1900
-    if int(match[month]) > 12:
-        return _NO_DATE
     return f"{year}-{match[month]:0>2}-{match[day]:0>2}"
 
 
 def _parse(texts: list[str]) -> np.ndarray:
-    """The slow parser gets only what the fast ones cannot read."""
+    """The slow parser, `mixed`, gets only what the fast ones cannot read."""
     cells = pd.Series(texts, dtype=object)
-    seconds = _seconds(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
-    for form in ("%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%b-%y"):
-        is_left = np.isnan(seconds)
-        dates = pd.to_datetime(cells[is_left], format=form, errors="coerce", utc=True)
-        seconds[is_left] = _seconds(dates)
-    unread = (row for row in np.flatnonzero(np.isnan(seconds)) if texts[row][:1] != _NO_DATE)
-    rest = [row for row in unread if _DATE_OR_TIME.search(texts[row])]
+    seconds = _read_as(cells, "ISO8601")
+    rows = np.flatnonzero(np.isnan(seconds))
+    left = cells[[row for row in rows if _DATE_OR_TIME.search(texts[row])]]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It guesses at the names of time zones.
-        seconds[rest] = _seconds(
-            pd.to_datetime(cells[rest], format="mixed", errors="coerce", utc=True)
-        )
+        guessed = guess_datetime_format(left.iloc[0]) if len(left) else None
+        forms = ["%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%b-%y", guessed, "mixed"]
+        for form in filter(None, forms):
+            seconds[left.index] = _read_as(left, form)
+            left = left[np.isnan(seconds[left.index])]
     return seconds
+
+
+def _read_as(texts: pd.Series, form: str) -> np.ndarray:
+    return _seconds(pd.to_datetime(texts, format=form, errors="coerce", utc=True))
 
 
 def _seconds(dates: pd.Series) -> np.ndarray:

@@ -35,7 +35,7 @@ class Sheet:
             cell = cell.strip()
             shown = cell if re.fullmatch(r"-?\d+", cell) else repr(cell)
         elif isinstance(cell, float | np.floating):
-            shown = "nothing" if np.isnan(cell) else f"{cell:.12g}"
+            shown = "nothing" if np.isnan(cell) else f"{float(str(cell)):.12g}"
         else:
             shown = str(cell)
         return f"row {self.cells.index[row]} has {shown:.40} under {self.names[column]!r:.80}"

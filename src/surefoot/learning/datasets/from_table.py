@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,11 +51,15 @@ def read_log(settings: DataSettings, spaces: Spaces, needs_rewards: bool) -> Tra
     def columns_of(names: list[str]) -> Columns:
         return find_columns(Header(names), settings, spaces, needs_rewards)
 
+    def check_header(names: list[str]) -> list[int]:
+        columns = columns_of(names)
+        # A label may be a number, which has to keep its spelling.
+        return [] if settings.labels else columns.of_reals(spaces)
+
     known = known_stems(settings, spaces)
+    read_text = partial(read_csv, known=known, check_header=check_header, decimal=settings.decimal)
     try:
-        sheet = read_sheet(
-            source, known, lambda path: read_csv(path, known, columns_of, settings.decimal)
-        )
+        sheet = read_sheet(source, known, read_text)
         return _Log(sheet, columns_of(sheet.names), settings, spaces).transitions()
     except TableError as error:
         raise InputError(f"Cannot use the data in {name}: {error}") from None

@@ -22,7 +22,7 @@ _SHORTENED = re.compile(r"[0-9][.,]([0-9]+)e\+?([0-9]{1,4})")  # As in 2.05E+03.
 
 def read_resaved(file: Path, required: tuple[str, ...]) -> dict[str, np.ndarray]:
     """The `required` columns, and then every other that is mostly numbers."""
-    sheet = read_csv(file, required, lambda names: _find(names, required), all_text=True)
+    sheet = read_csv(file, required, all_text=True)
     columns = _find(sheet.names, required)
     counts = [columns[name] for name in required if name in ("step", "episode")]
     sheet = _logged_rows(sheet, counts, file)

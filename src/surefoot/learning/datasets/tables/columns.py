@@ -72,6 +72,15 @@ class Columns:
         spaces = (self.observation, self.action, self.next_observation)
         return [*(n for own in spaces for n in flat(own)), *self.mask, *self.single.values()]
 
+    def of_reals(self, spaces: Spaces) -> list[int]:
+        """Those of the observation's and the action's Boxes, which a learner holds as float32."""
+        pairs = (
+            (self.observation, spaces.observation),
+            (self.next_observation, spaces.observation),
+            (self.action, spaces.action),
+        )
+        return [n for own, codec in pairs for e in codec.real_entries for n in own.get(e.path, ())]
+
 
 def flat(columns: Leaves) -> list[int]:
     """The columns of all the leaves."""

@@ -53,7 +53,7 @@ def _is_sum(columns: list[pd.Series]) -> bool:
     filled = [own for own in columns if pd.notna(own.iloc[-1]) and own.iloc[-1]]
     return len(filled) > 1 and all(
         (own.iloc[:-1].fillna(0) != 0).sum() > 1
-        and np.isclose(own.iloc[-1], own.iloc[:-1].sum(), rtol=1e-4)
+        and np.isclose(own.iloc[-1], own.iloc[:-1].astype(float).sum(), rtol=1e-4)
         for own in filled
     )
 
