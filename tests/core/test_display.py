@@ -44,6 +44,7 @@ def test_a_run_is_diagnosed_compared_and_exported(tmp_path):
         sf.export(Wander, "p.c")
 
 
+@pytest.mark.end_to_end
 def test_a_factory_is_tuned_and_its_winner_trains():
     class Bandit(gym.Env):
         observation_space = action_space = gym.spaces.Discrete(2)

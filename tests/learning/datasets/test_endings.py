@@ -10,7 +10,7 @@ NAN = np.nan
 ENDED = {0: 1, 1: "end", 2: 3, 3: "end"}
 
 
-@pytest.mark.parametrize("name", ["done", "dones", "is_done", "Terminals", "terminal"])
+@pytest.mark.parametrize("name", ["done", "dones", "is_done", "Terminals", "terminal", "Done?"])
 def test_the_reward_at_an_end_flag_is_learned_from(name):
     data = read(log_of(4, reward=[0, 5, 0, 7], **{name: [0, 1, 0, 1]}))
     assert moves(data) == ENDED
@@ -83,6 +83,11 @@ def test_a_row_that_lacks_a_cell_is_a_gap_since_the_others_may_have_slipped(tmp_
     file = saved(log_of(5, cost=2), tmp_path)
     file.write_text(file.read_text().replace("2,0,1.0,2", "2,1.0,2"))
     assert moves(read(file)) == chain([0, 1], [3, 4])
+
+
+@pytest.mark.parametrize("name", ["Episode #", "episode_no", "ep"])
+def test_an_episodes_column_is_known_by_its_usual_names(name):
+    assert moves(read(log_of(4, **{name: [1, 1, 2, 2]}))) == {0: 1, 2: 3}
 
 
 def test_episodes_may_be_marked_where_they_start():

@@ -131,6 +131,9 @@ SAVED = {
     "an accent far down": (CLEAN + "\n" * 2**20 + "Exporté par la caisse\n").encode("cp1252"),
     "all in one column": "".join(f'"{row}"\n' for row in CLEAN.split()),
     "a note beside a row": CLEAN.replace("-0.5", "-0.5,late"),
+    "a currency's code": CLEAN.replace("1200.25", "1200.25 EUR").replace(",7,", ",EUR 7,"),
+    "zero as accountants show it": CLEAN.replace(",0,", ", $ -   ,"),
+    "units in the header": CLEAN.replace("profit", "Profit (EUR)"),
     "averages": CLEAN + "Average,3.5,246.85,4.5,1.9\n",
     "numpy's": "# " + CLEAN.replace(",", " "),
 }

@@ -12,6 +12,12 @@ HOURS = pd.date_range("2024-03-30 20:00", periods=24, freq="h", tz="Europe/Berli
 SHUFFLED = np.random.default_rng(0).permutation(24)
 TIMES = {
     "step": {"step": range(24)},
+    "a mark after the name": {"Step #": range(24)},
+    "a unit after the name": {"Time (s)": np.arange(24) / 10},
+    "ts": {"ts": 1_700_000_000 + 60 * np.arange(24)},
+    "years": {"year": range(2000, 2024)},
+    "as in a file's name": {"timestamp": DAYS.strftime("%Y%m%d_%H%M%S")},
+    "japanese": {"date": [f"{day.year}年{day.month}月{day.day}日" for day in DAYS]},
     "iso": {"Timestamp": DAYS.strftime("%Y-%m-%dT08:00:00Z")},
     "clocks change": {"timestamp": HOURS},
     "day first": {"date": DAYS.strftime("%d/%m/%Y")},
@@ -81,6 +87,9 @@ def test_data_time_names_any_other_column_or_none():
         {"timestamp": [f"{(20 + n * n // 60) % 24}:{n * n % 60:02}" for n in range(24)]},
         {"T": 90 * 0.8 ** np.arange(24)},
         {"time": range(24, 0, -1), "timeouts": np.arange(24) == 23},
+        {"time_left": range(24, 0, -1)},
+        {"turn": [0, 1] * 12},
+        {"month": DAYS.month},
         {"step": ["mix", "bake"] * 12},
         {"due": DAYS + pd.to_timedelta(SHUFFLED % 5, "D")},
         {"date": DAYS[np.arange(24) // 3], "episode": "north"},

@@ -37,7 +37,7 @@ class Cells:
             return cells.to_numpy(float, na_value=np.nan)
         codes, distinct = pd.factorize(cells)  # A blank cell has the code -1.
         texts = _texts(distinct := distinct.tolist())
-        if len(signs := sorted(set(UNIT_SIGNS.findall("".join(texts))))) > 1:
+        if len(signs := sorted(set(UNIT_SIGNS.findall(" ".join(texts))))) > 1:
             name = self._sheet.names[column]
             raise TableError(f"{name!r:.80} mixes {' and '.join(signs)}. Give it one unit.")
         mark = self._decimal or self._mark_of(column, texts)

@@ -22,10 +22,16 @@ _DATE_OR_TIME = re.compile(
     \d[./-]\d+[./-]\d  | ^\d{4}-\d\d$  | \d:\d\d  # 31/01/24, 2024-01, 9:30
     | \d\W+[^\W\d]{3,}\W+\d                       # 31 January 2024
     | ^[^\W\d]{3,}\W.*\d{4} | ^[^\W\d]{3}-\d\d$   # Jan 31, 2024 and Jan-24
+    | ^\d{8}_\d{6}$ | ^\d{4}年                    # 20240131_093000, 2024年1月31日
     """,
     re.VERBOSE,
 )
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
+# Those that pandas does not guess.
+_FORMS = (
+    *("%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%b-%y"),
+    *("%Y%m%d_%H%M%S", "%Y-%m-%d_%H-%M-%S", "%Y年%m月%d日"),
+)
 _SAMPLE = 100
 
 
@@ -108,8 +114,7 @@ def _parse(texts: list[str]) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It guesses at the names of time zones.
         guessed = guess_datetime_format(left.iloc[0]) if len(left) else None
-        forms = ["%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%b-%y", guessed, "mixed"]
-        for form in filter(None, forms):
+        for form in filter(None, (*_FORMS, guessed, "mixed")):
             seconds[left.index] = _read_as(left, form)
             left = left[np.isnan(seconds[left.index])]
     return seconds

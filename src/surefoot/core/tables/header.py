@@ -45,8 +45,12 @@ def plain(text: str) -> str:
 
 
 def bare(name: str) -> str:
-    """What `On hand`, `on_hand` and `OnHand` share, as do `obs.0`, `obs_0` and `obs[0]`."""
+    """What `On hand`, `on_hand` and `OnHand` share, as do `obs.0`, `obs_0` and `obs[0]`.
+
+    A short unit or a mark at the end does not count, as in `Time (s)`, `Step #` or `Done?`.
+    """
     name = plain(name).lstrip("#'")  # NumPy's header is a comment, and ' marks a cell as text.
+    name = re.sub(r"(?<=.)(\(\D{1,3}\)|[#?:])$", "", name)
     return re.sub(r"[\s_.\[\]-]+", "", re.sub(r"(?<=\d)[\s_.\[\]-]+(?=\d)", ",", name))
 
 

@@ -4,7 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-UNIT_SIGNS = re.compile(r"[%$€£¥₹₽₩₺₴₪]")
+UNIT_SIGNS = re.compile(
+    r"[%$€£¥₹₽₩₺₴₪]|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN)\b"
+)
 _BLANK = re.compile(r"|nan|nat|n/?a|#n/a|<na>|null|none|[-–—?.]+|#[a-z/0]+[!?]")
 _ORDINARY = re.compile(r"-?\d+(?:([.,])(?:\d\d?|\d{4,}))?", re.ASCII)
 _SPACES = r"\s'\N{RIGHT SINGLE QUOTATION MARK}"
@@ -23,7 +25,9 @@ def read_number(cell: str, mark: str) -> float | None:
     """A cell's value, given the decimal mark, or None. A sign of a unit is passed over."""
     if (ordinary := _ORDINARY.fullmatch(cell)) and ordinary[1] in (None, mark):
         return float(cell.replace(",", "."))  # The commonest case, in a fifth of the time.
-    if "e" in (text := tidy(cell)):  # A number with an exponent has no thousands.
+    if (text := tidy(cell)) == "-" and UNIT_SIGNS.search(cell):
+        return 0.0  # A spreadsheet's format for accounts shows it as "$ -".
+    if "e" in text:  # A number with an exponent has no thousands.
         text = re.sub("[.,]", mark, text)
     if not _PATTERNS[mark].fullmatch(text):
         return None
@@ -37,12 +41,12 @@ def is_number(cell: str) -> bool:
 
 def is_blank(cell: str) -> bool:
     """Whether a cell is empty, or holds a word for that, a dash or a spreadsheet's error."""
-    return _BLANK.fullmatch(tidy(cell)) is not None
+    return _BLANK.fullmatch(cell.strip().lower()) is not None
 
 
 def tidy(cell: str) -> str:
     """A cell in lower case, with a plain minus in front if it is negative, and no unit's sign."""
-    text = re.sub(rf"\s*{UNIT_SIGNS.pattern}\s*", "", unicodedata.normalize("NFKC", cell))
+    text = re.sub(rf"\s*(?:{UNIT_SIGNS.pattern})\s*", "", unicodedata.normalize("NFKC", cell))
     text = text.strip().removeprefix("'").lower().replace("\N{MINUS SIGN}", "-")
     return _NEGATIVE.sub(r"-\1\2", text)
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from surefoot.core.config.logs_in_memory import find_log, is_label
 from surefoot.core.errors import InputError, TableError
@@ -156,8 +157,9 @@ class _Log:
             named = own[own >= 0]
             if len(named) and len(named) == named.max() + 1 <= len(own) / 2:
                 own = np.maximum.accumulate(own)  # Merged cells name only their first row.
-            _, both = np.unique(episodes * (own.max() + 1) + own, return_inverse=True)
-            episodes = np.where((own < 0) | (episodes < 0), -1, both)
+            is_unnamed = (own < 0) | (episodes < 0)
+            episodes, _ = pd.factorize(episodes * (own.max() + 1) + own, sort=True)
+            episodes[is_unnamed] = -1
         return episodes
 
     def _count_gaps(self, order: RowOrder, gaps: np.ndarray, linked: LinkedRows) -> None:

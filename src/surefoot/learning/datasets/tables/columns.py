@@ -27,7 +27,8 @@ _USUAL = {
     "reward": ("reward", "rewards"),
     "episode": (
         *("episode", "episode_id", "episodes", "episode_ids", "episode_index", "episode_number"),
-        *("eps_id", "trajectory_id", "traj_id"),
+        *("episode_no", "episode_nr", "episode_num", "episode_idx", "ep", "ep_id", "eps_id"),
+        *("trajectory_id", "traj_id"),
     ),
     "terminated": (
         *("terminated", "terminals", "is_terminal", "terminations", "terminateds"),
@@ -47,7 +48,11 @@ _USUAL = {
 COUNTERS = ("step", "time_step", "step_index", "step_number", "timesteps", "frame_index")
 CLOCKS = ("timestamp", "timestamps", "datetime", "date")
 # These may also be a duration or a place in the calendar.
-PERHAPS_TIMES = ("time", "t", "steps", "tick", "day", "week", "period")
+PERHAPS_TIMES = (
+    *("time", "t", "ts", "time_s", "time_ms", "timestamp_s", "timestamp_ms", "unix_time"),
+    *("steps", "step_id", "step_no", "step_num", "step_idx", "global_step", "tick", "turn"),
+    *("round", "elapsed", "hour", "day", "week", "period", "month", "year"),
+)
 WITHIN_A_DAY = ("time", "hour", "minute", "second")
 CALENDAR = ("year", "quarter", "month", "week", "day", *WITHIN_A_DAY)
 

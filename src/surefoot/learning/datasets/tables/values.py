@@ -18,6 +18,7 @@ from surefoot.kit import Action, Spaces
 from surefoot.learning.datasets.tables.columns import Leaves
 from surefoot.learning.datasets.transitions import Rows
 
+_BLOCK_ROWS = 2**16
 _ROUNDING = 1e-3  # Of a Box's range: how far past a bound a log may have rounded a number.
 _LARGEST = float(np.finfo(np.float32).max)
 _MOST_AS_A_FRACTION = 10  # A space that reaches further, and is bounded, counts in percent.
@@ -98,7 +99,7 @@ def as_rows(
     rewards: np.ndarray,
     spaces: Spaces,
 ) -> Rows:
-    """Gaps become zeros, in the arrays given too."""
+    """It takes over the arrays, in which gaps become zeros and actions are scaled to ±1."""
     size, codec = len(rewards), spaces.observation
     for own in (*observations.values(), *actions.values(), rewards):
         own[np.isnan(own)] = 0
@@ -121,12 +122,13 @@ def as_rows(
         joined(observations, codec.symbol_entries, np.int32),
         images,
     )
-    real_entries, choice_entries = spaces.action.real_entries, spaces.action.choice_entries
-    units = {
-        entry.path: BoxScale(entry.space).to_unit(actions[entry.path]) for entry in real_entries
-    }
+    for entry in spaces.action.real_entries:
+        # In blocks, since the scale works in float64.
+        for block in np.array_split(actions[entry.path], 1 + size // _BLOCK_ROWS):
+            block[:] = BoxScale(entry.space).to_unit(block)
     action = Action(
-        joined(actions, choice_entries, np.int32), joined(units, real_entries, np.float32)
+        joined(actions, spaces.action.choice_entries, np.int32),
+        joined(actions, spaces.action.real_entries, np.float32),
     )
     if mask is None:
         allowed = np.broadcast_to(True, (size, spaces.action.mask_width))
