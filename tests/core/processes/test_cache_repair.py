@@ -12,9 +12,9 @@ from surefoot.core.processes.cache_repair import keep_cache_whole
 def cache(tmp_path, monkeypatch):
     folder = tmp_path / "surefoot" / "jax-0"
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(folder))
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))  # JAX then keeps times.
     flags = {"jax_compilation_cache_dir": str(folder)}
     flags |= {"jax_persistent_cache_min_compile_time_secs": 0}
+    flags |= {"jax_compilation_cache_max_size": 2**30}  # JAX then keeps each entry's time.
     before = {name: jax.config.values[name] for name in flags}
 
     def use(values):

@@ -205,6 +205,16 @@ def test_a_mark_for_thousands_is_told_from_a_decimal_one(levels, price, meant, t
             read(tmp_path, text)
 
 
+@pytest.mark.parametrize(("last", "meant"), [("7.25", 7.25), ("$1,250.50", 1250.5)])
+def test_a_long_log_may_change_its_spelling_far_down(last, meant, tmp_path):
+    text = CLEAN + "b,0.5,2.5,1,1\n" * 40_000 + f'c,"{last}",2.5,1,1\n'
+    data = read(tmp_path, text)
+    assert (len(data), data.n_episodes) == (40_006, 3)
+    assert data.rows.observation.reals[[0, -2, -1], 0].tolist() == [1.5, 0.5, meant]
+    with pytest.raises(sf.InputError, match="row 40008 has more cells than the header"):
+        read(tmp_path, text + "c,1,5,2,5,1,1\n")
+
+
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (file := tmp_path / "log.csv").open("wb") as hole:
         hole.truncate(LARGEST_FILE + 1)

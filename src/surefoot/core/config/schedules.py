@@ -62,10 +62,15 @@ class Clock:
     """How far a run has come. The fields are Python numbers, or JAX scalars inside `jit`."""
 
     step: Any
+    """The env steps so far, summed over envs."""
     episode: Any = 0
+    """The episodes that have ended."""
     total_steps: Any = float("inf")
+    """The run's length in steps, if it has one."""
     total_episodes: Any = float("inf")
-    exploration: Any = 1.0  # Scales off-policy exploration, so that each worker has its own level.
+    """Its length in episodes, if it has one."""
+    exploration: Any = 1.0
+    """A factor on off-policy exploration, so that each worker has its own level."""
 
     def read(self, rate: float | Schedule | None) -> Any:
         """The present value of a number or a schedule."""
@@ -112,4 +117,6 @@ def _number_or_schedule(high: float, wording: str) -> WrapValidator:
 
 
 Rate = Annotated[float | Schedule, _number_or_schedule(float("inf"), "0 or more")]
+"""The type of a setting that is a number from 0 up, or a `Schedule` of such numbers."""
 Chance = Annotated[float | Schedule, _number_or_schedule(1, "between 0 and 1")]
+"""The type of a setting that is a number from 0 to 1, or a `Schedule` of such numbers."""

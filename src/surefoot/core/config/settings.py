@@ -95,14 +95,20 @@ def _within(
 Count = Annotated[
     int, Field(ge=1), _within(parse_count, 1, MAX_COUNT, f"between 1 and {MAX_COUNT:,}")
 ]
+"""The type of a setting that is a whole number from 1 up, which may be written `1e6` or `1M`."""
 CountOrZero = Annotated[
     int, Field(ge=0), _within(parse_count, 0, MAX_COUNT, f"between 0 and {MAX_COUNT:,}")
 ]
+"""The type of a setting that is a whole number from 0 up."""
 Seed = Annotated[int, Field(ge=0), _within(parse_count, 0, 2**64 - 1, "between 0 and 2**64 - 1")]
 Real = Annotated[float, BeforeValidator(parse_real)]
+"""The type of a setting that is any finite number."""
 Fraction = Annotated[float, Field(ge=0, le=1), _within(parse_real, 0, 1, "between 0 and 1")]
+"""The type of a setting that is a number from 0 to 1."""
 NonNegative = Annotated[float, Field(ge=0), _within(parse_real, 0, math.inf, "0 or more")]
+"""The type of a setting that is a finite number from 0 up."""
 Positive = Annotated[float, Field(gt=0), _within(parse_real, math.ulp(0), math.inf, "above 0")]
+"""The type of a setting that is a finite number above 0."""
 Duration = Annotated[
     float,
     _within(parse_duration, math.ulp(0), math.inf, "above 0"),

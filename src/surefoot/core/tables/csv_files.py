@@ -21,7 +21,7 @@ import pandas as pd
 from surefoot.core.errors import TableError
 from surefoot.core.machine import check_fits_in_memory
 from surefoot.core.tables.header import MOST_COLUMNS, MOST_ROWS_ABOVE_THE_HEADER, count_known
-from surefoot.core.tables.numbers import is_number
+from surefoot.core.tables.numbers import is_blank, is_number
 from surefoot.core.tables.sheet import LARGEST_FILE, Sheet
 from surefoot.core.text import TextFile, find_encoding
 
@@ -182,9 +182,8 @@ def _parse_plain_numbers(
         return with_dtypes(dtypes)
 
     # pandas would take 1.250 for a fraction, and a store called NA for a blank.
-    unproven = {n for n, name in enumerate(head.header) if count_known([name], known)} - proofs[
-        mark
-    ]
+    named = {n for n, name in enumerate(head.header) if count_known([name], known)}
+    unproven = named - proofs[mark]
     as_text = unproven & {n for n, cell in head.cells() if not _WHOLE.fullmatch(cell)}
     cells = parse(as_text)
     if later := {n for n in unproven - as_text if cells[n].dtype.kind not in "iu"}:
@@ -226,15 +225,15 @@ def _check_none_slipped(beyond: pd.Series, last: pd.Series) -> None:
     if len(beyond):
         ends_in_words = not all(is_number(str(cell)) for cell in last.dropna().head(_HEAD_ROWS))
         for row, cell in beyond.items():
-            if ends_in_words or is_number(str(cell)):
+            if ends_in_words or is_number(str(cell)) or is_blank(str(cell)):
                 raise _too_wide(row)
 
 
 def _short_rows(open_text: OpenText, head: _Head, sheet: Sheet) -> list[int]:
     """Where many rows are short, the writer merely leaves out the blank cells at their ends."""
     width = len(head.header)
-    is_blank = sheet.cells[width - 1].isna()
-    if not 0 < is_blank.sum() <= max(_MOST_SHORT_ROWS * len(sheet), 1):
+    ends_blank = sheet.cells[width - 1].isna()
+    if not 0 < ends_blank.sum() <= max(_MOST_SHORT_ROWS * len(sheet), 1):
         return []
     with open_text() as file, suppress(csv.Error):
         rows = csv.reader(file, delimiter=head.separator, skipinitialspace=True)

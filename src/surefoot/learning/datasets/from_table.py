@@ -90,12 +90,14 @@ class _Log:
 
     def transitions(self) -> Transitions:
         columns, spaces, reader = self._columns, self._spaces, self._reader
-        observations = reader.of_space(columns.observation, spaces.observation.space, "observation")
         actions = reader.of_space(columns.action, spaces.action.space, "action")
         rewards = np.zeros(len(self._sheet), np.float32)
         if "reward" in columns.single:
             rewards[:] = reader.column(columns.single["reward"])
         actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
+        terminated, ended = self._ends()
+        order = self._order(ended | actionless)  # First, so that its memory is free again.
+        observations = reader.of_space(columns.observation, spaces.observation.space, "observation")
         has_slipped = self._sheet.cells.index.isin(self._sheet.short_rows) & ~actionless
         observed = ~has_gap(observations) & ~has_slipped
         complete = observed & ~has_gap(actions) & ~np.isnan(rewards)
@@ -103,8 +105,7 @@ class _Log:
         if columns.mask:
             mask = np.column_stack([reader.column(n).astype(np.float32) for n in columns.mask])
             complete &= ~np.isnan(mask).any(1)
-        flags = RowFlags(observed, complete, actionless, *self._ends())
-        order = self._order(flags.ended | actionless)
+        flags = RowFlags(observed, complete, actionless, terminated, ended)
         linked, gaps = link(order, flags, rewards, self._settings.terminated is True)
         self._count_gaps(order, gaps, linked)
         rows = as_rows(observations, mask, actions, rewards, spaces)
@@ -154,12 +155,12 @@ class _Log:
             own, retyped = names_as_numbers(self._sheet.cells[column])
             if retyped:
                 self._notes.append(f"Taken as one name: {listed(retyped)}.")
-            named = own[own >= 0]
-            if len(named) and len(named) == named.max() + 1 <= len(own) / 2:
+            if 0 < np.count_nonzero(own >= 0) == own.max() + 1 <= len(own) / 2:
                 own = np.maximum.accumulate(own)  # Merged cells name only their first row.
-            is_unnamed = (own < 0) | (episodes < 0)
-            episodes, _ = pd.factorize(episodes * (own.max() + 1) + own, sort=True)
-            episodes[is_unnamed] = -1
+            if episodes.any():  # Each pair of names is an episode.
+                pairs, _ = pd.factorize(episodes * (own.max() + 1) + own, sort=True)
+                own = np.where((own < 0) | (episodes < 0), -1, pairs)
+            episodes = own
         return episodes
 
     def _count_gaps(self, order: RowOrder, gaps: np.ndarray, linked: LinkedRows) -> None:

@@ -35,7 +35,7 @@ def describe_columns(names: Sequence[str], columns: Columns, order: RowOrder) ->
     if unused := [name for number, name in enumerate(names) if name and number not in used]:
         yield f"Not used: {listed(unused)}."
     if not order.columns:
-        is_reversed = (np.diff(order.rows)[~order.starts[1:]] < 0).any()
+        is_reversed = (order.rows[1:] < order.rows[:-1])[~order.starts[1:]].any()
         way = "from last to first" if is_reversed else "as they come"
         yield f"The rows are taken {way}. If that is not their order in time, set data.time."
     if (done := columns.single.get("done")) is not None:

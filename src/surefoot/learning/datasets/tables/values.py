@@ -59,8 +59,10 @@ class ValueReader:
         scale = BoxScale(box)
         for place, column in enumerate(columns):
             out[:, place] = numbers = self.column(column, scale.high[place])
-            beyond = np.maximum(scale.low[place] - numbers, numbers - scale.high[place])
-            is_outside = beyond > _ROUNDING * scale.half_range[place]
+            slack = _ROUNDING * scale.half_range[place]
+            is_outside = (numbers < scale.low[place] - slack) | (
+                numbers > scale.high[place] + slack
+            )
             if role == "action":
                 reason = f"which is outside the action space, {brief(box)}. Fix that cell."
                 self._sheet.refuse(is_outside, column, reason)
