@@ -35,13 +35,16 @@ KIT_HEADINGS = {
 
 # Whatever the manual shows must stay for good. These serve only Surefoot's own loops.
 KIT_INTERNALS = {
+    "ActionCritics": {"members", "options"},
     "Algorithm": {"__init__", "has_network"},
     "Batch": {"is_whole"},
     "Dataset": {"SHORTFALL"},
+    "QCritics": {"members"},
     "Replay": {"updates_at", "syncs_at", "next_due"},
     "Schedule": {"spans_run"},
     "Seen": {"dropout_seed", "is_window"},
     "Spaces": {"__init__", "blank_seen", "read_mask", "check_serves", "describe", "from_data"},
+    "Torso": {"encoder", "privileged", "privileged_inputs"},
 }
 _REMARKS = {"abstractmethod": " (abstract)", "classmethod": " (a class method)"}
 
@@ -114,7 +117,8 @@ def kit_page() -> Iterator[str]:
     yield (
         "In a shape, `T` counts time steps and `B` counts envs or sampled sequences. The functions "
         "for returns and advantages take `batch.discount(gamma)` as `discount`, `batch.ended` as "
-        "`ended`, and the value of `batch.next_seen` as `next_value`."
+        "`ended`, and the value of `batch.next_seen` as `next_value`. Among the types, `PyTree` is "
+        "any tree of arrays, and `OptionalArray` is an array or None."
     )
     modules = {
         name.name: statement.module

@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from docs import generate
+from surefoot import kit
 from surefoot.settings.reference import support_matrix, support_table
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -77,6 +78,12 @@ def test_a_generated_page_is_current(name):
 
 def test_every_setting_has_a_meaning():
     assert not any("| None" in block for block in generate.settings_page())
+
+
+def test_every_name_of_the_kit_is_described():
+    page = generate.pages()[ROOT / "docs/kit-reference.md"]
+    described = re.findall(r"^### `(\w+)`\n\n[^#]", page, re.MULTILINE)
+    assert sorted(described) == sorted(kit.__all__)
 
 
 def test_the_table_of_what_algorithms_support_is_current():
