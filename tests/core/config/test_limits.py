@@ -43,9 +43,13 @@ COSTLY_TO_USE = {
     ),
     "hex.toml": ("seed = 0x" + "f" * 5000, "4,000 digits"),
 }
+NAMES = [
+    pytest.param(name, marks=pytest.mark.end_to_end) if name == "padded.yaml" else name
+    for name in COSTLY_TO_PARSE | COSTLY_TO_USE
+]
 
 
-@pytest.mark.parametrize("name", COSTLY_TO_PARSE | COSTLY_TO_USE)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_file_that_expands_hugely_is_refused_in_few_words(name, tmp_path, monkeypatch):
     text, reason = (COSTLY_TO_PARSE | COSTLY_TO_USE)[name]
     (tmp_path / name).write_text(text)
