@@ -92,3 +92,14 @@ def test_an_episodes_column_is_known_by_its_usual_names(name):
 
 def test_episodes_may_be_marked_where_they_start():
     assert moves(read(log_of(4, episode_starts=[1, 0, 1, 0]))) == {0: 1, 2: 3}
+
+
+@pytest.mark.parametrize("name", ["finished", "End", "is_end", "last"])
+def test_a_flag_that_may_end_episodes_is_not_passed_over(name):
+    log = log_of(4, **{name: [0, 1, 0, 1]})
+    with pytest.raises(sf.InputError, match=f"data.terminated={name}.*data.terminated=false"):
+        read(log)
+    assert moves(read(log, terminated=name)) == ENDED
+    assert moves(read(log, terminated=False)) == chain(range(4))
+    assert moves(read(log.assign(episode=0))) == chain(range(4))
+    assert moves(read(log.assign(**{name: [5, 1, 7, 2]}))) == chain(range(4))

@@ -128,6 +128,21 @@ def test_interleaved_episodes_need_their_column_named(columns):
     assert moves(read(log, episode="store")) == chain(range(0, 24, 2), range(1, 24, 2))
 
 
+@pytest.mark.parametrize("others", [{}, {"step": range(24)}])
+def test_so_do_stores_that_log_a_moment_apart(others):
+    times = DAYS[np.arange(24) // 2] + pd.to_timedelta(SHUFFLED % 3 + np.arange(24) % 2 * 5, "min")
+    log = log_of(24, store=["north", "south"] * 12, timestamp=times, **others)
+    with pytest.raises(sf.InputError, match=r"each 'store'.*data.episode.*data.time=timestamp"):
+        read(log)
+    assert moves(read(log, episode="store")) == chain(range(0, 24, 2), range(1, 24, 2))
+    assert moves(read(log, time="timestamp")) == chain(range(24))
+
+
+def test_the_shifts_of_a_day_are_no_stores():
+    times = DAYS[np.arange(24) // 3] + pd.to_timedelta([6, 14, 19] * 8, "h")
+    assert read(log_of(24, shift=["early", "late", "night"] * 8, timestamp=times)).first[0]
+
+
 @pytest.mark.parametrize("later", ["0h", "1h"])
 def test_so_do_episodes_that_overlap_in_time(later):
     log = log_of(24, date=[*DAYS[:12], *DAYS[:12] + pd.Timedelta(later)])

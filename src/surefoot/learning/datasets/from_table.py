@@ -15,6 +15,7 @@ from surefoot.core.tables.header import Header, bare
 from surefoot.core.tables.sheet import Sheet
 from surefoot.kit import Spaces
 from surefoot.learning.datasets.tables.columns import (
+    PERHAPS_ENDS,
     Columns,
     find_columns,
     flat,
@@ -97,6 +98,7 @@ class _Log:
         actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
         terminated, ended = self._ends()
         order = self._order(ended | actionless)  # First, so that its memory is free again.
+        self._check_no_end_is_missed(order)
         observations = reader.of_space(columns.observation, spaces.observation.space, "observation")
         has_slipped = self._sheet.cells.index.isin(self._sheet.short_rows) & ~actionless
         observed = ~has_gap(observations) & ~has_slipped
@@ -141,6 +143,26 @@ class _Log:
         values = self._cells.numbers(column)
         sheet.refuse((values != 0) & (values != 1) & ~np.isnan(values), column, "not 0 or 1.")
         return values == 1
+
+    def _check_no_end_is_missed(self, order: RowOrder) -> None:
+        """Where nothing else parts the episodes, a flag such as `finished` may be meant to."""
+        columns, names = self._columns, self._sheet.names
+        has_flags = columns.single.keys() - {"reward"}
+        is_parted = columns.episode or order.firsts.sum() > 1
+        if has_flags or is_parted or self._settings.terminated is not None:
+            return
+        doubtful, taken = set(map(bare, PERHAPS_ENDS)), columns.of_numbers
+        half = len(order.rows) / 2
+        for column, name in enumerate(names):
+            if bare(name) not in doubtful or column in taken:
+                continue
+            is_flag = self._cells.holds_numbers(column, lambda value: value in (0, 1))
+            if is_flag and 0 < np.sum(self._cells.numbers(column)[order.rows[:-1]] == 1) <= half:
+                raise TableError(
+                    f"{name!r} may mark the ends of episodes. If they were then over, set "
+                    f"data.terminated={name}; if they were cut short, data.truncated={name}. "
+                    "If it means something else, set data.terminated=false."
+                )
 
     def _order(self, ends: np.ndarray) -> RowOrder:
         timeline = Timeline(self._sheet, self._columns, self._episodes(), ends)

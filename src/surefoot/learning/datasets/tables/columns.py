@@ -32,7 +32,7 @@ _USUAL = {
     ),
     "terminated": (
         *("terminated", "terminals", "is_terminal", "terminations", "terminateds"),
-        *("is_terminated", "terminal"),
+        *("is_terminated", "terminal_flag", "terminal_state", "terminal"),
     ),
     "truncated": (
         *("truncated", "timeouts", "truncations", "truncateds", "is_truncated", "is_timeout"),
@@ -42,9 +42,15 @@ _USUAL = {
     "done": (
         *("done", "dones", "is_done", "is_last", "episode_terminals", "episode_end"),
         *("end_of_episode", "episode_done", "episode_over", "game_over"),
+        *("done_flag", "episode_ended", "episode_finished", "is_last_step"),
     ),
     "start": ("episode_starts", "episode_start", "is_first"),
 }
+# These may also be about something within an episode, such as a job.
+PERHAPS_ENDS = (
+    *("finished", "is_finished", "end", "is_end", "ended", "last", "last_step", "is_final"),
+    *("term", "trunc"),
+)
 COUNTERS = ("step", "time_step", "step_index", "step_number", "timesteps", "frame_index")
 CLOCKS = ("timestamp", "timestamps", "datetime", "date")
 # These may also be a duration or a place in the calendar.
@@ -52,6 +58,7 @@ PERHAPS_TIMES = (
     *("time", "t", "ts", "time_s", "time_ms", "timestamp_s", "timestamp_ms", "unix_time"),
     *("steps", "step_id", "step_no", "step_num", "step_idx", "global_step", "tick", "turn"),
     *("round", "elapsed", "hour", "day", "week", "period", "month", "year"),
+    *("day_no", "day_number", "day_index", "week_no", "week_number", "time_index", "iteration"),
 )
 WITHIN_A_DAY = ("time", "hour", "minute", "second")
 CALENDAR = ("year", "quarter", "month", "week", "day", *WITHIN_A_DAY)
@@ -114,7 +121,7 @@ def _missing(header: Header, name: str, role: str) -> TableError:
 
 def known_stems(settings: DataSettings, spaces: Spaces) -> set[str]:
     """The stems of all the names that a column with a role may have."""
-    names = [*_MASKS, *COUNTERS, *CLOCKS, *PERHAPS_TIMES, *CALENDAR]
+    names = [*_MASKS, *COUNTERS, *CLOCKS, *PERHAPS_TIMES, *CALENDAR, *PERHAPS_ENDS]
     names += [name for usual in _USUAL.values() for name in usual]
     for role in ("observation", "action", "mask", "time", *_USUAL):
         names += as_names(getattr(settings, role, None))

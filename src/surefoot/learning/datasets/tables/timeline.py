@@ -14,6 +14,7 @@ from surefoot.learning.datasets.tables.columns import CALENDAR, Columns
 REGULAR = 0.7  # The share of equal intervals from which a longer one means missing rows.
 _MOSTLY = 0.8
 _FEWEST_ROWS_TO_TELL = 10
+_BRIEF = 0.1  # The share of all the time that rows logged together may take.
 _MIDNIGHT_JUMP = 0.45  # Of a day. A clock that goes back further has passed midnight, or noon.
 
 
@@ -145,6 +146,25 @@ class Timeline:
         """As it is where rows share a time, and a column such as `store` tells them apart."""
         if self.has_repeats(time) and self._telling_apart(time) is not None:
             raise self._repeats(time)
+
+    def refuse_if_staggered(self, time: Time, order: RowOrder) -> None:
+        """As it is where each store logs its row a moment after the last, in one unparted log."""
+        intervals = np.diff(time.values[order.rows])
+        if self._columns.episode or self._ends.any() or len(intervals) < _FEWEST_ROWS_TO_TELL:
+            return
+        is_long = intervals > intervals.mean()
+        is_in_rounds = intervals[~is_long].sum() < _BRIEF * intervals.sum()
+        if not is_in_rounds or is_long.sum() < _FEWEST_ROWS_TO_TELL / 2:
+            return
+        rounds = np.full(len(self._sheet), np.nan)
+        rounds[order.rows] = np.append(0, np.cumsum(is_long))
+        if (column := self._telling_apart(replace(time, values=rounds))) is not None:
+            name = self._sheet.names[time.columns[0]]
+            raise TableError(
+                f"time nearly repeats, with one row for each {self._sheet.names[column]!r:.80}. "
+                "If those are different episodes, name that column with data.episode. If the log "
+                f"is one episode, set data.time={name}."
+            )
 
     def _arranged(self, time: Time, rows: np.ndarray) -> RowOrder:
         """As the rows came, or in reverse, if time then runs back only between episodes."""

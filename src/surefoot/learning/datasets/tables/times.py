@@ -65,10 +65,13 @@ class TimeFinder:
         if step is not None:
             return self._by_step(step, clock)
         if clock:
-            return timeline.by(clock)
+            by_clock = timeline.by(clock)
+            timeline.refuse_if_staggered(clock[0], by_clock)
+            return by_clock
         for readings in self._candidates():
             order = timeline.by(readings) if self._runs_as_time(readings[0]) else None
             if order and not timeline.ends_first(order):  # As it would by a countdown.
+                timeline.refuse_if_staggered(readings[0], order)
                 return order
         return timeline.by_end_flags()
 
@@ -83,6 +86,7 @@ class TimeFinder:
             return replace(timeline.by(steps, by_clock.rows), columns=(*by_clock.columns, step))
         if order.firsts.sum() == 1:  # The steps may only number the rows.
             timeline.refuse_if_interleaved(clock[0])
+            timeline.refuse_if_staggered(clock[0], order)
         return order
 
     def _find(self, names: Sequence[str]) -> int | None:
