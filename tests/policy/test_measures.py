@@ -97,6 +97,28 @@ def test_a_slip_is_told_from_another_word(key):
     assert not lookalikes("fault_1", ("fault_2", "fault", "fault_1"))
 
 
+@pytest.mark.parametrize(("one", "many"), [("crash", "crashes"), ("penalty", "penalties")])
+def test_a_plural_is_a_slip(one, many):
+    assert lookalikes(many, (one, "cost")) == (one,)
+
+
+@pytest.mark.parametrize("times", [[4], [2], [2, 2]])
+@pytest.mark.parametrize("reduction", ["sum", "mean", "max", "min", "last"])
+def test_a_repeated_action_counts_each_of_its_steps(reduction, times):
+    info = dict.fromkeys(["snag", "dip", "costs.wear"], reduction)
+    wrappers = [{"type": "repeat_action", "times": own} for own in times]
+    repeated = sf.evaluate(work, Mill, 6, info=info, wrappers=wrappers)
+    assert repeated.lengths[0] < 4
+    assert repeated.info == pytest.approx(sf.evaluate(work, Mill, 6, info=info).info)
+
+
+def test_a_limit_sees_a_cost_in_the_middle_of_a_repeated_action():
+    wrappers = [{"type": "repeat_action", "times": 4}]
+    run = tiny_ppo(Mill, 512, limits={"snag": 0.01}, wrappers=wrappers)
+    free = tiny_ppo(Mill, 512, limits={"snag": 100}, wrappers=wrappers)
+    assert run.statistics[-1]["snag_multiplier"] > 5 * free.statistics[-1]["snag_multiplier"]
+
+
 def test_a_misspelt_key_stops_the_run_early():
     steps = []
 

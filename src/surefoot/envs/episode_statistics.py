@@ -1,6 +1,6 @@
 """Adding up an episode: its reward, its length, and the env's own measures from `info`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ from surefoot.envs.compatibility.info import LOOKALIKE, dotted_keys, look_up, lo
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.compatibility.values import read_number
 from surefoot.envs.spaces.observations import BadValueError
-from surefoot.envs.wrappers.rewards import PAID
+from surefoot.envs.wrappers.rewards import PAID, REPEATED
 
 Reduction = Literal["sum", "mean", "last", "max", "min"]
 SUCCESS = "is_success"
@@ -24,8 +24,13 @@ class Finished:
     info: dict[str, float]
 
 
-def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -> dict[str, float]:
-    """The entries of one step's `info` that its episode's statistics need."""
+def read_measures(
+    info: Mapping[str, Any], keys: Mapping[str, str], ended: bool
+) -> dict[str, float]:
+    """The entries of one step's `info` that its episode's statistics need.
+
+    `keys` gives each one's reduction, which also joins the steps of a repeated action.
+    """
     measures = {}
     for key in (*keys, SUCCESS, PAID, CUT_SHORT) if ended else keys:
         if (value := look_up(info, key)) is not None:
@@ -37,6 +42,14 @@ def read_measures(info: Mapping[str, Any], keys: Collection[str], ended: bool) -
         elif info and (key in keys or key == SUCCESS):
             for name in lookalikes(key, tuple(dotted_keys(info))):
                 measures[LOOKALIKE + name] = 0.0
+    if keys and REPEATED in info:
+        steps = [read_measures(own, keys, ended=False) for own in info[REPEATED]]
+        joined = EpisodeStatistics(keys)
+        for step in steps:
+            joined.add(0.0, step)
+        for key, value in joined.so_far().info.items():
+            if measures.get(key) == steps[-1].get(key):  # Or else a later wrapper has set it.
+                measures[key] = value
     return measures
 
 

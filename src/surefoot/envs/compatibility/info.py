@@ -50,8 +50,10 @@ def _is_slip(key: str, name: str) -> bool:
 
 
 def _is_typo(word: str, other: str) -> bool:
-    """One letter added, changed or swapped with the next. `tear` and `fault2` are no typos."""
+    """A plural, or one letter added, changed or swapped. `tear` and `fault2` are no typos."""
     short, long = sorted((word, other), key=len)
+    if long in (f"{short}es", f"{short.removesuffix('y')}ies"):
+        return True
     if len(long) < _SHORTEST_WORD or word[0] != other[0]:
         return False
     if re.findall(r"\d+", word) != re.findall(r"\d+", other):

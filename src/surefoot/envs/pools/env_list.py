@@ -33,7 +33,7 @@ class EnvList(Pool):
         self.next_seed: Callable[[int], int | None] = lambda env: None
         """The seed of an env's next episode. By default its generator just runs on."""
         self.infos = [{} for _ in envs]
-        self._reductions, self.owns_envs = reductions, owns_envs
+        self.reductions, self.owns_envs = reductions, owns_envs
         self._may_replay = all(map(_can_replay, envs))
         self._episodes = [EpisodeStatistics(reductions) for _ in envs]
         self._logs = [ActionLog(0) for _ in envs]
@@ -55,14 +55,14 @@ class EnvList(Pool):
         self.current, log = index, ActionLog(seed, values=self._read_values(index))
         started = self.envs[index].begin(seed)
         self.infos[index] = self.envs[index].first_info
-        self._episodes[index], self._logs[index] = EpisodeStatistics(self._reductions), log
+        self._episodes[index], self._logs[index] = EpisodeStatistics(self.reductions), log
         self._randomness[index] = Randomness(self.envs[index])
         return started
 
     def step(
         self, actions: list[Any], recorder: Recorder, active: Sequence[bool] | None = None
     ) -> tuple[int, list[Finished]]:
-        keys, results = self._reductions, []
+        keys, results = self.reductions, []
         for index, env in enumerate(self.envs):
             if active is not None and not active[index]:
                 recorder.hold(index)
@@ -160,7 +160,7 @@ class EnvList(Pool):
             observation, _, reward, terminated, truncated, info = env.advance(private_copy(action))
             if terminated or truncated:
                 return mismatch
-            episode.add(reward, read_measures(info, self._reductions, ended=False))
+            episode.add(reward, read_measures(info, self.reductions, ended=False))
         set_attributes(env, log.changes.get(len(log.actions), {}))
         self._logs[index] = log
         matches = episode.reward == saved["reward"] and recorder.is_showing(index, observation)

@@ -53,6 +53,7 @@ class Pool(ABC):
     observation_space: gym.Space
     action_space: gym.Space
     infos: list[Mapping[str, Any]]  # What came with the observation that a recorder is being given.
+    reductions: Mapping[str, str]  # How each measure of `info` adds up over an episode.
     current: int | None = None  # The env being called, for error messages.
     owns_envs: bool  # Whether `close` closes them.
     global_draws: GlobalDraws | None = None  # Set, to be told of draws that no seed decides.

@@ -33,7 +33,7 @@ class VectorPool(Pool):
         self.envs, self.size = envs, envs.num_envs
         self.observation_space = envs.single_observation_space
         self.action_space = envs.single_action_space
-        self._reductions, self.owns_envs = reductions, owns_envs
+        self.reductions, self.owns_envs = reductions, owns_envs
         # Vector envs of one kind share their metadata, so the attribute is the surer witness.
         declared = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
         mode = declared if autoreset == "auto" else AutoresetMode[autoreset.upper()]
@@ -60,7 +60,7 @@ class VectorPool(Pool):
         return {id(self.envs.unwrapped)}
 
     def start(self, recorder: Recorder, seeds: Sequence[int] | None) -> None:
-        self._episodes = [EpisodeStatistics(self._reductions) for _ in range(self.size)]
+        self._episodes = [EpisodeStatistics(self.reductions) for _ in range(self.size)]
         self._resetting, self._was_cut = [False] * self.size, [False] * self.size
         arguments = reset_arguments(self.envs)(seeds[0] if seeds else None, None)
         for index, (observation, mask) in enumerate(self._reset(arguments)):
@@ -110,7 +110,7 @@ class VectorPool(Pool):
             self.infos[index] = infos[index]
             if ended[index] and restarts:
                 recorder.begin(index, *start)
-            results.append((index, reward, read_measures(info, self._reductions, is_last), is_last))
+            results.append((index, reward, read_measures(info, self.reductions, is_last), is_last))
         if self._mode == AutoresetMode.DISABLED and any(ended):
             started = self._reset({"options": {"reset_mask": np.array(ended)}})
             for index in np.flatnonzero(ended).tolist():

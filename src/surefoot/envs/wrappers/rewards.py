@@ -18,6 +18,8 @@ from surefoot.envs.wrappers.base import BuiltInWrapper, WrapperWithRange
 PAID = "surefoot.paid"
 # In `info`: when true, learning treats the step as terminal, though the episode goes on.
 LIFE_LOST = "surefoot.life_lost"
+# In `info`: the `info` of each of the env's own steps that a repeated action took.
+REPEATED = "surefoot.repeated"
 
 
 class RecordPaid(gym.Wrapper):
@@ -79,7 +81,7 @@ class RepeatAction(BuiltInWrapper):
 
 
 class _ActionRepeater(gym.Wrapper):
-    """An action repeat that, unlike Gymnasium's, stops at a lost life."""
+    """An action repeat that, unlike Gymnasium's, stops at a lost life and keeps every `info`."""
 
     def __init__(self, env: gym.Env, times: int) -> None:
         super().__init__(env)
@@ -87,12 +89,14 @@ class _ActionRepeater(gym.Wrapper):
 
     def step(self, action: Any) -> Transition:
         total: Any = 0.0  # Or a vector, which a later wrapper makes a number.
+        infos = []
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total = total + reward
+            infos += info.get(REPEATED, [{**info}])  # An env may fill the same dict again.
             if terminated or truncated or info.get(LIFE_LOST):
                 break
-        return observation, total, terminated, truncated, info
+        return observation, total, terminated, truncated, {**info, REPEATED: infos}
 
 
 class EndReward(BuiltInWrapper):

@@ -12,7 +12,7 @@ import numpy as np
 from surefoot.core.errors import InputError, one_line
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.observations import MASK_KEY
-from surefoot.envs.wrappers.rewards import PAID
+from surefoot.envs.wrappers.rewards import PAID, REPEATED
 from surefoot.rollout.episode_loop import Observer
 from surefoot.runs.logs.csv_lines import csv_line
 from surefoot.runs.output_files import as_cell
@@ -112,7 +112,7 @@ class Tracer(Observer):
         info: Cells = {}
         for key, value in {**self._pool.infos[env], MASK_KEY: mask}.items():
             is_bulky = key != MASK_KEY and getattr(value, "size", 0) > _LONGEST_IN_INFO
-            if not is_bulky and key != PAID:
+            if not is_bulky and key not in (PAID, REPEATED):
                 info.update(_cells(f"info.{key}", value))
         self._shown[env] = seen, info
 

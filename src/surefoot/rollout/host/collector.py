@@ -48,6 +48,8 @@ class Collector:
         self.was_given_masks = spaces.observation.holds_mask
         self.runner = PolicyRunner(step, spaces, n_agents)
         self._step, self._spaces, self._pool, self._signals = step, spaces, pool, signals
+        reductions = pool.reductions if pool else {}
+        self._reductions = {name: reductions.get(name, "last") for name in signals}
         self._n_outcomes = SIGNALS + len(signals)
         self._constant_bytes = self.runner.constants.data
         _CONSTANTS.pack_into(self._constant_bytes, 0, 0, 0, 0, 0, exploration, *key)
@@ -123,7 +125,7 @@ class Collector:
     def _read_signals(self, env: int) -> list[float]:
         """NaN stands for any that the env left out."""
         assert self._pool is not None
-        measures = read_measures(self._pool.infos[env], self._signals, ended=False)
+        measures = read_measures(self._pool.infos[env], self._reductions, ended=False)
         return [measures.get(key, math.nan) for key in self._signals]
 
     def hold(self, env: int) -> None:
