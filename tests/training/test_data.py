@@ -108,6 +108,22 @@ def test_the_clones_score_is_given_beside_the_datas(shows, tmp_path, capsys):
     assert ("failed-clone" in [finding.kind for finding in sf.diagnose(tmp_path)]) != shows
 
 
+@pytest.mark.parametrize("shows", [True, False])
+@pytest.mark.parametrize("algorithm", ["bc", "iql"])
+def test_an_offline_policy_is_held_against_a_log_of_cut_episodes(algorithm, shows):
+    def make():
+        return gym.wrappers.TransformReward(Hinted(shows), lambda reward: reward - 100)
+
+    hints = np.random.default_rng(0).integers(4, size=400)
+    log = {"observation": hints if shows else 0 * hints, "action": hints, "reward": np.ones(400)}
+    log["episode"] = np.arange(400) // 10
+    settings = {"data": log, "hidden": [8], "learning_rate": 0.01, "eval": {"every": 300}}
+    found = sf.diagnose(train(algorithm, make, 300, **settings))
+    assert [finding.kind for finding in found] == ([] if shows else ["failed-clone"])
+    assert all("--set steps=1200" in finding.remedy for finding in found)
+    assert shows or "the data " in found[0].message
+
+
 def test_a_rule_sees_the_env_beneath_its_wrappers():
     def rule(observation, info):
         assert observation.shape == (1,)

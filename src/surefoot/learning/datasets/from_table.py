@@ -1,6 +1,7 @@
 """The one reader of logs: by name and by time, and then against the env's spaces."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -96,6 +97,11 @@ class _Log:
         if "reward" in columns.single:
             rewards[:] = reader.column(columns.single["reward"])
         actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
+        if columns.spare_reward is not None:
+            with suppress(TableError):  # A clone needs no rewards, so a faulty column is let be.
+                spare = reader.column(columns.spare_reward)
+                if not np.isnan(spare[~actionless]).any():
+                    rewards[:] = np.nan_to_num(spare)
         terminated, ended = self._ends()
         order = self._order(ended | actionless)  # First, so that its memory is free again.
         self._check_no_end_is_missed(order)

@@ -26,7 +26,9 @@ def score_data(parts: RunParts, data: Transitions, clone: Weights | None) -> str
     # A log's episodes may be cut anywhere, and then say little about whole ones.
     n_ended = data.terminated.sum()
     is_whole = kind_of(parts.settings.data.source) != "table" or n_ended > len(returns) / 2
-    scores = {"data": _score(returns)} if is_whole else {}
+    scores = {"data": _score(returns)}
+    if not is_whole:
+        scores = {"cut": _score(returns), "cut_length": _score(lengths)}
     if clone is not None and envs is not None and not envs.only_at_end:
         plan = replace(envs.plan("clone"), steps=None)
         played = envs.open().play(clone, plan)

@@ -54,6 +54,8 @@ def _remedy(kind: str, logs: Logs) -> str:
         is_section = isinstance(logs.config[section], dict)
         for name, change in changes.items() if is_section else [(section, changes)]:
             key = f"{section}.{name}" if is_section else name
+            if key == "data.cloning_steps" and logs.is_offline:  # Its whole run is the cloning.
+                key, name = "steps", "steps"
             if key not in logs.settings or (section == "network" and not _has_network(logs)):
                 continue
             if (value := _changed(logs.settings[key], change, logs)) != logs.settings[key]:

@@ -12,6 +12,7 @@ from surefoot.runs.logs.limits import Standing, latest_standings, logged_standin
 from surefoot.runs.logs.tables import measure_column
 from surefoot.training.diagnosis.logs import FEWEST_EPISODES, Logs
 
+_SAME_LENGTH = 0.15  # Within this, a log's episodes were cut where the env's end.
 _NEARLY_CHANCE = 0.8  # Of the mistakes that guessing would make.
 
 
@@ -124,7 +125,7 @@ def greedy_gap(logs: Logs) -> str | None:
 
 def failed_clone(logs: Logs) -> str | None:
     """The clone has come less than half of the way from chance to its data."""
-    if logs.settings["algorithm.name"] == "bc":
+    if logs.is_offline:
         return _short_of_its_data(logs, logs.evaluations[-1:]) or _guesses(logs)
     return _short_of_its_data(logs, logs.starts if len(logs.rewards) else [])
 
@@ -133,6 +134,9 @@ def _short_of_its_data(logs: Logs, stand_ins: list[SampleMean]) -> str | None:
     """The first of `stand_ins` is the clone's score, if that was not measured."""
     scores = {name: SampleMean(**own) for name, own in logs.data_scores.items()}
     data, chance = scores.get("data"), scores.get("chance")
+    length, played = scores.get("cut_length"), logs.best_score.get("length", math.inf)
+    if data is None and length and math.isclose(played, length.mean, rel_tol=_SAME_LENGTH):
+        data = scores["cut"]
     clone = scores.get("clone") or next(iter(stand_ins), None)
     if not (data and clone and data.is_above(clone)):
         return None

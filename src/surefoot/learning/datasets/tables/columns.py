@@ -77,6 +77,7 @@ class Columns:
     episode: list[int] = field(default_factory=list)
     time: list[int] = field(default_factory=list)  # Only if the user has named it.
     single: dict[str, int] = field(default_factory=dict)  # The reward and the flags.
+    spare_reward: int | None = None  # One that is not learned from, and only scores the log.
 
     @property
     def of_numbers(self) -> list[int]:
@@ -156,7 +157,7 @@ def find_columns(
     if columns.episode:
         columns.single.pop("start", None)
     if not needs_rewards:
-        columns.single.pop("reward", None)
+        columns.spare_reward = columns.single.pop("reward", None)
     elif "reward" not in columns.single:
         raise _missing(header, "reward", "reward")
     columns.next_observation = _of_next(header, observation, taken)
