@@ -15,14 +15,15 @@ from tests.fixtures.make import STEPS, STOP, play, steer
 from tests.support import read_csv
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FOLDERS = sorted(FIXTURES.glob("format-*"))
+FOLDERS = [FIXTURES / f"format-{number}" for number in range(1, FORMAT + 1)]
 # Another CPU, or another JAX, rounds otherwise.
 CLOSE = {"rel": 2e-3, "abs": 1e-4}
-EACH_KIND_OF_STATE = (
-    *("ppo-lstm", "ppo-workers", "trpo-compiled", "reinforce"),
-    *("q-learning", "dqn-prioritized-compiled", "dqn-frames", "sac"),
-)
-QUICK_TODAY = ("ppo-lstm", "crossq", "ppo-agents-past-central")
+QUICK_TO_RESUME = {
+    "format-1": ("ppo-lstm", "trpo-compiled", "q-learning", "dqn-prioritized-compiled"),
+    "format-2": ("ppo-lstm", "dqn-frames", "td3-gru", "ppo-agents-past-central"),
+    # Today's format is resumed all through the tests.
+    "format-3": ("ppo-lstm", "td3-gru"),
+}
 
 
 def expected(folder):
@@ -30,8 +31,7 @@ def expected(folder):
 
 
 def is_quick_to_resume(folder, name):
-    """Today's format is resumed all through the tests, so a few of its runs are enough."""
-    return name in (EACH_KIND_OF_STATE if folder != FOLDERS[-1] else QUICK_TODAY)
+    return name in QUICK_TO_RESUME[folder.name]
 
 
 def runs(is_quick=lambda folder, name: True):
@@ -40,7 +40,7 @@ def runs(is_quick=lambda folder, name: True):
             folder / name,
             facts,
             id=f"{folder.name}/{name}",
-            marks=() if is_quick(folder, name) else pytest.mark.exhaustive,
+            marks=() if is_quick(folder, name) else pytest.mark.end_to_end,
         )
         for folder in FOLDERS
         for name, facts in expected(folder)["runs"].items()
