@@ -59,9 +59,11 @@ class ActingState:
         try:
             player = self._player
             if player is None or player.greedy is not greedy:
-                player = self._player_for(greedy)
-            player.show(0, agent, obs, mask, agent not in self._begun, False)
-            self._begun.add(agent)
+                player = self._player_for(bool(greedy))
+            is_first = agent not in self._begun
+            player.show(0, agent, obs, mask, is_first, False)
+            if is_first:
+                self._begun.add(agent)
             return player.act()[0]
         finally:
             self._lock.release()

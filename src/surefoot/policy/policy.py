@@ -66,7 +66,7 @@ class Policy:
             raise InputError(NO_MASK.format("mask"))
         if self._check_wrappers:
             self._check_wrappers(obs)
-        return self._states.current().act(obs, mask, agent, bool(greedy))
+        return self._states.current().act(obs, mask, agent, greedy)
 
     def act_batch(
         self, observations: Any, masks: Any = None, greedy: bool = True, *, first: Any = None

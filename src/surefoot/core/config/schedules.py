@@ -74,7 +74,8 @@ class Clock:
 
     def read(self, rate: float | Schedule | None) -> Any:
         """The present value of a number or a schedule."""
-        if not isinstance(rate, Schedule):
+        # Q-learning asks at every step, and pydantic makes a failing `isinstance` slow.
+        if type(rate) is float or not isinstance(rate, Schedule):
             return rate
         time = self.step if rate.unit == "steps" else self.episode
         if rate.points:

@@ -72,7 +72,9 @@ class TableLearner(HostLearner):
         self._clock = Clock(0, 0, *self.history.spans)
 
     def _place(self, observation: Any, mask: Any, is_final: bool = False) -> StateRow:
-        self.was_given_masks |= mask is not None
+        if mask is None and not self.was_given_masks:
+            return self._read_state(observation), None
+        self.was_given_masks = True
         return self._read_state(observation), self._read_mask(observation, mask, is_final)
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
