@@ -109,7 +109,7 @@ def _open_text(open_bytes: Callable[[], IO[bytes]], encoding: str) -> IO[str]:
 def _count_lines(file: IO[bytes]) -> int:
     """It refuses a workbook, and a file that unpacks to too much."""
     if (block := file.read(_HEAD_SIZE)).startswith(_WORKBOOKS):
-        raise TableError("it is a workbook or a zip file. Unpack it, or save it as CSV UTF-8.")
+        raise TableError("it is no text, but a workbook or a zip file. Save it as CSV UTF-8.")
     count, last = 0, block
     while block:
         if file.tell() > LARGEST_FILE:
