@@ -130,7 +130,8 @@ def test_it_resumes_exactly_without_its_file_and_evaluates(name, space, memory, 
     assert (whole.updates, [row["step"] for row in whole.evals]) == (50, [20, 40, 50])
     loaded = sf.evaluate(sf.load(tmp_path / "b"), make_env, episodes=3)
     assert loaded.returns == sf.evaluate(whole.policy, episodes=3).returns
-    assert sf.diagnose(tmp_path / "b") == []
+    # The log is of random play, which a clone can only guess at.
+    assert {finding.kind for finding in sf.diagnose(tmp_path / "b")} <= {"failed-clone"}
 
 
 @pytest.mark.parametrize("name", ["bc", "iql"])
