@@ -8,14 +8,16 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 from surefoot.native.lowering.llvm import lower
+from surefoot.native.lowering.machine import widest_lanes
 from surefoot.native.lowering.program import Program, UnsupportedError
 from surefoot.native.machine_function import NativeFunction
 from tests.native.lowering.operations import FUNCTIONS, whole
 
 X = np.random.default_rng(0).normal(size=(5, 4, 6)).astype(np.float32)
+LANES = 4 if widest_lanes() == 4 else 16  # Any x86 can run the code for the widest.
 
 
-def natively(function, *inputs, lanes=16):
+def natively(function, *inputs, lanes=LANES):
     program = Program.of(jax.make_jaxpr(function)(*inputs))
     ports = [(slot.shape, slot.dtype) for slot in (*program.inputs, *program.outputs)]
     outputs = [np.zeros((1, *slot.shape), slot.dtype) for slot in program.outputs]
@@ -108,6 +110,24 @@ def test_exp_and_tanh_are_right_to_a_few_roundings_everywhere():
     assert_array_equal(tanh, [-1, -1, 1, 1, np.nan])
 
 
+def test_logarithms_are_right_to_a_few_roundings_everywhere():
+    x = np.float32(np.concatenate([np.geomspace(1e-37, 3e38, 20_000), np.linspace(0, 3, 20_000)]))
+    near = np.concatenate([x, -x[x < 1]])
+    assert_allclose(*natively(jnp.log, x[x > 0]), np.log(x[x > 0].astype(float)), rtol=2e-7)
+    assert_allclose(*natively(jnp.log1p, near), np.log1p(near.astype(float)), rtol=3e-7)
+    ends = np.float32([-np.inf, -2, -1, -0.0, 0, np.inf, np.nan])
+    log, log1p = natively(lambda x: (jnp.log(x), jnp.log1p(x)), ends)
+    assert_array_equal(log, [np.nan, np.nan, np.nan, -np.inf, -np.inf, np.inf, np.nan])
+    assert_array_equal(log1p, [np.nan, np.nan, -np.inf, 0, 0, np.inf, np.nan])
+
+
+def test_subnormal_numbers_count_as_zero_only_while_it_runs():
+    x = np.float32([1e-30, 1e-40])
+    (product,) = natively(jnp.multiply, x, np.float32([1e-10, 1e10]))
+    assert not product.view(np.uint32).any()
+    assert (x * np.float32(0.5)).view(np.uint32).all()
+
+
 def test_random_draws_are_jaxs_own():
     def draw(words):
         keys = jax.random.wrap_key_data(words)
@@ -135,13 +155,13 @@ def test_what_has_no_translation_is_named():
         natively(lambda x: x.astype("float16").astype("float32"), X)
 
 
-@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_a_matrix_is_transposed_in_squares(lanes):
     x = np.arange(32 * 48, dtype=np.float32).reshape(32, 48)
     assert_array_equal(natively(jnp.transpose, x, lanes=lanes), [x.T])
 
 
-@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize("lanes", [4, 8, 16])
 @pytest.mark.parametrize("shape", [(37, 300, 51), (64, 600, 7), (33, 5, 91)])
 def test_a_large_product_has_the_bits_of_its_rows_taken_alone(shape, lanes):
     n_rows, n_terms, n_columns = shape
@@ -152,3 +172,18 @@ def test_a_large_product_has_the_bits_of_its_rows_taken_alone(shape, lanes):
     (alone,) = natively(lambda a, b: [a[:, -1:] @ b], left, right, lanes=lanes)
     assert_allclose(together, left.astype(float) @ right, atol=1e-3)
     assert_array_equal(together[:, -1:], alone)
+
+
+@pytest.mark.parametrize("n_outputs", [5, 12])
+def test_the_width_of_vectors_changes_no_bit(n_outputs):
+    def gradients(x, w):
+        return jax.grad(lambda x, w: jnp.log1p(jnp.exp(w @ x).sum(1)).sum(), (0, 1))(x, w)
+
+    random = np.random.default_rng(0)
+    x, w = (np.float32(random.normal(size=s)) for s in ((9, 70), (n_outputs, 9)))
+
+    def sums(x, w):
+        return [(x.T @ w.T).sum(0), (w @ x).T.sum(0), *gradients(x, w)]
+
+    for narrow, *wider in zip(*(natively(sums, x, w, lanes=n) for n in (4, 8, 16)), strict=True):
+        assert_array_equal(wider, [narrow, narrow])

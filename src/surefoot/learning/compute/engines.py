@@ -57,7 +57,9 @@ def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program,
     try:
         if not (reason := _obstacle(traced, program, n_in_place > 0)):
             # Wide vectors lower some processors' clock, which costs an env more than acting gains.
-            source = lower(program, n_in_place, widest_lanes() if n_in_place else 8)
+            source = lower(
+                program, n_in_place, widest_lanes() if n_in_place else min(widest_lanes(), 8)
+            )
             if source.scratch_bytes <= _MOST_SCRATCH_BYTES:
                 compiled(source)
                 return program, source

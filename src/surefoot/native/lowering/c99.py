@@ -10,16 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.native.lowering.code import (
-    BOOL,
-    COMPARISONS,
-    Buffer,
-    Code,
-    Index,
-    Number,
-    Variable,
-    c_suffix,
-)
+from surefoot.native.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
 
 _SYMBOLS = {
     **dict(zip(COMPARISONS, ("<", "<=", ">", ">=", "==", "!="), strict=True)),
@@ -38,6 +29,11 @@ def c_type(dtype: np.dtype) -> str:
     return "bool" if dtype == BOOL else f"{dtype.name}_t"
 
 
+def _suffix(dtype: np.dtype) -> str:
+    """What C adds to a literal, or to a function of its maths library, for this type."""
+    return "f" if dtype == np.float32 else ""
+
+
 def _literal(value: Any, dtype: np.dtype) -> str:
     if dtype == BOOL:
         return "true" if value else "false"
@@ -50,7 +46,7 @@ def _literal(value: Any, dtype: np.dtype) -> str:
         return "NAN" if math.isnan(value) else infinity
     # Only hexadecimal is sure to be read exactly.
     digits, exponent = float(value).hex().split("p")
-    return f"{digits.rstrip('0')}p{exponent}{c_suffix(dtype)}"
+    return f"{digits.rstrip('0')}p{exponent}{_suffix(dtype)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +194,7 @@ class C99(Code):
     def call(self, function: str, *numbers: Number) -> Number:
         first, *_ = numbers
         arguments = ", ".join(number.text for number in numbers)
-        return self._result(f"{function}{c_suffix(first.dtype)}({arguments})", first.dtype)
+        return self._result(f"{function}{_suffix(first.dtype)}({arguments})", first.dtype)
 
 
 def define_table(name: str, values: np.ndarray) -> str:

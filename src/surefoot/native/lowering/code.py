@@ -14,11 +14,6 @@ BOOL = np.dtype(bool)
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
-def c_suffix(dtype: np.dtype) -> str:
-    """What C adds to a literal, or to a function of its maths library, for this type."""
-    return "f" if dtype == np.float32 else ""
-
-
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """Memory that holds numbers of one type."""

@@ -9,25 +9,17 @@ from typing import Any
 import numpy as np
 
 from surefoot.native.lowering import series
-from surefoot.native.lowering.code import (
-    BOOL,
-    COMPARISONS,
-    Buffer,
-    Code,
-    Index,
-    Number,
-    Variable,
-    c_suffix,
-)
+from surefoot.native.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
 from surefoot.native.lowering.machine import Source
 from surefoot.native.lowering.program import Program, Slot
 from surefoot.native.lowering.translation import translate, view_of
 
 _INTRINSICS = ("sqrt", "floor", "ceil", "rint", "round", "fmuladd")
-_SERIES = {"exp": series.exp, "tanh": series.tanh}
+_SERIES = {"exp": series.exp, "log": series.log, "log1p": series.log1p, "tanh": series.tanh}
+_ACCUMULATORS = {4: 20, 8: 12, 16: 16}  # By the lanes of a vector: NEON, AVX2 and AVX-512.
 _LARGEST_ON_STACK = 16
 _ALIGNMENT = 64
-_BYTE = np.dtype(np.uint8)
+_BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
 
 
 def lower(program: Program, n_in_place: int = 0, lanes: int = 8) -> Source:
@@ -67,7 +59,7 @@ class _Llvm(Code):
 
     def __init__(self, lanes: int) -> None:
         super().__init__()
-        self.lanes, self.accumulators = lanes, 16 if lanes == 16 else 12
+        self.lanes, self.accumulators = lanes, _ACCUMULATORS[lanes]
         self.scratch_bytes, self._free = 0, defaultdict[int, list[int]](list)
         self.globals: dict[str, None] = {}
         self.locals: list[str] = []
@@ -246,10 +238,10 @@ class _Llvm(Code):
             return _SERIES[function](*numbers)
         if any(x.lanes > 1 for x in numbers):
             return self._lane_by_lane(lambda *singles: self.call(function, *singles), *numbers)
-        arguments = ", ".join(f"{_type(dtype)} {x.text}" for x in numbers)
-        callee = f"{_type(dtype)} @{function}{c_suffix(dtype)}"
-        self.globals[f"declare {callee}({', '.join([_type(dtype)] * len(numbers))})"] = None
-        return self._result(f"call {callee}({arguments})", dtype, 1)
+        # Systems' maths libraries differ in the last bit, which rounding from float64 hides.
+        arguments, _ = self._typed(*(x.to(_DOUBLE) for x in numbers))
+        self.globals[f"declare double @{function}({', '.join(['double'] * len(numbers))})"] = None
+        return self._result(f"call double @{function}({arguments})", _DOUBLE, 1).to(dtype)
 
     def transpose(self, rows: list[Number]) -> list[Number]:
         """Interleaving the upper rows with the lower, once for each bit of an index, does it."""

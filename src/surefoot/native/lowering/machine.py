@@ -27,7 +27,7 @@ call void @program(ptr %table, i64 %row, ptr %scratch)
 ret void
 }}"""
 # Subnormal numbers count as 0 while it runs, as they do in XLA. On x86 each costs 150 cycles.
-_FLUSH_TO_ZERO = """
+_FLUSH_ON_X86 = """
 %usual = alloca i32
 %flushing = alloca i32
 call void @llvm.x86.sse.stmxcsr(ptr %usual)
@@ -35,7 +35,14 @@ call void @llvm.x86.sse.stmxcsr(ptr %usual)
 %more = or i32 %flags, 32832
 store i32 %more, ptr %flushing
 call void @llvm.x86.sse.ldmxcsr(ptr %flushing)"""
-_RESTORE = "call void @llvm.x86.sse.ldmxcsr(ptr %usual)"
+_FLUSH_ON_ARM = """
+%usual = call i64 @llvm.aarch64.get.fpcr()
+%flushing = or i64 %usual, 16777216
+call void @llvm.aarch64.set.fpcr(i64 %flushing)"""
+_FLUSH_AND_RESTORE = {
+    "x86_64": (_FLUSH_ON_X86, "call void @llvm.x86.sse.ldmxcsr(ptr %usual)"),
+    "aarch64": (_FLUSH_ON_ARM, "call void @llvm.aarch64.set.fpcr(i64 %usual)"),
+}
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,15 @@ def may_run_code() -> bool:
         return False
 
 
+def _architecture() -> str:
+    name, *_ = _llvm().get_process_triple().split("-")
+    return "aarch64" if name == "arm64" else name  # As Apple calls it.
+
+
 def widest_lanes() -> int:
-    """How many float32 numbers this processor's vectors hold, if that is over 8."""
+    """How many float32 numbers this processor's vectors hold."""
+    if _architecture() == "aarch64":
+        return 4
     return 16 if _llvm().get_host_cpu_features().get("avx512f") else 8
 
 
@@ -76,7 +90,7 @@ def compiled(source: Source) -> Any:
     processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(*processor, opt=1, jit=True)
-    before, after = (_FLUSH_TO_ZERO, _RESTORE) if machine.triple.startswith("x86") else ("", "")
+    before, after = _FLUSH_AND_RESTORE.get(_architecture(), ("", ""))
     text = source.text + _RUN.format(before=before, after=after)
 
     def compile_text() -> bytes:

@@ -1,4 +1,7 @@
-"""exp and tanh in float32 from plain arithmetic, which handles whole vectors where libm cannot."""
+"""exp, log and tanh in float32, from plain arithmetic.
+
+Unlike a system's maths library, they handle whole vectors and give the same bits on every system.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from surefoot.native.lowering.code import Number
 # ln 2 in two parts, the first of which has so few bits that its multiples are exact.
 _LN2_HEAD = 355 / 512
 _LN2_TAIL = math.log(2) - _LN2_HEAD
+_ROOT_HALF_BITS = int(np.float32(math.sqrt(0.5)).view(np.int32))
 _TANH_END = 7.99881172180175781
 _TANH_ABOVE = (
     *(-2.76076847742355e-16, 2.00018790482477e-13, -8.60467152213735e-11, 5.12229709037114e-08),
@@ -41,6 +45,25 @@ def exp(x: Number) -> Number:
     # Adding 2²³ leaves the whole number in the low bits, from where it moves to the exponent's.
     half_power = ((n + (2**23 + 126)).bits_as(np.uint32) << 23).bits_as(np.float32)
     return small * half_power
+
+
+def log(x: Number) -> Number:
+    """ln 2ⁿ(1 + f) = n ln 2 + 2 artanh s, with 1 + f between √½ and √2, and s = f / (2 + f)."""
+    bits = x.bits_as(np.int32)
+    exponent = (bits - _ROOT_HALF_BITS) >> 23
+    n, f = exponent.to(np.float32), (bits - (exponent << 23)).bits_as(np.float32) - 1
+    s = f / (2 + f)
+    square = s * s
+    # 2s = f - sf, which leaves the largest term exact.
+    small = f - s * (f - square * polynomial([2 / 9, 2 / 7, 2 / 5, 2 / 3], square))
+    result = x.unless(x < math.inf, n * _LN2_HEAD + (n * _LN2_TAIL + small))
+    return result.unless(x < 0, math.nan).unless(x.equals(0), -math.inf)
+
+
+def log1p(x: Number) -> Number:
+    """ln(1 + x), scaled by what rounding 1 + x did to x."""
+    rounded = 1 + x
+    return (log(rounded) * (x / (rounded - 1))).unless(rounded.equals(1) | x.equals(math.inf), x)
 
 
 def tanh(x: Number) -> Number:

@@ -16,8 +16,10 @@ from surefoot.native.lowering.rules.layout import pad, windows
 from surefoot.native.lowering.rules.operation import Operation, Rule
 
 # A panel's width in vectors. Each takes a register that could hold a sum, and AVX2 has only 16.
-_PACKED_VECTORS = {8: 2, 16: 4}  # By the lanes of a vector.
-_PLAIN_VECTORS = 4  # A few rows need more columns, to keep the processor busy.
+_PACKED_VECTORS = {4: 4, 8: 2, 16: 4}  # By the lanes of a vector.
+_PLAIN_VECTORS = {1: 1, 4: 8, 8: 4, 16: 4}  # A few rows need more, to keep the processor busy.
+# A result's layout sets the order of later sums over it, so it must not depend on the processor.
+_SHORTEST_ROW = 8
 _TALLEST_TILE = 8
 _TERMS_IN_A_BLOCK = 256  # So that a panel of the right factor stays in the fastest cache.
 _FEWEST_ROWS_TO_PACK = 32
@@ -50,8 +52,8 @@ def _multiply_block(code: Code, left: Array, right: Array, result: View, adds: b
     """One narrow panel of `right` at a time. Packed, its rows do not evict one another."""
     (n_rows, _), (_, n_columns) = left.shape, right.shape
     packs = _is_worth_packing(code, n_rows)
-    width = code.lanes * (_PACKED_VECTORS[code.lanes] if packs else _PLAIN_VECTORS)
-    for columns in _panels(code, n_columns, width if code.lanes > 1 else 1):
+    width = code.lanes * (_PACKED_VECTORS if packs else _PLAIN_VECTORS)[code.lanes]
+    for columns in _panels(code, n_columns, width):
         panel = along(right, 1, *columns)
         if packs and n_columns > width:
             panel = arrays.copied(code, panel)
@@ -103,8 +105,9 @@ def _product(op: Operation, left: Array, right: Array) -> Array:
     columns = _grouped(code, right, right_shared, right_summed, others)
     # AB = (BᵀAᵀ)ᵀ. Vectors run along the result's rows, which should be long, and end up in order.
     (_, height, _), (*_, width) = rows.shape, columns.shape
-    is_tall = width < code.lanes <= height and arrays.in_order(transposed(rows, (0, 2, 1)))
-    if is_tall or (op.is_transposed_next and height >= min(width, code.lanes)):
+    shortest = _SHORTEST_ROW if code.lanes > 1 else 1
+    is_tall = width < shortest <= height and arrays.in_order(transposed(rows, (0, 2, 1)))
+    if is_tall or (op.is_transposed_next and height >= min(width, shortest)):
         swapped = [transposed(x, (0, 2, 1)) for x in (columns, rows)]
         return reshaped(code, transposed(_multiply(code, op.dtype, *swapped), (0, 2, 1)), op.shape)
     return reshaped(code, _multiply(code, op.dtype, rows, columns), op.shape)
