@@ -15,6 +15,8 @@ from jax import Array
 from surefoot import kit
 from surefoot.kit import Batch, Clock, Count, Fraction, Positive, Rate, State, Update, setting
 
+_RATE_FACTOR, _RATE_BOUNDS = 1.5, (1e-5, 1e-2)
+
 
 class PPO(kit.NeuralAlgorithm):
     """Clipped policy gradient: a robust first choice for most envs."""
@@ -33,6 +35,9 @@ class PPO(kit.NeuralAlgorithm):
     clip_range: Rate = setting(0.2, "PPO's ε: the probability ratio is clipped to 1 ± this.")
     clip_range_vf: Rate | None = setting(None, "The clip range for values. Unset: no clipping.")
     target_kl: Positive | None = setting(None, "End the epochs once the KL passes 1.5 times this.")
+    desired_kl: Positive | None = setting(
+        None, "The step size follows the KL, to keep it near this. `learning_rate` only starts it."
+    )
     ent_coef: Rate = setting(0.0, "The weight of the entropy bonus.")
     vf_coef: kit.NonNegative = setting(0.5, "The weight of the value loss.")
     max_grad_norm: Positive | None = setting(0.5, "The limit on the gradient's norm.")
@@ -49,7 +54,8 @@ class PPO(kit.NeuralAlgorithm):
         policy = kit.ActorCriticModel(
             setup, key, value_gain=0.01, normalize_values=self.normalize_values
         )
-        return State(policy, self.optimiser.init(policy))
+        extras = {"rate": jnp.zeros((), jnp.float32)} if self.desired_kl else {}  # 0: none yet.
+        return State(policy, self.optimiser.init(policy), extras=extras)
 
     def act(
         self,
@@ -98,6 +104,14 @@ class PPO(kit.NeuralAlgorithm):
             "clip_fraction": batch.mean(ratio != clipped).mean(),
         }
 
+    def adapted_rate(self, rate: Array, kl: Array, clock: Clock) -> Array:
+        """The next step size, which keeps the KL near `desired_kl` (Rudin et al., 2022)."""
+        assert self.desired_kl is not None
+        rate = jnp.where(rate > 0, rate, clock.read(self.learning_rate))
+        rate = jnp.where(kl > 2 * self.desired_kl, rate / _RATE_FACTOR, rate)
+        rate = jnp.where(kl < self.desired_kl / 2, rate * _RATE_FACTOR, rate)
+        return jnp.clip(rate, *_RATE_BOUNDS)
+
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
         def estimate(state: State, batch: Batch, value: Array | None = None) -> Batch:
             batch = kit.with_advantages(state.policy, batch, self.gamma, self.gae_lambda, value)
@@ -113,7 +127,12 @@ class PPO(kit.NeuralAlgorithm):
             gradient, statistics = minibatch.gradient(
                 lambda policy, part: self.loss(policy, part, clock), state.policy
             )
-            rates = clock.read(self.learning_rate), clock.read(self.critic_learning_rate)
+            rate = clock.read(self.learning_rate)
+            if self.desired_kl:
+                rate = self.adapted_rate(state.extras["rate"], statistics["kl"], clock)
+                state = replace(state, extras=state.extras | {"rate": rate})
+                statistics["learning_rate"] = rate
+            rates = rate, clock.read(self.critic_learning_rate)
             policy, optimiser = self.optimiser.step(state.policy, gradient, state.optimiser, *rates)
             return replace(state, policy=policy, optimiser=optimiser), statistics
 
