@@ -20,10 +20,10 @@ from typing import Annotated, Any
 import typer
 from typer.models import OptionInfo
 
-from surefoot.cli.compile_cache import use_compile_cache
 from surefoot.core.errors import InputError, SurefootError, is_users_fault
 from surefoot.core.processes.signals import stopping_cleanly
 from surefoot.core.processes.terminal import say
+from surefoot.native.compile_cache import use_compile_cache
 
 Output = tuple[object, str]
 """A command's result, as data and as text."""

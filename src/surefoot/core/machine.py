@@ -11,6 +11,7 @@ from pathlib import Path
 
 from surefoot.core.errors import InputError
 
+XLA_THREADS = "PJRT_NPROC"
 _USABLE_SHARE = 0.9
 _ROOT = Path("/")
 is_one_of_several = False
@@ -49,10 +50,16 @@ def usable_cores() -> int:
 
 
 def visible_cores() -> int:
-    """The cores that this process may run on, which is also how many threads XLA uses."""
+    """The cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def xla_threads() -> int:
+    """How many threads XLA computes with. Its rounding depends on that."""
+    given = os.environ.get(XLA_THREADS, "")
+    return int(given) if given.isdecimal() else visible_cores()
 
 
 def describe_cpu() -> tuple[str, str]:

@@ -17,7 +17,7 @@ def policy_file(path: PathLike, best: bool = False) -> Path:
     if not folder.root.is_dir():
         if best and folder.root.is_file() and folder.root.name != folder.best_file.name:
             raise InputError(f"{path} is one policy's file. To choose the best, give the run.")
-        return folder.path
+        return folder.root if folder.is_copy else folder.path
     if not best and folder.best_file.is_file() and folder.policy_file.is_file():
         best = bool(read_outline(folder.policy_file, "policy")["settings"]["improve"])
     file = folder.best_file if best else folder.policy_file

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.core.errors import InputError
+from surefoot.core.naming.paths import full_path, local_path
 from surefoot.runs.atomic import write_json
 from surefoot.runs.checkpoints import Checkpoints
 from surefoot.runs.format import FORMAT
@@ -30,7 +31,8 @@ class RunFolder:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()
-        root = self.path.absolute()  # An env may change the working folder.
+        root = local_path(full_path(path))  # An env may change the working folder.
+        self.is_copy = root != full_path(path)  # On a cluster's node.
         self.root, self.config_file, self.meta_file = root, root / "config.json", root / "meta.json"
         self.policy_file, self.best_file = root / "policy.safetensors", root / "best.safetensors"
         self.curve_file = root / "curve.png"

@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Mapping
 from numbers import Real
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, StrictBool
 
 from surefoot.core.config.logs_in_memory import LogInMemory, is_label
 from surefoot.core.config.settings import Count, CountOrZero, Settings, setting
+from surefoot.core.naming.paths import full_path
 from surefoot.core.naming.rules import is_rule, rule_name
 
 MINARI = "minari:"
@@ -41,7 +41,7 @@ def _source_name(source: Any) -> str:
             return rule_name(source)
         case "minari":
             return MINARI + str(source)[len(MINARI) :]
-    return str(Path(str(source)).expanduser().absolute())
+    return str(full_path(str(source)))
 
 
 def as_names(names: object) -> tuple[str, ...]:

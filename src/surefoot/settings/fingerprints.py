@@ -21,6 +21,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 import gymnasium as gym
 import numpy as np
 
+from surefoot.core.naming.paths import local_path
+
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, PurePath, enum.Enum)
 _MOST_ITEMS = 20_000
 _MOST_NUMBERS = 1_000_000  # Read from one array.
@@ -86,7 +88,7 @@ class Fingerprint:
         if _is_library(module):
             return
         yield from cls.__bases__
-        if _file_of(module) is None or "<locals>" in cls.__qualname__:
+        if users_file(module) is None or "<locals>" in cls.__qualname__:
             members = vars(cls).values()
             changing = {n for f in members if inspect.isfunction(f) for n in _written(f.__code__)}
             for name, member in vars(cls).items():
@@ -104,7 +106,7 @@ class Fingerprint:
         names = [name for inner in _nested(code) for name in inner.co_names]
         self._code += map(_describe, _nested(code))
         used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        if _file_of(module):  # Its data is in its file.
+        if users_file(module):  # Its data is in its file.
             used = {name: value for name, value in used.items() if callable(value)}
         yield from (function.__defaults__ or (), function.__kwdefaults__ or ())
         changing, collects = _written(code), not {"append", "extend", "add"}.isdisjoint(names)
@@ -114,9 +116,9 @@ class Fingerprint:
 
     def _add_file(self, module: ModuleType | None) -> None:
         """With the user's other files that it imports."""
-        if module is None or (file := _file_of(module)) is None or file in self._files:
+        if module is None or (file := users_file(module)) is None or file in self._files:
             return
-        source = file.read_bytes()
+        source = local_path(file).read_bytes()
         self._files[file] = _digest(b"\n".join(source.splitlines()))
         for name in _imported(source, module.__package__):
             self._add_file(sys.modules.get(name))
@@ -180,7 +182,7 @@ def _imported(source: bytes, package: str | None) -> Iterator[str]:
             yield from (origin, *(f"{origin}.{alias.name}" for alias in statement.names))
 
 
-def _file_of(module: ModuleType | None) -> Path | None:
+def users_file(module: ModuleType | None) -> Path | None:
     """The file of a module of the user's that is not their script."""
     file = getattr(module, "__file__", None) or ""
     is_own = module and module.__name__ != "__main__" and not _is_library(module)

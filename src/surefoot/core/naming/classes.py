@@ -15,10 +15,11 @@ import cloudpickle
 
 from surefoot.core.config.mistakes import brief, suggest
 from surefoot.core.errors import InputError
+from surefoot.core.naming.paths import full_path, local_path
 from surefoot.core.naming.working_folder import serve
 
 _LONGEST_NAME = 2000
-_FILE_MODULE_PREFIX = "surefoot_user_"
+FILE_MODULE_PREFIX = "surefoot_user_"
 # A class defined in a function or a notebook cannot be imported, so remember those given to us.
 _named: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
@@ -26,7 +27,7 @@ _named: WeakValueDictionary[str, Any] = WeakValueDictionary()
 def name_of(cls: Any) -> str:
     """The name under which `find_named` gives a class or a function back."""
     source = cls.__module__
-    if source.startswith(_FILE_MODULE_PREFIX) and source in sys.modules:
+    if source.startswith(FILE_MODULE_PREFIX) and source in sys.modules:
         source = str(sys.modules[source].__file__)
     name = f"{source}:{cls.__qualname__}"
     _named[name] = cls
@@ -72,7 +73,7 @@ def can_be_found(name: str) -> bool:
     if "<locals>" in attribute:
         return False
     if names_file(name):
-        return _resolved(source).is_file()
+        return local_path(_resolved(source)).is_file()
     if source in sys.modules:  # Such as another script's `__main__`.
         return hasattr(sys.modules[source], attribute.partition(".")[0])
     return package.isidentifier() and bool(
@@ -125,7 +126,7 @@ def _import_attribute(name: str, role: str) -> Any:
 
 def _resolved(file: str) -> Path:
     try:
-        path = Path(file).expanduser().resolve()
+        path = full_path(file, follow_links=True)
         path.is_file()  # Raises for a name that is too long.
     except (OSError, ValueError, RuntimeError):
         raise InputError(f"{brief(file)} cannot be the name of a file.") from None
@@ -133,15 +134,16 @@ def _resolved(file: str) -> Path:
 
 
 def _import_file(path: Path, role: str) -> ModuleType:
-    if not path.is_file():
+    if not (file := local_path(path)).is_file():
         raise InputError(f"The {role}'s file, {path}, does not exist.")
-    name = _FILE_MODULE_PREFIX + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    name = FILE_MODULE_PREFIX + hashlib.sha256(bytes(path) + file.read_bytes()).hexdigest()[:12]
     if path.is_relative_to(Path.cwd()):
         serve(name)
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
+        spec = importlib.util.spec_from_file_location(name, file)
         assert spec and spec.loader  # As for any file that ends in .py.
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        module.__file__ = str(path)  # Runs store this, so it must not be a copy's.
         sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
         try:
             spec.loader.exec_module(module)

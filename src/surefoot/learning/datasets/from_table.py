@@ -11,6 +11,7 @@ import pandas as pd
 
 from surefoot.core.config.logs_in_memory import find_log, is_label
 from surefoot.core.errors import InputError, TableError
+from surefoot.core.naming.paths import local_path
 from surefoot.core.tables.csv_files import read_csv
 from surefoot.core.tables.header import Header, bare
 from surefoot.core.tables.sheet import Sheet
@@ -57,7 +58,7 @@ def read_log(
 ) -> Transitions:
     """The steps in the file, the DataFrame or the arrays that `settings` name."""
     name, names_given = str(settings.source), env_names or {}
-    source = find_log(name) if is_label(name) else Path(name)
+    source = find_log(name) if is_label(name) else local_path(Path(name))
 
     def columns_of(names: list[str]) -> Columns:
         return find_columns(Header(names), settings, spaces, needs_rewards, step_time, names_given)

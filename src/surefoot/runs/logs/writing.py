@@ -86,7 +86,8 @@ class CsvExport:
             self._is_blocked = True  # Unless the write gets through.
             with reporting_write_errors(self._file.path):
                 if not self._is_as_written():
-                    self._set_aside()
+                    self._file.start_over()
+                    set_aside(self._file.path)
             self._file.write()
             self._is_blocked = False
 
@@ -97,15 +98,15 @@ class CsvExport:
         # Adding rows destroys no edit, so only a rewrite needs the whole file read.
         return not file.needs_rewriting or zlib.crc32(_content(file.path)) == file.checksum
 
-    def _set_aside(self) -> None:
-        path = self._file.path
-        self._file.start_over()
-        if path.is_symlink() or not _content(path):
-            return
-        names = (path.with_suffix(f".edited-{number}.csv") for number in itertools.count(1))
-        copy = next(name for name in names if not os.path.lexists(name))
-        patiently(path, lambda: path.rename(copy))
-        logger.warning("%s was edited. Your version is kept as %s.", path, copy.name)
+
+def set_aside(path: Path) -> None:
+    """Keep a CSV file that the user has edited, under another name."""
+    if path.is_symlink() or not _content(path):
+        return
+    names = (path.with_suffix(f".edited-{number}.csv") for number in itertools.count(1))
+    copy = next(name for name in names if not os.path.lexists(name))
+    patiently(path, lambda: path.rename(copy))
+    logger.warning("%s was edited. Your version is kept as %s.", path, copy.name)
 
 
 class LogWriter:

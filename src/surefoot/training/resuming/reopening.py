@@ -14,7 +14,7 @@ from surefoot.kit import Schedule, Spaces
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
-from surefoot.runs.meta import platform_changes, read_record, update_record
+from surefoot.runs.meta import describe_platform, platform_changes, read_record, update_record
 from surefoot.runs.named_arrays import from_named
 from surefoot.runs.tensor_file import read_tree
 from surefoot.settings.calls import is_length_capped, planned_steps
@@ -77,6 +77,7 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
             saved = read_tree(folder.start_file, "weights")
             weights = from_named(parts.bound.weight_shapes, saved, str(folder.start_file))
         begin(parts, weights)
+        update_record(folder, **describe_platform(parts.device))  # It was only planned elsewhere.
     else:
         _check_fits(checkpoint, parts, earlier)
     if settings.env.n_envs != (n_envs := flatten(earlier).get("env.n_envs", 1)):
@@ -109,7 +110,8 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
 def store_changes(folder: RunFolder, settings: RunSettings) -> None:
     """Make `settings`, which have passed every check, the run's own."""
     earlier, config, record = folder.read_config(), settings.to_data(), read_record(folder)
-    if (mark := owners_mark(str(folder.read_meta().get("id")), config)) and mark != record.owner:
+    mark = None if folder.is_copy else owners_mark(str(folder.read_meta().get("id")), config)
+    if mark and mark != record.owner:
         update_record(folder, owner=mark)
     if not differences(earlier, config):
         return

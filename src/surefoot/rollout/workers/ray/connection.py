@@ -21,11 +21,11 @@ _SECONDS_TO_REACH = 10.0
 def import_ray() -> Any:
     """Ray, or the command that installs it."""
     with _state_kept({}):
-        return import_extra("ray", "ray", "Running workers on Ray")
+        return import_extra("ray", "ray", "Running on Ray")
 
 
 @contextmanager
-def connection(settings: RunSettings) -> Iterator[None]:
+def connection(settings: RunSettings, n_actors: int) -> Iterator[None]:
     """Be connected to the run's cluster. A connection that the user has made is left as it is."""
     ray, address = import_ray(), str(settings.ray)
     if ray.is_initialized():
@@ -41,7 +41,7 @@ def connection(settings: RunSettings) -> Iterator[None]:
         if address == PRIVATE:
             # Under `uv run`, Ray would start each worker through uv, which asks package indexes.
             _switch_off(ray, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", stack)
-            n_cpus = max(math.ceil((settings.workers or 1) * settings.parallel.ray_cpus), 1)
+            n_cpus = max(math.ceil(n_actors * settings.parallel.ray_cpus), 1)
             cluster = private_cluster(n_cpus, settings.parallel.start_timeout)
             address, own = stack.enter_context(cluster)
             variables = {name: value for name, value in own.items() if name.startswith("RAY_")}
@@ -57,6 +57,12 @@ def connection(settings: RunSettings) -> Iterator[None]:
             except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
                 raise _cannot_join(address, error) from None
         yield
+
+
+def home_variables(settings: RunSettings) -> dict[str, str]:
+    """A private cluster has a home of its own, but the user's env expects theirs."""
+    homes = ("HOME", "USERPROFILE") if settings.ray == PRIVATE else ()
+    return {name: os.environ[name] for name in homes if name in os.environ}
 
 
 def _switch_off(ray: Any, name: str, stack: ExitStack) -> None:

@@ -1,13 +1,12 @@
 """Workers as Ray actors. Placing them, reaching them and noticing their loss is left to Ray."""
 
 import logging
-import os
 from contextlib import ExitStack
 from typing import Any
 
 from surefoot.rollout.workers.output import Output
 from surefoot.rollout.workers.ray.actor import WorkerActor
-from surefoot.rollout.workers.ray.connection import PRIVATE, connection, import_ray
+from surefoot.rollout.workers.ray.connection import connection, home_variables, import_ray
 from surefoot.settings.schema import RunSettings
 
 logger = logging.getLogger("surefoot")
@@ -23,11 +22,9 @@ class RayTransport:
         self._losses: dict[int, str] = {}
         self._nodes: dict[int, str] = {}
         self._suspect_nodes: set[str] = set()  # Those on which a worker was lost.
-        # A private cluster has a home of its own, but the user's env expects theirs.
-        homes = ("HOME", "USERPROFILE") if settings.ray == PRIVATE else ()
-        self._variables = {name: os.environ[name] for name in homes if name in os.environ}
+        self._variables = home_variables(settings)
         with ExitStack() as stack:
-            stack.enter_context(connection(settings))
+            stack.enter_context(connection(settings, settings.workers or 1))
             self._actor_class = self._ray.remote(WorkerActor)
             wanted = (settings.workers or 1) * self._parallel.ray_cpus
             if (present := self._ray.cluster_resources().get("CPU", 0)) < wanted:
