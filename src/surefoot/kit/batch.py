@@ -8,9 +8,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
-from surefoot.kit.maths.arrays import Integer, OptionalArray, PyTree, Scalar
+from surefoot.kit.maths.arrays import Integer, OptionalArray, PyTree, Scalar, sharded
 from surefoot.kit.maths.moments import masked_mean
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 
@@ -54,6 +55,8 @@ class Batch(eqx.Module):
     """Whether `map`, `average` and `gradient` must never cut it into slices."""
     signals: OptionalArray = None
     """`[T, B, K]` numbers from `info`, if limits or hindsight need any."""
+    mesh: Mesh | None = eqx.field(static=True, default=None)
+    """With `n_devices`, the devices between which `unroll` splits the columns."""
 
     @property
     def ended(self) -> Array:
@@ -79,16 +82,38 @@ class Batch(eqx.Module):
 
     def unroll(self, net: Net[T]) -> T:
         """The `[T, B, ...]` outputs of a model, or of a part such as its actor, for every row."""
+        net = self._on_devices(net)
         outputs, _ = net(self.seen, self._starting_memory(net))
         return outputs
 
     def unroll_with_next(self, net: Net[T]) -> tuple[T, T]:
         """The `[T, B, ...]` outputs for every row, and for the state that each row led to."""
+        net = self._on_devices(net)
         outputs, memories = net(self.seen, self._starting_memory(net))
         rows = self.valid.shape
         following = jax.tree.map(lambda x: _merge_rows(x)[None], self.next_seen)
         next_outputs, _ = net(following, jax.tree.map(_merge_rows, memories))
         return outputs, jax.tree.map(lambda x: x.reshape(rows + x.shape[2:]), next_outputs)
+
+    def _on_devices(self, net: Net[T]) -> Net[T]:
+        """`net`, with each device given a share of the columns. XLA then splits the loss too.
+
+        The shares get an axis of their own, which survives a layer's merging of time and columns.
+        """
+        mesh = self.mesh
+        if mesh is None:
+            return net
+
+        def run(seen: Seen, memory: Memory) -> tuple[T, Memory]:
+            width, left_over = divmod(seen.first.shape[1], mesh.size)
+            if left_over:
+                return net(seen, memory)
+            seen = sharded(jax.tree.map(lambda x: _split_axis(x, 1, width), seen), mesh, 1)
+            memory = jax.tree.map(lambda x: _split_axis(x, 0, width), memory)
+            results = sharded(jax.vmap(net, (1, 0))(seen, memory), mesh)
+            return jax.tree.map(_columns_together, results)
+
+        return run
 
     def _starting_memory(self, net: Net[T]) -> Memory:
         if self.burn_in is None:
@@ -145,10 +170,11 @@ class Batch(eqx.Module):
     def _slices(self) -> "Batch | None":
         """Groups of sequences along a new first axis, or None if one pass over all is faster."""
         limit = _IMAGES_PER_SLICE if runs_on_cpu() else 64 * _IMAGES_PER_SLICE
-        if self.is_whole or not self.seen.observation.images or self.valid.size <= limit:
+        shares = self.mesh.size if self.mesh else 1
+        if self.is_whole or not self.seen.observation.images or self.valid.size <= limit * shares:
             return None
         sequences = self.sequences()
-        width = max(limit // len(sequences.valid), 1)
+        width = max(limit // len(sequences.valid), 1) * shares
         padded = sequences._padded(1, width)
         return jax.tree.map(lambda x: _split_axis(x, 1, width).swapaxes(0, 1), padded)
 

@@ -1,6 +1,6 @@
 """Compiling a `PolicyStep`: as machine code where that can be done, or else on JAX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -45,8 +45,9 @@ def make_policy_step(
     memory_shapes, memory_tree = jax.tree.flatten(memory)
     memory_ports = [(x.shape, x.dtype) for x in memory_shapes]
 
-    def act(weights: list[Any], constants: Any, *arrays: Any) -> list[Any]:
-        before, shown = arrays[: len(memory_ports)], [*arrays[len(memory_ports) :]]
+    def act(weights: list[Any], arguments: Iterable[Any]) -> list[Any]:
+        constants, *arrays = arguments
+        before, shown = arrays[: len(memory_ports)], arrays[len(memory_ports) :]
         decision, after = step(
             bundle.split(weights),
             constants,
@@ -86,7 +87,7 @@ def _lowered(
         on_jax("Acting", "the setting 'engine' is 'jax'")
         return None
     shapes = [jax.ShapeDtypeStruct(*port) for port in (*weights, *inputs)]
-    traced = jitted.trace(shapes[: len(weights)], *shapes[len(weights) :]).jaxpr
+    traced = jitted.trace(shapes[: len(weights)], shapes[len(weights) :]).jaxpr
     if not (native := native_source("Acting", traced)):
         return None
     flat, source = native
@@ -115,15 +116,20 @@ class _JaxCall(Call):
         outputs: Sequence[np.ndarray],
     ) -> None:
         self._jitted, self._inputs, self._outputs = jitted, inputs, outputs
-        self._transfer, self._device = HostTransfer(), device
+        with jax.default_device(device):
+            self._transfer, self._device = HostTransfer(runs_on_cpu()), device
 
     def set_weights(self, weights: WeightArrays) -> None:
+        # A learner on several devices has a copy on each, and acting takes the first.
         with jax.default_device(self._device):
-            self._weights = [x if isinstance(x, jax.Array) else jax.device_put(x) for x in weights]
+            self._weights = [
+                x.addressable_data(0) if isinstance(x, jax.Array) else jax.device_put(x)
+                for x in weights
+            ]
 
     def __call__(self, row: int) -> None:
         with jax.default_device(self._device):
             arrays = self._transfer.send([x[row] for x in self._inputs])
-            results = self._jitted(self._weights, *arrays)
+            results = self._jitted(self._weights, arrays)
         for output, result in zip(self._outputs, results, strict=True):
             output[row] = self._transfer.fetch(result)

@@ -29,11 +29,11 @@ from surefoot.kit import (
 )
 from surefoot.kit.maths.arrays import OptionalArray, PyTree, where_rows
 from surefoot.kit.maths.keys import as_key, key_data
-from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.kit.networks.plans import with_defaults
 from surefoot.kit.networks.proposals import as_correction, corrected
 from surefoot.kit.networks.settings import NetworkSettings
+from surefoot.learning.compute.devices import CPU, Devices
 from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.shaping import Guidance
 from surefoot.learning.traced_settings import split_numbers
@@ -58,9 +58,14 @@ class BoundAlgorithm:
     """
 
     def __init__(
-        self, algorithm: Algorithm, setup: Setup, is_native: bool, guidance: Guidance
+        self,
+        algorithm: Algorithm,
+        setup: Setup,
+        is_native: bool,
+        guidance: Guidance,
+        devices: Devices,
     ) -> None:
-        self.guidance = guidance
+        self.guidance, self.devices = guidance, devices  # The devices are those that it learns on.
         self.is_native = is_native  # Whether native code may run what it can.
         self.algorithm, self.setup, self.spaces = algorithm, setup, setup.spaces
         self.state_shapes, normaliser = jax.tree.map(
@@ -75,8 +80,12 @@ class BoundAlgorithm:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is bound afresh, since Equinox's tree structures do not survive copying."""
-        engine = "native" if self.is_native else "jax"
-        return bind, (self.algorithm, self.spaces, self.setup.network, engine, self.guidance)
+        engine, network = "native" if self.is_native else "jax", self.setup.network
+        return bind, (self.algorithm, self.spaces, network, engine, self.guidance, self.devices)
+
+    def on(self, devices: Devices) -> "BoundAlgorithm":
+        """The same, to learn on these devices."""
+        return _cached_binding(self.algorithm, self.setup, self.is_native, self.guidance, devices)
 
     def trace_key(self, *more: object) -> str | None:
         """Names a trace that these settings and `more` decide. None if any other code may."""
@@ -84,7 +93,7 @@ class BoundAlgorithm:
         is_ours = algorithm_name(type(self.algorithm)) in BUILT_IN and not network.custom
         if not is_ours or self.guidance.shapings:
             return None
-        original = self.spaces.original.to_data()
+        original, more = self.spaces.original.to_data(), (self.devices, *more)
         return repr((self.algorithm, network, self.spaces.to_data(), original, self.guidance, more))
 
     def init(self, key: Array | np.ndarray) -> tuple[State, Normaliser]:
@@ -132,12 +141,14 @@ class BoundAlgorithm:
 
     def why_learning_needs_jax(self) -> str | None:
         """The reason, if one is known before anything is traced."""
-        return self._why_networks_need_jax() if runs_on_cpu() else "the device is a GPU"
+        if self.devices != CPU:
+            return "it is on a GPU, or on several devices"
+        return self._why_networks_need_jax()
 
     @cached_property
     def weight_bundle(self) -> Bundle:
         """How weights travel between learning and acting."""
-        return Bundle(self.weight_shapes, joins=bool(self._why_networks_need_jax()))
+        return Bundle(self.weight_shapes, joins=bool(self.why_learning_needs_jax()))
 
     @cached_property
     def memory_shapes(self) -> Memory:
@@ -257,6 +268,7 @@ def bind(
     network: NetworkSettings,
     engine: str = "native",
     guidance: Guidance = _UNGUIDED,
+    devices: Devices = CPU,
 ) -> BoundAlgorithm:
     """Fit an algorithm to spaces. Equal settings share the result, and its compiled programs."""
     check_fit(type(algorithm), spaces)
@@ -269,7 +281,7 @@ def bind(
             f"{type(algorithm).__name__} has no network, and so no memory or other network "
             "settings. Leave them out, or use dqn."
         )
-    return _cached_binding(algorithm, Setup(spaces, network), engine == "native", guidance)
+    return _cached_binding(algorithm, Setup(spaces, network), engine == "native", guidance, devices)
 
 
 _cached_binding = lru_cache(maxsize=16)(BoundAlgorithm)

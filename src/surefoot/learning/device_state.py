@@ -1,7 +1,7 @@
 """The learner's state on its device, driven from the host with whole segments."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +14,7 @@ from surefoot.kit import Batch
 from surefoot.kit.maths.keys import key_data
 from surefoot.kit.maths.looping import python_while_loop
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.learning.compute.engines import is_native
+from surefoot.learning.compute.engines import InPlace, is_native
 from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.hindsight import Hindsight
@@ -49,16 +49,15 @@ class DeviceState:
 
     @property
     def state(self) -> LearnerState:
-        """The present state in NumPy. Let it go before the next `learn`, or that must copy."""
+        """The present state, with its large arrays on the device. The next `learn` ends it."""
         return self._programs.unbundle(self._leaves, Bundle.to_host)
 
     def _take_over(self, state: LearnerState) -> None:
         """Hold a state whose replay has a capacity of its own, and so programs of its own."""
         capacity = state.replay.capacity if state.replay else None
         self._programs = programs_for(self.learning, capacity)
-        # By the segment's rows and columns: workers may have unequal numbers of envs.
-        self._runners: dict[tuple[int, ...], Callable[..., Any]] = {}
-        self._stores: dict[int, Callable[..., Any]] = {}
+        # By the first argument's shape too: workers may have unequal numbers of envs.
+        self._runners: dict[tuple[InPlace, tuple[int, ...]], Callable[..., Any]] = {}
         may_grow = self._capacities and state.replay.capacity < self._capacities.buffer_size
         self._free_slots = 0 if may_grow else math.inf  # There are at least so many.
         self._hold(self._programs.bundle(state, Bundle.to_device))
@@ -101,21 +100,29 @@ class DeviceState:
         """Add up to `rows` steps that none of the envs took."""
         self._grow_replay(len(batch.valid))
         programs, (totals, _) = self._programs, self._constants
-        if self._frames is not None:
-            packed = programs.packing.pack_on_host(self._frames.put(batch), rows, 1)
-            leaves, _ = programs.remember(
-                self._leaves, programs.packing.unpack(packed), None, totals
-            )
-        else:
-            arrays = [*programs.packing.pack_on_host(batch, rows, 1), totals]
-            if rows not in self._stores:
+        batch = self._frames.put(batch) if self._frames else batch
+        self._run(programs.store, *programs.packing.pack_on_host(batch, rows, 1), totals)
+
+    def _run(self, program: InPlace, *arguments: np.ndarray) -> list[np.ndarray]:
+        """Advance the state by one of its programs. The results hold until its next call."""
+        runner = self._runner(program, arguments)
+        leaves, results = runner(self._leaves, arguments)
+        if leaves is not self._leaves or runner is not self._last_runner:
+            self._hold(leaves)
+        self._last_runner = runner
+        return results
+
+    def _runner(self, program: InPlace, arguments: Sequence[np.ndarray]) -> Callable[..., Any]:
+        if (key := (program, arguments[0].shape if arguments else ())) not in self._runners:
+            obstacle = self.learning.bound.why_learning_needs_jax()
+            if not self._frames and program is not self._programs.learn:
                 # The two must agree, or replay would be copied from one to the other every time.
                 blank = self._layout.blank(self.learning.segment_rows or 1, self.learning.n_envs)
-                learner = self._runner(self._arguments(blank, Window(0, 0, 0, 0)))
+                usual = self._arguments(blank, Window(0, 0, 0, 0))
+                learner = self._runner(self._programs.learn, usual)
                 obstacle = None if is_native(learner) else "learning does"
-                self._stores[rows] = programs.store.runner(self._leaves, arrays, obstacle)
-            leaves, _ = self._stores[rows](self._leaves, arrays)
-        self._hold(leaves)
+            self._runners[key] = program.runner(self._leaves, arguments, obstacle)
+        return self._runners[key]
 
     def weights(self) -> Weights:
         """A NumPy copy of the policy."""
@@ -126,7 +133,7 @@ class DeviceState:
         rows, columns, _ = segment["outcome"].shape
         self._grow_replay(rows * columns)
         if self._frames is None:
-            report = self._learn_at_once(segment, window)
+            (report,) = self._run(self._programs.learn, *self._arguments(segment, window))
         else:
             report = self._learn_from_frames(self._frames, segment, window)
         if self._hindsight:
@@ -134,50 +141,35 @@ class DeviceState:
                 for start in range(0, len(copies.valid), _ROWS_AT_ONCE):
                     part = itemgetter(slice(start, start + _ROWS_AT_ONCE))
                     self._store(jax.tree.map(part, copies), _ROWS_AT_ONCE)
-        return report
-
-    def _learn_at_once(self, segment: Segment, window: Window) -> list[float]:
-        arrays = self._arguments(segment, window)
-        runner = self._runner(arrays)
-        leaves, (report,) = runner(self._leaves, arrays)
-        if leaves is not self._leaves or runner is not self._last_runner:
-            self._hold(leaves)
-        self._last_runner = runner
         return report.tolist()
 
     def _arguments(self, segment: Segment, window: Window) -> list[Any]:
         return [*arrays_of(segment), np.array(window, np.int32), *self._constants]
 
-    def _runner(self, arguments: list[Any]) -> Callable[..., Any]:
-        if (size := arguments[0].shape[:2]) not in self._runners:
-            obstacle = self.learning.bound.why_learning_needs_jax()
-            self._runners[size] = self._programs.learn.runner(self._leaves, arguments, obstacle)
-        return self._runners[size]
-
-    def _learn_from_frames(self, frames: Frames, segment: Segment, window: Window) -> list[float]:
+    def _learn_from_frames(self, frames: Frames, segment: Segment, window: Window) -> np.ndarray:
         """`learn` in steps, returning to the host for each minibatch's images."""
-        programs, reports = self._programs, []
+        programs, (totals, _) = self._programs, self._constants
 
-        def update(leaves: list[Array], at: GradientStep) -> list[Array]:
-            when = GradientStep(*map(np.int32, at)), *self._constants
-            batch, slots = programs.sample(leaves, *when)
-            leaves, report = programs.update(leaves, frames.get(batch), slots, *when)
-            reports.append(report)
-            return leaves
+        def update(reports: list[np.ndarray], at: GradientStep) -> list[np.ndarray]:
+            when = np.array(at, np.int32), *self._constants
+            batch, slots = programs.drawn.split(self._run(programs.sample, *when))
+            leaves = jax.tree.leaves((frames.get(batch), slots))
+            (report,) = self._run(programs.update, *leaves, *when)
+            reports.append(report.copy())
+            return reports
 
-        def sync(leaves: list[Array]) -> list[Array]:
-            leaves, _ = programs.sync(leaves)
-            return leaves
+        def sync(reports: list[np.ndarray]) -> list[np.ndarray]:
+            self._run(programs.sync)
+            return reports
 
         batch = frames.put(self._layout.batch(segment), window.first_env)
-        totals, _ = self._constants
-        leaves, _ = programs.remember(self._leaves, batch, Window(*map(np.int32, window)), totals)
-        self._hold(
-            follow_schedule(self.learning.needs, window, leaves, update, sync, python_while_loop)
-        )
-        if not reports:
-            return [0.0]
-        return np.asarray(programs.summarise(self._leaves, np.sum(reports, axis=0))).tolist()
+        packed = programs.packing.pack_on_host(batch, *batch.valid.shape)
+        self._run(programs.remember, *packed, np.array(window, np.int32), totals)
+        needs, none = self.learning.needs, list[np.ndarray]()
+        if not (reports := follow_schedule(needs, window, none, update, sync, python_while_loop)):
+            return np.zeros(1)
+        (report,) = self._run(programs.summarise, np.sum(reports, axis=0))
+        return report
 
     def snapshot(self) -> Snapshot:
         """The state, and the frames: full blocks apart, so that each is written only once."""

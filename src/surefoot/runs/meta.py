@@ -94,6 +94,11 @@ def describe_platform(device: str) -> dict[str, Any]:
     return {"versions": _versions(), "hardware": hardware}
 
 
+def began_on_gpu(folder: RunFolder) -> bool:
+    """Whether a run started on one."""
+    return str(folder.read_meta().get("hardware", {}).get("device")).startswith("gpu")
+
+
 def platform_changes(meta: dict[str, Any], device: str) -> list[str]:
     """How this platform differs from the one that a run started on."""
     return [

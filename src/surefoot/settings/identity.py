@@ -29,7 +29,7 @@ from surefoot.settings.trust import CLASSES, CODE, RULES, SERVICES, risky_names
 
 logger = logging.getLogger("surefoot")
 Identity = dict[str, str]
-PLACEMENT = ("device", "ray", "workers")
+PLACEMENT = ("device", "n_devices", "ray", "workers")
 """The settings that say where a run computes, not what."""
 _NAMED_EACH_TIME = (*CLASSES, *SERVICES, *RULES, "env.id", "device")
 _CHANGES = {

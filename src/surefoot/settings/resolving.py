@@ -27,7 +27,10 @@ from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 AlgorithmSpec = str | type[Algorithm] | Algorithm | None
 """An algorithm as a user gives it. None leaves it to the settings."""
 # A user's algorithm may have had a setting of one of these names before a run had.
-_NEWER_KEYS = ("engine", "data", "limits", "hindsight", "agents", "actions", "improve", "max_calls")
+_NEWER_KEYS = (
+    *("engine", "data", "limits", "hindsight", "agents", "actions", "improve", "max_calls"),
+    "n_devices",
+)
 # The presets for a policy that does not start from nothing, by the setting that calls for each.
 _STARTS = {"data.source": "head-start", "improve": "improve"}
 _MOST_RANDOM_PLAY = 0.1  # The share of a run that a general preset may spend before it learns.

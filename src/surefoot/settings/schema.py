@@ -180,8 +180,9 @@ class RunSettings(Settings):
     )
     seed: Seed = setting(0, "Decides every random draw of the run.")
     device: Annotated[str, AfterValidator(_check_device)] = setting(
-        "auto", "`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes a GPU if JAX sees one."
+        "auto", "`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes a GPU only for large work."
     )
+    n_devices: Count = setting(1, "How many GPUs one run spreads its envs and batches over.")
     engine: Literal["native", "jax"] = setting(
         "native",
         "`native` runs small networks as machine code, and the rest on JAX. `jax`: all on JAX.",

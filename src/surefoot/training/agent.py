@@ -21,9 +21,10 @@ from surefoot.envs.spaces.observations import BadValueError
 from surefoot.envs.spaces.sizing import as_setting
 from surefoot.kit import QNetwork, QTable, Replay, Spaces
 from surefoot.learning.bound_algorithm import bind
-from surefoot.learning.compute.devices import find_device, on_device
+from surefoot.learning.compute.devices import find_devices, on_device
 from surefoot.learning.datasets.recording import Recording
 from surefoot.learning.guidance.choice import guidance_for
+from surefoot.learning.placement import placed
 from surefoot.policy.policy import NO_MASK, Policy, takes_mask
 from surefoot.policy.trained import Trained
 from surefoot.rollout.history import History
@@ -94,15 +95,12 @@ class Agent:
             self._loop.start(None)
 
     def _build(self, settings: RunSettings, spaces: Spaces) -> None:
-        self._device = find_device(settings.device)
+        with on_device(find_devices(settings.device, settings.n_devices).first):
+            guidance = guidance_for(settings)
+            bound = bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
+            self._bound = placed(bound, settings, is_compiled=False)
+        self._device = self._bound.devices.first
         with self._on_device():
-            self._bound = bind(
-                settings.algorithm,
-                spaces,
-                settings.network,
-                settings.engine,
-                guidance_for(settings),
-            )
             self._settings = settings.changed(network=self._bound.setup.network)
             # It logs no info, and a measure that an episode lacks would be logged as 0.
             self._history = History(settings.changed(log={"info": {}}))
@@ -286,10 +284,11 @@ class Agent:
             tree["settings"], trust=trust, algorithm=algorithm, network=network
         )
         try:
-            find_device(settings.device)
+            find_devices(settings.device, settings.n_devices)
         except InputError:
-            logger.warning("This machine has no %s, so the agent goes on without.", settings.device)
-            settings = settings.changed(device="auto")
+            lacking = settings.device if settings.n_devices == 1 else "room for its n_devices"
+            logger.warning("This machine has no %s, so the agent goes on without.", lacking)
+            settings = settings.changed(device="auto", n_devices=1)
         agent = cls.__new__(cls)
         agent._build(settings, Spaces.from_data(tree["spaces"]))
         agent._history.restore(tree["history"])

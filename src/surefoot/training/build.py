@@ -31,9 +31,10 @@ from surefoot.envs.source import EnvSource
 from surefoot.kit import Episodes, Spaces
 from surefoot.kit.networks.torso import has_central_critic
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
-from surefoot.learning.compute.devices import device_name, find_device, on_device
+from surefoot.learning.compute.devices import find_devices, on_device
 from surefoot.learning.guidance.choice import guidance_for
 from surefoot.learning.learners.choice import learning_for
+from surefoot.learning.placement import placed
 from surefoot.policy.mapping import bind_opponents, for_training
 from surefoot.policy.watching import Watch
 from surefoot.rollout.compiled.loop import CompiledLoop
@@ -94,6 +95,7 @@ def build_run(
     notify: Notify = logger.warning,
     trust: bool = False,
     is_resumed: bool = False,
+    had_gpu: bool | None = None,
     callbacks: Callbacks | None = None,
 ) -> Iterator[RunParts]:
     """Build a run's parts on its device, and close them after, with `source`.
@@ -103,8 +105,7 @@ def build_run(
     """
     check_combination(settings)
     with ExitStack() as stack:
-        device = find_device(settings.device)
-        stack.enter_context(on_device(device))
+        stack.enter_context(on_device(find_devices(settings.device, settings.n_devices).first))
         stack.callback(source.close)
         source.rule = Rule(find_rule(settings.improve)) if settings.improve else None
         if "wandb" in settings.log.to:
@@ -124,7 +125,8 @@ def build_run(
         pool, goals = envs if isinstance(envs, Pool) else None, None
         if pool and settings.hindsight:
             goals = find_goals(pool.first, _spaces(pool, settings).observation)
-        bound = _bind(envs, settings, goals)
+        bound = placed(_bind(envs, settings, goals), settings, pool is None, had_gpu)
+        stack.enter_context(on_device(bound.devices.first))
         settings = settings.changed(network=bound.setup.network)
         bind_opponents(_mapping_of(envs), bound)
         _check_differentiable(bound, envs)
@@ -154,7 +156,7 @@ def build_run(
             pool=pool,
             evaluation_envs=evaluation,
             watch=watch,
-            device=device_name(device),
+            device=str(bound.devices),
             mapping=_mapping_of(envs),
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.core.naming.classes import short_name
 from surefoot.kit.networks.tables.wording import describe_tables
+from surefoot.learning.compute.devices import CPU, first_gpu
 from surefoot.rollout.progress import Progress
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.schema import RunSettings
@@ -44,6 +45,8 @@ def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, ori
     progress.say(
         f"Training {name} on {settings.env.id or 'your env'}; {origin}; device: {parts.device}"
     )
+    if parts.bound.devices == CPU and first_gpu(settings.device):
+        progress.say("device=auto leaves the GPU idle for this run. To take it, set device=gpu.")
     progress.say(parts.bound.spaces.describe())
     if tables := describe_tables(parts.bound.spaces, settings.network):
         progress.say(tables)

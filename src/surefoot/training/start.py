@@ -12,6 +12,7 @@ from surefoot.policy.policy import Policy
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import PathLike, RunFolder, new_run_path
+from surefoot.runs.meta import began_on_gpu
 from surefoot.settings.combinations import check_combination
 from surefoot.settings.resolving import AlgorithmSpec
 from surefoot.settings.schema import RunSettings
@@ -90,6 +91,7 @@ def resume_run(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run
                 render=launch.render,
                 trust=launch.trust,
                 is_resumed=True,
+                had_gpu=began_on_gpu(folder),
                 callbacks=launch.callbacks,
             ) as parts,
         ):

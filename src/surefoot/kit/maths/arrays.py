@@ -1,9 +1,11 @@
-"""Names for the kinds of value that pure functions take, and one helper for arrays of rows."""
+"""Names for the kinds of value that pure functions take, and two helpers for arrays of rows."""
 
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 Scalar: TypeAlias = float | Array
 """One number: Python's, or inside a compiled program JAX's."""
@@ -25,3 +27,9 @@ def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
     """`jnp.where`, with a condition over the leading axes of `if_false`."""
     extra_axes = (1,) * (if_false.ndim - condition.ndim)
     return jnp.where(condition.reshape(condition.shape + extra_axes), if_true, if_false)
+
+
+def sharded(tree: PyTree, mesh: Mesh, axis: int = 0) -> PyTree:
+    """The same values, with one axis of each array split between the devices of `mesh`."""
+    spec = PartitionSpec(*[None] * axis, mesh.axis_names)
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))

@@ -5,8 +5,10 @@ from functools import cache
 from typing import Any, Literal
 
 import jax
+from jax.sharding import NamedSharding, PartitionSpec
 
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
+from surefoot.learning.compute.devices import CPU, Devices
 from surefoot.native.lowering import object_cache
 
 Use = Literal["usual", "tiny", "once"]
@@ -21,8 +23,16 @@ _CPU_OPTIONS: dict[Use, dict[str, Any]] = {
 }
 
 
-def program(function: Callable[..., Any], use: Use = "usual", **jit_options: Any) -> Any:
-    """`jax.jit`, for a function that no other compiled function calls."""
+def program(
+    function: Callable[..., Any], use: Use = "usual", devices: Devices = CPU, **jit_options: Any
+) -> Any:
+    """`jax.jit`, for a function that no other compiled function calls.
+
+    Each of the `devices` has the whole of every argument and result. Only work within is split.
+    """
+    if devices != CPU:
+        whole = NamedSharding(devices.mesh, PartitionSpec())
+        jit_options |= {"in_shardings": whole, "out_shardings": whole}
     options = _options(use) if runs_on_cpu() else None
     return jax.jit(function, compiler_options=options, **jit_options)
 

@@ -1,18 +1,53 @@
-"""Starting JAX, and choosing the device that it computes on. JAX's own flags are left alone."""
+"""Starting JAX, and finding the devices that it computes on. JAX's own flags are left alone."""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.sharding import AxisType, Mesh
 
 from surefoot.core.errors import InputError
 
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _starting = threading.Lock()
 _cpu_only: bool | None = None  # Whether JAX was started here with its CPU alone.
+
+
+@dataclass(frozen=True)
+class Devices:
+    """Neighbouring devices of one kind. It is plain data, so a machine without them can hold it."""
+
+    platform: str
+    start: int = 0
+    count: int = 1
+
+    @property
+    def members(self) -> list[jax.Device]:
+        """JAX's own objects."""
+        return jax.devices(self.platform)[self.start : self.start + self.count]
+
+    @property
+    def first(self) -> jax.Device:
+        """The one that does all that is not spread."""
+        return self.members[0]
+
+    @property
+    def mesh(self) -> Mesh:
+        """One axis over them all, along which XLA works out how to split a program."""
+        return Mesh(self.members, ("devices",), axis_types=(AxisType.Auto,))
+
+    def __str__(self) -> str:
+        """How messages and `meta.json` name them."""
+        first = self.first
+        name = "cpu" if first.platform == "cpu" else f"gpu:{first.id} ({first.device_kind})"
+        return name if self.count == 1 else f"{name} and {self.count - 1} more"
+
+
+CPU = Devices("cpu")
 
 
 def start_jax(cpu_only: bool = False) -> list[jax.Device]:
@@ -42,25 +77,35 @@ def start_jax(cpu_only: bool = False) -> list[jax.Device]:
 def serving_device(name: str = "auto") -> jax.Device:
     """The CPU, on which a policy acts outside its run. `name` is its `device` setting."""
     start_jax(cpu_only=name == "cpu")
-    return jax.devices("cpu")[0]
+    return CPU.first
 
 
-def find_device(name: str) -> jax.Device:
-    """The JAX device that the `device` setting names."""
+def first_gpu(name: str) -> Devices | None:
+    """The GPU that `auto` would take, unless there is none or the `device` setting is `cpu`."""
     if _cpu_only and name != "cpu":
         _admit_other_back_ends()
-    devices = start_jax(cpu_only=name == "cpu")
-    if name == "auto":
-        return devices[0]
-    kind, _, number = name.partition(":")
-    try:
-        return jax.devices(kind)[int(number or 0)]
-    except (RuntimeError, IndexError):
-        found = ", ".join(map(device_name, devices))
+    platform = start_jax(cpu_only=name == "cpu")[0].platform
+    return None if "cpu" in (name, platform) else Devices(platform)
+
+
+def find_devices(name: str, count: int = 1) -> Devices:
+    """What `device` and `n_devices` name. Until a run is sized up, one `auto` device is the CPU."""
+    gpu, (kind, _, number) = first_gpu(name), name.partition(":")
+    uses_gpu = kind == "gpu" or count > 1
+    devices = Devices(gpu.platform if gpu and uses_gpu else "cpu", int(number or 0), count)
+    seen = len(jax.devices(devices.platform))
+    if kind == "gpu" and (gpu is None or devices.start >= seen):
         raise InputError(
-            f"The device '{name}' is not there: JAX sees {found}. Install JAX's GPU build "
-            '(pip install "jax[cuda13]"), or set device=cpu.'
-        ) from None
+            f"The device '{name}' is not there: JAX sees {seen if gpu else 'no'} GPUs. Install "
+            'JAX\'s GPU build (pip install "jax[cuda13]"), or set device=cpu.'
+        )
+    if (found := len(devices.members)) < count:
+        raise InputError(
+            f"n_devices is {count}, but with device={name} JAX sees {found}. Set "
+            f"n_devices={found}. To try it on simulated devices, set device=cpu, and the variable "
+            f"XLA_FLAGS=--xla_force_host_platform_device_count={count} before Python starts."
+        )
+    return devices
 
 
 def _admit_other_back_ends() -> None:
@@ -74,11 +119,6 @@ def _admit_other_back_ends() -> None:
             client = started["cpu"]
             backend.clear_backends()
             backend.register_backend_factory("cpu", lambda: client, fail_quietly=False)
-
-
-def device_name(device: jax.Device) -> str:
-    """How messages and `meta.json` name a device."""
-    return "cpu" if device.platform == "cpu" else f"gpu:{device.id} ({device.device_kind})"
 
 
 @contextmanager

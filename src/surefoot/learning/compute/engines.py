@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from surefoot.learning.compute import compiling
+from surefoot.learning.compute.devices import CPU, Devices
 from surefoot.learning.compute.transfer import HostTransfer
 from surefoot.native.lowering import object_cache
 from surefoot.native.lowering.llvm import lower
@@ -103,9 +104,11 @@ class InPlace:
         function: Callable[..., Any],
         key: str | None = None,
         notes: dict[str, Any] | None = None,
+        devices: Devices = CPU,
     ) -> None:
         """`key` names the trace, for the cache. `notes` are whatever tracing fills in."""
-        self._task, self._jitted = task, compiling.program(function, donate_argnums=0)
+        self._task, self._devices = task, devices
+        self._jitted = compiling.program(function, devices=devices, donate_argnums=0)
         self._key, self._notes = key, {} if notes is None else notes
         self._sources: dict[Any, tuple[Program, Source, dict[str, Any]] | None] = {}
 
@@ -115,7 +118,7 @@ class InPlace:
         """The function for arrays of these shapes, for one caller. An obstacle calls for JAX."""
         if obstacle:
             on_jax(self._task, obstacle)
-            return _JaxRunner(self._jitted)
+            return _JaxRunner(self._jitted, self._devices)
         shapes = tuple((x.shape, str(x.dtype)) for x in (*state, *arguments))
         if shapes not in self._sources:
             key, lower = (
@@ -124,7 +127,7 @@ class InPlace:
             )
             self._sources[shapes] = unless_cached(self._task, key, lower)
         if (native := self._sources[shapes]) is None:
-            return _JaxRunner(self._jitted)
+            return _JaxRunner(self._jitted, self._devices)
         program, source, notes = native
         self._notes.update(notes)
         return _NativeRunner(program, source, len(state))
@@ -184,11 +187,13 @@ def _writable(array: Any, slot: Slot) -> np.ndarray:
 
 
 class _JaxRunner:
-    def __init__(self, jitted: Any) -> None:
-        self._jitted, self._courier = jitted, HostTransfer()
+    def __init__(self, jitted: Any, devices: Devices) -> None:
+        self._jitted, self._courier = jitted, HostTransfer(may_share=devices == CPU)
 
     def __call__(
         self, state: list[Any], arguments: Sequence[Any]
     ) -> tuple[list[Any], list[np.ndarray]]:
         state, results = self._jitted(state, self._courier.send(arguments))
+        if not results:  # The next arguments must not overwrite these while they are read.
+            jax.block_until_ready(state)
         return state, [self._courier.fetch(result) for result in results]

@@ -1,6 +1,8 @@
 """Getting small arrays into and out of a compiled call, which can cost more than the call."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -9,28 +11,65 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.kit.maths.arrays import PyTree
-from surefoot.kit.networks.layers.feedforward import runs_on_cpu
+from surefoot.native.function import Port
 from surefoot.native.lowering.machine import aligned_zeros
 
-_LARGEST_SHARED = 2**18
+_MOST_BYTES_IF_SMALL = 2**18
 _LARGEST_JOINED = 20_000
 
 
-class HostTransfer:
-    """On a CPU, passes arguments through memory that NumPy and JAX share: 1 µs each, not 14.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Parcel:
+    """A call's arguments with the small ones as one array, so that one copy sends them to a GPU.
 
-    JAX takes its arrays to be constant, so fetch a call's result before sending again.
+    The compiled function unpacks it as it would a list.
     """
 
-    def __init__(self) -> None:
-        self._may_share = runs_on_cpu()
+    data: np.ndarray  # The bytes of the small ones.
+    large: list[np.ndarray]
+    ports: tuple[Port | None, ...] = field(metadata={"static": True})  # None for a large one.
+
+    @classmethod
+    def of(cls, arrays: Sequence[np.ndarray]) -> "Parcel":
+        """Pack them, on the host."""
+        data = b"".join(x.tobytes() for x in arrays if _is_small(x))
+        ports = tuple((x.shape, x.dtype) if _is_small(x) else None for x in arrays)
+        return cls(np.frombuffer(data, np.uint8), [x for x in arrays if not _is_small(x)], ports)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        large, end = iter(self.large), 0
+        for port in self.ports:
+            if port is None:
+                yield next(large)
+            else:
+                shape, dtype = port
+                start, end = end, end + math.prod(shape) * dtype.itemsize
+                yield self.data[start:end].view(dtype).reshape(shape)
+
+
+def _is_small(array: np.ndarray) -> bool:
+    return array.nbytes <= _MOST_BYTES_IF_SMALL
+
+
+class HostTransfer:
+    """Passes NumPy arguments to a compiled call, and fetches its results.
+
+    On the CPU they go through memory that NumPy and JAX share: 1 µs each, not 14. JAX takes its
+    arrays to be constant, so fetch a call's result before sending again.
+    """
+
+    def __init__(self, may_share: bool) -> None:
+        self._may_share = may_share
         self._slots: dict[int, Any] = {}  # NumPy's view of some memory, and JAX's.
 
-    def send(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+    def send(self, arrays: Sequence[np.ndarray]) -> list[Any] | Parcel:
         """Arguments that hold the values of `arrays`."""
+        if not self._may_share:
+            return Parcel.of(arrays)
         arguments = []
         for position, array in enumerate(arrays):
-            if self._may_share and 0 < array.nbytes <= _LARGEST_SHARED:
+            if array.size and _is_small(array):
                 host, shared = self._slots.get(position, (None, None))
                 if host is None or host.shape != array.shape:
                     host, shared = self._slots[position] = _shared_like(array)
@@ -113,8 +152,6 @@ class Bundle:
         return jax.device_put(self.join(tree, np)) if self.joins else self.join(tree)
 
     def to_host(self, arrays: list[Any]) -> PyTree:
-        """`split` on the host. On a CPU, the leaves are views."""
-        is_plain = (isinstance(array.dtype, np.dtype) for array in arrays)
-        return self.split(
-            [np.asarray(a) if plain else a for a, plain in zip(arrays, is_plain, strict=True)]
-        )
+        """`split` on the host. An array that was not joined stays where it is, until it is read."""
+        pairs = zip(self.groups, arrays, strict=True)
+        return self.split([np.asarray(x) if len(group) > 1 else x for group, x in pairs])

@@ -159,6 +159,8 @@ class Learning(ABC):
         totals: Array,
         dropout_key: Array | None = None,
     ) -> tuple[LearnerState, Update]:
+        if self.bound.devices.count > 1:
+            batch = replace(batch, mesh=self.bound.devices.mesh)
         algorithm, shaping = self._algorithm_with(totals), dict(state.shaping)
         greedy, unit = partial(self.bound.greedy_actions, batch=batch), state.normaliser.reward_unit
         context = UpdateContext(greedy, unit, algorithm.gamma, clock, key, shaping)

@@ -18,6 +18,7 @@ from surefoot.kit.maths.looping import while_loop
 from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.compute.compiling import program
+from surefoot.learning.compute.devices import CPU
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.stored_shapes import LONGEST_SEGMENT
 from surefoot.learning.learners.base import LearnerState, Learning, Window, clock_at
@@ -201,11 +202,22 @@ class OffPolicyLearning(Learning):
     def to_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
         """The state by name, without the rows of replay that are still empty."""
         replay = state.replay
-        rows = [np.asarray(x)[: int(replay.count)] for x in replay.rows]
+        rows = [self._first_rows(x, int(replay.count)) for x in replay.rows]
         memories = []
         if replay.memories:
-            memories = [np.asarray(x)[: int(replay.memories.count)] for x in replay.memories.rows]
+            memories = [
+                self._first_rows(x, int(replay.memories.count)) for x in replay.memories.rows
+            ]
         return to_named(replace(state, replay=_with_rows(replay, rows, memories)))
+
+    def _first_rows(self, array: Array | np.ndarray, count: int) -> np.ndarray:
+        """On the CPU, a view. From a GPU, a copy that is made a piece at a time."""
+        if self.bound.devices == CPU:
+            return np.asarray(array)[:count]
+        rows = np.empty((min(count, len(array)), *array.shape[1:]), array.dtype)
+        for piece in pieces(len(rows), array.nbytes // len(array)):
+            rows[piece] = np.asarray(array[piece])[: len(rows) - piece.start]
+        return rows
 
     def from_arrays(
         self, arrays: dict[str, np.ndarray], capacity: int | None = None

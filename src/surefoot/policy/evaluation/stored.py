@@ -10,7 +10,7 @@ from surefoot.core.config.sources import Source
 from surefoot.core.naming.classes import short_name
 from surefoot.core.naming.rules import find_rule, is_rule
 from surefoot.envs.compatibility.rules import Rule
-from surefoot.learning.compute.devices import find_device, on_device
+from surefoot.learning.compute.devices import find_devices, on_device
 from surefoot.policy.evaluation.api import RuleWithEnv, evaluate
 from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.policy import Policy, inside, load
@@ -66,7 +66,7 @@ def evaluate_stored(
             players[0].function, env=settings.env, total=settings.actions.total
         )
     evaluation, (who, rival, *_) = settings.eval, [*players, None]
-    with on_device(find_device(settings.device)):
+    with on_device(find_devices(settings.device).first):
         return evaluate(
             who,
             env or (settings.env.id if "env.id" in named else None),

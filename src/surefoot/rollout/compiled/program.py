@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.kit import Episodes, Memory, Replay
+from surefoot.kit.maths.arrays import sharded
 from surefoot.kit.maths.keys import counted_key
 from surefoot.kit.maths.looping import while_loop
 from surefoot.learning.bound_algorithm import Weights
@@ -76,7 +77,8 @@ class CompiledProgram:
         self.packing = Packing(self.bound.row_shapes)
         self.start = program(self._start, "once")
         key = f"{env_key} {learning.trace_key}" if env_key and learning.trace_key else None
-        self.run = InPlace("The compiled loop", self._run_flat, key, vars(learning.reports))
+        notes, devices = vars(learning.reports), self.bound.devices
+        self.run = InPlace("The compiled loop", self._run_flat, key, notes, devices)
         self.collector_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
         self.state_tree: Any = jax.tree.structure((learning.shapes, self.collector_shapes))
 
@@ -178,12 +180,15 @@ class CompiledProgram:
     ) -> tuple[CollectorState, Chunk]:
         """One step of every env."""
         step, episode = collector.now
-        seen, clock = collector.env_states.seen, clock_at(step, episode, constants["totals"])
+        env_states, memory = collector.env_states, collector.memory
+        if self.bound.devices.count > 1 and self.envs.size > 1:
+            env_states, memory = sharded((env_states, memory), self.bound.devices.mesh)
+        seen, clock = env_states.seen, clock_at(step, episode, constants["totals"])
         act_key = counted_key(constants["act"], clock.step)
-        decision, memory = self.bound.decide(weights, collector.memory, seen, act_key, clock)
+        decision, memory = self.bound.decide(weights, memory, seen, act_key, clock)
         in_rounds = isinstance(self.learning.needs, Episodes)
         env_states, result, log = self.envs.step(
-            collector.env_states,
+            env_states,
             decision.action,
             constants["env"],
             clock.step + 1,

@@ -91,9 +91,10 @@ class WorkerLoop(Loop):
         settings, bound = self._settings, self._bound
         steps = {width: self._layout.policy_step(width) for width in self._widths()}
         is_native = all(isinstance(step.function, NativeFunction) for step in steps.values())
+        engine = "jax" if bound.weight_bundle.joins else "native"  # So that the weights will fit.
         return Job(
             policy_steps=steps if is_native else None,
-            model=None if is_native else (bound.algorithm, bound.setup.network),
+            model=None if is_native else (bound.algorithm, bound.setup.network, engine),
             spaces=self._bound.spaces.to_data(),
             source=source,
             mapping=mapping,

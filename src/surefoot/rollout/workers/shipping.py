@@ -32,7 +32,7 @@ class Job:
     """All that the workers of a run have in common."""
 
     policy_steps: dict[int, PolicyStep] | None  # Native ones, by their number of envs.
-    model: "tuple[Algorithm, NetworkSettings] | None"  # Otherwise, what to make them from.
+    model: "tuple[Algorithm, NetworkSettings, str] | None"  # Otherwise, what to bind for them.
     spaces: dict[str, Any]
     source: EnvSource
     mapping: PolicyMapping | None  # If the envs are games of several agents.

@@ -251,8 +251,8 @@ def _jax_policy_step(job: Job, spaces: Spaces, n_envs: int, index: int) -> Polic
     from surefoot.learning.segment import segment_layout
 
     assert job.model is not None
-    algorithm, network = job.model
-    return segment_layout(bind(algorithm, spaces, network, "jax")).policy_step(n_envs)
+    algorithm, network, engine = job.model
+    return segment_layout(bind(algorithm, spaces, network, engine)).policy_step(n_envs)
 
 
 @contextmanager

@@ -25,7 +25,17 @@ if TYPE_CHECKING:
 Runs: TypeAlias = "Run | PathLike | Iterable[Runs] | Mapping[str, Runs]"
 Item = TypeVar("Item")
 # Runs that differ only in these are seeds of one experiment.
-_INCIDENTAL = ("seed", "device", "engine", "ray", "max_seconds", "eval", "checkpoint", "log")
+_INCIDENTAL = (
+    "seed",
+    "device",
+    "n_devices",
+    "engine",
+    "ray",
+    "max_seconds",
+    "eval",
+    "checkpoint",
+    "log",
+)
 _MOST_SETTINGS_IN_A_LABEL = 3
 _NAMING_CODE = ("env.id", "env.wrappers", "algorithm.name", "network.custom")
 _FOLDER = re.compile(r'(?<=")[^"]*[/\\](?=[^"/\\]*\.py:)')

@@ -113,7 +113,7 @@ def clone(settings: RunSettings, bound: BoundAlgorithm, data: Transitions) -> We
     history = History(settings.changed(algorithm=cloning, steps=steps or 1))
     guidance = with_step_time(Guidance(), settings)
     fitted = bind(cloning, bound.spaces, bound.setup.network, settings.engine, guidance)
-    loop = DatasetLoop(fitted, settings.seed, history)
+    loop = DatasetLoop(fitted.on(bound.devices), settings.seed, history)
     loop.start(None, data)
     while history.step < steps:
         loop.advance(StopAt(settled_step=steps))

@@ -1,7 +1,8 @@
 """How many runs can train at once."""
 
 from surefoot.core.machine import total_memory, usable_cores
-from surefoot.learning.compute.devices import device_name, find_device
+from surefoot.kit.networks.layers.feedforward import runs_on_cpu
+from surefoot.learning.compute.devices import first_gpu
 from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.rollout.workers.shipping import can_be_sent
@@ -19,7 +20,9 @@ def runs_at_once(
 
     `given` holds whatever else of the user's a run starts from, such as a class or a DataFrame.
     """
-    if settings.ray or device_name(find_device(settings.device)) != "cpu":
+    # Only within a run that has been built is it known that `auto` leaves a GPU idle.
+    may_take_gpu = first_gpu(settings.device) and not runs_on_cpu()
+    if settings.ray or may_take_gpu or settings.n_devices > 1:
         return 1
     if launch.render or any(vars(launch.callbacks).values()):
         return 1
