@@ -132,10 +132,13 @@ class PolicyRunner:
         self._call(row)
         return self._decode(self._choices[row], self._reals[row])
 
-    def advance_memory(self) -> None:
-        """Keep the memory that the last `choose` led to."""
+    def advance_memory(self, envs: list[int] | None = None) -> None:
+        """Keep the memory that the last `choose` led to, in all envs or in some."""
         for present, following in zip(self.memory, self._next_memory, strict=True):
-            present[...] = following
+            if envs is None:
+                present[...] = following
+            else:
+                present[envs] = following[envs]
 
     def slot_memories(self) -> list[np.ndarray]:
         """The memory of every slot."""
