@@ -158,7 +158,7 @@ def test_a_saved_policy_starts_a_new_run(tmp_path):
     second = train("ppo", Wander, 1, load=tmp_path / "a", max_episodes=1)
     assert second.config["network"]["hidden"] == [8]
     assert second.policy.value([0.5]) == first.policy.value([0.5])
-    with pytest.raises(sf.InputError, match="does not fit these settings"):
+    with pytest.raises(sf.InputError, match="No layer of the loaded policy fits"):
         tiny_ppo(Wander, load=tmp_path / "a", hidden=[9])
 
 

@@ -10,7 +10,8 @@ from surefoot import kit
 from surefoot.kit.maths.keys import key_data
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import Weights, bind
-from surefoot.learning.resizing.privileged import with_new_privileged
+from surefoot.learning.resizing.layers import take_layers
+from surefoot.learning.resizing.weights import resized_arrays
 from surefoot.policy.policy import inside
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.settings.resolving import resolve
@@ -119,6 +120,11 @@ def test_a_central_critic_is_left_behind_where_the_env_has_no_state(plain):
     assert_same_actor(team, alone.policy)
 
 
+def moved(arrays, old, new):
+    taken, _ = take_layers(resized_arrays(arrays, old.spaces, new.spaces, new), old.spaces, new, ())
+    return taken
+
+
 def assert_same_actor(first, second):
     first, second = (to_named(inside(policy).weights.policy.actor) for policy in (first, second))
     assert first.keys() == second.keys()
@@ -146,7 +152,7 @@ def test_a_critic_that_gains_a_state_and_loses_it_values_as_before(algorithm, se
     random = np.random.default_rng(0)
     saved = to_named(Weights(state.policy, normaliser))
     saved = {name: random.random(x.shape).astype(x.dtype) for name, x in saved.items()}
-    gained = with_new_privileged(saved, plain.spaces.observation, central)
+    gained = moved(saved, plain, central)
     values = []
     for bound, named in ((plain, saved), (central, gained)):
         model = bound.model(from_named(bound.weight_shapes, named, ""))
@@ -155,5 +161,5 @@ def test_a_critic_that_gains_a_state_and_loses_it_values_as_before(algorithm, se
         outputs, _ = jax.jit(type(model).step)(model, shown, bound.blank_memory(1))
         values.append(float(outputs.value[0]))
     assert values[0] == pytest.approx(values[1], rel=1e-5) and values[0] != 0
-    lost = with_new_privileged(gained, central.spaces.observation, plain)
+    lost = moved(gained, central, plain)
     assert all(np.array_equal(lost[name], saved[name]) for name in saved)

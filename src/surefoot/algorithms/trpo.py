@@ -93,8 +93,11 @@ class TRPO(kit.NeuralAlgorithm):
         batch = batch.with_extras(old=batch.map(lambda part: part.unroll(actor)))
         max_kl = clock.read(self.max_kl)
 
+        def actor_at(parameters: Array) -> kit.Actor:
+            return kit.on_frozen(jax.lax.stop_gradient, unflatten(parameters))
+
         def measure(parameters: Array, part: Batch) -> tuple[Array, Array]:
-            new = part.unroll(unflatten(parameters))
+            new = part.unroll(actor_at(parameters))
             return self.surrogate(new, part, clock), part.mean(part.extras["old"].kl(new))
 
         sample = _one_column_in(self.sub_sampling_factor, batch)
@@ -102,7 +105,7 @@ class TRPO(kit.NeuralAlgorithm):
         def fisher_product(vector: Array) -> Array:
             def on(part: Batch) -> Array:
                 return kit.fisher_vector_product(
-                    lambda parameters: part.unroll(unflatten(parameters)),
+                    lambda parameters: part.unroll(actor_at(parameters)),
                     lambda old, new: part.mean(old.kl(new)),
                     start,
                     vector,

@@ -28,7 +28,7 @@ def train(
         str | None, option("RULE", "Start as file.py:function of (obs, info), and correct it.")
     ] = None,
     data: Annotated[
-        str | None, option("SOURCE", "Learn from a log's file, minari:ID or a rule.")
+        str | None, option("SOURCE", "Learn from a log's file, minari:ID, a rule or a run.")
     ] = None,
     seed: Annotated[str | None, option("S", "The random seed. Default: 0.")] = None,
     seeds: Annotated[str | None, option("0-9", "Train a run for each seed, in OUT/seed-N.")] = None,
@@ -44,7 +44,10 @@ def train(
     resume: Annotated[bool, switch("--resume", "Resume if --out already holds this run.")] = False,
     render: Annotated[bool, switch("--render", "Watch the first env in a window.")] = False,
     workers: Annotated[str | None, option("N", "Step the envs in N worker processes.")] = None,
-    ray: Annotated[str | None, option("ADDRESS", "Run workers on Ray: local or a cluster.")] = None,
+    ray: Annotated[
+        str | None,
+        option("ADDRESS", "Run the trials, or else the workers, on Ray: local, auto or HOST:PORT."),
+    ] = None,
     trust: Trust = False,
     quiet: bool = False,
 ) -> Output:
@@ -91,6 +94,9 @@ def resume(
     improve: Annotated[str | None, option("RULE", "Name the rule that it improves again.")] = None,
     env: Annotated[str | None, option("ENV", "Name the run's own env again.", "--env")] = None,
     workers: Annotated[str | None, option("N", "Go on with N worker processes.")] = None,
+    ray: Annotated[
+        str | None, option("ADDRESS", "Go on with the trials or the workers on Ray.")
+    ] = None,
     config: Configs = None,
     set_: Sets = None,
     trust: Trust = False,
@@ -99,7 +105,14 @@ def resume(
     """Resume a stopped run, or train a finished one for longer."""
     began, named = time.monotonic(), {"max_seconds": time_, "eval.baseline": baseline}
     given = common.sources(
-        config, set_, steps=steps, improve=improve, workers=workers, max_calls=calls, **named
+        config,
+        set_,
+        steps=steps,
+        improve=improve,
+        workers=workers,
+        ray=ray,
+        max_calls=calls,
+        **named,
     )
 
     with common.importing():

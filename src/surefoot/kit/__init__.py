@@ -22,6 +22,7 @@ from surefoot.kit.exploration import (
     refuse_unless_bounded,
     refuse_unless_discrete,
 )
+from surefoot.kit.freezing import on_frozen
 from surefoot.kit.imagination import Imagination
 from surefoot.kit.maths.arrays import Scalar, Statistics
 from surefoot.kit.maths.atoms import atom_loss, atom_returns
@@ -115,6 +116,7 @@ __all__ = [
     "n_step_returns",
     "next_values",
     "of_action",
+    "on_frozen",
     "quantile_loss",
     "quantile_returns",
     "refuse_unless_bounded",

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot.kit.freezing import on_frozen
 from surefoot.kit.maths.arrays import PyTree, Scalar
 
 if TYPE_CHECKING:  # It is imported as a step is traced, which a cached program never is.
@@ -83,6 +84,7 @@ class Adam:
         """
         import optax
 
+        gradient = on_frozen(jnp.zeros_like, gradient)
         if self.max_grad_norm is not None:
             clip = self._joined(optax.clip_by_global_norm(self.max_grad_norm), gradient)
             gradient, _ = clip.update(gradient, optax.EmptyState())

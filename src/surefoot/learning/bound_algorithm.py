@@ -33,8 +33,10 @@ from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.kit.networks.plans import with_defaults
 from surefoot.kit.networks.proposals import as_correction, corrected
 from surefoot.kit.networks.settings import NetworkSettings
+from surefoot.kit.networks.torso import check_privileged
 from surefoot.learning.compute.devices import CPU, Devices
 from surefoot.learning.compute.transfer import Bundle
+from surefoot.learning.frozen import Frozen
 from surefoot.learning.shaping import Guidance
 from surefoot.learning.traced_settings import split_numbers
 
@@ -77,6 +79,8 @@ class BoundAlgorithm:
             raise InputError(
                 f"{type(algorithm).__name__}.init must give a kit.Model as its policy."
             )
+        check_privileged(self.spaces, self.state_shapes.policy, algorithm_name(type(algorithm)))
+        self.frozen = Frozen(setup.network.freeze, self.weight_shapes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is bound afresh, since Equinox's tree structures do not survive copying."""

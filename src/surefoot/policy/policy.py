@@ -216,6 +216,8 @@ class Policy:
         facts = self._states.current().describe(obs, mask, agent, action, info)
         if name not in facts:
             raise self._lacks(name)
+        if name in ("value", "q_values"):
+            self._states.spaces.observation.check_privileged(obs)
         # An action's value, and a critic's value of a state, are the same under any mask.
         ignores_mask = name == "q_values" or (name == "value" and "q_values" not in facts)
         if mask is None and self._needs_mask and not ignores_mask:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot.envs.spaces.entries import GLOBAL_STATE
 from surefoot.kit import Action, ContinuousModel, Memory, Seen, of_action
 from surefoot.kit.maths.distributions import FORBIDDEN, squashed_log_prob
 from surefoot.kit.maths.keys import as_key
@@ -57,7 +58,7 @@ class PolicyPrograms:
             action = Action(*parts)
         with jax.default_device(acting_device()):
             facts = self._facts(player.weights, player.memory, player.observations.arrays, action)
-        unknown = ("value", "q_values") if spaces.observation.privileged else ()
+        unknown = ("value", "q_values") if GLOBAL_STATE in spaces.observation.extras else ()
         return {name: np.array(values) for name, values in facts.items() if name not in unknown}
 
     def _policy_step(self, device: Any, n_envs: int, greedy: bool) -> PolicyStep:

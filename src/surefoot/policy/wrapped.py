@@ -27,11 +27,12 @@ _REMEDY = "Step the env that policy.make_env() gives, or apply the wrappers your
 def acting_wrappers(trained: Trained) -> list[dict[str, Any]]:
     """Those of `env.wrappers` that may change observations or actions, innermost first."""
     return [
-        entry for entry in trained.settings.env.wrappers if _may_change_acting(entry, trained.trust)
+        entry for entry in trained.settings.env.wrappers if may_change_acting(entry, trained.trust)
     ]
 
 
-def _may_change_acting(entry: dict[str, Any], trust: bool) -> bool:
+def may_change_acting(entry: dict[str, Any], trust: bool) -> bool:
+    """The same for one. Without `trust`, the user's own is not looked at, and so may."""
     name = entry["type"]
     if not foreign_wrappers([entry]):
         return short_name(name) not in _NOT_IN_ACTING

@@ -28,6 +28,7 @@ class DatasetLoop(Loop):
     """Learns from a replay buffer of the data. A checkpoint holds it, so resuming needs no file."""
 
     kind = "dataset"
+    least_capacity = 1
 
     def __init__(self, bound: BoundAlgorithm, seed: int, history: History) -> None:
         self._bound, self._seed, self._history = bound, seed, history
@@ -48,7 +49,8 @@ class DatasetLoop(Loop):
         most = _MOST_HELD_OUT_IMAGES if self._bound.spaces.observation.images else _MOST_HELD_OUT
         batch = next(held.batches(self._bound.row_shapes, most), None)
         self._held_out = batch and self._packing.pack_on_host(batch, *batch.valid.shape)
-        self._allocate(1 << (len(data) - 1).bit_length())  # So that like sizes share a program.
+        capacity = 1 << (len(data) - 1).bit_length()  # So that like sizes share a program.
+        self._allocate(max(capacity, self.least_capacity))
         self.device_state.start(weights, data)
 
     def restore(self, snapshot: Snapshot) -> str | None:

@@ -42,6 +42,10 @@ class ObservationBuffer:
             flat = self._read_mask(observation, mask, is_final)
             self._mask[place] = True if flat is None else flat
 
+    def spare_privileged(self, spaces: Spaces) -> None:
+        """From here on, take observations that lack what only a critic reads."""
+        self._write = spaces.observation.writer(self.views, is_for_acting=True)
+
     def load(self, arrays: Sequence[np.ndarray]) -> None:
         """Fill the first rows from another buffer's `arrays`."""
         for own, theirs in zip(self.arrays, arrays, strict=True):
@@ -163,6 +167,7 @@ class PolicyPlayer(PolicyRunner):
     ) -> None:
         """`step_for(greedy)` gives the step that takes the best action, or the one that samples."""
         super().__init__(step := step_for(greedy), spaces)
+        self.observations.spare_privileged(spaces)
         self.greedy, self._step_for = greedy, step_for
         self._chosen = step.choices.view(self.decisions), step.reals.view(self.decisions)
         self._agents: list[Hashable] = [None] * step.n_envs

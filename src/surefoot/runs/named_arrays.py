@@ -54,6 +54,11 @@ def from_named(skeleton: Any, arrays: Mapping[str, np.ndarray], subject: str) ->
     return jax.tree.unflatten(jax.tree.structure(skeleton), leaves)
 
 
+def leaf_names(tree: Any) -> list[str]:
+    """The stored name of each leaf, in order."""
+    return [name for name, _ in _named_leaves(tree)]
+
+
 def _named_leaves(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     children = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
     names = stored_names(type(node))

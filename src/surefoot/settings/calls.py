@@ -6,7 +6,7 @@ from surefoot.algorithms.registry import is_offline
 from surefoot.core.errors import InputError
 from surefoot.envs.wrappers.rewards import RepeatAction
 from surefoot.kit import Episodes, Replay, Rollouts
-from surefoot.settings.data import kind_of
+from surefoot.settings.data import is_played
 from surefoot.settings.schema import RunSettings
 
 FEWEST_STEPS = 100
@@ -26,8 +26,8 @@ def judging_calls(settings: RunSettings) -> int:
 
 
 def data_calls(settings: RunSettings) -> int:
-    """Those for a rule's data."""
-    if settings.data.source is None or kind_of(settings.data.source) != "rule":
+    """Those for a rule's data, or a policy's."""
+    if not is_played(settings.data.source):
         return 0
     share = 1 - _JUDGING_SHARE if is_offline(settings.algorithm) else _DATA_SHARE
     return int(share * (settings.max_calls or 0))

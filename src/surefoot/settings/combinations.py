@@ -6,10 +6,10 @@ from surefoot.core.naming.rules import RANDOM
 from surefoot.envs.durations import LARGEST_GAMMA
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import OUTCOMES
-from surefoot.kit import Replay
+from surefoot.kit import Dataset, Replay
 from surefoot.kit.experience import group_size_of
 from surefoot.settings.calls import check_calls
-from surefoot.settings.data import DataSettings
+from surefoot.settings.data import DataSettings, kind_of
 from surefoot.settings.schema import RunSettings
 
 
@@ -27,7 +27,7 @@ def check_combination(settings: RunSettings) -> None:
     if is_offline(algorithm):
         if settings.data.source is None:
             raise InputError(
-                f"{name} learns from data. Give a log, minari:ID or a rule (data=, --data)."
+                f"{name} learns from data. Give a log, minari:ID, a rule or a run (data=, --data)."
             )
         keys = ("limits", "hindsight", "workers", "ray", "max_episodes", "target_reward")
         fields, given = (
@@ -39,6 +39,11 @@ def check_combination(settings: RunSettings) -> None:
                 f"{name} steps no env, so it cannot use {found[0]}. Remove that, or give the data "
                 "to an algorithm that learns by acting, such as ppo or sac."
             )
+    if is_distilled(settings) and settings.max_calls:
+        raise InputError(
+            f"{name} keeps playing the env to learn from a policy, so it cannot keep to max_calls. "
+            "Remove that, or give a log of the policy's play (eval --trace) as the data."
+        )
     if not algorithm.has_network and (settings.data.source or settings.limits):
         raise InputError(f"{name} has no network, which data and limits need. Use dqn.")
     if not algorithm.has_network and settings.actions.ordered:
@@ -57,6 +62,13 @@ def check_combination(settings: RunSettings) -> None:
             "hindsight cannot go with limits, since nothing says what a step would have cost with "
             "another goal. Put that cost in the reward instead."
         )
+
+
+def is_distilled(settings: RunSettings) -> bool:
+    """Whether a policy in `data` labels the run's own play, which takes learning by imitation."""
+    needs = settings.algorithm.experience()
+    is_cloning = isinstance(needs, Dataset) and not needs.needs_rewards
+    return is_cloning and kind_of(settings.data.source) == "policy"
 
 
 def _check_improve(settings: RunSettings) -> None:

@@ -12,9 +12,10 @@ from surefoot.core.config.logs_in_memory import LogInMemory, is_label
 from surefoot.core.config.settings import Count, CountOrZero, Settings, setting
 from surefoot.core.naming.paths import full_path
 from surefoot.core.naming.rules import is_rule, rule_name
+from surefoot.runs.folder import RunFolder
 
 MINARI = "minari:"
-Kind = Literal["table", "minari", "rule"]
+Kind = Literal["table", "minari", "rule", "policy"]
 _SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".bz2", ".xz", ".npz", ".parquet", ".pq", ".xlsx")
 
 
@@ -22,8 +23,17 @@ def kind_of(source: Any) -> Kind:
     """What a source names. It imports and opens nothing."""
     if isinstance(source, str) and source.lower().startswith(MINARI):
         return "minari"
+    if isinstance(source, str) and (
+        source.endswith(".safetensors") or source.startswith("<policy")
+    ):
+        return "policy"
     is_a_file = isinstance(source, str) and source.lower().endswith(_SUFFIXES)
     return "rule" if is_rule(source) and not is_a_file else "table"
+
+
+def is_played(source: Any) -> bool:
+    """Whether it is a rule or a policy, which makes its data in the env."""
+    return kind_of(source) in ("rule", "policy")
 
 
 def _source_name(source: Any) -> str:
@@ -33,15 +43,16 @@ def _source_name(source: Any) -> str:
         return source
     if not (isinstance(source, str | os.PathLike) or callable(source)):
         raise ValueError(
-            "it must be a file's path, minari:ID or a rule; or else a DataFrame or a dict of "
-            "arrays, given to train as data="
+            "it must be a file's path, minari:ID, a rule or a run's folder; or else a DataFrame, a "
+            "dict of arrays or a policy, given to train as data="
         )
     match kind_of(source):
         case "rule":
             return rule_name(source)
         case "minari":
             return MINARI + str(source)[len(MINARI) :]
-    return str(full_path(str(source)))
+    folder = RunFolder(path := full_path(str(source)))
+    return str(folder.policy_file if folder.holds_run else path)
 
 
 def as_names(names: object) -> tuple[str, ...]:
@@ -105,8 +116,8 @@ class DataSettings(Settings):
 
     source: Annotated[str, BeforeValidator(_source_name)] | None = setting(
         None,
-        "A log (a file, a DataFrame or a dict of arrays), `minari:ID`, or a rule to play. "
-        "`data=SOURCE` is short for this.",
+        "A log (a file, a DataFrame or a dict of arrays), `minari:ID`, or a rule or a policy to "
+        "play. `data=SOURCE` is short for this.",
     )
     observation: Columns = setting((), "A column for each number of the observation, in its order.")
     action: Columns = setting((), "The same for the action.")

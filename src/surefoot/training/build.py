@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from surefoot.algorithms.registry import algorithm_name, is_offline
+from surefoot.algorithms.registry import is_offline
 from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import find_rule
 from surefoot.envs.compatibility.rules import Rule
@@ -29,7 +29,6 @@ from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
 from surefoot.kit import Episodes, Spaces
-from surefoot.kit.networks.torso import has_central_critic
 from surefoot.learning.bound_algorithm import BoundAlgorithm, bind
 from surefoot.learning.compute.devices import find_devices, on_device
 from surefoot.learning.guidance.choice import guidance_for
@@ -45,13 +44,17 @@ from surefoot.rollout.host.table_loop import quickest_host_loop
 from surefoot.rollout.loop import Loop
 from surefoot.rollout.workers.scaling_loop import ScalingLoop
 from surefoot.runs.logs.weights_and_biases import import_wandb
-from surefoot.settings.combinations import check_agents, check_combination
+from surefoot.settings.combinations import check_agents, check_combination, is_distilled
+from surefoot.settings.data import kind_of
 from surefoot.settings.general_preset import env_kinds
 from surefoot.settings.schema import RunSettings
 from surefoot.training.evaluation_envs import EvaluationEnvs, TrainingEnvs, plan_evaluation
 from surefoot.training.scaling import is_exact, movable_code
 from surefoot.training.session.callbacks import Callbacks
 from surefoot.training.table_sizes import with_max_rows
+
+if TYPE_CHECKING:
+    from surefoot.training.data.teacher import Teacher
 
 logger = logging.getLogger("surefoot")
 
@@ -74,6 +77,7 @@ class RunParts:
     watch: Watch
     device: str
     mapping: PolicyMapping | None  # If the env has several agents.
+    teacher: "Teacher | None" = None  # If the data is a policy.
     # With no simulator, the arrays of the log that policies are judged on. `begin` fills them in.
     logged_steps: dict[str, Any] = field(default_factory=dict)
 
@@ -131,10 +135,17 @@ def build_run(
         bind_opponents(_mapping_of(envs), bound)
         _check_differentiable(bound, envs)
 
-        history = History(settings)
-        loop = _open_loop(
-            envs, source, settings, bound, history, goals, None if watch else callbacks
-        )
+        history, teacher = History(settings), None
+        if kind_of(settings.data.source) == "policy":
+            from surefoot.training.data.teacher import DaggerLoop, Teacher
+
+            teacher = Teacher(settings, bound, source, None if settings.workers else pool, trust)
+        if teacher and is_distilled(settings):
+            loop: Loop = DaggerLoop(bound, settings, history, teacher)
+        else:
+            loop = _open_loop(
+                envs, source, settings, bound, history, goals, None if watch else callbacks
+            )
         stack.callback(loop.close)
 
         # A lone worker's env may exist only once, so ours stays open while evaluation is planned.
@@ -158,6 +169,7 @@ def build_run(
             watch=watch,
             device=str(bound.devices),
             mapping=_mapping_of(envs),
+            teacher=teacher,
         )
 
 
@@ -277,20 +289,14 @@ def _spaces(envs: Envs, settings: RunSettings) -> Spaces:
         settings.actions,
         settings.env.max_rows,
         has_proposal=bool(settings.improve),
+        privileged=settings.network.privileged,
     )
 
 
 def _bind(envs: Envs, settings: RunSettings, goals: Goals | None) -> BoundAlgorithm:
     spaces = _spaces(envs, settings)
     guidance = guidance_for(settings, goals.info_keys if goals else ())
-    bound = bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
-    if spaces.observation.privileged and not has_central_critic(bound.weight_shapes.policy):
-        raise InputError(
-            "agents.central_critic needs a critic apart from the network that acts, and "
-            f"{algorithm_name(type(settings.algorithm))} has none with these settings. Remove it, "
-            "or use ppo or sac without network.shared."
-        )
-    return bound
+    return bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
 
 
 def _check_differentiable(bound: BoundAlgorithm, envs: Envs) -> None:

@@ -10,13 +10,14 @@ from surefoot.core.config.merging import merge
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.envs.source import EnvSource
+from surefoot.learning.resizing.layers import briefly
 from surefoot.policy.policy import Policy
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import replacing, write_json
 from surefoot.runs.diagram import network_svg
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.meta import Record, describe_run
-from surefoot.runs.named_arrays import to_named
+from surefoot.runs.named_arrays import leaf_names
 from surefoot.runs.tensor_file import write_tree
 from surefoot.settings.calls import check_calls
 from surefoot.settings.general_preset import env_kinds
@@ -73,38 +74,43 @@ class NewRun:
             kinds=kinds,
             step_seconds=self._step_seconds,
         )
-        if loaded and not kept:
+        if loaded and loaded.acts_as_saved and not kept:
             return replace(resolved, settings=loaded.with_exploration_continued(resolved))
         return resolved
 
     @contextmanager
     def built(self) -> Iterator[RunParts]:
-        """Its parts. From here on, `weights` holds the loaded policy's, or None."""
+        """Its parts. From here on, `weights` holds the loaded policy's that fit, or None."""
         with ExitStack() as stack:
             source = EnvSource(self.resolved.settings.env, self.launch.env_object)
             stack.callback(source.close)
             if self._is_new:
                 self._fit_to(source)
             parts = stack.enter_context(self._build(source))
-            if self._is_new and (kinds := env_kinds(parts.settings, parts.bound.spaces)):
-                # Only the open env could tell, and the preset may change the networks.
+            self._load_into(parts)
+            kinds = env_kinds(parts.settings, parts.bound.spaces) if self._is_new else ()
+            if kinds or (self._is_new and self._loaded and not self._loaded.acts_as_saved):
+                # Only the open env could tell which preset suits it, and whether to explore anew.
                 resolved = self._resolve({}, self._uses_preset, kinds)
                 if resolved.settings != self.resolved.settings:
                     stack.close()
                     self.resolved = resolved
                     source = EnvSource(resolved.settings.env, self.launch.env_object)
                     parts = stack.enter_context(self._build(source, logger.debug))
+                    self._load_into(parts)
             _check_n_envs(self.resolved, parts.settings)
             check_calls(parts.settings)  # A vector env has only now told its size.
-            self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
             yield parts
+
+    def _load_into(self, parts: RunParts) -> None:
+        self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
 
     def _fit_to(self, source: EnvSource) -> None:
         """Look at the env, where it decides a setting that the user has left open."""
         settings, tuned = self.resolved.settings, self.resolved.tuned
         is_timed = settings.steps is None and settings.max_seconds
-        if self._loaded and settings.agents.central_critic:
-            self._loaded.leave_central_critic_unless_served(source.peek())
+        if self._loaded and (settings.agents.central_critic or settings.network.privileged):
+            self._loaded.leave_privileged_unless_served(source.peek())
         elif is_timed and "algorithm.learning_starts" in tuned and not settings.data.source:
             # Random play must leave time to learn.
             self._step_seconds = seconds_per_step(source, settings.actions.total)
@@ -132,7 +138,7 @@ class NewRun:
         """Write all that its folder holds before `settings`, as `config.json`, make it a run."""
         folder.check_is_free()
         if self.weights:  # A run killed before its first checkpoint must start from these again.
-            write_tree(folder.start_file, "weights", to_named(self.weights))
+            write_tree(folder.start_file, "weights", self.weights)
         else:
             folder.start_file.unlink(missing_ok=True)  # From an attempt that never became a run.
         diagram = network_svg(parts.bound.model(parts.bound.weight_shapes))
@@ -158,6 +164,10 @@ class NewRun:
         if self._loaded:
             identity = identify(parts.settings, self.launch.env_object)
             progress.say(self._loaded.compare(parts.settings, identity))
+            if words := self._loaded.left_behind:
+                logger.warning("The loaded policy fits this run only in part.\n  %s", words)
+        if frozen := parts.bound.frozen.names:
+            progress.say(f"Frozen: {briefly(frozen, leaf_names(parts.bound.weight_shapes))}.")
 
 
 def _check_n_envs(resolved: Resolved, settings: RunSettings) -> None:

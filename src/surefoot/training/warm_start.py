@@ -14,6 +14,8 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.multi_agent.policy_mapping import state_size_of
+from surefoot.envs.spaces.nesting import without_keys
+from surefoot.envs.spaces.pair import misfit
 from surefoot.envs.spaces.sizing import as_setting
 from surefoot.kit import (
     Algorithm,
@@ -27,14 +29,15 @@ from surefoot.kit import (
 )
 from surefoot.kit.networks.tables.finding import action_layout, find_tables
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
-from surefoot.learning.resizing.privileged import with_new_privileged
+from surefoot.learning.frozen import MOMENTS, matching
+from surefoot.learning.resizing import layers
 from surefoot.learning.resizing.spaces import SpaceResizer
-from surefoot.learning.resizing.weights import resized_arrays
+from surefoot.learning.resizing.weights import Arrays, resized_arrays
 from surefoot.policy.files import policy_file, read_policy
 from surefoot.policy.policy import Policy, inside
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.meta import read_record
-from surefoot.runs.named_arrays import from_named, to_named
+from surefoot.runs.named_arrays import leaf_names, to_named
 from surefoot.runs.tensor_file import UnreadableError
 from surefoot.settings.identity import Identity, identify, identity_changes, wherever_kept
 from surefoot.settings.resolving import Resolved, algorithm_class
@@ -54,6 +57,10 @@ class WarmStart:
     def __init__(self, policy: Policy | PathLike, trust: bool) -> None:
         self._identity: Identity | None = None
         self._keeps_central_critic = True
+        self._lacked_keys: list[str] = []
+        self.acts_as_saved = True
+        self.left_behind: str | None = None
+        """Words on what `weights_for` could not take, if anything."""
         if isinstance(policy, Policy):
             trained = inside(policy)
             self._settings, self._weights = policy.config, to_named(trained.weights)
@@ -99,13 +106,20 @@ class WarmStart:
         network = stored["network"]
         if self._spaces.observation.privileged and self._spaces.observation.images:
             network = network | {"shared": False}  # With no state, that would not be the default.
+        if self._lacked_keys:
+            keys = [key for key in self._spaces.privileged if key not in self._lacked_keys]
+            network = network | {"critic": network["critic"] | {"privileged": keys}}
         sections = {"algorithm": own, "network": network, "env": kept_env, "agents": agents}
         if self._spaces.has_proposal:
             sections["improve"] = stored["improve"]
         return sections | {"actions": self._spaces.action.settings.in_force}
 
-    def leave_central_critic_unless_served(self, env: Any) -> None:
-        """From here on it does not carry over, if `env` has no global state to show it."""
+    def leave_privileged_unless_served(self, env: Any) -> None:
+        """From here on a central critic, or a privileged key, carries over only if `env` has it."""
+        if self._spaces.privileged and not self._settings["env"]["wrappers"]:  # They may add it.
+            space = getattr(env, "single_observation_space", None) or env.observation_space
+            keys = self._spaces.privileged
+            self._lacked_keys = [key for key in keys if without_keys(space, [key]) == space]
         try:
             self._keeps_central_critic = bool(game_in(env) and state_size_of(env))
         except InputError:
@@ -123,9 +137,11 @@ class WarmStart:
         schedules = {n: r for n, r in rates if isinstance(r, Schedule) and n not in chosen}
         if not (schedules and self._steps):
             return settings
-        read = _read_in_acting(
-            bind(settings.algorithm, self._spaces, settings.network, settings.engine)
-        )
+        try:
+            bound = bind(settings.algorithm, self._spaces, settings.network, settings.engine)
+        except InputError:  # It suits only other spaces, where exploring starts again.
+            return settings
+        read = _read_in_acting(bound)
         names = [name for name, rate in schedules.items() if rate in read]
         return settings.changed(algorithm={n: self._rest_of(n, schedules[n]) for n in names})
 
@@ -144,19 +160,44 @@ class WarmStart:
         left = schedule.over and schedule.over - done
         return schedule.model_copy(update={"start": reached, "over": left})
 
-    def weights_for(self, bound: BoundAlgorithm) -> Weights:
-        """The weights, checked against the new run's spaces and networks."""
+    def weights_for(self, bound: BoundAlgorithm) -> Arrays:
+        """The layers that fit the new run's spaces and networks."""
         if self._spaces.has_proposal != bound.spaces.has_proposal:
             raise InputError(
                 "A policy that corrects a rule has other networks than one that acts alone, so "
                 "improve can be neither added nor dropped when one is loaded. Train afresh."
             )
-        spaces = _resized_like(self._spaces, bound)
-        weights = resized_arrays(self._weights, self._spaces, spaces, bound)
-        saved = spaces.observation
-        if saved.privileged != bound.spaces.observation.privileged:
-            weights = with_new_privileged(weights, saved, bound)
-        return from_named(bound.weight_shapes, weights, "The policy to start from")
+        saved, unfit, names = self._weights, list[str](), leaf_names(bound.weight_shapes)
+        if spaces := _resized_like(self._spaces, bound):
+            saved = resized_arrays(saved, self._spaces, spaces, bound)
+        elif self._spaces.action.space != bound.spaces.action.space:
+            unfit += layers.BY_ACTIONS
+        if not (spaces or _sees_alike(self._spaces, bound.spaces)):
+            unfit += layers.BY_OBSERVATIONS
+        elif bool(matching(saved, MOMENTS)) != bool(matching(names, MOMENTS)) and any(
+            entry.kind == "reals" for entry in bound.spaces.observation.for_actors
+        ):
+            raise InputError(
+                "The loaded policy has another normalize_observations, so its layers would read "
+                "numbers on another scale. Leave that setting out, or train afresh."
+            )
+        taken, unused = layers.take_layers(saved, self._spaces, bound, unfit)
+        fresh = [name for name in names if name not in taken]
+        if fresh and not any(array.ndim > 1 for array in taken.values()):
+            raise InputError(
+                "No layer of the loaded policy fits this run's networks and spaces. Keep its "
+                "network settings; or to copy what it does into another network, give it as data."
+            )
+        if stuck := [name for name in matching(fresh, "policy") if name in bound.frozen.names]:
+            raise InputError(
+                f"network.freeze would keep {layers.briefly(stuck, names)} untrained, since the "
+                "loaded policy has nothing that fits there. Narrow its patterns."
+            )
+        self.acts_as_saved = layers.acts_as_saved(taken, bound)
+        groups = ("Taken", taken, names), ("Afresh", fresh, names), ("Not used", unused, saved)
+        listed = (f"{word}: {layers.briefly(own, among)}." for word, own, among in groups if own)
+        self.left_behind = "\n  ".join(listed) if fresh or unused else None
+        return taken
 
     def compare(self, settings: RunSettings, identity: Identity) -> str:
         """Warn of other code, and of arguments that were left behind. Gives all that differs."""
@@ -179,11 +220,25 @@ class WarmStart:
         return f"The loaded policy's settings carry over, except: {'; '.join(found)}."
 
 
-def _resized_like(saved: Spaces, bound: BoundAlgorithm) -> Spaces:
-    """A saved policy's spaces with a new run's numbers of rows, which it must read alike."""
+def _actors_paths(spaces: Spaces) -> list[object]:
+    return [entry.path for entry in spaces.observation.for_actors]
+
+
+def _sees_alike(saved: Spaces, new: Spaces) -> bool:
+    seen = saved.with_spaces(new.observation.actor_space, saved.action.space)
+    return _actors_paths(saved) == _actors_paths(new) and not misfit(saved, seen)
+
+
+def _resized_like(saved: Spaces, bound: BoundAlgorithm) -> Spaces | None:
+    """A saved policy's spaces with a new run's numbers of rows; None if they differ in more."""
     new, network = bound.spaces, bound.setup.network
-    own = new.observation.space, new.action.space
-    fitted = SpaceResizer(saved, network).for_env(*own, "the env")
+    own = new.observation.actor_space, new.action.space
+    if _actors_paths(saved) != _actors_paths(new):
+        return None
+    try:
+        fitted = SpaceResizer(saved, network).for_env(*own, "the env")
+    except InputError:
+        return None
     spaces = fitted.with_spaces(*own, new.max_rows)
 
     def reading(spaces: Spaces) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Naming in settings a log that is a DataFrame or a dict of arrays, and finding it again."""
+"""Naming in settings data that is a DataFrame, arrays or a policy, and finding it again."""
 
 import hashlib
 import re
@@ -11,16 +11,18 @@ from surefoot.core.errors import InputError
 
 
 class LogInMemory:
-    """A DataFrame or a dict of arrays, wrapped so that it is not taken for a section of settings.
+    """A DataFrame, a dict of arrays or a policy, wrapped so that it is not taken for settings.
 
     The settings store only its `label`.
     """
 
     def __init__(self, log: object) -> None:
-        self.log, digest = log, hashlib.sha256()
-        for part in _contents(log):
+        policy, digest = _policy_in(log), hashlib.sha256()
+        self.log = policy or log
+        for part in _contents(policy.weights if policy else log):
             digest.update(part)
-        self.label = f"<{'DataFrame' if _is_frame(log) else 'arrays'} {digest.hexdigest()[:12]}>"
+        kind = "DataFrame" if _is_frame(log) else "policy" if policy else "arrays"
+        self.label = f"<{kind} {digest.hexdigest()[:12]}>"
 
     def offer(self) -> str:
         """Its label, under which `find_log` gives it back while the call that got it lasts."""
@@ -33,14 +35,14 @@ _offered = WeakValueDictionary[str, LogInMemory]()
 
 def is_label(name: str) -> bool:
     """Whether a name stands for a log in memory."""
-    return re.fullmatch(r"<(DataFrame|arrays) \w+>", name) is not None
+    return re.fullmatch(r"<(DataFrame|arrays|policy) \w+>", name) is not None
 
 
 def find_log(label: str) -> object:
-    """The DataFrame or the arrays."""
+    """The DataFrame, the arrays or the policy."""
     if (found := _offered.get(label)) is None:
         raise InputError(
-            f"The data was a log in memory, {label}, which a run does not store, and there is no "
+            f"The data was in memory, {label}, which a run does not store, and there is no "
             "checkpoint to go on from. Give it again in Python, with data=."
         )
     return found.log
@@ -62,10 +64,16 @@ def _is_frame(value: object) -> bool:
     return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
+def _policy_in(value: Any) -> Any:
+    """A `Policy`, or a `Run`'s; or else None."""
+    policy = getattr(value, "policy", value)
+    return policy if hasattr(policy, "act_batch") and not callable(value) else None
+
+
 def _is_log(value: object) -> bool:
     """The settings of `data` may have the same keys as arrays, but they list names."""
     if not isinstance(value, Mapping) or ("source" in value and not _is_array(value["source"])):
-        return _is_frame(value)
+        return _is_frame(value) or bool(_policy_in(value))
     return any(key != "labels" and _is_array(part) for key, part in value.items())
 
 

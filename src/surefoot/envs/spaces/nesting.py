@@ -1,6 +1,6 @@
 """Taking nested spaces and their values apart, and putting them together again."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -45,6 +45,14 @@ def without_text(space: gym.Space) -> gym.Space:
         return space
     kept = [(key, without_text(part)) for key, part in space.items() if not _is_text(part)]
     return spaces.Dict(kept)
+
+
+def without_keys(space: gym.Space, keys: Collection[str], prefix: str = "") -> gym.Space:
+    """`space` without some entries of its Dicts. A nested one is named as `outer.inner`."""
+    if not (keys and isinstance(space, spaces.Dict)):
+        return space
+    kept = [(key, part) for key, part in space.items() if f"{prefix}{key}" not in keys]
+    return spaces.Dict([(key, without_keys(part, keys, f"{prefix}{key}.")) for key, part in kept])
 
 
 def text_entries(space: gym.Space, path: Path = ()) -> list[Path]:

@@ -12,9 +12,17 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.core.errors import InputError
-from surefoot.envs.spaces.entries import GLOBAL_STATE, PROPOSAL, Entry, entry_after
+from surefoot.envs.spaces.entries import GLOBAL_STATE, PROPOSAL, Entry, Kind, entry_after
 from surefoot.envs.spaces.images import ImageLayout, image_layout
-from surefoot.envs.spaces.nesting import VARYING, Path, assemble, label, observed_leaves, pick
+from surefoot.envs.spaces.nesting import (
+    VARYING,
+    Path,
+    assemble,
+    label,
+    observed_leaves,
+    pick,
+    without_keys,
+)
 from surefoot.envs.spaces.padding import PaddedTable, count_rows, most_rows, table_name
 from surefoot.envs.spaces.wording import brief
 
@@ -41,12 +49,16 @@ class TooManyRowsError(BadValueError):
     setting = ""  # The one that would give it enough, such as `env.max_rows=64`, if any can.
 
 
+_FAULTS = BadValueError, ValueError, TypeError, LookupError, OverflowError
+
+
 class ObservationCodec:
     """Describes an observation space as named entries, and packs observations into arrays.
 
     `real_entries`, `symbol_entries` and `image_entries` are what an observation holds. `extras`
     are reals that come beside it, by name: whoever has one writes it through its entry, and it is
-    otherwise zero. `entries` are all of these, in that order.
+    otherwise zero. `entries` are all of these, in that order. `actor_space` is `space` without the
+    keys that only critics read.
     """
 
     def __init__(
@@ -56,17 +68,23 @@ class ObservationCodec:
         state_size: int = 0,
         max_rows: Mapping[str, int] | None = None,
         proposal_size: int = 0,
+        privileged: Sequence[str] = (),
     ) -> None:
         """`state_size` is that of the global state which a central critic reads, or 0.
 
         `proposal_size` is that of a rule's action which the policy corrects, or 0.
         `max_rows` has the rows that each Sequence and Graph is padded to, by name.
+        `privileged` has the keys that only critics read, which they do as plain numbers.
         """
-        self.space = space
+        self.space, self.actor_space = space, without_keys(space, privileged)
+        shown = {path for path, _ in observed_leaves(self.actor_space)}
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         found: list[Entry] = []
         self.padded: list[PaddedTable] = []
         for path, leaf in _seen_leaves(space):
+            if path not in shown:
+                found.append(_privileged_entry(found, path, leaf))
+                continue
             if isinstance(leaf, VARYING):
                 assert max_rows is not None
                 self.padded.append(table := PaddedTable(path, leaf, max_rows[table_name(path)]))
@@ -126,11 +144,11 @@ class ObservationCodec:
             "images": tuple(np.zeros((*batch, *image.shape), image.dtype) for image in self.images),
         }
 
-    def writer(self, target: Any) -> Writer:
+    def writer(self, target: Any, is_for_acting: bool = False) -> Writer:
         """A function `(index, observation)` that checks an observation and stores it in `target`.
 
         `target` has an `Observation`'s three fields. The function runs at every env step, so all
-        that can be decided is decided here.
+        that can be decided is decided here. For acting alone, an unusable privileged entry is zero.
         """
         writers: list[tuple[Entry | PaddedTable, Writer]] = [
             (x, _WRITERS[x.kind](x, x.view(target))) for x in self._observed if not x.is_padded
@@ -143,8 +161,10 @@ class ObservationCodec:
             for entry, write_entry in writers:
                 try:
                     write_entry(index, pick(observation, entry.path) if entry.path else observation)
-                except (ValueError, TypeError, LookupError, OverflowError) as error:
-                    raise _misfit(entry, error) from None
+                except _FAULTS as error:
+                    if not (is_for_acting and isinstance(entry, Entry) and entry.is_privileged):
+                        raise _misfit(entry, error) from None
+                    entry.view(target)[index] = 0
 
         is_vector = isinstance(self.space, spaces.Box) and self.space.shape == (self.n_reals,)
         if not (is_vector and self.n_reals <= _SHORT):
@@ -166,6 +186,15 @@ class ObservationCodec:
     def checker(self) -> Callable[[Any], None]:
         """A function that checks an observation as `writer` does, and keeps nothing."""
         return partial(self.writer(SimpleNamespace(**self._zeros((1,)))), 0)
+
+    def check_privileged(self, observation: Any) -> None:
+        """Refuse an observation that would do for acting, and not for a critic."""
+        for entry in (own for own in self._observed if own.is_privileged):
+            write = _WRITERS[entry.kind](entry, entry.view(self.blank(1)))
+            try:
+                write(0, pick(observation, entry.path))
+            except _FAULTS as error:
+                raise BadValueError(f"{_misfit(entry, error)}. The critic reads it.") from None
 
     def encode(self, observation: Any, extras: Mapping[str, "Array"] = {}) -> "Observation":
         """One observation of JAX arrays, inside `jit`. Any padded table must come as such."""
@@ -194,16 +223,16 @@ class ObservationCodec:
         return Observation(_join(reals, jnp.float32), _join(symbols, jnp.int32), tuple(images))
 
     def restructure(self, observation: "Observation") -> Any:
-        """One encoded observation, back in the nesting and shapes of its space."""
+        """One encoded observation, back in the nesting and shapes of `actor_space`."""
         values = {}
-        for entry in self._observed:
+        for entry in self.for_actors:
             packed = entry.view(observation)
             if entry.image:
                 packed = entry.image.from_planes(packed, entry.shape)
             elif entry.kind == "symbols":
                 packed = packed + entry.starts.astype(np.int32)
             values[entry.path] = packed.reshape(entry.shape)
-        return assemble(self.space, values)
+        return assemble(self.actor_space, values)
 
 
 def _seen_leaves(space: gym.Space) -> list[tuple[Path, Any]]:
@@ -214,6 +243,16 @@ def _seen_leaves(space: gym.Space) -> list[tuple[Path, Any]]:
     return found
 
 
+def _privileged_entry(earlier: Sequence[Entry], path: Path, leaf: gym.Space) -> Entry:
+    if isinstance(leaf, VARYING):
+        raise InputError(
+            "network.critic.privileged takes entries of a fixed size, and the "
+            f"{label('observation', path)} is a {type(leaf).__name__}. Pad it into a Box."
+        )
+    kind: Kind = "reals" if isinstance(leaf, spaces.Box) else "symbols"
+    return entry_after(earlier, path, leaf, kind, is_privileged=True)
+
+
 def _join(arrays: Sequence["Array"], dtype: type) -> "Array":
     import jax.numpy as jnp
 
@@ -221,6 +260,8 @@ def _join(arrays: Sequence["Array"], dtype: type) -> "Array":
 
 
 def _misfit(entry: Entry | PaddedTable, error: Exception) -> BadValueError:
+    if isinstance(error, BadValueError):
+        return error
     reason = "it is missing" if isinstance(error, LookupError) else str(error)
     name = label("observation", entry.path)
     return BadValueError(f"The {name} does not fit its space, {brief(entry.space)}: {reason}")

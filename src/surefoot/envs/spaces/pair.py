@@ -10,7 +10,7 @@ from gymnasium import spaces
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces.actions.codec import ActionCodec, action_settings
 from surefoot.envs.spaces.actions.masks import JointMask
-from surefoot.envs.spaces.nesting import without_text
+from surefoot.envs.spaces.nesting import without_keys, without_text
 from surefoot.envs.spaces.observations import MASK_KEY, BadValueError, ObservationCodec
 from surefoot.envs.spaces.sizing import MaxRows, choose_max_rows
 from surefoot.envs.spaces.wording import brief
@@ -29,6 +29,7 @@ class Spaces:
     the `symbol_options` of each discrete number, and its `images`. `action` has its `space`, its
     `n_reals`, and the `options` of each discrete choice. `max_rows` has the rows that each
     Sequence and Graph is padded to. `has_proposal` is whether the policy improves a rule.
+    `privileged` has the keys of the observation that only critics read.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Spaces:
         max_rows: MaxRows = None,
         original: "Spaces | None" = None,
         has_proposal: bool = False,
+        privileged: tuple[str, ...] = (),
     ) -> None:
         for role, space in (("observation", observation), ("action", action)):
             if not isinstance(space, gym.Space):
@@ -52,7 +54,10 @@ class Spaces:
         self.max_rows = choose_max_rows(observation, self.action, max_rows)
         seen = without_text(observation)
         n_proposed = len(self.action.options) + self.action.n_reals if has_proposal else 0
-        self.observation = ObservationCodec(seen, channels, state_size, self.max_rows, n_proposed)
+        self.observation = ObservationCodec(
+            seen, channels, state_size, self.max_rows, n_proposed, privileged
+        )
+        self.privileged = privileged
         self.channels, self._state_size, self.has_proposal = channels, state_size, has_proposal
         self.original: Spaces = original or self
         """Those that a policy was trained on, if these are the same with other numbers of rows.
@@ -104,7 +109,8 @@ class Spaces:
     ) -> "Spaces":
         """Other spaces, read by the same settings, and with the same `original`."""
         settings = self.channels, self._state_size, self.action.settings
-        return Spaces(observation, action, *settings, max_rows, self.original, self.has_proposal)
+        rest = self.original, self.has_proposal, self.privileged
+        return Spaces(observation, action, *settings, max_rows, *rest)
 
     def describe(self) -> str:
         """The two spaces in words, a line for each."""
@@ -112,6 +118,8 @@ class Spaces:
         if self.max_rows:
             sizes = " and ".join(map(str, self.max_rows.values()))
             seen += f", padded to {sizes} rows (env.max_rows)"
+        if self.privileged:
+            seen += f"; for the critic alone: {', '.join(self.privileged)}"
         return f"Observations: {seen}\nActions: {brief(self.action.space)}"
 
     def to_data(self) -> dict[str, Any]:
@@ -127,6 +135,8 @@ class Spaces:
             data["max_rows"] = self.max_rows
         if self.has_proposal:
             data["has_proposal"] = True
+        if self.privileged:
+            data["privileged"] = list(self.privileged)
         if actions := self.action.in_force:
             data["actions"] = actions
         return data
@@ -136,9 +146,9 @@ class Spaces:
         """The inverse of `to_data`."""
         own = _build(data["observation"]), _build(data["action"])
         actions = action_settings(data["actions"]) if "actions" in data else None
-        sizes = {"state_size": data.get("state_size", 0), "max_rows": data.get("max_rows")}
-        has_proposal = data.get("has_proposal", False)
-        return cls(*own, data["channels"], actions=actions, has_proposal=has_proposal, **sizes)
+        rest = {key: data[key] for key in ("state_size", "max_rows", "has_proposal") if key in data}
+        privileged = tuple(data.get("privileged", ()))
+        return cls(*own, data["channels"], actions=actions, privileged=privileged, **rest)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spaces) and self._identity == other._identity
@@ -149,10 +159,11 @@ class Spaces:
 
 def misfit(ours: Spaces, other: Spaces) -> tuple[str, str, str] | None:
     """Why a policy for `ours` cannot act in `other`: the role, and the two spaces in words."""
-    mine, theirs = ours.to_data(), other.to_data()
-    if _without_bounds(mine["observation"]) != _without_bounds(theirs["observation"]):
-        return "observation", brief(ours.observation.space), brief(other.observation.space)
-    if mine["action"] != theirs["action"]:
+    mine = ours.observation.actor_space
+    theirs = without_keys(other.observation.space, ours.privileged)
+    if _without_bounds(_describe(mine)) != _without_bounds(_describe(theirs)):
+        return "observation", brief(mine), brief(theirs)
+    if _describe(ours.action.space) != _describe(other.action.space):
         return "action", brief(ours.action.space), brief(other.action.space)
     return None
 

@@ -52,7 +52,7 @@ def proposing(env: gym.Env, rule: Rule) -> gym.Env:
         return Proposing(env, rule)
     *_, innermost = (layer for layer in stack if isinstance(layer, RecordPaid))
     outside = stack[: stack.index(innermost)]
-    if env.action_space != innermost.action_space or any(map(_changes_actions, outside)):
+    if env.action_space != innermost.action_space or any(map(changes_actions, outside)):
         raise InputError(
             "A policy cannot start as the rule in improve if env.wrappers change or repeat its "
             "actions. Remove that wrapper, or put it in the env's factory and write the rule for "
@@ -62,5 +62,6 @@ def proposing(env: gym.Env, rule: Rule) -> gym.Env:
     return env
 
 
-def _changes_actions(layer: gym.Env) -> bool:
+def changes_actions(layer: gym.Env) -> bool:
+    """Whether it is a wrapper that changes or repeats actions."""
     return isinstance(layer, gym.ActionWrapper | ActionRepeater)

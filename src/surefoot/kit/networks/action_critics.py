@@ -31,7 +31,7 @@ class ActionCritics(eqx.Module):
                 "observations with the 'frame_stack' wrapper instead; or use bc."
             )
         if len(actions.options) == 1 and not actions.n_reals:
-            self.members = tuple(QNetwork(setup, key, dueling=True) for key in keys)
+            self.members = tuple(QNetwork(setup, key, dueling=True, is_critic=True) for key in keys)
         else:
             members = (QCritic(setup, "q", key, 1, None) for key in keys)
             self.members = QCritics(tuple(members))

@@ -70,11 +70,18 @@ class QNetwork(ActionValueModel):
     """Whether any options are valued by how they suit one another."""
 
     def __init__(
-        self, setup: Setup, key: Array, *, dueling: bool = False, quantiles: int | None = None
+        self,
+        setup: Setup,
+        key: Array,
+        *,
+        dueling: bool = False,
+        quantiles: int | None = None,
+        is_critic: bool = False,
     ) -> None:
+        """One that `is_critic` never acts, and so reads privileged entries too."""
         torso_key, head_key = jax.random.split(key)
         actions, network = setup.spaces.action, setup.network
-        self.torso = Torso(setup.spaces, network, "q", torso_key)
+        self.torso = Torso(setup.spaces, network, "q", torso_key, is_critic=is_critic)
         self.actions = Combinations(actions.options, actions.has_joint_mask)
         self.dueling, self.quantiles = dueling, quantiles
         layout, each = action_layout(setup.spaces, network), quantiles or 1

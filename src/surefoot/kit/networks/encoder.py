@@ -165,7 +165,7 @@ class CustomEncoder(eqx.Module):
     row_sizes: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self, codec: ObservationCodec, network: NetworkSettings, key: Array) -> None:
-        cls, setup = network.custom, NetworkSetup(codec.space, key)
+        cls, setup = network.custom, NetworkSetup(codec.actor_space, key)
         assert cls is not None
         if codec.padded:
             raise InputError(

@@ -99,6 +99,10 @@ NetworkClass = Annotated[
 Sizes = Annotated[
     tuple[Count, ...], BeforeValidator(lambda sizes: [sizes] if type(sizes) is int else sizes)
 ]
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names or ()),
+]
 MemoryKind = Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda kind: kind or "none")]
 
 
@@ -111,6 +115,9 @@ class CriticSettings(Settings):
     dropout: Fraction | None = setting(None, "The dropout rate.")
     layer_norm: bool | None = setting(None, "Normalise each dense layer.")
     layers: tuple[Layer, ...] | None = setting(None, "Every layer, in place of `hidden`.")
+    privileged: Names | None = setting(
+        None, "Keys of a Dict observation that the critic alone reads. Acting does without them."
+    )
 
 
 class NetworkSettings(Settings):
@@ -168,6 +175,10 @@ class NetworkSettings(Settings):
     )
     log_std_init: Real = setting(0.0, "Its starting value, with the action's bounds at ±1.")
     mean_init: Real = setting(0.0, "Where amounts and ordered choices start, on the same scale.")
+    freeze: Names = setting(
+        (),
+        "Patterns of names in `policy.weights`, such as `*.torso`, that training leaves unchanged.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -196,9 +207,15 @@ class NetworkSettings(Settings):
     def for_critic(self) -> "NetworkSettings":
         """These settings with the critic's own laid over them."""
         own = {name: value for name, value in self.critic or () if value is not None}
+        own.pop("privileged", None)
         if "hidden" in own:
             own.setdefault("layers", None)
         return self.model_copy(update=own)
+
+    @property
+    def privileged(self) -> tuple[str, ...]:
+        """The keys of the observation that the critic alone reads."""
+        return (self.critic.privileged or ()) if self.critic else ()
 
     @property
     def has_attention(self) -> bool:

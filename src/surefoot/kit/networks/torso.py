@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from surefoot.core.config.merging import within
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Memory, Seen
 from surefoot.envs.spaces.entries import Entry
@@ -18,6 +19,7 @@ from surefoot.kit.networks.plans import plan_layers
 from surefoot.kit.networks.proposals import ProposalReader
 from surefoot.kit.networks.settings import Layer, NetworkSettings
 from surefoot.kit.networks.tables.heads import Features, FeatureSizes
+from surefoot.kit.networks.tables.table import entry_name
 
 
 class Torso(eqx.Module):
@@ -99,9 +101,25 @@ def torsos_of(model: PyTree) -> list[Torso]:
     return [node for node in nodes if isinstance(node, Torso)]
 
 
-def has_central_critic(model: PyTree) -> bool:
-    """Whether any of its torsos reads privileged entries."""
-    return any(torso.privileged for torso in torsos_of(model))
+def check_privileged(spaces: Spaces, model: PyTree, algorithm: str) -> None:
+    """Refuse privileged keys that are not there, that leave nothing, or that no critic reads."""
+    codec = spaces.observation
+    for key in spaces.privileged:
+        if not any(within(entry_name(entry), key) for entry in codec.privileged):
+            raise InputError(
+                f"network.critic.privileged takes keys of a Dict observation, and {key!r:.80} is "
+                f"none that a network reads in {codec}. Correct it, or set it to []."
+            )
+    if not codec.for_actors:
+        raise InputError(
+            "network.critic.privileged leaves the actor nothing to see. Keep a key out."
+        )
+    if codec.privileged and not any(torso.privileged for torso in torsos_of(model)):
+        setting = "network.critic.privileged" if spaces.privileged else "agents.central_critic"
+        raise InputError(
+            f"{setting} needs a critic apart from the network that acts, and {algorithm} has none "
+            "with these settings. Remove it, or use ppo or sac without network.shared."
+        )
 
 
 def _end_of_convolutions(plan: Plan) -> int:

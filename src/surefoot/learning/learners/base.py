@@ -169,7 +169,10 @@ class Learning(ABC):
         for own in self.bound.guidance.shapings:
             shaping[own.name], batch, figures = own.shape(shaping[own.name], batch, context)
             shown |= figures
-        update = algorithm.update(self.bound.whole_state(state.algorithm), batch, key, clock)
+        update = self.bound.frozen.update(
+            lambda own: algorithm.update(own, batch, key, clock),
+            self.bound.whole_state(state.algorithm),
+        )
         state = replace(state, algorithm=self.bound.state_arrays(update.state), shaping=shaping)
         return state, Update(update.state, shown | update.statistics, update.errors)
 
@@ -208,6 +211,7 @@ class Learning(ABC):
         normaliser = normaliser.with_moves(before, after, batch.valid)
         normaliser = normaliser.with_rows(before, batch.valid)
         normaliser = normaliser.with_proposals(before, batch.valid)
+        normaliser = self.bound.frozen.kept(normaliser, state.normaliser)
         return replace(state, normaliser=normaliser, running_returns=running)
 
     def _with_observations(self, normaliser: Normaliser, batch: Batch) -> Normaliser:

@@ -45,20 +45,24 @@ def resized_arrays(arrays: Arrays, old: Spaces, new: Spaces, bound: BoundAlgorit
     for table in tables:
         if table.n_rows != table.group and windows.get(table.name, False):
             raise ResizeError(_WINDOW.format(table.group))
-    pairs = zip(old.observation.entries, new.observation.entries, strict=True)
-    reals = [(before, after) for before, after in pairs if before.kind == "reals"]
+    # A critic may have gained or lost privileged entries, so the two lists may differ.
+    earlier = {(own.path, own.is_privileged): own for own in old.observation.entries}
+    entries = [own for own in bound.spaces.observation.entries if own.kind == "reals"]
+    reals = [(earlier.get((own.path, own.is_privileged)), own) for own in entries]
     blank = to_named(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), bound.weight_shapes))
     fitted = dict(arrays)
     for name, values in arrays.items():
-        if name.startswith(_MOMENTS) and values.ndim:
+        if name.startswith(_MOMENTS) and values.ndim and reals:
             fitted[name] = np.concatenate([_moments(arrays, name, *pair) for pair in reals])
         elif ".flat." in name and values.shape != blank.get(name, values).shape:
             fitted[name] = blank[name]
     return fitted
 
 
-def _moments(arrays: Arrays, name: str, before: Entry, after: Entry) -> np.ndarray:
+def _moments(arrays: Arrays, name: str, before: Entry | None, after: Entry) -> np.ndarray:
     """An entry's part of one array of moments. Each cell of a resized table gets its column's."""
+    if before is None or (after.is_privileged and before.shape != after.shape):
+        return np.full(after.size, name == f"{_MOMENTS}variance", np.float32)
     values = arrays[name][before.columns]
     if before.shape == after.shape:
         return values

@@ -23,7 +23,7 @@ from surefoot.policy.estimation.log import Steps
 from surefoot.policy.policy import takes_mask
 from surefoot.policy.trained import Trained
 from surefoot.policy.wrapped import acting_wrappers
-from surefoot.settings.data import DataSettings, kind_of
+from surefoot.settings.data import DataSettings, is_played
 
 logger = logging.getLogger("surefoot")
 _BEHIND_WRAPPERS = (
@@ -63,7 +63,7 @@ def estimate_policy(policy: Trained, data: Any, greedy: bool, seed: int) -> Eval
 def _could_misread(policy: Trained) -> bool:
     """Whether the bare env's log would fit. One that learned from a log has set the convention."""
     source, spaces = policy.settings.data.source, policy.bound.spaces
-    if source is not None and kind_of(source) != "rule":
+    if source is not None and not is_played(source):
         return False
     wrapped = spaces.observation.space, spaces.action.space
     pairs = zip(policy.env_spaces or wrapped, wrapped, strict=True)
@@ -94,7 +94,7 @@ def _read(data: Any, stored: DataSettings, spaces: Spaces, names: Names) -> Tran
     data = with_log_wrapped({"data": data})["data"]
     given = data if isinstance(data, Mapping) else {"source": data}
     settings = DataSettings.parse(stored.to_data() | dict(given), "data")
-    if settings.source is None or kind_of(settings.source) == "rule":
+    if settings.source is None or is_played(settings.source):
         raise InputError("data must be a log: a file, a DataFrame, a dict of arrays or minari:ID.")
     return read_data(settings, spaces, True, None, names)
 

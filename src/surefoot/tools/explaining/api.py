@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from surefoot.core.config.merging import within
 from surefoot.core.config.settings import Count, Settings
 from surefoot.core.config.sources import Source, as_sources
 from surefoot.core.errors import InputError, import_extra
@@ -149,6 +150,8 @@ def _explained(
     criteria, episodes = Criteria.of(settings), simulator.share(_SHARE_TO_REPORT, 3)
     actions = ActionCodec(tap.action_space, ActionSettings(total=settings.actions.total))
     inputs = find_inputs(tap.observation_space, actions, settings.env)
+    hidden = settings.network.privileged  # A short rule must do without these too.
+    inputs = [own for own in inputs if not within(".".join(map(str, own.path)), *hidden)]
 
     def beside(ours: Evaluation, theirs: Evaluation | None) -> Evaluation:
         """On the episodes that both have played."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.envs.spaces.entries import PROPOSAL
-from surefoot.envs.spaces.nesting import Path, assemble, leaves, pick
+from surefoot.envs.spaces.nesting import Path, assemble, leaves, pick, without_keys
 from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.kit import Memory, Seen
 from surefoot.kit.networks.proposals import corrected
@@ -68,7 +68,8 @@ def trace_step(
     weights = jax.device_put(trained.weights)  # NumPy's arrays cannot be indexed by traced ones.
     codec, action_codec = bound.spaces.observation, bound.spaces.action
     space = wrappers.observation_space
-    observations, actions = _specs(OBSERVATION, space), _specs(ACTION, wrappers.action_space)
+    observations = _specs(OBSERVATION, without_keys(space, bound.spaces.privileged))
+    actions = _specs(ACTION, wrappers.action_space)
     proposals = _specs(PROPOSAL, action_codec.space) if bound.spaces.has_proposal else []
     width, is_optional = action_codec.mask_width, mask_input == "optional"
     mask = TensorSpec(MASK, action_codec.masks.shape, np.dtype(bool), is_optional=is_optional)
@@ -78,8 +79,11 @@ def trace_step(
     def step(
         parts: list[Array], proposed: list[Array], given: list[Array], memory: Memory
     ) -> tuple[list[Array], Memory]:
-        pairs = zip(observations, parts, strict=True)
-        observation = wrappers.observation(assemble(space, {x.path: part for x, part in pairs}))
+        values = {x.path: part for x, part in zip(observations, parts, strict=True)}
+        for spec in _specs(OBSERVATION, space):
+            if spec.path not in values:  # Only a critic reads it, so the program drops these zeros.
+                values[spec.path] = jnp.zeros(spec.shape, spec.jax_dtype)
+        observation = wrappers.observation(assemble(space, values))
         allowed = given[0].reshape(width) if given else jnp.ones(width, bool)
         if is_optional:  # So it may be left blank.
             allowed |= ~allowed.any()

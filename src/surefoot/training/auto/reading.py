@@ -171,7 +171,8 @@ def _spaces(pool: Pool, source: EnvSource, settings: RunSettings) -> Spaces:
     settings = settings.changed(actions=fitted_actions(pool, settings.actions, settings.seed))
     max_rows = with_max_rows(settings, source, pool).env.max_rows
     own = pool.observation_space, pool.action_space
-    return Spaces(*own, settings.env.channels, actions=settings.actions, max_rows=max_rows)
+    privileged = settings.network.privileged
+    return Spaces(*own, settings.env.channels, 0, settings.actions, max_rows, privileged=privileged)
 
 
 def _mean_step_time(played: Evaluation, settings: RunSettings) -> float:

@@ -3,15 +3,20 @@
 from typing import Any
 
 from surefoot.kit import Dataset, Replay
-from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.datasets.transitions import counted
+from surefoot.learning.resizing.layers import acts_as_saved, with_the_rest_fresh
+from surefoot.learning.resizing.weights import Arrays
 from surefoot.policy.estimation.log import Steps
+from surefoot.runs.named_arrays import to_named
+from surefoot.settings.combinations import is_distilled
 from surefoot.training.build import RunParts
 
 
-def begin(parts: RunParts, weights: Weights | None) -> str | None:
-    """A loaded policy takes the place of the clone. Gives lines on how any data was used."""
+def begin(parts: RunParts, loaded: Arrays | None) -> str | None:
+    """A loaded policy that fits takes the place of the clone. Gives lines on any data's use."""
     settings, bound, loop = parts.settings, parts.bound, parts.loop
+    loaded = to_named(loaded)
+    weights = with_the_rest_fresh(loaded, bound, settings.seed) if loaded else None
     if settings.data.source is None:
         loop.start(weights)
         return None
@@ -22,19 +27,24 @@ def begin(parts: RunParts, weights: Weights | None) -> str | None:
     needs: Any = bound.algorithm.experience()
     is_offline = isinstance(needs, Dataset)
     needs_rewards = not is_offline or needs.needs_rewards
-    data = gather(settings, bound.spaces, parts.source, parts.pool, needs_rewards)
+    if parts.teacher:
+        data = parts.teacher.play()
+    else:
+        data = gather(settings, bound.spaces, parts.source, parts.pool, needs_rewards)
     if parts.is_judged_on_its_log and data.rows.reward.any():
         parts.logged_steps.update(Steps.of(data)._asdict())
     data = data.with_known_outcomes() if needs_rewards else data
     # Data does not hold the costs that limits need of each replayed step.
     is_replayed = isinstance(needs, Replay) and not settings.limits
-    is_cloned = not (is_offline or weights)
+    is_cloned = not (is_offline or (loaded and acts_as_saved(loaded, bound)))
     summary = f"Data: {len(data):,} steps in {counted(data.n_episodes, 'episode')}"
     if is_cloned:
         summary += "; the policy begins as its clone"
+    if is_distilled(settings):
+        summary += "; the teacher will also label the states that the policy visits"
     if is_replayed and not is_offline:
         summary += "; replay begins with it"
-    weights = clone(settings, bound, data) if is_cloned else weights
+    weights = clone(settings, bound, data, weights) if is_cloned else weights
     scores = score_data(parts, data, weights if is_cloned else None)
     loop.start(weights, data if is_replayed else None)
     return "\n  ".join(filter(None, [f"{summary}.", *data.notes, scores]))

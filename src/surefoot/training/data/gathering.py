@@ -1,5 +1,6 @@
 """Getting the transitions that the setting `data` names."""
 
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from typing import Any
 
@@ -41,29 +42,44 @@ def gather(
     with (
         borrowing_global_generators(seed),
         nullcontext(pool) if pool else closing(open_pool(source, 1, {})) as envs,
+        beneath_wrappers(rule, envs, acts_outside=True) as outside,
     ):
-        return _play(rule, envs, spaces, settings, seed)
+        return record(outside, envs, spaces, settings, seed)
 
 
-def _play(rule: Rule, pool: Pool, spaces: Spaces, settings: RunSettings, seed: int) -> Transitions:
+def record(
+    rule: Rule,
+    pool: Pool,
+    spaces: Spaces,
+    settings: RunSettings,
+    seed: int,
+    n_steps: range | None = None,
+    label: Callable[[], Any] | None = None,
+) -> Transitions:
+    """Let a rule play `data.episodes`, or else whole episodes of about `n_steps` in all.
+
+    What `label` gives after each of the rule's choices is recorded in that action's place.
+    """
     if not has_simulator(pool.first):
         raise InputError(NO_SIMULATOR)
     meter, episodes = current_meter() if settings.max_calls else None, settings.data.episodes
     last_call = meter.used + data_calls(settings) if meter else 0
-    episodes, least_steps = (episodes, 0) if episodes else (_USUAL_EPISODES, _USUAL_STEPS)
+    if episodes:
+        n_steps = range(MOST_STEPS_OF_A_RULE)
+    elif n_steps:
+        episodes = 1
+    else:
+        episodes, n_steps = _USUAL_EPISODES, range(_USUAL_STEPS, MOST_STEPS_OF_A_RULE)
     active, recording = [env == 0 for env in range(pool.size)], Recording(spaces)
-    with (
-        beneath_wrappers(rule, pool, acts_outside=True) as outside,
-        pool.locating_faults(lambda: len(recording), role="env in which the rule played"),
-    ):
-        player = _FirstEnvPlayer(outside, pool)
+    with pool.locating_faults(lambda: len(recording), role="env in which the rule played"):
+        player = _FirstEnvPlayer(rule, pool)
         player.reseed(0, seed)
-        loop = EpisodeLoop(pool, player, [_DataObserver(recording, pool)])
+        loop = EpisodeLoop(pool, player, [_DataObserver(recording, pool, label)])
         loop.start(range(seed, seed + pool.size))
-        for steps in range(1, MOST_STEPS_OF_A_RULE + 1):
+        for steps in range(1, n_steps.stop + 1):
             _, finished = loop.step(active)
             episodes -= len(finished)
-            if finished and episodes <= 0 and steps >= least_steps:
+            if finished and episodes <= 0 and steps >= n_steps.start:
                 break
             if meter and meter.used >= last_call:
                 break
@@ -86,8 +102,8 @@ class _FirstEnvPlayer(RulePlayer):
 class _DataObserver(Observer):
     """Records the first env's steps. An episode's start counts once an action follows it."""
 
-    def __init__(self, recording: Recording, pool: Pool) -> None:
-        self._recording, self._pool = recording, pool
+    def __init__(self, recording: Recording, pool: Pool, label: Callable[[], Any] | None) -> None:
+        self._recording, self._pool, self._label = recording, pool, label
         self._start: tuple[Any, Any] | None = None
 
     def on_reset(self, env: int, observation: Any, mask: Any) -> None:
@@ -97,7 +113,7 @@ class _DataObserver(Observer):
     def on_actions(self, actions: list[Any]) -> None:
         if self._start:
             self._recording.begin(*self._start)
-        self._start, self._action = None, actions[0]
+        self._start, self._action = None, self._label() if self._label else actions[0]
 
     def on_step(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any

@@ -104,8 +104,10 @@ def _actor_and_critics_loss(
     return loss, eqx.tree_at(lambda p: p.critics, policy, critics)
 
 
-def clone(settings: RunSettings, bound: BoundAlgorithm, data: Transitions) -> Weights:
-    """Weights for `bound` to start from."""
+def clone(
+    settings: RunSettings, bound: BoundAlgorithm, data: Transitions, first: Weights | None
+) -> Weights:
+    """Weights for `bound` to start from, fitted from `first` or else from new ones."""
     own = settings.algorithm
     shared = {name: getattr(own, name) for name in kit.Algorithm.model_fields}
     cloning = Cloning(of=bound.algorithm, **shared)
@@ -114,7 +116,7 @@ def clone(settings: RunSettings, bound: BoundAlgorithm, data: Transitions) -> We
     guidance = with_step_time(Guidance(), settings)
     fitted = bind(cloning, bound.spaces, bound.setup.network, settings.engine, guidance)
     loop = DatasetLoop(fitted.on(bound.devices), settings.seed, history)
-    loop.start(None, data)
+    loop.start(first, data)
     while history.step < steps:
         loop.advance(StopAt(settled_step=steps))
     return loop.weights()

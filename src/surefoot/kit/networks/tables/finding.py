@@ -19,7 +19,7 @@ def find_tables(spaces: Spaces, network: NetworkSettings) -> tuple[Table, ...]:
     if network.custom:
         return ()
     if (original := spaces.original) is not spaces:
-        own = dict(zip(original.observation.entries, spaces.observation.entries, strict=True))
+        own = dict(zip(original.observation.for_actors, spaces.observation.for_actors, strict=True))
         return tuple(table.resized(own) for table in find_tables(original, network))
     entries = spaces.observation.for_actors
     groups = _groups(entries, spaces, network)
