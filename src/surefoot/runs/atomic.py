@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -76,7 +77,7 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.touch(exist_ok=False)
             yield temporary
             with patiently(path, lambda: temporary.open("rb+")) as written:
-                os.fsync(written.fileno())
+                _sync_to_disk(written.fileno())
             patiently(path, lambda: temporary.replace(path))
         finally:
             with suppress(OSError):
@@ -107,6 +108,17 @@ def write_json(path: Path, data: object) -> None:
     with replacing(path) as temporary:
         # The bytes of a file's name that are not UTF-8 become JSON's own escapes.
         temporary.write_text(text, "utf-8", "backslashreplace")
+
+
+def _sync_to_disk(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if (
+        sys.platform == "darwin"
+    ):  # There it reaches only the drive's cache, which a power cut loses.
+        import fcntl
+
+        with suppress(OSError):  # A network drive cannot do more.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from surefoot.core.config.settings import Settings
 from surefoot.core.errors import InputError
-from surefoot.core.machine import describe_cpu, visible_cores
+from surefoot.core.machine import describe_cpu, xla_threads
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.format import FORMAT
@@ -21,6 +21,7 @@ _PACKAGES = (
     *("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium"),
     *("mujoco", "ale-py", "box2d", "gymnax", "brax", "pgx"),
 )
+_IRRELEVANT_TO_NATIVE_CODE = ("cpu", "threads", "system", "python")
 # A run that was killed is left as "running".
 Status = Literal["running", "stopped", "finished", "failed", "diverged"]
 
@@ -38,6 +39,7 @@ class Record(Settings):
     owner: str | None = None  # A signature of the services that it contacts.
     best_score: dict[str, Any] | None = None  # The best policy's, on fresh episodes.
     data_scores: dict[str, Any] | None = None  # Its clone's score, beside the data's.
+    used_jax: bool | None = None  # Whether any of it ran on JAX, and not as native code.
     grid: list[str] | None = None  # The dotted keys that its sweep varied.
 
     @property
@@ -87,7 +89,7 @@ def describe_platform(device: str) -> dict[str, Any]:
     cpu, _ = describe_cpu()
     hardware = {
         "cpu": cpu,
-        "threads": visible_cores(),
+        "threads": xla_threads(),
         "device": device,
         "system": f"{platform.system()} {platform.machine()}",
     }
@@ -100,12 +102,13 @@ def began_on_gpu(folder: RunFolder) -> bool:
 
 
 def platform_changes(meta: dict[str, Any], device: str) -> list[str]:
-    """How this platform differs from the one that a run started on."""
+    """How this platform differs from the one that a run started on, in ways that may matter."""
+    ignored = () if meta.get("used_jax") else _IRRELEVANT_TO_NATIVE_CODE
     return [
         f"{name} was {meta[group][name]} and is {value}"
         for group, facts in describe_platform(device).items()
         for name, value in facts.items()
-        if meta.get(group, {}).get(name, value) != value
+        if name not in ignored and meta.get(group, {}).get(name, value) != value
     ]
 
 

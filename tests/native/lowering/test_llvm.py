@@ -13,6 +13,7 @@ from surefoot.native.lowering.program import Program, UnsupportedError
 from surefoot.native.machine_function import NativeFunction
 from tests.native.lowering.operations import FUNCTIONS, whole
 
+pytestmark = pytest.mark.platform
 X = np.random.default_rng(0).normal(size=(5, 4, 6)).astype(np.float32)
 LANES = 4 if widest_lanes() == 4 else 16  # Any x86 can run the code for the widest.
 

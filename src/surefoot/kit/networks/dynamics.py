@@ -14,6 +14,7 @@ from surefoot.envs.spaces.entries import PROPOSAL, Entry
 from surefoot.kit.batch import Batch
 from surefoot.kit.maths.arrays import Scalar
 from surefoot.kit.maths.moments import RunningMoments, masked_mean
+from surefoot.kit.networks.layers.feedforward import normal_draws
 from surefoot.kit.networks.layers.stack import RECURRENT
 from surefoot.kit.networks.model import Setup
 from surefoot.kit.networks.plans import plan_layers
@@ -43,12 +44,12 @@ class Ensemble(eqx.Module):
         shapes = list(pairwise((inputs, *_HIDDEN, outputs)))
         gains, (bias_key, *keys) = (1.2, 1.2, 0.1), jax.random.split(key, 1 + len(shapes))
         self.weights = tuple(
-            gain / shape[0] ** 0.5 * jax.random.normal(own, (members, *shape), jnp.float32)
+            gain / shape[0] ** 0.5 * normal_draws(own, (members, *shape))
             for shape, gain, own in zip(shapes, gains, keys, strict=True)
         )
         first, *others = (jnp.zeros((members, 1, size), jnp.float32) for _, size in shapes)
         # With few inputs, units that all bend at the mean would be too much alike.
-        self.biases = (0.5 * jax.random.normal(bias_key, first.shape, jnp.float32), *others)
+        self.biases = (0.5 * normal_draws(bias_key, first.shape), *others)
         self.is_normalised = is_normalised
 
     def __call__(self, inputs: Array) -> Array:

@@ -34,10 +34,13 @@ _MOST_STEPS = 30_000
 _MOST_CONSTANTS = 2_000_000
 _MOST_SCRATCH_BYTES = 2**27
 _DEBUGGING_FLAGS = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
+tasks_on_jax: set[str] = set()
+"""What this process has run on JAX, whose rounding depends on the machine."""
 
 
 def on_jax(task: str, reason: str) -> None:
     """Say, under `--verbose`, why a task does not run as native code."""
+    tasks_on_jax.add(task)
     logger.debug("%s runs on JAX, since %s.", task, reason)
 
 
@@ -85,7 +88,8 @@ def _obstacle(traced: Any, program: Program, learns: bool) -> str | None:
     constants = {x for step in program.all_steps() for x in step.inputs if x.value is not None}
     if sum(math.prod(slot.shape) for slot in constants) > _MOST_CONSTANTS:
         return "it holds large tables of constants"
-    for slot in filter(program.needed_for(program.outputs).__contains__, program.inputs):
+    needed = program.needed_for(program.outputs)
+    for slot in filter(needed.__contains__, [*program.inputs, *program.outputs]):
         if not isinstance(slot.dtype, np.dtype) or slot.dtype.kind not in "biuf":
             return f"native code cannot hold arrays of {slot.dtype}"
     return None

@@ -105,7 +105,7 @@ class CompiledLoop(Loop):
             filling.set_totals(self._history.totals_array())
             filling.start(weights, data)
             learner = filling.state
-        self._leaves = jax.tree.leaves((learner, self._program.start(self._keys["env"])))
+        self._leaves = [*jax.tree.leaves(learner), *self._program.start(self._keys["env"])]
 
     def restore(self, snapshot: Snapshot) -> str | None:
         program = self._program

@@ -16,7 +16,7 @@ from surefoot.kit.maths.keys import counted_key
 from surefoot.kit.maths.looping import while_loop
 from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.compute.compiling import program
-from surefoot.learning.compute.engines import InPlace
+from surefoot.learning.compute.engines import InPlace, is_native
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.learners.base import LearnerState, Learning, Window, clock_at
 from surefoot.learning.learners.reports import COUNT
@@ -75,12 +75,24 @@ class CompiledProgram:
         self.most_ticks = max(min(2**16 // envs.size, 8192), 16)
         self.most_reports = min(self.most_ticks, 2048)
         self.packing = Packing(self.bound.row_shapes)
-        self.start = program(self._start, "once")
+        self._start_on_jax = program(self._start, "once")
         key = f"{env_key} {learning.trace_key}" if env_key and learning.trace_key else None
         notes, devices = vars(learning.reports), self.bound.devices
         self.run = InPlace("The compiled loop", self._run_flat, key, notes, devices)
-        self.collector_shapes = jax.eval_shape(self.start, np.zeros(2, np.uint32))
+        self._start_natively = InPlace("The envs' first reset", self._start_flat, key)
+        self.collector_shapes = jax.eval_shape(self._start_on_jax, np.zeros(2, np.uint32))
         self.state_tree: Any = jax.tree.structure((learning.shapes, self.collector_shapes))
+
+    def start(self, key: np.ndarray) -> list[Array]:
+        """The first `CollectorState`'s leaves. Native code gives the same ones on any machine."""
+        runner = self._start_natively.runner([], [key], self.bound.why_learning_needs_jax())
+        if not is_native(runner):
+            return jax.tree.leaves(self._start_on_jax(key))
+        _, leaves = runner([], [key])
+        return leaves
+
+    def _start_flat(self, state: list[Array], keys: list[Array]) -> tuple[list[Array], list[Array]]:
+        return state, jax.tree.leaves(self._start(*keys))
 
     def _start(self, key: Array) -> CollectorState:
         size, counts = self.envs.size, jnp.zeros(2, jnp.int32)

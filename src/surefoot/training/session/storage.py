@@ -11,6 +11,7 @@ from surefoot.core.config.settings import MAX_COUNT
 from surefoot.core.errors import DivergedError, SurefootError
 from surefoot.core.processes.signals import Signals
 from surefoot.core.redaction import redacted
+from surefoot.learning.compute.engines import tasks_on_jax
 from surefoot.policy.evaluation.results import figures
 from surefoot.policy.policy import Policy
 from surefoot.rollout.history import History
@@ -52,6 +53,7 @@ class Storage:
         self._saved_step: int | None = None
         self._saved_best: Policy | None = None
         self._saved_score: object = read_record(folder).best_score
+        self._has_noted_jax = False
         self._in_use = FilesInUse()
         self._note_checkpoint()
         folder.checkpoints.clear_leftovers()
@@ -126,6 +128,10 @@ class Storage:
         self._signals.wants_checkpoint, self._saved_step = False, step
         policy = state.latest_policy()
         self._write_score()
+        if tasks_on_jax and not self._has_noted_jax:
+            with self._in_use.tolerated(_REMEDY):
+                update_record(self.folder, used_jax=True)
+                self._has_noted_jax = True
         snapshot, keep = state.snapshot(policy), state.settings.checkpoint.keep
         self.write_logs(sync=True)
         with self._in_use.tolerated(_REMEDY):

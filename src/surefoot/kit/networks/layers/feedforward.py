@@ -22,6 +22,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": jax.nn.sigmoid,
     "none": lambda x: x,
 }
+_LARGEST_FOR_GRAM_SCHMIDT = 500_000
 
 
 def runs_on_cpu() -> bool:
@@ -35,10 +36,30 @@ def initial_weights(key: Array, inputs: int, outputs: int, scale: float) -> Arra
     if isinstance(key, jax.core.Tracer):
         return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs), jnp.float32)
     # NumPy has finished long before XLA would have compiled a QR for this shape.
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    q, r = np.linalg.qr(generator.standard_normal((max(inputs, outputs), min(inputs, outputs))))
-    q *= scale * np.sign(np.diag(r))
+    draws = normal_draws(key, (max(inputs, outputs), min(inputs, outputs)))
+    q = scale * _orthonormal(np.asarray(draws, np.float64))
     return jax.device_put(np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32))
+
+
+def normal_draws(key: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normal numbers for initial weights. Unlike XLA's, they are alike on any machine."""
+    if isinstance(key, jax.core.Tracer):
+        return jax.random.normal(key, shape, jnp.float32)
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return jax.device_put(generator.standard_normal(shape).astype(np.float32))
+
+
+def _orthonormal(matrix: np.ndarray) -> np.ndarray:
+    """The Q of QR. Modified Gram-Schmidt is slower than LAPACK, but rounds alike on any machine."""
+    if matrix.size > _LARGEST_FOR_GRAM_SCHMIDT:
+        q, r = np.linalg.qr(matrix)
+        return q * np.sign(np.diag(r))
+    columns = matrix.T.copy()
+    for number, column in enumerate(columns):
+        column /= np.sqrt((column * column).sum())
+        later = columns[number + 1 :]
+        later -= (later * column).sum(axis=1, keepdims=True) * column
+    return columns.T
 
 
 def filled(shape: int | tuple[int, ...], value: float = 0.0) -> Array:
