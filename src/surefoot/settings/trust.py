@@ -69,7 +69,7 @@ _RISKS = {
     "log.to": _Risk(
         "service",
         list,
-        "log= (--set 'log.to=[wandb]'; 'log.to=[]' sends nothing)",
+        'log= (--set "log.to=[wandb]"; "log.to=[]" sends nothing)',
         "resuming a run that is not known to be yours would send its logs there",
     ),
 }

@@ -1,15 +1,12 @@
 """An evaluation's worst episodes, and the commands that replay them."""
 
-import json
 import math
-import shlex
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from surefoot.core.errors import printable
+from surefoot.core.processes.shell import assignment, command_line
 from surefoot.policy.evaluation.grid_results import GridEvaluation, in_words
 from surefoot.policy.evaluation.results import Evaluation, baseline_of
 
@@ -51,8 +48,9 @@ def worst_episodes(result: Evaluation, first_seed: int, count: int) -> list[Wors
 
 def replay_command(words: Sequence[str], seed: int, episodes: int = 1) -> str:
     """`surefoot eval` with these words, which say what plays where, quoted for the shell."""
-    command = ["surefoot", "eval", *words, "--seed", str(seed), "--episodes", str(episodes)]
-    return subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
+    return command_line(
+        "surefoot", "eval", *words, "--seed", str(seed), "--episodes", str(episodes)
+    )
 
 
 def with_command(
@@ -63,7 +61,7 @@ def with_command(
 ) -> WorstEpisode:
     """The episode with its command, which `replay` has tried: an env may remember earlier ones."""
     for key, value in episode.settings.items():
-        words = [*words, "--set", f"{key}={json.dumps(value, default=str)}"]
+        words = [*words, "--set", assignment(key, value)]
     try:
         is_alike = math.isclose(replay(episode).mean, episode.reward, rel_tol=1e-6, abs_tol=1e-9)
     except Exception:  # The evaluation's own results must not be lost.

@@ -2,12 +2,12 @@
 
 import json
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from surefoot.core.config.merging import flatten
+from surefoot.core.processes.shell import command_line
 from surefoot.core.redaction import HIDDEN, redacted, redacted_command
 from surefoot.runs.logs.limits import latest_standings
 from surefoot.runs.tensor_file import read_outline
@@ -143,7 +143,7 @@ def _run_facts(score: Score) -> list[str]:
     config = redacted(run.config)
     settings = data_url(json.dumps(config, indent=2).encode(), "application/json")
     link = tag("a", "config.json", href=settings, download="config.json")
-    command = shlex.join(["surefoot", "train", "--config", str(Path(run.name) / "config.json")])
+    command = command_line("surefoot", "train", "--config", Path(run.name) / "config.json")
     how = [tag("code", command)]
     if HIDDEN in json.dumps(config):
         how.append(tag("small", f" Secrets are {HIDDEN} in this page's copy of its settings."))
@@ -156,7 +156,7 @@ def _run_facts(score: Score) -> list[str]:
             Path(str(started[0])).name,
             *redacted_command([*map(str, started[1:])], run.config),
         ]
-        how.append(tag("div", tag("small", "Started by ", tag("code", shlex.join(words)))))
+        how.append(tag("div", tag("small", "Started by ", tag("code", command_line(*words)))))
     return [f"{score.step:,}", wording.number(score.value), link, tag("div", *how)]
 
 

@@ -21,7 +21,7 @@ from surefoot.policy.wrapped import acting_wrappers
 from surefoot.tools.exporting.padded import PaddedInputs
 
 _REMEDY = (
-    "To export the policy alone, and apply its wrappers yourself, pass --set 'wrappers=[]' "
+    'To export the policy alone, and apply its wrappers yourself, pass --set "wrappers=[]" '
     "(config={'wrappers': []})."
 )
 Change = Callable[[Any], Any]

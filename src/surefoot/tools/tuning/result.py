@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from surefoot.core.display import Shown
+from surefoot.core.processes.shell import command_line
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +57,7 @@ class Tuned(Shown):
                 f"Best: trial {self.best_trial}, with {in_words(self.best_params)}",
                 f"Its {self.metric} in the search: {self.best_score:.5g}",
                 f"Its {self.metric} on fresh seeds ({len(self.fresh_seeds)}): {fresh}",
-                f"To train with it: surefoot train --config {self.config}",
+                f"To train with it: surefoot train --config {command_line(self.config)}",
             ]
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from surefoot.core.config.merging import flatten, within
 from surefoot.core.errors import InputError
+from surefoot.core.processes.shell import command_line
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.meta import read_record
 from surefoot.runs.tensor_file import UnreadableError, read_outline
@@ -43,7 +44,7 @@ def check_same_run(folder: RunFolder, settings: RunSettings, trust: bool) -> Non
         raise InputError(
             f"The settings have changed since the run in {folder.path} started: "
             f"{'; '.join(changes)}. Use the same settings or another folder; to train for longer, "
-            f"use: surefoot resume {folder.path} --steps N"
+            f"use: surefoot resume {command_line(folder.path)} --steps N"
         )
     check_resumable(folder)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from surefoot.core.errors import InputError
+from surefoot.core.processes.shell import command_line
 from surefoot.runs.atomic import replacing, reporting_write_errors
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS
@@ -33,7 +34,7 @@ def check_resumable(folder: RunFolder) -> None:
     raise InputError(
         f"The run in {folder.path} cannot be resumed: {lack}, so training would overwrite its "
         "policy and logs. Put the checkpoints back, or train its policy further in a new run: "
-        f"surefoot train --load {folder.path} --out NEW"
+        f"surefoot train --load {command_line(folder.path)} --out NEW"
     )
 
 
