@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PIP_CONSTRAINT := $(CURDIR)/constraints.txt
 
-.PHONY: demo test test-all test-newest test-oldest lint bench docs
+.PHONY: demo test test-all test-newest test-oldest test-windows test-arm lint bench docs
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,10 @@ test-oldest: .venv/.all
 	$(BIN)/uv pip install -q --python .venv-oldest --resolution lowest-direct -e ".[all]"
 	$(BIN)/uv pip install -q --python .venv-oldest hypothesis mpe2 pytest pytest-xdist
 	.venv-oldest/bin/pytest -q -n 2 --dist loadfile $(VERSION_TESTS) $(ARGS)
+
+# The tests marked `platform`, under emulation. See docs/platforms.md.
+test-windows test-arm: .venv/.all
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/$@ $(ARGS)
 
 lint: .venv/.all
 	$(BIN)/ruff check .

@@ -32,6 +32,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m platform` imports only the files that it needs, as few extras are installed for it."""
+    if config.option.markexpr.startswith("platform") and collection_path.suffix == ".py":
+        return "mark.platform" not in collection_path.read_text("utf-8") or None
+    return None
+
+
 @pytest.fixture
 def strict_ranks():
     """Make `[B]` against `[B, 1]` an error."""

@@ -38,6 +38,7 @@ def test_damage_is_refused_or_harmless(file, data):
         assert str(damaged) in str(error)
 
 
+@pytest.mark.platform
 def test_a_block_is_written_once_and_kept_while_a_checkpoint_needs_it(tmp_path):
     checkpoints, blocks = Checkpoints(tmp_path), tmp_path / "blocks"
     checkpoints.save(1, {}, {"a": np.ones(1), "b": np.ones(2)}, keep=2)

@@ -251,6 +251,7 @@ def test_schedules_carry_on_and_those_that_span_the_run_stretch(tmp_path, caplog
     assert "learning_rate now stretches" in caplog.text
 
 
+@pytest.mark.platform
 def test_one_writer_at_a_time_and_another_cpu_is_only_noticed(stopped, caplog, monkeypatch):
     with RunFolder(stopped).locked(), pytest.raises(sf.InputError, match="Another process"):
         resume(stopped)

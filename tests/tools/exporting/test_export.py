@@ -150,6 +150,7 @@ def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.platform
 def test_a_trained_policy_scores_the_same_in_the_example_without_jax(tmp_path):
     run = sf.train("q-learning", "Taxi-v4", 10_000, out=tmp_path / "run", eval={"every": 0})
     file = tmp_path / "new" / "taxi.onnx"
