@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -14,6 +15,8 @@ from surefoot.core.errors import InputError
 XLA_THREADS = "PJRT_NPROC"
 _USABLE_SHARE = 0.9
 _ROOT = Path("/")
+_LONGEST_WINDOWS_FOLDER = 200  # Of 259 characters in a path; the rest are for a run's own files.
+_FILE_SYSTEM_KEY = r"SYSTEM\CurrentControlSet\Control\FileSystem"
 is_one_of_several = False
 """Whether this process has been sent work, and so shares the cores with others like it."""
 
@@ -25,6 +28,20 @@ def check_fits_in_memory(size: int, subject: str, remedy: str, limit: int | None
         raise InputError(
             f"{subject} needs {_gigabytes(size)} of memory, and there is {_gigabytes(limit)}. "
             + remedy
+        )
+
+
+def check_path_length(folder: Path) -> None:
+    """Refuse at the start a run's folder in which Windows would later refuse a checkpoint."""
+    if sys.platform == "win32" and len(str(folder)) > _LONGEST_WINDOWS_FOLDER:
+        import winreg
+
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _FILE_SYSTEM_KEY) as key:
+            if winreg.QueryValueEx(key, "LongPathsEnabled")[0]:
+                return
+        raise InputError(
+            f"The path {folder} is too long for Windows. Choose one of up to "
+            f"{_LONGEST_WINDOWS_FOLDER} characters, or turn on its setting LongPathsEnabled."
         )
 
 

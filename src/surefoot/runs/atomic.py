@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -18,6 +19,9 @@ from surefoot.core.errors import TrainingError
 logger = logging.getLogger("surefoot")
 Result = TypeVar("Result")
 _PAUSES = (0.02, 0.05, 0.1, 0.25, 0.5)  # A virus scanner or a viewer lets go within these.
+# More for a file that the work cannot do without. On other systems, a refusal is for good.
+_LONG_PAUSES = (1.0,) * 60 if sys.platform == "win32" else ()
+_is_needed = ContextVar("is_needed", default=True)
 
 
 class FileInUseError(TrainingError):
@@ -37,17 +41,25 @@ def reporting_write_errors(path: Path) -> Iterator[None]:
 
 
 def patiently(path: Path, change: Callable[[], Result]) -> Result:
-    """Make a change to `path`, trying again for a second while another program has it open."""
-    for pause in _PAUSES:
+    """Use `path`, trying again while another program has it open: if `tolerated`, briefly."""
+    for number, pause in enumerate(_PAUSES + _LONG_PAUSES if _is_needed.get() else _PAUSES):
         with suppress(PermissionError):
             return change()
+        if number == len(_PAUSES):
+            logger.warning("Waiting up to a minute for another program to close %s.", path)
         time.sleep(pause)
     try:
         return change()
     except PermissionError as error:
         raise FileInUseError(
-            f"Cannot change {path}: it is open in another program, or read-only ({error.strerror})."
+            f"Cannot use {path}: it is open in another program, or read-only ({error.strerror})."
         ) from error
+
+
+def wait_until_readable(path: Path) -> None:
+    """On Windows a scanner may keep readers out, and the file must not be taken for damaged."""
+    if sys.platform == "win32" and path.is_file():
+        patiently(path, lambda: path.open("rb")).close()
 
 
 class FilesInUse:
@@ -59,22 +71,25 @@ class FilesInUse:
     @contextmanager
     def tolerated(self, remedy: str) -> Iterator[None]:
         """Turn a `FileInUseError` into a warning that ends in `remedy`."""
+        token = _is_needed.set(False)
         try:
             yield
         except FileInUseError as error:
             if str(error) not in self._warned:
                 self._warned.add(str(error))
                 logger.warning("%s %s", error, remedy)
+        finally:
+            _is_needed.reset(token)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a new temporary file to write to; then sync it, and move it over `path`."""
+    """Give the name of a temporary file to write; then sync it, and move it over `path`."""
     temporary = path.with_name(path.name + ".tmp")
     with reporting_write_errors(path):
         try:
-            temporary.unlink(missing_ok=True)  # It may be a link to a file elsewhere.
-            temporary.touch(exist_ok=False)
+            # It may be a link to a file elsewhere.
+            patiently(path, lambda: temporary.unlink(missing_ok=True))
             yield temporary
             with patiently(path, lambda: temporary.open("rb+")) as written:
                 _sync_to_disk(written.fileno())

@@ -1,7 +1,10 @@
 """The one stored format: a tree of JSON data and arrays in a checksummed safetensors file."""
 
+import errno
 import json
 import math
+import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from surefoot.core.errors import InputError
-from surefoot.runs.atomic import replacing
+from surefoot.runs.atomic import patiently, replacing, wait_until_readable
 from surefoot.runs.format import FORMAT
 from surefoot.runs.format.migrations import migrate
 
@@ -84,9 +87,18 @@ def write_tree(path: Path, kind: str, tree: Mapping[str, Any]) -> int:
     with replacing(path) as temporary:
         temporary.touch()
         permissions = temporary.stat().st_mode
-        save_file(tensors, temporary, {"surefoot": header})
+        patiently(path, lambda: _save(tensors, temporary, header))
         temporary.chmod(permissions)  # safetensors makes its files private to their owner.
     return checksum
+
+
+def _save(tensors: dict[str, np.ndarray], path: Path, header: str) -> None:
+    try:
+        save_file(tensors, path, {"surefoot": header})
+    except SafetensorError as error:  # Only its text tells that Windows has the file in use.
+        if sys.platform == "win32" and re.search(r"os error (5|32)\)", str(error)):
+            raise PermissionError(errno.EACCES, str(error)) from error
+        raise
 
 
 def read_tree(path: Path, kind: str, checksum: int | None = None) -> dict[str, Any]:
@@ -126,6 +138,7 @@ def _migrated(text: str, header: dict[str, Any], tensor: Callable[[str], Any]) -
 @contextmanager
 def _opened(path: Path, kind: str, *others: str) -> Iterator[tuple[safe_open, dict[str, Any], str]]:
     try:
+        wait_until_readable(path)
         with safe_open(path, "numpy") as file:
             first_line, _, text = (file.metadata() or {}).get("surefoot", "{}").partition("\n")
             header = json.loads(first_line)

@@ -50,9 +50,9 @@ def seconds_per_step(source: EnvSource, total: float | None) -> float:
             observation, mask = (reader := EnvReader(env)).begin(0)
             for _ in range(_STEPS_TO_TIME):
                 action = actions.draw(random, with_held(mask, observation))
-                began = time.monotonic()
+                began = time.perf_counter()
                 observation, mask, _, terminated, truncated, _ = reader.advance(action)
-                times.append(time.monotonic() - began)
+                times.append(time.perf_counter() - began)
                 if terminated or truncated:
                     break
     return min(times, default=0.0)

@@ -84,6 +84,8 @@ class _Child:
         group: dict[str, Any] = {"process_group": 0 if on_print else None}
         if sys.platform == "win32":
             group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        if on_print:  # Windows would write to a pipe in a legacy code page.
+            variables = {**variables, "PYTHONIOENCODING": "utf-8"}
         # A fork is unsafe after JAX, and multiprocessing's spawn would rerun the user's script.
         with signals_held():
             self.popen: Any = subprocess.Popen(

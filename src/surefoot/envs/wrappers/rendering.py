@@ -94,6 +94,7 @@ class Camera(gym.Wrapper):
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C must not end it before the file is whole.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # So on Windows.
         )
 
     def finish(self) -> None:

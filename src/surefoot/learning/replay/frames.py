@@ -6,6 +6,7 @@ env has just shown is not stored again, so any way of stacking frames is undone 
 
 import math
 import mmap
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -109,7 +110,9 @@ class FrameStore:
 
 def _mapped_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     """Zeros in pages of their own. On the heap, a lasting block strands freed space below it."""
-    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    # Windows would count pages that are copied on writing twice against its memory.
+    access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
+    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=access)
     return np.frombuffer(pages, dtype).reshape(shape)
 
 

@@ -75,7 +75,8 @@ def _code_stamp() -> str | None:
         stats = {str(file): file.stat() for file in sorted(files)}
     except OSError:
         return None
-    if any(own.st_ctime_ns > _IMPORTED_AT for own in stats.values()):
+    # On Windows, `st_ctime` is when the file was created.
+    if any(max(own.st_ctime_ns, own.st_mtime_ns) > _IMPORTED_AT for own in stats.values()):
         return None
     facts = [(name, own.st_size, own.st_mtime_ns, own.st_ctime_ns) for name, own in stats.items()]
     return hashlib.sha256(f"{sys.version} {describe_cpu()} {facts}".encode()).hexdigest()

@@ -64,12 +64,13 @@ def _was_trained_in_place(folder: RunFolder) -> bool:
     """For a run with no mark: whether this user has trained it here, as it now stands.
 
     Training starts an event file that is named for the time. In a download, a copy or an edit,
-    `config.json` changed after that; and a file's change time cannot be set.
+    `config.json` changed after that; and a file's change time cannot be set. Windows has no
+    such time, so there the answer is no.
     """
     with suppress(OSError, ValueError):
         (events,) = folder.root.glob("events.out.tfevents.*.surefoot")
         began, config = int(events.stem.removeprefix("events.out.tfevents.")), folder.config_file
-        is_mine = not hasattr(os, "getuid") or config.stat().st_uid == os.getuid()
+        is_mine = hasattr(os, "getuid") and config.stat().st_uid == os.getuid()
         changed, logged = config.stat().st_ctime, events.stat().st_ctime
         return is_mine and changed < began + 1 <= logged + _SLACK_SECONDS
     return False
