@@ -127,3 +127,10 @@ def test_a_grid_trains_on_all_cores_and_is_compared(home):
     runs = {tuple(run.read_config()["network"]["hidden"]): run for run in find_runs(home / "grid")}
     assert_same_runs(home / "whole", runs[8,].path)
     assert "[4, 4]" in str(sf.compare(home / "grid"))
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="Windows' limit")
+def test_a_folder_too_long_for_a_checkpoint_is_refused_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr("winreg.QueryValueEx", lambda *_: (0, 4))  # LongPathsEnabled is off.
+    with pytest.raises(sf.InputError, match="too long for Windows"):
+        tiny_ppo(Wander, out=tmp_path / ("a" * (210 - len(str(tmp_path)))))
