@@ -1,5 +1,6 @@
 import itertools
 import math
+import os
 import random
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -82,6 +83,19 @@ def imports_late(self):
     import json  # noqa: F401
 
 
+class Config:
+    level = 1
+
+
+def raises_the_level(self, config=Config):
+    config.level += 1
+
+
+def talks_through_a_file(self):
+    np.savetxt("state.txt", self.state)
+    return np.loadtxt("result.txt")
+
+
 def closure():
     count = 0
 
@@ -96,7 +110,9 @@ def closure():
     "member",
     [
         *(counts_globally, counts_in_its_class, counts_in_its_type, shows_itself, imports_late),
-        closure(),
+        *(closure(), raises_the_level, talks_through_a_file),
+        lambda self: os.system("simulate"),
+        lambda self: hash("monday"),
         lambda self: SEEN.append(1),
         lambda self: [next(NUMBERS) for _ in PRICES],
         lambda self: np.random.rand(),
@@ -129,6 +145,21 @@ def test_a_factory_and_its_arguments_are_read_too(monkeypatch):
     ]:
         with pytest.raises(SharedStateError):
             code_of(env, **settings)
+
+
+class Holder(Plain):
+    def __init__(self):
+        super().__init__()
+        self.plant = gym.make("Counting-v0")
+
+
+def test_an_env_that_it_makes_by_id_is_read_too(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Counting-v0", Plain)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert code_of(Holder).is_users
+    spec.entry_point = type("Counting", (Plain,), {"member": counts_globally})
+    with pytest.raises(SharedStateError):
+        code_of(Holder)
 
 
 def test_envs_that_keep_to_themselves_pass():

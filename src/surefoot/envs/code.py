@@ -2,6 +2,7 @@
 
 import builtins
 import dis
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
@@ -16,7 +17,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from surefoot.envs.kinds import layers
 from surefoot.envs.source import EnvSource
 
 # Their functions keep no state that an env could change. Methods of their objects may.
@@ -30,6 +30,19 @@ _CONSTANTS = (type(None), type(...), int, float, complex, str, bytes, range, sli
 _LIBRARY_CONSTANTS = (np.generic, np.dtype, PurePath, Enum)
 # `sample` and `rvs` may draw from a generator that all the envs share.
 _DOUBTFUL_NAMES = {"setattr", "globals", "eval", "exec", "__import__", "sample", "rvs"}
+# These reach other programs or the terminal, or differ between processes.
+_DOUBTFUL_FUNCTIONS = (os.system, os.popen, input, hash)
+_WRITING = {"write", "write_text", "write_bytes", "dump", "save", "savez", "savetxt", "to_csv"}
+_READING = {
+    "read",
+    "readline",
+    "readlines",
+    "read_text",
+    "read_bytes",
+    "load",
+    "loadtxt",
+    "read_csv",
+}
 _NEVER_READ = {"render", "metadata", "_abc_impl", "_field_defaults"}
 
 
@@ -47,6 +60,9 @@ class EnvCode:
         self.is_users = False
         self._facts: set[str] = set()
         self._seen: dict[int, object] = {}
+        self._names: set[str] = set()  # All that the code uses.
+        self._set_in_others: set[str] = set()  # Attributes that it sets, other than on `self`.
+        self._class_attributes: set[str] = set()
         if env.render_mode:
             raise SharedStateError("it renders")
         spec, settings = env.unwrapped.spec, source.settings
@@ -56,13 +72,25 @@ class EnvCode:
         self._visit("the rule", source.rule and source.rule.function)
         for arguments in (settings.kwargs, spec.kwargs if spec else {}, *settings.wrappers):
             self._visit_each(arguments)
-        for layer in layers(env):
-            self._visit("the env", type(layer))
+        self._visit_env(env)
+        if shared := self._set_in_others & self._class_attributes:
+            raise SharedStateError(f"it may change a class's '{min(shared)}' for other code")
+        if self._names & _WRITING and self._names & _READING:
+            raise SharedStateError("it may read a file that another copy writes")
 
     @property
     def facts(self) -> list[str]:
         """What another process must find too. It would not, after a change made at run time."""
         return sorted(self._facts)
+
+    def _visit_env(self, env: gym.Env) -> None:
+        """Its wrappers, and any env that one of them holds."""
+        if id(env) not in self._seen:
+            self._seen[id(env)] = env
+            self._visit("the env", type(env))
+            for value in vars(env).values():
+                if isinstance(value, gym.Env):
+                    self._visit_env(value)
 
     def _visit_each(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -112,6 +140,8 @@ class EnvCode:
             is_generated = getattr(code, "co_filename", "") == "<string>"
             if not (is_pythons or name in _NEVER_READ or (is_generated and _is_record(cls))):
                 self._visit(f"{cls.__name__}.{name}", value)
+        if not _is_record(cls):  # A record's are defaults.
+            self._class_attributes |= {k for k, x in vars(cls).items() if isinstance(x, _CONSTANTS)}
         for field in fields(cls) if is_dataclass(cls) else ():
             if callable(field.default_factory):
                 self._visit(field.name, field.default_factory)
@@ -125,12 +155,15 @@ class EnvCode:
         for code in _with_inner(function.__code__):
             self._facts.add(f"{title}: {code.co_code.hex()} {code.co_names}")
             self._visit(title, tuple(x for x in code.co_consts if not isinstance(x, CodeType)))
+            self._names.update(code.co_names)
             if doubtful := _DOUBTFUL_NAMES.intersection(code.co_names):
                 raise SharedStateError(f"{title} uses {min(doubtful)}")
             steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
             for index, step in enumerate(steps):
                 if _may_change_others(steps, index, outer):
                     raise SharedStateError(f"{title} may change '{step.argval}' for other code")
+                if step.opname == "STORE_ATTR" and _owner(steps, index)[1] != "self":
+                    self._set_in_others.add(step.argval)
                 if step.opname == "LOAD_GLOBAL":
                     self._visit(*_loaded(function, steps[index:]))
 
@@ -146,9 +179,9 @@ def _is_stateless(value: Any) -> bool:
     """A library's plain functions are. `random.random` is a method of a shared generator."""
     if isdatadescriptor(value) or any(value is own for own in (np.r_, np.c_, np.s_)):
         return True
-    return callable(value) and isinstance(
-        getattr(value, "__self__", None), ModuleType | type | None
-    )
+    if not callable(value) or any(value is own for own in _DOUBTFUL_FUNCTIONS):
+        return False
+    return isinstance(getattr(value, "__self__", None), ModuleType | type | None)
 
 
 def _is_record(cls: type) -> bool:
@@ -173,20 +206,25 @@ def _loaded(function: FunctionType, steps: list[dis.Instruction]) -> tuple[str, 
     return name, value
 
 
+def _owner(steps: list[dis.Instruction], index: int) -> tuple[str, Any]:
+    """The operation that gives the object whose attribute a step sets, and any name in it."""
+    if steps[index - 1].opname == "SWAP":  # As in `x.n += 1`, where x was loaded before `n`.
+        index = max(
+            i - 1
+            for i, own in enumerate(steps[:index])
+            if (own.opname, own.argval) == ("LOAD_ATTR", steps[index].argval)
+            and steps[i - 1].opname == "COPY"
+        )
+    owner = steps[index - 1]
+    return owner.opname, owner.argval[-1] if isinstance(owner.argval, tuple) else owner.argval
+
+
 def _may_change_others(steps: list[dis.Instruction], index: int, outer: tuple[str, ...]) -> bool:
     """Whether a step imports, or sets a global, an enclosing variable or a class's attribute."""
     step = steps[index]
     if step.opname == "STORE_ATTR":
-        if steps[index - 1].opname == "SWAP":  # As in `x.n += 1`, where x was loaded before `n`.
-            index = max(
-                i - 1
-                for i, own in enumerate(steps[:index])
-                if (own.opname, own.argval) == ("LOAD_ATTR", step.argval)
-                and steps[i - 1].opname == "COPY"
-            )
-        owner = steps[index - 1]
-        name = owner.argval[-1] if isinstance(owner.argval, tuple) else owner.argval
-        return owner.opname in ("LOAD_GLOBAL", "CALL") or name in ("cls", "__class__")
+        operation, name = _owner(steps, index)
+        return operation in ("LOAD_GLOBAL", "CALL") or name in ("cls", "__class__")
     if step.opname == "STORE_DEREF":
         return step.argval in outer
     return step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME")
