@@ -60,6 +60,10 @@ def train(
     given = common.sources(config, set_, steps=steps, seed=seed, workers=workers, ray=ray, **named)
 
     with common.importing():
+        from surefoot.runs.curve import start_drawer
+
+        if not (seeds or grid or workers or ray):
+            start_drawer()
         from surefoot.training.auto.arguments import algorithm_and_env, means_auto
         from surefoot.training.launch import Launch
         from surefoot.training.start import new_folder, start_run

@@ -1,18 +1,25 @@
 """The learning curve that every run saves."""
 
-import importlib
+import atexit
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
+from io import BytesIO
 from pathlib import Path
-from threading import Thread
 
 import numpy as np
 
 from surefoot.core.errors import printable
+from surefoot.core.machine import usable_cores
+from surefoot.core.processes.child import serve
+from surefoot.core.processes.supervisor import Supervisor
 from surefoot.runs.atomic import replacing
-from surefoot.runs.logs.tables import Table
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 
 _MOST_POINTS = 2000
+_SECONDS_TO_DRAW = 10
+_drawers = Supervisor()
 
 
 def moving_average(values: np.ndarray, window: int) -> np.ndarray:
@@ -23,21 +30,36 @@ def moving_average(values: np.ndarray, window: int) -> np.ndarray:
     return (totals[ends] - totals[starts]) / (ends - starts)
 
 
-def preload_drawing() -> Thread:
-    """Import matplotlib on a thread. Join it before running any code of the user's."""
-
-    def load() -> None:
-        with suppress(Exception):  # `save_curve` will meet the same fault, and show it.
-            importlib.import_module("matplotlib.figure")
-            importlib.import_module("matplotlib.backends.backend_agg")
-
-    thread = Thread(target=load)
-    thread.start()
-    return thread
+def start_drawer() -> None:
+    """As a command starts, have another core import matplotlib: it outlasts a short run."""
+    if usable_cores() > 1 and "jax" not in sys.modules:
+        with suppress(OSError):
+            _drawers.start(0, partial(serve, _Drawer), on_print=lambda text: None)
+            atexit.register(_drawers.close)
 
 
 def save_curve(path: Path, tables: Mapping[str, Table], title: str) -> None:
     """Draw episode rewards, their moving average and the evaluations, as a PNG."""
+    picture = None
+    if 0 in _drawers:
+        _drawers.send(0, (tables, title))
+        picture = dict(_drawers.receive(_SECONDS_TO_DRAW)).get(0)
+        _drawers.end(0)
+    with replacing(path) as temporary:  # Any fault that the drawer met will show here.
+        temporary.write_bytes(picture or _draw(tables, title))
+
+
+class _Drawer:
+    """The drawing process's side. It draws an empty curve first, to load all that one needs."""
+
+    def __init__(self) -> None:
+        _draw({name: Table(columns) for name, columns in FIRST_COLUMNS.items()}, "")
+
+    def answer(self, request: tuple[Mapping[str, Table], str]) -> bytes:
+        return _draw(*request)
+
+
+def _draw(tables: Mapping[str, Table], title: str) -> bytes:
     from matplotlib.figure import Figure  # Not pyplot, which would choose a back end for the user.
     from matplotlib.ticker import EngFormatter
 
@@ -57,5 +79,5 @@ def save_curve(path: Path, tables: Mapping[str, Table], title: str) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format="png")
+    figure.savefig(picture := BytesIO(), format="png")
+    return picture.getvalue()

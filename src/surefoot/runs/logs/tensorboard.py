@@ -1,15 +1,21 @@
 """A run's tables as TensorBoard events."""
 
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from surefoot.core.errors import printable
 from surefoot.runs.atomic import FilesInUse, open_to_append, remove, reporting_write_errors
 from surefoot.runs.logs.tables import Table
 
+_PACKAGE = "tensorboardX"
 _GROUPS = {"episodes": "episode", "updates": "update", "evals": "eval"}
 _NOT_PLOTTED = ("step", "episode", "seconds")
 # TensorBoard shows at most a few thousand points. Past this many rows, the gap between the rows
@@ -54,11 +60,26 @@ class EventFile:
 
 def _record(values: Mapping[str, float], **fields: Any) -> bytes:
     """An event as the file holds it: its length and its bytes, each followed by a checksum."""
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
-
-    event = Event(wall_time=time.time(), **fields)
+    event = _part_of_tensorboardx("proto.event_pb2").Event(wall_time=time.time(), **fields)
     for tag, value in values.items():
         event.summary.value.add(tag=printable(tag), simple_value=value)
     parts = event.ByteSize().to_bytes(8, "little"), event.SerializeToString()
-    return b"".join(part + masked_crc32c(part).to_bytes(4, "little") for part in parts)
+    return b"".join(part + _checksum(part) for part in parts)
+
+
+def _checksum(data: bytes) -> bytes:
+    """The masked CRC of a TFRecord."""
+    crc = _part_of_tensorboardx("crc32c").crc32c(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
+
+
+@cache
+def _part_of_tensorboardx(name: str) -> ModuleType:
+    """One module, without the package's own imports: any PyTorch, and the clouds' clients."""
+    if _PACKAGE in sys.modules or not (spec := find_spec(_PACKAGE)):
+        return import_module(f"{_PACKAGE}.{name}")
+    sys.modules[_PACKAGE] = module_from_spec(spec)
+    try:
+        return import_module(f"{_PACKAGE}.{name}")
+    finally:
+        del sys.modules[_PACKAGE]  # The user's own import then gets all of it.

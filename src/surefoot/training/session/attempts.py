@@ -40,8 +40,6 @@ class Attempts:
         # Compiling alone may have passed the deadline, and a quick evaluation is still worth it.
         deadline = max(self._deadline, time.monotonic() + _SECONDS_OF_A_QUICK_EVALUATION)
         before, n_rows = evaluations.snapshot(), len(log)
-        if storage:
-            storage.wait_for_preloading()
 
         def between_steps() -> None:
             must_save = signals.wants_checkpoint and storage and not storage.is_saved

@@ -124,7 +124,6 @@ class Session:
     def _train(self) -> str:
         """Gives the reason why it stopped."""
         state, history, loop, storage = self._state, self._history, self._loop, self._storage
-        is_python_idle = loop.kind == "compiled" and self._dispatcher.callbacks == Callbacks()
         while True:
             if state.budget and storage and state.is_over:
                 storage.save()  # A kill during the last evaluation must not lose any training.
@@ -137,8 +136,6 @@ class Session:
             self._advance()
             if storage:
                 storage.write_logs()
-                if is_python_idle:  # Only now, since tracing needs Python.
-                    storage.preload_drawing()
             if self._wandb:
                 self._wandb.flush()
             self._dispatcher.deliver()

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from threading import Thread
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.core.config.settings import MAX_COUNT
@@ -16,7 +15,7 @@ from surefoot.policy.evaluation.results import figures
 from surefoot.policy.policy import Policy
 from surefoot.rollout.history import History
 from surefoot.runs.atomic import FilesInUse, remove
-from surefoot.runs.curve import preload_drawing, save_curve
+from surefoot.runs.curve import save_curve
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import Table
 from surefoot.runs.logs.tensorboard import EventFile
@@ -49,7 +48,6 @@ class Storage:
             for name, table in history.tables.items()
         ]
         self._events = EventFile(folder.root, history.tables)
-        self._preloading: Thread | None = None
         self._saved_step: int | None = None
         self._saved_best: Policy | None = None
         self._saved_score: object = read_record(folder).best_score
@@ -85,15 +83,6 @@ class Storage:
     def is_saved(self) -> bool:
         """Whether this session has written a checkpoint of the present step."""
         return self._saved_step == self._history.step
-
-    def preload_drawing(self) -> None:
-        """Begin to import what the curve needs, in the background."""
-        self._preloading = self._preloading or preload_drawing()
-
-    def wait_for_preloading(self) -> None:
-        """Let that import end, as it must before any code of the user's runs."""
-        if self._preloading:
-            self._preloading.join()
 
     def write_logs(self, sync: bool = False) -> None:
         """Append the new rows to the record, and to the CSV and TensorBoard files."""
