@@ -45,9 +45,12 @@ def score_seed(row: Row, seed: int) -> None:
     folder, provenance = run_folder(row, seed), records.provenance()
     flags: tuple[Any, ...] = ("--seed", seed, "--out", folder, "--resume", "--quiet", "--json")
     flags += ("--set", f"eval.every={row.eval_every}")
+    if row.is_timed:  # A resumed run would get more time.
+        shutil.rmtree(folder, ignore_errors=True)
     trained = run(surefoot("train", *row.train_arguments, *flags)).report
     evaluated = run(surefoot("eval", folder, *row.eval_arguments, "--trust", "--json")).report
     episodes = records.read_csv(folder / "episodes.csv")
+    steps = int(episodes[-1]["step"]) if row.is_timed else int(row.length)
     result: dict[str, Any] = {
         "score": row.score(evaluated["returns"]),
         # The log's clock covers every sitting of a run that was stopped.
@@ -55,7 +58,7 @@ def score_seed(row: Row, seed: int) -> None:
         "cores": len(usable_cores()),
         "findings": [finding.kind for finding in sf.diagnose(folder)],
         **provenance,
-        "curve": results.thin_curve(episodes, row.steps),
+        "curve": results.thin_curve(episodes, steps),
     }
     if row.eval_every:
         evaluations = records.read_csv(folder / "evals.csv")

@@ -54,7 +54,7 @@ def table(rows: Sequence[Row]) -> str:
 
 def _cells(row: Row) -> list[str]:
     task = f"{row.env} ({row.variant})" if row.variant else row.env
-    cells = [task, row.algorithm, f"{row.steps:,}"]
+    cells = [task, row.algorithm, row.length if row.is_timed else f"{row.length:,}"]
     results = read_seeds(row).values()
     if not results:
         return [*cells, "", "not run", "", ""]

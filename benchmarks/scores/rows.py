@@ -16,7 +16,7 @@ class Row:
 
     env: str
     algorithm: str
-    steps: int
+    length: int | str  # In steps, or a time such as "5m".
     n_seeds: int = 5
     summary: Callable[[Sequence[float]], float] = median
     episodes: int = 100
@@ -37,12 +37,17 @@ class Row:
         return "-".join(filter(None, parts))
 
     @property
+    def is_timed(self) -> bool:
+        return isinstance(self.length, str)
+
+    @property
     def seeds(self) -> range:
         return range(FIRST_SEED, FIRST_SEED + self.n_seeds)
 
     @property
     def train_arguments(self) -> list[str]:
-        arguments = [self.algorithm, self.env, "--steps", str(self.steps)]
+        flag = "--time" if self.is_timed else "--steps"
+        arguments = [self.algorithm, self.env, flag, str(self.length)]
         if self.variant == GENERAL:
             arguments[1:2] = [
                 "benchmarks.scores.factory:make",
@@ -134,6 +139,7 @@ ROWS = [
     _from_zoo("Pendulum-v1", "sac", 20_000),
     Row("pgx/minatar-breakout", "ppo", 1_000_000, n_seeds=1),
     Row("brax/inverted_pendulum", "ppo", 300_000, n_seeds=3),  # It needs MuJoCo 3.3.7.
+    Row("jumanji/TSP-v1", "ppo", "5m", n_seeds=3, episodes=2000, settings_file="ppo-tour.toml"),
     *_general("ppo", 1_000_000, *_MUJOCO, "LunarLander-v3", "BipedalWalker-v3"),
     *_general("ppo", 300_000, "Pendulum-v1", "Acrobot-v1", "MiniGrid-DoorKey-5x5-v0"),
     *_general("dqn", 300_000, *_DISCRETE),

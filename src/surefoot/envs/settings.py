@@ -58,7 +58,7 @@ class EnvSettings(SettingsWithArguments):
     id: Annotated[str, AfterValidator(absolute_name)] | None = setting(
         None,
         "A Gymnasium id, `module:Id`, `file.py:Class`, `file.py:function`, or a name after "
-        "`gymnax/`, `brax/` or `pgx/`.",
+        "`gymnax/`, `brax/`, `pgx/` or `jumanji/`.",
     )
     n_envs: Count = setting(1, "Copies of the env stepped side by side.")
     backend: Literal["auto", "gymnasium", "compiled"] = setting(

@@ -32,7 +32,7 @@ _OTHER_LIBRARIES = {
         "Let it subclass pettingzoo.ParallelEnv, or AECEnv if its agents take turns.",
     ),
     "brax": ("observation_size", "like a brax env, but no subclass of its Env", _AS_JAX_ENV),
-    "jumanji": ("discount_spec", "a dm_env or Jumanji env", "Wrap it in a gymnasium.Env."),
+    "dm_env": ("discount_spec", "a dm_env env", "Wrap it in a gymnasium.Env."),
     "stable_baselines3": (
         "step_wait",
         "a Stable-Baselines3 VecEnv",

@@ -13,7 +13,7 @@ from surefoot.core.naming.classes import absolute_name, names_file
 from surefoot.envs.making.atari import is_atari
 from surefoot.envs.making.browser import is_browser
 
-JAX_LIBRARIES = {"gymnax": "Environment", "brax": "Env", "pgx": "Env"}
+JAX_LIBRARIES = {"gymnax": "Environment", "brax": "Env", "pgx": "Env", "jumanji": "Environment"}
 """The libraries whose envs are named `library/Name`, and the base class of each one's envs."""
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
