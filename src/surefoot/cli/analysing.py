@@ -10,6 +10,9 @@ from surefoot.cli.common import Configs, Output, Sets, Trust, command, option
 from surefoot.core.processes.terminal import say
 
 Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders of runs.")]
+Reference = Annotated[
+    Path | None, option("FILE", "Normalise by a table with the columns env, low and high.")
+]
 
 
 @command
@@ -24,13 +27,15 @@ def plot(
     ] = None,
     x: Annotated[str, option("AXIS", "The x axis: steps, episodes or seconds.", "--x")] = "steps",
     window: Annotated[int | None, option("N", "Smooth over N log rows; 1 turns it off.")] = None,
+    reference: Reference = None,
     title: Annotated[str | None, option("TEXT", "A title above the figure.")] = None,
     quiet: bool = False,
 ) -> Output:
     """Draw learning curves. Several seeds become a line with a confidence band."""
     from surefoot.tools.analysis import plots
 
-    plots.plot(runs, metric=metric or "reward", x=x, window=window, title=title, out=out)
+    choices: dict[str, Any] = {"metric": metric or "reward", "x": x, "window": window}
+    plots.plot(runs, **choices, reference=reference, title=title, out=out)
     if not quiet:
         say(f"Wrote {out}")
     return {"out": out}, ""
@@ -41,10 +46,15 @@ def compare(
     runs: Runs,
     out: Annotated[
         list[Path] | None,
-        option("FILE", "Write a report (.html) or a table (.csv, .md, .tex). Repeat for several."),
+        option(
+            "FILE",
+            "Write a report (.html), a table (.csv, .md, .tex), or a figure of IQMs and "
+            "performance profiles (.pdf, .svg, .png). Repeat for several.",
+        ),
     ] = None,
     metric: Annotated[str, option("NAME", "Compare reward, length or a logged column.")] = "reward",
     mode: Annotated[str | None, option("max|min", "Whether higher or lower is better.")] = None,
+    reference: Reference = None,
     best: common.Best = False,
     last: Annotated[int | None, option("N", "Score the last N training episodes.", min=1)] = None,
     episodes: Annotated[str | None, option("N", "Evaluate each policy on N new episodes.")] = None,
@@ -60,9 +70,8 @@ def compare(
     from surefoot.tools.analysis import api
 
     scoring: dict[str, Any] = {"metric": metric, "mode": mode, "best": best, "last": last}
-    result = api.compare(
-        runs, **scoring, episodes=episodes, env=env, config=given, trust=trust, out=out
-    )
+    scoring |= {"episodes": episodes, "env": env, "config": given, "trust": trust}
+    result = api.compare(runs, **scoring, reference=reference, out=out)
     for file in () if quiet else out or ():
         say(f"Wrote {file}")
     return result.to_data(), result.to_text()

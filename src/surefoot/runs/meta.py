@@ -19,7 +19,7 @@ from surefoot.runs.tensor_file import UnreadableError
 
 _PACKAGES = (
     *("surefoot", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium"),
-    *("mujoco", "ale-py", "box2d", "gymnax", "brax", "pgx"),
+    *("mujoco", "ale-py", "box2d", "gymnax", "brax", "pgx", "jumanji"),
 )
 _IRRELEVANT_TO_NATIVE_CODE = ("cpu", "threads", "system", "python")
 # A run that was killed is left as "running".

@@ -11,6 +11,7 @@ from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import file_kind
 from surefoot.tools.analysis import comparison, report, tables, wording
 from surefoot.tools.analysis.groups import Runs
+from surefoot.tools.analysis.references import ReferenceScores
 from surefoot.tools.analysis.scores import Scoring
 
 
@@ -35,6 +36,7 @@ def compare(
     *,
     metric: str = "reward",
     mode: str | None = None,
+    reference: "ReferenceScores | None" = None,
     best: bool = False,
     last: int | None = None,
     episodes: int | str | None = None,
@@ -49,13 +51,16 @@ def compare(
         runs: As for `surefoot.plot`. Groups are labelled by the settings in which they differ.
         metric: `reward`, `length` or a logged column.
         mode: `max` or `min`: whether higher or lower is better.
+        reference: Each env's poor and good score, to normalise by: a table's file, a DataFrame,
+            or `{env: (low, high)}`.
         best: Score each run's best evaluated policy, not its latest.
         last: Score this many of the last training episodes, in place of a policy.
         episodes: Evaluate each policy on this many new episodes.
         env: Another env to evaluate on, or the runs' own env again.
         config: Settings for that evaluation.
         trust: Whether your own code that the runs name may run.
-        out: Files to write: a report (.html) or a table (.csv, .md, .tex).
+        out: Files to write: a report (.html), a table (.csv, .md, .tex), or a figure of IQMs and
+            performance profiles (.pdf, .svg, .png).
     """
     asked = _Request.parse({"metric": metric, "mode": mode, "last": last})
     sources = [*filter(None, as_sources(config))]
@@ -66,8 +71,8 @@ def compare(
     )
     files = [out] if isinstance(out, str | os.PathLike) else list(out or ())
     for file in files:  # One of an unknown kind is refused before any work is done for it.
-        file_kind(file, tables.WRITERS)
-    result = Compared(**vars(comparison.compare(runs, scoring, asked.mode)))
+        file_kind(file, tables.KINDS)
+    result = Compared(**vars(comparison.compare(runs, scoring, asked.mode, reference)))
     for file in files:
         tables.write_output(result, file)
     return result

@@ -16,8 +16,10 @@ from surefoot.tools.analysis.groups import (
     find_groups,
     split,
 )
+from surefoot.tools.analysis.references import Reference, ReferenceScores, find_references
 from surefoot.tools.analysis.scores import Score, Scoring, score_run
 from surefoot.tools.analysis.statistics import (
+    FEWEST_SEEDS,
     Estimate,
     are_significant,
     chance_of_luck,
@@ -25,9 +27,6 @@ from surefoot.tools.analysis.statistics import (
     estimate_iqm,
     standard_error,
 )
-
-# With fewer, a bootstrap interval is far narrower than the truth.
-FEWEST_SEEDS = 5
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,7 @@ class Method:
 
     label: str
     cells: dict[str, Cell]
+    strata: list[np.ndarray]  # Each cell's values, on the scale that the envs share.
     iqm: Estimate
 
     def to_data(self) -> dict[str, Any]:
@@ -110,6 +110,7 @@ class Comparison:
     methods: list[Method]
     pairs: list[Pair]
     notes: list[str]
+    references: dict[str, Reference]
 
     @property
     def cells(self) -> list[Cell]:
@@ -122,7 +123,8 @@ class Comparison:
             "metric": self.scoring.metric,
             "scored": self.scoring.subject,
             "mode": self.mode,
-            "normalised": len(self.envs) > 1,
+            "normalised": len(self.envs) > 1 or bool(self.references),
+            "reference": {env: list(own) for env, own in self.references.items()},
             "groups": [method.to_data() for method in self.methods],
             "pairs": [pair.to_data() for pair in self.pairs],
             "table": [cell.to_data() for cell in self.cells],
@@ -130,23 +132,27 @@ class Comparison:
         }
 
 
-def compare(runs: Runs, scoring: Scoring | None = None, mode: str | None = None) -> Comparison:
+def compare(
+    runs: Runs,
+    scoring: Scoring | None = None,
+    mode: str | None = None,
+    reference: "ReferenceScores | None" = None,
+) -> Comparison:
     """Score the runs, and compare their groups. `mode` says if `max` or `min` is better."""
     if (mode := mode and mode.lower()) not in (None, "max", "min"):
         raise InputError(f"--mode is '{mode}', but must be max or min.")
     groups, scoring = find_groups(runs), scoring or Scoring()
     if scoring.env and len({group.env for group in groups}) > 1:
         raise InputError("--env names one env, and the runs are on several. Compare each apart.")
-    cells, notes = _score(groups, scoring)
     mode = mode or _usual_mode(groups, scoring.metric)
+    references = {} if reference is None else _references(reference, groups, scoring, mode)
+    cells, notes = _score(groups, scoring)
     by_env = split(cells, lambda cell: cell.group.env)
     methods = []
     for label, own in split(cells, lambda cell: cell.group.label).items():
-        strata = [
-            _normalised(cell, by_env[cell.group.env]) if len(by_env) > 1 else cell.values
-            for cell in own
-        ]
-        methods.append(Method(label, {cell.group.env: cell for cell in own}, estimate_iqm(strata)))
+        strata = [_normalised(cell, by_env, references) for cell in own]
+        by_own_env = {cell.group.env: cell for cell in own}
+        methods.append(Method(label, by_own_env, strata, estimate_iqm(strata)))
     pairs = [pair for two in combinations(methods, 2) if (pair := _pair(*two, mode))]
     significant = are_significant([pair.p_value for pair in pairs])
     pairs = [
@@ -154,7 +160,22 @@ def compare(runs: Runs, scoring: Scoring | None = None, mode: str | None = None)
     ]
     notes += [*_design_notes(methods, list(by_env)), *_score_notes(cells, scoring)]
     notes += [*_period_notes(cells), *code_notes(groups)]
-    return Comparison(scoring, mode, list(by_env), methods, pairs, notes)
+    return Comparison(scoring, mode, list(by_env), methods, pairs, notes, references)
+
+
+def _references(
+    given: ReferenceScores, groups: list[RunGroup], scoring: Scoring, mode: str
+) -> dict[str, Reference]:
+    if scoring.env:
+        raise InputError("--reference goes by each run's own env, so it cannot go with --env.")
+    found = find_references(given, [*split(groups, lambda group: group.env)])
+    for env, (low, high) in found.items():
+        if (high > low) != (mode == "max"):
+            raise InputError(
+                f"The reference scores of {env} run from a poor {low:g} to a good {high:g}, which "
+                f"does not fit --mode {mode}. Change the mode, or swap them."
+            )
+    return found
 
 
 def _score(groups: list[RunGroup], scoring: Scoring) -> tuple[list[Cell], list[str]]:
@@ -197,9 +218,15 @@ def _usual_mode(groups: list[RunGroup], metric: str) -> str:
     return "min" if is_less else "max"
 
 
-def _normalised(cell: Cell, rivals: list[Cell]) -> np.ndarray:
-    """From 0 for the env's lowest score to 1 for its highest, so that envs count alike."""
-    everyone = np.concatenate([rival.values for rival in rivals])
+def _normalised(
+    cell: Cell, by_env: dict[str, list[Cell]], references: dict[str, Reference]
+) -> np.ndarray:
+    """So that envs count alike. With no references, 0 is an env's lowest run, and 1 its highest."""
+    if references:
+        return references[cell.group.env].normalised(cell.values)
+    if len(by_env) == 1:
+        return cell.values
+    everyone = np.concatenate([rival.values for rival in by_env[cell.group.env]])
     if span := np.ptp(everyone):
         return (cell.values - everyone.min()) / span
     return np.full(len(cell.scores), 0.5)
@@ -217,14 +244,11 @@ def _pair(first: Method, second: Method, mode: str) -> Pair | None:
 
 def _design_notes(methods: list[Method], envs: list[str]) -> Iterator[str]:
     for method in methods:
-        counts = {len(cell.scores) for cell in method.cells.values()}
-        if min(counts) < FEWEST_SEEDS:
+        if (fewest := min(map(len, method.strata))) < FEWEST_SEEDS:
             yield (
-                f"{method.label} has too few seeds ({min(counts)}) for a sound interval. "
+                f"{method.label} has too few seeds ({fewest}) for a sound interval. "
                 f"Train at least {FEWEST_SEEDS}, and better 10, with --seeds."
             )
-        if len(counts) > 1:
-            yield f"{method.label} has more seeds on some envs, which weigh more in its IQM."
         if missing := [env for env in envs if env not in method.cells]:
             yield (
                 f"{method.label} has no runs on {', '.join(missing)}, so its IQM is over other "

@@ -1,16 +1,22 @@
 """A metric along a run, and its mean over several runs."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from surefoot.core.errors import InputError
 from surefoot.runs.curve import moving_average
-from surefoot.tools.analysis.groups import LoggedRun
+from surefoot.tools.analysis.groups import LoggedRun, RunGroup, split
+from surefoot.tools.analysis.references import Reference
+from surefoot.tools.analysis.statistics import estimate_iqm
 
+logger = logging.getLogger("surefoot")
 AXES = {"steps": "step", "episodes": "episode", "seconds": "seconds"}
-_GRID_POINTS = 500
+ABOUT_AS_LONG = 0.95  # Even equal runs end their last episodes a little apart.
+_GRID_POINTS, _BOOTSTRAPPED_POINTS = 500, 40
 _WINDOWS_IN_A_RUN = 25
 
 
@@ -86,3 +92,40 @@ def aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     if len(grid) > _GRID_POINTS:
         grid = np.union1d(np.linspace(start, max(ends), _GRID_POINTS), [min(ends)])
     return grid, np.array([np.interp(grid, curve.x, curve.y, right=np.nan) for curve in curves])
+
+
+def normalised_curves(
+    groups: Sequence[RunGroup],
+    references: dict[str, Reference],
+    metric: str,
+    axis: str,
+    window: int | None,
+) -> dict[RunGroup, list[Curve]]:
+    """Each group's curves, smoothed and on the references' scale. Every run must have one."""
+
+    def curve_of(run: LoggedRun) -> Curve:
+        if not (curve := read_curve(run, metric, axis)):
+            raise InputError(f"{run.name} has logged no {metric}. Leave it out, or wait for it.")
+        return Curve(curve.x, references[run.env].normalised(curve.y))
+
+    found: dict[RunGroup, list[Curve]] = {}
+    for rivals in split(groups, lambda group: group.env).values():
+        raw = {group: list(map(curve_of, group.runs)) for group in rivals}
+        rows = window or default_window([curve for own in raw.values() for curve in own])
+        found |= {group: [curve.smoothed(rows) for curve in own] for group, own in raw.items()}
+    return found
+
+
+def iqm_curve(label: str, strata: Sequence[Sequence[Curve]]) -> tuple[np.ndarray, np.ndarray]:
+    """The x axis that all of a method's runs cover, and `[3, x]`: their IQM, and its interval."""
+    curves = [curve for own in strata for curve in own]
+    ends = [curve.x[-1] for curve in curves]
+    if max(curve.x[0] for curve in curves) > min(ends):
+        raise InputError(f"One run of {label} ends before another has logged its first value.")
+    if min(ends) < ABOUT_AS_LONG * max(ends):
+        logger.warning("The curve of %s ends with its shortest run, at %g.", label, min(ends))
+    grid, values = aligned(curves)
+    kept = np.unique(grid.searchsorted(np.linspace(grid[0], min(ends), _BOOTSTRAPPED_POINTS)))
+    *starts, _ = accumulate(map(len, strata))
+    estimates = [astuple(estimate_iqm(np.split(values[:, point], starts))) for point in kept]
+    return grid[kept], np.transpose(estimates)

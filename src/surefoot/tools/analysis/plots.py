@@ -3,12 +3,12 @@
 import io
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure  # Not pyplot, which would choose a back end for the user.
@@ -20,16 +20,20 @@ from surefoot.core.naming.classes import short_name
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import file_kind, write_file
 from surefoot.tools.analysis.curves import (
+    ABOUT_AS_LONG,
     AXES,
     Curve,
     aligned,
     default_window,
+    iqm_curve,
     locate,
+    normalised_curves,
     read_curve,
     unknown_metric,
 )
 from surefoot.tools.analysis.groups import LoggedRun, RunGroup, Runs, code_notes, find_groups, split
-from surefoot.tools.analysis.statistics import mean_interval
+from surefoot.tools.analysis.references import Reference, ReferenceScores, find_references
+from surefoot.tools.analysis.statistics import FEWEST_SEEDS, mean_interval
 
 logger = logging.getLogger("surefoot")
 _MOST_POINTS = 2000
@@ -40,8 +44,7 @@ _N_COLOURS = 10
 _LONGEST_TEXT = 80
 # The sizes of a legend's parts, in inches.
 _ROW, _LETTER, _SAMPLE = 0.19, 0.07, 0.6
-_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
-_ABOUT_AS_LONG = 0.95  # Even equal runs end their last episodes a little apart.
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 class Plot(Figure):
@@ -50,7 +53,8 @@ class Plot(Figure):
     def to_bytes(self, kind: str, dpi: int = 150) -> bytes:
         """The figure as `png`, `svg` or `pdf`."""
         content = io.BytesIO()
-        self.savefig(content, format=kind, dpi=dpi)
+        with rc_context({"pdf.fonttype": 42}):  # Many publishers refuse the default, Type 3.
+            self.savefig(content, format=kind, dpi=dpi)
         return content.getvalue()
 
     def _repr_png_(self) -> bytes:
@@ -63,6 +67,7 @@ def plot(
     metric: str | Sequence[str] = "reward",
     x: str = "steps",
     window: int | None = None,
+    reference: "ReferenceScores | None" = None,
     title: str | None = None,
     out: PathLike | None = None,
 ) -> Figure:
@@ -76,6 +81,8 @@ def plot(
         metric: `reward`, `length`, `eval`, or any logged column; or a list of them.
         x: `steps`, `episodes` or `seconds`.
         window: How many rows the moving average spans. Unset: a twenty-fifth of a run.
+        reference: As for `surefoot.compare`. All the envs then share one panel, which shows the
+            interquartile mean of their normalised scores.
         title: A title above the panels.
         out: A `.png`, `.svg` or `.pdf` file to write.
     """
@@ -87,11 +94,18 @@ def plot(
     if window is not None and not (isinstance(window, int | np.integer) and window >= 1):
         raise InputError(f"window is {window!r:.40}, but must be a whole number, 1 or more.")
     kind = None if out is None else file_kind(out, ("png", "svg", "pdf"))
-    figure = draw(groups := find_groups(runs), metrics, x, window)
+    groups = find_groups(runs)
+    if reference is None:
+        figure = draw(groups, metrics, x, window)
+    elif len(metrics) > 1:
+        raise InputError("Reference scores are of one metric, so name only one.")
+    else:
+        references = find_references(reference, [*split(groups, lambda group: group.env)])
+        figure = _draw_efficiency(groups, references, metrics[0], x, window)
     for note in code_notes(groups):
         logger.warning("%s", note)
     if title:
-        figure.suptitle("\n".join(map(one_line, title.splitlines())), **_AS_TEXT)
+        figure.suptitle("\n".join(map(one_line, title.splitlines())), **AS_TEXT)
     if out is not None and kind:
         write_file(out, figure.to_bytes(kind))
     return figure
@@ -113,19 +127,75 @@ def draw(
     figure = Plot(figsize=(width * n_columns, height * n_rows), layout="constrained")
     shared: dict[str, Artist] = {}
     for number, (env, metric) in enumerate(panels, 1):
-        axes = figure.add_subplot(n_rows, n_columns, number, xlabel=x)
-        axes.set_title(_shown(env), **_AS_TEXT)
-        axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.3)
+        axes = _add_panel(figure, (n_rows, n_columns, number), env, x)
         lines = _draw_panel(axes, by_env[env], labels, metric, x, window)
         if len(labels) > _MOST_IN_A_PANELS_LEGEND:
             shared |= lines
         elif lines:
             _add_legend(axes, lines)
     if shared:
-        _add_legend_below(figure, shared)
+        add_legend_below(figure, shared)
     return figure
+
+
+def _add_panel(figure: Figure, place: tuple[int, int, int], title: str, x: str) -> Axes:
+    axes = figure.add_subplot(*place, xlabel=x)
+    axes.set_title(shown(title), **AS_TEXT)
+    axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.3)
+    return axes
+
+
+def _draw_efficiency(
+    groups: list[RunGroup],
+    references: dict[str, Reference],
+    metric: str,
+    x: str,
+    window: int | None,
+) -> Plot:
+    """Sample-efficiency curves: each method's IQM over all the envs, along its runs."""
+    check_same_envs(groups)
+    figure, lines = Plot(figsize=(7.0, 4.2), layout="constrained"), dict[str, Artist]()
+    envs = f"{len(references)} envs" if len(references) > 1 else groups[0].env
+    axes = _add_panel(figure, (1, 1, 1), f"Interquartile mean on {envs}", x)
+    axes.set_ylabel(f"normalised {_name_of(metric)}", **AS_TEXT)
+    curves = normalised_curves(groups, references, metric, x, window)
+    methods = split(groups, lambda group: group.label)
+    for number, (label, own) in enumerate(methods.items()):
+        grid, (value, low, high) = iqm_curve(label, [curves[group] for group in own])
+        style = line_style(number, len(methods))
+        if (seeds := min(count_seeds(group.runs) for group in own)) >= FEWEST_SEEDS:
+            axes.fill_between(grid, low, high, color=style["color"], alpha=0.2, linewidth=0)
+        lines[with_seeds(label, seeds)] = _draw_line(axes, grid, value, style)
+    add_legend_below(figure, lines)
+    return figure
+
+
+def check_same_envs(groups: Sequence[RunGroup]) -> None:
+    """Refuse a figure in which methods would be averaged over different envs."""
+    envs = {group.env for group in groups}
+    for label, own in split(groups, lambda group: group.label).items():
+        if missing := sorted(envs - {group.env for group in own}):
+            raise InputError(
+                f"{label} has no results on {', '.join(missing)}, so one figure over all the envs "
+                "would mislead. Train those runs, or leave that env or that method out."
+            )
+
+
+def count_seeds(runs: Iterable[LoggedRun]) -> int:
+    """How many of the runs are independent."""
+    return len({run.config.get("seed") for run in runs})
+
+
+def with_seeds(label: str, seeds: int) -> str:
+    """A method's entry in a legend, given the fewest seeds that it has on any env."""
+    count = "1 seed" if seeds == 1 else f"{seeds} seeds"
+    return f"{label}: {count}, {'95% CI' if seeds >= FEWEST_SEEDS else 'too few for an interval'}"
+
+
+def _name_of(metric: str) -> str:
+    return "evaluation reward" if metric == "eval" else shown(metric)
 
 
 def _draw_panel(
@@ -139,16 +209,16 @@ def _draw_panel(
                 curves.setdefault(group.label, []).append(curve)
             else:
                 logger.warning("%s has logged no %s so far.", run.name, metric)
-    name = "evaluation reward" if metric == "eval" else _shown(metric)
+    name = _name_of(metric)
     if not curves:
-        axes.set_ylabel(name, **_AS_TEXT)
+        axes.set_ylabel(name, **AS_TEXT)
         axes.text(0.5, 0.5, "Nothing is logged yet", ha="center", transform=axes.transAxes)
         return {}
     window = window or default_window([curve for seeds in curves.values() for curve in seeds])
-    axes.set_ylabel(f"{name} (mean of {window:,})" if window > 1 else name, **_AS_TEXT)
+    axes.set_ylabel(f"{name} (mean of {window:,})" if window > 1 else name, **AS_TEXT)
     lines: dict[str, Artist] = {}
     for label, seeds in curves.items():
-        style = _style(labels.index(label), len(labels))
+        style = line_style(labels.index(label), len(labels))
         if len(seeds) == 1:
             lines[label] = _draw_run(axes, seeds[0], window, style)
         else:
@@ -170,7 +240,7 @@ def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str,
     return lines
 
 
-def _style(number: int, n_labels: int) -> dict[str, Any]:
+def line_style(number: int, n_labels: int) -> dict[str, Any]:
     """With many groups, as in a sweep, colours run in order, and dashes alternate."""
     if n_labels <= _N_COLOURS:
         return {"color": f"C{number}", "linestyle": "-"}
@@ -178,7 +248,7 @@ def _style(number: int, n_labels: int) -> dict[str, Any]:
     return {"color": colour, "linestyle": ("-", "--", "-.")[number % 3]}
 
 
-def _shown(text: str) -> str:
+def shown(text: str) -> str:
     """The user's text on one line that a figure has room for."""
     text, half = one_line(text), _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[: half - 1]}…{text[-half:]}"
@@ -188,13 +258,13 @@ def _add_legend(place: Axes | Figure, lines: dict[str, Artist], **options: Any) 
     # The texts are set afterwards, since a legend hides a label that starts with an underscore.
     legend = place.legend(list(lines.values()), ["label"] * len(lines), fontsize="small", **options)
     for text, label in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=_shown(label), **_AS_TEXT)
+        text.set(text=shown(label), **AS_TEXT)
 
 
-def _add_legend_below(figure: Figure, lines: dict[str, Artist]) -> None:
+def add_legend_below(figure: Figure, lines: dict[str, Artist]) -> None:
     """The figure grows by the legend's height, so that the panels keep theirs."""
     width, height = figure.get_size_inches()
-    column = _SAMPLE + _LETTER * max(len(_shown(label)) for label in lines)
+    column = _SAMPLE + _LETTER * max(len(shown(label)) for label in lines)
     n_columns = max(int(width / column), 1)
     figure.set_size_inches(
         max(width, column), height + _ROW * (math.ceil(len(lines) / n_columns) + 1)
@@ -206,8 +276,8 @@ def _draw_run(axes: Axes, curve: Curve, window: int, style: dict[str, Any]) -> A
     if window > 1:
         raw = curve.thinned(_MOST_POINTS)
         axes.plot(raw.x, raw.y, ".", color=style["color"], markersize=3, alpha=0.25)
-    shown = curve.smoothed(window).thinned(_MOST_POINTS)
-    return _draw_line(axes, shown.x, shown.y, style)
+    smooth = curve.smoothed(window).thinned(_MOST_POINTS)
+    return _draw_line(axes, smooth.x, smooth.y, style)
 
 
 def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, Any]) -> Artist:
@@ -219,7 +289,7 @@ def _draw_seeds(axes: Axes, curves: list[Curve], window: int, style: dict[str, A
         axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     else:
         axes.vlines(x, low, high, color=colour, alpha=0.4, linewidth=4)
-    if x[-1] < _ABOUT_AS_LONG * grid[-1]:  # From here on, the mean is of fewer seeds.
+    if x[-1] < ABOUT_AS_LONG * grid[-1]:  # From here on, the mean is of fewer seeds.
         axes.plot(grid[count - 1 :], mean[count - 1 :], ":", color=colour)
     return _draw_line(axes, x, mean[:count], style)
 

@@ -9,7 +9,10 @@ import numpy as np
 
 from surefoot.core.statistics import CONFIDENCE, SampleMean, errors_in_interval
 
+# With fewer, a bootstrap interval is far narrower than the truth.
+FEWEST_SEEDS = 5
 _RESAMPLES = 10_000
+_ENDS = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,17 @@ class Estimate:
     high: float
 
 
-def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, without the lowest and the highest quarter."""
-    count = scores.shape[-1]
-    return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
+def interquartile_mean(strata: Sequence[np.ndarray]) -> np.ndarray:
+    """The mean along the last axis, without the lowest and the highest quarter.
+
+    Each env weighs the same, however many seeds it has.
+    """
+    scores, sizes = np.concatenate(strata, axis=-1), [own.shape[-1] for own in strata]
+    weights, order = np.repeat([max(sizes) / size for size in sizes], sizes), np.argsort(scores)
+    total = max(sizes) * len(sizes)
+    cut = total * (sum(sizes) // 4) / sum(sizes)
+    kept = np.diff(np.clip(weights[order].cumsum(axis=-1), cut, total - cut), prepend=cut)
+    return np.average(np.take_along_axis(scores, order, -1), axis=-1, weights=kept)
 
 
 def standard_error(scores: np.ndarray) -> float:
@@ -45,8 +55,22 @@ def estimate_iqm(strata: Sequence[np.ndarray]) -> Estimate:
     """The interquartile mean of all the scores, with seeds resampled within each env."""
     generator = np.random.default_rng(0)
     resampled = [generator.choice(np.sort(scores), (_RESAMPLES, len(scores))) for scores in strata]
-    value = interquartile_mean(np.concatenate(strata))
-    return _estimate(value, interquartile_mean(np.concatenate(resampled, axis=1)), strata)
+    return _estimate(interquartile_mean(strata), interquartile_mean(resampled), strata)
+
+
+def performance_profile(
+    strata: Sequence[np.ndarray], thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The share of runs above each threshold, averaged over envs, and the ends of its interval."""
+    generator = np.random.default_rng(0)
+    share, resampled = np.zeros(len(thresholds)), np.zeros((_RESAMPLES, len(thresholds)))
+    for scores in strata:
+        n = len(scores)
+        counted = (np.sort(scores)[:, None] > thresholds) / (n * len(strata))
+        share += counted.sum(axis=0)
+        resampled += generator.multinomial(n, [1 / n] * n, _RESAMPLES) @ counted
+    low, high = np.quantile(resampled, _ENDS, axis=0)
+    return share, low, high
 
 
 def estimate_improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Estimate:
@@ -94,5 +118,5 @@ def _estimate(
 ) -> Estimate:
     if min(map(len, strata)) < 2:
         return Estimate(float(value), np.nan, np.nan)
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    low, high = np.quantile(resampled, _ENDS)
     return Estimate(float(value), float(low), float(high))

@@ -1,4 +1,4 @@
-"""Writing a comparison to a file: the paper's table, or the report. Users' text stays text."""
+"""Writing a comparison to a file: a table, a figure or the report. Users' text stays text."""
 
 import csv
 import io
@@ -63,12 +63,17 @@ def as_latex(comparison: Comparison) -> str:
 
 
 WRITERS = {"html": as_html, "csv": as_csv, "md": as_markdown, "tex": as_latex}
+KINDS = (*WRITERS, "pdf", "svg", "png")
 
 
 def write_output(comparison: Comparison, path: PathLike) -> None:
     """Write the kind of file that the name's ending asks for."""
-    text = WRITERS[file_kind(path, WRITERS)](comparison)
-    write_file(path, text.encode(errors="replace"))
+    if (kind := file_kind(path, KINDS)) in WRITERS:
+        write_file(path, WRITERS[kind](comparison).encode(errors="replace"))
+    else:
+        from surefoot.tools.analysis.figures import draw_comparison  # It brings matplotlib.
+
+        write_file(path, draw_comparison(comparison).to_bytes(kind))
 
 
 def _caption(comparison: Comparison) -> str:

@@ -19,7 +19,9 @@ def headline(comparison: Comparison) -> str:
     """What the numbers are."""
     text = f"Score: {comparison.scoring.subject}; "
     text += f"{'higher' if comparison.mode == 'max' else 'lower'} is better."
-    if len(comparison.envs) > 1:
+    if comparison.references:
+        text += " For the IQM, 0 is each env's poor reference score, and 1 its good one."
+    elif len(comparison.envs) > 1:
         text += " For the IQM, each env's scores are scaled from 0 (lowest run) to 1 (highest)."
     return text
 
