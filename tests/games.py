@@ -184,3 +184,40 @@ class Teams(Drift):
 
     def action_space(self, agent):
         return spaces.Discrete(2 if agent == "a" else 3)
+
+
+class Wishes(ParallelEnv):
+    """One step. Each agent is paid its own wage if it takes its own option, and that has a cost."""
+
+    metadata = {}
+    possible_agents = ["cook_0", "waiter_0", "cook_1"]
+    wishes = {"cook_0": (0, 1), "cook_1": (0, 1), "waiter_0": (2, 3)}
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2) if agent == "waiter_0" else spaces.Box(0, 1, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3 if agent == "waiter_0" else 2)
+
+    def reset(self, seed=None, options=None):
+        self.agents = [*self.possible_agents]
+        self.sights = {"cook_0": seen(0, 1), "cook_1": seen(0, 1), "waiter_0": 1}
+        return self.sights, {"waiter_0": {"action_mask": np.int8([0, 1, 1])}}
+
+    def step(self, actions):
+        granted = {agent: actions[agent] == own for agent, (own, _) in self.wishes.items()}
+        rewards = {agent: wage * granted[agent] for agent, (_, wage) in self.wishes.items()}
+        infos = {agent: {"cost": float(own)} for agent, own in granted.items()}
+        self.agents = []
+        return self.sights, rewards, dict.fromkeys(rewards, True), {}, infos
+
+
+class Buildings(Drift):
+    """Agents whose actions differ only in their bounds, which the env holds them to."""
+
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (1,)) if agent == "a" else spaces.Box(2, 3, (1,))
+
+    def step(self, actions):
+        assert all(self.action_space(agent).contains(own) for agent, own in actions.items())
+        return super().step(actions)

@@ -25,6 +25,18 @@ def spread():
     return simple_spread_v4.parallel_env()
 
 
+def speaker_and_listener():
+    from mpe2 import simple_speaker_listener_v4
+
+    return simple_speaker_listener_v4.parallel_env()
+
+
+def tag():
+    from mpe2 import simple_tag_v4
+
+    return simple_tag_v4.parallel_env()
+
+
 def perfect_play(observation, info):
     """Tic-tac-toe: any of the best moves, at random."""
     mine, theirs = observation["observation"].reshape(9, 2).T.astype(int)

@@ -113,11 +113,28 @@ def self_play(game: Any, steps: int, rule: Any, trial: Trial) -> Figures:
     }
 
 
-def central_critic(trial: Trial) -> Figures:
-    settings = {"steps": 1_000_000, "agents": {"central_critic": True}, **_UNEVALUATED}
-    policy = trial.train("ppo", "ppo", games.spread, **settings).policy
+def central_critic(game: Any, steps: int, trial: Trial) -> Figures:
+    settings = {"steps": steps, "agents": {"central_critic": True}, **_UNEVALUATED}
+    policy = trial.train("ppo", "ppo", game, **settings).policy
     players = {"reward an agent": policy, "random play": "random"}
-    return {name: _fresh(who, games.spread, 500).mean for name, who in players.items()}
+    return {name: _fresh(who, game, 500).mean for name, who in players.items()}
+
+
+def rival_teams(game: Any, steps: int, trial: Trial) -> Figures:
+    """What each team earns against the other's early self: as it was then, and at the end."""
+    file = trial.folder / "early.safetensors"
+
+    def keep_early(live: Any) -> None:
+        if live.step >= steps / 10 and not file.exists():
+            live.policy.save(file)
+
+    final = trial.train("ppo", "ppo", game, steps=steps, callback=keep_early, **_UNEVALUATED).policy
+    early = sf.load(file)
+    return {
+        f"{when} {team} against the early rival": _fresh(own, game, 200, baseline=early).mean
+        for when, policy in (("early", early), ("final", final))
+        for team, own in policy.policies.items()
+    }
 
 
 _LOGS = {
@@ -148,5 +165,7 @@ ROWS: dict[str, Callable[[Trial], Figures]] = {
     **{f"penalty-hopper-{size}": partial(penalised, *_HOPPER, size) for size in (0.5, 1, 2)},
     "agents-tic-tac-toe": partial(self_play, games.tic_tac_toe, 500_000, games.perfect_play),
     "agents-connect-four": partial(self_play, games.connect_four, 3_000_000, games.look_ahead),
-    "agents-spread": central_critic,
+    "agents-spread": partial(central_critic, games.spread, 1_000_000),
+    "teams-speaker-listener": partial(central_critic, games.speaker_and_listener, 400_000),
+    "teams-tag": partial(rival_teams, games.tag, 80_000),
 }

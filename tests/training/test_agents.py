@@ -277,9 +277,8 @@ def test_a_callback_reaches_the_env_inside_pettingzoos_wrappers():
         ("q-learning", Nim, {}, "q-learning cannot train on a PettingZoo env"),
         ("bc", Nim, {"data": "random"}, "bc cannot train on a PettingZoo env"),
         ("ppo", Nim, {"data": "random"}, "data is for envs of one agent"),
-        ("ppo", Nim, {"limits": {"cost": 1}}, "limits is for envs of one agent"),
         ("dqn", Nim, {"hindsight": True}, "hindsight is for envs of one agent"),
-        ("ppo", Nim, {"wrappers": ["previous"]}, "PettingZoo's own wrappers"),
+        ("ppo", Nim, {"wrappers": ["repeat_action"]}, "ActionRepeater cannot be used"),
         ("ppo", Nim, {"backend": "compiled"}, "cannot be 'compiled'"),
         ("ppo", Nim, {"target_reward": 1}, "cannot end self-play"),
         ("ppo", Nim, CENTRAL, r"needs Nim.state\(\)"),
@@ -316,7 +315,6 @@ def test_check_says_how_it_read_the_game():
     assert "2 agents take turns. They compete" in report.to_text()
     assert "q-learning" not in report.algorithms
     assert sf.check(Drift, 100, agents={"central_critic": True}).ok
-    assert not sf.check(Teams).ok
 
 
 @SLOW

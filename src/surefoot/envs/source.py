@@ -134,13 +134,10 @@ class EnvSource:
         return env if limit is None else with_time_limit(env, limit, self._undo)
 
     def _wrapped(self, env: gym.Env) -> gym.Env:
-        if not self.settings.wrappers:
+        if game := game_in(env):
+            game.wrap = self._wrap if self.settings.wrappers else None
+        if game or not self.settings.wrappers:
             return env
-        if game_in(env):
-            raise InputError(
-                "env.wrappers are for envs of one agent. Wrap a PettingZoo env in a function that "
-                "makes it, with PettingZoo's own wrappers."
-            )
         self.own_spaces = env.observation_space, env.action_space
         env = self._wrap(env)
         vars(env)["surefoot_wrappers"] = self.settings.wrappers  # So none is applied twice.

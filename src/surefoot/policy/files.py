@@ -33,6 +33,8 @@ def read_policy(file: Path) -> dict[str, Any]:
     if kind_of(file, "policy", "checkpoint") == "policy":
         return read_tree(file, "policy")
     tree = read_tree(file, "checkpoint")
+    if teams := tree.get("teams"):  # As in a policy's file, the first also stands at the top.
+        return next(iter(teams.values())) | {"settings": tree["settings"], "teams": teams}
     # Format 1 kept a checkpoint's settings only in config.json, which no migration can see.
     settings = tree["settings"] or RunFolder.existing(file.absolute().parents[1]).read_config()
     facts = {key: tree[key] for key in ("spaces", "env_spaces", "acts_as")}

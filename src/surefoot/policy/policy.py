@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.core.errors import InputError
+from surefoot.core.seeds import derive_seed
 from surefoot.envs.spaces.actions.masks import mask_in
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.envs.spaces.wording import brief
@@ -46,6 +47,21 @@ class Policy:
             from surefoot.policy import wrapped
 
             self._check_wrappers = wrapped.WrapperCheck(served.trained)
+        teams = served.trained.teams if served.traits.has_teams else {}
+        self.policies = {name: Policy(own) for name, own in teams.items()}
+        """With `agents.policies`, each team's own policy."""
+        self._team_of = {x: name for name, own in teams.items() for x in own.settings.agents.learn}
+        if teams:
+            self.reset(served.traits.seed)
+
+    def _playing(self, agent: Any) -> "Policy":
+        """The policy of an agent's team."""
+        if (team := self._team_of.get(str(agent))) is None:
+            raise InputError(
+                f"This policy has teams, so agent= must say who acts, and {agent!r:.80} is in none "
+                f"of them. They have: {', '.join(self._team_of):.400}."
+            )
+        return self.policies[team]
 
     @property
     def _trained(self) -> "Trained":
@@ -54,11 +70,13 @@ class Policy:
     @property
     def observation_space(self) -> gym.Space:
         """The space of what `act` takes: the env's, behind its wrappers."""
+        self._check_has_no_teams()
         return self._served.spaces.observation.space
 
     @property
     def action_space(self) -> gym.Space:
         """The space of what `act` gives."""
+        self._check_has_no_teams()
         return self._served.spaces.action.space
 
     @property
@@ -77,9 +95,12 @@ class Policy:
     ) -> Any:
         """The action for one observation: the best one, or a sample.
 
-        Each `agent` of a PettingZoo env has a memory of its own. `info` is the env's: it supplies
-        any `mask`, and is what a rule in `improve` is called with.
+        Each `agent` of a PettingZoo env has a memory of its own, and is played by its team's
+        policy. `info` is the env's: it supplies any `mask`, and is what a rule in `improve` is
+        called with.
         """
+        if self.policies:
+            return self._playing(agent).act(obs, greedy, mask, agent=agent, info=info)
         if info and mask is None:
             mask = mask_in(info)
         if mask is None and self._needs_mask:
@@ -102,6 +123,7 @@ class Policy:
         Each row has a memory of its own. `first` flags the rows that start an episode. `info` is a
         list too, or the vector env's.
         """
+        self._check_has_no_teams()
         if (info := each_info(info)) and masks is None:
             masks = [mask_in(own or {}) for own in info]
         if self._needs_mask and (not np.iterable(masks) or any(mask is None for mask in masks)):
@@ -113,6 +135,8 @@ class Policy:
     def reset(self, seed: int | None = None) -> None:
         """Start an episode for this thread, with a clear memory. A seed restarts the sampling."""
         self._states.start(seed)
+        for name, own in self.policies.items():  # Teams must not make the same draws.
+            own.reset(None if seed is None else derive_seed(seed, name))
 
     def value(self, obs: Any, mask: Any = None, *, agent: Any = None, info: "Info" = None) -> float:
         """The discounted reward that it expects from here, in the env's own units."""
@@ -131,6 +155,8 @@ class Policy:
 
         `q_values(obs, action)` gives that action's: for Box actions, one from each critic.
         """
+        if self.policies:
+            return self._playing(agent).q_values(obs, mask, action=action, agent=agent, info=info)
         if action is None and mask is not None and not self._states.current().is_mask(obs, mask):
             action, mask = mask, None
         return self._describe("q_values", obs, mask, agent, info, action)
@@ -155,7 +181,11 @@ class Policy:
     @property
     def weights(self) -> dict[str, np.ndarray]:
         """A copy of each array of its networks and its normaliser, by its stored name."""
-        return {name: array.copy() for name, array in self._trained.named_weights().items()}
+        return {
+            f"{team}.{name}" if team else name: array.copy()
+            for team, own in (self._trained.teams or {"": self._trained}).items()
+            for name, array in own.named_weights().items()
+        }
 
     @property
     def q_table(self) -> np.ndarray:
@@ -175,25 +205,23 @@ class Policy:
         from surefoot.policy.wrapped import acting_wrappers
 
         made = self._trained.env_source(env, kwargs).make()
-        self._check_wrappers = None
+        for own in (self, *self.policies.values()):
+            own._check_wrappers = None
+        if (game := game_in(made)) and acting_wrappers(self._trained):
+            from surefoot.envs.multi_agent.viewed import viewed
+
+            return viewed(game, self._trained.settings.agents.learners)
         if acting_wrappers(self._trained) and (rule := self._trained.rule()):
             made = proposing(made, rule)  # `act` cannot show it what lies beneath them.
         with suppress(InputError):  # `act` will say why it cannot serve this env.
             fitted = self._trained.for_env(made)
             if fitted.bound.spaces != self._states.spaces:
                 self._states = ThreadStates(fitted.served())
-        return game.raw if (game := game_in(made)) else made
+        return game.raw if game else made
 
     def save(self, path: PathLike) -> None:
         """Write one file that `surefoot.load` reads."""
-        trained = self._trained
-        tree = trained.description() | {
-            "steps": self.steps,
-            "has_masks": trained.has_masks,
-            "info_keys": list(trained.info_keys),
-            "weights": trained.named_weights(),
-        }
-        write_tree(Path(path), "policy", tree)
+        write_tree(Path(path), "policy", self._trained.to_tree())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts an episode afresh, with machine code and arrays of its own."""
@@ -209,6 +237,8 @@ class Policy:
     def _describe(
         self, name: str, obs: Any, mask: Any, agent: Any, info: "Info", action: Any = None
     ) -> np.ndarray:
+        if self.policies:
+            return self._playing(agent)._describe(name, obs, mask, agent, info, action)
         if info and mask is None:
             mask = mask_in(info)
         if self._check_wrappers:
@@ -223,6 +253,14 @@ class Policy:
         if mask is None and self._needs_mask and not ignores_mask:
             raise InputError(NO_MASK.format("mask"))
         return facts[name][0]
+
+    def _check_has_no_teams(self) -> None:
+        if self.policies:
+            first, *_ = self.policies
+            raise InputError(
+                f"This takes one team's policy, and these are several: {', '.join(self.policies)}. "
+                f"Give one, as in policies['{first}'] or RUN/policies/{first}.safetensors."
+            )
 
     def _lacks(self, name: str) -> InputError:
         from surefoot.kit import ContinuousModel
@@ -243,6 +281,12 @@ def takes_mask(spaces: Spaces) -> bool:
 
 def inside(policy: Policy) -> "Trained":
     """A policy's parts. It is no method, so that it is no part of the public class."""
+    policy._check_has_no_teams()
+    return policy._trained
+
+
+def whole(policy: Policy) -> "Trained":
+    """The same, for a caller that also serves a policy with teams."""
     return policy._trained
 
 
@@ -271,5 +315,5 @@ def load(
 
         return from_tree(file, tree, spaces, trust, algorithm, network, improve)
 
-    is_as_stored = algorithm is None and network is None and improve is None
+    is_as_stored = algorithm is None and network is None and improve is None and "teams" not in tree
     return Policy(Served(spaces, tree["steps"], get_trained, tree if is_as_stored else None))

@@ -11,22 +11,25 @@ from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.reading import Transition, mask_source
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.kinds import layers
+from surefoot.envs.multi_agent.views import BARE
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.actions.codec import RandomActions
 from surefoot.envs.spaces.actions.masks import with_held
 from surefoot.envs.wrappers.rewards import RecordPaid
+from surefoot.policy.teams import TeamPlayer
+from surefoot.rollout.episode_loop import SeededPlayer
 
 
 class RulePlayer:
     """A `Player` for a rule. Each agent of each env has its own copy of a rule that remembers."""
 
-    def __init__(self, rule: Rule, pool: Pool) -> None:
-        self._rule, self._pool = rule, pool
+    def __init__(self, rule: Rule, pool: Pool, team: str = "") -> None:
+        self._rule, self._pool, (_, self._space) = rule, pool, pool.team_spaces[team]
         self._copies = {(0, 0): rule}  # By env and agent.
         self._shown: dict[int, tuple[int | None, Any, Any, bool]] = {}
         self._generators: dict[int, np.random.Generator] = {}
         if rule.function is None:
-            self._random = RandomActions(pool.action_space, rule.total)
+            self._random = RandomActions(self._space, rule.total)
 
     def reseed(self, env: int, seed: int) -> None:
         """Start an env's random play afresh."""
@@ -54,12 +57,21 @@ class RulePlayer:
     def _choose(
         self, env: int, agent: int | None, observation: Any, mask: Any, is_final: bool
     ) -> Any:
-        space = self._pool.action_space
+        space = self._space
         if self._rule.function is None:
             return self._random.draw(self._generators[env], with_held(mask, observation), is_final)
         if agent is None:  # The env will ignore it.
             return space.sample()
-        return self._copies[env, agent].choose(observation, self._pool.infos[env], space, mask)
+        info = self._pool.infos[env]
+        return self._copies[env, agent].choose(info.get(BARE, observation), info, space, mask)
+
+
+def rule_player(rule: Rule, pool: Pool) -> SeededPlayer:
+    """What plays a rule in any pool. With teams, it plays the first env alone."""
+    if not pool.has_teams:
+        return RulePlayer(rule, pool)
+    players = {team: RulePlayer(rule.for_another_agent(), pool, team) for team in pool.team_spaces}
+    return TeamPlayer(players, pool)
 
 
 @contextmanager

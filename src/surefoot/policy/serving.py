@@ -28,6 +28,7 @@ class Traits(NamedTuple):
     seed: int
     has_masks: bool
     has_wrappers: bool
+    has_teams: bool
     has_tables: bool
     counts_rows: bool  # Whether fewer rows call for another size, though they would fit.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights, bind
 from surefoot.learning.compute.devices import on_device, serving_device
 from surefoot.learning.resizing.spaces import SpaceResizer
 from surefoot.learning.resizing.weights import resized
+from surefoot.learning.teams import BoundTeams, join_teams
 from surefoot.native.policy_step import PolicyStep
 from surefoot.policy.programs import acting_device, programs_of
 from surefoot.policy.serving import Served, Traits
@@ -56,6 +57,18 @@ class Trained:
     env_spaces: tuple[gym.Space, gym.Space] | None = None  # Beneath `env.wrappers`, if any.
     subclass: dict[str, Any] | None = None  # Its `algorithm` section, if a built-in one stands in.
     trusts_rule: bool = False  # Whether the user has named the one in `improve` again.
+    # With `agents.policies`, each team's own. `bound` and `weights` are then the first one's.
+    teams: dict[str, "Trained"] = field(default_factory=dict)
+
+    @property
+    def bounds(self) -> BoundTeams:
+        """Each team's `bound`."""
+        return {name: own.bound for name, own in (self.teams or {"": self}).items()}
+
+    @property
+    def joined_weights(self) -> Weights:
+        """Each team's `weights`."""
+        return join_teams({name: own.weights for name, own in (self.teams or {"": self}).items()})
 
     @property
     def algorithm_name(self) -> str:
@@ -73,6 +86,7 @@ class Trained:
             self.settings.seed,
             self.has_masks,
             bool(self.settings.env.wrappers),
+            bool(self.teams),
             bool(normaliser.tables) or any(own.is_table for own in spaces.observation.entries),
             bool(normaliser.always_full()) and spaces.original is spaces,
         )
@@ -122,11 +136,22 @@ class Trained:
             with suppress(InputError):  # A wrapper may have given them a fixed size.
                 env_spaces = Spaces(*self.env_spaces, "none").to_data()
         is_users = self.subclass or self.algorithm_name not in BUILT_IN
+        teams = {name: own.to_tree() for name, own in self.teams.items()}
         return {
+            **({"teams": teams} if teams else {}),
             "settings": self.config,
             "spaces": self.bound.spaces.to_data(),
             "env_spaces": env_spaces,
             "acts_as": _acts_as(algorithm, self.bound) if is_users else None,
+        }
+
+    def to_tree(self) -> dict[str, Any]:
+        """All that its file holds."""
+        return self.description() | {
+            "steps": self.steps,
+            "has_masks": self.has_masks,
+            "info_keys": list(self.info_keys),
+            "weights": self.named_weights(),
         }
 
     def without_wrappers(self) -> "Trained":
@@ -225,6 +250,10 @@ def from_tree(
         bound = bind(settings.algorithm, spaces, settings.network, settings.engine)
     weights = from_named(bound.weight_shapes, tree["weights"], str(file))
     own = Spaces.from_data(tree["env_spaces"]) if tree["env_spaces"] else None
+    teams = {
+        name: from_tree(file, x, Spaces.from_data(x["spaces"]), trust, algorithm, network, improve)
+        for name, x in tree.get("teams", {}).items()
+    }
     return Trained(
         settings,
         bound,
@@ -236,4 +265,5 @@ def from_tree(
         env_spaces=(own.observation.space, own.action.space) if own else None,
         subclass=subclass,
         trusts_rule=improve is not None,
+        teams=teams,
     )

@@ -25,6 +25,13 @@ class Player(Protocol):
         """The action of each env."""
 
 
+class SeededPlayer(Player, Protocol):
+    """A player whose draws an evaluation can repeat."""
+
+    def reseed(self, env: int, seed: int) -> None:
+        """Start an env's random draws afresh."""
+
+
 class Observer:
     """Is told all that happens in an `EpisodeLoop`. A subclass overrides what it needs."""
 

@@ -32,7 +32,7 @@ class History:
         self.step = self.episode = self.updates = 0
         self.streak, self.target_met = 0, False  # Episodes in a row at the target reward.
         self.logged_step = 0
-        self.pending: dict[str, Any] | None = None  # The sums of the row being averaged.
+        self.pending: dict[str, Any] | None = None  # The row being averaged.
         self.env_values: dict[str, Any] = {}  # What a callback has set in the envs.
         # Whether the env or the data has given an action mask, or is said to.
         self.has_masks = bool(settings.actions.joint_mask)
@@ -139,6 +139,7 @@ class History:
         layout: ReportLayout,
         moment: Sequence[int],
         extra: Mapping[str, float] | None = None,
+        team: str = "",
     ) -> None:
         """Count the updates of a packed report. `moment` is the step and episode of their rates."""
         count, values = report[COUNT], report[1 : 1 + len(layout.scalars)]
@@ -153,21 +154,20 @@ class History:
         names = layout.scalars
         if extra:
             names, values = [*names, *extra], [*values, *extra.values()]
+        if team:
+            names = [f"{team}/{name}" for name in names]
         self._reported = names
-        sums = self.pending["sums"] if self.pending else [0.0] * len(values)
-        if self.pending and self.pending["names"] != names:  # An older release logged fewer.
-            known = dict(zip(self.pending["names"], sums, strict=True))
-            pairs = zip(names, values, strict=True)
-            sums = [known.get(name, self.pending["count"] * value) for name, value in pairs]
-        self.pending = {
-            "count": count + (self.pending["count"] if self.pending else 0),
-            "sums": [total + count * value for total, value in zip(sums, values, strict=True)],
-            "names": names,
-            "latest": values,
-            "step": step,
-            "moment": moment,
-        }
-        if step >= self.next_row_step:
+        sums = self.pending["sums"] if self.pending else {}
+        for name, value in zip(names, values, strict=True):
+            total, so_far, _ = sums.get(name, (0.0, 0.0, 0.0))
+            sums[name] = total + count * value, so_far + count, value
+        self.pending = {"sums": sums, "step": step, "moment": moment}
+        if not team:
+            self.close_row_if_due()
+
+    def close_row_if_due(self) -> None:
+        """Teams that learn at one step share a row, so their loop calls this after them all."""
+        if self.pending and self.pending["step"] >= self.next_row_step:
             self.close_row()
 
     @property
@@ -183,12 +183,10 @@ class History:
         step, episode = pending["moment"]
         clock = Clock(step, episode, *self.spans)
         row = {"step": pending["step"], "updates": self.updates}
-        for name, total, latest in zip(
-            pending["names"], pending["sums"], pending["latest"], strict=True
-        ):
+        for name, (total, count, latest) in pending["sums"].items():
             # Seven digits are all that float32 has.
-            mean = float(f"{total / pending['count']:.7g}")
-            row[name] = latest if name in self._latest_only else mean
+            mean = float(f"{total / count:.7g}")
+            row[name] = latest if name.rpartition("/")[2] in self._latest_only else mean
         for name, rate in self._rates.items():
             row.setdefault(name, float(f"{clock.read(rate):.12g}"))
         self.tables["updates"].append(row | self._recorded)

@@ -7,9 +7,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import Turn
 from surefoot.envs.multi_agent.opponents import Opponent, Opponents, RandomOpponents
+from surefoot.envs.multi_agent.views import AgentView
 from surefoot.envs.spaces.pair import Spaces
+from surefoot.envs.wrappers.chain import Wrap
 from surefoot.native.function import WeightArrays
 from surefoot.native.policy_step import PolicyStep
 from surefoot.rollout.runner import PolicyPlayer
@@ -26,8 +29,8 @@ class OpponentNetwork:
     step: PolicyStep | Callable[[], PolicyStep]  # One that runs on JAX is made where it is used.
     greedy: bool
 
-    def opponent(self) -> Opponent:
-        """It plays one agent, with the weights that are drawn for each episode."""
+    def opponent(self, view: AgentView | None) -> Opponent:
+        """It plays one agent, through any wrappers, with the weights drawn for each episode."""
         step = self.step if isinstance(self.step, PolicyStep) else self.step()
         player = PolicyPlayer(lambda _: step, Spaces.from_data(self.spaces), self.greedy)
 
@@ -37,8 +40,14 @@ class OpponentNetwork:
             if first:
                 player.set_weights(weights)
                 player.reseed(0, int(random.integers(2**32)))
+                if view:
+                    view.restart(int(random.integers(2**32)))
+            turn = view.show(turn) if view else turn
             player.show(0, None, turn.observation, turn.mask, first, False)
-            return player.act()[0]
+            (action,) = player.act()
+            if view:
+                view.act(action)
+            return action
 
         return play
 
@@ -49,14 +58,30 @@ class PolicyOpponents(Opponents):
 
     network: OpponentNetwork
     weights: WeightArrays
+    wrap: Wrap | None = None  # What it was trained behind.
 
     def for_agent(self, agent: Hashable, observations: gym.Space, actions: gym.Space) -> Opponent:
         own = Spaces.from_data(self.network.spaces)
+        view = AgentView(self.wrap, observations, actions) if self.wrap else None
+        observations = view.observation_space if view else observations
         own.check_serves(Spaces(observations, actions, own.channels), f"the agent {agent!r}")
-        return self.network.opponent()
+        return self.network.opponent(view)
 
     def draw_weights(self, random: np.random.Generator) -> WeightArrays:
         return self.weights
+
+
+@dataclass
+class TeamOpponents(Opponents):
+    """The policies of a run's teams, each for its own agents."""
+
+    by_agent: dict[str, PolicyOpponents]
+
+    def for_agent(self, agent: Hashable, observations: gym.Space, actions: gym.Space) -> Opponent:
+        if (team := self.by_agent.get(str(agent))) is None:
+            raise InputError(f"None of the opponent's teams plays the agent {agent!r}.")
+        play = team.for_agent(agent, observations, actions)
+        return lambda turn, first, random, _: play(turn, first, random, team.weights)
 
 
 @dataclass
@@ -69,6 +94,7 @@ class PastOpponents(Opponents):
     are_past_policies = True
 
     total: float | None = None  # That random actions add up to.
+    wrap: Wrap | None = None  # The learner's wrappers.
     network: OpponentNetwork | None = None  # Known once the learner's is.
     kept: dict[int, WeightArrays] = field(default_factory=dict)  # By the step that each is from.
 
@@ -84,7 +110,8 @@ class PastOpponents(Opponents):
                 return at_random(turn, first, random, weights)
             if by_policy is None:
                 assert self.network is not None
-                by_policy = self.network.opponent()
+                view = AgentView(self.wrap, observations, actions) if self.wrap else None
+                by_policy = self.network.opponent(view)
             return by_policy(turn, first, random, weights)
 
         return play

@@ -7,11 +7,13 @@ import sys
 import time
 from collections import deque
 from datetime import timedelta
+from statistics import fmean
 from typing import Any
 
 from surefoot.algorithms.registry import is_offline
 from surefoot.core.errors import one_line
 from surefoot.core.processes.terminal import Outlet, say
+from surefoot.envs.multi_agent.scoring import reward_columns
 from surefoot.rollout.history import History
 from surefoot.runs.logs.limits import logged_standings
 from surefoot.settings.schema import RunSettings
@@ -93,9 +95,13 @@ class Progress:
         rows = slice(-_RECENT_EPISODES, None)
         unseen = settings.limits.keys() - history.info_keys
         limits = map(str, logged_standings(episodes, rows, settings.limits, unseen))
-        return ", ".join(
-            [f"reward {sum(recent) / len(recent):.5g} (best {self._best:.5g})", *limits]
-        )
+        teams = [
+            f"{team} {fmean(own):.4g}"
+            for team, column in reward_columns(settings.agents.policies).items()
+            if (own := [*filter(math.isfinite, episodes.columns.get(column, ())[rows])])
+        ]
+        overall = f"reward {sum(recent) / len(recent):.5g} (best {self._best:.5g})"
+        return ", ".join([f"reward of {', '.join(teams)}" if teams else overall, *limits])
 
     def _draw(self, share: float, line: str) -> None:
         if in_notebook():

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.core.errors import InputError
+from surefoot.core.machine import check_path_length
 from surefoot.core.naming.paths import full_path, local_path
-from surefoot.runs.atomic import write_json
+from surefoot.core.processes.shell import command_line
+from surefoot.runs.atomic import wait_until_readable, write_json
 from surefoot.runs.checkpoints import Checkpoints
 from surefoot.runs.format import FORMAT
 from surefoot.runs.format.migrations import migrate
@@ -39,7 +41,7 @@ class RunFolder:
         self.start_file = root / "start.safetensors"
         self.race_file = root / "race.json"
         self.calls_file = root / "calls.bin"
-        self.videos = root / "videos"
+        self.videos, self.teams = root / "videos", root / "policies"
         self.checkpoints = Checkpoints(root / "checkpoints")
 
     @classmethod
@@ -73,17 +75,26 @@ class RunFolder:
         if self.holds_run or any(file.exists() for file in ours) or self.checkpoints.files():
             raise InputError(
                 f"{self.path} already holds a run, which is never overwritten. Choose another "
-                f"folder, or resume it with: surefoot resume {(group or self).path}"
+                f"folder, or resume it with: surefoot resume {command_line((group or self).path)}"
             )
 
     def linked_folders(self) -> list[Path]:
         """Those of the folders that a run writes into which lead elsewhere."""
-        names = ("checkpoints", "checkpoints/blocks", "logs", "videos", "workers", "wandb")
+        names: tuple[str, ...] = (
+            "checkpoints",
+            "checkpoints/blocks",
+            "logs",
+            "videos",
+            "workers",
+            "wandb",
+        )
+        names += ("policies", "policies/best")
         return [self.path / name for name in names if (self.root / name).is_symlink()]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Make the folder and hold its lock, which ends with the process."""
+        check_path_length(self.root)
         with ExitStack() as stack:
             try:
                 self.root.mkdir(parents=True, exist_ok=True)
@@ -167,6 +178,7 @@ def new_run_path(*names: str) -> Path:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
+    wait_until_readable(path)
     try:
         data = json.loads(path.read_bytes())
         if not isinstance(data, dict):

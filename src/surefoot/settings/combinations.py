@@ -5,7 +5,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import RANDOM
 from surefoot.envs.durations import LARGEST_GAMMA
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
-from surefoot.envs.multi_agent.scoring import OUTCOMES
+from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OUTCOMES
 from surefoot.kit import Dataset, Replay
 from surefoot.kit.experience import group_size_of
 from surefoot.settings.calls import check_calls
@@ -126,7 +126,6 @@ def check_agents(settings: RunSettings, mapping: PolicyMapping | None) -> None:
     for_one_agent = {
         "data": settings.data.source,
         "improve": settings.improve,
-        "limits": settings.limits,
         "hindsight": settings.hindsight,
         "group_size": group_size_of(settings.algorithm.experience()) > 1,
         "env.step_time": settings.env.step_time,
@@ -141,4 +140,31 @@ def check_agents(settings: RunSettings, mapping: PolicyMapping | None) -> None:
         raise InputError(
             "target_reward cannot end self-play, in which one side's gain is the other's loss. "
             "Remove it, or set agents.others to a fixed opponent."
+        )
+    if mapping.teams:
+        _check_teams(settings, mapping)
+
+
+def _check_teams(settings: RunSettings, mapping: PolicyMapping) -> None:
+    clashes = [
+        ("workers", settings.workers, "a worker acts with one network"),
+        (
+            "agents.others=past",
+            mapping.faces_its_past,
+            "teams learn against each other as they are",
+        ),
+        ("env.names", settings.env.names, "each team has observations of its own"),
+    ]
+    for key, is_given, reason in clashes:
+        if is_given:
+            raise InputError(
+                f"{key} cannot go with a policy for each team ({', '.join(mapping.teams):.200}), "
+                f"since {reason}. Remove it, or train one team at a time with agents.learn."
+            )
+    if settings.eval.metric.startswith(AGENTS_REWARD) and settings.eval.episodes < len(
+        mapping.teams
+    ):
+        raise InputError(
+            f"eval.metric is one team's reward, and {len(mapping.teams)} teams may take turns to "
+            "be evaluated. Set eval.episodes to at least that."
         )

@@ -1,5 +1,6 @@
 """All of a run's settings."""
 
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -31,7 +32,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import rule_name
 from surefoot.envs.arguments import EnvArguments, SettingsWithArguments
 from surefoot.envs.episode_statistics import SUCCESS, Reduction
-from surefoot.envs.multi_agent.scoring import OUTCOMES
+from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OUTCOMES
 from surefoot.envs.multi_agent.settings import AgentsSettings
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.spaces.actions.settings import ActionSettings
@@ -77,7 +78,7 @@ class EvalSettings(SettingsWithArguments):
     metric: str = setting(
         "reward",
         "What picks the best policy: `reward`, `length`, `is_success`, a `log.info` key, or a "
-        "game's `wins`, `draws` or `losses`.",
+        "game's `wins`, `draws`, `losses` or `reward_of_TEAM`.",
     )
     mode: Literal["max", "min"] = setting("max", "Whether more or less of it is better.")
     env_kwargs: EnvArguments = setting({}, "Overrides of `env.kwargs` for the evaluation's envs.")
@@ -193,7 +194,11 @@ class RunSettings(Settings):
         "changes nothing but the speed.",
     )
     ray: Annotated[str, AfterValidator(partial(as_choice, choices=("local", "auto")))] | None = (
-        setting(None, "Run the workers on Ray: `local`, or a cluster's address.")
+        setting(
+            None,
+            "`local`, `auto` or a cluster's address. Seeds, grids, `tune` and `auto` run their "
+            "trials there; one run, or any with `workers`, its workers.",
+        )
     )
     max_episodes: Count | None = setting(None, "End the run after this many episodes.")
     max_seconds: Duration | None = setting(
@@ -241,7 +246,8 @@ class RunSettings(Settings):
 
     @model_validator(mode="after")
     def _check_metric(self) -> Self:
-        known = ("reward", "length", SUCCESS, *OUTCOMES, *self.log.info)
+        teams = (AGENTS_REWARD + team for team in self.agents.policies or ())
+        known = ("reward", "length", SUCCESS, *OUTCOMES, *teams, *self.log.info)
         if (metric := as_choice(self.eval.metric, known)) != self.eval.metric:
             vars(self)["eval"] = self.eval.model_copy(update={"metric": metric})
         if metric not in known:
@@ -270,6 +276,14 @@ class RunSettings(Settings):
         """Whether `eval.every` looks as if it was left unset."""
         usual = usual_eval_interval(self.steps, bool(self.limits))
         return self.eval.every in (usual, LONGEST_EVAL_INTERVAL)
+
+    def for_team(self, agents: Iterable[Hashable]) -> Self:
+        """Those of a run in which only these agents learn."""
+        is_by_team = self.eval.metric.startswith(AGENTS_REWARD)
+        return self.changed(
+            agents={"learn": tuple(map(str, agents)), "policies": None},
+            eval={"metric": "reward", "mode": "max"} if is_by_team else {},
+        )
 
     def changed(self, **sections: Any) -> Self:
         """A copy with other values. A mapping changes only those keys of its section."""

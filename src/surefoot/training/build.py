@@ -18,6 +18,7 @@ from surefoot.envs.multi_agent.policy_mapping import MappingFactory, PolicyMappi
 from surefoot.envs.names import names_in
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.global_generators import GlobalDraws
+from surefoot.envs.pools.multi_agent_list import MultiAgentList
 from surefoot.envs.pools.notices import (
     SMALL_CODES,
     check_observations_can_be_repeated,
@@ -34,6 +35,7 @@ from surefoot.learning.compute.devices import find_devices, on_device
 from surefoot.learning.guidance.choice import guidance_for
 from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.placement import placed
+from surefoot.learning.teams import BoundTeams
 from surefoot.policy.mapping import bind_opponents, for_training
 from surefoot.policy.watching import Watch
 from surefoot.rollout.compiled.loop import CompiledLoop
@@ -41,6 +43,7 @@ from surefoot.rollout.dataset import DatasetLoop
 from surefoot.rollout.history import History
 from surefoot.rollout.host.loop import HostLoop, env_seed
 from surefoot.rollout.host.table_loop import quickest_host_loop
+from surefoot.rollout.host.team_loop import TeamLoop
 from surefoot.rollout.loop import Loop
 from surefoot.rollout.workers.scaling_loop import ScalingLoop
 from surefoot.runs.logs.weights_and_biases import import_wandb
@@ -69,7 +72,7 @@ class RunParts:
 
     settings: RunSettings  # With all that was left to the env filled in.
     history: History
-    bound: BoundAlgorithm
+    bounds: BoundTeams
     loop: Loop
     source: EnvSource
     pool: Pool | None  # The training envs, if they are Python's and in this process.
@@ -80,6 +83,11 @@ class RunParts:
     teacher: "Teacher | None" = None  # If the data is a policy.
     # With no simulator, the arrays of the log that policies are judged on. `begin` fills them in.
     logged_steps: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def bound(self) -> BoundAlgorithm:
+        """The only one, or the first team's."""
+        return next(iter(self.bounds.values()))
 
     @property
     def is_judged_on_its_log(self) -> bool:
@@ -124,14 +132,15 @@ def build_run(
         _check_envs(envs, settings, notify, is_resumed)
         names_in(source, envs.observation_space)  # Names that do not fit are refused now.
         if not is_resumed:
-            settings = with_max_rows(_with_fitted_actions(envs, settings), source, envs)
+            settings = _with_sizes(envs, source, settings)
 
         pool, goals = envs if isinstance(envs, Pool) else None, None
         if pool and settings.hindsight:
             goals = find_goals(pool.first, _spaces(pool, settings).observation)
-        bound = placed(_bind(envs, settings, goals), settings, pool is None, had_gpu)
+        settings, bounds = _bind(envs, settings, goals)
+        bound = placed(next(iter(bounds.values())), settings, pool is None, had_gpu)
+        bounds = {team: own.on(bound.devices) for team, own in bounds.items()}
         stack.enter_context(on_device(bound.devices.first))
-        settings = settings.changed(network=bound.setup.network)
         bind_opponents(_mapping_of(envs), bound)
         _check_differentiable(bound, envs)
 
@@ -142,6 +151,8 @@ def build_run(
             teacher = Teacher(settings, bound, source, None if settings.workers else pool, trust)
         if teacher and is_distilled(settings):
             loop: Loop = DaggerLoop(bound, settings, history, teacher)
+        elif isinstance(envs, MultiAgentList) and envs.has_teams:
+            loop = TeamLoop(bounds, envs, settings.seed, history)
         else:
             loop = _open_loop(
                 envs, source, settings, bound, history, goals, None if watch else callbacks
@@ -153,7 +164,7 @@ def build_run(
         pool = None if settings.workers else pool
         training = TrainingEnvs(loop, pool or stand_in)
         evaluation = plan_evaluation(
-            settings, bound, source, eval_env, training, stack, notify, trust, is_resumed
+            settings, bounds, source, eval_env, training, stack, notify, trust, is_resumed
         )
         if stand_in and (not goals or (evaluation and evaluation.only_at_end)):
             stand_in.close()
@@ -161,7 +172,7 @@ def build_run(
         yield RunParts(
             settings=settings,
             history=history,
-            bound=bound,
+            bounds=bounds,
             loop=loop,
             source=source,
             pool=pool,
@@ -179,11 +190,15 @@ def completed(settings: RunSettings, env: Any = None) -> tuple[RunSettings, tupl
         return settings, ()
     source, make_mapping = EnvSource(settings.env, env), _mapping_factory(settings, trust=False)
     with closing(source), closing(open_pool(source, 1, {}, make_mapping=make_mapping)) as pool:
-        settings = _with_fitted_actions(pool, _fitted_to(pool, settings, logger.debug))
-        settings = with_max_rows(settings, source, pool)
-        bound = _bind(pool, settings, goals=None)
-        settings = settings.changed(network=bound.setup.network)
-        return settings, env_kinds(settings, bound.spaces)
+        settings = _with_sizes(pool, source, _fitted_to(pool, settings, logger.debug))
+        settings, bounds = _bind(pool, settings, goals=None)
+        return settings, shared_kinds(settings, bounds)
+
+
+def shared_kinds(settings: RunSettings, bounds: BoundTeams) -> tuple[str, ...]:
+    """The `env_kinds` that every team calls for."""
+    first, *rest = (env_kinds(settings, bound.spaces) for bound in bounds.values())
+    return tuple(kind for kind in first if all(kind in own for own in rest))
 
 
 def _open_envs(
@@ -246,11 +261,14 @@ def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> Jax
 
 
 def _fitted_to(envs: Envs, settings: RunSettings, notify: Notify) -> RunSettings:
-    """Fill in what only an open env can tell: whether agents compete, and what is a picture."""
+    """Fill in what only an open env can tell: how agents are grouped, and what is a picture."""
     mapping = _mapping_of(envs)
     check_agents(settings, mapping)
     if mapping:
         settings = settings.changed(agents={"competitive": mapping.is_competitive})
+    if mapping and mapping.teams:
+        policies = {team: tuple(map(str, agents)) for team, agents in mapping.teams.items()}
+        return settings.changed(agents={"policies": policies})
     # A grid of codes is no picture, unless a network was chosen, or trained, to read it so.
     network = settings.network
     if settings.env.channels != "auto" or network.cnn != "auto" or network.custom or network.layers:
@@ -261,12 +279,14 @@ def _fitted_to(envs: Envs, settings: RunSettings, notify: Notify) -> RunSettings
     return settings.changed(env={"channels": "none"})
 
 
-def _with_fitted_actions(envs: Envs, settings: RunSettings) -> RunSettings:
-    """Fill in whether masks are joint, unless the run would otherwise never reset the env."""
-    if is_offline(settings.algorithm) and not settings.eval.every:
+def _with_sizes(envs: Envs, source: EnvSource, settings: RunSettings) -> RunSettings:
+    """Fill in whether masks are joint, and tables' rows. Teams have no one answer to either."""
+    if settings.agents.policies:
         return settings
-    seed = env_seed(settings.seed, step=0, env=0)
-    return settings.changed(actions=fitted_actions(envs, settings.actions, seed))
+    if not is_offline(settings.algorithm) or settings.eval.every:  # Or else no env is ever reset.
+        seed = env_seed(settings.seed, step=0, env=0)
+        settings = settings.changed(actions=fitted_actions(envs, settings.actions, seed))
+    return with_max_rows(settings, source, envs)
 
 
 def _check_envs(envs: Envs, settings: RunSettings, notify: Notify, is_resumed: bool) -> None:
@@ -279,11 +299,12 @@ def _check_envs(envs: Envs, settings: RunSettings, notify: Notify, is_resumed: b
         raise InputError(NO_SIMULATOR)
 
 
-def _spaces(envs: Envs, settings: RunSettings) -> Spaces:
-    state_size = envs.state_size if isinstance(envs, Pool) else 0
+def _spaces(envs: Envs, settings: RunSettings, team: str = "") -> Spaces:
+    own, state_size = (envs.observation_space, envs.action_space), 0
+    if isinstance(envs, Pool):
+        own, state_size = envs.team_spaces[team], envs.state_size
     return Spaces(
-        envs.observation_space,
-        envs.action_space,
+        *own,
         settings.env.channels,
         state_size,
         settings.actions,
@@ -293,10 +314,19 @@ def _spaces(envs: Envs, settings: RunSettings) -> Spaces:
     )
 
 
-def _bind(envs: Envs, settings: RunSettings, goals: Goals | None) -> BoundAlgorithm:
-    spaces = _spaces(envs, settings)
-    guidance = guidance_for(settings, goals.info_keys if goals else ())
-    return bind(settings.algorithm, spaces, settings.network, settings.engine, guidance)
+def _bind(envs: Envs, settings: RunSettings, goals: Goals | None) -> tuple[RunSettings, BoundTeams]:
+    """Also fills in the network's settings, unless teams' spaces call for different ones."""
+    guidance, bounds = guidance_for(settings, goals.info_keys if goals else ()), {}
+    for team in settings.agents.policies or [""]:
+        try:
+            spaces, network = _spaces(envs, settings, team), settings.network
+            bounds[team] = bind(settings.algorithm, spaces, network, settings.engine, guidance)
+        except InputError as error:
+            if not team:
+                raise
+            raise InputError(f"For the team '{team}': {error}") from None
+    first, *others = {bound.setup.network for bound in bounds.values()}
+    return settings if others else settings.changed(network=first), bounds
 
 
 def _check_differentiable(bound: BoundAlgorithm, envs: Envs) -> None:

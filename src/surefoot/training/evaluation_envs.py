@@ -21,11 +21,11 @@ from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
-from surefoot.learning.bound_algorithm import BoundAlgorithm
+from surefoot.learning.teams import BoundTeams
 from surefoot.policy.evaluation.results import Criteria, Evaluation
 from surefoot.policy.evaluation.scorer import EpisodePlan, Scorer, evaluation_source
 from surefoot.policy.mapping import for_evaluation
-from surefoot.policy.rules import RulePlayer
+from surefoot.policy.rules import rule_player
 from surefoot.policy.watching import Watch
 from surefoot.rollout.episode_loop import EpisodeLoop
 from surefoot.rollout.loop import Loop
@@ -61,12 +61,12 @@ class EvaluationEnvs:
     def __init__(
         self,
         settings: RunSettings,
-        bound: BoundAlgorithm,
+        bounds: BoundTeams,
         source: EnvSource,
         training: TrainingEnvs,
         trust: bool,
     ) -> None:
-        self._settings, self._bound, self._source = settings, bound, source
+        self._settings, self._bounds, self._source = settings, bounds, source
         self._training = training
         self._scorer: Scorer | None = None
         self._opened_on = source
@@ -131,7 +131,7 @@ class EvaluationEnvs:
         settings, evaluation = self._settings, self._settings.eval
         n_envs = 1 if evaluation.steps else min(settings.env.n_envs, evaluation.episodes)
         criteria, watch = Criteria.of(settings), Watch(evaluation.video)
-        return Scorer(self._bound, source, criteria, self.make_mapping, self.rule, n_envs, watch)
+        return Scorer(self._bounds, source, criteria, self.make_mapping, self.rule, n_envs, watch)
 
     def try_test_period(self) -> None:
         """Make its env, reset it and close it again, so that a fault shows before step 1."""
@@ -141,7 +141,8 @@ class EvaluationEnvs:
             if training and not pool.identities().isdisjoint(training.identities()):
                 pool.owns_envs = training.owns_envs = False
                 raise InputError("The factory gives the same env at every call. Make a new one.")
-            EpisodeLoop(pool, RulePlayer(Rule(), pool), []).start(range(pool.size))
+            seeds = range(1 if pool.has_teams else pool.size)
+            EpisodeLoop(pool, rule_player(Rule(), pool), []).start(seeds)
 
     def close(self) -> None:
         """Close whatever was opened."""
@@ -153,7 +154,7 @@ class EvaluationEnvs:
 
 def plan_evaluation(
     settings: RunSettings,
-    bound: BoundAlgorithm,
+    bounds: BoundTeams,
     source: EnvSource,
     eval_env: Any,
     in_use: TrainingEnvs,
@@ -174,7 +175,7 @@ def plan_evaluation(
     if is_off and not needs_final_score:
         return None
     own_source = evaluation_source(evaluation, source, eval_env)
-    envs = EvaluationEnvs(settings, bound, own_source, in_use._replace(pool=training), trust)
+    envs = EvaluationEnvs(settings, bounds, own_source, in_use._replace(pool=training), trust)
     stack.callback(envs.close)
     if eval_env is None:
         envs.training_period = _period({}, evaluation, source, None)

@@ -47,9 +47,12 @@ def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, ori
     )
     if parts.bound.devices == CPU and first_gpu(settings.device):
         progress.say("device=auto leaves the GPU idle for this run. To take it, set device=gpu.")
-    progress.say(parts.bound.spaces.describe())
-    if tables := describe_tables(parts.bound.spaces, settings.network):
-        progress.say(tables)
+    for team, bound in parts.bounds.items():
+        if teams := settings.agents.policies:
+            progress.say(f"The team {team} has a policy of its own: {', '.join(teams[team]):.200}")
+        progress.say(bound.spaces.describe())
+        if tables := describe_tables(bound.spaces, bound.setup.network):
+            progress.say(tables)
     if settings.improve:
         progress.say(
             f"The policy starts as {short_name(settings.improve)}, and learns to correct it."

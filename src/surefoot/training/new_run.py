@@ -20,11 +20,10 @@ from surefoot.runs.meta import Record, describe_run
 from surefoot.runs.named_arrays import leaf_names
 from surefoot.runs.tensor_file import write_tree
 from surefoot.settings.calls import check_calls
-from surefoot.settings.general_preset import env_kinds
 from surefoot.settings.identity import RunRequest, identify
 from surefoot.settings.resolving import AlgorithmSpec, Resolved, resolve
 from surefoot.settings.schema import RunSettings
-from surefoot.training.build import RunParts, build_run
+from surefoot.training.build import RunParts, build_run, shared_kinds
 from surefoot.training.launch import Launch, describe_variants, introduce
 from surefoot.training.resuming.checks import read_request
 from surefoot.training.resuming.ownership import owners_mark
@@ -88,7 +87,7 @@ class NewRun:
                 self._fit_to(source)
             parts = stack.enter_context(self._build(source))
             self._load_into(parts)
-            kinds = env_kinds(parts.settings, parts.bound.spaces) if self._is_new else ()
+            kinds = shared_kinds(parts.settings, parts.bounds) if self._is_new else ()
             if kinds or (self._is_new and self._loaded and not self._loaded.acts_as_saved):
                 # Only the open env could tell which preset suits it, and whether to explore anew.
                 resolved = self._resolve({}, self._uses_preset, kinds)
@@ -103,7 +102,8 @@ class NewRun:
             yield parts
 
     def _load_into(self, parts: RunParts) -> None:
-        self.weights = self._loaded.weights_for(parts.bound) if self._loaded else None
+        loaded = self._loaded
+        self.weights = loaded.weights_by_team(parts.bounds, parts.mapping) if loaded else None
 
     def _fit_to(self, source: EnvSource) -> None:
         """Look at the env, where it decides a setting that the user has left open."""
@@ -141,9 +141,11 @@ class NewRun:
             write_tree(folder.start_file, "weights", self.weights)
         else:
             folder.start_file.unlink(missing_ok=True)  # From an attempt that never became a run.
-        diagram = network_svg(parts.bound.model(parts.bound.weight_shapes))
-        with replacing(folder.root / "network.svg") as file:
-            file.write_text(diagram, encoding="utf-8")
+        for team, bound in parts.bounds.items():
+            diagram = network_svg(bound.model(bound.weight_shapes))
+            name = f"network-{team}.svg" if team else "network.svg"
+            with replacing(folder.root / name) as file:
+                file.write_text(diagram, encoding="utf-8")
         meta = describe_run(parts.device, preset=self.resolved.preset, loop=parts.loop.kind)
         chosen, env = self.resolved.chosen, self.launch.env_object
         request = RunRequest.of(settings, chosen, self._uses_preset, env)

@@ -8,7 +8,7 @@ from typing import Any
 
 from surefoot.policy.estimation.estimate import Estimate
 from surefoot.policy.evaluation.results import Evaluation, figures
-from surefoot.policy.policy import Policy, inside
+from surefoot.policy.policy import Policy, whole
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import FIRST_COLUMNS, Table
 from surefoot.runs.meta import read_record
@@ -89,6 +89,11 @@ class Run:
     _data_scores: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
+    def policies(self) -> dict[str, Policy]:
+        """With `agents.policies`, each team's latest policy."""
+        return self.policy.policies
+
+    @property
     def episodes(self) -> Sequence[Episode]:
         """Every training episode."""
         return EpisodeLog(self._tables["episodes"])
@@ -149,7 +154,7 @@ def last_evaluation(run: Run) -> Evaluation | None:
 
 def logs_of(run: Run, was_loaded: bool) -> Logs:
     """All that a diagnosis of it goes by. `was_loaded`: it started from another policy."""
-    trained, data_scores = inside(run.policy), run._data_scores
+    trained, data_scores = whole(run.policy), run._data_scores
     if data_scores is None and run.folder:  # They were measured before it was resumed.
         data_scores = read_record(RunFolder(run.folder)).data_scores
     return Logs(
@@ -160,6 +165,7 @@ def logs_of(run: Run, was_loaded: bool) -> Logs:
         best_score=figures(run.best_score) if run.best_score else {},
         data_scores=data_scores or {},
         info_keys=trained.info_keys,
+        team_spaces={name: own.bound.spaces for name, own in trained.teams.items()},
     )
 
 

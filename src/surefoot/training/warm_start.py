@@ -1,11 +1,13 @@
 """Starting a new run from a saved policy."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import jax
+import numpy as np
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.algorithms.sac import SoftActor
@@ -13,7 +15,7 @@ from surefoot.core.config.merging import differences, within
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import game_in
-from surefoot.envs.multi_agent.policy_mapping import state_size_of
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping, state_size_of
 from surefoot.envs.spaces.nesting import without_keys
 from surefoot.envs.spaces.pair import misfit
 from surefoot.envs.spaces.sizing import as_setting
@@ -33,8 +35,9 @@ from surefoot.learning.frozen import MOMENTS, matching
 from surefoot.learning.resizing import layers
 from surefoot.learning.resizing.spaces import SpaceResizer
 from surefoot.learning.resizing.weights import Arrays, resized_arrays
+from surefoot.learning.teams import BoundTeams
 from surefoot.policy.files import policy_file, read_policy
-from surefoot.policy.policy import Policy, inside
+from surefoot.policy.policy import Policy, whole
 from surefoot.runs.folder import PathLike, RunFolder
 from surefoot.runs.meta import read_record
 from surefoot.runs.named_arrays import leaf_names, to_named
@@ -62,7 +65,8 @@ class WarmStart:
         self.left_behind: str | None = None
         """Words on what `weights_for` could not take, if anything."""
         if isinstance(policy, Policy):
-            trained = inside(policy)
+            trained = whole(policy)
+            self._teams = [own.to_tree() for own in trained.teams.values()]
             self._settings, self._weights = policy.config, to_named(trained.weights)
             self._spaces, self._steps = trained.bound.spaces, policy.steps
             self._live: RunSettings | None = trained.settings
@@ -73,7 +77,7 @@ class WarmStart:
         tree = read_policy(file := policy_file(policy))
         self._settings, self._weights, self._live = tree["settings"], tree["weights"], None
         self._spaces, self._steps = Spaces.from_data(tree["spaces"]), tree["steps"]
-        self.trust = trust
+        self._teams, self.trust = [*tree.get("teams", {}).values()], trust
         run = RunFolder(file.parent)
         if file.name in (run.policy_file.name, run.best_file.name):
             with suppress(UnreadableError):
@@ -101,7 +105,9 @@ class WarmStart:
         kept_env = {key: value for key, value in stored_env.items() if key in kept}
         if self._live:  # Their arguments may be objects that cannot be stored.
             kept_env |= {k: getattr(self._live.env, k) for k in ("kwargs", "wrappers") if k in kept}
-        carries = {"central_critic": self._keeps_central_critic, "learn": "id" in kept}
+        carries = {"central_critic": self._keeps_central_critic}
+        if not any(within(key, "agents.learn", "agents.policies") for key in named):
+            carries |= {"learn": "id" in kept, "policies": True}
         agents = {key: x for key, x in stored["agents"].items() if x and carries.get(key)}
         network = stored["network"]
         if self._spaces.observation.privileged and self._spaces.observation.images:
@@ -159,6 +165,36 @@ class WarmStart:
             return last
         left = schedule.over and schedule.over - done
         return schedule.model_copy(update={"start": reached, "over": left})
+
+    def weights_by_team(self, bounds: BoundTeams, mapping: PolicyMapping | None) -> Arrays:
+        """Each team starts from the saved policy that played its first agent, or else afresh."""
+        if not (mapping and (mapping.teams or self._teams)):
+            if self._teams:
+                raise InputError("The loaded policy has teams. Give one's file, in RUN/policies.")
+            return self.weights_for(bounds[""])
+        alone = {
+            "settings": self._settings,
+            "weights": self._weights,
+            "spaces": self._spaces.to_data(),
+        }
+        taken, notes = dict[str, np.ndarray](), []
+        for team, (agent, *_) in (mapping.teams or {"": mapping.learners}).items():
+            for tree in self._teams or [alone]:
+                if str(agent) in (tree["settings"]["agents"]["learn"] or [str(agent)]):
+                    own = copy.copy(self)
+                    own._weights, own._spaces = tree["weights"], Spaces.from_data(tree["spaces"])
+                    arrays = own.weights_for(bounds[team])
+                    taken |= {f"{team}/{x}" if team else x: arrays[x] for x in arrays}
+                    words = own.left_behind
+                    break
+            else:
+                words = "Afresh, since the loaded policy did not play it."
+            if words:
+                notes.append(f"For {team or agent}: {words}")
+        if not taken:
+            raise InputError(f"The loaded policy played none of this run's agents ({mapping}).")
+        self.acts_as_saved, self.left_behind = not notes, "\n  ".join(notes)
+        return taken
 
     def weights_for(self, bound: BoundAlgorithm) -> Arrays:
         """The layers that fit the new run's spaces and networks."""

@@ -219,12 +219,29 @@ def changed(env, **methods):
         (changed(Drift, step=lambda *_: ({}, {}, {}, {})), "Its step gave"),
         (changed(Shifts, possible_agents=["a", "b"]), "'c' is not among possible_agents"),
         (changed(Exchange, move=lambda *_: ({"a": np.nan}, None)), "reward is NaN"),
-        (Teams, r"action spaces differ: Discrete\(2\) and Discrete\(3\).*agents.learn=\[a\]"),
     ],
 )
 def test_a_fault_is_named(env, words):
     with pytest.raises(sf.InputError, match=words):
         sf.evaluate("random", env, 1)
+
+
+@pytest.mark.parametrize(
+    ("pay", "competes"),
+    [
+        (lambda event, own: {"a": event, "b": 3 * own - 2 * event}, True),
+        (lambda event, own: {"a": event, "b": own}, False),
+        (lambda event, own: {"a": event * own, "b": (1 - event) * own}, False),
+    ],
+    ids=["a catch costs the prey", "each for itself", "paid by turns"],
+)
+def test_teams_compete_if_a_step_that_pays_one_costs_the_other(pay, competes):
+    class Chase(Teams):
+        def step(self, actions):
+            observations, _, *rest = super().step(actions)
+            return observations, pay(self.random.integers(2), 1 + self.random.random()), *rest
+
+    assert ("wins" in sf.evaluate("random", Chase, 1).info) == competes
 
 
 def test_the_past_keeps_a_bounded_pool_of_copies_and_favours_the_newest():

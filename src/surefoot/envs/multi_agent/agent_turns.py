@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from surefoot.core.seeds import derive_seed
 from surefoot.envs.compatibility.observations import Endings
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import EpisodeStatistics, Finished, read_measures
@@ -19,6 +20,7 @@ from surefoot.envs.multi_agent.game import Turn, game_beneath
 from surefoot.envs.multi_agent.opponents import AGENT
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import score
+from surefoot.envs.multi_agent.views import AgentView
 from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
 from surefoot.native.function import WeightArrays
 
@@ -29,7 +31,8 @@ _MOST_IDLE_EPISODES, _MOST_IDLE_STEPS = 1000, 100_000  # In a row, before that i
 class LearnerTurn(NamedTuple):
     """A turn of an agent that the policy plays."""
 
-    number: int  # Among those that it plays in this episode.
+    team: str  # Empty if all the learners share one network.
+    number: int  # Among those that its network plays in this episode.
     turn: Turn
     is_first: bool  # The agent has just joined.
     state: np.ndarray | None  # For a central critic.
@@ -51,8 +54,23 @@ class AgentTurns(gym.Wrapper):
         super().__init__(env)
         self._game = game = game_beneath(env)
         self._mapping, self._reductions = mapping, reductions
-        self.observation_space, self.action_space = game.spaces[mapping.learners[0]]
-        self._nothing = Endings(self.observation_space).stand_in()
+        teams = mapping.teams or {"": mapping.learners}
+        self._views = {
+            x: AgentView(game.wrap, *game.spaces[x]) for x in mapping.learners if game.wrap
+        }
+        self.team_spaces = spaces = {team: self._spaces_of(own[0]) for team, own in teams.items()}
+        if mapping.teams:  # An action then comes as a pair, after the number of its team.
+            self.observation_space = gym.spaces.Dict({team: spaces[team][0] for team in teams})
+            self.action_space = gym.spaces.OneOf([actions for _, actions in spaces.values()])
+        else:
+            self.observation_space, self.action_space = spaces[""]
+        self._places = {
+            agent: (team, number)
+            for team, own in mapping.teams.items()
+            for number, agent in enumerate(own)
+        }
+        self._first_team = next(iter(teams))
+        self._nothing = Endings(spaces[self._first_team][0]).stand_in()
         self._opponents = {
             agent: mapping.opponents.for_agent(agent, *spaces)
             for agent, spaces in game.spaces.items()
@@ -62,13 +80,18 @@ class AgentTurns(gym.Wrapper):
         self.is_replaying = False  # Then a reset keeps them.
         self._idle_episodes = self._idle_steps = 0
 
+    def _spaces_of(self, agent: Hashable) -> tuple[gym.Space, gym.Space]:
+        seen, actions = self._game.spaces[agent]
+        return self._views[agent].observation_space if self._views else seen, actions
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         turns, _ = self.env.reset(seed=seed)
         mapping, seed = self._mapping, self._game.episode_seed
-        learners = mapping.learners
-        if mapping.takes_turns:
-            learners = (learners[seed % len(learners)],)
-        self._learners = {agent: number for number, agent in enumerate(learners)}
+        side = mapping.sides[seed % len(mapping.sides)]
+        # Each one's team and number.
+        self._learners = {x: self._places.get(x, ("", n)) for n, x in enumerate(side)}
+        for number, view in enumerate(self._views.values()):
+            view.restart(derive_seed(seed, "view", number))
         if mapping.opponents:
             self._random = np.random.default_rng([seed, 1])  # Not the stream that the env has.
             weights = mapping.opponents.draw_weights(self._random)
@@ -100,7 +123,10 @@ class AgentTurns(gym.Wrapper):
             raise BadValueError(f"No learning agent ({self._mapping}) has had a turn in {idle}")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._actions[self.now.turn.agent], self.closed = action, []
+        agent, self.closed = self.now.turn.agent, []
+        self._actions[agent] = action = action[1] if self._mapping.teams else action
+        if agent in self._views:
+            self._views[agent].act(action)
         observation, info = self._play_on()
         self.steps_taken, self._counted = self._steps - self._counted, self._steps
         reward, self._paid = self._paid / len(self._learners), 0.0
@@ -132,7 +158,8 @@ class AgentTurns(gym.Wrapper):
             self._left = {}
         if not self._queue:
             # Even at a reset: the opponents may end an episode before any learner has moved.
-            self.now = LearnerTurn(0, Turn(None, self._nothing, 0.0, False, False, {}), True, None)
+            nobodys = Turn(None, self._nothing, 0.0, False, False, {})
+            self.now = LearnerTurn(self._first_team, 0, nobodys, True, None)
             return self._nothing, {}
         self.now = self._queue.popleft()
         return self.now.turn.observation, {**self.now.turn.info, AGENT: self.now.turn.agent}
@@ -158,7 +185,7 @@ class AgentTurns(gym.Wrapper):
         state = None
         for turn in turns:
             agent, is_done = turn.agent, turn.terminated or turn.truncated
-            is_first, number = agent not in self._playing, self._learners.get(agent)
+            is_first, place = agent not in self._playing, self._learners.get(agent)
             if is_done:
                 self._playing.pop(agent, None)
             else:
@@ -166,7 +193,7 @@ class AgentTurns(gym.Wrapper):
             if (statistics := self._statistics.get(agent)) is None:
                 statistics = self._statistics[agent] = EpisodeStatistics(self._reductions)
             statistics.reward += turn.reward
-            if number is None:
+            if place is None:
                 if not is_done:
                     self._actions[agent] = self._opponent_action(turn, is_first)
                 continue
@@ -174,7 +201,9 @@ class AgentTurns(gym.Wrapper):
             turn.terminated |= is_done and turn.observation is None
             if self._mapping.state_size and state is None and not turn.terminated:
                 state = self._state()
-            learner_turn = LearnerTurn(number, turn, is_first, state)
+            if self._views and not (is_first and is_done):
+                turn = self._views[agent].show(turn)
+            learner_turn = LearnerTurn(*place, turn, is_first, state)
             if agent in self._left:  # It has come back.
                 self.closed.append(self._left.pop(agent))
             if not is_first:
@@ -209,4 +238,5 @@ def _kept(learner_turn: LearnerTurn) -> LearnerTurn:
     """A copy that the env cannot change, since it may write each observation into one array."""
     turn = learner_turn.turn
     observation, mask = copy.deepcopy((turn.observation, turn.mask))
-    return learner_turn._replace(turn=replace(turn, observation=observation, info={MASK_KEY: mask}))
+    info = {**turn.info, MASK_KEY: mask}
+    return learner_turn._replace(turn=replace(turn, observation=observation, info=info))

@@ -31,7 +31,7 @@ class TurnBased(Game):
     def _move(self, actions: dict[Hashable, Any]) -> list[Turn]:
         (action,) = actions.values()
         self.raw.step(action)
-        self._note_late_rewards(getattr(self.raw, "rewards", {}))
+        self._note_rewards(getattr(self.raw, "rewards", {}))
         self._gone -= {a for a in self._gone if a in self.raw.agents and not self._is_done(a)}
         return self._turns()
 
@@ -102,7 +102,7 @@ class Parallel(Game):
         present, infos = dict.fromkeys(getattr(self.raw, "agents", observations)), read_info(infos)
         before, waited, turns = self._playing, self._waiting, []
         self._playing, self._waiting = {}, {}
-        self._note_late_rewards(rewards)
+        self._note_rewards(rewards)
         for agent in before | present:
             ending = _flag(terminations, agent), _flag(truncations, agent)
             reward, info = 0.0 if agent in self._gone else rewards.get(agent, 0.0), infos.get(agent)
@@ -134,6 +134,7 @@ _games: WeakValueDictionary[int, Game] = WeakValueDictionary()
 
 def as_game(raw: Any) -> Game:
     """One env always gives the same `Game`, so a factory that repeats itself is noticed."""
+    raw = vars(raw).get("surefoot_bare", raw)  # One from `make_env` must not be wrapped twice.
     if (game := _games.get(id(raw))) is None:
         game = _games[id(raw)] = (TurnBased if hasattr(type(raw), "last") else Parallel)(raw)
     return game

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,8 +43,10 @@ class Game(gym.Env, ABC):
     """
 
     is_turn_based: bool
+    wrap: Callable[[gym.Env], gym.Env] | None = None  # `env.wrappers`, for each learner's turns.
     is_over: bool  # No agent is left.
-    late_rewards: dict[Hashable, float]  # What the last step paid to agents that had already left.
+    rewards: Mapping[Hashable, Any]  # What the last step paid, as the env gave it.
+    late_rewards: dict[Hashable, float]  # The part of that for agents that had already left.
 
     def __init__(self, raw: Any) -> None:
         self.raw, self.core = raw, getattr(raw, "unwrapped", raw)
@@ -151,8 +153,8 @@ class Game(gym.Env, ABC):
         terminated, truncated = map(read_flag, ending, ("terminated", "truncated"))
         return Turn(agent, observation, read_reward(reward), terminated, truncated, read_info(info))
 
-    def _note_late_rewards(self, rewards: Mapping[Hashable, Any]) -> None:
-        paid = rewards.items() if self._gone else ()
+    def _note_rewards(self, rewards: Mapping[Hashable, Any]) -> None:
+        self.rewards, paid = rewards, rewards.items() if self._gone else ()
         self.late_rewards = {agent: read_reward(own) for agent, own in paid if agent in self._gone}
 
     @abstractmethod

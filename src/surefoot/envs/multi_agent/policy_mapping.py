@@ -1,15 +1,14 @@
 """Which agents the policy plays, and who plays the rest."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import gymnasium as gym
 
-from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError
-from surefoot.envs.multi_agent.game import Game, game_beneath
+from surefoot.envs.multi_agent.game import game_beneath
 from surefoot.envs.multi_agent.opponents import Opponents, RandomOpponents
-from surefoot.envs.spaces.pair import Spaces, misfit
+from surefoot.envs.multi_agent.teams import Teams, agents_named, check_alike, find_teams
 
 _LARGEST_STATE = 100_000
 _MOST_NAMED = 6
@@ -21,9 +20,17 @@ class PolicyMapping:
 
     learners: tuple[Hashable, ...]
     opponents: Opponents | None  # None if the policy plays every agent.
-    takes_turns: bool  # Whether the policy plays just one of its `learners` in each episode.
+    takes_turns: bool  # Whether the policy plays just one of its `sides` in each episode.
     is_competitive: bool
     state_size: int = 0  # Of what a central critic sees.
+    teams: Teams = field(default_factory=dict)  # Unless all the learners share one network.
+
+    @property
+    def sides(self) -> list[tuple[Hashable, ...]]:
+        """The agents that the policy may play in an episode."""
+        if not self.takes_turns:
+            return [self.learners]
+        return [*self.teams.values()] if len(self.teams) > 1 else [(x,) for x in self.learners]
 
     @property
     def n_agents(self) -> int:
@@ -36,8 +43,9 @@ class PolicyMapping:
         return bool(self.opponents and self.opponents.are_past_policies)
 
     def __str__(self) -> str:
-        names = ", ".join(map(str, self.learners[:_MOST_NAMED]))
-        if len(self.learners) > _MOST_NAMED:
+        named = [*self.teams] or self.learners
+        names = ", ".join(map(str, named[:_MOST_NAMED]))
+        if len(named) > _MOST_NAMED:
             names += ", ..."
         return f"one of {names} in each episode" if self.takes_turns else names
 
@@ -53,37 +61,20 @@ def map_agents(
     is_competitive: bool = False,
     state_size: int = 0,
     total: float | None = None,
+    policies: Mapping[str, Sequence[str]] | None = None,
 ) -> PolicyMapping:
-    """Refuse names that are no agents, and learners that cannot share a policy."""
+    """Refuse names that are no agents, and agents that cannot share the policy that they must."""
     game = game_beneath(env)
-    by_name = {str(agent): agent for agent in game.agents}
-    for name in learn:
-        if name not in by_name:
-            raise InputError(f"agents.learn names '{name:.80}'. {suggest(name, by_name)}")
-    learners = tuple(agent for name, agent in by_name.items() if name in (learn or by_name))
-    is_everyone = len(learners) == len(by_name)
-    _check_alike(game, game.agents if opponents and opponents.are_past_policies else learners)
+    teams, learners = find_teams(game, learn, policies), agents_named(game, learn, "agents.learn")
+    is_everyone = len(learners) == len(game.agents)
+    if opponents and opponents.are_past_policies:
+        check_alike(game, game.agents, "So agents.others cannot be past. Remove it.")
     takes_turns = is_everyone and opponents is not None and len(learners) > 1
     if not is_everyone:
         opponents = opponents or RandomOpponents(total)
     elif not takes_turns:
         opponents = None
-    return PolicyMapping(learners, opponents, takes_turns, is_competitive, state_size)
-
-
-def _check_alike(game: Game, agents: Sequence[Hashable]) -> None:
-    first = Spaces(*game.spaces[agents[0]])
-    found = {agent: misfit(first, Spaces(*game.spaces[agent])) for agent in agents}
-    if not (misfits := [(agent, *why) for agent, why in found.items() if why]):
-        return
-    (other, role, expected, actual), *_ = misfits
-    team = ",".join(str(agent) for agent, why in found.items() if not why)
-    raise InputError(
-        f"The agents {agents[0]!r} and {other!r} cannot share a policy, since their {role} "
-        f"spaces differ: {expected} and {actual}. Train one team at a time, as with "
-        f"agents.learn=[{team:.200}], and let agents.others be random, a rule, or the other "
-        "team's run."
-    )
+    return PolicyMapping(learners, opponents, takes_turns, is_competitive, state_size, teams)
 
 
 def state_size_of(env: gym.Env) -> int:

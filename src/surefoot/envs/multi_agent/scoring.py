@@ -1,6 +1,6 @@
 """One episode of several agents, as a reward and measures."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from statistics import fmean
 
 from surefoot.envs.episode_statistics import EpisodeStatistics, Finished
@@ -10,6 +10,11 @@ OUTCOMES = ("wins", "draws", "losses")
 OPPONENTS_REWARD = "opponent_reward"
 AGENTS_REWARD = "reward_of_"
 _MOST_AGENTS_NAMED = 32
+
+
+def reward_columns(teams: Iterable[str] | None) -> dict[str, str]:
+    """Where the logs hold each team's reward."""
+    return {team: AGENTS_REWARD + team for team in teams or ()}
 
 
 def score(
@@ -32,6 +37,9 @@ def score(
     for agent in named:
         if agent in learners or not mapping.takes_turns:
             info[f"{AGENTS_REWARD}{agent}"] = statistics[agent].reward
+    for team, agents in mapping.teams.items():
+        if played := [statistics[x].reward for x in agents if x in statistics and x in learners]:
+            info[f"{AGENTS_REWARD}{team}"] = fmean(played)
     return Finished(0, reward, steps, info)
 
 

@@ -1,13 +1,14 @@
 """The `agents` section of a run's settings."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from surefoot.core.config.settings import Settings, setting
+from surefoot.core.naming.paths import full_path
 from surefoot.core.naming.rules import RANDOM, is_rule, rule_name
+from surefoot.envs.multi_agent.teams import check_teams
 
 PAST = "past"
 _IN_MEMORY = "<policy in memory {}>"
@@ -34,7 +35,7 @@ def _others_name(others: Any) -> str:
         return rule_name(others)
     if kind != "run":
         return kind
-    return str(others) if is_in_memory(others) else str(Path(str(others)).expanduser().absolute())
+    return str(others) if is_in_memory(others) else str(full_path(str(others)))
 
 
 def is_in_memory(others: Any) -> bool:
@@ -48,12 +49,19 @@ def _as_names(names: Any) -> Any:
     return [*map(str, names)] if isinstance(names, list | tuple) else names
 
 
+AgentNames = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+
+
 class AgentsSettings(Settings):
     """For a PettingZoo env: who learns, and who plays the other agents."""
 
-    learn: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = setting(
-        (),
-        "The agents that share the policy. Unset: all at once; with `others`, one in each episode.",
+    learn: AgentNames = setting(
+        (), "The agents that learn. Unset: all at once; with `others`, one in each episode."
+    )
+    policies: Annotated[dict[str, AgentNames], AfterValidator(check_teams)] | None = setting(
+        None,
+        "Teams that each learn a policy of their own, as `{name: [agents]}`. Unset: agents share "
+        "a policy if their spaces are the same.",
     )
     others: Annotated[str, BeforeValidator(_others_name)] | None = setting(
         None,
@@ -65,6 +73,12 @@ class AgentsSettings(Settings):
         "Whether one agent's gain is another's loss, so that evaluation counts wins against an "
         "opponent. Unset: as random play shows.",
     )
+
+    @property
+    def learners(self) -> tuple[str, ...]:
+        """`learn`, or else the teams' agents if `others` is there to play the rest."""
+        teams = self.policies.values() if self.policies and self.others else ()
+        return self.learn or tuple(agent for own in teams for agent in own)
 
     @property
     def are_given(self) -> bool:

@@ -49,10 +49,7 @@ class ActionLog:
             "is_whole": self.is_whole,
             "values": Arguments(self.values).to_stored(),
             "changes": [[n, Arguments(own).to_stored()] for n, own in self.changes.items()],
-            "actions": [
-                np.array([pick(action, path) for action in self.actions], leaf.dtype)
-                for path, leaf in leaves(space, "action")
-            ],
+            "actions": _columns(space, self.actions),
         }
 
     @classmethod
@@ -105,7 +102,22 @@ def private_copy(action: Any) -> Any:
     return action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
 
 
-def _actions(space: gym.Space, columns: list[np.ndarray]) -> Iterator[Any]:
+def _columns(space: gym.Space, actions: list[Any]) -> list[Any]:
+    """An array for each leaf. For a choice of spaces: which came when, and each one's columns."""
+    if isinstance(space, gym.spaces.OneOf):
+        parts = ([own for i, own in actions if i == index] for index in range(len(space)))
+        return [np.array([i for i, _ in actions], int), *map(_columns, space.spaces, parts)]
+    return [
+        np.array([pick(action, path) for action in actions], leaf.dtype)
+        for path, leaf in leaves(space, "action")
+    ]
+
+
+def _actions(space: gym.Space, columns: list[Any]) -> Iterator[Any]:
+    if isinstance(space, gym.spaces.OneOf):
+        each = [*map(_actions, space.spaces, columns[1:])]
+        yield from ((index, next(each[index])) for index in columns[0].tolist())
+        return
     parts = list(leaves(space, "action"))
     for step in range(len(columns[0])):
         values = {

@@ -27,12 +27,15 @@ class MultiAgentList(EnvList):
         *,
         owns_envs: bool,
     ) -> None:
-        self.mapping = mapping
-        self.n_agents, self.state_size = mapping.n_agents, mapping.state_size
+        self.mapping, self.state_size = mapping, mapping.state_size
         self.turns = [AgentTurns(env, mapping, reductions) for env in envs]
         super().__init__(self.turns, {}, owns_envs=owns_envs)
         self.opponent_weights: list[WeightArrays] = [()] * self.size
         """Each env's, as of the last step that all of them finished."""
+
+    @property
+    def team_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
+        return self.turns[0].team_spaces
 
     def whose_turn(self, env: int, was_reset: bool) -> tuple[int | None, bool]:
         now = self.turns[env].now
@@ -45,8 +48,10 @@ class MultiAgentList(EnvList):
     def step(
         self, actions: list[Any], recorder: Recorder, active: Sequence[bool] | None = None
     ) -> tuple[int, list[Finished]]:
-        _, finished = super().step(actions, recorder, active)
         turns = self.turns
+        if teams := [*self.mapping.teams]:
+            actions = [(teams.index(turns[i].now.team), own) for i, own in enumerate(actions)]
+        _, finished = super().step(actions, recorder, active)
         for episode in finished:
             self.opponent_weights[episode.env] = turns[episode.env].opponent_weights
         steps = sum(game.steps_taken for i, game in enumerate(turns) if active is None or active[i])

@@ -84,7 +84,9 @@ def open_pool(
                 "The factory gave the same env twice. Let it make a new one at each call, "
                 "or set n_envs=1."
             )
-        mapping = make_mapping(envs[0]) if game_in(envs[0]) else None
+        mapping = make_mapping(envs[0]) if (game := game_in(envs[0])) else None
+        if game and game.wrap and mapping and not mapping.teams:
+            source.own_spaces = game.spaces[mapping.learners[0]]
         if source.rule and not mapping:
             envs = [proposing(env, source.rule) for env in envs]
         if last_resort:

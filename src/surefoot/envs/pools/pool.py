@@ -57,7 +57,6 @@ class Pool(ABC):
 
     size: int
     mapping: PolicyMapping | None = None  # Who plays which agent, if the envs have several.
-    n_agents: int = 1  # That the policy plays at once in each env.
     state_size: int = 0  # Of the global state that comes with each observation.
     observation_space: gym.Space
     action_space: gym.Space
@@ -73,6 +72,22 @@ class Pool(ABC):
     @abstractmethod
     def first(self) -> Any:
         """The first env, or the vector env, with all of its wrappers."""
+
+    @property
+    def team_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
+        """The observation and action space of each team. Without teams, one has an empty name."""
+        return {"": (self.observation_space, self.action_space)}
+
+    @property
+    def has_teams(self) -> bool:
+        """Whether its agents are in teams. Its own two spaces are then no network's."""
+        return bool(self.mapping and self.mapping.teams)
+
+    def n_agents(self, team: str = "") -> int:
+        """How many agents a team's network, or the only one, plays at once in each env."""
+        if self.mapping is None:
+            return 1
+        return len(self.mapping.teams[team]) if team else self.mapping.n_agents
 
     @abstractmethod
     def identities(self) -> set[int]:

@@ -27,7 +27,7 @@ from surefoot.policy.evaluation import trace as tracing
 from surefoot.policy.evaluation.results import Criteria, Evaluation, criteria_of, judged, keys_given
 from surefoot.policy.evaluation.scorer import EpisodePlan, Scorer, evaluation_source
 from surefoot.policy.mapping import for_evaluation
-from surefoot.policy.policy import Policy, inside
+from surefoot.policy.policy import Policy, inside, whole
 from surefoot.policy.trained import Trained
 from surefoot.policy.watching import Watch
 from surefoot.rollout.progress import in_notebook
@@ -137,7 +137,7 @@ def evaluate(
 
         if isinstance(who, Rule):
             return estimate_rule(who, open_source(), data, request.seed)
-        return estimate_policy(who, data, greedy, request.seed)
+        return estimate_policy(inside(policy), data, greedy, request.seed)
     source = open_source()
     make_mapping = _mapping_factory(owner, agents or {}, rival, greedy, total)
     watch = Watch(video=bool(video), window=render)
@@ -146,7 +146,7 @@ def evaluate(
         size = 1
     ours = tracing.Trace() if kind else None
     theirs = tracing.Trace() if rival and kind == "png" and not source.settings.wrappers else None
-    bound, player = (None, who) if isinstance(who, Rule) else (who.bound, who.weights)
+    bound, player = (None, who) if isinstance(who, Rule) else (who.bounds, who.joined_weights)
     with ExitStack() as stack:
         stack.callback(source.close)
         file = _video_file(video, stack)
@@ -160,8 +160,11 @@ def evaluate(
         if isinstance(rival, Trained) and rivals_source and not result.baseline:
             stack.callback(rivals_source.close)
             theirs = None if rivals_source.settings.wrappers else theirs
-            with closing(Scorer(rival.bound, rivals_source, criteria, make_mapping)) as scorer:
-                result = judged(result, criteria, seen, scorer.play(rival.weights, plan, theirs))
+            its_teams = {**(agents or {}), "policies": rival.settings.agents.policies}
+            make_mapping = _mapping_factory(owner, its_teams, rival, greedy, total)
+            with closing(Scorer(rival.bounds, rivals_source, criteria, make_mapping)) as scorer:
+                played = scorer.play(rival.joined_weights, plan, theirs)
+            result = judged(result, criteria, seen, played)
         if file and in_notebook():
             from IPython.display import Image, Video, display
 
@@ -184,7 +187,7 @@ def evaluate_by_settings(
 
     `episodes` or `steps` sets another length.
     """
-    trained = inside(policy)
+    trained = whole(policy)
     settings, criteria = trained.settings.eval, Criteria.of(trained.settings)
     if not (episodes or steps):
         steps = settings.steps
@@ -194,9 +197,9 @@ def evaluate_by_settings(
     training.rule = trained.rule()
     with (
         closing(evaluation_source(settings, training, eval_env)) as source,
-        closing(Scorer(trained.bound, source, criteria, make_mapping)) as scorer,
+        closing(Scorer(trained.bounds, source, criteria, make_mapping)) as scorer,
     ):
-        result = scorer.score(trained.weights, plan, trained.info_keys)
+        result = scorer.score(trained.joined_weights, plan, trained.info_keys)
     _check_info_keys(result, trained)
     return result
 
@@ -219,7 +222,7 @@ def _check_info_keys(result: Evaluation, owner: Trained | None) -> None:
 
 def _player(given: object) -> Trained | Rule:
     if isinstance(given, Policy | Rule):
-        return inside(given) if isinstance(given, Policy) else given
+        return whole(given) if isinstance(given, Policy) else given
     if not is_rule(given):
         raise InputError(
             f"evaluate takes a Policy or a rule, not {given!r:.80}. Get a policy from sf.load. "

@@ -19,21 +19,24 @@ from surefoot.envs.pools.global_generators import (
     borrowing_global_generators,
     seed_global_generators,
 )
+from surefoot.envs.pools.multi_agent_list import MultiAgentList
 from surefoot.envs.pools.opening import open_pool
 from surefoot.envs.source import EnvSource
+from surefoot.envs.spaces.pair import Spaces
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.resizing.spaces import SpaceResizer
 from surefoot.learning.resizing.weights import resized
+from surefoot.learning.teams import BoundTeams, team_weights
 from surefoot.policy.evaluation.repeats import RepeatFinder
 from surefoot.policy.evaluation.results import Evaluation, cut_episodes, summarise, with_zeros
-from surefoot.policy.evaluation.trace import Trace, Tracer
+from surefoot.policy.evaluation.trace import GameTracer, Trace, Tracer
 from surefoot.policy.programs import programs_of
 from surefoot.policy.proposals import WithProposals
 from surefoot.policy.resizing import GrowingPlayer
-from surefoot.policy.rules import RulePlayer, beneath_wrappers
+from surefoot.policy.rules import beneath_wrappers, rule_player
+from surefoot.policy.teams import TeamPlayer
 from surefoot.policy.watching import Watch
-from surefoot.rollout.episode_loop import EpisodeLoop, Observer
-from surefoot.rollout.runner import PolicyPlayer
+from surefoot.rollout.episode_loop import EpisodeLoop, Observer, SeededPlayer
 from surefoot.settings.schema import DEFAULT_EVAL_CAP
 
 logger = logging.getLogger("surefoot")
@@ -49,14 +52,16 @@ class Evaluator:
 
     def __init__(
         self,
-        bound: BoundAlgorithm | None,
+        bound: BoundAlgorithm | BoundTeams | None,
         source: EnvSource,
         n_envs: int,
         reductions: Mapping[str, str],
         watch: Watch,
         make_mapping: MappingFactory,
     ) -> None:
-        self._bound, self.watch, self._has_told_of_cuts = bound, watch, False
+        self._bounds = {"": bound} if isinstance(bound, BoundAlgorithm) else bound or {}
+        self._bound = next(iter(self._bounds.values()), None)
+        self.watch, self._has_told_of_cuts = watch, False
         self._reductions, self._source = reductions, source
         attach = watch.attach if watch else None
         with borrowing_global_generators(0):
@@ -67,13 +72,21 @@ class Evaluator:
             watch.check_attached()
             if not has_simulator(pool.first):
                 raise InputError(NO_SIMULATOR)
-            if bound:
-                own = pool.observation_space, pool.action_space
-                resizer = SpaceResizer(bound.spaces, bound.setup.network)
-                self._spaces = resizer.for_env(*own, "the env to evaluate on")
+            self._spaces = {team: self._fit(team, own) for team, own in self._bounds.items()}
         except InputError:
             self.close()
             raise
+
+    def _fit(self, team: str, bound: BoundAlgorithm) -> Spaces:
+        """A team's spaces, with the numbers of rows that these envs have."""
+        if (found := self.pool.team_spaces).keys() != self._bounds.keys():
+            ours, its = (", ".join(each) or "none" for each in (self._bounds, found))
+            raise InputError(
+                f"The policy's teams ({ours}) are not those of the env to evaluate on ({its}). "
+                "Say which agents it plays, with agents.learn or agents.policies."
+            )
+        resizer = SpaceResizer(bound.spaces, bound.setup.network)
+        return resizer.for_env(*found[team], "the env to evaluate on")
 
     def run(
         self,
@@ -93,16 +106,23 @@ class Evaluator:
 
         Each env plays a fixed number of episodes, so that short ones are not favoured. `alone`
         plays on one env, where a global generator is seeded for each episode too. A rule always
-        does, since it may remember. With `rule_acts_inside`, one in the wrappers acts for `who`.
+        does, since it may remember, and so do teams. With `rule_acts_inside`, a rule in the
+        wrappers acts for `who`.
         """
         pool, taken, played = self.pool, 0, dict[int, Finished]()
-        size = 1 if (alone or isinstance(who, Rule)) and isinstance(pool, EnvList) else pool.size
+        alone = alone or isinstance(who, Rule) or pool.has_teams
+        size = 1 if alone and isinstance(pool, EnvList) else pool.size
         playing, player = list(range(size)), self._player(who, greedy)
         finder = RepeatFinder(pool, size == 1, self._draws_actions(who, greedy, rule_acts_inside))
         tracer = None
         if trace:
             names = names_in(self._source, pool.observation_space)
-            tracer = Tracer(pool, trace, playing.__getitem__, names)
+            parts = trace, playing.__getitem__, names
+            tracer = (
+                GameTracer(pool, *parts)
+                if isinstance(pool, MultiAgentList)
+                else Tracer(pool, *parts)
+            )
         is_improving = self._bound and self._bound.spaces.has_proposal and not isinstance(who, Rule)
         shown = WithProposals(player, pool) if is_improving else player
         observers = [finder, *observers]
@@ -154,18 +174,20 @@ class Evaluator:
             return who.function is None and not rule_acts_inside
         return not greedy
 
-    def _player(
-        self, who: Weights | Rule, greedy: bool
-    ) -> PolicyPlayer | GrowingPlayer | RulePlayer:
+    def _player(self, who: Weights | Rule, greedy: bool) -> SeededPlayer:
         if isinstance(who, Rule):
             if self._bound:
                 who = replace(who, total=self._bound.spaces.action.total)
-            return RulePlayer(who, self.pool)
-        assert self._bound is not None
-        bound, weights = resized(self._bound, who, self._spaces)
+            return rule_player(who, self.pool)
+        if not self.pool.has_teams:
+            return self._network("", who, self.pool.size, greedy)
+        return TeamPlayer({x: self._network(x, who, 1, greedy) for x in self._bounds}, self.pool)
+
+    def _network(self, team: str, weights: Weights, n_envs: int, greedy: bool) -> SeededPlayer:
+        bound, own = resized(self._bounds[team], team_weights(weights, team), self._spaces[team])
         if bound.spaces.max_rows:
-            return GrowingPlayer(bound, weights, self.pool.size, greedy)
-        return programs_of(bound).player(weights, self.pool.size, greedy)
+            return GrowingPlayer(bound, own, n_envs, greedy)
+        return programs_of(bound).player(own, n_envs, greedy)
 
     @property
     def has_opponents(self) -> bool:

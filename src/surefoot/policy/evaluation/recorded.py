@@ -34,9 +34,11 @@ def replays_recorded_data(
     fewest = _FEWEST_IN_A_LONE_EPISODE if distinct == 1 else _FEWEST_STEPS
     if distinct == len(played.returns) or max(played.lengths) < fewest:
         return False
+    if not isinstance(pool, EnvList) or pool.mapping:
+        return False
     # The evaluation's env may have other numbers of rows than the policy's `spaces`.
     codec = spaces.with_spaces(pool.observation_space, pool.action_space).observation
-    if not isinstance(pool, EnvList) or pool.mapping or codec.images or codec.padded:
+    if codec.images or codec.padded:
         return False
     for seed in range(plan.seed, plan.seed + min(distinct, _MOST_EPISODES)):
         first, second = (_entries(pool, codec, seed, n, plan.between_steps) for n in range(2))

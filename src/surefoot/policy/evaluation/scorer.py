@@ -10,6 +10,7 @@ from surefoot.envs.multi_agent.policy_mapping import MappingFactory
 from surefoot.envs.source import EnvSource
 from surefoot.envs.spaces.actions.proposals import PROPOSAL_KEY
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.teams import BoundTeams
 from surefoot.policy.evaluation.evaluator import Evaluator
 from surefoot.policy.evaluation.results import Criteria, Evaluation, judged, opponents_side
 from surefoot.policy.evaluation.trace import Trace
@@ -37,7 +38,7 @@ class Scorer:
 
     def __init__(
         self,
-        bound: BoundAlgorithm | None,
+        bound: BoundAlgorithm | BoundTeams | None,
         source: EnvSource,
         criteria: Criteria,
         make_mapping: MappingFactory,

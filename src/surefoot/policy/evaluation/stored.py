@@ -13,7 +13,7 @@ from surefoot.envs.compatibility.rules import Rule
 from surefoot.learning.compute.devices import find_devices, on_device
 from surefoot.policy.evaluation.api import RuleWithEnv, evaluate
 from surefoot.policy.evaluation.results import Evaluation
-from surefoot.policy.policy import Policy, inside, load
+from surefoot.policy.policy import Policy, load, whole
 from surefoot.runs.folder import PathLike
 from surefoot.settings.resolving import resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
@@ -54,11 +54,11 @@ def evaluate_stored(
     ]
     if runs:
         owner = names.index(runs[0])
-        stored = inside(players[owner]).settings.to_data()
+        stored = whole(players[owner]).settings.to_data()
         if stored["device"] != "cpu":  # This machine may lack that run's GPU.
             stored["device"] = "auto"
         settings, named = revise_stored(stored, sources, changeable, "in evaluation", trust=trust)
-        players[owner] = Policy(replace(inside(players[owner]), settings=settings))
+        players[owner] = Policy(replace(whole(players[owner]), settings=settings))
     else:
         resolved = resolve_without_algorithm(env, sources)
         settings, named = resolved.settings, set(flatten(resolved.chosen))
@@ -80,7 +80,11 @@ def evaluate_stored(
             wrappers=settings.env.wrappers if "env.wrappers" in named else None,
             info=settings.log.info,
             baseline=rival,
-            agents={k: v for k, v in vars(settings.agents).items() if f"agents.{k}" in named},
+            agents={
+                key: value
+                for key, value in vars(settings.agents).items()
+                if any(within(name, f"agents.{key}") for name in named)
+            },
             data=data and settings.data.to_data(),
             **options,
         )

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,10 @@ from gymnasium.spaces import GraphInstance
 
 from surefoot.core.config.merging import within
 from surefoot.core.errors import InputError, one_line
+from surefoot.envs.multi_agent.opponents import AGENT
+from surefoot.envs.multi_agent.views import BARE
 from surefoot.envs.names import Names, number_names
+from surefoot.envs.pools.multi_agent_list import MultiAgentList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.spaces.actions.masks import JOINT_KEY, JointMask
 from surefoot.envs.spaces.nesting import VARYING, observed_leaves
@@ -57,12 +60,15 @@ class Trace:
         return "".join([header, *rows]).encode()
 
     def first_episode(self) -> dict[str, np.ndarray]:
-        """The columns of numbers that are worth a panel."""
-        rows = csv.reader(self._lines(min(self._episodes)))
+        """The columns of numbers that are worth a panel. In a game, the first agent's."""
+        rows = [*csv.DictReader(self._lines(min(self._episodes)), [*self._columns])]
+        agent = rows[0].get(AGENT)
         columns, room = {}, dict(_MOST_PANELS)
-        for name, cells in zip(self._columns, zip(*rows, strict=True), strict=True):
-            if room.get(kind := name.partition(".")[0]) and _are_numbers(cells):
-                columns[name] = np.array([cell or "nan" for cell in cells], float)
+        for name in self._columns:
+            cells = tuple(row[name] for row in rows if row.get(AGENT) == agent)
+            if room.get(kind := name.partition(".")[0]) and any(cells) and _are_numbers(cells):
+                title = f"{agent}: {name}" if agent else name
+                columns[title] = np.array([cell or "nan" for cell in cells], float)
                 room[kind] -= 1
         return columns
 
@@ -103,8 +109,6 @@ class Tracer(Observer):
         self, pool: Pool, trace: Trace, episode: Callable[[int], int], names: Names
     ) -> None:
         """`episode` gives the number of the one that an env is playing."""
-        if pool.mapping:
-            raise InputError("A trace follows one agent. For a PettingZoo env, record a video.")
         self._pool, self._trace, self._episode = pool, trace, episode
         self._names, leaves = names, observed_leaves(pool.observation_space)
         self._varying = [path for path, leaf in leaves if isinstance(leaf, VARYING)]
@@ -124,7 +128,7 @@ class Tracer(Observer):
         flat = mask.flat if isinstance(mask, JointMask) else mask
         for key, value in {**self._pool.infos[env], MASK_KEY: flat}.items():
             is_bulky = getattr(value, "size", 0) > _LONGEST_MASKS.get(key, _LONGEST_IN_INFO)
-            if not is_bulky and key not in (PAID, REPEATED):
+            if not is_bulky and key not in (PAID, REPEATED, BARE):
                 info.update(_cells(f"info.{key}", value))
         self._shown[env] = self._named(seen), info
 
@@ -148,10 +152,8 @@ class Tracer(Observer):
     def on_step(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
-        step = {"action": self._actions[env], "reward": reward}
-        step |= {"terminated": terminated, "truncated": truncated}
-        taken = {name: cell for key in step for name, cell in _cells(key, step[key])}
         seen, info = self._shown[env]
+        taken = dict(_cells("action", self._actions[env])) | _outcome(reward, terminated, truncated)
         self._trace.add(self._episode(env), seen | taken | info)
         self._note(env, observation, mask)
         self._midway.add(env)
@@ -168,6 +170,36 @@ class Tracer(Observer):
         """Give each unfinished episode its last observation."""
         for env in list(self._midway):
             self._end(env)
+
+
+class GameTracer(Tracer):
+    """Writes a row for each move of the policy's agents, once the agent has heard how it went."""
+
+    def __init__(
+        self, pool: MultiAgentList, trace: Trace, episode: Callable[[int], int], names: Names
+    ) -> None:
+        super().__init__(pool, trace, episode, names)
+        self._games, self._moves = pool.turns, dict[tuple[int, Hashable], tuple[Cells, Cells]]()
+
+    def on_actions(self, actions: list[Any]) -> None:
+        for env, (seen, info) in self._shown.items():
+            agent = self._games[env].now.turn.agent
+            move = {AGENT: as_cell(str(agent))} | seen | dict(_cells("action", actions[env]))
+            self._moves[env, agent] = move, {x: info[x] for x in info if x != f"info.{AGENT}"}
+
+    def on_step(
+        self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
+    ) -> None:
+        for turn in (closed.turn for closed in self._games[env].closed):
+            move, info = self._moves[env, turn.agent]
+            outcome = _outcome(turn.reward, turn.terminated, turn.truncated)
+            self._trace.add(self._episode(env), move | outcome | info)
+        self._note(env, observation, mask)
+
+
+def _outcome(reward: float, terminated: Any, truncated: Any) -> Cells:
+    step = {"reward": reward, "terminated": terminated, "truncated": truncated}
+    return {name: cell for key in step for name, cell in _cells(key, step[key])}
 
 
 def _cells(name: str, value: Any) -> Iterator[tuple[str, str]]:

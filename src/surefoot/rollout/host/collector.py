@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,13 +37,14 @@ class Collector:
         pool: Pool | None = None,
         signals: Sequence[str] = (),
         exploration: float = 1.0,
+        team: str = "",
     ) -> None:
         """With `rows` None, it grows to hold a round of one whole episode from each env.
 
         `signals` are the keys of the pool's `infos` that learning reads. With no pool, the user
-        steps one env.
+        steps one env. In a game with teams, it collects for one `team`.
         """
-        n_agents = pool.n_agents if pool else 1
+        n_agents = pool.n_agents(team) if pool else 1
         self.n_envs, self.n_columns = step.n_envs, step.n_envs * n_agents
         self.rows, self.row = rows, 0
         self.active = [True] * self.n_envs if rows is None else None
@@ -136,12 +137,15 @@ class Collector:
         self._outcome[self.row, env, SIGNALS:] = values
 
     def _read_signals(self, pool: Pool, env: int) -> list[float]:
-        """NaN stands for any measure that the env left out."""
         keys, last = self._signals, []
         if pool.step_time:
             keys, last = keys[:-1], [pool.duration(env)]
-        measures = read_measures(pool.infos[env], self._reductions, ended=False) if keys else {}
-        return [*(measures.get(key, math.nan) for key in keys), *last]
+        return [*self._measures(pool.infos[env], keys), *last]
+
+    def _measures(self, info: Mapping[str, Any], keys: Sequence[str]) -> list[float]:
+        """NaN stands for any that the env left out."""
+        measures = read_measures(info, self._reductions, ended=False) if keys else {}
+        return [measures.get(key, math.nan) for key in keys]
 
     def hold(self, env: int) -> None:
         for seen in self._seen.arrays:

@@ -152,16 +152,19 @@ class HostLoop(Loop):
 class SegmentLoop(HostLoop):
     """Fills segments with one call of the policy a step, and learns from each in one call."""
 
+    _team = ""  # The one that it learns for, in a `TeamLoop`.
+
     def _build(self) -> None:
         bound, pool, seed, n_envs = self._bound, self._pool, self._seed, self._n_envs
-        self._layout = segment_layout(bound)
-        self._learning = learning_for(bound, n_envs * (pool.n_agents if pool else 1), True)
+        self._layout, n_agents = segment_layout(bound), pool.n_agents(self._team) if pool else 1
+        self._learning = learning_for(bound, n_envs * n_agents, True)
         steps = self._history.totals[0] if pool else math.inf  # An `Agent` never stops.
         self.device_state = DeviceState(self._learning, seed, self._goals, steps)
         rows, key = self._learning.segment_rows, derive_words(seed, "act")
         collector = TurnCollector if pool and pool.mapping else Collector
+        step, signals = self._layout.policy_step(n_envs), bound.guidance.signals
         self.recorder = self._collector = collector(
-            self._layout.policy_step(n_envs), bound.spaces, rows, key, pool, bound.guidance.signals
+            step, bound.spaces, rows, key, pool, signals, team=self._team
         )
         needs = self._learning.needs
         self._replay = needs if isinstance(needs, Replay) else None
@@ -210,12 +213,14 @@ class SegmentLoop(HostLoop):
         if is_complete or (history.step >= self._next_due and self._collector.has_transitions):
             window = Window(*self._window_start, history.step, history.episode)
             self.is_sound = False
+            # A vector env may have only been resetting, and a team may have had no turn.
+            has_rows = window.step > window.start_step and self._collector.has_transitions
             segment = self._collector.take_segment()
-            if window.step > window.start_step:  # A vector env may have only been resetting.
+            if has_rows:
                 report = self.device_state.learn(segment, window)
                 self._collector.runner.set_weights(self.device_state.weight_leaves)
-                moment = self._learning.moment_of(window)
-                history.add_report(window.step, report, self._learning.reports, moment)
+                layout, moment = self._learning.reports, self._learning.moment_of(window)
+                history.add_report(window.step, report, layout, moment, team=self._team)
             self.is_sound = True
             self._begin_window(window.step, window.episode)
 

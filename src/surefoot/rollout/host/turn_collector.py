@@ -21,7 +21,10 @@ from surefoot.rollout.runner import ObservationBuffer, Place
 
 
 class TurnCollector(Collector):
-    """A collector whose policy acts for one agent of each env at a time. `row` counts its calls."""
+    """A collector whose policy acts for one agent of each env at a time. `row` counts its calls.
+
+    With teams, it keeps only the turns of its own.
+    """
 
     def __init__(
         self,
@@ -32,15 +35,16 @@ class TurnCollector(Collector):
         pool: Pool | None,
         signals: Sequence[str] = (),
         exploration: float = 1.0,
+        team: str = "",
     ) -> None:
         assert isinstance(pool, MultiAgentList)
-        super().__init__(step, spaces, rows, key, pool, exploration=exploration)
-        self._games, self._n_agents = pool, pool.n_agents
+        super().__init__(step, spaces, rows, key, pool, signals, exploration, team)
+        self._games, self._team, self._n_agents = pool, team, pool.n_agents(team)
         opponents = pool.mapping.opponents
         self._past = opponents if isinstance(opponents, PastOpponents) else None
         self._state_entry = spaces.observation.extras.get(GLOBAL_STATE)
         self._filled = np.zeros(self.n_columns, np.intp)  # Each column's finished transitions.
-        self._columns = np.arange(pool.size) * pool.n_agents  # Each env's, whose turn it is.
+        self._columns = np.arange(pool.size) * self._n_agents  # Each env's, whose turn it is.
         self._next_columns = self._columns.copy()
         self._closed: set[int] = set()  # The columns whose transition this step has finished.
         self._key, self._calls = int(self.runner.constants[-1]), 0
@@ -57,9 +61,14 @@ class TurnCollector(Collector):
         if self._past:
             self._past.follow(step, runner.weights)
         self._closed.clear()
-        self._places = self._filled[self._columns], self._columns
+        self._acting = [
+            i for i, game in enumerate(self._games.turns) if game.now.team == self._team
+        ]
+        if not self._acting:
+            return []
+        places = self._filled[self._columns], self._columns
         for own, seen in zip(runner.observations.arrays, self._seen.arrays, strict=True):
-            own[...] = seen[self._places]
+            own[...] = seen[places]
         if runner.memory:
             runner.select(slice(None), self._columns)
         # Agents that move at once share a step, and must not share its random draws.
@@ -72,7 +81,8 @@ class TurnCollector(Collector):
         self._columns[env] = self._next_columns[env]
 
     def begin(self, env: int, observation: Any, mask: Any) -> None:
-        now = self._games.turns[env].now
+        if (now := self._games.turns[env].now).team != self._team:
+            return
         self._next_columns[env] = column = env * self._n_agents + now.number
         if now.is_first:  # Any other was written as the end of the agent's last transition.
             place = self._filled.item(column) + (column in self._closed), column
@@ -83,7 +93,8 @@ class TurnCollector(Collector):
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
         for closed in self._games.turns[env].closed:
-            self._finish_transition(env * self._n_agents + closed.number, closed)
+            if closed.team == self._team:
+                self._finish_transition(env * self._n_agents + closed.number, closed)
         if not (terminated or truncated):
             self.begin(env, observation, mask)
 
@@ -101,7 +112,8 @@ class TurnCollector(Collector):
             self._write_state(self._next_seen, place, closed)
             for following, led_to in self._carried:
                 following[place] = led_to[place]
-        self._outcome[place] = turn.reward, turn.terminated, turn.truncated, 1
+        signals = self._measures(turn.info, self._signals)
+        self._outcome[place] = turn.reward, turn.terminated, turn.truncated, 1, *signals
         self._closed.add(column)
 
     def _write_state(self, target: ObservationBuffer, place: Place, turn: LearnerTurn) -> None:
@@ -113,9 +125,11 @@ class TurnCollector(Collector):
 
     def commit(self, ended: Sequence[int]) -> bool:
         self.row, self._calls = self.row + 1, (self._calls + 1) % 2**31
-        for decisions, own in zip(self._decisions, self.runner.decisions, strict=True):
-            decisions[self._places] = own
-        self.runner.advance_memory()
+        if envs := self._acting:
+            columns = self._columns[envs]
+            for decisions, own in zip(self._decisions, self.runner.decisions, strict=True):
+                decisions[self._filled[columns], columns] = own[envs]
+            self.runner.advance_memory(envs)
         self._columns[...], longest = self._next_columns, 0
         for column in self._closed:
             self._filled[column] = filled = self._filled.item(column) + 1
@@ -134,7 +148,9 @@ class TurnCollector(Collector):
         return segment
 
     def is_showing(self, env: int, observation: Any) -> bool:
-        column = env * self._n_agents + self._games.turns[env].now.number
+        if (now := self._games.turns[env].now).team != self._team:
+            return True
+        column = env * self._n_agents + now.number
         place = self._filled.item(column), column
         self._next_seen.views.reals[place] = self._seen.views.reals[place]  # With any state.
         return column == self._columns[env] and self._shows_at(place, observation)

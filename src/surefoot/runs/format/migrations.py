@@ -160,6 +160,9 @@ def _to_format_3(kind: str, tree: Tree) -> None:
         tree.pop("logs", None)  # Sums, by which edits of the CSV files were noticed.
     if kind in ("checkpoint", "agent") and "history" in tree:
         tree["history"] |= {"has_masks": False, "info_keys": []}
+        if row := tree["history"]["pending"]:  # Each statistic now has a count of its own.
+            count, own = row.pop("count"), map(row.pop, ("names", "sums", "latest"))
+            row["sums"] = {name: (total, count, x) for name, total, x in zip(*own, strict=True)}
     if kind == "policy":
         tree |= {"has_masks": False, "info_keys": []}
     if kind in ("policy", "checkpoint"):

@@ -111,12 +111,18 @@ def find_groups(runs: Runs) -> list[RunGroup]:
 
 
 def code_notes(groups: Sequence[RunGroup]) -> Iterator[str]:
-    """Warnings about runs that look alike, but did not all run the same code."""
+    """Warnings about runs that look alike but ran other code, and about rival teams."""
     for group in groups:
         if found := [*code_versions.differences([run.record.identity for run in group.runs])]:
             yield (
                 f"{group} pools runs that differ in {' and '.join(found)}. "
                 "Unless that is only their seed, compare them from separate folders."
+            )
+        agents = group.runs[0].config.get("agents", {})
+        if agents.get("competitive") and (teams := agents.get("policies")):
+            yield (
+                f"The teams of {group} compete, so its 'reward' is a mean over rivals. For one "
+                f"team's, set the metric to {' or '.join(f'reward_of_{x}' for x in teams):.300}."
             )
         for run in group.runs:
             if steps := run.record.code_changed_at:
@@ -158,7 +164,7 @@ def _read(runs: Any, label: str = "") -> Iterator[LoggedRun]:
             origin = "" if folder.root == given.root else os.path.normpath(given.root)
             yield LoggedRun(folder.read_config(), folder, origin, label, {}, read_record(folder))
     elif hasattr(runs, "stopped_by"):  # A Run, whose class cannot be imported without JAX.
-        from surefoot.policy.policy import inside
+        from surefoot.policy.policy import whole
         from surefoot.settings.identity import identify
         from surefoot.training.result import tables_of
 
@@ -166,7 +172,7 @@ def _read(runs: Any, label: str = "") -> Iterator[LoggedRun]:
         if stored and stored.holds_run:
             record = read_record(stored)
         else:
-            trained = inside(runs.policy)
+            trained = whole(runs.policy)
             record = Record(identity=identify(trained.settings, trained.factory))
         yield LoggedRun(runs.config, stored, "", label, tables_of(runs), record)
     elif isinstance(runs, Mapping):

@@ -6,7 +6,7 @@ import traceback
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from surefoot.core.errors import SurefootError
 from surefoot.envs.compatibility.exits import EnvExitError, refusing_exit
 from surefoot.envs.compatibility.time_limits import has_time_limit
 from surefoot.envs.kinds import OLD_API, can_close
+from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.notices import fitted_actions
 from surefoot.envs.pools.opening import SecondCopyError, open_pool
@@ -89,7 +90,8 @@ class Report(Shown):
         if self.observation_space:
             lines += [f"Observations: {self.observation_space}", f"Actions: {self.action_space}"]
         if self.steps:
-            mean = f", with a mean reward of {self.random_reward:.4g}" if self.episodes else ""
+            reward = self.random_reward
+            mean = "" if reward is None else f", with a mean reward of {reward:.4g}"
             lines.append(f"Random play: {self.steps:,} steps and {self.episodes:,} episodes{mean}")
         lines += [
             f"{finding.level.capitalize()}: {finding.message}"
@@ -151,6 +153,10 @@ def check(
 def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) -> None:
     settings = resolved.settings
     with closing(_open(source, settings)) as pool:
+        if pool.mapping and pool.mapping.teams:
+            pool.close()
+            _examine_teams(source, resolved, steps, report, pool.mapping)
+            return
         settings = settings.changed(actions=fitted_actions(pool, settings.actions, settings.seed))
         settings = with_max_rows(settings, source, pool)
         own = pool.observation_space, pool.action_space
@@ -189,6 +195,24 @@ def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) 
         if isinstance(pool, EnvList) and not is_multi_agent:
             report.findings += list(_ask_gymnasium(pool.first.env, play, report.findings))
     report.algorithms = _fitting(spaces, is_multi_agent)
+
+
+def _examine_teams(
+    source: EnvSource, resolved: Resolved, steps: int, report: Report, mapping: PolicyMapping
+) -> None:
+    """Each team is examined as if it alone learned."""
+    settings = resolved.settings.changed(agents={"competitive": mapping.is_competitive})
+    seen, actions, algorithms = [], [], []
+    for team, agents in mapping.teams.items():
+        _examine(source, replace(resolved, settings=settings.for_team(agents)), steps, report)
+        seen.append(f"{report.observation_space} for {team}")
+        actions.append(f"{report.action_space} for {team}")
+        algorithms.append(report.algorithms)
+    report.observation_space, report.action_space = "; ".join(seen), "; ".join(actions)
+    report.algorithms = [x for x in report.algorithms if all(x in own for own in algorithms)]
+    note = f"Each team learns its own policy (agents.policies): {', '.join(mapping.teams)}."
+    report.findings = [*dict.fromkeys(report.findings), CheckFinding("note", "agents", note)]
+    report.random_reward = None  # It would be only the last team's.
 
 
 def _fitting(spaces: Spaces, is_multi_agent: bool) -> list[str]:

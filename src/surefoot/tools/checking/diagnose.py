@@ -52,6 +52,7 @@ def diagnose(run: Any) -> Findings:
     tables = {name: logged.table(name) for name in FIRST_COLUMNS}
     if not (any(tables.values()) or record.diverged_at is not None):
         raise InputError(f"{logged.name} has logged nothing yet, so there is nothing to diagnose.")
+    teams: dict[str, Spaces] = {}
     was_loaded = bool(folder and folder.start_file.exists())
     if hasattr(run, "policy"):
         from surefoot.training.result import logs_of  # It brings JAX, which that run already has.
@@ -62,10 +63,13 @@ def diagnose(run: Any) -> Findings:
             assert folder is not None
             policy = read_outline(folder.policy_file, "policy")
             spaces = Spaces.from_data(policy["spaces"])
+            teams = {
+                x: Spaces.from_data(own["spaces"]) for x, own in policy.get("teams", {}).items()
+            }
             info_keys = policy["info_keys"] if policy["steps"] else None
         best_score = (record.best_score or {}).get("figures", {})
         facts = was_loaded, record.diverged_at, best_score, record.data_scores or {}, info_keys
-        logs = Logs(logged.config, tables, spaces, *facts)
+        logs = Logs(logged.config, tables, spaces, *facts, teams)
     found = Findings(findings_of(logs))
     found._doubts = [] if found else list(doubts(logs))
     found._has_baseline = bool(logs.settings.get("eval.baseline") or logs.settings.get("improve"))

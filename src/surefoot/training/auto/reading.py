@@ -60,6 +60,7 @@ class Reading:
     step_time: float = 0.0  # The mean of `env.step_time`, if that is set.
     is_light: bool = False  # Whether many copies of it can be made in a moment.
     is_game: bool = False
+    team_spaces: tuple[Spaces, ...] = ()  # If its agents are in teams. `spaces` is the first's.
     is_ongoing: bool = False  # Whether it pays as it goes, and only a clock ends its episodes.
 
     @property
@@ -89,11 +90,14 @@ def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
         evaluator, exists_once = _open(source, settings, trust)
         with closing(evaluator):
             pool, steps = evaluator.pool, _FEWEST_STEPS
-            spaces = _spaces(pool, source, settings)
+            teams = tuple(Spaces(*own) for team, own in pool.team_spaces.items() if team)
+            spaces = teams[0] if teams else _spaces(pool, source, settings)
             at_random, notes = Rule(total=settings.actions.total), _Notes(spaces)
             most = min(_MOST_STEPS, _MOST_SHARE_OF_CALLS * (settings.max_calls or math.inf))
             while True:
-                played, seconds = _timed(evaluator, at_random, settings.seed, steps, [notes])
+                played, seconds = _timed(
+                    evaluator, at_random, settings.seed, steps, [] if teams else [notes]
+                )
                 affordable = int(min(_MOST_SECONDS / seconds, most))
                 if affordable < 2 * steps:
                     break
@@ -122,6 +126,7 @@ def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
                 is_light=takes_n_envs and not exists_once and _is_light(source),
                 is_ongoing=notes.pays_as_it_goes and len(set(played.lengths)) == 1,
                 is_game=pool.mapping is not None,
+                team_spaces=teams,
             )
 
 

@@ -103,7 +103,9 @@ def recipes_for(
     if traits["quantities-by-row"]:
         usual["actions.ordered"] = True
     for entry in tomllib.loads((files(__package__) / "recipes.toml").read_text("utf-8"))[kind]:
-        fits = _serves(find_algorithm(entry["algorithm"]), spaces)
+        fits = all(
+            _serves(find_algorithm(entry["algorithm"]), x) for x in reading.team_spaces or [spaces]
+        )
         if fits and all(traits[trait] for trait in entry.get("needs", ())):
             changes, question = entry.get("settings", {}), entry.get("question")
             if changes.get("rows") == "tables":

@@ -2,21 +2,37 @@
 
 from typing import Any
 
+from surefoot.core.seeds import derive_seed
 from surefoot.kit import Dataset, Replay
+from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.datasets.transitions import counted
 from surefoot.learning.resizing.layers import acts_as_saved, with_the_rest_fresh
 from surefoot.learning.resizing.weights import Arrays
+from surefoot.learning.teams import join_teams
 from surefoot.policy.estimation.log import Steps
 from surefoot.runs.named_arrays import to_named
 from surefoot.settings.combinations import is_distilled
 from surefoot.training.build import RunParts
 
 
+def _made_whole(loaded: Arrays, parts: RunParts) -> Weights:
+    """With teams, the name of each array begins with its team's, and a slash."""
+    if not parts.settings.agents.policies:
+        return with_the_rest_fresh(loaded, parts.bound, parts.settings.seed)
+    teams = {}
+    for team, bound in parts.bounds.items():
+        own = {x.removeprefix(f"{team}/"): loaded[x] for x in loaded if x.startswith(f"{team}/")}
+        teams[team] = with_the_rest_fresh(
+            own, bound, derive_seed(parts.settings.seed, "team", team)
+        )
+    return join_teams(teams)
+
+
 def begin(parts: RunParts, loaded: Arrays | None) -> str | None:
     """A loaded policy that fits takes the place of the clone. Gives lines on any data's use."""
     settings, bound, loop = parts.settings, parts.bound, parts.loop
     loaded = to_named(loaded)
-    weights = with_the_rest_fresh(loaded, bound, settings.seed) if loaded else None
+    weights = _made_whole(loaded, parts) if loaded else None
     if settings.data.source is None:
         loop.start(weights)
         return None

@@ -1,14 +1,14 @@
 """What is wrong with a run, each with the settings that would fix it."""
 
-import json
 import math
-import shlex
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from surefoot.core.processes.shell import assignment, command_line
 from surefoot.envs.durations import gamma_for
 from surefoot.training.diagnosis.faults import FAULTS, no_progress
 from surefoot.training.diagnosis.logs import Logs
@@ -36,7 +36,7 @@ class Finding:
 
 def findings_of(logs: Logs) -> list[Finding]:
     """With the worst first. A healthy run has none."""
-    found = {kind: message for kind, test in FAULTS.items() if (message := test(logs))}
+    found = {kind: message for kind, test in FAULTS.items() if (message := _found(test, logs))}
     if logs.gives_up_reward:
         found.pop("late-collapse", None)
     if "no-reward" in found:  # With nothing to learn from, the other symptoms mean nothing.
@@ -50,6 +50,12 @@ def findings_of(logs: Logs) -> list[Finding]:
     return [
         Finding(kind, found[kind], _remedy(kind, logs)) for kind in _remedies() if kind in found
     ]
+
+
+def _found(test: Callable[[Logs], str | None], logs: Logs) -> str | None:
+    """What a test finds in the whole run, or else in one of its teams."""
+    by_team = (f"In the team '{x}': {said}" for x, own in logs.teams.items() if (said := test(own)))
+    return test(logs) or next(by_team, None)
 
 
 @cache
@@ -71,7 +77,7 @@ def _remedy(kind: str, logs: Logs) -> str:
             if key == "algorithm.gamma" and logs.settings.get("env.step_time"):
                 value = _changed_for_a_step(change, logs)
             if value != logs.settings[key]:
-                flags.append(f"--set {shlex.quote(f'{name}={json.dumps(value)}')}")
+                flags.append(command_line("--set", assignment(name, value)))
     words = [f"Train again with {' '.join(flags)}."] if flags else []
     return " ".join([*words, *filter(None, [remedy.get("advice")])]) or "Try 'surefoot tune'."
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 from surefoot.core.config.merging import flatten
 from surefoot.core.statistics import SampleMean
 from surefoot.envs.episode_statistics import SUCCESS
+from surefoot.envs.multi_agent.scoring import AGENTS_REWARD
 from surefoot.envs.multi_agent.settings import PAST
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.runs.logs.limits import logged_standings, unseen_keys
-from surefoot.runs.logs.tables import Table, measure_column
+from surefoot.runs.logs.tables import FIRST_COLUMNS, Table, measure_column
 
 FEWEST_EPISODES = 20
 
@@ -22,6 +23,14 @@ FEWEST_EPISODES = 20
 def evaluation_column(metric: str) -> str:
     """The column of a run's evaluations that holds an `eval.metric`."""
     return {"reward": "mean", "length": "length"}.get(metric) or measure_column(metric)
+
+
+def _renamed(table: Table, names: Mapping[str, str]) -> Table:
+    """The rows that have any of some columns, which take the place of those with the new names."""
+    columns = {name: table.column(name) for name in table.columns}
+    own = {new: columns[old] for old, new in names.items() if old in columns}
+    rows = np.isfinite([np.full(len(table), np.nan), *own.values()]).any(0)
+    return Table.of({name: values[rows] for name, values in (columns | own).items()})
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,24 @@ class Logs:
     best_score: Mapping[str, float] = field(default_factory=dict)  # Its figures on fresh episodes.
     data_scores: Mapping[str, Any] = field(default_factory=dict)  # Of the data, chance and a clone.
     info_keys: Collection[str] | None = None  # Those that the env gave; None if not yet known.
+    team_spaces: Mapping[str, Spaces] = field(default_factory=dict)
+
+    @cached_property
+    def teams(self) -> dict[str, "Logs"]:
+        """Each team's own training rewards and statistics, as if it had a run to itself."""
+        return {
+            team: replace(self, tables=self._tables_of(team), spaces=spaces, team_spaces={})
+            for team, spaces in self.team_spaces.items()
+        }
+
+    def _tables_of(self, team: str) -> dict[str, Table]:
+        prefix, updates = f"{team}/", self.tables["updates"]
+        own = {x: x.removeprefix(prefix) for x in updates.columns if x.startswith(prefix)}
+        return {
+            "episodes": _renamed(self.tables["episodes"], {AGENTS_REWARD + team: "reward"}),
+            "updates": _renamed(updates, own),
+            "evals": Table(FIRST_COLUMNS["evals"]),
+        }
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -96,6 +96,8 @@ def no_better_than_random(logs: Logs) -> str | None:
         if verdict.least_gain <= 0 <= verdict.most_gain:
             return f"The best policy shows no gain on random play, its baseline: {verdict}."
         return None
+    if logs.teams:  # One side of their game may win however it is played.
+        return None
     wins, losses = logs.best_score.get("wins"), logs.best_score.get("losses")
     if baseline or not logs.plays_itself or wins is None or losses is None or wins > losses:
         return None
@@ -183,6 +185,8 @@ def doubts(logs: Logs) -> Iterator[str]:
     count = len(logs.tables["episodes"])
     if 0 < count < FEWEST_EPISODES:
         yield f"Only {count} episodes ended, too few to tell whether it learned."
+    if logs.teams and logs.plays_itself:
+        yield "Its teams compete, so only each one's evaluations can show whether it has learned."
     if not logs.tables["evals"]:
         yield "It was never evaluated, so how its greedy policy plays is not known."
     if logs.began_trained and len(logs.rewards) >= FEWEST_EPISODES and not logs.has_improved:

@@ -10,12 +10,12 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError, TrainingError
 from surefoot.core.processes.signals import Signals
 from surefoot.envs.source import EnvSource
+from surefoot.envs.spaces.pair import SAME_SPACES
 from surefoot.kit import Schedule, Spaces
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import write_json
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.meta import describe_platform, platform_changes, read_record, update_record
-from surefoot.runs.named_arrays import from_named
 from surefoot.runs.tensor_file import read_tree
 from surefoot.settings.calls import is_length_capped, planned_steps
 from surefoot.settings.identity import identify, identity_changes
@@ -72,11 +72,8 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
     earlier, checkpoint = folder.read_config(), folder.checkpoints.load_newest()
     session = Session(parts, folder, progress)
     if checkpoint is None:
-        weights = None
-        if folder.start_file.exists():
-            saved = read_tree(folder.start_file, "weights")
-            weights = from_named(parts.bound.weight_shapes, saved, str(folder.start_file))
-        begin(parts, weights)
+        was_loaded = folder.start_file.exists()
+        begin(parts, read_tree(folder.start_file, "weights") if was_loaded else None)
         update_record(folder, **describe_platform(parts.device))  # It was only planned elsewhere.
     else:
         _check_fits(checkpoint, parts, earlier)
@@ -127,7 +124,10 @@ def store_changes(folder: RunFolder, settings: RunSettings) -> None:
 
 
 def _check_fits(checkpoint: Mapping[str, Any], parts: RunParts, earlier: Mapping[str, Any]) -> None:
-    Spaces.from_data(checkpoint["spaces"]).check_serves(parts.bound.spaces, "the env")
+    if (teams := checkpoint.get("teams", {"": checkpoint})).keys() != parts.bounds.keys():
+        raise InputError(f"The env's agents no longer have the spaces that they had. {SAME_SPACES}")
+    for team, bound in parts.bounds.items():
+        Spaces.from_data(teams[team]["spaces"]).check_serves(bound.spaces, "the env")
     kinds, workers = {checkpoint["kind"], parts.loop.stored_kind}, earlier.get("workers") or 0
     if (parts.settings.workers or 0) != workers and (
         kinds != {"host"} or parts.settings.env.n_envs != flatten(earlier).get("env.n_envs", 1)

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Iterator
 
 from surefoot.algorithms.registry import is_offline
+from surefoot.core.processes.shell import command_line
+from surefoot.envs.multi_agent.scoring import OPPONENTS_REWARD
 from surefoot.policy.estimation.estimate import EvaluationFromLog
 from surefoot.policy.evaluation import results
 from surefoot.policy.evaluation.results import Evaluation
 from surefoot.policy.evaluation.verdicts import measures_in_words, verdicts
-from surefoot.policy.policy import inside
+from surefoot.policy.policy import whole
 from surefoot.training.diagnosis.findings import findings_of
 from surefoot.training.result import Run, logs_of, tables_of
 
@@ -34,7 +36,7 @@ def score_in_words(result: Evaluation, with_baseline: bool = True) -> str:
 
 def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool) -> Iterator[str]:
     """How far it came, where it is, how good it is, and the worst that went wrong."""
-    tables, trained = tables_of(run), inside(run.policy)
+    tables, trained = tables_of(run), whole(run.policy)
     counts = f"{run.steps:,} steps, {len(run.episodes):,} episodes and {run.updates:,} updates"
     if is_offline(trained.settings.algorithm):
         counts = f"{run.steps:,} gradient steps"
@@ -52,7 +54,7 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
         setting = trained.settings.info_keys_asked[key]
         logger.warning("%s names '%s', which the env's info never held.", setting, key)
     if run.folder:
-        advice = "" if is_finished else f" To carry on: surefoot resume {run.folder}"
+        advice = "" if is_finished else f" To carry on: surefoot resume {command_line(run.folder)}"
         yield f"Saved in {run.folder}; the curve is {run.folder / 'curve.png'}.{advice}"
     if not is_finished:
         return
@@ -69,6 +71,8 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
             f"The best policy is from step {run.best_policy.steps:,}{chosen}. On {episodes}: "
             f"{score_in_words(score, with_baseline=False)}."
         )
+        if trained.teams and OPPONENTS_REWARD in score.info:
+            yield "Each team played a fixed opponent in turn, so the reward is a mean over rivals."
         standings = results.standings_of(score)
         if over := [own.key for own in standings if own.excess]:
             yield f"It does not meet the limit on {' or '.join(over)}."
@@ -81,8 +85,10 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
         yield str(run.estimate)
     if found := findings_of(logs):
         worst, *rest = found
-        more = f" For {len(rest)} more: surefoot diagnose {run.folder}" if rest else ""
-        yield f"{worst}{more if run.folder else ''}"
+        if rest and run.folder:
+            yield f"{worst} For {len(rest)} more: surefoot diagnose {command_line(run.folder)}"
+        else:
+            yield str(worst)
     if trained.settings.improve:
         yield _what_to_use(run)
 

@@ -46,8 +46,8 @@ class LoggedEvaluation(PeriodicEvaluation):
         between_steps()
         if self._estimator is None:
             seed = derive_seed(settings.seed, "estimate")
-            self._estimator = Estimator(Steps(**self._steps), self._bound.spaces, seed)
-        policy = Trained(settings, self._bound, weights, history.step)
+            self._estimator = Estimator(Steps(**self._steps), self._parts.bound.spaces, seed)
+        policy = Trained(settings, self._parts.bound, weights, history.step)
         found = self._estimator.estimate(policy, greedy=True)
         if found.mean is not None and found.low is not None and found.high is not None:
             # A standard error is held against it, so that a wild guess does not win.

@@ -14,6 +14,7 @@ from surefoot.core.processes.signals import Abandoned
 from surefoot.core.statistics import paired_gap
 from surefoot.kit.maths.keys import key_data
 from surefoot.learning.bound_algorithm import Weights
+from surefoot.learning.teams import weight_shapes
 from surefoot.policy.estimation.estimate import Estimate
 from surefoot.policy.evaluation import results
 from surefoot.policy.evaluation.results import Criteria, Evaluation, each_episode, metrics
@@ -44,8 +45,7 @@ class PeriodicEvaluation:
     """A run's evaluations. All play the same episodes, so that two policies compare fairly."""
 
     def __init__(self, parts: RunParts) -> None:
-        self._envs, self._bound, self._history = parts.evaluation_envs, parts.bound, parts.history
-        self._parts = parts
+        self._envs, self._history, self._parts = parts.evaluation_envs, parts.history, parts
         self._settings, self._criteria = parts.settings.eval, Criteria.of(parts.settings)
         self._schedule = EvaluationSchedule(parts.settings, parts.history)
         self._sign = 1 if self._settings.mode == "max" else -1
@@ -255,7 +255,7 @@ class PeriodicEvaluation:
         """The inverse of `snapshot`."""
         self._schedule.count_from(snapshot["last_step"])
         best, self._latest = snapshot["best"], None
-        self.best = best and from_named(self._bound.weight_shapes, best, "The checkpoint")
+        self.best = best and from_named(weight_shapes(self._parts.bounds), best, "The checkpoint")
         self.best_step, self._best_score = snapshot["best_step"], snapshot["best_score"]
         self._best_episodes, self._final = snapshot["best_episodes"], snapshot["final"]
         self._best_excess = snapshot["best_excess"]

@@ -1,13 +1,16 @@
 """A run in progress: its policies, whether it is over, and what its checkpoint holds."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from surefoot.core.config.settings import MAX_COUNT
 from surefoot.envs.calls import current_meter
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.policy.policy import Policy, inside
+from surefoot.learning.teams import team_weights
+from surefoot.policy.policy import Policy, whole
 from surefoot.policy.trained import Trained
+from surefoot.rollout.host.team_loop import TeamLoop
 from surefoot.runs.checkpoints import Snapshot
 from surefoot.runs.folder import RunFolder
 from surefoot.settings.calls import is_length_capped, planned_steps
@@ -32,7 +35,7 @@ class RunState:
             from surefoot.training.session.logged_evaluation import LoggedEvaluation
 
             self.evaluations = LoggedEvaluation(parts)
-        self._bound, self._source = parts.bound, parts.source
+        self._bound, self._bounds, self._source = parts.bound, parts.bounds, parts.source
 
     @property
     def goal_reached(self) -> str | None:
@@ -78,7 +81,20 @@ class RunState:
             info_keys=tuple(sorted(self.history.info_keys)),
             env_spaces=self._source.own_spaces,
         )
-        return Policy(trained)
+        if not isinstance(self.loop, TeamLoop):
+            return Policy(trained)
+        teams = {}
+        for name, agents in (self.settings.agents.policies or {}).items():
+            bound = self._bounds[name]
+            teams[name] = replace(
+                trained,
+                settings=self.settings.for_team(agents).changed(network=bound.setup.network),
+                bound=bound,
+                weights=team_weights(weights, name),
+                has_masks=self.loop.teams[name].recorder.was_given_masks,
+                env_spaces=self.loop.bare_spaces(name) if self.settings.env.wrappers else None,
+            )
+        return Policy(replace(next(iter(teams.values())), settings=self.settings, teams=teams))
 
     def snapshot(self, latest: Policy) -> Snapshot:
         """All that a checkpoint holds."""
@@ -89,7 +105,7 @@ class RunState:
             "kind": self.loop.stored_kind,
             "evaluations": self.evaluations.snapshot(),
         }
-        return Snapshot(tree | inside(latest).description(), loop.blocks)
+        return Snapshot(tree | whole(latest).description(), loop.blocks)
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Go on from a checkpoint, once the history has been restored to it."""

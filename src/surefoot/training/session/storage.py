@@ -14,7 +14,7 @@ from surefoot.learning.compute.engines import tasks_on_jax
 from surefoot.policy.evaluation.results import figures
 from surefoot.policy.policy import Policy
 from surefoot.rollout.history import History
-from surefoot.runs.atomic import FilesInUse, remove
+from surefoot.runs.atomic import FilesInUse, remove, reporting_write_errors
 from surefoot.runs.curve import save_curve
 from surefoot.runs.folder import RunFolder
 from surefoot.runs.logs.tables import Table
@@ -97,7 +97,7 @@ class Storage:
             if best is None:
                 remove(self.folder.best_file)
             elif self._saved_best is None or self._saved_best.steps != best.steps:
-                best.save(self.folder.best_file)
+                _save_policy(best, self.folder.best_file, self.folder.teams / "best")
             self._saved_best = best
 
     def _write_score(self) -> None:
@@ -124,7 +124,7 @@ class Storage:
         snapshot, keep = state.snapshot(policy), state.settings.checkpoint.keep
         self.write_logs(sync=True)
         with self._in_use.tolerated(_REMEDY):
-            policy.save(self.folder.policy_file)
+            _save_policy(policy, self.folder.policy_file, self.folder.teams)
         self.folder.checkpoints.save(step, snapshot.tree, snapshot.blocks, keep)
         self._note_checkpoint()
 
@@ -145,6 +145,15 @@ class Storage:
         """Record how the run has stopped."""
         with self._in_use.tolerated(_REMEDY):
             update_record(self.folder, status=status, stopped_at=self._history.step)
+
+
+def _save_policy(policy: Policy, file: Path, teams: Path) -> None:
+    """Write a policy, and each of its teams' in a file of its own."""
+    for name, own in policy.policies.items():
+        with reporting_write_errors(teams):
+            teams.mkdir(parents=True, exist_ok=True)
+        own.save(teams / f"{name}.safetensors")
+    policy.save(file)
 
 
 def _status_after(error: BaseException) -> Status:

@@ -13,7 +13,7 @@ from surefoot.core.config.sources import Source
 from surefoot.core.seeds import derive_seed
 from surefoot.policy.evaluation.api import evaluate_by_settings
 from surefoot.policy.evaluation.results import each_episode, excess_of, identities, keys_given
-from surefoot.policy.policy import inside
+from surefoot.policy.policy import whole
 from surefoot.settings.resolving import AlgorithmSpec
 from surefoot.training.launch import Launch
 from surefoot.training.result import Run, last_evaluation, latest_policy
@@ -64,7 +64,7 @@ def score_final_policy(
     run: Run, launch: Launch, episodes: int | None = None, most_seconds: float = math.inf
 ) -> TrialScore:
     """By the run's last evaluation, or else by `episodes`, or as many as fit in `most_seconds`."""
-    trained = inside(policy := latest_policy(run))
+    trained = whole(policy := latest_policy(run))
     seed = derive_seed(trained.settings.seed, "race") // 2
     play = partial(evaluate_by_settings, policy, seed, launch.env_object, launch.eval_env)
     result, began = last_evaluation(run), time.monotonic()

@@ -1,0 +1,28 @@
+"""The weights of several teams as one tree, which a run keeps and stores as it would any others."""
+
+from collections.abc import Mapping
+
+from surefoot.kit.maths.arrays import PyTree
+from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+
+BoundTeams = dict[str, BoundAlgorithm]
+"""The algorithm, fitted to each team's spaces. Without teams, there is one with an empty name."""
+
+
+def join_teams(teams: Mapping[str, Weights]) -> Weights:
+    """Weights in which each field is a dict by team."""
+    if "" in teams:
+        return teams[""]
+    normalisers: PyTree = {name: own.normaliser for name, own in teams.items()}
+    return Weights({name: own.policy for name, own in teams.items()}, normalisers)
+
+
+def team_weights(weights: Weights, team: str) -> Weights:
+    """The inverse of `join_teams`, for one team."""
+    normalisers: PyTree = weights.normaliser
+    return Weights(weights.policy[team], normalisers[team]) if team else weights
+
+
+def weight_shapes(teams: BoundTeams) -> Weights:
+    """Those of all the teams, joined."""
+    return join_teams({name: bound.weight_shapes for name, bound in teams.items()})
