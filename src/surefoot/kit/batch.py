@@ -8,10 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import Mesh
 
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
-from surefoot.kit.maths.arrays import Integer, OptionalArray, PyTree, Scalar, sharded
+from surefoot.kit.maths.arrays import Integer, OptionalArray, PyTree, Scalar, n_shards, sharded
 from surefoot.kit.maths.moments import masked_mean
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 
@@ -55,8 +54,6 @@ class Batch(eqx.Module):
     """Whether `map`, `average` and `gradient` must never cut it into slices."""
     signals: OptionalArray = None
     """`[T, B, K]` numbers from `info`, if limits or hindsight need any."""
-    mesh: Mesh | None = eqx.field(static=True, default=None)
-    """With `n_devices`, the devices between which `unroll` splits the columns."""
 
     @property
     def ended(self) -> Array:
@@ -82,38 +79,18 @@ class Batch(eqx.Module):
 
     def unroll(self, net: Net[T]) -> T:
         """The `[T, B, ...]` outputs of a model, or of a part such as its actor, for every row."""
-        net = self._on_devices(net)
+        net = _on_devices(net)
         outputs, _ = net(self.seen, self._starting_memory(net))
         return outputs
 
     def unroll_with_next(self, net: Net[T]) -> tuple[T, T]:
         """The `[T, B, ...]` outputs for every row, and for the state that each row led to."""
-        net = self._on_devices(net)
+        net = _on_devices(net)
         outputs, memories = net(self.seen, self._starting_memory(net))
         rows = self.valid.shape
         following = jax.tree.map(lambda x: _merge_rows(x)[None], self.next_seen)
         next_outputs, _ = net(following, jax.tree.map(_merge_rows, memories))
         return outputs, jax.tree.map(lambda x: x.reshape(rows + x.shape[2:]), next_outputs)
-
-    def _on_devices(self, net: Net[T]) -> Net[T]:
-        """`net`, with each device given a share of the columns. XLA then splits the loss too.
-
-        The shares get an axis of their own, which survives a layer's merging of time and columns.
-        """
-        mesh = self.mesh
-        if mesh is None:
-            return net
-
-        def run(seen: Seen, memory: Memory) -> tuple[T, Memory]:
-            width, left_over = divmod(seen.first.shape[1], mesh.size)
-            if left_over:
-                return net(seen, memory)
-            seen = sharded(jax.tree.map(lambda x: _split_axis(x, 1, width), seen), mesh, 1)
-            memory = jax.tree.map(lambda x: _split_axis(x, 0, width), memory)
-            results = sharded(jax.vmap(net, (1, 0))(seen, memory), mesh)
-            return jax.tree.map(_columns_together, results)
-
-        return run
 
     def _starting_memory(self, net: Net[T]) -> Memory:
         if self.burn_in is None:
@@ -170,7 +147,7 @@ class Batch(eqx.Module):
     def _slices(self) -> "Batch | None":
         """Groups of sequences along a new first axis, or None if one pass over all is faster."""
         limit = _IMAGES_PER_SLICE if runs_on_cpu() else 64 * _IMAGES_PER_SLICE
-        shares = self.mesh.size if self.mesh else 1
+        shares = n_shards()
         if self.is_whole or not self.seen.observation.images or self.valid.size <= limit * shares:
             return None
         sequences = self.sequences()
@@ -204,6 +181,23 @@ def with_envs(state: Array, columns: Array, first_env: Integer | None) -> Array:
     if first_env is None:
         return state
     return jax.lax.dynamic_update_slice_in_dim(state, columns, first_env, 0)
+
+
+def _on_devices(net: Net[T]) -> Net[T]:
+    """`net`, with each device given a share of the columns. XLA then splits the loss too.
+
+    The shares get an axis of their own, so that any layer may merge time with columns.
+    """
+
+    def run(seen: Seen, memory: Memory) -> tuple[T, Memory]:
+        width, left_over = divmod(seen.first.shape[1], n_shards())
+        if left_over:
+            return net(seen, memory)
+        seen = sharded(jax.tree.map(lambda x: _split_axis(x, 1, width), seen), axis=1)
+        memory = jax.tree.map(lambda x: _split_axis(x, 0, width), memory)
+        return jax.tree.map(_columns_together, sharded(jax.vmap(net, (1, 0))(seen, memory)))
+
+    return net if n_shards() == 1 else run
 
 
 def _merge_rows(x: Array) -> Array:

@@ -23,7 +23,7 @@ def placed(
     """`bound`, on the devices that the run will use. `had_gpu` is what a resumed one began on."""
     devices, n_envs = find_devices(settings.device, settings.n_devices), settings.env.n_envs
     if devices.count > 1:
-        _check_can_be_split(bound, n_envs, devices.count)
+        _check_can_be_split(bound, n_envs, is_compiled, devices.count)
     elif settings.device == "auto" and (gpu := first_gpu(settings.device)):
         takes_gpu = _gains_from_gpu(bound, n_envs, is_compiled) if had_gpu is None else had_gpu
         devices = gpu if takes_gpu else devices
@@ -54,15 +54,16 @@ def _batch_size(bound: BoundAlgorithm) -> int | None:
     return getattr(needs if isinstance(needs, Replay) else bound.algorithm, "batch_size", None)
 
 
-def _check_can_be_split(bound: BoundAlgorithm, n_envs: int, count: int) -> None:
+def _check_can_be_split(bound: BoundAlgorithm, n_envs: int, is_compiled: bool, count: int) -> None:
     if bound.is_table:
         raise InputError(
             "n_devices splits a network's batches, and a table of values has neither. Remove it, "
             "or use dqn."
         )
     needs, batch_size = bound.algorithm.experience(), _batch_size(bound)
-    # One env is not split, so that takes minibatches, which are.
-    if n_envs % count and not (n_envs == 1 and batch_size):
+    # A lone env, or Python envs that feed replay, leave only the minibatches to be split.
+    splits_envs = is_compiled or not isinstance(needs, Replay)
+    if n_envs % count and splits_envs and not (n_envs == 1 and batch_size):
         raise InputError(
             f"{count} devices cannot share n_envs={n_envs} equally. Set n_envs to a multiple of "
             f"{count}, such as {n_envs + -n_envs % count}, or change n_devices."

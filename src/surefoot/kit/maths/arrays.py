@@ -1,11 +1,11 @@
-"""Names for the kinds of value that pure functions take, and two helpers for arrays of rows."""
+"""Names for the kinds of value that pure functions take, and helpers for arrays of rows."""
 
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import PartitionSpec
 
 Scalar: TypeAlias = float | Array
 """One number: Python's, or inside a compiled program JAX's."""
@@ -22,6 +22,8 @@ PyTree: TypeAlias = Any
 Statistics: TypeAlias = dict[str, Array]
 """Figures to log, by name. Each is a JAX scalar, or a vector that is shown at debug level."""
 
+DEVICES_AXIS = "n_devices"  # The name of the one axis of a run's mesh.
+
 
 def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
     """`jnp.where`, with a condition over the leading axes of `if_false`."""
@@ -29,7 +31,16 @@ def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
     return jnp.where(condition.reshape(condition.shape + extra_axes), if_true, if_false)
 
 
-def sharded(tree: PyTree, mesh: Mesh, axis: int = 0) -> PyTree:
-    """The same values, with one axis of each array split between the devices of `mesh`."""
-    spec = PartitionSpec(*[None] * axis, mesh.axis_names)
-    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))
+def n_shards() -> int:
+    """How many devices the program that is being traced is spread over."""
+    return jax.sharding.get_abstract_mesh().shape.get(DEVICES_AXIS, 1)
+
+
+def sharded(tree: PyTree, axis: int = 0) -> PyTree:
+    """The same values. On several devices, each array is split along an axis, if that divides."""
+    count, spec = n_shards(), PartitionSpec(*[None] * axis, DEVICES_AXIS)
+
+    def split(x: Array) -> Array:
+        return x if x.shape[axis] % count else jax.lax.with_sharding_constraint(x, spec)
+
+    return tree if count == 1 else jax.tree.map(split, tree)

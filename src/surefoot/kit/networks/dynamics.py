@@ -12,7 +12,7 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Action, Seen
 from surefoot.envs.spaces.entries import PROPOSAL, Entry
 from surefoot.kit.batch import Batch
-from surefoot.kit.maths.arrays import Scalar
+from surefoot.kit.maths.arrays import Scalar, n_shards
 from surefoot.kit.maths.moments import RunningMoments, masked_mean
 from surefoot.kit.networks.layers.feedforward import normal_draws
 from surefoot.kit.networks.layers.stack import RECURRENT
@@ -54,6 +54,8 @@ class Ensemble(eqx.Module):
 
     def __call__(self, inputs: Array) -> Array:
         """`[members, ..., outputs]`, from inputs for each member or `[1, ...]` for all."""
+        if inputs.ndim > 3 and n_shards() > 1:  # As in `affine`.
+            return jax.vmap(self, 1, 1)(inputs)
         rows, members = inputs.shape[1:-1], len(self.weights[0])
         x = inputs.reshape(len(inputs), -1, inputs.shape[-1])
         x = jnp.broadcast_to(x, (members, *x.shape[1:]))

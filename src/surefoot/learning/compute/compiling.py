@@ -1,11 +1,10 @@
 """Compiling with the options of XLA that suit each kind of program."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 import jax
-from jax.sharding import NamedSharding, PartitionSpec
 
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 from surefoot.learning.compute.devices import CPU, Devices
@@ -31,10 +30,17 @@ def program(
     Each of the `devices` has the whole of every argument and result. Only work within is split.
     """
     if devices != CPU:
-        whole = NamedSharding(devices.mesh, PartitionSpec())
-        jit_options |= {"in_shardings": whole, "out_shardings": whole}
+        jit_options |= {"in_shardings": devices.replicated, "out_shardings": devices.replicated}
+    if devices.count > 1:
+        function = partial(_traced_on, devices, function)
     options = _options(use) if runs_on_cpu() else None
     return jax.jit(function, compiler_options=options, **jit_options)
+
+
+def _traced_on(devices: Devices, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Within it, `n_shards` and `sharded` know of the devices."""
+    with jax.sharding.use_abstract_mesh(devices.mesh.abstract_mesh):
+        return function(*arguments)
 
 
 @cache

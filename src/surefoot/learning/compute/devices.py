@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, Mesh
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from surefoot.core.errors import InputError
+from surefoot.kit.maths.arrays import DEVICES_AXIS
 
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _starting = threading.Lock()
@@ -38,7 +39,12 @@ class Devices:
     @property
     def mesh(self) -> Mesh:
         """One axis over them all, along which XLA works out how to split a program."""
-        return Mesh(self.members, ("devices",), axis_types=(AxisType.Auto,))
+        return Mesh(self.members, (DEVICES_AXIS,), axis_types=(AxisType.Auto,))
+
+    @property
+    def replicated(self) -> NamedSharding:
+        """The placing of an array of which each has a whole copy."""
+        return NamedSharding(self.mesh, PartitionSpec())
 
     def __str__(self) -> str:
         """How messages and `meta.json` name them."""
@@ -103,7 +109,7 @@ def find_devices(name: str, count: int = 1) -> Devices:
         raise InputError(
             f"n_devices is {count}, but with device={name} JAX sees {found}. Set "
             f"n_devices={found}. To try it on simulated devices, set device=cpu, and the variable "
-            f"XLA_FLAGS=--xla_force_host_platform_device_count={count} before Python starts."
+            f"JAX_NUM_CPU_DEVICES={count} before Python starts."
         )
     return devices
 

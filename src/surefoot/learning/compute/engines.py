@@ -193,10 +193,13 @@ def _writable(array: Any, slot: Slot) -> np.ndarray:
 class _JaxRunner:
     def __init__(self, jitted: Any, devices: Devices) -> None:
         self._jitted, self._courier = jitted, HostTransfer(may_share=devices == CPU)
+        self._destination = None if devices == CPU else devices.replicated
 
     def __call__(
         self, state: list[Any], arguments: Sequence[Any]
     ) -> tuple[list[Any], list[np.ndarray]]:
+        if self._destination:  # A first state that lay elsewhere would cost a second compile.
+            state, self._destination = jax.device_put(state, self._destination), None
         state, results = self._jitted(state, self._courier.send(arguments))
         if not results:  # The next arguments must not overwrite these while they are read.
             jax.block_until_ready(state)

@@ -15,7 +15,7 @@ from jax import Array
 
 from surefoot.kit import Algorithm, Batch, Clock, State, Update
 from surefoot.kit.batch import discount_over, of_envs, with_envs
-from surefoot.kit.maths.arrays import Integer, PyTree
+from surefoot.kit.maths.arrays import Integer, PyTree, sharded
 from surefoot.kit.maths.keys import counted_key, key_data
 from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
@@ -159,8 +159,7 @@ class Learning(ABC):
         totals: Array,
         dropout_key: Array | None = None,
     ) -> tuple[LearnerState, Update]:
-        if self.bound.devices.count > 1:
-            batch = replace(batch, mesh=self.bound.devices.mesh)
+        batch = sharded(batch, axis=1)
         algorithm, shaping = self._algorithm_with(totals), dict(state.shaping)
         greedy, unit = partial(self.bound.greedy_actions, batch=batch), state.normaliser.reward_unit
         context = UpdateContext(greedy, unit, algorithm.gamma, clock, key, shaping)

@@ -192,9 +192,7 @@ class CompiledProgram:
     ) -> tuple[CollectorState, Chunk]:
         """One step of every env."""
         step, episode = collector.now
-        env_states, memory = collector.env_states, collector.memory
-        if self.bound.devices.count > 1 and self.envs.size > 1:
-            env_states, memory = sharded((env_states, memory), self.bound.devices.mesh)
+        env_states, memory = sharded((collector.env_states, collector.memory))
         seen, clock = env_states.seen, clock_at(step, episode, constants["totals"])
         act_key = counted_key(constants["act"], clock.step)
         decision, memory = self.bound.decide(weights, memory, seen, act_key, clock)

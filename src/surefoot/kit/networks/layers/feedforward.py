@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot.kit.maths.arrays import n_shards
 from surefoot.kit.networks.layers.products import product
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -69,6 +70,9 @@ def filled(shape: int | tuple[int, ...], value: float = 0.0) -> Array:
 
 def affine(x: Array, weight: Array, bias: Array, precision: str) -> Array:
     """x W + b over the last axis, as one matrix product."""
+    if x.ndim > 2 and n_shards() > 1:
+        # Merging time with columns that are split between devices would gather them on each.
+        return jax.vmap(lambda part: affine(part, weight, bias, precision))(x)
     rows = product(x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), weight, precision) + bias[None]
     return rows.reshape(*x.shape[:-1], len(bias))
 
