@@ -17,7 +17,8 @@ test-all: lint
 # These tests cover what another version is likeliest to break.
 VERSION_TESTS := tests/algorithms/test_targets.py tests/cli tests/learning/datasets tests/envs tests/tools/exporting \
 	tests/kit tests/native/lowering tests/runs/test_stored_formats.py \
-	tests/training/test_train.py
+	tests/training/test_train.py \
+	tests/learning/compute/test_engines.py::test_acting_and_learning_agree_with_jax
 
 test-newest: | .venv-newest/bin/python
 	PIP_CONSTRAINT= .venv-newest/bin/python -m pip install -q --upgrade --upgrade-strategy eager \

@@ -30,7 +30,7 @@ def next_values(policy: Model, batch: Batch, value: Array) -> Array:
     That is the value of the row after, except at the last row and where an episode was cut.
     """
     is_open = (batch.truncated & batch.valid).any(1).at[-1].set(True)
-    (open_rows,) = jnp.nonzero(is_open, size=len(is_open))
+    open_rows = jnp.argsort(~is_open, stable=True)  # On JAX 0.12, `nonzero` has no native form.
 
     def evaluate(number: Array, values: Array) -> Array:
         index = open_rows[number]

@@ -44,7 +44,7 @@ class DeviceState:
         self._hindsight = goals and Hindsight(goals, self._layout, learning.n_envs, seed)
         self._frames = None
         if isinstance(learning, OffPolicyLearning) and learning.frames_on_host:
-            on_jax("Learning", "replay holds images")
+            on_jax("Learning", learning.bound.why_learning_needs_jax() or "replay holds images")
             images = learning.bound.spaces.observation.images
             self._frames = Frames(images, learning.n_envs, learning.buffer.needs.buffer_size)
 
