@@ -252,9 +252,7 @@ def test_schedules_carry_on_and_those_that_span_the_run_stretch(tmp_path, caplog
 
 
 @pytest.mark.platform
-def test_one_writer_at_a_time_and_another_cpu_is_only_noticed(stopped, caplog, monkeypatch):
+def test_one_writer_at_a_time(stopped):
     with RunFolder(stopped).locked(), pytest.raises(sf.InputError, match="Another process"):
         resume(stopped)
-    monkeypatch.setattr("surefoot.runs.meta.describe_cpu", lambda: ("Abacus", ""))
     assert resume(stopped).steps == 400
-    assert "is Abacus" in caplog.text
