@@ -1,13 +1,15 @@
 """Several policies in one run."""
 
+import json
 from functools import partial
 
 import numpy as np
 import pytest
 
 import surefoot as sf
+from tests import games
 from tests.games import Buildings, Drift, Exchange, Nim, Recall, Teams, Wishes, perfect_nim, seen
-from tests.support import assert_same_runs, read_csv, stop_after, train
+from tests.support import TINY_PPO, assert_same_runs, read_csv, stop_after, surefoot, train
 from tests.training.test_agents import CENTRAL, EVALUATED, QUICK, SLOW, tiny
 
 SIDES = {"policies": {"first": ["a"], "second": ["b"]}}
@@ -104,6 +106,13 @@ def test_rival_teams_are_each_scored_against_a_fixed_opponent(rivals):
     assert "reward_of_first or reward_of_second" in sf.compare(rivals.folder).to_text()
 
 
+def test_a_team_learns_when_its_own_rollout_is_full_and_is_named_if_it_never_is(caplog):
+    run = tiny("ppo", Exchange, 1, agents=SIDES)
+
+    assert {name.partition("/")[0] for name in run.statistics[0] if "/" in name} == {"first"}
+    assert "second had too few turns" in caplog.text
+
+
 def test_teams_do_not_make_the_same_draws():
     policy = tiny("ppo", Drift, 1, agents=SIDES).policy
     alike = [len({policy.act(seen(0), False, agent=x) for x in "ab"}) == 1 for _ in range(400)]
@@ -169,6 +178,18 @@ def test_a_mistake_is_refused_before_step_1(env, agents, words, tmp_path):
     with pytest.raises(sf.InputError, match=words):
         train("ppo", env, 100, out=tmp_path / "run", agents=agents)
     assert not (tmp_path / "run").exists()
+
+
+@SLOW
+def test_auto_seeds_and_the_tools_take_teams_from_the_command_line(tmp_path):
+    env, out = f"{games.__file__}:Wishes", tmp_path / "run"
+    trained = surefoot("train", env, "--steps", 600, "--out", out)
+    assert "The team waiter" in trained.stderr, trained.stderr
+    played = json.loads(surefoot("eval", out, "--trust", "--json").stdout)
+
+    assert {"reward_of_cook", "reward_of_waiter"} <= played["info"].keys()
+    sf.sweep("ppo", env, 16, seeds=[0, 1], out=tmp_path / "seeds", progress=False, **TINY_PPO)
+    assert sf.plot(tmp_path / "seeds", metric=["reward_of_cook", "waiter/entropy"]).axes[1].lines
 
 
 def test_workers_are_refused():

@@ -23,6 +23,7 @@ from surefoot.policy.evaluation.scorer import Scorer, evaluation_source
 from surefoot.policy.mapping import for_evaluation
 from surefoot.policy.policy import Policy, inside
 from surefoot.policy.trained import Trained
+from surefoot.policy.wrapped import acting_wrappers
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import write_file
 from surefoot.settings.stored import revise_stored
@@ -136,6 +137,11 @@ def _open_scorer(
         is_named="agents.others" in named,
         total=settings.actions.total,
     )
+    if settings.agents.are_given and acting_wrappers(trained):
+        raise InputError(
+            "explain cannot see beneath env.wrappers in a PettingZoo env, so its figures and its "
+            "rule would not be the env's. Wrap the env in the function that makes it."
+        )
     scorer = Scorer(trained.bound, source, Criteria.of(settings), make_mapping, rival)
     return stack.enter_context(closing(scorer))
 

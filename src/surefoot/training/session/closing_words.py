@@ -61,6 +61,11 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
     if not (run.updates or logs.began_trained):
         yield "It made no update, so nothing was learned."
         return
+    if idle := [team for team, own in logs.teams.items() if not own.tables["updates"]]:
+        logger.warning(
+            "%s had too few turns for any update. Lower n_steps, or train for longer.",
+            " and ".join(idle),
+        )
     if (score := run.best_score) and run.best_policy:
         evaluation, kind, chosen = trained.settings.eval, "fresh episodes", ""
         if evaluation.final_env_kwargs:

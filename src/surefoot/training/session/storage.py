@@ -10,6 +10,7 @@ from surefoot.core.config.settings import MAX_COUNT
 from surefoot.core.errors import DivergedError, SurefootError
 from surefoot.core.processes.signals import Signals
 from surefoot.core.redaction import redacted
+from surefoot.envs.multi_agent.scoring import reward_columns
 from surefoot.learning.compute.engines import tasks_on_jax
 from surefoot.policy.evaluation.results import figures
 from surefoot.policy.policy import Policy
@@ -194,4 +195,6 @@ def write_curve(folder: RunFolder, settings: RunSettings, history: History) -> N
     names = algorithm_name(type(settings.algorithm)), redacted(settings.env.id)
     title = " on ".join(name.split(":")[-1] for name in names if name)
     with FilesInUse().tolerated("To draw the curve, use 'surefoot plot'."):
-        save_curve(folder.curve_file, history.tables, title)
+        save_curve(
+            folder.curve_file, history.tables, title, reward_columns(settings.agents.policies)
+        )
