@@ -1,4 +1,4 @@
-"""Score learning from data, with hindsight, under limits, and with several agents.
+"""Score learning from data, with hindsight, under limits, with several agents, and transfer.
 
     python -m benchmarks.guided 'clone-*' goals-bits
     python -m benchmarks.guided --table
@@ -18,10 +18,12 @@ from filelock import FileLock
 
 from benchmarks import records
 from benchmarks.applied.tasks import TASKS
-from benchmarks.guided.rows import ROWS, Trial
+from benchmarks.guided import rows, transfer
+from benchmarks.guided.rows import Trial
 from benchmarks.processes import ROOT
 from benchmarks.scores.rows import FIRST_SEED
 
+ROWS = rows.ROWS | transfer.ROWS
 SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
 RESULTS_FILE, RUNS = records.RESULTS / "guided.json", ROOT / "runs" / "guided"
 _SHARES = ("solved", "fault", "wins", "losses")

@@ -35,7 +35,7 @@ class Walk(gym.Env):
 
 @pytest.fixture(autouse=True)
 def short_rounds(monkeypatch):
-    monkeypatch.setattr(distilling, "_GRADIENT_STEPS_IN_A_ROUND", 10)
+    monkeypatch.setattr(distilling, "_FIRST_ROUND", 5)
     monkeypatch.setattr(distilling, "_ROUND", range(20, 99))
 
 

@@ -10,7 +10,6 @@ from surefoot.learning.resizing.layers import acts_as_saved, with_the_rest_fresh
 from surefoot.learning.resizing.weights import Arrays
 from surefoot.learning.teams import join_teams
 from surefoot.policy.estimation.log import Steps
-from surefoot.runs.named_arrays import to_named
 from surefoot.settings.combinations import is_distilled
 from surefoot.training.build import RunParts
 
@@ -31,7 +30,6 @@ def _made_whole(loaded: Arrays, parts: RunParts) -> Weights:
 def begin(parts: RunParts, loaded: Arrays | None) -> str | None:
     """A loaded policy that fits takes the place of the clone. Gives lines on any data's use."""
     settings, bound, loop = parts.settings, parts.bound, parts.loop
-    loaded = to_named(loaded)
     weights = _made_whole(loaded, parts) if loaded else None
     if settings.data.source is None:
         loop.start(weights)

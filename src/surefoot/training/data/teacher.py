@@ -4,6 +4,7 @@ That is DAgger (Ross et al., 2011). A clone of the teacher's own play alone neve
 recover from its slips, since the teacher makes none.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -38,7 +39,7 @@ from surefoot.settings.schema import RunSettings
 from surefoot.settings.trust import check_trust
 from surefoot.training.data.gathering import record
 
-_GRADIENT_STEPS_IN_A_ROUND = 500
+_FIRST_ROUND = 100  # Round n comes after n² times so many gradient steps, as the student settles.
 _ROUND = range(2000, 20_000)  # Its fewest env steps, and its most. It ends with an episode.
 _SAME_WRAPPERS = "The policy in data {}. Give this run the same env.wrappers as that policy's."
 
@@ -198,12 +199,13 @@ class DaggerLoop(DatasetLoop):
         self._teacher.keep_in(folder)
 
     def advance(self, limit: StopAt) -> None:
-        step, every = self._history.step, _GRADIENT_STEPS_IN_A_ROUND
-        if step and step % every == 0:
+        step = self._history.step
+        number = math.isqrt(step // _FIRST_ROUND)
+        if step and step == _FIRST_ROUND * number**2:
             student = Trained(self._settings, self._bound, self.weights(), step).without_wrappers()
             data = self._teacher.play(step, Policy(student))
             self._history.has_masks |= not data.rows.mask.all()
             self.is_sound = False
             self.device_state.remember(data)
-        end = min(limit.settled_step, step + every - step % every)
+        end = min(limit.settled_step, _FIRST_ROUND * (number + 1) ** 2)
         super().advance(replace(limit, settled_step=end))
