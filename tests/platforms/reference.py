@@ -26,7 +26,7 @@ _COSINE = {"learning_rate": {"type": "cosine", "start": 0.01, "end": 0.001}}
 RUNS = {
     "ppo": (_DRIFT, _SCALED | _COSINE | {"n_envs": 2, "n_steps": 32, "n_epochs": 2}),
     "dqn": (_DRIFT, _REPLAY | {"prioritized": True, "env.kwargs": {"is_discrete": True}}),
-    "sac": ("Pendulum-v1", _REPLAY | {"initial_temperature": 0.3}),  # In the compiled loop.
+    "sac": ("Pendulum-v1", _REPLAY | {"backend": "compiled"}),
 }
 
 
