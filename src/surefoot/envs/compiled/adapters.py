@@ -112,5 +112,10 @@ def like(state: Any, model: Any) -> Any:
     return jax.tree.map(lambda x, own: jnp.asarray(x, own.dtype).reshape(own.shape), state, model)
 
 
+def choose(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """One of two pytrees, by a scalar."""
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), if_true, if_false)
+
+
 def _host_info(info: dict[str, Any]) -> dict[str, Any]:
     return jax.tree.map(lambda value: np.array(value)[()], info) if info else {}

@@ -15,7 +15,7 @@ from jax import Array
 
 from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError, import_extra
-from surefoot.envs.compiled.adapters import device_value, like
+from surefoot.envs.compiled.adapters import choose, device_value, like
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 
 _OWN_ENVS = "gymnax.environments"
@@ -94,8 +94,8 @@ class GymnaxAdapter(JaxEnv):
         # through all of the user's code, which gymnax's `final_observation` may have bypassed.
         info, ended = dict(step.info), jnp.logical_or(step.terminated, step.truncated)
         final = self._fitted(info.pop("final_observation", None), step.observation)
-        final = _choose(jnp.logical_or(later.terminated, later.truncated), final, later.observation)
-        observation = _choose(ended, final, step.observation)
+        final = choose(jnp.logical_or(later.terminated, later.truncated), final, later.observation)
+        observation = choose(ended, final, step.observation)
         return JaxStep(step.state, observation, step.reward, terminated, ended & ~terminated, info)
 
     def _call(self, state: Any, action: Any, key: Array, params: Any) -> JaxStep:
@@ -129,10 +129,6 @@ def _overrides_step(env: Any) -> bool:
     if not names.isdisjoint(("step", "reset", "is_truncated")):
         return True
     return any(_overrides_step(part) for part in vars(env).values() if hasattr(part, "step_env"))
-
-
-def _choose(condition: Array, if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), if_true, if_false)
 
 
 def _gymnasium_space(space: Any) -> gym.Space:

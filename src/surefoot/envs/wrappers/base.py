@@ -1,9 +1,12 @@
 """The base class of the built-in wrappers, and the kinds of argument that they share."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from types import ModuleType
 from typing import Annotated, Any, Self
 
 import gymnasium as gym
+import numpy as np
 from pydantic import BeforeValidator, model_validator
 
 from surefoot.core.config.settings import Count, Real, Settings
@@ -16,6 +19,7 @@ def as_list(value: Any) -> Any:
 
 Counts = Annotated[tuple[Count, ...], BeforeValidator(as_list)]
 """One for every dimension, or one for each."""
+Change = Callable[[Any], Any]
 
 
 class BuiltInWrapper(Settings):
@@ -24,6 +28,17 @@ class BuiltInWrapper(Settings):
     @abstractmethod
     def wrap(self, env: gym.Env) -> gym.Env:
         """`env`, wrapped. If the wrapper does not fit it, a `ValueError` says why."""
+
+
+class PureWrapper(BuiltInWrapper):
+    """A wrapper that is a pure function of observations, which both loops and exports share."""
+
+    @abstractmethod
+    def fitted(self, space: gym.Space, xp: ModuleType) -> tuple[Change, gym.Space]:
+        """That function on `xp`'s arrays, and what the policy has in place of `space`."""
+
+    def wrap(self, env: gym.Env) -> gym.Env:
+        return gym.wrappers.TransformObservation(env, *self.fitted(env.observation_space, np))
 
 
 class WrapperWithRange(BuiltInWrapper):

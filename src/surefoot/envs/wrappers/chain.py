@@ -53,6 +53,11 @@ def normalise_wrapper(entry: Any) -> dict[str, Any]:
     return {"type": name, **arguments}
 
 
+def as_built_in(entry: Mapping[str, Any]) -> BuiltInWrapper:
+    """The built-in wrapper that a normalised entry names."""
+    return _built_in(entry["type"], {key: entry[key] for key in entry if key != "type"})
+
+
 def foreign_wrappers(entries: Iterable[Any]) -> list[str]:
     """The names among `entries` that are the user's own code."""
     names = (normalise_wrapper(entry)["type"] for entry in entries)

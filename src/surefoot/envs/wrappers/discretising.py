@@ -3,6 +3,7 @@
 import math
 from bisect import bisect
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Annotated, Any, TypeVar
 
 import gymnasium as gym
@@ -13,14 +14,21 @@ from pydantic import BeforeValidator
 from surefoot.core.config.settings import Real
 from surefoot.core.errors import TrainingError
 from surefoot.envs.spaces.actions.codec import is_unbounded
-from surefoot.envs.wrappers.base import BuiltInWrapper, Counts, as_list, require_box
+from surefoot.envs.wrappers.base import (
+    BuiltInWrapper,
+    Change,
+    Counts,
+    PureWrapper,
+    as_list,
+    require_box,
+)
 
 _MAX_JOINT_CHOICES = 2**31 - 1
 _Bounds = Annotated[tuple[Real | None, ...], BeforeValidator(as_list)]
 _Value = TypeVar("_Value")
 
 
-class Discretise(BuiltInWrapper):
+class Discretise(PureWrapper):
     """Observe which of equal bins each number is in. The outer bins take what lies beyond."""
 
     bins: Counts = (10,)
@@ -29,7 +37,24 @@ class Discretise(BuiltInWrapper):
     joint: bool = False
 
     def wrap(self, env: gym.Env) -> gym.Env:
-        box = require_box(env.observation_space, "Box observations")
+        return _BinnedObservations(env, self._edges(env.observation_space), self.joint)
+
+    def fitted(self, space: gym.Space, xp: ModuleType) -> tuple[Change, gym.Space]:
+        own = self._edges(space)
+        counts = [len(row) + 1 for row in own]
+        edges = np.array([row + [np.inf] * (max(counts) - len(row)) for row in own])
+        # Rounded up, so that each float32 falls in the same bin as it does between the exact edges.
+        rounded = edges.astype(np.float32)
+        rounded = np.where(rounded < edges, np.nextafter(rounded, np.float32(np.inf)), rounded)
+
+        def binned(seen: Any) -> Any:
+            cells = (xp.asarray(seen, np.float32).reshape(-1, 1) >= rounded).astype(np.int32).sum(1)
+            return (cells * _strides(counts)).sum() if self.joint else cells
+
+        return binned, _choices(counts, self.joint)
+
+    def _edges(self, space: gym.Space) -> list[list[float]]:
+        box = require_box(space, "Box observations")
         counts, edges = _per_dimension(self.bins, box.low.size, "bins"), []
         lows, highs = _bounds(self.low, box.low, "low"), _bounds(self.high, box.high, "high")
         for index, (count, first, last) in enumerate(zip(counts, lows, highs, strict=True)):
@@ -38,11 +63,11 @@ class Discretise(BuiltInWrapper):
             if count > 1 and first >= last:
                 raise ValueError(f"dimension {index} needs a low below its high")
             edges.append([first + (last - first) * n / count for n in range(1, count)])
-        return _BinnedObservations(env, edges, self.joint)
+        return edges
 
 
 class _BinnedObservations(gym.ObservationWrapper):
-    """Bins between given edges. Gymnasium's takes no bounds, and is too slow for a table."""
+    """Bins between given edges. It is plain Python, since arrays are too slow for a table."""
 
     def __init__(self, env: gym.Env, edges: list[list[float]], joint: bool) -> None:
         super().__init__(env)
@@ -70,16 +95,31 @@ class DiscretiseActions(BuiltInWrapper):
     joint: bool = True
 
     def wrap(self, env: gym.Env) -> gym.Env:
-        box = require_box(env.action_space, "Box actions")
+        return wrappers.TransformAction(env, *self.fitted(env.action_space, np))
+
+    def fitted(self, space: gym.Space, xp: ModuleType) -> tuple[Change, gym.Space]:
+        """The env's action for a choice, on `xp`'s arrays; and the space of the choices."""
+        box = require_box(space, "Box actions")
         counts = _per_dimension(self.bins, box.low.size, "bins")
         if is_unbounded([box.low, box.high]).any():
             raise ValueError("it needs bounded actions; bound the env's action space")
-        choices = _choices(counts, self.joint)
-        # Gymnasium's takes flat actions only, and divides a joint choice in place.
-        flat = spaces.Box(box.low.ravel(), box.high.ravel(), dtype=box.low.dtype.type)
-        env = wrappers.TransformAction(env, lambda action: action.reshape(box.shape), flat)
-        env = wrappers.DiscretizeAction(env, tuple(counts), multidiscrete=not self.joint)
-        return wrappers.TransformAction(env, np.array, choices)
+        centres = np.zeros((len(counts), max(counts)), box.dtype)
+        for index, count in enumerate(counts):
+            edges = np.linspace(box.low.flat[index], box.high.flat[index], count + 1)
+            centres[index, :count] = (edges[:-1] + edges[1:]) / 2
+        strides, sizes, bins = _strides(counts), np.array(counts), np.arange(max(counts))
+
+        def action(choice: Any) -> Any:
+            cells = choice // strides % sizes if self.joint else xp.asarray(choice)
+            chosen = xp.where(cells[:, None] == bins, centres, 0)
+            return chosen.sum(1, dtype=chosen.dtype).reshape(box.shape)
+
+        return action, _choices(counts, self.joint)
+
+
+def _strides(counts: list[int]) -> np.ndarray:
+    """What each dimension's bin counts for in a joint number, where the last changes fastest."""
+    return np.cumprod([1, *counts[:0:-1]], dtype=np.int32)[::-1]
 
 
 def _per_dimension(values: Sequence[_Value], size: int, name: str) -> list[_Value]:

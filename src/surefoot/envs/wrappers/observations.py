@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from types import ModuleType
 from typing import Annotated, Any, Self
 
 import gymnasium as gym
@@ -16,7 +17,9 @@ from surefoot.envs.spaces.actions.codec import is_unbounded
 from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.wrappers.base import (
     BuiltInWrapper,
+    Change,
     Counts,
+    PureWrapper,
     WrapperWithRange,
     as_list,
     require_box,
@@ -54,7 +57,7 @@ class Resize(BuiltInWrapper):
         return wrappers.ReshapeObservation(env, shape + channels) if channels == (1,) else env
 
 
-class Scale(WrapperWithRange):
+class Scale(WrapperWithRange, PureWrapper):
     """Map observations' bounds to `low` and `high`, or multiply by `factor`, as float32.
 
     Gymnasium's keeps the dtype, which would round bytes to 0 or 1.
@@ -69,24 +72,21 @@ class Scale(WrapperWithRange):
             raise ValueError("give factor, or low and high, not both")
         return self
 
-    def wrap(self, env: gym.Env) -> gym.Env:
+    def fitted(self, space: gym.Space, xp: ModuleType) -> tuple[Change, gym.Space]:
         low, high, factor = self.low, self.high, self.factor
-        box = require_box(env.observation_space, "Box observations")
+        box = require_box(space, "Box observations")
         first, last = box.low.astype(np.float64), box.high.astype(np.float64)
         if factor is None:
             if (unbounded := is_unbounded([first, last]).any(axis=0)).any():
                 raise ValueError(f"dimension {unbounded.argmax()} is unbounded, so give a factor")
-            gain = (high - low) / np.where(last > first, last - first, 1)
-            shift = low - first * gain
-            space = spaces.Box(low, high, box.shape, np.float32)
+            origin, gain = first, (high - low) / np.where(last > first, last - first, 1)
+            scaled = spaces.Box(low, high, box.shape, np.float32)
         else:
             if factor == 0:
                 raise ValueError("a factor of 0 would erase the observations")
-            gain, shift = np.asarray(factor), np.asarray(0.0)
-            space = _float_box(*np.sort([first * factor, last * factor], axis=0))
-        return wrappers.TransformObservation(
-            env, lambda seen: np.asarray(np.asarray(seen) * gain + shift, np.float32), space
-        )
+            origin, gain = np.zeros_like(first), np.full_like(first, factor)
+            scaled = _float_box(*np.sort([first * factor, last * factor], axis=0))
+        return lambda seen: xp.asarray((seen - origin) * gain + low, np.float32), scaled
 
 
 class FrameStack(BuiltInWrapper):
@@ -106,7 +106,7 @@ class FrameStack(BuiltInWrapper):
         return wrappers.TransformObservation(env, _with_latest_mask, space)
 
 
-class Keep(BuiltInWrapper):
+class Keep(PureWrapper):
     """Observe only some keys of a Dict, places of a Tuple, or indices of a Box's last axis."""
 
     entries: Annotated[tuple[Any, ...], BeforeValidator(as_list)]
@@ -120,22 +120,23 @@ class Keep(BuiltInWrapper):
             raise ValueError("it must name each entry once")
         return entries
 
-    def wrap(self, env: gym.Env) -> gym.Env:
-        space, entries = env.observation_space, self.entries
+    def fitted(self, space: gym.Space, xp: ModuleType) -> tuple[Change, gym.Space]:
+        entries = self.entries
         if isinstance(space, spaces.Dict):
             if missing := [entry for entry in entries if entry not in space.spaces]:
                 raise ValueError(f"observations have no key {missing[0]!r}")
-            return wrappers.FilterObservation(env, entries)
+            parts = spaces.Dict({key: space[key] for key in entries})
+            # An export is not given entries of text.
+            return lambda seen: {key: seen[key] for key in entries if key in seen}, parts
         if isinstance(space, spaces.Tuple):
             _check_indices(entries, len(space))
-            return wrappers.FilterObservation(env, entries)
+            places = spaces.Tuple(space[index] for index in entries)
+            return lambda seen: tuple(seen[index] for index in entries), places
         box = require_box(space, "Box, Dict or Tuple observations")
         _check_indices(entries, box.shape[-1] if box.shape else 0)
-        indices = np.array(entries)
+        indices = np.array(entries) % box.shape[-1]
         kept = spaces.Box(box.low[..., indices], box.high[..., indices], dtype=box.low.dtype.type)
-        return wrappers.TransformObservation(
-            env, lambda seen: np.asarray(seen).take(indices, -1), kept
-        )
+        return lambda seen: xp.asarray(seen).take(indices, -1, mode="clip"), kept
 
 
 class Previous(BuiltInWrapper):

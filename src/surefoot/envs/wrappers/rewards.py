@@ -84,8 +84,6 @@ class RepeatAction(BuiltInWrapper):
 
 
 class ActionRepeater(gym.Wrapper):
-    """A wrapper that takes each action several times."""
-
     """An action repeat that, unlike Gymnasium's, stops at a lost life and keeps every `info`."""
 
     def __init__(self, env: gym.Env, times: int) -> None:
@@ -118,15 +116,20 @@ class EndReward(BuiltInWrapper):
     reward: Real
     when: Literal["terminated", "truncated", "either"] = "terminated"
 
+    @property
+    def sums(self) -> tuple[float, float]:
+        """What it adds at a termination, and at a truncation."""
+        if_terminated = 0.0 if self.when == "truncated" else self.reward
+        return if_terminated, 0.0 if self.when == "terminated" else self.reward
+
     def wrap(self, env: gym.Env) -> gym.Env:
-        return _EndRewarder(env, self.reward, self.when)
+        return _EndRewarder(env, *self.sums)
 
 
 class _EndRewarder(gym.Wrapper):
-    def __init__(self, env: gym.Env, reward: float, when: str) -> None:
+    def __init__(self, env: gym.Env, if_terminated: float, if_truncated: float) -> None:
         super().__init__(env)
-        self._if_terminated = 0.0 if when == "truncated" else reward
-        self._if_truncated = 0.0 if when == "terminated" else reward
+        self._if_terminated, self._if_truncated = if_terminated, if_truncated
 
     def step(self, action: Any) -> Transition:
         observation, reward, terminated, truncated, info = self.env.step(action)

@@ -12,7 +12,9 @@ from jax import Array
 from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.info import dotted_keys, look_up
+from surefoot.envs.compiled.adapters import choose
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
+from surefoot.envs.compiled.wrappers import OWN_REWARD
 from surefoot.envs.durations import missing_duration
 from surefoot.envs.episode_statistics import SUCCESS
 from surefoot.envs.spaces.actions.masks import mask_in, with_held
@@ -130,12 +132,13 @@ class JaxEnvBatch:
         ended = result.terminated | result.truncated
         stepped = jax.lax.cond(
             ended.any(),
-            lambda: _choose(ended, self.start(key_data, step), stepped),
+            lambda: jax.vmap(choose)(ended, self.start(key_data, step), stepped),
             lambda: stepped,
         )
         if active is None:
             return stepped, result, log
-        return _choose(active, stepped, env_states), result, jnp.where(active[:, None], log, 0)
+        kept = jax.vmap(choose)(active, stepped, env_states)
+        return kept, result, jnp.where(active[:, None], log, 0)
 
     def _step(
         self, env_state: EnvStates, action: Action, key: Array
@@ -152,7 +155,8 @@ class JaxEnvBatch:
             name: jnp.asarray(look_up(step.info, name), jnp.float32).reshape(())
             for name in self.reductions
         }
-        values = jnp.stack([reward, *measures.values()])
+        paid = step.info.get(OWN_REWARD, reward)
+        values = jnp.stack([paid, *measures.values()])
         kinds = np.array(["sum", *self.reductions.values()])
         sums, errors = add_without_loss(env_state.totals, env_state.totals_error, values)
         totals = jnp.stack(
@@ -170,7 +174,7 @@ class JaxEnvBatch:
         is_finite = _is_finite(env_state.seen) & _is_finite(seen)
         ran_away = ~(jnp.abs(action.reals) <= action_limit(self.spaces.action)).all()
         fault = jnp.select(
-            [ran_away, ~is_finite, ~jnp.isfinite(reward), self._is_stuck(env_state.seen)],
+            [ran_away, ~is_finite, ~jnp.isfinite(paid), self._is_stuck(env_state.seen)],
             [4, 1, 2, 3],
         )
         if self.step_time:
@@ -201,10 +205,3 @@ def _checked(step: Any, method: str) -> JaxStep:
 def _is_finite(seen: Seen) -> Array:
     arrays = (seen.observation.reals, *seen.observation.images)
     return jnp.stack([jnp.isfinite(array).all() for array in arrays]).all()
-
-
-def _choose(condition: Array, if_true: EnvStates, if_false: EnvStates) -> EnvStates:
-    def choose(flag: Array, a: EnvStates, b: EnvStates) -> EnvStates:
-        return jax.tree.map(lambda x, y: jnp.where(flag, x, y), a, b)
-
-    return jax.vmap(choose)(condition, if_true, if_false)

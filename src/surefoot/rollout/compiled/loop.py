@@ -13,7 +13,10 @@ from surefoot.core.errors import InputError, TrainingError
 from surefoot.envs.arguments import Arguments
 from surefoot.envs.compiled.protocol import JaxEnv
 from surefoot.envs.compiled.twins import TWINS
+from surefoot.envs.compiled.wrappers import unwrapped, wrapped
 from surefoot.envs.pools.reaching import call_attribute, copy_down_to, owner, set_attributes
+from surefoot.envs.wrappers.base import BuiltInWrapper
+from surefoot.envs.wrappers.chain import as_built_in
 from surefoot.kit.experience import group_size_of
 from surefoot.kit.maths.keys import key_data
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
@@ -43,11 +46,14 @@ def _program(
     n_envs: int,
     time_limit: int | None,
     reductions: tuple[tuple[str, str], ...],
+    wrappers: tuple[BuiltInWrapper, ...],
 ) -> CompiledProgram:
     step_time = bound.guidance.signals[-1] if bound.guidance.has_step_time else None
     size = group_size_of(bound.algorithm.experience())
-    envs = JaxEnvBatch(env, bound.spaces, n_envs, time_limit, dict(reductions), step_time, size)
-    keys = (f"{name} {time_limit} {reductions}" for name, twin in TWINS.items() if twin is env)
+    shown = wrapped(env, wrappers, time_limit, dict(reductions))
+    envs = JaxEnvBatch(shown, bound.spaces, n_envs, time_limit, dict(reductions), step_time, size)
+    changes = f"{time_limit} {reductions} {wrappers}"
+    keys = (f"{name} {changes}" for name, twin in TWINS.items() if twin is env)
     return CompiledProgram(learning_for(bound, n_envs, False), envs, next(keys, None))
 
 
@@ -70,7 +76,7 @@ class CompiledLoop(Loop):
     def __init__(
         self, bound: BoundAlgorithm, env: JaxEnv, settings: RunSettings, history: History
     ) -> None:
-        self._history, self._seed = history, settings.seed
+        self._history, self._seed, env = history, settings.seed, unwrapped(env)
         self._env, self._is_twin = env, any(env is twin for twin in TWINS.values())
         self._build = partial(
             _twin_program if self._is_twin else _program,
@@ -78,6 +84,7 @@ class CompiledLoop(Loop):
             n_envs=settings.env.n_envs,
             time_limit=settings.env.max_episode_steps or env.max_episode_steps,
             reductions=tuple(settings.log.info.items()),
+            wrappers=tuple(map(as_built_in, settings.env.wrappers)),
         )
         self._program = self._build(env)
         self._learning = self._program.learning
