@@ -13,13 +13,13 @@ from surefoot.envs.compatibility.exits import close_env, refusing_exit
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.compatibility.time_limits import with_time_limit
 from surefoot.envs.kinds import has_env_methods, is_jax_env
-from surefoot.envs.making.adapting import AnyEnv, as_env
+from surefoot.envs.making.adapting import AnyEnv, SpacesOnly, as_env
 from surefoot.envs.making.atari import is_preprocessed, make_native_atari
 from surefoot.envs.making.lookup import Origin, find_origin, importing_beside, make_by_id
 from surefoot.envs.making.names import resolve_env_name
 from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.settings import EnvSettings
-from surefoot.envs.wrappers.chain import wrapper_chain
+from surefoot.envs.wrappers.chain import as_built_in, wrapper_chain
 from surefoot.envs.wrappers.randomizing import Draw, Randomized, as_declared
 
 if TYPE_CHECKING:
@@ -175,8 +175,8 @@ class EnvSource:
             )
 
     def compiled(self) -> "JaxEnv | None":
-        """The pure-JAX form of the env, if it has one that these settings leave unchanged."""
-        if self.settings.wrappers or current_meter():  # A compiled loop makes no calls to count.
+        """The pure-JAX form of the env, without wrappers, if it has one for these arguments."""
+        if current_meter():  # A compiled loop makes no calls to count.
             return None
         if not isinstance(self.origin, str):
             env = self.peek()
@@ -187,6 +187,15 @@ class EnvSource:
         from surefoot.envs.compiled.twins import twin_of
 
         return twin_of(self.origin)
+
+    def with_compiled_wrappers(self, env: "JaxEnv") -> "JaxEnv":
+        """What `compiled` gave, with the wrappers. None of them may need the host."""
+        from surefoot.envs.compiled.wrappers import wrapped
+
+        # The host's wrappers say whether they fit the spaces.
+        self._wrapped(SpacesOnly(env.observation_space, env.action_space))
+        wrappers = [as_built_in(entry) for entry in self.settings.wrappers]
+        return wrapped(env, wrappers, self.settings.max_episode_steps, {})
 
     @property
     def has_twin(self) -> bool:

@@ -12,6 +12,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import find_rule
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.compiled.protocol import JaxEnv
+from surefoot.envs.compiled.wrappers import why_not_compiled
 from surefoot.envs.goals import Goals, find_goals
 from surefoot.envs.kinds import NO_SIMULATOR, has_simulator
 from surefoot.envs.multi_agent.policy_mapping import MappingFactory, PolicyMapping
@@ -241,7 +242,9 @@ def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> Jax
         return None
     env = source.compiled()
     if env is None:
-        obstacle = "this env has no compiled twin, or wrappers or kwargs have changed it"
+        obstacle = "this env has no compiled twin, or kwargs have changed it"
+    elif reason := why_not_compiled(env, settings.env.wrappers):
+        obstacle = reason
     elif watch:
         obstacle = "only the real env can be rendered"
     elif settings.improve or settings.hindsight or is_offline(settings.algorithm):
@@ -253,8 +256,10 @@ def _compiled_env(settings: RunSettings, source: EnvSource, watch: Watch) -> Jax
     ):
         obstacle = "whole episodes need a time limit (env.max_episode_steps)"
     else:
-        is_changed = source.has_twin and (limit is not None or settings.log.info)
-        return None if is_changed and backend == "auto" else env
+        is_changed = limit is not None or settings.log.info or settings.env.wrappers
+        if is_changed and source.has_twin and backend == "auto":
+            return None
+        return source.with_compiled_wrappers(env)
     if backend == "compiled":
         raise InputError(f"env.backend cannot be 'compiled': {obstacle}. Use 'auto'.")
     return None

@@ -149,6 +149,9 @@ def _to_format_3(kind: str, tree: Tree) -> None:
     match tree if kind == "config" else tree.get("settings"):
         case {"env": {"restore": True} as env}:  # It was the default, so nobody had asked for it.
             env["restore"] = "auto"
+    match tree if kind == "config" else tree.get("settings"):
+        case {"env": {"wrappers": [_, *_], "backend": "auto"} as env}:  # They all ran on the host.
+            env["backend"] = "gymnasium"
     if kind == "meta":
         diverged_at = tree.pop("diverged_at", None)
         tree["status"] = None if diverged_at is None else "diverged"
