@@ -7,6 +7,7 @@ CrossQ (Bhatt et al., 2024) batch-normalises the critics, and so needs no Q_targ
 XQC (Palenicek et al., 2025) is SAC with `batch_norm`, `atoms` and `keep_lengths`.
 """
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
@@ -43,7 +44,7 @@ class SoftActor(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         return kit.refuse_unless_bounded(spaces)
 
     def first_state(self, policy: kit.ContinuousModel, target: kit.QCritics | None) -> State:
-        log_alpha = jnp.log(jnp.float32(self.initial_temperature))
+        log_alpha = jnp.float32(math.log(self.initial_temperature))
         parts = {"actor": policy.actor, "critics": policy.critics, "log_alpha": log_alpha}
         optimisers = {name: self.optimiser.init(part) for name, part in parts.items()}
         extras: dict[str, Any] = {"log_alpha": log_alpha}

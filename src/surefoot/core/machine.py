@@ -6,7 +6,7 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -19,6 +19,23 @@ _LONGEST_WINDOWS_FOLDER = 200  # Of 259 characters in a path; the rest are for a
 _FILE_SYSTEM_KEY = r"SYSTEM\CurrentControlSet\Control\FileSystem"
 is_one_of_several = False
 """Whether this process has been sent work, and so shares the cores with others like it."""
+
+
+def shares_cores() -> bool:
+    """Whether this is one of several processes, ours or those of the user's own pool."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return is_one_of_several or bool(multiprocessing and multiprocessing.parent_process())
+
+
+@contextmanager
+def as_one_of_several() -> Iterator[None]:
+    """Meanwhile, this process does a share of the work beside others."""
+    global is_one_of_several
+    before, is_one_of_several = is_one_of_several, True
+    try:
+        yield
+    finally:
+        is_one_of_several = before
 
 
 def check_fits_in_memory(size: int, subject: str, remedy: str, limit: int | None = None) -> None:

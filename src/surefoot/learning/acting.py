@@ -13,10 +13,11 @@ from surefoot.kit import Memory, Seen
 from surefoot.kit.networks.layers.feedforward import runs_on_cpu
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.compiling import program
-from surefoot.learning.compute.engines import native_source, on_jax, unless_cached
+from surefoot.learning.compute.engines import LITTLE_WORK, native_source, on_jax, unless_cached
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.transfer import HostTransfer
 from surefoot.native.function import Call, Function, Port, WeightArrays
+from surefoot.native.lowering.program import Program
 from surefoot.native.machine_function import NativeFunction
 from surefoot.native.policy_step import ObservationLayout, PolicyStep
 
@@ -88,6 +89,9 @@ def _lowered(
         return None
     shapes = [jax.ShapeDtypeStruct(*port) for port in (*weights, *inputs)]
     traced = jitted.trace(shapes[: len(weights)], shapes[len(weights) :]).jaxpr
+    if not runs_on_cpu() and Program.of(traced).work > LITTLE_WORK:
+        on_jax("Acting", "a GPU is faster at this size")
+        return None
     if not (native := native_source("Acting", traced)):
         return None
     flat, source = native

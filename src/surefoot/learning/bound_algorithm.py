@@ -43,7 +43,6 @@ from surefoot.learning.traced_settings import split_numbers
 _DROPOUT = "dropout_seed"
 _UNGUIDED = Guidance()
 _MOST_WEIGHTS_IF_TINY = 50_000
-_MOST_WEIGHTS_TO_LEARN_NATIVELY = 500_000
 
 
 class Weights(eqx.Module):
@@ -128,26 +127,14 @@ class BoundAlgorithm:
     @property
     def is_tiny(self) -> bool:
         """Whether acting takes next to no arithmetic."""
-        return self._is_within(_MOST_WEIGHTS_IF_TINY)
-
-    def _is_within(self, most_weights: int) -> bool:
         n_weights = sum(leaf.size for leaf in jax.tree.leaves(self.weight_shapes))
-        return n_weights <= most_weights and not self.spaces.observation.images
-
-    def _why_networks_need_jax(self) -> str | None:
-        if not self.is_native:
-            return "the setting 'engine' is 'jax'"
-        if not self._is_within(_MOST_WEIGHTS_TO_LEARN_NATIVELY):
-            return "the networks are large, or read images"
-        if self.setup.network.precision != "float32" and not self.is_tiny:
-            return "only JAX uses the processor's bfloat16 instructions"
-        return None
+        return n_weights <= _MOST_WEIGHTS_IF_TINY and not self.spaces.observation.images
 
     def why_learning_needs_jax(self) -> str | None:
         """The reason, if one is known before anything is traced."""
         if self.devices != CPU:
             return "it is on a GPU, or on several devices"
-        return self._why_networks_need_jax()
+        return None if self.is_native else "the setting 'engine' is 'jax'"
 
     @cached_property
     def weight_bundle(self) -> Bundle:

@@ -22,8 +22,9 @@ from surefoot.learning.learners.base import LearnerState, Learning, Window
 from surefoot.learning.learners.off_policy import GradientStep, OffPolicyLearning, follow_schedule
 from surefoot.learning.learners.replay_capacity import replay_capacity_for
 from surefoot.learning.programs import programs_for
-from surefoot.learning.replay.frames import Frames
+from surefoot.learning.replay.frames import Frames, FrameStore
 from surefoot.learning.segment import segment_layout
+from surefoot.native.function import zeros
 from surefoot.native.policy_step import Segment, arrays_of
 from surefoot.runs.checkpoints import Snapshot
 
@@ -116,14 +117,23 @@ class DeviceState:
     def _runner(self, program: InPlace, arguments: Sequence[np.ndarray]) -> Callable[..., Any]:
         if (key := (program, arguments[0].shape if arguments else ())) not in self._runners:
             obstacle = self.learning.bound.why_learning_needs_jax()
-            if not self._frames and program is not self._programs.learn:
-                # The two must agree, or replay would be copied from one to the other every time.
-                blank = self._layout.blank(self.learning.segment_rows or 1, self.learning.n_envs)
-                usual = self._arguments(blank, Window(0, 0, 0, 0))
-                learner = self._runner(self._programs.learn, usual)
+            learning = self._programs.update if self._frames else self._programs.learn
+            if program is not learning:
+                # They must agree, or the state would be copied from one to the other every time.
+                learner = self._runner(learning, self._usual_arguments())
                 obstacle = None if is_native(learner) else "learning does"
             self._runners[key] = program.runner(self._leaves, arguments, obstacle)
         return self._runners[key]
+
+    def _usual_arguments(self) -> list[Any]:
+        """Arrays of the shapes that the program which learns will be given."""
+        if self._frames:
+            drawn = self._programs.drawn
+            batch, slots = drawn.split(zeros(drawn.ports))
+            when = np.array(GradientStep(0, 0, 0), np.int32), *self._constants
+            return [*jax.tree.leaves((self._frames.get(batch, FrameStore.blank), slots)), *when]
+        blank = self._layout.blank(self.learning.segment_rows or 1, self.learning.n_envs)
+        return self._arguments(blank, Window(0, 0, 0, 0))
 
     def weights(self) -> Weights:
         """A NumPy copy of the policy."""

@@ -45,7 +45,7 @@ def _work_for_a_row(bound: BoundAlgorithm) -> int:
     one_env = bound.weight_shapes, bound.blank_memory(1), bound.spaces.blank_seen(1)
     acting = jax.make_jaxpr(partial(bound.decide, key=jax.random.key(0), clock=Clock(0)))(*one_env)
     n_weights = sum(leaf.size for leaf in jax.tree.leaves(bound.weight_shapes))
-    return max(n_weights, sum(step.work for step in Program.of(acting).all_steps()))
+    return max(n_weights, Program.of(acting).work)
 
 
 def _batch_size(bound: BoundAlgorithm) -> int | None:

@@ -186,7 +186,7 @@ class RunSettings(Settings):
     n_devices: Count = setting(1, "How many GPUs one run spreads its envs and batches over.")
     engine: Literal["native", "jax"] = setting(
         "native",
-        "`native` runs small networks as machine code, and the rest on JAX. `jax`: all on JAX.",
+        "`native` runs networks on a CPU as our own machine code. `jax`: all on JAX.",
     )
     workers: CountOrZero | None = setting(
         None,

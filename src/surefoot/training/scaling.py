@@ -62,8 +62,7 @@ def movable_code(
 def _why_the_run_would_differ(
     settings: RunSettings, bound: BoundAlgorithm, pool: Pool, callbacks: Callbacks
 ) -> str | None:
-    multiprocessing = sys.modules.get("multiprocessing")
-    if machine.is_one_of_several or (multiprocessing and multiprocessing.parent_process()):
+    if machine.shares_cores():
         return "other runs share the cores"
     if not (is_exact(settings, bound, pool) and _acts_natively(settings, bound)):
         return "workers would change this run's result"

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_equal
 
 import surefoot as sf
 from surefoot import kit
@@ -23,6 +23,7 @@ from surefoot.learning.learners.base import Window
 from surefoot.learning.learners.choice import learning_for
 from surefoot.learning.segment import segment_layout
 from surefoot.learning.traced_settings import split_numbers
+from surefoot.native.lowering import threads
 from surefoot.policy.programs import programs_of
 from surefoot.rollout.host.collector import Collector
 from surefoot.settings.resolving import resolve
@@ -138,18 +139,19 @@ def test_native_code_refuses_an_argument_that_would_only_fit_by_broadcasting():
         run(state, [pair[:1]])
 
 
-@pytest.mark.parametrize(("batch_size", "is_native"), [(256, True), (512, False)])
-def test_learning_is_native_up_to_a_size_of_product(batch_size, is_native, caplog):
+def test_wide_layers_learn_natively_with_the_same_bits_on_any_number_of_threads(
+    caplog, monkeypatch
+):
     caplog.set_level(logging.DEBUG, "surefoot")
     settings = {"hidden": [256, 256], "learning_starts": 256, "buffer_size": 256, "n_envs": 1}
-    assert (
-        train(
-            "dqn", "CartPole-v1", 256, backend="gymnasium", batch_size=batch_size, **settings
-        ).updates
-        > 0
-    )
-    engine = "as native code" if is_native else "on JAX, since JAX is faster at this size"
-    assert f"Learning runs {engine}" in caplog.text
+    weights = []
+    for count in (1, 3):
+        monkeypatch.setattr(threads, "n_threads", lambda count=count: count)
+        run = train("dqn", "CartPole-v1", 280, backend="gymnasium", batch_size=512, **settings)
+        assert run.updates > 1
+        weights.append(run.policy.weights)
+    assert "Learning runs as native code" in caplog.text
+    assert_equal(*weights)
 
 
 class Unusual(sf.Network):

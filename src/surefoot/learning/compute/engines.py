@@ -1,4 +1,4 @@
-"""Choosing what runs a traced function: native code where it is faster and can, and else JAX."""
+"""Choosing what runs a traced function: native code where it can, and else JAX."""
 
 import logging
 import math
@@ -27,12 +27,11 @@ from surefoot.native.lowering.program import Program, Slot, UnsupportedError
 logger = logging.getLogger("surefoot")
 T = TypeVar("T")
 
-# Past these many multiplications, XLA's threads repay the cost of using it.
-_MOST_WORK_TO_ACT = 3_000_000
-_LARGEST_PRODUCT_TO_LEARN = 32_000_000
+LITTLE_WORK = 3_000_000
+"""So many multiplications take a core about as long as a call to a GPU does."""
 _MOST_STEPS = 30_000
 _MOST_CONSTANTS = 2_000_000
-_MOST_SCRATCH_BYTES = 2**27
+_MOST_SCRATCH_BYTES = 2**30
 _DEBUGGING_FLAGS = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 tasks_on_jax: set[str] = set()
 """What this process has run on JAX, whose rounding depends on the machine."""
@@ -59,11 +58,10 @@ def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program,
     """The compiled form of a jaxpr, or None. One that changes nothing in place is taken to act."""
     program = Program.of(traced)
     try:
-        if not (reason := _obstacle(traced, program, n_in_place > 0)):
+        if not (reason := _obstacle(traced, program)):
             # Wide vectors lower some processors' clock, which costs an env more than acting gains.
-            source = lower(
-                program, n_in_place, widest_lanes() if n_in_place else min(widest_lanes(), 8)
-            )
+            is_light = not n_in_place and program.work <= LITTLE_WORK
+            source = lower(program, n_in_place, min(widest_lanes(), 8 if is_light else 16))
             if source.scratch_bytes <= _MOST_SCRATCH_BYTES:
                 compiled(source)
                 return program, source
@@ -76,14 +74,10 @@ def native_source(task: str, traced: Any, n_in_place: int = 0) -> tuple[Program,
     return None
 
 
-def _obstacle(traced: Any, program: Program, learns: bool) -> str | None:
+def _obstacle(traced: Any, program: Program) -> str | None:
     if traced.effects or any(map(jax.config.values.get, _DEBUGGING_FLAGS)):
         return "it has callbacks, or JAX's debugging is on"
-    works = [0, *(step.work for step in program.all_steps())]
-    work = max(works) if learns else sum(works)
-    if work > (_LARGEST_PRODUCT_TO_LEARN if learns else _MOST_WORK_TO_ACT):
-        return f"JAX is faster at this size ({work:,} multiplications)"
-    if len(works) > _MOST_STEPS:
+    if sum(1 for _ in program.all_steps()) > _MOST_STEPS:
         return f"it has over {_MOST_STEPS:,} operations"
     constants = {x for step in program.all_steps() for x in step.inputs if x.value is not None}
     if sum(math.prod(slot.shape) for slot in constants) > _MOST_CONSTANTS:

@@ -7,7 +7,7 @@ env has just shown is not stored again, so any way of stacking frames is undone 
 import math
 import mmap
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -84,6 +84,10 @@ class FrameStore:
         planes = [self._plane(self.n_planes - 1 - age) for age in ages.ravel().tolist()]
         return np.stack(planes).reshape(*numbers.shape[:-1], *self.layout.shape)
 
+    def blank(self, numbers: np.ndarray) -> np.ndarray:
+        """Zeros in the shape that `gather` would give."""
+        return np.zeros((*numbers.shape[:-1], *self.layout.shape), self.layout.dtype)
+
     def snapshot(self) -> tuple[dict[str, Any], dict[int, np.ndarray]]:
         """All that may yet change, and apart from it the full blocks, which never will."""
         counters = {
@@ -138,18 +142,18 @@ class Frames:
             next_seen=with_images(batch.next_seen, (after for _, after in numbers)),
         )
 
-    def get(self, batch: Batch) -> Batch:
+    def get(self, batch: Batch, read: Callable[..., np.ndarray] = FrameStore.gather) -> Batch:
         """A sampled batch with its images rebuilt."""
 
         def rebuilt(seen: Seen) -> Seen:
             pairs = zip(self.stores, seen.observation.images, strict=True)
-            return with_images(seen, (store.gather(np.asarray(planes)) for store, planes in pairs))
+            return with_images(seen, (read(store, np.asarray(planes)) for store, planes in pairs))
 
         return replace(
             batch,
             seen=rebuilt(batch.seen),
             next_seen=rebuilt(batch.next_seen),
-            burn_in=batch.burn_in and self.get(batch.burn_in),
+            burn_in=batch.burn_in and self.get(batch.burn_in, read),
         )
 
     def snapshot(self) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:

@@ -7,7 +7,7 @@ written when the numbers have to lie in memory, so a chain of operations becomes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from surefoot.native.lowering.code import Buffer, Code, Index, Number
 
 Shape = tuple[int, ...]
+# Threads share a loop by its work. Reading and writing an entry is like so many multiplications.
+WORK_OF_AN_ENTRY = 32
+_FEWEST_SHARED_TURNS = 16
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Formula:
 
 
 Array = View | Formula
+A = TypeVar("A", bound=Array)
 
 
 def views_in(array: Array) -> Iterator[View]:
@@ -76,25 +80,25 @@ def depth(array: Array) -> int:
     return 0 if isinstance(array, View) else 1 + max(map(depth, array.operands), default=0)
 
 
-def restrided(array: Array, shape: Sequence[int], locate: Callable[[View], Any]) -> Array:
+def restrided(array: A, shape: Sequence[int], locate: Callable[[View], Any]) -> A:
     """The array in another layout. `locate` gives each of its views a new offset and strides."""
     shape = tuple(map(int, shape))
     if isinstance(array, View):
         offset, strides = locate(array)
-        return View(array.buffer, shape, tuple(map(int, strides)), offset)
+        return replace(array, shape=shape, strides=tuple(map(int, strides)), offset=offset)
     operands = tuple(restrided(operand, shape, locate) for operand in array.operands)
     return replace(array, operands=operands, shape=shape)
 
 
-def transposed(array: Array, order: Sequence[int]) -> Array:
+def transposed(array: A, order: Sequence[int]) -> A:
     """The array with its axes in another order."""
     shape = [array.shape[axis] for axis in order]
     return restrided(array, shape, lambda view: (view.offset, [view.strides[a] for a in order]))
 
 
 def sliced(
-    array: Array, starts: Sequence[Index], shape: Sequence[int], steps: Sequence[int] | None = None
-) -> Array:
+    array: A, starts: Sequence[Index], shape: Sequence[int], steps: Sequence[int] | None = None
+) -> A:
     """A block of the array."""
 
     def locate(view: View) -> Any:
@@ -103,7 +107,7 @@ def sliced(
     return restrided(array, shape, locate)
 
 
-def along(array: Array, axis: int, start: Index, length: int) -> Array:
+def along(array: A, axis: int, start: Index, length: int) -> A:
     """A range along one axis."""
     starts, shape = [0] * len(array.shape), list(array.shape)
     starts[axis], shape[axis] = start, length
@@ -113,6 +117,22 @@ def along(array: Array, axis: int, start: Index, length: int) -> Array:
 def row(code: Code, array: Array, index: Index) -> Any:
     """One entry of the first axis."""
     return reshaped(code, along(array, 0, index, 1), array.shape[1:])
+
+
+def flat_rows(view: View, n_axes: int, first: Index, count: int) -> list[View]:
+    """Some rows, where the first `n_axes` axes together number the rows."""
+    sizes, (strides,) = _merged_axes([replace(view, shape=view.shape[:n_axes])])
+    starts = View(view.buffer, tuple(sizes), tuple(strides), view.offset)
+    offsets = (starts.place(_unravelled(first + n, sizes)) for n in range(count))
+    return [View(view.buffer, view.shape[n_axes:], view.strides[n_axes:], at) for at in offsets]
+
+
+def _unravelled(number: Index, shape: Sequence[int]) -> list[Index]:
+    """The indices of the entry that has this number, in row-major order."""
+    later: list[Index] = []
+    for size in reversed(shape[1:]):
+        number, later = number // size, [number % size, *later]
+    return [number, *later] if shape else []
 
 
 def broadcast(code: Code, array: Array, shape: Shape, axes: Sequence[int] | None = None) -> Array:
@@ -128,6 +148,10 @@ def broadcast(code: Code, array: Array, shape: Shape, axes: Sequence[int] | None
     return restrided(array, shape, locate)
 
 
+@overload
+def reshaped(code: Code, array: View, shape: Sequence[int]) -> View: ...
+@overload
+def reshaped(code: Code, array: Array, shape: Sequence[int]) -> Array: ...
 def reshaped(code: Code, array: Array, shape: Sequence[int]) -> Array:
     """The same entries in another shape. They are copied only if strides cannot express that."""
     if any(_strides_for(view, shape) is None for view in views_in(array)):
@@ -148,6 +172,12 @@ def _strides_for(view: View, shape: Sequence[int]) -> list[int] | None:
         left //= size
         strides.append(left * step)
     return strides
+
+
+def merged_shape(*values: Array) -> list[int]:
+    """The fewest axes into which arrays of one shape can all be reshaped without a copy."""
+    sizes, _ = _merged_axes([view for value in values for view in views_in(value)])
+    return sizes or [1]
 
 
 def _merged_axes(views: Sequence[View]) -> tuple[list[int], list[list[int]]]:
@@ -178,29 +208,32 @@ def in_order(array: Array) -> bool:
     return all(view.strides[-1] in (0, 1) for view in views_in(array))
 
 
-def loops(code: Code, shape: Sequence[int]) -> Iterator[tuple[Index, ...]]:
-    """Nested loops over every entry of `shape`."""
+def loops(code: Code, shape: Sequence[int], work: int = 0) -> Iterator[tuple[Index, ...]]:
+    """Nested loops over every entry of `shape`. For `work`, see `Code.loop`."""
     if not shape:
         yield ()
         return
-    for first in code.loop(shape[0]):
-        for rest in loops(code, shape[1:]):
-            yield first, *rest
+    n_axes = 1  # Of the outermost loop.
+    while code.shares(work) and shape[n_axes:] and math.prod(shape[:n_axes]) < _FEWEST_SHARED_TURNS:
+        n_axes += 1
+    for number in code.loop(math.prod(shape[:n_axes]), work):
+        outer = _unravelled(number, shape[:n_axes])
+        for inner in loops(code, shape[n_axes:]):
+            yield *outer, *inner
 
 
 def assign(code: Code, target: Any, array: Array) -> None:
     """Write the loop that puts an array's entries into a view of the same shape."""
     if 0 in target.shape:
         return
-    sizes, _ = _merged_axes([target, *views_in(array)])
-    shape = sizes or [1]
+    shape, work = merged_shape(target, array), WORK_OF_AN_ENTRY * math.prod(target.shape)
     target, array = reshaped(code, target, shape), reshaped(code, array, shape)
     if isinstance(array, View) and _is_transposition(code, target, array):
-        _transpose_squares(code, target, array)
+        _transpose_squares(code, target, array, work)
         return
     width = code.lanes if target.strides[-1] == 1 and in_order(array) else 1
-    for outer in loops(code, shape[:-1]):
-        for start, lanes in code.tiles(shape[-1], width):
+    for outer in loops(code, shape[:-1], work):
+        for start, lanes in code.tiles(shape[-1], width, work):
             indices = (*outer, start)
             code.store(
                 target.buffer, target.place(indices), entry(code, array, indices, lanes), lanes
@@ -208,21 +241,30 @@ def assign(code: Code, target: Any, array: Array) -> None:
 
 
 def _is_transposition(code: Code, target: View, array: View) -> bool:
-    if len(array.shape) != 2 or code.lanes == 1:
+    if len(array.shape) < 2 or code.lanes == 1:
         return False
-    in_squares = not any(size % code.lanes for size in array.shape)
-    return in_squares and array.strides[0] == 1 == target.strides[-1] != array.strides[-1]
+    holds_a_square = min(array.shape[-2:]) >= code.lanes
+    return holds_a_square and array.strides[-2] == 1 == target.strides[-1] != array.strides[-1]
 
 
-def _transpose_squares(code: Code, target: View, source: View) -> None:
-    side = code.lanes
-    for top, left in loops(code, [size // side for size in target.shape]):
-        top, left = top * side, left * side
+def _transpose_squares(code: Code, target: View, source: View, work: int) -> None:
+    """The last square of a row or a column may overlap the one before it."""
+    side, (*matrices, height, width) = code.lanes, target.shape
+    counts = [math.ceil(height / side), math.ceil(width / side)]
+    for *outer, down, across in loops(code, [*matrices, *counts], work):
+        top = code.index(down * side).at_most(height - side)
+        left = code.index(across * side).at_most(width - side)
         columns = [
-            code.load(source.buffer, source.place((top, left + n)), side) for n in range(side)
+            code.load(source.buffer, source.place((*outer, top, left + n)), side)
+            for n in range(side)
         ]
         for n, vector in enumerate(code.transpose(columns)):
-            code.store(target.buffer, target.place((top + n, left)), vector, side)
+            code.store(target.buffer, target.place((*outer, top + n, left)), vector, side)
+
+
+def fill(code: Code, target: View, value: float) -> None:
+    """Set every entry."""
+    assign(code, target, broadcast(code, constant(code, value, target.dtype), target.shape))
 
 
 def assign_all(code: Code, targets: Sequence[View], results: Sequence[Array]) -> None:

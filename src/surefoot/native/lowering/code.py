@@ -42,6 +42,8 @@ class Number:
     __mul__ = __rmul__ = partialmethod(_with, "mul")
     __sub__, __rsub__ = partialmethod(_with, "sub"), partialmethod(_after, "sub")
     __truediv__, __rtruediv__ = partialmethod(_with, "div"), partialmethod(_after, "div")
+    # These two are for indices, which are never negative.
+    __floordiv__, __mod__ = partialmethod(_with, "div"), partialmethod(_with, "rem")
     __and__, __or__ = partialmethod(_with, "and"), partialmethod(_with, "or")
     __xor__ = partialmethod(_with, "xor")
     __lshift__, __rshift__ = partialmethod(_with, "shl"), partialmethod(_with, "shr")
@@ -107,17 +109,40 @@ class Code(ABC):
         """A place as a `Number`."""
         return place if isinstance(place, Number) else self.constant(place, self.index_type)
 
-    def loop(self, times: int) -> Iterator[Index]:
-        """What is written in a `for` over this runs that many times."""
-        return self._loop(times) if times > 1 else iter(range(times))
+    def loop(self, times: int, work: int = 0) -> Iterator[Index]:
+        """What is written in a `for` over this runs that many times.
 
-    def tiles(self, length: int, width: int) -> Iterator[tuple[Index, int]]:
+        Give the whole loop's `work`, in multiplications, only if its turns may run in any order.
+        """
+        if times <= 1:
+            return iter(range(times))
+        return self._shared_loop(times) if self.shares(work) else self._loop(times)
+
+    def shares(self, work: int) -> bool:
+        """Whether threads would share a loop of so much work, if it were written now."""
+        return False
+
+    def _shared_loop(self, times: int) -> Iterator[Number]:
+        return self._loop(times)
+
+    def tiles(self, length: int, width: int, work: int = 0) -> Iterator[tuple[Index, int]]:
         """The same over a length cut into tiles. Gives each one's start and width."""
         n_whole, rest = divmod(length, width)
-        for tile in self.loop(n_whole):
+        for tile in self.loop(n_whole, work):
             yield tile * width if width > 1 else tile, width
         if rest:
             yield n_whole * width, rest
+
+    def vector_tiles(self, length: int, width: int, work: int = 0) -> Iterator[tuple[Index, int]]:
+        """Tiles that a variable can hold: 1, 2, 4 or 8 vectors, or a part of one.
+
+        LLVM splits a variable of any other width into single numbers.
+        """
+        for start, left in self.tiles(length, width, work):
+            while left:
+                lanes = left if left < self.lanes else 2 ** (left.bit_length() - 1)
+                yield start, lanes
+                start, left = start + lanes, left - lanes
 
     def _loop(self, times: int) -> Iterator[Number]:
         read, write = self.variable(self.index(0))

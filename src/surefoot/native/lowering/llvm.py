@@ -1,14 +1,16 @@
 """A program as LLVM's text, from which `machine` makes machine code."""
 
+import re
 import struct
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from surefoot.native.lowering import series
+from surefoot.native.lowering import series, threads
 from surefoot.native.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
 from surefoot.native.lowering.machine import Source
 from surefoot.native.lowering.program import Program, Slot
@@ -19,12 +21,15 @@ _SERIES = {"exp": series.exp, "log": series.log, "log1p": series.log1p, "tanh": 
 _ACCUMULATORS = {4: 20, 8: 12, 16: 16}  # By the lanes of a vector: NEON, AVX2 and AVX-512.
 _LARGEST_ON_STACK = 16
 _ALIGNMENT = 64
+# In multiplications. Waking threads takes tens of microseconds, and posting a loop to them a few.
+_SMALLEST_PRODUCT_FOR_THREADS, _LEAST_WORK_TO_SHARE = 2_000_000, 1_000_000
 _BYTE, _DOUBLE = np.dtype(np.uint8), np.dtype(np.float64)
 
 
 def lower(program: Program, n_in_place: int = 0, lanes: int = 8) -> Source:
     """The first `n_in_place` outputs overwrite as many of the first inputs."""
-    code, table = _Llvm(lanes), Buffer("%table", np.dtype(np.int64))
+    has_threads = any(step.work >= _SMALLEST_PRODUCT_FOR_THREADS for step in program.all_steps())
+    code, table = _Llvm(lanes, has_threads), Buffer("%table", np.dtype(np.int64))
     needed, views = program.needed_for(program.outputs), []
     for number, slot in enumerate([*program.inputs, *program.outputs[n_in_place:]]):
         start, row_bytes = code.load(table, 2 * number), code.load(table, 2 * number + 1)
@@ -34,10 +39,12 @@ def lower(program: Program, n_in_place: int = 0, lanes: int = 8) -> Source:
         views.append(view_of(code.write(f"inttoptr i64 {address.text} to ptr"), like))
     n_inputs = len(program.inputs)
     translate(code, program, views[:n_inputs], [*views[:n_in_place], *views[n_inputs:]])
-    width = f'"prefer-vector-width"="{32 * lanes}" "min-legal-vector-width"="{32 * lanes}"'
-    head = f"define void @program(ptr %table, i64 %row, ptr %scratch) nounwind noinline {width} {{"
-    text = "\n".join([*code.globals, head, *code.locals, *code.lines, "ret void", "}"])
-    return Source(text, code.scratch_bytes)
+    main = code.function("void @program(ptr %table, i64 %row, ptr %scratch, ptr %team)")
+    text = "\n".join([*code.globals, main])
+    if not code.shared_frames:
+        return Source(text, code.frame.scratch_bytes)
+    each = max(frame.scratch_bytes for frame in code.shared_frames)
+    return Source(text + threads.RUNTIME, code.frame.scratch_bytes, scratch_for_a_thread=each)
 
 
 def _type(dtype: np.dtype, lanes: int = 1) -> str:
@@ -52,24 +59,42 @@ def _in_memory(dtype: np.dtype) -> np.dtype:
     return _BYTE if dtype == BOOL else dtype
 
 
+@dataclass
+class _Frame:
+    """The memory of one function: its variables, and its scratch with the free blocks by size."""
+
+    locals: list[str] = field(default_factory=list)
+    scratch_bytes: int = 0
+    free: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
+
+
 class _Llvm(Code):
     """The body of a function in LLVM's text, with vectors of `lanes` numbers."""
 
     index_type = np.dtype(np.int64)
 
-    def __init__(self, lanes: int) -> None:
+    def __init__(self, lanes: int, has_threads: bool) -> None:
         super().__init__()
         self.lanes, self.accumulators = lanes, _ACCUMULATORS[lanes]
-        self.scratch_bytes, self._free = 0, defaultdict[int, list[int]](list)
         self.globals: dict[str, None] = {}
-        self.locals: list[str] = []
+        self.frame, self.shared_frames = _Frame(), list[_Frame]()
+        self._may_share = has_threads
+        self._types: dict[str, str] = {}  # Of every value but the pointers.
+
+    def function(self, signature: str, prologue: Sequence[str] = ()) -> str:
+        """The definition of the function whose body has been written."""
+        bits = 32 * self.lanes
+        width = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        head = f"define {signature} nounwind noinline {width} {{"
+        return "\n".join([head, *self.frame.locals, *prologue, *self.lines, "ret void", "}"])
 
     def write(self, instruction: str) -> str:
         self.lines.append(f"{(name := self.new_name('%v'))} = {instruction}")
         return name
 
     def _result(self, instruction: str, dtype: np.dtype, lanes: int) -> Number:
-        return Number(self, self.write(instruction), dtype, lanes)
+        self._types[name := self.write(instruction)] = _type(dtype, lanes)
+        return Number(self, name, dtype, lanes)
 
     def _widened(self, number: Number, lanes: int) -> str:
         """The text of `number` in every lane."""
@@ -112,6 +137,39 @@ class _Llvm(Code):
         write(following := index + 1)
         self._fork(following < times, body)
 
+    def shares(self, work: int) -> bool:
+        return self._may_share and work >= _LEAST_WORK_TO_SHARE
+
+    def _shared_loop(self, times: int) -> Iterator[Number]:
+        """As a function of its own, which runs one part of the turns, and has its own scratch."""
+        outer = self.lines, self.frame
+        self.lines, self.frame, self._may_share = [], _Frame(), False
+        part, n_parts = (Number(self, name, self.index_type) for name in ("%part", "%n_parts"))
+        (read, write), end = self.variable(part * times // n_parts), (part + 1) * times // n_parts
+        for _ in self.repeat(lambda: read() < end):
+            yield (index := read())
+            write(index + 1)
+
+        # What it reads of the outer function's values is passed in one structure.
+        body = "\n".join([*self.frame.locals, *self.lines])
+        defined = set(re.findall(r"(%\w+) =", body))
+        captured = sorted(set(re.findall(r"%(?:v|small)\d+", body)) - defined)
+        kinds = [self._types.get(value, "ptr") for value in captured]
+        name, values = self.new_name("@loop"), self.new_name("%values")
+        structure, loads, stores = f"{{{', '.join(kinds)}}}", [], []
+        for number, (value, kind) in enumerate(zip(captured, kinds, strict=True)):
+            place = f"{values}.{number}"
+            locate = f"{place} = getelementptr {structure}, ptr {values}, i32 0, i32 {number}"
+            loads += [locate, f"{value} = load {kind}, ptr {place}"]
+            stores += [locate, f"store {kind} {value}, ptr {place}"]
+        signature = f"private void {name}(ptr {values}, i64 %part, i64 %n_parts, ptr %scratch)"
+        self.globals[self.function(signature, loads)] = None
+        self.shared_frames.append(self.frame)
+
+        (self.lines, self.frame), self._may_share = outer, True
+        self.frame.locals.append(f"{values} = alloca {structure}")
+        self.lines += [*stores, f"call void @share(ptr %team, ptr {name}, ptr {values})"]
+
     def repeat(self, test: Callable[[], Number]) -> Iterator[None]:
         self._enter(start := self.new_name("test"))
         self._fork(test() ^ True, after := self.new_name("after"))
@@ -145,13 +203,13 @@ class _Llvm(Code):
     def scratch(self, size: int, dtype: np.dtype) -> Buffer:
         if size <= _LARGEST_ON_STACK:
             name = self.new_name("%small")
-            self.locals.append(f"{name} = alloca [{size} x {_type(_in_memory(dtype))}]")
+            self.frame.locals.append(f"{name} = alloca [{size} x {_type(_in_memory(dtype))}]")
             return Buffer(name, dtype)
         # Memory that was just let go is reused first, as it is still in the cache.
         n_bytes = -(-size * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
-        if not (free := self._free[n_bytes]):
-            free.append(self.scratch_bytes)
-            self.scratch_bytes += n_bytes
+        if not (free := self.frame.free[n_bytes]):
+            free.append(self.frame.scratch_bytes)
+            self.frame.scratch_bytes += n_bytes
         start = free.pop()
         buffer = Buffer(self.write(f"getelementptr i8, ptr %scratch, i64 {start}"), dtype)
         weakref.finalize(buffer, free.append, start)
@@ -159,7 +217,7 @@ class _Llvm(Code):
 
     def variable(self, initial: Number, lanes: int = 1) -> Variable:
         name, kind = self.new_name("%variable"), _type(initial.dtype, lanes)
-        self.locals.append(f"{name} = alloca {kind}")
+        self.frame.locals.append(f"{name} = alloca {kind}")
 
         def assign(number: Number) -> None:
             self.lines.append(f"store {kind} {self._widened(number, lanes)}, ptr {name}")

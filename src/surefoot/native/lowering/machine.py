@@ -2,27 +2,37 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from surefoot.native.lowering import threads
 from surefoot.native.lowering.object_cache import cached
 
 _ALIGNMENT = 64
-# `run` is given the row, the scratch memory, and each array's address and bytes between rows.
+# `run` is given the row, the scratch, the team, and each array's address and bytes between rows.
 _RUN = """
 define void @run(ptr %all) nounwind {{
 %row = load i64, ptr %all
 %second = getelementptr i64, ptr %all, i64 1
 %scratch = load ptr, ptr %second
-%table = getelementptr i64, ptr %all, i64 2
+%third = getelementptr i64, ptr %all, i64 2
+%team = load ptr, ptr %third
+%table = getelementptr i64, ptr %all, i64 3
 {before}
-call void @program(ptr %table, i64 %row, ptr %scratch)
+call void @program(ptr %table, i64 %row, ptr %scratch, ptr %team)
+{after}
+ret void
+}}"""
+_HELP = """
+define void @help(ptr %team) nounwind {{
+{before}
+call void @stand_by(ptr %team)
 {after}
 ret void
 }}"""
@@ -51,6 +61,8 @@ class Source:
 
     text: str
     scratch_bytes: int
+    scratch_for_a_thread: int | None = None
+    """In bytes too. None if threads share none of its loops."""
 
 
 @cache
@@ -91,7 +103,8 @@ def compiled(source: Source) -> Any:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(*processor, opt=1, jit=True)
     before, after = _FLUSH_AND_RESTORE.get(_architecture(), ("", ""))
-    text = source.text + _RUN.format(before=before, after=after)
+    entries = _RUN if source.scratch_for_a_thread is None else _RUN + _HELP
+    text = source.text + entries.format(before=before, after=after)
 
     def compile_text() -> bytes:
         module = llvm.parse_assembly(text)
@@ -122,18 +135,36 @@ class Routine:
 
     def __init__(self, source: Source, n_arrays: int, *, is_brief: bool) -> None:
         """A brief one keeps Python's lock, since letting it go would cost more than the call."""
-        self._engine = compiled(source)
+        self._engine, self._arrays = compiled(source), dict[int, np.ndarray]()
+        each = source.scratch_for_a_thread
+        self._n_threads = 1 if each is None else threads.n_threads()
         self._scratch = aligned_zeros((source.scratch_bytes,), np.uint8)
-        signature = (ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE)(None, ctypes.c_void_p)
-        self._run = signature(self._engine.get_function_address("run"))
-        self._table = (ctypes.c_int64 * (2 + 2 * n_arrays))(0, self._scratch.ctypes.data)
-        self._address, self._arrays = ctypes.addressof(self._table), dict[int, np.ndarray]()
+        self._table = (ctypes.c_int64 * (3 + 2 * n_arrays))(0, self._scratch.ctypes.data)
+        self._run = partial(
+            self._function("run", is_brief and each is None), ctypes.addressof(self._table)
+        )
+        if each is not None:
+            self._threads_scratch = aligned_zeros((self._n_threads, each), np.uint8)
+            self._team = threads.new_team(self._threads_scratch)
+            self._table[2] = ctypes.addressof(self._team)
+            self._help = self._function("help", keeps_lock=False)
+
+    def _function(self, name: str, keeps_lock: bool) -> Callable[[int], None]:
+        signature = (ctypes.PYFUNCTYPE if keeps_lock else ctypes.CFUNCTYPE)(None, ctypes.c_void_p)
+        return signature(self._engine.get_function_address(name))
 
     def point(self, number: int, array: np.ndarray, row_bytes: int = 0) -> None:
         """Say where an input or an output is. Its shape, type and order are not checked."""
         self._arrays[number] = array
-        self._table[2 + 2 * number : 4 + 2 * number] = [array.ctypes.data, row_bytes]
+        self._table[3 + 2 * number : 5 + 2 * number] = [array.ctypes.data, row_bytes]
 
     def __call__(self, row: int = 0) -> None:
         self._table[0] = row
-        self._run(self._address)
+        if self._n_threads == 1:
+            self._run()
+        else:
+            # The method keeps this routine's code and memory alive for a helper that comes late.
+            threads.run_with_helpers(self._team, self._run, self._stand_by)
+
+    def _stand_by(self) -> None:
+        self._help(ctypes.addressof(self._team))

@@ -72,6 +72,11 @@ class Program:
             for inner in step.params.get("programs", ()):
                 yield from inner.all_steps()
 
+    @property
+    def work(self) -> int:
+        """The multiplications of its products, with each loop's counted once."""
+        return sum(step.work for step in self.all_steps())
+
     def needed_for(self, outputs: Iterable[Slot]) -> set[Slot]:
         """All that these outputs are computed from, and they themselves."""
         needed = set(outputs)
@@ -114,6 +119,9 @@ def _expand(step: Step, steps: list[Step]) -> Sequence[Slot]:
     if step.name in _CALLS:
         return _inline(step.params.get("jaxpr") or step.params["call_jaxpr"], step.inputs, steps)
     params = step.params
+    if None in (platforms := params.get("branches_platforms") or ()):
+        # `lax.platform_dependent`'s default, since we are none of XLA's back ends.
+        return _inline(params["branches"][platforms.index(None)], step.inputs[1:], steps)
     if step.name == "cond":
         params = {"programs": [Program.of(branch) for branch in params["branches"]]}
     elif step.name == "while":

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from surefoot.native.lowering import arrays
-from surefoot.native.lowering.arrays import Array, View
+from surefoot.native.lowering.arrays import Array, Formula, View
 from surefoot.native.lowering.code import Buffer, Code, Number
 from surefoot.native.lowering.program import Program, Slot, Step, UnsupportedError
 from surefoot.native.lowering.rules.arithmetic import ARITHMETIC_RULES, round_to_bfloat16
@@ -54,7 +54,8 @@ class _Scope:
     ) -> None:
         """Of the memory that the inputs lie in, it may overwrite only `own`."""
         self._code, self._program = code, program
-        self._borrowed = _buffers(*inputs) - _buffers(*own)
+        self._own = _buffers(*own)
+        self._borrowed = _buffers(*inputs) - self._own
         self._uses = Counter(
             [*(x for step in program.steps for x in step.inputs), *program.outputs]
         )
@@ -68,15 +69,11 @@ class _Scope:
         """Write the steps."""
         for step in self._program.steps:
             try:
-                self._keep(step.outputs, self._write(step))
+                self._keep(step, self._write(step))
             except UnsupportedError as error:
                 if step.name in _CONTROL:  # The step within it has been named.
                     raise
                 raise UnsupportedError(f"'{step.name}' {error}") from None
-            for slot in step.inputs:
-                self._uses[slot] -= 1
-                if not self._uses[slot]:
-                    self._values.pop(slot, None)
         return [self._read(slot) for slot in self._program.outputs]
 
     def _read(self, slot: Slot) -> Array:
@@ -86,14 +83,36 @@ class _Scope:
             )
         return self._values[slot]
 
-    def _keep(self, slots: Sequence[Slot], results: Sequence[Array]) -> None:
-        for slot, result in zip(slots, results, strict=True):
-            # A formula is computed afresh at each use, so one that has several is stored.
-            is_reused = self._uses[slot] > 1 and _buffers(result)
-            if is_reused or arrays.depth(result) > _LONGEST_FORMULA:
-                result = arrays.stored(self._code, result)
-            if self._uses[slot]:
-                self._values[slot] = result
+    def _keep(self, step: Step, results: Sequence[Array]) -> None:
+        """Hold a step's results, and let go of the inputs that no later step reads."""
+        for slot in step.inputs:
+            self._uses[slot] -= 1
+            if not self._uses[slot]:
+                self._values.pop(slot, None)
+        self._values |= {
+            slot: result
+            for slot, result in zip(step.outputs, results, strict=True)
+            if self._uses[slot]
+        }
+        for slot in step.outputs:
+            if isinstance(formula := self._values.get(slot), Formula):
+                # A formula is computed afresh at each use, so one that has several is stored.
+                is_reused = self._uses[slot] > 1 and _buffers(formula)
+                if is_reused or arrays.depth(formula) > _LONGEST_FORMULA:
+                    self._values[slot] = room = self._room_for(slot, formula)
+                    arrays.assign(self._code, room, formula)
+
+    def _room_for(self, slot: Slot, formula: Formula) -> View:
+        """The memory of one of its operands if nothing else needs that, and else new memory."""
+        operands = list(arrays.views_in(formula))
+        needed = _buffers(*(value for other, value in self._values.items() if other is not slot))
+        # A running mean that overwrites its old value need not be copied there at the end.
+        for view in sorted(operands, key=lambda view: view.buffer not in self._own):
+            sharers = (other for other in operands if other.buffer is view.buffer)
+            fits = view.dtype == formula.dtype and all(arrays.same_memory(view, x) for x in sharers)
+            if fits and view.buffer not in needed and self._may_overwrite(view):
+                return view
+        return arrays.empty(self._code, formula.shape, formula.dtype)
 
     def _take(self, slot: Slot) -> View:
         """A value in memory that nothing else needs, so that a step may overwrite it."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from surefoot.core import machine
 from surefoot.envs.pools.env_list import EnvList
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.source import EnvSource
@@ -83,7 +84,8 @@ class _OwnShard(Worker):
     def answer(self, request: bytes) -> bytes:
         method, arguments = pickle.loads(request)
         try:
-            reply = getattr(self, method)(*arguments)
+            with machine.as_one_of_several():
+                reply = getattr(self, method)(*arguments)
         except Exception as error:
             self.error, reply = error, Failed(str(error), "", is_bad_input=False)
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import equinox as eqx
 import jax
@@ -123,14 +123,17 @@ class Conv(eqx.Module):
             window = self.weight.shape[:2]
             pads = jax.lax.padtype_to_pads(images.shape[1:3], window, (self.stride,) * 2, "SAME")
             images = jnp.pad(images, [(0, 0), *pads, (0, 0)])
-        method = convolve_by_product if runs_on_cpu() else convolve
-        y = method(images, self.weight, self.stride, self.precision)
+        on_xlas_cpu, elsewhere = (
+            partial(method, stride=self.stride, precision=self.precision)
+            for method in (convolve_by_product, convolve)
+        )
+        y = jax.lax.platform_dependent(images, self.weight, cpu=on_xlas_cpu, default=elsewhere)
         y = ACTIVATIONS[self.activation](y + self.bias[None, None, None])
         return y.reshape(*x.shape[:-3], *y.shape[1:])
 
 
 def convolve(images: Array, weight: Array, stride: int, precision: str = "float32") -> Array:
-    """An unpadded convolution of `[N, H, W, C]` images, by XLA's own operation."""
+    """An unpadded convolution of `[N, H, W, C]` images, by JAX's own operation."""
     layout = ("NHWC", "HWIO", "NHWC")
     factors = images.astype(precision), weight.astype(precision)
     result = jax.lax.conv_general_dilated(

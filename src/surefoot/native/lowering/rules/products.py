@@ -1,96 +1,35 @@
-"""Matrix products and convolutions.
-
-Each result sums its terms in order, so no choice of tiles changes a bit of it.
-"""
+"""Matrix products and convolutions, each as `matmul`'s one kind of product."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from surefoot.native.lowering import arrays
-from surefoot.native.lowering.arrays import Array, View, along, entry, reshaped, transposed
-from surefoot.native.lowering.code import Code, Index
+from surefoot.native.lowering.arrays import Array, View, along, loops, reshaped, sliced, transposed
+from surefoot.native.lowering.code import Code
+from surefoot.native.lowering.matmul import multiply, multiply_into
 from surefoot.native.lowering.program import UnsupportedError
 from surefoot.native.lowering.rules.layout import pad, windows
 from surefoot.native.lowering.rules.operation import Operation, Rule
 
-# A panel's width in vectors. Each takes a register that could hold a sum, and AVX2 has only 16.
-_PACKED_VECTORS = {4: 4, 8: 2, 16: 4}  # By the lanes of a vector.
-_PLAIN_VECTORS = {1: 1, 4: 8, 8: 4, 16: 4}  # A few rows need more, to keep the processor busy.
 # A result's layout sets the order of later sums over it, so it must not depend on the processor.
 _SHORTEST_ROW = 8
-_TALLEST_TILE = 8
-_TERMS_IN_A_BLOCK = 256  # So that a panel of the right factor stays in the fastest cache.
-_FEWEST_ROWS_TO_PACK = 32
+_PIXELS_AT_ONCE = 96  # In a transposed convolution, whose sums then stay in the cache.
 
 
-def _multiply(code: Code, dtype: np.dtype, left: Array, right: Array) -> View:
-    """`[B, M, K]` by `[B, K, N]`."""
-    (batch, n_rows, n_terms), n_columns = left.shape, right.shape[-1]
-    left, right = arrays.stored(code, left), arrays.stored(code, right)
-    if code.lanes > 1 and n_columns > 1 and right.strides[-1] != 1:
-        right = arrays.copied(code, right)
-    result = arrays.empty(code, (batch, n_rows, n_columns), dtype)
-    is_blocked = _is_worth_packing(code, n_rows) and n_terms > _TERMS_IN_A_BLOCK
-    if is_blocked:
-        zero = arrays.constant(code, 0, dtype)
-        arrays.assign(code, result, arrays.broadcast(code, zero, result.shape))
-    for matrix in code.loop(batch):
-        rows, columns, sums = (arrays.row(code, x, matrix) for x in (left, right, result))
-        for block in code.tiles(n_terms, _TERMS_IN_A_BLOCK) if is_blocked else [(0, n_terms)]:
-            factors = along(rows, 1, *block), along(columns, 0, *block)
-            _multiply_block(code, *factors, sums, adds=is_blocked)
-    return result
+def _grouped(code: Code, x: Array, shared: Sequence[int], *groups: Sequence[int]) -> Array:
+    """`x` with its `shared` axes first, and then one axis for each group of its axes."""
+    # Once transposed, a formula could be computed only one entry at a time.
+    ordered = transposed(arrays.stored(code, x), [*shared, *chain(*groups)])
+    sizes = (math.prod(x.shape[axis] for axis in group) for group in groups)
+    return reshaped(code, ordered, [*ordered.shape[: len(shared)], *sizes])
 
 
-def _is_worth_packing(code: Code, n_rows: int) -> bool:
-    return code.lanes > 1 and n_rows >= _FEWEST_ROWS_TO_PACK
-
-
-def _multiply_block(code: Code, left: Array, right: Array, result: View, adds: bool) -> None:
-    """One narrow panel of `right` at a time. Packed, its rows do not evict one another."""
-    (n_rows, _), (_, n_columns) = left.shape, right.shape
-    packs = _is_worth_packing(code, n_rows)
-    width = code.lanes * (_PACKED_VECTORS if packs else _PLAIN_VECTORS)[code.lanes]
-    for columns in _panels(code, n_columns, width):
-        panel = along(right, 1, *columns)
-        if packs and n_columns > width:
-            panel = arrays.copied(code, panel)
-        _multiply_panel(code, left, panel, arrays.stored(code, along(result, 1, *columns)), adds)
-
-
-def _panels(code: Code, n_columns: int, width: int) -> Iterator[tuple[Index, int]]:
-    """Each panel's start and width. LLVM is slow with a vector and a part of one more."""
-    for column, lanes in code.tiles(n_columns, width):
-        rest = lanes % code.lanes if lanes > code.lanes else 0
-        yield column, lanes - rest
-        if rest:
-            yield column + lanes - rest, rest
-
-
-def _multiply_panel(code: Code, left: Array, panel: Array, result: View, adds: bool) -> None:
-    """A few rows at a time, whose sums all stay in registers."""
-    (n_rows, n_terms), (_, lanes), dtype = left.shape, panel.shape, result.dtype
-    height = min(code.accumulators // -(-lanes // code.lanes), _TALLEST_TILE)
-    for top, count in code.tiles(n_rows, height):
-        rows = [top + row if row else top for row in range(count)]
-        zero = code.constant(0, dtype)
-        starts = [entry(code, result, (row, 0), lanes) if adds else zero for row in rows]
-        sums = [code.variable(start, lanes) for start in starts]
-        for term in code.loop(n_terms):
-            weights = entry(code, panel, (term, 0), lanes).to(dtype)
-            for row, (read, write) in zip(rows, sums, strict=True):
-                value = entry(code, left, (row, term)).to(dtype)
-                write(code.multiply_add(value, weights, read()))
-        for row, (read, _) in zip(rows, sums, strict=True):
-            code.store(result.buffer, result.place((row, 0)), read(), lanes)
-
-
-def _grouped(code: Code, x: Array, *groups: Sequence[int]) -> Array:
-    """`x` with one axis for each group of its axes."""
-    ordered = transposed(x, [axis for group in groups for axis in group])
-    return reshaped(code, ordered, [math.prod(x.shape[axis] for axis in group) for group in groups])
+def _flipped(x: Array) -> Array:
+    """Each of its matrices transposed."""
+    return transposed(x, [*range(len(x.shape) - 2), -1, -2])
 
 
 def _product(op: Operation, left: Array, right: Array) -> Array:
@@ -99,41 +38,92 @@ def _product(op: Operation, left: Array, right: Array) -> Array:
     def free(x: Array, *taken: int) -> list[int]:
         return [axis for axis in range(len(x.shape)) if axis not in taken]
 
-    code = op.code
+    code, n_shared = op.code, len(left_shared)
     rows = _grouped(code, left, left_shared, free(left, *left_shared, *left_summed), left_summed)
     others = free(right, *right_shared, *right_summed)
     columns = _grouped(code, right, right_shared, right_summed, others)
     # AB = (BᵀAᵀ)ᵀ. Vectors run along the result's rows, which should be long, and end up in order.
-    (_, height, _), (*_, width) = rows.shape, columns.shape
+    height, width = rows.shape[-2], columns.shape[-1]
     shortest = _SHORTEST_ROW if code.lanes > 1 else 1
-    is_tall = width < shortest <= height and arrays.in_order(transposed(rows, (0, 2, 1)))
+    is_tall = width < shortest <= height and arrays.in_order(_flipped(rows))
     if is_tall or (op.is_transposed_next and height >= min(width, shortest)):
-        swapped = [transposed(x, (0, 2, 1)) for x in (columns, rows)]
-        return reshaped(code, transposed(_multiply(code, op.dtype, *swapped), (0, 2, 1)), op.shape)
-    return reshaped(code, _multiply(code, op.dtype, rows, columns), op.shape)
+        result = _flipped(multiply(code, op.dtype, _flipped(columns), _flipped(rows), n_shared))
+    else:
+        result = multiply(code, op.dtype, rows, columns, n_shared)
+    return reshaped(code, result, op.shape)
 
 
 def _convolve(op: Operation, images: Array, weight: Array) -> Array:
-    """Every window is laid out as a row, and then it is a product for each group of channels."""
-    code, params, groups = op.code, op.params, op.params["feature_group_count"]
-    if max(params["lhs_dilation"]) > 1 or params["batch_group_count"] > 1:
-        raise UnsupportedError("as a transposed convolution")
+    """Within, images are `[groups, N, *pixels, C]` and weights `[groups, *window, C, filters]`."""
+    code, params, n_groups = op.code, op.params, op.params["feature_group_count"]
     image_order, weight_order, result_order = params["dimension_numbers"]
-    images, weight = transposed(images, image_order), transposed(weight, weight_order)
-    images = pad(
-        code, images, arrays.constant(code, 0, images.dtype), [(0, 0), (0, 0), *params["padding"]]
+    is_spread, is_strided = max(params["lhs_dilation"]) > 1, max(params["window_strides"]) > 1
+    if (is_spread and is_strided) or params["batch_group_count"] > 1:
+        raise UnsupportedError("with strides on both sides, or with groups of images")
+    images = transposed(arrays.stored(code, images), image_order)
+    weight = transposed(arrays.stored(code, weight), weight_order)
+    (count, _, *pixels), (n_filters, channels, *window) = images.shape, weight.shape
+    _, _, *places = [op.shape[axis] for axis in result_order]
+    spatial = range(3, 3 + len(pixels))
+    images = reshaped(code, images, (count, n_groups, channels, *pixels))
+    weight = reshaped(code, weight, (n_groups, n_filters // n_groups, channels, *window))
+    images, weight = (
+        transposed(images, (1, 0, *spatial, 2)),
+        transposed(weight, (0, *spatial, 2, 1)),
     )
-    count, _, *places = [op.shape[axis] for axis in result_order]
-    filters, channels, *window = weight.shape
-    steps, dilation = (1, channels, *params["window_strides"]), (1, 1, *params["rhs_dilation"])
-    seen = windows(code, images, (count, groups, *places), (1, channels, *window), steps, dilation)
-    rank = len(op.shape)
-    rows = _grouped(code, seen, [1], [0, *range(2, rank)], range(rank, 2 * rank))
-    by_group = reshaped(code, weight, (groups, filters // groups, rows.shape[-1]))
-    product = _multiply(code, op.dtype, rows, transposed(by_group, (0, 2, 1)))
-    product_by_place = reshaped(code, transposed(product, (1, 0, 2)), (count, *places, filters))
-    standard = transposed(product_by_place, (0, rank - 1, *range(1, rank - 1)))
-    return transposed(standard, np.argsort(result_order).tolist())
+    spreads = is_spread or (not is_strided and math.prod(pixels) < math.prod(places))
+    result = (_spread_pixels if spreads else _sum_windows)(op, images, weight, places)
+    result = transposed(result, (1, 0, 2 + len(places), *range(2, 2 + len(places))))
+    result = reshaped(code, result, (count, n_filters, *places))
+    return transposed(result, np.argsort(result_order).tolist())
+
+
+def _sum_windows(op: Operation, images: View, weight: View, places: Sequence[int]) -> Array:
+    """Each place of the result is a row of the product, and its window holds the terms."""
+    code, params, (n_groups, *window, channels, _) = op.code, op.params, weight.shape
+    zero = arrays.constant(code, 0, images.dtype)
+    padded = pad(code, images, zero, [(0, 0), (0, 0), *params["padding"], (0, 0)])
+    steps, dilation = (1, 1, *params["window_strides"], 1), (1, 1, *params["rhs_dilation"], 1)
+    count = images.shape[1]
+    seen = windows(
+        code, padded, (n_groups, count, *places, 1), (1, 1, *window, channels), steps, dilation
+    )
+    seen = reshaped(code, seen, (n_groups, count, *places, *window, channels))
+    # Rows run in the result's own order, and terms in the weight's, which suits their memory.
+    _, (_, channel_axis, *window_axes), (count_axis, _, *place_axes) = params["dimension_numbers"]
+    rows = 1 + np.argsort([count_axis, *place_axes])
+    terms = 1 + np.argsort([*window_axes, channel_axis])
+    left = transposed(seen, (0, *rows, *(len(rows) + terms)))
+    result = multiply(code, op.dtype, left, transposed(weight, (0, *terms, -1)))
+    return transposed(result, (0, *(1 + np.argsort(rows)), -1))
+
+
+def _spread_pixels(op: Operation, images: View, weight: View, places: Sequence[int]) -> Array:
+    """A transposed convolution: each pixel adds to a window of the result, so no zero is read."""
+    code, params = op.code, op.params
+    (n_groups, count, *pixels, channels), (_, *window, _, filters) = images.shape, weight.shape
+    steps, dilation = params["lhs_dilation"], params["rhs_dilation"]
+    reach = (np.subtract(window, 1) * dilation).tolist()
+    size = (np.subtract(pixels, 1) * steps + reach + 1).tolist()
+    result = arrays.empty(code, (n_groups, count, *size, filters), op.dtype)
+    weight = arrays.copied(code, weight)
+    at_once = math.ceil(_PIXELS_AT_ONCE / math.prod(pixels))
+    for some in code.tiles(count, at_once, math.prod((count, *pixels, *weight.shape))):
+        left, sums = along(images, 1, *some), along(result, 1, *some)
+        arrays.fill(code, sums, 0)
+        for place in loops(code, window):
+            starts = [end - at * gap for end, at, gap in zip(reach, place, dilation, strict=True)]
+            target = sliced(
+                sums, (0, 0, *starts, 0), (*left.shape[:-1], filters), (1, 1, *steps, 1)
+            )
+            right = sliced(
+                weight, (0, *place, 0, 0), (n_groups, *[1] * len(place), channels, filters)
+            )
+            right = reshaped(code, right, (n_groups, channels, filters))
+            multiply_into(code, target, left, right, adds=True)
+    before = np.array(params["padding"])[:, 0] - reach
+    margins = zip(before, np.subtract(places, size) - before, strict=True)
+    return pad(code, result, arrays.constant(code, 0, op.dtype), [(0, 0), (0, 0), *margins, (0, 0)])
 
 
 PRODUCT_RULES: dict[str, Rule] = {"conv_general_dilated": _convolve, "dot_general": _product}

@@ -6,6 +6,7 @@ The order of a sum depends neither on the batch's size nor on the width of the p
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from surefoot.native.lowering.rules.operation import Operation, Rule
 
 _TILE_VECTORS = 4  # Of results that are computed side by side.
 _PARTIAL_SUMS = 16
+_FEWEST_TERMS_TO_SPLIT = 2**15  # Into rows, which threads can share.
 
 
 def _extreme(dtype: np.dtype, sign: int) -> Any:
@@ -56,8 +58,9 @@ def _fold_last(name: str, op: Operation, x: Array) -> Array:
     result, x = arrays.empty(code, shape, op.dtype), reshaped(code, x, (*shape, *reduced))
     x = _axes_last(x, [len(shape) - 1])
     width = _TILE_VECTORS * code.lanes if code.lanes > 1 and arrays.in_order(x) else 1
-    for outer in loops(code, shape[:-1]):
-        for start, lanes in code.tiles(shape[-1], width):
+    work = arrays.WORK_OF_AN_ENTRY * math.prod(x.shape)
+    for outer in loops(code, shape[:-1], work):
+        for start, lanes in code.vector_tiles(shape[-1], width, work):
             read, write = code.variable(code.constant(identity(op.dtype), op.dtype), lanes)
             for inner in loops(code, reduced):
                 write(combine(read(), entry(code, x, (*outer, *inner, start), lanes)))
@@ -71,18 +74,25 @@ def _fold_long_rows(name: str, op: Operation, x: Array) -> Array:
     start = arrays.constant(code, identity(op.dtype), op.dtype)
     parts = arrays.copied(code, arrays.broadcast(code, start, (*op.shape, _PARTIAL_SUMS)))
     *middle, length = x.shape[len(op.shape) :]
-    for outer in loops(code, op.shape):
+    n_whole, rest = divmod(length, _PARTIAL_SUMS)
+    for outer in loops(code, op.shape, arrays.WORK_OF_AN_ENTRY * math.prod(x.shape)):
         place = parts.place((*outer, 0))
         for inner in loops(code, middle):
-            for column, lanes in code.tiles(length, _PARTIAL_SUMS):
-                term = entry(code, x, (*outer, *inner, column), lanes)
-                code.store(
-                    parts.buffer, place, combine(code.load(parts.buffer, place, lanes), term), lanes
-                )
+            for first, times, lanes in ((0, n_whole, _PARTIAL_SUMS), (length - rest, 1, rest)):
+                if lanes:
+                    read, write = code.variable(code.load(parts.buffer, place, lanes), lanes)
+                    for turn in code.loop(times):
+                        term = entry(code, x, (*outer, *inner, first + turn * lanes), lanes)
+                        write(combine(read(), term))
+                    code.store(parts.buffer, place, read(), lanes)
     return _fold_last(name, op, parts)
 
 
 def _reduce(name: str, op: Operation, x: Array) -> Array:
+    size = math.prod(x.shape)
+    if not op.shape and size >= _FEWEST_TERMS_TO_SPLIT and size % _PARTIAL_SUMS == 0:
+        rows = reshaped(op.code, x, (_PARTIAL_SUMS, size // _PARTIAL_SUMS))
+        return _fold_last(name, op, _fold_last(name, replace(op, shape=(_PARTIAL_SUMS,)), rows))
     return _fold_last(name, op, _axes_last(x, op.params["axes"]))
 
 
