@@ -105,6 +105,7 @@ def test_exp_and_tanh_are_right_to_a_few_roundings_everywhere():
     exp, tanh = natively(lambda x: (jnp.exp(x), jnp.tanh(x)), x)
     assert_allclose(exp, np.exp(x.astype(float)), rtol=3e-7)
     assert_allclose(tanh, np.tanh(x.astype(float)), rtol=6e-7)
+    assert_allclose(*natively(jnp.expm1, x), np.expm1(x.astype(float)), rtol=4e-7)
     ends = np.float32([-np.inf, -1e30, 89, np.inf, np.nan])
     exp, tanh = natively(lambda x: (jnp.exp(x), jnp.tanh(x)), ends)
     assert_array_equal(exp, [0, 0, np.inf, np.inf, np.nan])

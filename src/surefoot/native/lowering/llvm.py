@@ -17,7 +17,7 @@ from surefoot.native.lowering.program import Program, Slot
 from surefoot.native.lowering.translation import translate, view_of
 
 _INTRINSICS = ("sqrt", "floor", "ceil", "rint", "round", "fmuladd")
-_SERIES = {"exp": series.exp, "log": series.log, "log1p": series.log1p, "tanh": series.tanh}
+_SERIES = {name: getattr(series, name) for name in ("exp", "expm1", "log", "log1p", "tanh")}
 _ACCUMULATORS = {4: 20, 8: 12, 16: 16}  # By the lanes of a vector: NEON, AVX2 and AVX-512.
 _LARGEST_ON_STACK = 16
 _ALIGNMENT = 64

@@ -47,6 +47,12 @@ def exp(x: Number) -> Number:
     return small * half_power
 
 
+def expm1(x: Number) -> Number:
+    """eˣ - 1, by its own series where the subtraction would cancel."""
+    near_zero = x * polynomial([1 / math.factorial(k) for k in range(10, 0, -1)], x)
+    return (exp(x) - 1).unless(x * x < 1, near_zero)
+
+
 def log(x: Number) -> Number:
     """ln 2ⁿ(1 + f) = n ln 2 + 2 artanh s, with 1 + f between √½ and √2, and s = f / (2 + f)."""
     bits = x.bits_as(np.int32)
