@@ -126,7 +126,7 @@ def test_a_grid_trains_on_all_cores_and_is_compared(home):
     sf.sweep("ppo", env, 300, grid=grid, out=home / "grid", preset=False, **settings)
     runs = {tuple(run.read_config()["network"]["hidden"]): run for run in find_runs(home / "grid")}
     assert_same_runs(home / "whole", runs[8,].path)
-    assert "[4, 4]" in str(sf.compare(home / "grid"))
+    assert "[4, 4]" in str(sf.compare(home / "grid", trust=True))
 
 
 @pytest.mark.skipif(not IS_WINDOWS, reason="Windows' limit")
