@@ -90,7 +90,10 @@ def head_start(
     name: str, cls: type[Algorithm], chosen: Collection[str], fits: Callable[[dict[str, Any]], bool]
 ) -> dict[str, Any]:
     """The same for what an algorithm takes when it begins as a clone, or as a rule."""
-    if not cls.presets or is_offline(find_algorithm(cls.presets)()):
+    # A new algorithm might learn from data alone, but none that corrects a rule does.
+    if not cls.presets and name != "improve":
+        return {}
+    if cls.presets and is_offline(find_algorithm(cls.presets)()):
         return {}
     tables = tables_of(name)
     if issubclass(cls, OffPolicyAlgorithm):
@@ -106,7 +109,9 @@ def _fitted(
 ) -> dict[str, Any]:
     named = {key.split(".")[1] for key in chosen if "." in key}
     known = {"steps"} | {key for keys in bare_sections(cls).values() for key in keys}
-    taken = named | set(chosen) | _own_defaults(cls, find_algorithm(str(cls.presets)))
+    base = OffPolicyAlgorithm if issubclass(cls, OffPolicyAlgorithm) else Algorithm
+    own = _own_defaults(cls, find_algorithm(cls.presets) if cls.presets else base)
+    taken = named | set(chosen) | own
     left = _giving_way(tables["general"], taken, tables)
     offered = {key: value for key, value in left.items() if key in known}
     if fits(offered):
