@@ -107,6 +107,25 @@ def test_a_bonus_resumes_exactly(name, tmp_path):
     assert_same_runs(tmp_path / "a", tmp_path / "b")
 
 
+def test_mbpo_learns_its_models_and_resumes_exactly(tmp_path):
+    names = "examples/mbpo.py:MBPO", "Pendulum-v1", 600
+    small = {"learning_starts": 100, "gradient_steps": 1, "hidden": [16], "log": {"every": 100}}
+    whole = train(*names, out=tmp_path / "a", **small)
+    first, *_, last = (row["model_loss"] for row in whole.statistics if "model_loss" in row)
+    assert last < first - 5  # A sum of the logs of five outputs' squared errors.
+    assert train(*names, out=tmp_path / "b", on_episode=stop_after(2), **small).steps < 600
+    sf.resume(tmp_path / "b", trust=True, progress=False)
+    assert_same_runs(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_new_algorithm_corrects_a_rule_gently_and_keeps_its_own_defaults():
+    Path("rule.py").write_text("def rule(observation, info): return [0.0]")
+    command = "surefoot config examples/mbpo.py:MBPO Pendulum-v1 --set improve=rule.py:rule --json"
+    config = json.loads(run_command(command))
+    assert (config["algorithm"]["random_play"], config["network"]["log_std_init"]) == (False, -2)
+    assert config["algorithm"]["learning_starts"] == 250
+
+
 def test_a_curriculum_reaches_what_plain_training_does_not(capsys):
     runpy.run_path("examples/curriculum.py")
     assert capsys.readouterr().out.splitlines() == [

@@ -5,6 +5,7 @@
     python -m benchmarks.applied large published --seeds 1 --time 2m --one-core
     python -m benchmarks.applied small large --improve
     python -m benchmarks.applied reactor --improve --calls 5000
+    python -m benchmarks.applied reactor --improve --calls 5000 --algorithm mbpo
     python -m benchmarks.applied lander stock --calls 50000
 
 Stop it at any time: the same command goes on from each run's last checkpoint. Runs are kept in
@@ -24,6 +25,7 @@ from benchmarks.applied.catalogue import GROUPS, TASKS
 from benchmarks.applied.playing import best_parameters, gain_over_rule
 from benchmarks.applied.trials import (
     ALGORITHMS,
+    EXAMPLES,
     RESULTS_FILE,
     SEEDS,
     Trial,
@@ -47,11 +49,12 @@ def score(trial: Trial) -> None:
         flags += ["--set", f"{setting}={json.dumps(value)}"]
     if trial.improves:
         flags += ["--improve", f"{task.module.__name__}:rule"]
-    if trial.algorithm == "auto":  # A resumed run would get more time.
+    if trial.algorithm == "auto" or trial.calls:  # A resumed run would get more time or calls.
         shutil.rmtree(folder, ignore_errors=True)
     else:
         flags += ["--resume", "--set", "eval.every=0"]
-    finished = run(surefoot("train", trial.algorithm, task.env, *flags))
+    algorithm = EXAMPLES.get(trial.algorithm, trial.algorithm)
+    finished = run(surefoot("train", algorithm, task.env, *flags))
     with _SCORING:
         facts = {"seconds": finished.report["seconds"], "cores": len(usable_cores()), **provenance}
         facts |= {"findings": [finding.kind for finding in sf.diagnose(folder)]}
@@ -75,7 +78,7 @@ def parse_options() -> argparse.Namespace:
     )
     add, choices = parser.add_argument, ", ".join([*GROUPS, *TASKS])
     add("tasks", nargs="*", metavar="TASK", help=f"groups or tasks: {choices} (default: all)")
-    add("--algorithm", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
+    add("--algorithm", nargs="+", choices=[*ALGORITHMS, *EXAMPLES], default=ALGORITHMS)
     add("--seeds", type=int, metavar="N", help="run only the first N seeds for now")
     add("--jobs", type=int, default=1, metavar="N", help="run N seeds side by side")
     add("--time", help="for auto, with results of its own (default: 2m if small, else 5m)")
@@ -93,8 +96,11 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"--jobs must be between 1 and {len(usable_cores())}, the number of cores")
     if options.improve and any(TASKS[name].rule_kwargs for name in _names(options)):
         parser.error("--improve names a rule as it is, so it cannot take one with arguments")
+    examples = [name for name in options.algorithm if name in EXAMPLES]
+    if examples and not options.calls:
+        parser.error(f"{examples[0]} needs --calls")
     if options.calls or options.improve:
-        options.algorithm = ["auto"]
+        options.algorithm = examples or ["auto"]
     return options
 
 

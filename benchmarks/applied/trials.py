@@ -12,6 +12,7 @@ from benchmarks.scores.rows import FIRST_SEED
 
 STEPS = {"ppo": "1M", "dqn": "200k"}
 ALGORITHMS = (*STEPS, "auto")
+EXAMPLES = {"mbpo": "examples/mbpo.py:MBPO"}  # Run only by name, and with a cap on calls.
 SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
 RESULTS_FILE = records.RESULTS / "applied.json"
 
@@ -52,6 +53,8 @@ class Trial(NamedTuple):
 
 
 def can_take(algorithm: str, name: str) -> bool:
+    if algorithm in EXAMPLES:
+        return isinstance(TASKS[name].module.Env.action_space, gym.spaces.Box)
     if name not in GROUPS["small"]:
         return algorithm == "auto"
     space = TASKS[name].module.Env.action_space
@@ -67,15 +70,17 @@ def _summary(results: list[dict], figure: str, style: str = "+.1%") -> str:
 
 
 def variant_table(trials: list[Trial]) -> str:
-    """The recorded results of `auto` with a rule to start from, or a cap on calls."""
+    """The recorded results with a rule to start from, or a cap on calls."""
     recorded, rows = records.read(RESULTS_FILE), []
     for trial in dict.fromkeys(own._replace(seed=SEEDS[0]) for own in trials):
         for each in trial.with_other_sizes():
             keys = (each._replace(seed=seed).key for seed in SEEDS)
             found = [recorded[key] for key in keys if key in recorded]
-            command = " ".join(["auto", *each.budget, *(["--improve"] if each.improves else [])])
+            command = " ".join(
+                [each.algorithm, *each.budget, *(["--improve"] if each.improves else [])]
+            )
             scores = _summary(found, "gain"), _summary(found, "policy", ".4g")
-            recipes = dict.fromkeys(result["recipe"] for result in found)
+            recipes = dict.fromkeys(result.get("recipe", "") for result in found)
             rows.append([each.task, f"`{command}`", *scores, "; ".join(recipes)])
     return records.markdown_table(["Task", "Command", "Over the rule", "Reward", "Recipe"], rows)
 
