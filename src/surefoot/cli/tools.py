@@ -68,6 +68,7 @@ def tune(
     show_space: Annotated[bool, switch("--show-space", "Print the search space and exit.")] = False,
     no_prune: Annotated[bool, switch("--no-prune", "Never stop a poor trial early.")] = False,
     out: Annotated[Path | None, option("DIR", "The search's folder. Default: in runs/.")] = None,
+    ray: Annotated[str | None, option("ADDRESS", "Run trials on Ray: local or a cluster.")] = None,
     no_preset: common.NoPreset = False,
     config: Configs = None,
     set_: Sets = None,
@@ -76,7 +77,7 @@ def tune(
 ) -> Output:
     """Tune hyperparameters. Run the same command again to resume a stopped search."""
     judged_by = {"eval.metric": metric, "eval.mode": "min" if minimize else None}
-    *files, fixed = common.sources(config, set_, steps=steps, seed=seed, **judged_by)
+    *files, fixed = common.sources(config, set_, steps=steps, seed=seed, ray=ray, **judged_by)
 
     with common.importing():
         from surefoot.tools.tuning.api import run_search

@@ -52,7 +52,8 @@ def _source_name(source: Any) -> str:
         case "minari":
             return MINARI + str(source)[len(MINARI) :]
     folder = RunFolder(path := full_path(str(source)))
-    return str(folder.policy_file if folder.holds_run else path)
+    policy = path / folder.policy_file.name  # Of a run, a cluster's node has only this.
+    return str(policy if folder.holds_run or RunFolder(policy).is_copy else path)
 
 
 def as_names(names: object) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from surefoot.core.config.settings import (
 
 
 class ParallelSettings(Settings):
-    """How workers are run."""
+    """How workers are run, and trials on Ray."""
 
     independent: bool = setting(
         False,
@@ -39,4 +39,6 @@ class ParallelSettings(Settings):
     exploration_spread: Positive = setting(
         2.0, "With replay: at N, workers explore from 1/N to N times as much."
     )
-    ray_cpus: NonNegative = setting(1.0, "CPUs that each worker reserves on a Ray cluster.")
+    ray_cpus: NonNegative = setting(
+        1.0, "CPUs that each worker or trial reserves on a Ray cluster."
+    )

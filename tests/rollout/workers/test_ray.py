@@ -19,8 +19,8 @@ pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extr
 
 
 @contextmanager
-def scenario(name, path, variables=()):
-    command = [sys.executable, "-m", "tests.rollout.workers.ray_scenarios", name, str(path)]
+def scenario(name, path, variables=(), package="workers"):
+    command = [sys.executable, "-m", f"tests.rollout.{package}.ray_scenarios", name, str(path)]
     environment, root = os.environ | dict(variables), Path(__file__).parents[3]
     with subprocess.Popen(command, cwd=root, env=environment, process_group=0) as process:
         try:

@@ -1,1 +1,1 @@
-"""Doing many jobs on all cores: for seeds, `auto`, `tune` and an evaluation's grid."""
+"""Doing many jobs on all cores or a cluster: seeds, `auto`, `tune` and an evaluation's grid."""

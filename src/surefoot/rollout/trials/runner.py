@@ -1,5 +1,6 @@
 """The trial runner."""
 
+import gc
 import logging
 import math
 import signal
@@ -12,8 +13,13 @@ from typing import Generic, Self, TypeVar
 from surefoot.core.processes.child import serve
 from surefoot.core.processes.signals import Signals, stopping_cleanly
 from surefoot.core.processes.supervisor import Supervisor
+from surefoot.native.lowering import object_cache
 from surefoot.rollout.trials.failures import Failure
+from surefoot.rollout.trials.ray.cluster import Cluster
+from surefoot.rollout.trials.ray.processes import RayProcesses
+from surefoot.rollout.workers.ray.connection import connection
 from surefoot.rollout.workers.shipping import pack, unpack
+from surefoot.runs.folder import RunFolder
 
 logger = logging.getLogger("surefoot")
 Job = TypeVar("Job")
@@ -32,23 +38,39 @@ class TrialRunner(ExitStack, Generic[Job, Result]):
 
     A process starts only when it is needed. It keeps its compiled programs, so only its first job
     of a kind waits for the compiler.
+
+    With a `cluster`, the processes are on its nodes, and a job whose process is lost is begun
+    again. The run's folder that it has by `folder_of` goes with it, and comes back as it is saved.
     """
 
     def __init__(
-        self, work: Callable[[Job], Result], at_once: int, seconds_to_quit: float = 1
+        self,
+        work: Callable[[Job], Result],
+        at_once: int,
+        seconds_to_quit: float = 1,
+        cluster: Cluster | None = None,
+        folder_of: Callable[[Job], RunFolder | None] = lambda job: None,
     ) -> None:
         super().__init__()
         self._work, self._at_once, self._seconds_to_quit = work, at_once, seconds_to_quit
-        self._signals, self._children = Signals(), Supervisor()
+        self._cluster, self._folder_of = cluster, folder_of
+        self._signals, self._is_in_process = Signals(), at_once <= 1 and not cluster
+        self._children: Supervisor | RayProcesses = Supervisor()
         self._running: dict[int, Job] = {}  # By the number of their process.
-        if at_once > 1:
-            self._program = partial(serve, partial(_Server, pack(work), logger.getEffectiveLevel()))
+        if not self._is_in_process:
+            level, keeps_traces = logger.getEffectiveLevel(), object_cache.keeps_traces
+            self._make_server = partial(_Server, pack(work), level, keeps_traces)
 
     def __enter__(self) -> Self:
-        self.enter_context(stopping_cleanly())
-        if self._at_once > 1:
-            self.enter_context(self._signals)
-            self.callback(self._end_processes)
+        with ExitStack() as stack:
+            stack.enter_context(stopping_cleanly())
+            if not self._is_in_process:
+                stack.enter_context(self._signals)
+                if cluster := self._cluster:
+                    stack.enter_context(connection(cluster.settings, self._at_once))
+                    self._children = RayProcesses(cluster, self._make_server, self._folder_of)
+                stack.callback(self._end_processes)
+            self.push(stack.pop_all())
         return self
 
     def _end_processes(self) -> None:
@@ -68,7 +90,7 @@ class TrialRunner(ExitStack, Generic[Job, Result]):
         `on_poll` is often shown the running jobs.
         """
         waiting = iter(jobs)
-        if self._at_once <= 1:
+        if self._is_in_process:
             while time.monotonic() < deadline and (job := next(waiting, None)) is not None:
                 yield job, _attempt(self._work, job)
             return
@@ -97,8 +119,8 @@ class TrialRunner(ExitStack, Generic[Job, Result]):
                 continue
             if self._signals.stop or (job := next(waiting, None)) is None:
                 return
-            if index not in self._children:
-                self._children.start(index, self._program)
+            if isinstance(self._children, Supervisor) and index not in self._children:
+                self._children.start(index, partial(serve, self._make_server))
             self._running[index] = job
             self._children.send(index, job)
 
@@ -120,8 +142,12 @@ class TrialRunner(ExitStack, Generic[Job, Result]):
 class _Server:
     """A child process's side. Its log messages begin with the job's name."""
 
-    def __init__(self, packed_work: bytes, log_level: int) -> None:
+    def __init__(self, packed_work: bytes, log_level: int, keeps_traces: bool) -> None:
+        object_cache.keeps_traces = keeps_traces
+        gc.disable()  # Unpacking imports JAX, whose objects take a second to search.
         self._work, self._handler = unpack(packed_work), logging.StreamHandler()
+        gc.freeze()
+        gc.enable()
         logger.addHandler(self._handler)
         logger.setLevel(log_level)
 

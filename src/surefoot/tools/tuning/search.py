@@ -23,6 +23,7 @@ from surefoot.training.build import build_run
 from surefoot.training.launch import Launch
 from surefoot.training.lone_env import why_not_replay
 from surefoot.training.trials.capacity import replay_bytes, runs_at_once
+from surefoot.training.trials.cluster import cannot_leave, cluster_for, without_ray
 
 logger = logging.getLogger("surefoot")
 _EVALUATIONS_IN_A_RUN, _STEPS_TO_TIME = 5, 200
@@ -56,12 +57,15 @@ class Search:
         name, is_object = env if isinstance(env, str) else None, self.launch.env_object is not None
         self._resolve_from = partial(resolve, algorithm, name, env_is_object=is_object)
         resolved = self._resolve_from([*files, fixed or {}], preset=preset)
-        self.settings, self._chosen = resolved.settings, resolved.chosen
-        if self.settings.max_calls:
+        if resolved.settings.max_calls:
             raise InputError(
                 "A search trains many runs, so it cannot keep to max_calls. Give each its steps, "
                 "or use 'train auto', which shares the cap with its race."
             )
+        self.cluster = cluster_for([resolved.settings])
+        if self.cluster:
+            resolved = self._resolve_from(without_ray([resolved.chosen]), preset=preset)
+        self.settings, self._chosen = resolved.settings, resolved.chosen
         self._kept: dict[str, Any] = {}  # A stored study's settings, in place of the preset.
         cls = type(self.settings.algorithm)
         self.name = algorithm_name(cls)
@@ -99,9 +103,12 @@ class Search:
             raise InputError("No env is named. Give one, or set env.id.")
         source = EnvSource(settings.env, launch.env_object)
         with build_run(settings, source=source, notify=logger.debug) as parts:
-            if why_not_replay(parts, flatten(self._chosen)):  # It may be a real device.
-                return 1
-            return runs_at_once(parts.settings, launch, self.trials(), replay_bytes(parts))
+            if not why_not_replay(parts, flatten(self._chosen)):
+                trials, n_bytes = self.trials(), replay_bytes(parts)
+                return runs_at_once(parts.settings, launch, trials, n_bytes, self.cluster)
+        if self.cluster:
+            raise cannot_leave("the env may be a real device. If it is not, set env.restore=true")
+        return 1
 
     def _check_space(self) -> None:
         if not self.space:

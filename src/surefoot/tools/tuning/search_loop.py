@@ -48,7 +48,7 @@ def search_and_score(search: Search, effort: Effort, out: Path | None, progress:
         say(f"Study: {folder}" + (f", carrying on after {done} trials" if done else ""))
         keys = ", ".join(map(short_key, search.space))
         say(f"Tuning {search.name} on {env_name}, {at_once} at a time: {keys}")
-        with TrialRunner(search.trials().run, at_once) as runner:
+        with TrialRunner(search.trials().run, at_once, cluster=search.cluster) as runner:
             loop = _SearchLoop(search, effort, study, runner, say)
             loop.run_trials()
             tuned = loop.score_winner(folder)

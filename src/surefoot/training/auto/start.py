@@ -14,6 +14,7 @@ from surefoot.core.config.merging import flatten, nest, restricted, without
 from surefoot.core.config.settings import MAX_COUNT, parse_count
 from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError, TrainingError
+from surefoot.core.processes.shell import command_line
 from surefoot.core.processes.signals import stopping_cleanly
 from surefoot.envs.calls import OutOfCallsError, current_meter, probing
 from surefoot.envs.source import EnvSource
@@ -48,6 +49,7 @@ from surefoot.training.result import Run
 from surefoot.training.resuming.checks import CHANGEABLE
 from surefoot.training.start import resume_run, start_run
 from surefoot.training.trials.capacity import runs_at_once
+from surefoot.training.trials.cluster import cluster_for, without_ray
 from surefoot.training.trials.scoring import TrialScore
 
 logger = logging.getLogger("surefoot")
@@ -72,13 +74,15 @@ def start_auto(
     if folder and resume and folder.race_file.is_file():
         if folder.holds_run:  # Its own part of the budget is what it goes on with.
             given = [without(source, ("steps", "max_seconds")) for source in given]
+            if not folder.read_config()["workers"]:  # The cluster was for the race.
+                given = without_ray(given)
         return resume_auto(folder.path, given, launch)
     if folder:
         folder.check_is_free()
         if folder.holds_only_race:
             raise InputError(
                 f"{folder.path} holds a race that was stopped. Choose another folder, or go on "
-                f"with: surefoot resume {folder.path}"
+                f"with: surefoot resume {command_line(folder.path)}"
             )
     choice = _Choice(given, launch, preset)
     cap, name = choice.settings.max_calls, choice.settings.env.id or "env"
@@ -133,6 +137,9 @@ class _Choice:
         shared = without(read_sources(sources, find_algorithm("ppo"), []), ["algorithm"])
         resolved = self._resolve("ppo", [shared], preset=False)
         self.settings, self._named = resolved.settings, flatten(resolved.chosen)
+        self._cluster = cluster_for([self.settings])
+        if self._cluster:
+            self._sources, self.settings = without_ray(sources), self.settings.changed(ray=None)
         # A cap has cut `steps` to whole rollouts of an algorithm that may not win.
         steps = parse_count(self._named["steps"]) if self._named.get("steps") else None
         if calls := self.settings.max_calls:
@@ -146,7 +153,7 @@ class _Choice:
         self._budget = Budget(steps, seconds, launch.began, calls)
         # Callbacks and a window are for the winner alone.
         self._trial_launch = Launch(env=launch.env, eval_env=launch.eval_env, progress=False)
-        self._at_once = runs_at_once(self.settings, self._trial_launch, sources)
+        self._at_once = runs_at_once(self.settings, self._trial_launch, sources, 0, self._cluster)
 
     def read_env(self) -> None:
         """Play the env for a moment, and find the recipes that suit it."""
@@ -224,6 +231,8 @@ class _Choice:
         with folder.locked() if folder else nullcontext():
             if self._why_no_race:
                 (winner,), why = self._recipes, self._why_no_race
+                if self._cluster:
+                    logger.warning("With no race, nothing runs on Ray unless you add --workers N.")
             else:
                 winner, why = self._race(folder)
             recipe, reading = self._recipes[winner], self._reading
@@ -282,7 +291,9 @@ class _Choice:
         try:
             with (
                 probing(MOST_RACE_SHARE),
-                TrialRunner(trials.run, min(at_once, len(waiting))) as runner,
+                TrialRunner(
+                    trials.run, min(at_once, len(waiting)), cluster=self._cluster
+                ) as runner,
             ):
                 for recipe, outcome in runner.run(waiting, budget.race_deadline):
                     name = str(recipe)
@@ -297,7 +308,7 @@ class _Choice:
             if folder:
                 with suppress(TrainingError):
                     self._record(folder)
-                self._say(f"Stopped. To carry on: surefoot resume {folder.path}")
+                self._say(f"Stopped. To carry on: surefoot resume {command_line(folder.path)}")
             raise
         late = [name for name in recipes if name not in self._outcomes]
         for name in late:

@@ -31,6 +31,8 @@ def owners_mark(run_id: str, config: Mapping[str, Any]) -> str | None:
 
 def is_own(folder: RunFolder, config: Mapping[str, Any], mark: str | None) -> bool:
     """Whether it was this user who named what the run contacts."""
+    if folder.is_copy:  # It was checked before it was sent, where the user's key is.
+        return True
     if mark is None:
         return _was_trained_in_place(folder)
     return mark == owners_mark(str(folder.read_meta().get("id")), config)

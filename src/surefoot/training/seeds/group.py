@@ -15,9 +15,11 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.core.processes.signals import stopping_cleanly
 from surefoot.envs.calls import counting, current_meter
+from surefoot.envs.source import EnvSource
 from surefoot.policy.policy import Policy
 from surefoot.rollout.progress import Progress
-from surefoot.runs.atomic import reporting_write_errors, write_json
+from surefoot.rollout.trials.ray.cluster import Cluster
+from surefoot.runs.atomic import patiently, reporting_write_errors, write_json
 from surefoot.runs.folder import PathLike, RunFolder, find_runs
 from surefoot.runs.meta import update_record
 from surefoot.settings.resolving import AlgorithmSpec, read_sources, spelled_out
@@ -33,6 +35,7 @@ from surefoot.training.seeds.grid import parse_seeds, points_of
 from surefoot.training.seeds.running import PlannedRun, Summary, run_all
 from surefoot.training.start import new_folder, resume_run, start_run
 from surefoot.training.trials.capacity import replay_bytes, runs_at_once
+from surefoot.training.trials.cluster import cluster_for, without_ray
 
 
 @dataclass(frozen=True)
@@ -90,29 +93,32 @@ def train_group(
     if out is not None:
         RunFolder(out).check_is_free()
     command = _Command(algorithm, sources, launch, preset, load, resume)
-    first, *rest = experiments = [
-        _Experiment(command, numbers, name, point, out)
-        for name, point in points_of(grid or {}, len(numbers or [0])).items()
-    ]
+    points = points_of(grid or {}, len(numbers or [0]))
+    experiments = [_Experiment(command, numbers, *point, out) for point in points.items()]
+    asked = [experiment.run.resolved.settings for experiment in experiments]
+    if cluster := None if "ray" in (grid or {}) else cluster_for(asked, load):
+        command = replace(command, sources=without_ray(sources))
+        experiments = [_Experiment(command, numbers, *point, out) for point in points.items()]
+    first, *rest = experiments
     runs: list[PlannedRun] = []
     at_once = count = len(experiments) * len(first.seeds)
     with stopping_cleanly():
         for experiment in rest:  # All are checked before any folder is made.
             with experiment.built() as parts:
-                at_once = min(at_once, experiment.runs_at_once(parts))
+                at_once = min(at_once, experiment.runs_at_once(parts, cluster))
                 if out is not None:
                     experiment.plan(parts, RunFolder(out))
         with first.built() as parts:
+            at_once = min(at_once, first.runs_at_once(parts, cluster))
             group = RunFolder(out or new_folder(parts.settings))
             runs += first.create(parts, group)
-            at_once = min(at_once, first.runs_at_once(parts))
             remark = f"{count} {'runs' if grid else 'seeds'}, {at_once} at a time; "
             first.introduce(parts, group, remark)
         for experiment in rest:
             with experiment.built() as parts:
                 runs += experiment.create(parts, group)
                 experiment.introduce(parts)
-    summaries = run_all(group, runs, launch, at_once, parts.settings.log.interval)
+    summaries = run_all(group, runs, launch, at_once, parts.settings.log.interval, cluster)
     new = {folder for experiment in experiments for folder in experiment.new}
     for run, summary in zip(runs, summaries, strict=True):
         if run.folder in new:
@@ -149,9 +155,10 @@ class _Experiment:
             self._calls += meter.used if (meter := current_meter()) else 0
             yield parts
 
-    def runs_at_once(self, parts: RunParts) -> int:
+    def runs_at_once(self, parts: RunParts, cluster: Cluster | None) -> int:
         """How many of its runs can train at once."""
-        return runs_at_once(parts.settings, self.run.launch, self._command, replay_bytes(parts))
+        launch, command = self.run.launch, self._command
+        return runs_at_once(parts.settings, launch, command, replay_bytes(parts), cluster)
 
     def plan(self, parts: RunParts, group: RunFolder) -> dict[RunFolder, RunSettings]:
         """Each seed's folder and settings, if nothing there is in their way."""
@@ -184,8 +191,9 @@ class _Experiment:
                 meter.spend(self._calls)
         # The slow writes are done, so the runs come to be at all but the same moment.
         for folder in self.new:
-            with reporting_write_errors(folder.config_file):
-                (folder.root / "config.planned").replace(folder.config_file)
+            planned, config = folder.root / "config.planned", folder.config_file
+            with reporting_write_errors(config):
+                patiently(config, partial(planned.replace, config))
         return [self._planned_run(folder, settings.seed) for folder, settings in plan.items()]
 
     def _planned_run(self, folder: RunFolder, seed: int) -> PlannedRun:
@@ -220,7 +228,9 @@ def is_group(path: PathLike) -> bool:
 def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> Summary:
     """Carry on every run below `path`, including those that never started."""
     started, group, folders = time.monotonic(), RunFolder(path), find_runs(path)
-    room: dict[str, int] = {}  # For each experiment, as its seeds need only one check.
+    # One run's for each experiment, as its seeds need only one check.
+    experiments: dict[str, tuple[RunFolder, RunSettings, EnvSource]] = {}
+    needs, at_once = [], len(folders)
     with stopping_cleanly():
         for folder in folders:
             with folder.locked():
@@ -228,18 +238,23 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> S
                 settings, source = reopen(folder, sources, launch)
             if checkpoints := folder.checkpoints.files():
                 check_total(settings, stored, int(checkpoints[-1].stem))
-            if (experiment := json.dumps(stored | {"seed": None})) not in room:
-                with (
-                    capping(settings.max_calls, folder, goes_on=True),
-                    build_run(settings, source=source, is_resumed=True) as parts,
-                ):
-                    room[experiment] = runs_at_once(
-                        parts.settings, launch, sources, replay_bytes(parts)
-                    )
-    at_once = min(len(folders), *room.values())
+            # A checkpoint holds all that came of the data.
+            needs.append(settings.changed(data={"source": None}) if checkpoints else settings)
+            experiments.setdefault(json.dumps(stored | {"seed": None}), (folder, settings, source))
+        if cluster := cluster_for(needs):
+            sources = [*map(spelled_out, sources), {"ray": None}]
+        for folder, settings, source in experiments.values():
+            own = settings.changed(ray=None) if cluster else settings
+            with (
+                capping(own.max_calls, folder, goes_on=True),
+                build_run(own, source=source, is_resumed=True) as parts,
+            ):
+                room = runs_at_once(parts.settings, launch, sources, replay_bytes(parts), cluster)
+                at_once = min(at_once, room)
     Progress(launch.progress).say(f"Resuming {len(folders)} runs in {path}, {at_once} at a time.")
     runs = [PlannedRun(own, partial(resume_run, own.path, sources), launch.env) for own in folders]
-    return _totals(group, run_all(group, runs, launch, at_once, settings.log.interval), started)
+    summaries = run_all(group, runs, launch, at_once, settings.log.interval, cluster)
+    return _totals(group, summaries, started)
 
 
 def _totals(group: RunFolder, runs: list[Summary], started: float) -> Summary:

@@ -10,8 +10,10 @@ from functools import partial
 from typing import Any
 
 from surefoot.core.errors import InputError, TrainingError
+from surefoot.core.processes.shell import command_line
 from surefoot.rollout.progress import Progress
 from surefoot.rollout.trials.failures import Failure
+from surefoot.rollout.trials.ray.cluster import Cluster
 from surefoot.rollout.trials.runner import TrialRunner
 from surefoot.runs.folder import RunFolder
 from surefoot.training.launch import Launch
@@ -39,7 +41,12 @@ class PlannedRun:
 
 
 def run_all(
-    group: RunFolder, runs: Collection[PlannedRun], launch: Launch, at_once: int, interval: float
+    group: RunFolder,
+    runs: Collection[PlannedRun],
+    launch: Launch,
+    at_once: int,
+    interval: float,
+    cluster: Cluster | None,
 ) -> list[Summary]:
     """Each run's summary. A run that fails is reported once the others have ended."""
     named = {str(run.folder.path.relative_to(group.path)): run for run in runs}
@@ -52,10 +59,15 @@ def run_all(
             lines = (f"{name}: {_latest_episode(named[name].folder)}" for name in running)
             progress.say(" | ".join(lines))
 
-    work = partial(_train, named, launch if at_once == 1 else replace(launch, progress=False))
+    resume = f"surefoot resume {command_line(group.path)}"
+    if cluster:
+        resume += f" --ray {cluster.settings.ray}"
+    if cluster or at_once > 1:
+        launch = replace(launch, progress=False)
+    work, folders = partial(_train, named, launch), {name: named[name].folder for name in named}
     summaries, failures = dict[str, Summary](), dict[str, Failure]()
     try:
-        with TrialRunner(work, at_once, _SECONDS_TO_QUIT) as runner:
+        with TrialRunner(work, at_once, _SECONDS_TO_QUIT, cluster, folders.get) as runner:
             for count, (name, outcome) in enumerate(runner.run(named, on_poll=show), 1):
                 path = named[name].folder.path
                 if isinstance(outcome, Failure):
@@ -68,16 +80,17 @@ def run_all(
                     f"and {outcome['episodes']:,} episodes in {outcome['seconds']:.1f} s"
                 )
     except (KeyboardInterrupt, SystemExit):
-        progress.say(f"Stopped. To carry on: surefoot resume {group.path}")
+        progress.say(f"Stopped. To carry on: {resume}")
         raise
     if failures:
         never_ran = not summaries and all(own.is_a(InputError) for own in failures.values())
         paths = (str(run.folder.path) for name, run in named.items() if name in failures)
         raise (InputError if never_ran else TrainingError)(
             f"{len(failures)} of {len(runs)} runs failed, as told above: {', '.join(paths)}. "
-            f"Fix the cause, then resume with: surefoot resume {group.path}"
+            f"Fix the cause, then resume with: {resume}"
         )
-    progress.say(f"Saved in {group.path}. To see the scores: surefoot compare {group.path}")
+    compare = f"surefoot compare {command_line(group.path)}"
+    progress.say(f"Saved in {group.path}. To see the scores: {compare}")
     return [summaries[name] for name in named]
 
 
