@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from benchmarks.processes import MeasurementError, pin, run, run_module, surefoot, usable_cores
 from benchmarks.speed import workloads
 from benchmarks.speed.races import command_seconds, measure_surefoot
 from benchmarks.speed.workloads import Workload
 
+T = TypeVar("T")
 _SERVE = "import sys, surefoot as sf; sf.load(sys.argv[1]).act([0.0, 0.0, 0.0, 0.0])"
 
 
@@ -58,18 +59,33 @@ def cost_of_ten_seeds() -> list[float]:
     return [cold_seconds("--seeds", "0-9") / cold_seconds("--seed", "0")]
 
 
-def gain_from_a_second_core() -> list[float]:
-    def on(cores: list[int]) -> dict[str, float]:
+def on_one_core_and_two(measure: Callable[[], T]) -> tuple[T, T]:
+    def on(cores: list[int]) -> T:
         pin(cores)
-        return measure_surefoot("with_no_flags", workloads.PPO_HOPPER_PRESET)
+        return measure()
 
     if len(cores := usable_cores()) < 2:
         raise MeasurementError("This needs two cores.")
     try:
-        one, two = on(cores[:1]), on(cores[:2])
+        return on(cores[:1]), on(cores[:2])
     finally:
         pin(cores)
+
+
+def gain_from_a_second_core() -> list[float]:
+    measure = partial(measure_surefoot, "with_no_flags", workloads.PPO_HOPPER_PRESET)
+    one, two = on_one_core_and_two(measure)
     return [two["rate"] / one["rate"], one["seconds"] / two["seconds"]]
+
+
+def tunings_gain_from_a_second_core() -> list[float]:
+    def cold_seconds() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            flags = ("--trials", 16, "--out", Path(folder, "study"))
+            return run(surefoot("tune", "ppo", "CartPole-v1", *flags), Path(folder)).seconds
+
+    one, two = on_one_core_and_two(cold_seconds)
+    return [one / two]
 
 
 def cost_of_starting() -> list[float]:
@@ -151,6 +167,10 @@ CHECKS = {
             Figure("Rate of PPO on eight Hoppers with no flags, on two cores against one"),
             Figure("The same over the whole call, with its start and its evaluations"),
         ],
+    ),
+    "two-cores-tune": Check(
+        tunings_gain_from_a_second_core,
+        [Figure("Speed of tuning PPO on CartPole, 16 trials, cold, on two cores against one")],
     ),
     "start-up": Check(
         cost_of_starting,

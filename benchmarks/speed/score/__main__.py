@@ -15,6 +15,8 @@ import sys
 import tempfile
 import time
 from fnmatch import fnmatch
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -69,16 +71,17 @@ def peers_results(name: str, seed: int, pattern: str = "*") -> dict[str, Result]
     return {peer: known[peer][str(seed)] for peer in peers if str(seed) in known.get(peer, {})}
 
 
-def time_peers(name: str, seed: int, options: argparse.Namespace) -> None:
-    """Each is stopped once it is behind another, or far behind Surefoot."""
-    most = options.give_up * median(own["seconds"] for own in results_of(name)[COLD].values())
-    for peer in (peer for peer in TASKS[name].peers if fnmatch(peer, options.peer)):
-        known = peers_results(name, seed)
-        limit, own = min([most, *map(arrival, known.values())]), known.get(peer)
-        if not (own and (own["arrived"] or own["has_ended"] or own["seconds"] >= limit)):
-            arguments = map(str, (name, peer, seed, time.time(), limit))
-            report = run_module("speed.score.peer", *arguments, python=options.peers).report
-            record(name, peer, seed, report)
+def time_peer(name: str, peer: str, seed: int, options: argparse.Namespace) -> None:
+    """It is stopped once it is behind another, or far behind Surefoot."""
+    if not (colds := results_of(name).get(COLD)):
+        raise MeasurementError(f"Surefoot has no time on {name} yet, by which to stop {peer}.")
+    most = options.give_up * median(own["seconds"] for own in colds.values())
+    known = peers_results(name, seed)
+    limit, own = min([most, *map(arrival, known.values())]), known.get(peer)
+    if not (own and (own["arrived"] or own["has_ended"] or own["seconds"] >= limit)):
+        arguments = map(str, (name, peer, seed, time.time(), limit))
+        report = run_module("speed.score.peer", *arguments, python=options.peers).report
+        record(name, peer, seed, report)
 
 
 def ratio(name: str, entrant: str, pattern: str) -> str:
@@ -133,29 +136,29 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def measure(options: argparse.Namespace) -> None:
-    if options.redo:
-        results = records.read(RESULTS_FILE)
-        for name in results.keys() & options.tasks:
-            results[name] = {key: own for key, own in results[name].items() if key not in OURS}
-        records.write(RESULTS_FILE, results)
-    seeds = SEEDS[: options.seeds]
-    for name in options.tasks:
-        for seed in seeds:
-            time_surefoot(name, seed)
-    for seed in seeds[: options.peer_seeds] if options.peers else ():
-        for name in options.tasks:
-            time_peers(name, seed, options)
+def forget_surefoots(names: list[str]) -> None:
+    results = records.read(RESULTS_FILE)
+    for name in results.keys() & names:
+        results[name] = {key: own for key, own in results[name].items() if key not in OURS}
+    records.write(RESULTS_FILE, results)
 
 
 def main() -> int:
     options, status = parse_options(), 0
-    try:
-        if not options.table:
-            measure(options)
-    except MeasurementError as error:
-        records.say(str(error))
-        status = 1
+    if options.redo:
+        forget_surefoots(options.tasks)
+    seeds = () if options.table else SEEDS[: options.seeds]
+    jobs = [partial(time_surefoot, name, seed) for name in options.tasks for seed in seeds]
+    if options.peers:
+        for seed, name in product(seeds[: options.peer_seeds], options.tasks):
+            peers = (peer for peer in TASKS[name].peers if fnmatch(peer, options.peer))
+            jobs += [partial(time_peer, name, peer, seed, options) for peer in peers]
+    for job in jobs:
+        try:
+            job()
+        except MeasurementError as error:
+            records.say(str(error))
+            status = 1
     print(table(options.tasks, options.peer))
     return status
 
