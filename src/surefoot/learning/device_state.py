@@ -14,7 +14,7 @@ from surefoot.kit import Batch
 from surefoot.kit.maths.keys import key_data
 from surefoot.kit.maths.looping import python_while_loop
 from surefoot.learning.bound_algorithm import Weights
-from surefoot.learning.compute.engines import InPlace, is_native, on_jax
+from surefoot.learning.compute.engines import InPlace, is_native
 from surefoot.learning.compute.transfer import Bundle
 from surefoot.learning.datasets.transitions import Transitions
 from surefoot.learning.guidance.hindsight import Hindsight
@@ -45,7 +45,6 @@ class DeviceState:
         self._hindsight = goals and Hindsight(goals, self._layout, learning.n_envs, seed)
         self._frames = None
         if isinstance(learning, OffPolicyLearning) and learning.frames_on_host:
-            on_jax("Learning", learning.bound.why_learning_needs_jax() or "replay holds images")
             images = learning.bound.spaces.observation.images
             self._frames = Frames(images, learning.n_envs, learning.buffer.needs.buffer_size)
 
