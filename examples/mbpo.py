@@ -1,6 +1,6 @@
 """Model-Based Policy Optimization (Janner et al., 2019), written with `kit` alone.
 
-surefoot train examples/mbpo.py:MBPO Pendulum-v1 --steps 4000
+surefoot train examples/mbpo.py:MBPO Pendulum-v1 --steps 2000
 
 An ensemble of models is fitted to replay. From real states, the policy plays a few steps in them,
 with a member drawn for each step. SAC learns mostly from those imagined steps, so it can take
