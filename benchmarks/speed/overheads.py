@@ -88,6 +88,12 @@ def tunings_gain_from_a_second_core() -> list[float]:
     return [one / two]
 
 
+def share_of_matrix_speed() -> list[float]:
+    tables = workloads.PPO_TABLE, workloads.PPO_ATTENTION
+    reports = (run_module("speed.time_update", workload.to_json()).report for workload in tables)
+    return [100 * report["flops"] / report["limit"] for report in reports]
+
+
 def cost_of_starting() -> list[float]:
     """Each command runs twice, and the second finds the cache that the first has filled."""
     with tempfile.TemporaryDirectory() as folder:
@@ -171,6 +177,13 @@ CHECKS = {
     "two-cores-tune": Check(
         tunings_gain_from_a_second_core,
         [Figure("Speed of tuning PPO on CartPole, 16 trials, cold, on two cores against one")],
+    ),
+    "tables": Check(
+        share_of_matrix_speed,
+        [
+            Figure("PPO's update on a table of 30 rows, against BLAS on a large product", "%"),
+            Figure("The same with attention", "%"),
+        ],
     ),
     "start-up": Check(
         cost_of_starting,

@@ -141,6 +141,22 @@ DQN_BREAKOUT = Workload(
     steps=480,
     slow_start=True,
 )
+# A table of 30 rows, so that a minibatch's products are 7,680 by 64 by 64.
+PPO_TABLE = Workload(
+    algorithm="ppo",
+    env="benchmarks.applied.large.ordering:Env",
+    n_envs=8,
+    activation="relu",
+    settings={"n_steps": 256, "n_epochs": 4, "batch_size": 256, "rows": True, "row_size": 64},
+    warm_up=2048,
+    steps=3 * 2048,
+)
+PPO_ATTENTION = replace(
+    PPO_TABLE.with_settings(
+        layers=[{"type": "attention"}, {"type": "dense", "size": 64}], activation="relu"
+    ),
+    hidden=None,
+)
 # RL Zoo's settings: what the peers run where Surefoot runs its own preset.
 PPO_CARTPOLE_ZOO = Workload(
     algorithm="ppo",
