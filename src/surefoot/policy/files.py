@@ -28,6 +28,12 @@ def policy_file(path: PathLike, best: bool = False) -> Path:
     return file
 
 
+def teacher_file(name: str) -> Path:
+    """The file that `data` means. It names a run by its latest policy, which may not be the one."""
+    run = RunFolder(Path(name).parent)
+    return policy_file(run.root if run.holds_run and run.policy_file == Path(name) else name)
+
+
 def read_policy(file: Path) -> dict[str, Any]:
     """What `Policy.save` writes."""
     if kind_of(file, "policy", "checkpoint") == "policy":

@@ -135,7 +135,7 @@ def hold(control, out, names, step=32):
     for name in names:
         (control / f"{name}.hold").touch()
     for name in names:
-        wait_until((out / name / f"checkpoints/{step:010d}.safetensors").exists)
+        wait_until((out / name / f"checkpoints/{step:010d}.safetensors").exists, 600)
         wait_until(lambda held=control / f"{name}.held": held.exists() and held.read_text())
 
 
@@ -217,13 +217,14 @@ def grid_that_reads_files(address, folder, control):
         + "".join(f"{row // 5},{row % 2 * 2 - 1},{row % 2},1\n" for row in range(40))
     )
     shutil.copy(folder / "here/seed-0/policy.safetensors", "start.safetensors")
-    options = {"config": ["walk.json", "ppo.json"], "load": "start.safetensors", "data": "log.csv"}
-    options |= {"grid": {"kwargs.bonus": [1, 2]}, "baseline": "walk.py:rule", "eval.every": 48}
+    shutil.copytree(folder / "here/seed-1", "teacher")
+    options = {"config": ["walk.json", "ppo.json"], "load": "start.safetensors", "data.episodes": 2}
+    options |= {"baseline": "walk.py:rule", "eval.every": 48, "progress": False}
+    options["grid"] = {"data": ["log.csv", "teacher"]}
     on_ray = sf.sweep("ppo", WALK, 48, out=folder / "ray-grid", ray=address, **options)
     check_nothing_is_left(control)
-    for there, here in zip(
-        on_ray, sf.sweep("ppo", WALK, 48, out=folder / "grid", **options), strict=True
-    ):
+    at_home = sf.sweep("ppo", WALK, 48, out=folder / "grid", **options)
+    for there, here in zip(on_ray, at_home, strict=True):
         check_same(there.folder, here.folder)
 
 

@@ -33,7 +33,7 @@ def test_scenario(name, tmp_path):
     folder = private_folder()
     try:
         with scenario(name, tmp_path, private_variables(folder), "trials") as process:
-            assert process.wait(900) == 0
+            assert process.wait(1500) == 0
     finally:
         shutil.rmtree(folder)
 

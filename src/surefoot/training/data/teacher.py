@@ -27,13 +27,13 @@ from surefoot.envs.wrappers.chain import wrapper_chain
 from surefoot.envs.wrappers.proposing import changes_actions
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.datasets.transitions import Transitions
+from surefoot.policy.files import teacher_file
 from surefoot.policy.policy import Policy, inside, load
 from surefoot.policy.trained import Trained
 from surefoot.policy.wrapped import acting_wrappers, may_change_acting
 from surefoot.rollout.dataset import DatasetLoop
 from surefoot.rollout.history import History
 from surefoot.rollout.loop import StopAt
-from surefoot.runs.folder import RunFolder
 from surefoot.settings.combinations import is_distilled
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.trust import check_trust
@@ -123,8 +123,7 @@ class Teacher:
 def _found(name: str, trust: bool) -> Policy:
     if is_label(name):
         return cast(Policy, find_log(name))
-    run = RunFolder(Path(name).parent)  # Which knows the policy that stands for it.
-    return load(run.root if run.policy_file == Path(name) else name, trust=trust)
+    return load(teacher_file(name), trust=trust)
 
 
 class _Echo(gym.Wrapper):

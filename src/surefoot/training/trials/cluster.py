@@ -9,11 +9,12 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.core.naming.paths import full_path
 from surefoot.core.naming.rules import find_rule
-from surefoot.policy.files import policy_file
+from surefoot.policy.files import policy_file, teacher_file
 from surefoot.policy.policy import Policy
 from surefoot.rollout.trials.ray.cluster import Cluster
 from surefoot.runs.folder import PathLike
 from surefoot.settings.calls import check_calls
+from surefoot.settings.data import kind_of
 from surefoot.settings.resolving import spelled_out
 from surefoot.settings.schema import RunSettings
 from surefoot.settings.trust import RULES, risky_names
@@ -25,7 +26,7 @@ def cluster_for(
     """The cluster on which each trial runs whole. With `workers`, `ray` is for those instead."""
     if not all(settings.ray and not settings.workers for settings in experiments):
         return None
-    paths = [] if load is None or isinstance(load, Policy) else [load]
+    files = {} if load is None or isinstance(load, Policy) else {full_path(load): policy_file(load)}
     for settings in experiments:
         check_calls(settings)
         if settings.device not in ("auto", "cpu") or settings.n_devices > 1:
@@ -33,11 +34,11 @@ def cluster_for(
         config = settings.to_data()
         for rule in (name for key in RULES for name in risky_names(config, key)):
             find_rule(rule)  # Code that has been imported is sent.
-        # Other values, such as a rule or a label for something in memory, are no paths.
-        for name in (settings.data.source, settings.agents.others):
-            if name and Path(name).is_absolute():
-                paths.append(name)
-    files = {full_path(path): policy_file(path) for path in paths}  # A file stands for itself.
+        # A value that names no file, such as `random` or a log in memory, needs none sent.
+        if (data := settings.data.source) and Path(data).is_absolute():
+            files[Path(data)] = teacher_file(data) if kind_of(data) == "policy" else Path(data)
+        if (others := settings.agents.others) and Path(others).is_absolute():
+            files[Path(others)] = policy_file(others)
     return Cluster(experiments[0], files)
 
 

@@ -17,8 +17,11 @@ from surefoot.runs.logs.writing import set_aside
 Listing = dict[str, tuple[int, int, int]]
 """Files, by their names within a folder. The numbers change whenever a file does."""
 _CHUNK_BYTES = 2**22
-# Replaced in this order, and then the rest, the folder can be resumed after any one file.
-_ORDER = ["events.*", "config.json", "logs/*", "*.csv", "*/blocks/*", "checkpoints/*", "meta.json"]
+# Replaced in this order, the folder can be resumed after any one file.
+_ORDER = (
+    *("events.*", "config.json", "teacher.*", "logs/*", "*.csv"),
+    *("checkpoints/blocks/*", "checkpoints/*", "meta.json", "*"),
+)
 
 
 class NodeFolder:
@@ -101,7 +104,7 @@ class HomeFolder:
     def _rank(self, name: str) -> int:
         if name.endswith(".csv") and name not in self._here:
             return len(_ORDER)  # A run that has results and no checkpoint is not resumed.
-        return next(rank for rank, own in enumerate([*_ORDER, "*"]) if fnmatch(name, own))
+        return next(rank for rank, own in enumerate(_ORDER) if fnmatch(name, own))
 
 
 def list_files(run: RunFolder) -> Listing:
