@@ -157,7 +157,7 @@ class History:
         if team:
             names = [f"{team}/{name}" for name in names]
         self._reported = names
-        sums = self.pending["sums"] if self.pending else {}
+        sums = dict(self.pending["sums"]) if self.pending else {}  # A snapshot may hold the old.
         for name, value in zip(names, values, strict=True):
             total, so_far, _ = sums.get(name, (0.0, 0.0, 0.0))
             sums[name] = total + count * value, so_far + count, value

@@ -48,6 +48,9 @@ def runs_at_once(
 
 def replay_bytes(parts: RunParts) -> int:
     """The most memory that a run's replay buffer will take."""
-    learning = learning_for(parts.bound, parts.settings.env.n_envs, parts.loop.kind != "compiled")
-    replay = replay_capacity_for(learning, parts.history.totals[0], parts.settings.hindsight)
-    return replay.most_bytes if replay else 0
+    settings, total = parts.settings, 0
+    for bound in parts.bounds.values():
+        learning = learning_for(bound, settings.env.n_envs, parts.loop.kind != "compiled")
+        if replay := replay_capacity_for(learning, parts.history.totals[0], settings.hindsight):
+            total += replay.most_bytes
+    return total
