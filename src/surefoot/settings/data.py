@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, StrictBool
 
 from surefoot.core.config.logs_in_memory import LogInMemory, is_label
 from surefoot.core.config.settings import Count, CountOrZero, Settings, setting
-from surefoot.core.naming.paths import full_path
+from surefoot.core.naming.paths import full_path, is_on_a_share
 from surefoot.core.naming.rules import is_rule, rule_name
 from surefoot.runs.folder import RunFolder
 
@@ -51,7 +51,9 @@ def _source_name(source: Any) -> str:
             return rule_name(source)
         case "minari":
             return MINARI + str(source)[len(MINARI) :]
-    folder = RunFolder(path := full_path(str(source)))
+    if is_on_a_share(path := full_path(str(source))):
+        return str(path)
+    folder = RunFolder(path)
     policy = path / folder.policy_file.name  # Of a run, a cluster's node has only this.
     return str(policy if folder.holds_run or RunFolder(policy).is_copy else path)
 

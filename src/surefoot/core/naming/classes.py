@@ -15,7 +15,7 @@ import cloudpickle
 
 from surefoot.core.config.mistakes import brief, suggest
 from surefoot.core.errors import InputError
-from surefoot.core.naming.paths import full_path, local_path
+from surefoot.core.naming.paths import full_path, is_on_a_share, local_path
 from surefoot.core.naming.working_folder import serve
 
 _LONGEST_NAME = 2000
@@ -73,7 +73,7 @@ def can_be_found(name: str) -> bool:
     if "<locals>" in attribute:
         return False
     if names_file(name):
-        return local_path(_resolved(source)).is_file()
+        return is_on_a_share(source) or local_path(_resolved(source)).is_file()
     if source in sys.modules:  # Such as another script's `__main__`.
         return hasattr(sys.modules[source], attribute.partition(".")[0])
     return package.isidentifier() and bool(
@@ -127,7 +127,8 @@ def _import_attribute(name: str, role: str) -> Any:
 def _resolved(file: str) -> Path:
     try:
         path = full_path(file, follow_links=True)
-        path.is_file()  # Raises for a name that is too long.
+        if not is_on_a_share(path):
+            path.is_file()  # Raises for a name that is too long.
     except (OSError, ValueError, RuntimeError):
         raise InputError(f"{brief(file)} cannot be the name of a file.") from None
     return path

@@ -14,12 +14,18 @@ copies_folder: Path | None = None
 """Where a node keeps its copies."""
 
 
+def is_on_a_share(path: str | Path) -> bool:
+    """Whether Windows would sign in to a host to look at it, which a mere name must not cause."""
+    return Path(path).drive.startswith("\\\\")
+
+
 def full_path(given: str | os.PathLike[str], follow_links: bool = False) -> Path:
     """The absolute form of a path, by the user's own working folder and home."""
     name = os.fspath(given)
     if copies_folder is None or name not in full_paths:
         path = Path(name).expanduser()
-        full_paths[name] = path.resolve() if follow_links else path.absolute()
+        follows = follow_links and not is_on_a_share(path)
+        full_paths[name] = path.resolve() if follows else path.absolute()
     return full_paths[name]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator
 
 from surefoot.core.config.settings import Settings, setting
-from surefoot.core.naming.paths import full_path
+from surefoot.core.naming.paths import full_path, is_on_a_share
 from surefoot.core.naming.rules import RANDOM, is_rule, rule_name
 from surefoot.envs.multi_agent.teams import check_teams
 
@@ -20,7 +20,9 @@ def kind_of_others(others: Any) -> Literal["random", "past", "rule", "run"]:
     """What a value of `agents.others` names. It imports nothing."""
     if others is None or str(others).lower() in (RANDOM, PAST):
         return "past" if str(others).lower() == PAST else "random"
-    return "rule" if is_rule(others) and not os.path.lexists(str(others)) else "run"
+    if is_rule(others) and (is_on_a_share(str(others)) or not os.path.lexists(str(others))):
+        return "rule"
+    return "run"
 
 
 def _others_name(others: Any) -> str:
