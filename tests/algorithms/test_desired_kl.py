@@ -29,11 +29,16 @@ def test_the_rate_is_logged_kept_between_updates_and_resumed(tmp_path):
     settings = {"desired_kl": 1000, "learning_rate": 1e-5, "log": {"every": 0}}
     whole = tiny_ppo(Wander, 200, out=tmp_path / "whole", **settings)
     first, second, *_ = (row["learning_rate"] for row in whole.statistics)
-    assert first == pytest.approx(sum(1e-5 * 1.5**n for n in range(1, 9)) / 8, rel=1e-4)
-    assert second == pytest.approx(first * 1.5**8, rel=1e-4)
+    assert first == pytest.approx(sum(1e-5 * 1.5**n for n in range(8)) / 8, rel=1e-4)
+    assert second == pytest.approx(first * 1.5**7, rel=1e-4)
     assert tiny_ppo(Wander, 200, out=tmp_path / "cut", on_episode=stop_after(8), **settings).updates
     sf.resume(tmp_path / "cut", env=Wander, progress=False)
     assert_same_runs(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_a_lone_step_on_each_rollout_leaves_the_rate_alone():
+    run = tiny_ppo(Wander, 150, desired_kl=0.01, learning_rate=1e-3, n_epochs=1, batch_size=50)
+    assert run.statistics[-1]["learning_rate"] == pytest.approx(1e-3)
 
 
 def test_an_algorithm_with_no_kl_to_follow_refuses_it():

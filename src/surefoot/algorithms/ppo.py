@@ -113,6 +113,8 @@ class PPO(kit.NeuralAlgorithm):
         return jnp.clip(rate, *_RATE_BOUNDS)
 
     def update(self, state: State, batch: Batch, key: Array, clock: Clock) -> Update:
+        earlier_steps = state.optimiser.count
+
         def estimate(state: State, batch: Batch, value: Array | None = None) -> Batch:
             batch = kit.with_advantages(state.policy, batch, self.gamma, self.gae_lambda, value)
             if self.group_size == 1:
@@ -129,7 +131,10 @@ class PPO(kit.NeuralAlgorithm):
             )
             rate = clock.read(self.learning_rate)
             if self.desired_kl:
-                rate = self.adapted_rate(state.extras["rate"], statistics["kl"], clock)
+                # Before a rollout's first step the KL is 0, which says nothing of the rate.
+                is_first = state.optimiser.count == earlier_steps
+                kl = jnp.where(is_first, self.desired_kl, statistics["kl"])
+                rate = self.adapted_rate(state.extras["rate"], kl, clock)
                 state = replace(state, extras=state.extras | {"rate": rate})
                 statistics["learning_rate"] = rate
             rates = rate, clock.read(self.critic_learning_rate)
