@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
+from surefoot.kit.networks.layers.feedforward import Pooling
 from surefoot.native.lowering import llvm, threads
 from tests.native.lowering.test_llvm import LANES, natively
 
@@ -33,6 +34,11 @@ CASES = {
     "a total": (lambda x, y: jnp.dot(x, y).sum(), (256, 2), (2, 128)),
     "strides that leave a margin": (convolution(strides=(3, 2)), (5, 21, 20, 3), (4, 5, 3, 19)),
     "padding": (convolution(padding=((2, 0), (1, 3))), (7, 6, 5, 4), (3, 3, 4, 8)),
+    "pooling, whose gradient pads between entries": (
+        lambda x, w: Pooling(3, 2, takes_max=True)(convolution()(x, w)),
+        (2, 9, 10, 2),
+        (2, 2, 2, 5),
+    ),
     "many images": (convolution(strides=(2, 2)), (53, 20, 20, 2), (4, 4, 2, 3)),
     "channels first, with gaps in the window": (
         convolution(PIXELS_LAST, (2, 1), "SAME", rhs_dilation=(1, 2)),

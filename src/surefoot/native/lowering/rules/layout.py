@@ -9,7 +9,6 @@ import numpy as np
 from surefoot.native.lowering import arrays
 from surefoot.native.lowering.arrays import Array, View, along, assign, broadcast, reshaped, sliced
 from surefoot.native.lowering.code import Code
-from surefoot.native.lowering.program import UnsupportedError
 from surefoot.native.lowering.rules.operation import Operation, Rule
 
 
@@ -75,8 +74,13 @@ def pad(code: Code, x: Array, fill: Array, margins: Sequence[Sequence[int]]) -> 
 
 
 def _pad(op: Operation, x: Array, fill: Array) -> Array:
-    if any(between for *_, between in op.params["padding_config"]):
-        raise UnsupportedError("with padding between entries")
+    """The gradient of a slice with steps, as in pooling, has padding between its entries too."""
+    steps = [between + 1 for *_, between in op.params["padding_config"]]
+    if max(steps, default=1) > 1:
+        shape = [max((size - 1) * step + 1, 0) for size, step in zip(x.shape, steps, strict=True)]
+        spread = arrays.copied(op.code, broadcast(op.code, fill, tuple(shape)))
+        assign(op.code, sliced(spread, [0] * len(shape), x.shape, steps), x)
+        x = spread
     return pad(op.code, x, fill, [margins for *margins, _ in op.params["padding_config"]])
 
 
