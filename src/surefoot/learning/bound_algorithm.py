@@ -275,4 +275,14 @@ def bind(
     return _cached_binding(algorithm, Setup(spaces, network), engine == "native", guidance, devices)
 
 
+def can_bind(algorithm: type[Algorithm], spaces: Spaces) -> bool:
+    """Whether it serves these spaces. Only its networks show if it can read privileged entries."""
+    if not spaces.observation.privileged:
+        return algorithm.refusal(spaces) is None
+    try:
+        return bool(bind(algorithm(), spaces, NetworkSettings()))
+    except InputError:
+        return False
+
+
 _cached_binding = lru_cache(maxsize=16)(BoundAlgorithm)

@@ -15,6 +15,7 @@ from surefoot.kit.networks.normaliser import Normaliser
 from surefoot.runs.named_arrays import leaf_names
 
 MOMENTS = "normaliser.observations"
+_SHAPING_INPUTS = (MOMENTS, "normaliser.proposals", "normaliser.shifts")
 _READING_REALS = ("*.encoder.arrays", "*.encoder.pools", "*.stack.layers.0")
 
 
@@ -42,7 +43,7 @@ class Frozen:
         # A model of the user's own has no known names, and its first array stands for its input.
         first = [] if matching(names, "*.torso") else names[:1]
         if matching(matching(names, *patterns), *_READING_REALS, *first):
-            patterns = [*patterns, MOMENTS]
+            patterns = [*patterns, *_SHAPING_INPUTS]
         self.names = matching(names, *patterns)
         if self.names:
             flags = [name in self.names for name in names]

@@ -127,9 +127,7 @@ def write_json(path: Path, data: object) -> None:
 
 def _sync_to_disk(descriptor: int) -> None:
     os.fsync(descriptor)
-    if (
-        sys.platform == "darwin"
-    ):  # There it reaches only the drive's cache, which a power cut loses.
+    if sys.platform == "darwin":  # There it reaches only the drive's cache.
         import fcntl
 
         with suppress(OSError):  # A network drive cannot do more.

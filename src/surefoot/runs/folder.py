@@ -80,16 +80,9 @@ class RunFolder:
 
     def linked_folders(self) -> list[Path]:
         """Those of the folders that a run writes into which lead elsewhere."""
-        names: tuple[str, ...] = (
-            "checkpoints",
-            "checkpoints/blocks",
-            "logs",
-            "videos",
-            "workers",
-            "wandb",
-        )
-        names += ("policies", "policies/best")
-        return [self.path / name for name in names if (self.root / name).is_symlink()]
+        names = ("checkpoints", "logs", "policies", "videos", "workers", "wandb")
+        inner = ("checkpoints/blocks", "policies/best")
+        return [self.path / name for name in (*names, *inner) if (self.root / name).is_symlink()]
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -148,11 +148,7 @@ def check_agents(settings: RunSettings, mapping: PolicyMapping | None) -> None:
 def _check_teams(settings: RunSettings, mapping: PolicyMapping) -> None:
     clashes = [
         ("workers", settings.workers, "a worker acts with one network"),
-        (
-            "agents.others=past",
-            mapping.faces_its_past,
-            "teams learn against each other as they are",
-        ),
+        ("agents.others=past", mapping.faces_its_past, "teams face each other as they are"),
         ("env.names", settings.env.names, "each team has observations of its own"),
     ]
     for key, is_given, reason in clashes:
@@ -161,9 +157,8 @@ def _check_teams(settings: RunSettings, mapping: PolicyMapping) -> None:
                 f"{key} cannot go with a policy for each team ({', '.join(mapping.teams):.200}), "
                 f"since {reason}. Remove it, or train one team at a time with agents.learn."
             )
-    if settings.eval.metric.startswith(AGENTS_REWARD) and settings.eval.episodes < len(
-        mapping.teams
-    ):
+    is_by_team = settings.eval.metric.startswith(AGENTS_REWARD)
+    if is_by_team and settings.eval.episodes < len(mapping.teams):
         raise InputError(
             f"eval.metric is one team's reward, and {len(mapping.teams)} teams may take turns to "
             "be evaluated. Set eval.episodes to at least that."

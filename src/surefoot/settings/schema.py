@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
+import gymnasium as gym
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -36,7 +37,7 @@ from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OUTCOMES
 from surefoot.envs.multi_agent.settings import AgentsSettings
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.spaces.actions.settings import ActionSettings
-from surefoot.kit import Algorithm
+from surefoot.kit import Algorithm, Spaces
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.settings.data import DataSettings
 from surefoot.settings.parallel import ParallelSettings
@@ -276,6 +277,12 @@ class RunSettings(Settings):
         """Whether `eval.every` looks as if it was left unset."""
         usual = usual_eval_interval(self.steps, bool(self.limits))
         return self.eval.every in (usual, LONGEST_EVAL_INTERVAL)
+
+    def spaces(self, observation: gym.Space, action: gym.Space, state_size: int = 0) -> Spaces:
+        """An env's spaces as this run reads them. `state_size` is for a central critic."""
+        reading = self.env.channels, state_size, self.actions, self.env.max_rows
+        has_proposal, keys = bool(self.improve), self.network.privileged
+        return Spaces(observation, action, *reading, has_proposal=has_proposal, privileged=keys)
 
     def for_team(self, agents: Iterable[Hashable]) -> Self:
         """Those of a run in which only these agents learn."""

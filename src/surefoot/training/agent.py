@@ -86,14 +86,7 @@ class Agent:
         check_step_time(run)
         if run.log.info.keys() - {run.env.step_time}:
             logger.warning("An Agent logs no info, so it leaves out the measures in log.info.")
-        own = observation_space, action_space
-        spaces = Spaces(
-            *own,
-            run.env.channels,
-            actions=run.actions,
-            max_rows=run.env.max_rows,
-            privileged=run.network.privileged,
-        )
+        spaces = run.spaces(observation_space, action_space)
         for notice in text_notices(observation_space):
             logger.warning(notice)
         self._build(run.changed(env={"n_envs": 1, "max_rows": as_setting(spaces.max_rows)}), spaces)

@@ -305,18 +305,9 @@ def _check_envs(envs: Envs, settings: RunSettings, notify: Notify, is_resumed: b
 
 
 def _spaces(envs: Envs, settings: RunSettings, team: str = "") -> Spaces:
-    own, state_size = (envs.observation_space, envs.action_space), 0
     if isinstance(envs, Pool):
-        own, state_size = envs.team_spaces[team], envs.state_size
-    return Spaces(
-        *own,
-        settings.env.channels,
-        state_size,
-        settings.actions,
-        settings.env.max_rows,
-        has_proposal=bool(settings.improve),
-        privileged=settings.network.privileged,
-    )
+        return settings.spaces(*envs.team_spaces[team], envs.state_size)
+    return settings.spaces(envs.observation_space, envs.action_space)
 
 
 def _bind(envs: Envs, settings: RunSettings, goals: Goals | None) -> tuple[RunSettings, BoundTeams]:

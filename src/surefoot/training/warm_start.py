@@ -122,12 +122,17 @@ class WarmStart:
 
     def leave_privileged_unless_served(self, env: Any) -> None:
         """From here on a central critic, or a privileged key, carries over only if `env` has it."""
+        game = game_in(env)
         if self._spaces.privileged and not self._settings["env"]["wrappers"]:  # They may add it.
             space = getattr(env, "single_observation_space", None) or env.observation_space
-            keys = self._spaces.privileged
-            self._lacked_keys = [key for key in keys if without_keys(space, [key]) == space]
+            seen = [own for own, _ in game.spaces.values()] if game else [space]
+            self._lacked_keys = [
+                key
+                for key in self._spaces.privileged
+                if all(without_keys(own, [key]) == own for own in seen)
+            ]
         try:
-            self._keeps_central_critic = bool(game_in(env) and state_size_of(env))
+            self._keeps_central_critic = bool(game and state_size_of(env))
         except InputError:
             self._keeps_central_critic = False
 
@@ -188,6 +193,7 @@ class WarmStart:
                     words = own.left_behind
                     break
             else:
+                _check_none_is_frozen(leaf_names(bounds[team].weight_shapes), bounds[team])
                 words = "Afresh, since the loaded policy did not play it."
             if words:
                 notes.append(f"For {team or agent}: {words}")
@@ -224,11 +230,7 @@ class WarmStart:
                 "No layer of the loaded policy fits this run's networks and spaces. Keep its "
                 "network settings; or to copy what it does into another network, give it as data."
             )
-        if stuck := [name for name in matching(fresh, "policy") if name in bound.frozen.names]:
-            raise InputError(
-                f"network.freeze would keep {layers.briefly(stuck, names)} untrained, since the "
-                "loaded policy has nothing that fits there. Narrow its patterns."
-            )
+        _check_none_is_frozen(fresh, bound)
         self.acts_as_saved = layers.acts_as_saved(taken, bound)
         groups = ("Taken", taken, names), ("Afresh", fresh, names), ("Not used", unused, saved)
         listed = (f"{word}: {layers.briefly(own, among)}." for word, own, among in groups if own)
@@ -254,6 +256,14 @@ class WarmStart:
         if not found:
             return "The loaded policy's settings all carry over."
         return f"The loaded policy's settings carry over, except: {'; '.join(found)}."
+
+
+def _check_none_is_frozen(fresh: Sequence[str], bound: BoundAlgorithm) -> None:
+    if stuck := [name for name in matching(fresh, "policy") if name in bound.frozen.names]:
+        raise InputError(
+            f"network.freeze would keep {layers.briefly(stuck, leaf_names(bound.weight_shapes))} "
+            "untrained, since the loaded policy has nothing that fits there. Narrow its patterns."
+        )
 
 
 def _actors_paths(spaces: Spaces) -> list[object]:

@@ -15,6 +15,8 @@ from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.learning.bound_algorithm import Weights, bind
 from surefoot.policy.policy import inside
 from surefoot.runs.named_arrays import to_named
+from surefoot.training.result import latest_policy
+from tests.games import Wishes
 from tests.support import TINY_DQN, TINY_PPO, Wander, train
 
 FIRST_LAYER = "policy.actor.torso.stack.layers.0"
@@ -93,6 +95,19 @@ def test_the_normaliser_stays_free_unless_a_frozen_layer_reads_it():
     both = Dict(camera=Box(0, 255, (8, 8, 3), np.uint8), speed=Box(0, 1))
     for bound in (bound_with("*.layers.1"), bound_with("*.convolutions", both)):
         assert bound.frozen.names and all(name.startswith("policy.") for name in bound.frozen.names)
+
+
+def test_a_frozen_actor_corrects_a_rule_as_it_did():
+    settings = TINY_PPO | {"improve": lambda observation, _: np.sin(observation[0]) / 2}
+    first = latest_policy(train("ppo", Steer, 100, **settings))
+    later = latest_policy(train("ppo", Steer, 100, load=first, freeze="policy.actor", seed=1))
+    assert later.act([0.9]) == first.act([0.9]) != pytest.approx(np.sin(0.9) / 2)
+
+
+def test_a_team_that_starts_afresh_is_not_frozen():
+    cook = train("ppo", Wishes, max_episodes=1, hidden=[4]).policies["cook"]
+    with pytest.raises(sf.InputError, match=r"would keep policy\.actor\.torso untrained"):
+        train("ppo", Wishes, max_episodes=1, load=cook, freeze="policy.actor.torso")
 
 
 def test_a_pattern_that_matches_nothing_gets_near_names():

@@ -8,6 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 
 import surefoot as sf
+from tests.games import Wishes
 from tests.support import assert_same_runs, stop_after, tiny_ppo, train
 
 REAL = Box(-1, 1, (2,))
@@ -127,6 +128,29 @@ def test_what_cannot_be_is_refused(name, keys, reason):
     space = Lottery(queue=Sequence(REAL)).observation_space
     with pytest.raises(sf.InputError, match=reason):
         sf.Agent(name, space, Discrete(2), network={"critic": {"privileged": keys}})
+
+
+def test_check_lists_only_algorithms_with_a_critic_to_read_them():
+    fitting = sf.check(Lottery, config={"network": CRITIC}, steps=20).algorithms
+    assert "ppo" in fitting and not {"dqn", "pqn"} & {*fitting}
+
+
+class Secrets(Wishes):
+    def observation_space(self, agent):
+        return Dict(own=super().observation_space(agent), secret=REAL)
+
+    def reset(self, seed=None, options=None):
+        sights, infos = super().reset(seed, options)
+        self.sights = {x: {"own": own, "secret": np.float32([0, 1])} for x, own in sights.items()}
+        return self.sights, infos
+
+
+def test_they_carry_over_to_a_game_that_has_them():
+    network = {"hidden": [4], "critic": {"privileged": "secret"}}
+    saved = train("ppo", Secrets, max_episodes=1, network=network).policy
+    loaded = train("ppo", Secrets, max_episodes=1, load=saved, seed=1).policy
+    assert loaded.config["network"]["critic"]["privileged"] == ["secret"]
+    np.testing.assert_equal(loaded.weights, saved.weights)
 
 
 def test_training_needs_them():

@@ -52,14 +52,14 @@ class Evaluator:
 
     def __init__(
         self,
-        bound: BoundAlgorithm | BoundTeams | None,
+        bounds: BoundTeams | None,
         source: EnvSource,
         n_envs: int,
         reductions: Mapping[str, str],
         watch: Watch,
         make_mapping: MappingFactory,
     ) -> None:
-        self._bounds = {"": bound} if isinstance(bound, BoundAlgorithm) else bound or {}
+        self._bounds = bounds or {}
         self._bound = next(iter(self._bounds.values()), None)
         self.watch, self._has_told_of_cuts = watch, False
         self._reductions, self._source = reductions, source

@@ -9,7 +9,7 @@ from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.multi_agent.policy_mapping import MappingFactory
 from surefoot.envs.source import EnvSource
 from surefoot.envs.spaces.actions.proposals import PROPOSAL_KEY
-from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
+from surefoot.learning.bound_algorithm import Weights
 from surefoot.learning.teams import BoundTeams
 from surefoot.policy.evaluation.evaluator import Evaluator
 from surefoot.policy.evaluation.results import Criteria, Evaluation, judged, opponents_side
@@ -38,7 +38,7 @@ class Scorer:
 
     def __init__(
         self,
-        bound: BoundAlgorithm | BoundTeams | None,
+        bounds: BoundTeams | None,
         source: EnvSource,
         criteria: Criteria,
         make_mapping: MappingFactory,
@@ -46,9 +46,9 @@ class Scorer:
         n_envs: int = 1,
         watch: Watch | None = None,
     ) -> None:
-        self._has_policy, self._criteria, self._baseline = bound is not None, criteria, baseline
+        self._has_policy, self._criteria, self._baseline = bool(bounds), criteria, baseline
         self.watch, self._improved = watch or Watch(), source.rule
-        self._evaluator = Evaluator(bound, source, n_envs, criteria.info, self.watch, make_mapping)
+        self._evaluator = Evaluator(bounds, source, n_envs, criteria.info, self.watch, make_mapping)
         self.pool, self.has_opponents = self._evaluator.pool, self._evaluator.has_opponents
 
     def score(

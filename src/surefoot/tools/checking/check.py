@@ -33,6 +33,7 @@ from surefoot.envs.source import EnvSource
 from surefoot.envs.spaces.observations import BadValueError
 from surefoot.envs.spaces.wording import brief
 from surefoot.kit import Spaces
+from surefoot.learning.bound_algorithm import can_bind
 from surefoot.policy.mapping import for_evaluation
 from surefoot.settings.resolving import Resolved, resolve_without_algorithm
 from surefoot.settings.schema import RunSettings
@@ -159,8 +160,7 @@ def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) 
             return
         settings = settings.changed(actions=fitted_actions(pool, settings.actions, settings.seed))
         settings = with_max_rows(settings, source, pool)
-        own = pool.observation_space, pool.action_space
-        spaces = Spaces(*own, settings.env.channels, 0, settings.actions, settings.env.max_rows)
+        spaces = settings.changed(improve=None).spaces(pool.observation_space, pool.action_space)
         is_multi_agent = pool.mapping is not None
         if pool.mapping is not None:
             report.findings.append(findings.describe_agents(pool.first, pool.mapping))
@@ -216,7 +216,7 @@ def _examine_teams(
 
 
 def _fitting(spaces: Spaces, is_multi_agent: bool) -> list[str]:
-    names = fitting_algorithms(spaces)
+    names = [name for name in fitting_algorithms(spaces) if can_bind(find_algorithm(name), spaces)]
     return [name for name in names if find_algorithm(name).has_network or not is_multi_agent]
 
 

@@ -142,7 +142,7 @@ def _open_scorer(
             "explain cannot see beneath env.wrappers in a PettingZoo env, so its figures and its "
             "rule would not be the env's. Wrap the env in the function that makes it."
         )
-    scorer = Scorer(trained.bound, source, Criteria.of(settings), make_mapping, rival)
+    scorer = Scorer(trained.bounds, source, Criteria.of(settings), make_mapping, rival)
     return stack.enter_context(closing(scorer))
 
 

@@ -90,7 +90,7 @@ def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
         evaluator, exists_once = _open(source, settings, trust)
         with closing(evaluator):
             pool, steps = evaluator.pool, _FEWEST_STEPS
-            teams = tuple(Spaces(*own) for team, own in pool.team_spaces.items() if team)
+            teams = tuple(settings.spaces(*own) for team, own in pool.team_spaces.items() if team)
             spaces = teams[0] if teams else _spaces(pool, source, settings)
             at_random, notes = Rule(total=settings.actions.total), _Notes(spaces)
             most = min(_MOST_STEPS, _MOST_SHARE_OF_CALLS * (settings.max_calls or math.inf))
@@ -172,12 +172,10 @@ class _Notes(Observer):
 
 
 def _spaces(pool: Pool, source: EnvSource, settings: RunSettings) -> Spaces:
-    """The spaces as a run would read them."""
+    """The spaces as a run would read them, but for any rule's proposal."""
     settings = settings.changed(actions=fitted_actions(pool, settings.actions, settings.seed))
-    max_rows = with_max_rows(settings, source, pool).env.max_rows
-    own = pool.observation_space, pool.action_space
-    privileged = settings.network.privileged
-    return Spaces(*own, settings.env.channels, 0, settings.actions, max_rows, privileged=privileged)
+    settings = with_max_rows(settings, source, pool).changed(improve=None)
+    return settings.spaces(pool.observation_space, pool.action_space)
 
 
 def _mean_step_time(played: Evaluation, settings: RunSettings) -> float:

@@ -3,7 +3,6 @@
 import json
 import tomllib
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
@@ -12,11 +11,11 @@ from surefoot.algorithms.presets import tables_of
 from surefoot.algorithms.registry import find_algorithm
 from surefoot.core.errors import InputError
 from surefoot.envs.durations import gamma_for
-from surefoot.kit import Algorithm, Dynamics, Setup, Spaces
+from surefoot.kit import Algorithm, Dynamics, Setup
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.kit.networks.tables.finding import action_layout, find_tables
 from surefoot.kit.networks.tables.table import entry_name
-from surefoot.learning.bound_algorithm import bind
+from surefoot.learning.bound_algorithm import can_bind
 from surefoot.settings.general_preset import action_kinds
 from surefoot.settings.schema import RunSettings
 from surefoot.training.auto.budget import Budget
@@ -103,9 +102,8 @@ def recipes_for(
     if traits["quantities-by-row"]:
         usual["actions.ordered"] = True
     for entry in tomllib.loads((files(__package__) / "recipes.toml").read_text("utf-8"))[kind]:
-        fits = all(
-            _serves(find_algorithm(entry["algorithm"]), x) for x in reading.team_spaces or [spaces]
-        )
+        algorithm = find_algorithm(entry["algorithm"])
+        fits = all(can_bind(algorithm, own) for own in reading.team_spaces or [spaces])
         if fits and all(traits[trait] for trait in entry.get("needs", ())):
             changes, question = entry.get("settings", {}), entry.get("question")
             if changes.get("rows") == "tables":
@@ -119,15 +117,6 @@ def recipes_for(
                 changes = changes | {"gradient_steps": count}
             recipe = Recipe(entry["algorithm"], changes, usual if question else {}, question)
             yield _for_step_time(recipe, reading.step_time)
-
-
-def _serves(algorithm: type[Algorithm], spaces: Spaces) -> bool:
-    """Only its networks show whether it has a critic for privileged entries."""
-    if not spaces.privileged:
-        return algorithm.refusal(spaces) is None
-    with suppress(InputError):
-        return bool(bind(algorithm(), spaces, NetworkSettings()))
-    return False
 
 
 def _is_small_process(reading: Reading, network: NetworkSettings) -> bool:

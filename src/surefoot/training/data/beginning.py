@@ -21,9 +21,8 @@ def _made_whole(loaded: Arrays, parts: RunParts) -> Weights:
     teams = {}
     for team, bound in parts.bounds.items():
         own = {x.removeprefix(f"{team}/"): loaded[x] for x in loaded if x.startswith(f"{team}/")}
-        teams[team] = with_the_rest_fresh(
-            own, bound, derive_seed(parts.settings.seed, "team", team)
-        )
+        seed = derive_seed(parts.settings.seed, "team", team)
+        teams[team] = with_the_rest_fresh(own, bound, seed)
     return join_teams(teams)
 
 
