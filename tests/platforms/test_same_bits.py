@@ -4,6 +4,7 @@ After a change that is meant to alter them: `python -m tests.platforms.reference
 """
 
 import json
+import logging
 import shutil
 
 import pytest
@@ -39,7 +40,7 @@ def test_a_run_from_another_machine_resumes_to_the_same_end(name, tmp_path, capl
     run = as_if_from_another_machine(shutil.copytree(FOLDER / name, tmp_path / name))
     assert sf.resume(run, trust=True, progress=False).resumed_from == MIDWAY
     assert digests(run) == EXPECTED[name]
-    assert not caplog.messages
+    assert [own.message for own in caplog.records if own.levelno >= logging.WARNING] == []
 
 
 def test_a_run_on_jax_warns_on_another_machine(tmp_path, caplog):

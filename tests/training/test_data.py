@@ -226,7 +226,7 @@ def test_an_agent_learns_from_what_it_remembers():
         ("iql", Wander, {"data": "random", "limits": {"cost": 1}}, "cannot use limits"),
         ("iql", Wander, {"data": "random", "memory": "gru"}, "critics have no memory"),
         ("bc", Wander, {"data": "nowhere.csv"}, "Cannot read the data in .*nowhere.csv"),
-        ("bc", Wander, {"data": np.zeros(3)}, "a DataFrame or a dict of arrays"),
+        ("bc", Wander, {"data": np.zeros(3)}, "a DataFrame, a dict of arrays or a policy"),
         ("bc", Wander, {"data": lambda *_: 7}, "action 7 is not in Discrete"),
         ("bc", PAIR, {"data": "random"}, "no step"),
         ("ppo", PAIR, {}, "no step"),

@@ -216,8 +216,8 @@ def first_copies(env, monkeypatch):
 
     monkeypatch.setattr("surefoot.learning.guidance.hindsight.relabelled", stop)
     # Nothing is learned, so nothing but acting need be compiled.
-    for name in ("_learn_at_once", "_learn_from_frames"):
-        monkeypatch.setattr(DeviceState, name, lambda *_: [0.0])
+    monkeypatch.setattr(DeviceState, "_run", lambda *_: [np.zeros(1)])
+    monkeypatch.setattr(DeviceState, "_learn_from_frames", lambda *_: np.zeros(1))
     with pytest.raises(Stop) as stopped:
         train("dqn", env, 8, hindsight=True, **TINY_DQN | {"layers": [], "hidden": None})
     return stopped.value.args[0]
