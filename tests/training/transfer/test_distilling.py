@@ -48,7 +48,8 @@ def test_the_teacher_labels_the_students_episodes_through_its_own_wrappers(monke
         return data
 
     monkeypatch.setattr(distilling.Teacher, "play", noting)
-    train("bc", Walk, 30, data=teacher, hidden=[8], learning_rate=0)
+    train("bc", Walk, 46, data=teacher, hidden=[8], learning_rate=0)
+    # After steps 0, 5 and 20. One after step 45 would come too late to learn from.
     assert [student is None for _, student in rounds] == [True, False, False]
     (data, student), env, disagreed = rounds[-1], teacher.make_env(Walk), False
     for row, is_first in zip(data.here, data.first, strict=True):

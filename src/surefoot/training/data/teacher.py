@@ -200,7 +200,9 @@ class DaggerLoop(DatasetLoop):
     def advance(self, limit: StopAt) -> None:
         step = self._history.step
         number = math.isqrt(step // _FIRST_ROUND)
-        if step and step == _FIRST_ROUND * number**2:
+        # New data moves the normaliser, so the student needs steps after it to follow.
+        has_time = _FIRST_ROUND * (number + 0.5) ** 2 <= self._history.totals[0]
+        if step and step == _FIRST_ROUND * number**2 and has_time:
             student = Trained(self._settings, self._bound, self.weights(), step).without_wrappers()
             data = self._teacher.play(step, Policy(student))
             self._history.has_masks |= not data.rows.mask.all()
