@@ -164,7 +164,8 @@ def test_the_page_on_several_agents_works_as_it_is_written(capsys):
     commands = [line for line in page.splitlines() if re.match("surefoot .*nim", line)]
     _, against_perfect_play, *_ = map(run_command, commands)
     scope = {"sf": sf}
-    exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], scope)
+    for code in re.findall("```python\n(.*?)```", page, re.DOTALL):
+        exec(code, scope)
 
     # Half of the games are lost from the start, whoever plays them.
     assert 40 < float(re.search(r"wins ([\d.]+)%", against_perfect_play)[1]) < 60
