@@ -178,6 +178,10 @@ def sweep_that_loses_a_node(cluster, folder, control):
             raylet = str(node.all_processes["raylet"][0].process.pid)
             [lost] = [name for name in names if (control / f"{name}.held").read_text() == raylet]
             cluster.remove_node(node, allow_graceful=False)
+            # Its actor outlives the node for a moment, and could still send a later checkpoint.
+            for name in set(names) - {lost}:
+                (control / f"{name}.hold").unlink()
+            wait_until(lambda: (control / f"{lost}.held").read_text() not in ("", raylet), 600)
             return lost
         finally:
             release(control)
