@@ -11,6 +11,8 @@ import surefoot as sf
 from surefoot.core import machine
 from surefoot.rollout.workers import scaling_loop
 from surefoot.rollout.workers.scaling_loop import processes_for
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.meta import read_record
 from surefoot.training import scaling
 from tests.games import Nim
 from tests.rollout.workers.helpers import local_workers
@@ -93,6 +95,13 @@ def test_an_envs_own_exception_ends_the_run(fails_in):
     with pytest.raises(ZeroDivisionError, match="of the env's own"):
         train("ppo", Logged, STEPS, env_kwargs={"fails_in": fails_in}, **PPO)
     assert not local_workers()
+
+
+def test_an_env_that_raises_before_the_first_update_shows_its_own_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(scaling_loop, "_COSTLY_STEP_SECONDS", 1000)
+    with pytest.raises(ZeroDivisionError, match="of the env's own"):
+        train("ppo", Logged, STEPS, out=tmp_path, env_kwargs={"fails_in": os.getpid()}, **PPO)
+    assert read_record(RunFolder(tmp_path)).status == "failed"
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ class ScalingLoop(SegmentLoop):
             self._step_seconds = self._time_first_steps()
         if draws and draws.has_told:
             self._step_seconds = 0.0
-        self._call_for_help(None)
+        self._start_workers(None)
 
     def _time_first_steps(self) -> float:
         """The quickest of the last env's first steps. The collector is put back as it was."""
@@ -98,7 +98,7 @@ class ScalingLoop(SegmentLoop):
 
     def restore(self, snapshot: Snapshot) -> str | None:
         self._step_seconds = snapshot.tree.get("step_seconds", 0.0)
-        why_afresh = self._call_for_help(snapshot)
+        why_afresh = self._start_workers(snapshot)
         return why_afresh if self._helped else super().restore(snapshot)
 
     def _processes(self) -> int:
@@ -114,7 +114,7 @@ class ScalingLoop(SegmentLoop):
         most = min(machine.usable_cores(), 1 + room)
         return processes_for(seconds, steps, rows, self._n_envs, most)
 
-    def _call_for_help(self, snapshot: Snapshot | None) -> str | None:
+    def _start_workers(self, snapshot: Snapshot | None) -> str | None:
         """Start any workers, from a snapshot or from here. Gives what `restore` does."""
         if (count := self._processes()) == 1:
             return None
@@ -137,19 +137,13 @@ class ScalingLoop(SegmentLoop):
         return None
 
     def advance(self, limit: StopAt) -> None:
-        if self._helped:
-            self._helped.advance(limit)
-            self.settled = self._helped.settled
-        else:
+        if not self._helped:
             super().advance(limit)
-
-    @property
-    def is_sound(self) -> bool:
-        return self._helped.is_sound if self._helped else self._is_sound
-
-    @is_sound.setter
-    def is_sound(self, value: bool) -> None:
-        self._is_sound = value
+            return
+        try:
+            self._helped.advance(limit)
+        finally:
+            self.settled, self.is_sound = self._helped.settled, self._helped.is_sound
 
     def snapshot(self) -> Snapshot:
         snapshot = self._helped.snapshot() if self._helped else super().snapshot()
