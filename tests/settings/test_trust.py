@@ -136,6 +136,26 @@ def test_a_service_is_contacted_only_for_the_user_who_named_it(service, run, mon
     assert (quiet.ray, quiet.log.to) == (None, ())
 
 
+@pytest.mark.parametrize("name", ["private.csv", "private.safetensors", "minari:theirs/log-v0"])
+def test_data_is_read_again_only_with_trust(name, run):
+    name = name if ":" in name else str(run.parent / name)
+    plant(run, lambda settings: settings["data"].update(source=name))
+    assert goes_on(run)  # Its checkpoint holds all that came of the data.
+    for file in run.iterdir():
+        if file.name not in ("config.json", "meta.json"):
+            shutil.rmtree(file) if file.is_dir() else file.unlink()
+    for command in WAYS_IN[:2]:
+        assert "would read it. If you trust it" in invoke(command).stderr
+    assert goes_on(run, trust=True) and goes_on(run, {"data": name})
+
+
+def test_an_opponent_on_a_network_share_needs_trust(run, monkeypatch):
+    plant(run, lambda settings: settings["agents"].update(others=str(run)))
+    assert goes_on(run)
+    monkeypatch.setattr("surefoot.settings.trust.is_on_a_share", lambda name: name == str(run))
+    assert goes_on(run, trust=True) and not goes_on(run)
+
+
 def test_the_mark_is_for_one_address_and_a_private_cluster_needs_none(run):
     store_changes(RunFolder(run), goes_on(run, SERVICES["ray"]))
     plant(run, lambda settings: settings.update(ray="127.0.0.1:10"))

@@ -4,8 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from surefoot.core.config.logs_in_memory import is_label
 from surefoot.core.errors import InputError
 from surefoot.core.naming.classes import absolute_name
+from surefoot.core.naming.paths import is_on_a_share
 from surefoot.core.naming.rules import RANDOM
 from surefoot.envs.making.names import is_users_code
 from surefoot.envs.multi_agent.settings import kind_of_others
@@ -15,7 +17,7 @@ from surefoot.settings.data import kind_of
 
 @dataclass(frozen=True)
 class _Risk:
-    """A setting that can make Surefoot run code or contact a service."""
+    """A setting that can make Surefoot run code, read a file or contact a service."""
 
     role: str
     names_in: Callable[[Any], list[Any]]  # Those in a value that need trust, as they resolve.
@@ -73,6 +75,21 @@ _RISKS = {
         "resuming a run that is not known to be yours would send its logs there",
     ),
 }
+# Two of those settings may name a file in place of a rule.
+_FILE_RISKS = {
+    "data.source": _Risk(
+        "data",
+        lambda name: [] if kind_of(name) == "rule" or is_label(str(name)) else [name],
+        _RISKS["data.source"].remedy,
+        "resuming before the first checkpoint would read it",
+    ),
+    "agents.others": _Risk(
+        "opponent",
+        lambda name: [name] if is_on_a_share(str(name)) else [],
+        _RISKS["agents.others"].remedy,
+        "opening it would sign in to that host",
+    ),
+}
 CLASSES = ("algorithm.name", "network.custom")
 """What merely checking the settings imports."""
 RULES = ("improve", "eval.baseline", "data.source", "agents.others")
@@ -82,10 +99,14 @@ SERVICES = ("ray", "log.to")
 
 def risky_names(settings: Mapping[str, Any], key: str) -> list[Any]:
     """The code or the services that nested `settings` name at one of the keys above."""
+    return _names(settings, key, _RISKS[key])
+
+
+def _names(settings: Mapping[str, Any], key: str, risk: _Risk) -> list[Any]:
     value: Any = settings
     for part in key.split("."):
         value = value.get(part) if isinstance(value, Mapping) else None
-    return _RISKS[key].names_in(value) if value else []
+    return risk.names_in(value) if value else []
 
 
 def check_trust(
@@ -97,9 +118,8 @@ def check_trust(
     """
     if trust:
         return
-    for key in keys:
-        if key not in named and (names := risky_names(stored, key)):
-            risk = _RISKS[key]
+    for key, risk in (*_RISKS.items(), *_FILE_RISKS.items()):
+        if key in keys and key not in named and (names := _names(stored, key, risk)):
             raise InputError(
                 f"The stored settings name the {risk.role} {names[0]!r:.400}, and {risk.effect}. "
                 f"If you trust it, pass trust=True (--trust), or name it again with {risk.remedy}."
