@@ -40,6 +40,26 @@ def test_a_healthy_run_has_neither_findings_nor_doubts():
     assert (kinds(run), [*doubts(run)]) == ([], [])
 
 
+def test_a_policy_that_was_loaded_good_need_not_gain():
+    run = logs(rewards=RISING[-2:].tolist() * 50, was_loaded=True)
+    assert (kinds(run), [*doubts(run)]) == ([], [])
+
+
+def test_a_run_that_improves_a_rule_is_judged_by_its_best_policy():
+    improving = {"rewards": RISING[-2:].tolist() * 50, "settings": {"improve": "rules.py:today"}}
+    run = logs(evals=[{"baseline_mean": 31}] * 2, best_score=fresh(20, 1), **improving)
+    assert (kinds(run), [*doubts(run)]) == ([], [])
+    run = logs(best_score=fresh(30, 0), **improving)
+    assert [*doubts(run)] == ["It is not shown to be ahead of its baseline: reward 30 against 30."]
+
+
+def test_a_lost_lead_over_an_improved_rule_is_not_called_one_over_random_play():
+    leads = {"training_lead": 9, "training_lead_reach": 1, "final_lead": -3, "final_lead_reach": 1}
+    leads |= {"final_yardstick": 30, "final_yardstick_length": 1, "training_yardstick_length": 1}
+    (finding,) = findings_of(logs(best_score=leads, settings={"improve": "rules.py:today"}))
+    assert "over its baseline is +9" in finding.message
+
+
 def test_a_run_behind_its_baseline_is_found_with_or_without_a_fresh_score():
     for run in (logs(best_score=fresh(50, 5)), logs(evals=[{"baseline_mean": 50}] * 2)):
         (finding,) = findings_of(run)

@@ -105,6 +105,11 @@ class Logs:
         return -1 if self.settings.get("eval.mode") == "min" else 1
 
     @property
+    def has_baseline(self) -> bool:
+        """Whether it was compared with a rule, which may be the one that it improves."""
+        return any(map(self.settings.get, ("eval.baseline", "improve")))
+
+    @property
     def began_trained(self) -> bool:
         """Whether it started from another policy, a clone or a rule."""
         return self.was_loaded or any(map(self.settings.get, ("data.source", "improve")))
@@ -236,12 +241,7 @@ class Logs:
             return False
         if self.began_trained:
             return all(start.is_above(end) for start in self.starts for end in self._ends)
-        return not self.has_improved
-
-    @property
-    def has_improved(self) -> bool:
-        """Whether it ended with clearly more reward than it began with."""
-        return any(end.is_above(start) for start in self.starts for end in self._ends)
+        return not any(end.is_above(start) for start in self.starts for end in self._ends)
 
     @cached_property
     def _ends(self) -> list[SampleMean]:

@@ -189,8 +189,6 @@ def doubts(logs: Logs) -> Iterator[str]:
         yield "Its teams compete, so only each one's evaluations can show whether it has learned."
     if not logs.tables["evals"]:
         yield "It was never evaluated, so how its greedy policy plays is not known."
-    if logs.began_trained and len(logs.rewards) >= FEWEST_EPISODES and not logs.has_improved:
-        yield f"It began trained, and shows no gain on its start: {logs.progress}."
     if logs.tables["evals"] and (over := _over(_latest(logs))):
         yield f"Its latest policy has {over}, so use its best policy (--best)."
     if _baseline_breaks_a_limit(logs):  # Then its score is not one to reach.
@@ -198,5 +196,5 @@ def doubts(logs: Logs) -> Iterator[str]:
     verdict, gains = logs.verdict, _gains_on_baseline(logs)
     if verdict and verdict.least_gain <= 0:
         yield f"It is not shown to be ahead of its baseline: {verdict}."
-    elif gains and gains[-1] < 0:
+    elif gains and gains[-1] < 0 and not logs.settings.get("improve"):  # That uses its best anyway.
         yield "Its latest evaluation is behind the baseline, so use its best policy (--best)."

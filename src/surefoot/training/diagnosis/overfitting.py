@@ -30,7 +30,7 @@ def _lost_lead(logs: Logs) -> str | None:
     least = max(math.hypot(scale * reach, later_reach), _LEAST_LOSS * abs(score["final_yardstick"]))
     if scale * lead - later <= least or later > _MOST_OF_A_LEAD_KEPT * scale * lead:
         return None
-    yardstick = "its baseline" if logs.settings.get("eval.baseline") else "random play"
+    yardstick = "its baseline" if logs.has_baseline else "random play"
     return (
         f"The best policy has overfitted, unless the periods differ in kind: its lead in "
         f"{logs.metric} over {yardstick} is {lead:+.4g} on the training period, and {later:+.4g} "
