@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
+from surefoot.runs.folder import RunFolder
+from surefoot.runs.meta import update_record
 from surefoot.tools.analysis import tables
 from surefoot.tools.analysis.comparison import compare
 from surefoot.tools.analysis.scores import Scoring
@@ -80,6 +82,19 @@ def test_notes_tell_what_weakens_the_comparison(tmp_path):
     notes = "\n".join(compare(tmp_path).notes)
     for words in ("seed-2 has no score", "same seed", "at step 40 of 500", "no runs on B-v0"):
         assert words in notes
+
+
+def test_runs_of_one_seed_are_too_few_for_a_verdict(tmp_path):
+    for score in range(6, 11):
+        write_run(tmp_path / f"a/{score}", score, seed=0)
+    result = compare([tmp_path / "a", write_group(tmp_path / "b", range(5), name="dqn")])
+    assert (result.pairs[0].seeds, result.pairs[0].winner) == (1, None)
+
+
+def test_a_run_that_diverged_is_noted(tmp_path):
+    write_group(tmp_path, [1, 2, 3])
+    update_record(RunFolder(tmp_path / "seed-1"), status="diverged", stopped_at=45)
+    assert any("diverged in 1 of 3 runs" in note for note in compare(tmp_path).notes)
 
 
 def test_the_command_writes_each_table(tmp_path):

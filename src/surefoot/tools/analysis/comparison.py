@@ -12,6 +12,7 @@ from surefoot.tools.analysis.groups import (
     RunGroup,
     Runs,
     code_notes,
+    count_seeds,
     differing_settings,
     find_groups,
     split,
@@ -41,6 +42,11 @@ class Cell:
         """A score for each seed."""
         return np.array([score.value for score in self.scores])
 
+    @property
+    def seeds(self) -> int:
+        """How many of its runs are independent."""
+        return count_seeds(score.run for score in self.scores)
+
     def to_data(self) -> dict[str, Any]:
         """Its row of the table."""
         return {
@@ -60,6 +66,11 @@ class Method:
     cells: dict[str, Cell]
     strata: list[np.ndarray]  # Each cell's values, on the scale that the envs share.
     iqm: Estimate
+
+    @property
+    def seeds(self) -> int:
+        """The fewest that it has on any env."""
+        return min(cell.seeds for cell in self.cells.values())
 
     def to_data(self) -> dict[str, Any]:
         """Its entry under `groups`."""
@@ -159,7 +170,7 @@ def compare(
         replace(pair, is_significant=own) for pair, own in zip(pairs, significant, strict=True)
     ]
     notes += [*_design_notes(methods, list(by_env)), *_score_notes(cells, scoring)]
-    notes += [*_period_notes(cells), *code_notes(groups)]
+    notes += [*_divergence_notes(groups), *_period_notes(cells), *code_notes(groups)]
     return Comparison(scoring, mode, list(by_env), methods, pairs, notes, references)
 
 
@@ -237,22 +248,31 @@ def _pair(first: Method, second: Method, mode: str) -> Pair | None:
         return None
     sign = 1 if mode == "max" else -1
     ours, theirs = ([sign * m.cells[env].values for env in shared] for m in (first, second))
-    seeds = min(map(len, ours + theirs))
+    seeds = min(method.cells[env].seeds for method in (first, second) for env in shared)
     chances = estimate_improvement(ours, theirs), seeds, chance_of_luck(ours, theirs)
     return Pair(first.label, second.label, *chances)
 
 
 def _design_notes(methods: list[Method], envs: list[str]) -> Iterator[str]:
     for method in methods:
-        if (fewest := min(map(len, method.strata))) < FEWEST_SEEDS:
+        if method.seeds < FEWEST_SEEDS:
             yield (
-                f"{method.label} has too few seeds ({fewest}) for a sound interval. "
+                f"{method.label} has too few seeds ({method.seeds}) for a sound interval. "
                 f"Train at least {FEWEST_SEEDS}, and better 10, with --seeds."
             )
         if missing := [env for env in envs if env not in method.cells]:
             yield (
                 f"{method.label} has no runs on {', '.join(missing)}, so its IQM is over other "
                 "envs than its rivals'. Probabilities use only the envs that both have."
+            )
+
+
+def _divergence_notes(groups: list[RunGroup]) -> Iterator[str]:
+    for group in groups:
+        if count := sum(run.record.diverged_at is not None for run in group.runs):
+            yield (
+                f"{group} diverged in {count} of {len(group.runs)} runs. Those are scored from "
+                "before that, or left out, which may flatter it."
             )
 
 
@@ -271,8 +291,7 @@ def _period_notes(cells: list[Cell]) -> Iterator[str]:
 
 def _score_notes(cells: list[Cell], scoring: Scoring) -> Iterator[str]:
     for cell in cells:
-        seeds = [score.run.config.get("seed") for score in cell.scores]
-        if len(set(seeds)) < len(seeds):
+        if cell.seeds < len(cell.scores):
             yield (
                 f"{cell.group} has runs with the same seed, which are "
                 "not independent: its interval is too narrow."

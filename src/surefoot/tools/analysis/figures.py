@@ -24,9 +24,7 @@ def draw_comparison(comparison: Comparison) -> plots.Plot:
         steps = np.unique(np.concatenate(method.strata))
         thresholds = np.array([scores.min() - margin, *steps, scores.max() + margin])
         share, low, high = performance_profile(method.strata, thresholds)
-        runs = ([score.run for score in cell.scores] for cell in method.cells.values())
-        seeds = min(map(plots.count_seeds, runs))
-        if seeds >= FEWEST_SEEDS:
+        if method.seeds >= FEWEST_SEEDS:
             iqms.barh(row, iqm.high - iqm.low, 0.6, iqm.low, color=style["color"], alpha=0.6)
             band = {"step": "post", "color": style["color"], "alpha": 0.2, "linewidth": 0}
             profiles.fill_between(thresholds, low, high, **band)
@@ -34,7 +32,7 @@ def draw_comparison(comparison: Comparison) -> plots.Plot:
             iqms.text(iqm.value, row, "  too few seeds", va="center", fontsize="small")
         iqms.vlines(iqm.value, row - 0.3, row + 0.3, color="black")
         (line,) = profiles.step(thresholds, share, where="post", **style)
-        lines[plots.with_seeds(method.label, seeds)] = line
+        lines[plots.with_seeds(method.label, method.seeds)] = line
 
     names = [plots.shown(method.label) for method in methods]
     iqms.set_yticks(range(len(methods)), names, **plots.AS_TEXT)

@@ -141,6 +141,11 @@ def split(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[I
     return parts
 
 
+def count_seeds(runs: Iterable[LoggedRun]) -> int:
+    """How many of the runs are independent."""
+    return len({run.config.get("seed") for run in runs})
+
+
 def differing_settings(runs: Sequence[LoggedRun]) -> list[str]:
     """The dotted keys whose values are not the same in all of `runs`."""
     settings = [run.settings for run in runs]

@@ -3,7 +3,7 @@
 import io
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
@@ -31,7 +31,15 @@ from surefoot.tools.analysis.curves import (
     read_curve,
     unknown_metric,
 )
-from surefoot.tools.analysis.groups import LoggedRun, RunGroup, Runs, code_notes, find_groups, split
+from surefoot.tools.analysis.groups import (
+    LoggedRun,
+    RunGroup,
+    Runs,
+    code_notes,
+    count_seeds,
+    find_groups,
+    split,
+)
 from surefoot.tools.analysis.references import Reference, ReferenceScores, find_references
 from surefoot.tools.analysis.statistics import FEWEST_SEEDS, mean_interval
 
@@ -181,11 +189,6 @@ def check_same_envs(groups: Sequence[RunGroup]) -> None:
                 f"{label} has no results on {', '.join(missing)}, so one figure over all the envs "
                 "would mislead. Train those runs, or leave that env or that method out."
             )
-
-
-def count_seeds(runs: Iterable[LoggedRun]) -> int:
-    """How many of the runs are independent."""
-    return len({run.config.get("seed") for run in runs})
 
 
 def with_seeds(label: str, seeds: int) -> str:

@@ -100,7 +100,8 @@ def chance_of_luck(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) ->
         observed += leads[: len(ours)].sum()
         shuffled = generator.permuted(np.tile(np.sort(leads), (_RESAMPLES, 1)), axis=1)
         permuted_leads += shuffled[:, : len(ours)].sum(axis=1)
-    return float(np.mean(np.abs(permuted_leads) >= abs(observed) - 1e-9))
+    as_extreme = np.sum(np.abs(permuted_leads) >= abs(observed) - 1e-9)
+    return float((1 + as_extreme) / (1 + _RESAMPLES))  # The observed order is one of them.
 
 
 def are_significant(p_values: Sequence[float]) -> list[bool]:
