@@ -221,7 +221,7 @@ class Policy:
 
     def save(self, path: PathLike) -> None:
         """Write one file that `surefoot.load` reads."""
-        write_tree(Path(path), "policy", self._trained.to_tree())
+        write_tree(Path(path).expanduser(), "policy", self._trained.to_tree())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts an episode afresh, with machine code and arrays of its own."""

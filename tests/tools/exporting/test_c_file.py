@@ -17,7 +17,6 @@ from surefoot.cli.main import app
 from surefoot.envs.spaces.nesting import leaves, pick
 from surefoot.policy.policy import inside
 from surefoot.settings.resolving import resolve
-from surefoot.tools.exporting.export import export_policy
 from tests.tools.exporting.compiler import build, run
 from tests.tools.exporting.policies import (
     MASKED,
@@ -87,7 +86,7 @@ def filled_leaves(space):
 
 
 def assert_acts_alike(policy, folder, *, masked=False):
-    result = export_policy(policy, folder / "policy.c", mask=masked)
+    result = sf.export(policy, folder / "policy.c", mask=masked)
     space, inputs = policy.observation_space, np.zeros((3, STEPS, INSTANCES), struct(result.inputs))
     space.seed(0)
     observations = {place: space.sample() for place in np.ndindex(inputs.shape)}
@@ -126,7 +125,7 @@ def test_takes_what_onnx_cannot(tmp_path):
 
 
 def test_weights_in_bfloat16_are_not_copied_into_the_state(tmp_path):
-    file = export_policy(random_policy(*UNMASKED["bfloat16"]), tmp_path / "policy.c").file
+    file = sf.export(random_policy(*UNMASKED["bfloat16"]), tmp_path / "policy.c").file
     assert stated_bytes(file, "_state") < 32 * 32 * 4 < stated_bytes(file, "tables")
 
 
@@ -155,7 +154,7 @@ def test_each_leaf_is_a_field_and_users_text_stays_text(tmp_path):
 
 def test_reads_a_mask_in_the_observation(tmp_path):
     space = Dict(action_mask=MultiBinary(3), memory=VECTOR)
-    result = export_policy(random_policy("ppo", space, Discrete(3), SMALL), tmp_path / "policy.c")
+    result = sf.export(random_policy("ppo", space, Discrete(3), SMALL), tmp_path / "policy.c")
     inputs = np.zeros(3, struct(result.inputs))
     inputs["obs_action_mask"] = np.eye(3)
     assert names(result.inputs) == ["obs_action_mask", "obs_memory"]
@@ -164,7 +163,7 @@ def test_reads_a_mask_in_the_observation(tmp_path):
 
 def test_an_optional_mask_may_be_left_blank(tmp_path):
     policy = random_policy("q-learning", Discrete(3), Discrete(3))
-    result = export_policy(policy, tmp_path / "policy.c")
+    result = sf.export(policy, tmp_path / "policy.c")
     best, worst = policy.q_table.argmax(1), policy.q_table.argmin(1)
     inputs = np.zeros((2, 3), struct(result.inputs))
     inputs["obs"], inputs["mask"][1] = np.arange(3), np.eye(3)[worst]
@@ -178,7 +177,7 @@ def test_two_policies_link_into_one_cpp_program(tmp_path):
     }
     objects = []
     for stem, policy in policies.items():
-        file = export_policy(policy, tmp_path / f"{stem}.c", mask=False).file
+        file = sf.export(policy, tmp_path / f"{stem}.c", mask=False).file
         objects.append(build(file.with_suffix(".o"), "-c", file))
     (tmp_path / "main.cpp").write_text("""
         #include <cstdio>
@@ -199,7 +198,7 @@ def test_two_policies_link_into_one_cpp_program(tmp_path):
 def test_names_an_unsupported_operation_and_writes_nothing(tmp_path):
     policy = random_policy("pg", VECTOR, THRUST, SMALL | {"custom": SpectrumNetwork})
     with pytest.raises(sf.InputError, match=r"'fft'.* no C form"):
-        export_policy(policy, tmp_path / "policy.c")
+        sf.export(policy, tmp_path / "policy.c")
     assert not list(tmp_path.iterdir())
 
 

@@ -15,7 +15,6 @@ import surefoot as sf
 from surefoot.cli.main import app
 from surefoot.envs.spaces.nesting import leaves, pick
 from surefoot.policy.policy import inside
-from surefoot.tools.exporting.export import export_policy
 from tests.tools.exporting.policies import (
     MASKED,
     SMALL,
@@ -30,7 +29,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def open_exported(policy, folder, **options):
-    result = export_policy(policy, folder / "policy.onnx", **options)
+    result = sf.export(policy, folder / "policy.onnx", **options)
     return result, onnxruntime.InferenceSession(result.file)
 
 
@@ -121,7 +120,7 @@ def test_a_file_holds_no_argument_or_path_of_the_users(name, tmp_path):
         eval={"env_kwargs": {"api_key": "secret"}},
     )
     policy = sf.Policy(replace(trained, settings=settings))
-    content = export_policy(policy, tmp_path / name).file.read_bytes()
+    content = sf.export(policy, tmp_path / name).file.read_bytes()
     assert b"Shop" in content and b"q-learning" in content
     assert b"secret" not in content
 
@@ -129,16 +128,25 @@ def test_a_file_holds_no_argument_or_path_of_the_users(name, tmp_path):
 def test_names_an_unsupported_operation_and_writes_nothing(tmp_path):
     policy = random_policy("pg", VECTOR, THRUST, SMALL | {"custom": SortingNetwork})
     with pytest.raises(sf.InputError, match="'sort'"):
-        export_policy(policy, tmp_path / "policy.onnx")
+        sf.export(policy, tmp_path / "policy.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    policy = random_policy("q-learning", Discrete(3), Discrete(3))
+    assert sf.export(policy, "~/policy.c").file == tmp_path / "policy.c"
+    policy.save("~/policy.safetensors")
+    assert {file.name for file in tmp_path.iterdir()} == {"policy.c", "policy.safetensors"}
 
 
 def test_refuses_bad_requests(tmp_path):
     policy = random_policy("pg", VECTOR, THRUST, SMALL)
     with pytest.raises(sf.InputError, match=r"\.onnx"):
-        export_policy(policy, tmp_path / "policy.safetensors")
+        sf.export(policy, tmp_path / "policy.safetensors")
     with pytest.raises(sf.InputError, match="discrete actions"):
-        export_policy(policy, tmp_path / "policy.onnx", mask=True)
+        sf.export(policy, tmp_path / "policy.onnx", mask=True)
 
 
 def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch):
@@ -146,7 +154,7 @@ def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch):
 
     monkeypatch.setitem(tracing._RULES, "argmax", tracing._RULES["argmin"])
     with pytest.raises(sf.SurefootError, match="act differently"):
-        export_policy(random_policy("q-learning", Discrete(3), Discrete(3)), tmp_path / "a.onnx")
+        sf.export(random_policy("q-learning", Discrete(3), Discrete(3)), tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
 
 

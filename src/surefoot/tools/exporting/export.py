@@ -21,8 +21,8 @@ from surefoot.learning.resizing.spaces import SpaceResizer
 from surefoot.native.lowering.program import UnsupportedError
 from surefoot.policy.policy import Policy, inside, takes_mask
 from surefoot.policy.trained import Trained
-from surefoot.runs.atomic import replacing
 from surefoot.runs.folder import PathLike
+from surefoot.runs.output_files import write_file
 from surefoot.settings.stored import revise_stored
 from surefoot.tools.exporting.c_file import c_file
 from surefoot.tools.exporting.step import MaskInput, TensorSpec
@@ -88,11 +88,34 @@ def export(
         config: Settings that name those again instead. `{"wrappers": []}` leaves out the env's
             wrappers, for you to apply. `env.kwargs` or `env.max_rows` give other numbers of rows.
     """
+    file = Path(path).expanduser()
+    form = _FORMS.get(file.suffix.lower())
+    if form is None or file.is_dir():
+        raise InputError(f"Cannot export to {file}: give a file name that ends in .onnx or .c.")
     sources = as_sources(config)
-    policy = given_policy(policy, best, trust, sources)
+    trained = inside(given_policy(policy, best, trust, sources))
     if sources:
-        policy = Policy(_revised(inside(policy), sources))
-    return export_policy(policy, path, mask=mask)
+        trained = _revised(trained, sources)
+    wrappers, mask_input = wrappers_of(trained), _mask_input(trained, mask)
+    try:
+        if form == "C":
+            content, inputs, outputs = c_file(trained, wrappers, mask_input, file.stem)
+        else:
+            for module in ("onnx", "onnxruntime"):
+                import_extra(module, "onnx", "Export to ONNX")
+            from surefoot.tools.exporting.onnx.file import onnx_file
+
+            content, inputs, outputs = onnx_file(trained, wrappers, mask_input)
+    except UnsupportedError as error:
+        raise InputError(
+            f"The policy cannot be exported, since its network uses the JAX operation {error}, "
+            f"for which Surefoot has no {form} form. Build it from the operations listed in "
+            "docs/models/export.md, or act with surefoot.load."
+        ) from None
+    write_file(file, content)
+    _warn_of_preprocessing(trained.settings.env)
+    batch = ["batch"] if form == "ONNX" else []
+    return Export(file, _describe(inputs, batch), _describe(outputs, batch))
 
 
 def _revised(trained: Trained, sources: Sequence[Source]) -> Trained:
@@ -110,40 +133,6 @@ def _revised(trained: Trained, sources: Sequence[Source]) -> Trained:
         sizes = choose_max_rows(spaces.observation.space, spaces.action, settings.env.max_rows)
         trained = trained.for_spaces(SpaceResizer(spaces, settings.network).padded_to(sizes))
     return trained if settings.env.wrappers else trained.without_wrappers()
-
-
-def export_policy(policy: Policy, out: PathLike, *, mask: bool | None = None) -> Export:
-    """Write the greedy policy to `out`. `mask` is whether it takes one; None follows the env."""
-    file = Path(out)
-    form = _FORMS.get(file.suffix.lower())
-    if form is None or file.is_dir():
-        raise InputError(f"Cannot export to {file}: give a file name that ends in .onnx or .c.")
-    trained = inside(policy)
-    wrappers, mask_input = wrappers_of(trained), _mask_input(trained, mask)
-    try:
-        if form == "C":
-            content, inputs, outputs = c_file(trained, wrappers, mask_input, file.stem)
-        else:
-            for module in ("onnx", "onnxruntime"):
-                import_extra(module, "onnx", "Export to ONNX")
-            from surefoot.tools.exporting.onnx.file import onnx_file
-
-            content, inputs, outputs = onnx_file(trained, wrappers, mask_input)
-    except UnsupportedError as error:
-        raise InputError(
-            f"The policy cannot be exported, since its network uses the JAX operation {error}, "
-            f"for which Surefoot has no {form} form. Build it from the operations listed in "
-            "docs/models/export.md, or act with surefoot.load."
-        ) from None
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder of {file}: {error.strerror}.") from None
-    with replacing(file) as temporary:
-        temporary.write_bytes(content)
-    _warn_of_preprocessing(trained.settings.env)
-    batch = ["batch"] if form == "ONNX" else []
-    return Export(file, _describe(inputs, batch), _describe(outputs, batch))
 
 
 def _warn_of_preprocessing(env: EnvSettings) -> None:

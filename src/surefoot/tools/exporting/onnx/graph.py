@@ -13,7 +13,6 @@ from surefoot.native.lowering.program import UnsupportedError
 
 OPSET = 18
 BATCH_SIZE = "/batch_size"
-_UNSUPPORTED = "Unsupported"
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,6 @@ class Graph:
     def name_output(self, name: str, value: Value | str, dtype: DTypeLike) -> None:
         """Give `value` the name and the type under which it leaves the graph."""
         self._nodes.append(helper.make_node("Cast", _names([value]), [name], to=onnx_type(dtype)))
-
-    def unsupported(self, what: str) -> str:
-        """A result that cannot be computed. It is an error only if an output depends on it."""
-        return self.add(_UNSUPPORTED, what=what)
 
     def constant(self, value: Any, dtype: DTypeLike = np.int64, name: str | None = None) -> str:
         """Store an array in the model."""
@@ -98,8 +93,6 @@ class Graph:
             if node.output[0] in needed:
                 needed.update(node.input)
         nodes = [node for node in self._nodes if node.output[0] in needed]
-        if missing := {n.attribute[0].s.decode() for n in nodes if n.op_type == _UNSUPPORTED}:
-            raise UnsupportedError(" and ".join(sorted(missing)))
         constants = [
             numpy_helper.from_array(array, name)
             for name, array in self._constants.items()

@@ -20,7 +20,7 @@ def translate(graph: Graph, program: Program, arguments: Sequence[Value]) -> lis
 
     def read(slot: Slot) -> Value:
         if slot not in values:
-            values[slot] = _value(_constant(graph, slot), slot)
+            values[slot] = _value(graph.constant(slot.value, _dtype(slot)), slot)
         return values[slot]
 
     for step in program.steps:
@@ -31,15 +31,14 @@ def translate(graph: Graph, program: Program, arguments: Sequence[Value]) -> lis
 
 
 def _value(name: str, slot: Slot) -> Value:
+    return Value(name, slot.shape, _dtype(slot))
+
+
+def _dtype(slot: Slot) -> np.dtype:
     """Few runtimes compute in bfloat16, so such numbers are held as float32."""
-    is_short = slot.dtype == jax.dtypes.bfloat16
-    return Value(name, slot.shape, np.dtype(np.float32) if is_short else slot.dtype)
-
-
-def _constant(graph: Graph, slot: Slot) -> str:
     if not isinstance(slot.dtype, np.dtype):
-        return graph.unsupported("'random key'")
-    return graph.constant(slot.value, _value("", slot).dtype)
+        raise UnsupportedError("'random key'")
+    return np.dtype(np.float32) if slot.dtype == jax.dtypes.bfloat16 else slot.dtype
 
 
 def _translate_step(graph: Graph, step: Step, inputs: list[Value]) -> list[str]:
@@ -47,22 +46,17 @@ def _translate_step(graph: Graph, step: Step, inputs: list[Value]) -> list[str]:
         return _unroll(graph, step, inputs)
     if step.name == "cond":
         return _choose(graph, step, inputs)
+    if step.name not in _RULES:
+        raise UnsupportedError(f"'{step.name}'")
     results = [_value("", slot) for slot in step.outputs]
-    holds_keys = not all(isinstance(x.dtype, np.dtype) for x in (*inputs, *results))
-    if step.name not in _RULES or holds_keys:
-        return [graph.unsupported(f"'{step.name}'") for _ in results]
     try:
-        names = _RULES[step.name](OnnxOperation(graph, step.params, results), *inputs)
+        made = _RULES[step.name](OnnxOperation(graph, step.params, results), *inputs)
     except UnsupportedError as error:
-        return [graph.unsupported(f"'{step.name}' {error}") for _ in results]
-    return [
-        graph.cast(graph.cast(name, slot.dtype), np.float32)
-        if slot.dtype == jax.dtypes.bfloat16 and step.name not in LAYOUT_RULES
-        else name
-        for slot, name in zip(
-            step.outputs, [names] if isinstance(names, str) else names, strict=True
-        )
-    ]
+        raise UnsupportedError(f"'{step.name}' {error}") from None
+    names = [made] if isinstance(made, str) else made
+    if step.name not in LAYOUT_RULES and step.outputs[0].dtype == jax.dtypes.bfloat16:
+        return [graph.cast(graph.cast(name, jax.dtypes.bfloat16), np.float32) for name in names]
+    return names
 
 
 def _choose(graph: Graph, step: Step, inputs: list[Value]) -> list[str]:
