@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import surefoot as sf
 from surefoot.cli.main import app
+from surefoot.envs.compatibility.rules import Rule
 from surefoot.policy.evaluation.verdicts import verdicts
 from tests.support import Corridor, Wander, read_csv, tiny_ppo, train
 
@@ -33,6 +34,14 @@ class Slots(gym.Env):
         shared, *own = self.np_random.normal(size=3)
         reward = action + 100 * shared + self.noise * own[action]
         return np.zeros(1, np.float32), reward, True, False, {"wear": 2 * action, "note": "=1+1"}
+
+
+class Coin(Slots):
+    """Each pull pays exactly its lever's number, though the env tosses a coin."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, action, *rest
 
 
 def left(observation, info):
@@ -160,6 +169,9 @@ def test_a_baseline_drives_the_bare_env_and_wrappers_still_end_its_episodes():
     policy = tiny_ppo(Wander, 50, wrappers=wrappers).policy
     alone = sf.evaluate(homing, Wander, max_episode_steps=3)
     assert sf.evaluate(policy, baseline=homing).baseline.mean == pytest.approx(alone.mean)
+    assert sf.evaluate(homing, baseline=policy).returns == pytest.approx(alone.returns)
+    with pytest.raises(sf.InputError, match="Trace it without the baseline"):
+        sf.evaluate(homing, baseline=policy, trace="steps.csv")
     other = tiny_ppo(Wander, 50).policy
     assert sf.evaluate(other, baseline=policy).baseline.mean == sf.evaluate(policy).mean
 
@@ -238,3 +250,24 @@ def test_a_policys_trace_is_the_same_on_any_number_of_envs_and_can_be_drawn(tmp_
     assert (tmp_path / "first.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(sf.InputError, match=r"\.csv, \.png"):
         sf.evaluate(policy, trace=tmp_path / "steps.txt")
+
+
+def test_a_few_equal_differences_are_no_verdict():
+    few = sf.evaluate(tipped, Coin, 3, baseline=left)
+    assert np.isnan(few.baseline.low) and few.baseline.difference == 1
+    assert said(few).startswith("Too close to tell") and "interval" not in said(few)
+    assert said(sf.evaluate(tipped, Coin, 10, baseline=left)).startswith("Ahead")
+
+
+def test_a_random_baseline_keeps_a_rules_total():
+    class Shares(Slots):
+        action_space = spaces.Box(0, 1, (4,))
+
+        def step(self, action):
+            return np.zeros(1, np.float32), float(action.sum()), True, False, {}
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+    even = Rule(lambda observation, info: np.full(4, 0.25), total=1)
+    assert sf.evaluate(even, Shares, baseline="random").baseline.mean == pytest.approx(1)

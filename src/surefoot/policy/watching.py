@@ -1,6 +1,7 @@
 """Which episodes are shown in a window, and which are recorded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import gymnasium as gym
@@ -24,7 +25,8 @@ class Watch:
 
     def attach(self, env: gym.Env) -> gym.Env:
         """`env` behind the camera and the window."""
-        self._is_attached, env = True, CompatibilityWrapper(env)
+        self._is_attached = True
+        env = CompatibilityWrapper(env)
         if self._video:
             env = self._camera = Camera(env)
         return in_window(env) if self._window else env
@@ -54,6 +56,14 @@ class Watch:
             return folder / f"episode-{recorded:06d}.mp4"
 
         self.record(choose_file)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Finish any video when the block ends."""
+        try:
+            yield
+        finally:
+            self.finish()
 
     def finish(self) -> None:
         """Stop recording, and close the file."""

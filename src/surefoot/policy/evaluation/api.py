@@ -99,12 +99,12 @@ def evaluate(
     With `data`, a log as `train` takes one, nothing is played. `result.estimate` then has the
     `mean`, `low` and `high` that the log gives the policy, or the `reason` why it cannot tell.
     """
-    who, rival = _player(policy), None if baseline is None else _player(baseline)
+    who = _player(policy)
+    rival = None if baseline is None else _player(baseline)
     sizes = {"episodes": episodes, "steps": steps, "seed": seed, "n_envs": n_envs}
     request = _Request.parse(sizes | {"max_episode_steps": max_episode_steps})
     if rival and request.steps:
         raise InputError("A baseline is compared on whole episodes, so give episodes, not steps.")
-    plan = EpisodePlan(request.seed, request.episodes, request.steps, greedy)
     kind = None if trace is None else file_kind(trace, tracing.KINDS)
     # The first policy among the two says what the env is, and what they are judged by.
     owner = next((each for each in (who, rival) if isinstance(each, Trained)), None)
@@ -124,53 +124,71 @@ def evaluate(
         return evaluate_grid(
             play, grid, stored, env_kwargs or {}, isinstance(env, gym.Env | VectorEnv)
         )
-    if owner and isinstance(who, Rule):
-        who = replace(who, total=owner.settings.actions.total)
-    total = who.total if isinstance(who, Rule) else who.settings.actions.total
-    criteria, seen = _criteria(owner, info), owner.info_keys if owner else ()
+
+    total = _total_of(owner or who)
+    if isinstance(who, Rule):
+        who = replace(who, total=total)
+    if isinstance(rival, Rule):
+        rival = replace(rival, total=total)
     changes: dict[str, Any] = {} if wrappers is None else {"wrappers": wrappers}
     if request.max_episode_steps is not None:
         changes["max_episode_steps"] = request.max_episode_steps
-    open_source = partial(_source, who, owner, env, dict(env_kwargs or {}), changes)
     if data is not None:
         from surefoot.policy.estimation.api import estimate_policy, estimate_rule
 
         if isinstance(who, Rule):
-            return estimate_rule(who, open_source(), data, request.seed)
+            return estimate_rule(
+                who, _source(who, None, env, env_kwargs, changes), data, request.seed
+            )
         return estimate_policy(inside(policy), data, greedy, request.seed)
-    source = open_source()
+
+    # A policy's wrappers may end episodes, so a rule that it is compared with plays beneath them.
+    is_beneath = owner is not None and isinstance(who, Rule) and wrappers is None
+    if trace and is_beneath and owner and owner.settings.env.wrappers:
+        raise InputError(
+            "The rule plays beneath its baseline's env.wrappers, where a trace cannot follow it. "
+            "Trace it without the baseline."
+        )
+    criteria = _criteria(owner, info)
+    source = _source(who, owner, env, env_kwargs, changes)
     make_mapping = _mapping_factory(owner, agents or {}, rival, greedy, total)
     watch = Watch(video=bool(video), window=render)
     size = request.n_envs if request.steps else min(request.n_envs, request.episodes)
     if watch or rival or isinstance(who, Rule):
         size = 1
-    ours = tracing.Trace() if kind else None
-    theirs = tracing.Trace() if rival and kind == "png" and not source.settings.wrappers else None
-    bound, player = (None, who) if isinstance(who, Rule) else (who.bounds, who.joined_weights)
+    our_trace = tracing.Trace() if kind else None
+    is_drawn_behind = rival and kind == "png" and not source.settings.wrappers
+    their_trace = tracing.Trace() if is_drawn_behind else None
+    plan = EpisodePlan(request.seed, request.episodes, request.steps, greedy, trace=our_trace)
+    bounds = None if isinstance(who, Rule) else who.bounds
     with ExitStack() as stack:
         stack.callback(source.close)
         file = _video_file(video, stack)
         rivals_source = _source_beside(rival, source) if isinstance(rival, Trained) else None
-        with closing(Scorer(bound, source, criteria, make_mapping, rival, size, watch)) as scorer:
+        with closing(Scorer(bounds, source, criteria, make_mapping, rival, size, watch)) as scorer:
             for notice in notices(scorer.pool):
                 logger.warning("%s", notice)
             watch.record(lambda: file)
-            result = scorer.score_with_baseline(player, plan, seen, (ours, theirs))
+            if isinstance(who, Trained):
+                ours = scorer.play(who.joined_weights, plan, alone=bool(rival))
+            else:
+                ours = scorer.play_rule(who, plan) if is_beneath else scorer.play(who, plan)
+            theirs = scorer.play_baseline(ours, replace(plan, trace=their_trace))
         # Another policy has wrappers of its own, and so envs of its own.
-        if isinstance(rival, Trained) and rivals_source and not result.baseline:
+        if isinstance(rival, Trained) and rivals_source and not theirs:
             stack.callback(rivals_source.close)
-            theirs = None if rivals_source.settings.wrappers else theirs
+            their_trace = None if rivals_source.settings.wrappers else their_trace
             its_teams = {**(agents or {}), "policies": rival.settings.agents.policies}
             make_mapping = _mapping_factory(owner, its_teams, rival, greedy, total)
             with closing(Scorer(rival.bounds, rivals_source, criteria, make_mapping)) as scorer:
-                played = scorer.play(rival.joined_weights, plan, theirs)
-            result = judged(result, criteria, seen, played)
+                theirs = scorer.play(rival.joined_weights, replace(plan, trace=their_trace))
         if file and in_notebook():
             from IPython.display import Image, Video, display
 
             display((Image if file.suffix == ".gif" else Video)(filename=str(file), embed=True))
-    if trace is not None and ours is not None:
-        write_file(trace, ours.to_csv() if kind == "csv" else ours.to_png(theirs))
+    if trace and our_trace:
+        write_file(trace, our_trace.to_csv() if kind == "csv" else our_trace.to_png(their_trace))
+    result = judged(ours, criteria, owner.info_keys if owner else (), theirs)
     _check_info_keys(result, owner)
     return result
 
@@ -192,7 +210,7 @@ def evaluate_by_settings(
     if not (episodes or steps):
         steps = settings.steps
     plan = EpisodePlan(seed, episodes or settings.episodes, steps)
-    make_mapping = _mapping_factory(trained, {}, None, plan.greedy, trained.settings.actions.total)
+    make_mapping = _mapping_factory(trained, {}, None, plan.greedy, _total_of(trained))
     training = trained.env_source(env)
     training.rule = trained.rule()
     with (
@@ -202,6 +220,10 @@ def evaluate_by_settings(
         result = scorer.score(trained.joined_weights, plan, trained.info_keys)
     _check_info_keys(result, trained)
     return result
+
+
+def _total_of(who: Trained | Rule) -> float | None:
+    return who.total if isinstance(who, Rule) else who.settings.actions.total
 
 
 def _criteria(owner: Trained | None, info: Mapping[str, str] | None) -> Criteria:
@@ -221,8 +243,10 @@ def _check_info_keys(result: Evaluation, owner: Trained | None) -> None:
 
 
 def _player(given: object) -> Trained | Rule:
-    if isinstance(given, Policy | Rule):
-        return whole(given) if isinstance(given, Policy) else given
+    if isinstance(given, Policy):
+        return whole(given)
+    if isinstance(given, Rule):
+        return given
     if not is_rule(given):
         raise InputError(
             f"evaluate takes a Policy or a rule, not {given!r:.80}. Get a policy from sf.load. "
@@ -240,11 +264,9 @@ def _mapping_factory(
 ) -> MappingFactory:
     stored = policy.settings.agents if policy else AgentsSettings()
     agents = AgentsSettings.parse(vars(stored) | dict(changes), "agents")
-    teams = (
-        set(agents.learn),
-        set(rival.settings.agents.learn if isinstance(rival, Trained) else ()),
-    )
-    if all(teams) and set.isdisjoint(*teams):  # Each run can only play its own side.
+    ours = set(agents.learn)
+    theirs = set(rival.settings.agents.learn if isinstance(rival, Trained) else ())
+    if ours and theirs and ours.isdisjoint(theirs):  # Each run can only play its own side.
         agents = agents.model_copy(update={"competitive": True})
     is_trusted = policy is None or policy.trust
     return partial(
@@ -262,16 +284,14 @@ def _source(
     who: Trained | Rule,
     owner: Trained | None,
     env: Any,
-    kwargs: dict[str, Any],
+    kwargs: Mapping[str, Any] | None,
     changes: dict[str, Any],
 ) -> EnvSource:
     """A rule plays on the env of any `owner`: the policy that it is compared with."""
     if owner is not None:
         if isinstance(env, gym.Env) and _is_wrapped_already(env, owner):
             changes["wrappers"] = ()
-        if who is not owner:
-            changes.setdefault("wrappers", ())
-        source = owner.env_source(env, kwargs, **changes)
+        source = owner.env_source(env, dict(kwargs or {}), **changes)
         source.rule = owner.rule() if who is owner else None
         return source
     own = who.env if isinstance(who, RuleWithEnv) else EnvSettings()

@@ -21,7 +21,7 @@ from surefoot.policy.evaluation.results import (
     headline_metric,
     metrics,
 )
-from surefoot.policy.evaluation.verdicts import measures_in_words, standing
+from surefoot.policy.evaluation.verdicts import has_interval, measures_in_words, standing
 from surefoot.runs.folder import PathLike
 from surefoot.runs.output_files import file_kind, write_file
 
@@ -110,7 +110,7 @@ def _row(cell: Evaluation) -> dict[str, str]:
         own = differences(cell)[metric]
         share = f" ({own.difference / abs(own.mean):+.1%})" if own.mean else ""
         row |= {"baseline": f"{own.mean:.6g}", "difference": f"{own.difference:+.4g}{share}"}
-        row["95% interval"] = f"{own.low:+.4g} to {own.high:+.4g}" if own.episodes > 1 else "none"
+        row["95% interval"] = f"{own.low:+.4g} to {own.high:+.4g}" if has_interval(own) else "none"
         row["verdict"] = standing(cell)
     else:
         row |= {"reward's std": f"{cell.std:.4g}", "lowest": f"{min(cell.returns):.6g}"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.core.statistics import Gap, count_distinct, paired_gap
+from surefoot.core.statistics import FEWEST_FOR_A_LEAD, Gap, count_distinct, paired_gap
 from surefoot.envs.compatibility.info import LOOKALIKE
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.episode_statistics import SUCCESS, Finished
@@ -242,7 +242,10 @@ def _difference(ours: Evaluation, theirs: Evaluation, metric: str) -> Difference
         return Difference(math.nan, math.nan, math.nan, math.nan, 0)
     pairs = zip(each_episode(ours, metric), each_episode(theirs, metric), strict=False)
     scores, baseline = np.transpose([pair for pair in pairs if not np.isnan(pair).any()])
-    gain, (low, high) = float((scores - baseline).mean()), gap.interval
+    gain = float((scores - baseline).mean())
+    low, high = gap.interval
+    if gain and low == high and gap.played < FEWEST_FOR_A_LEAD:  # As when a coin wins three times.
+        low = high = math.nan
     # If some episodes come far more often than others, the mean as played may lie outside.
     low, high = float(np.minimum(low, gain)), float(np.maximum(high, gain))
     return Difference(float(baseline.mean()), gain, low, high, gap.distinct)

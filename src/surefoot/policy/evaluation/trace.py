@@ -197,6 +197,13 @@ class GameTracer(Tracer):
         self._note(env, observation, mask)
 
 
+def tracer_for(pool: Pool, trace: Trace, episode: Callable[[int], int], names: Names) -> Tracer:
+    """The kind of `Tracer` that suits a pool."""
+    if isinstance(pool, MultiAgentList):
+        return GameTracer(pool, trace, episode, names)
+    return Tracer(pool, trace, episode, names)
+
+
 def _outcome(reward: float, terminated: Any, truncated: Any) -> Cells:
     step = {"reward": reward, "terminated": terminated, "truncated": truncated}
     return {name: cell for key in step for name, cell in _cells(key, step[key])}

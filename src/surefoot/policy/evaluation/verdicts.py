@@ -84,9 +84,14 @@ def _in_words(own: Difference, with_share: bool = False) -> str:
     words = f"{ours:.6g} against {own.mean:.6g}, a difference of {own.difference:+.5g}"
     if with_share and own.mean:
         words += f", or {own.difference / abs(own.mean):+.1%}"
-    if own.episodes > 1:
+    if has_interval(own):
         words += f" (95% interval {own.low:+.5g} to {own.high:+.5g})"
     return words
+
+
+def has_interval(own: Difference) -> bool:
+    """Whether the episodes were enough to show how the difference varies."""
+    return own.episodes > 1 and not math.isnan(own.low)
 
 
 def _what_it_rests_on(own: Difference, played: int) -> str:
@@ -95,6 +100,8 @@ def _what_it_rests_on(own: Difference, played: int) -> str:
         return f" All {played:,} episodes repeat one, so this says nothing of any other."
     if own.episodes < 2:
         return " One episode cannot tell; play 10 or more."
+    if math.isnan(own.low):
+        return f" These {played} episodes cannot tell; play 10 or more."
     words, unit = "", "episodes"
     if own.episodes < played:
         unit = "distinct episodes"
