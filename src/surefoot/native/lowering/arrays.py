@@ -96,6 +96,11 @@ def transposed(array: A, order: Sequence[int]) -> A:
     return restrided(array, shape, lambda view: (view.offset, [view.strides[a] for a in order]))
 
 
+def flipped(array: A) -> A:
+    """Each of its matrices transposed."""
+    return transposed(array, [*range(len(array.shape) - 2), -1, -2])
+
+
 def sliced(
     array: A, starts: Sequence[Index], shape: Sequence[int], steps: Sequence[int] | None = None
 ) -> A:
@@ -228,8 +233,8 @@ def assign(code: Code, target: Any, array: Array) -> None:
         return
     shape, work = merged_shape(target, array), WORK_OF_AN_ENTRY * math.prod(target.shape)
     target, array = reshaped(code, target, shape), reshaped(code, array, shape)
-    if isinstance(array, View) and _is_transposition(code, target, array):
-        _transpose_squares(code, target, array, work)
+    if _is_transposition(code, target, array):
+        _transpose_blocks(code, target, array, work)
         return
     width = code.lanes if target.strides[-1] == 1 and in_order(array) else 1
     for outer in loops(code, shape[:-1], work):
@@ -240,26 +245,45 @@ def assign(code: Code, target: Any, array: Array) -> None:
             )
 
 
-def _is_transposition(code: Code, target: View, array: View) -> bool:
+def _is_transposition(code: Code, target: View, array: Array) -> bool:
     if len(array.shape) < 2 or code.lanes == 1:
         return False
-    holds_a_square = min(array.shape[-2:]) >= code.lanes
-    return holds_a_square and array.strides[-2] == 1 == target.strides[-1] != array.strides[-1]
+    height, width = array.shape[-2:]
+    # Short rows, such as a pixel's planes, are written several at a time.
+    fills_vectors = width >= code.lanes or (code.lanes % width == 0 and target.strides[-2] == width)
+    runs_down = {view.strides[-2] for view in views_in(array)} - {0} == {1}
+    is_across = runs_down and target.strides[-1] == 1 and not in_order(array)
+    return is_across and fills_vectors and height >= code.lanes
 
 
-def _transpose_squares(code: Code, target: View, source: View, work: int) -> None:
-    """The last square of a row or a column may overlap the one before it."""
-    side, (*matrices, height, width) = code.lanes, target.shape
-    counts = [math.ceil(height / side), math.ceil(width / side)]
+def _transpose_blocks(code: Code, target: View, source: Array, work: int) -> None:
+    """The last block of a row or a column may overlap the one before it."""
+    lanes, (*matrices, height, width) = code.lanes, target.shape
+    side, source = min(lanes, width), flipped(source)
+    counts = [math.ceil(height / lanes), math.ceil(width / side)]
     for *outer, down, across in loops(code, [*matrices, *counts], work):
-        top = code.index(down * side).at_most(height - side)
+        top = code.index(down * lanes).at_most(height - lanes)
         left = code.index(across * side).at_most(width - side)
-        columns = [
-            code.load(source.buffer, source.place((*outer, top, left + n)), side)
-            for n in range(side)
-        ]
-        for n, vector in enumerate(code.transpose(columns)):
-            code.store(target.buffer, target.place((*outer, top + n, left)), vector, side)
+        columns = [entry(code, source, (*outer, left + n, top), lanes) for n in range(side)]
+        for n, vector in enumerate(_interleaved(code, columns)):
+            place = target.place((*outer, top + n * lanes // side, left))
+            code.store(target.buffer, place, vector, lanes)
+
+
+def _interleaved(code: Code, vectors: list[Number]) -> list[Number]:
+    """The first lane of each vector, then the second of each, and so on.
+
+    Interleaving the first half of them with the second, once for each bit of an index, does it.
+    """
+    lanes, half = code.lanes, len(vectors) // 2
+    by_turns = [place for lane in range(lanes) for place in (lane, lane + lanes)]
+    for _ in range(half.bit_length()):
+        pairs, parts = (
+            zip(vectors[:half], vectors[half:], strict=True),
+            (by_turns[:lanes], by_turns[lanes:]),
+        )
+        vectors = [code.pick(pair, places) for pair in pairs for places in parts]
+    return vectors
 
 
 def fill(code: Code, target: View, value: float) -> None:

@@ -1,7 +1,7 @@
 """Code under construction: the few things that both LLVM and C are asked to write."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partialmethod
 from itertools import count
@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 BOOL = np.dtype(bool)
+PAIR = np.dtype(np.uint32)
+"""Two bfloat16 numbers in a word, as the factors of a float32 product."""
+PAIRS_AT_ONCE = 16
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
@@ -202,10 +205,10 @@ class Code(ABC):
     def call(self, function: str, *numbers: Number) -> Number:
         """A function of C's maths library, such as `exp`."""
 
-    def transpose(self, rows: list[Number]) -> list[Number]:
-        """The columns of a square of `lanes` vectors."""
-        return rows
+    def pick(self, vectors: Sequence[Number], places: Sequence[int]) -> Number:
+        """A vector of these lanes of one vector, or of two end to end."""
+        raise NotImplementedError("This code has no vectors.")
 
     def multiply_add(self, a: Number, b: Number, c: Number) -> Number:
-        """a b + c."""
+        """a b + c. Where there are vectors, `a` and `b` may be pairs: c + a₀ b₀ + a₁ b₁."""
         return a * b + c

@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from surefoot.native.lowering import series, threads
-from surefoot.native.lowering.code import BOOL, COMPARISONS, Buffer, Code, Index, Number, Variable
+from surefoot.native.lowering.code import (
+    BOOL,
+    COMPARISONS,
+    PAIR,
+    PAIRS_AT_ONCE,
+    Buffer,
+    Code,
+    Index,
+    Number,
+    Variable,
+)
 from surefoot.native.lowering.machine import Source
 from surefoot.native.lowering.program import Program, Slot
 from surefoot.native.lowering.translation import translate, view_of
@@ -301,21 +311,28 @@ class _Llvm(Code):
         self.globals[f"declare double @{function}({', '.join(['double'] * len(numbers))})"] = None
         return self._result(f"call double @{function}({arguments})", _DOUBLE, 1).to(dtype)
 
-    def transpose(self, rows: list[Number]) -> list[Number]:
-        """Interleaving the upper rows with the lower, once for each bit of an index, does it."""
-        half = self.lanes // 2
-
-        def interleaved(upper: Number, lower: Number, start: int) -> Number:
-            order = ", ".join(f"i32 {n}, i32 {n + self.lanes}" for n in range(start, start + half))
-            both, lanes = self._typed(upper, lower)
-            return self._result(
-                f"shufflevector {both}, <{lanes} x i32> <{order}>", upper.dtype, lanes
-            )
-
-        for _ in range(half.bit_length()):
-            pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [interleaved(*pair, start) for pair in pairs for start in (0, half)]
-        return rows
+    def pick(self, vectors: Sequence[Number], places: Sequence[int]) -> Number:
+        first, last = vectors[0], vectors[-1]
+        if first is last and first.lanes == 1:  # It stands for the same number in every lane.
+            return first
+        both, _ = self._typed(first, last)
+        if len(places) == 1:
+            instruction = f"extractelement {self._typed(first)[0]}, i32 {places[0]}"
+        else:
+            order = ", ".join(f"i32 {place}" for place in places)
+            instruction = f"shufflevector {both}, <{len(places)} x i32> <{order}>"
+        return self._result(instruction, first.dtype, len(places))
 
     def multiply_add(self, a: Number, b: Number, c: Number) -> Number:
-        return self.call("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c
+        if c.dtype.kind != "f":
+            return a * b + c
+        return self._add_pairs(a, b, c) if a.dtype == PAIR else self.call("fmuladd", a, b, c)
+
+    def _add_pairs(self, a: Number, b: Number, c: Number) -> Number:
+        """By halves, down to the width of the function that `machine` supplies."""
+        if c.lanes == PAIRS_AT_ONCE:
+            call = f"call {_type(c.dtype, c.lanes)} @add_pairs({self._typed(a, b, c)[0]})"
+            return self._result(call, c.dtype, c.lanes)
+        halves = range(c.lanes // 2), range(c.lanes // 2, c.lanes)
+        sums = [self._add_pairs(*(self.pick([x], half) for x in (a, b, c))) for half in halves]
+        return self.pick(sums, range(c.lanes))

@@ -54,6 +54,30 @@ _FLUSH_AND_RESTORE = {
     "aarch64": (_FLUSH_ON_ARM, "call void @llvm.aarch64.set.fpcr(i64 %usual)"),
 }
 
+# c + a₀ b₀ + a₁ b₁, for words that hold two bfloat16 numbers. Both forms give the same bits.
+_ADD_PAIRS = """
+define private <16 x float> @add_pairs(<16 x i32> %a, <16 x i32> %b, <16 x float> %c)
+alwaysinline "min-legal-vector-width"="{bits}" {{
+{body}
+ret <16 x float> %sum
+}}"""
+_PAIRS_AT_ONCE = """
+%as = bitcast <16 x i32> %a to <32 x bfloat>
+%bs = bitcast <16 x i32> %b to <32 x bfloat>
+%sum = call <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(
+<16 x float> %c, <32 x bfloat> %as, <32 x bfloat> %bs)"""
+_PAIRS_IN_TURN = """
+%a0 = and <16 x i32> %a, splat (i32 -65536)
+%b0 = and <16 x i32> %b, splat (i32 -65536)
+%a1 = shl <16 x i32> %a, splat (i32 16)
+%b1 = shl <16 x i32> %b, splat (i32 16)
+%x0 = bitcast <16 x i32> %a0 to <16 x float>
+%y0 = bitcast <16 x i32> %b0 to <16 x float>
+%x1 = bitcast <16 x i32> %a1 to <16 x float>
+%y1 = bitcast <16 x i32> %b1 to <16 x float>
+%part = call <16 x float> @llvm.fmuladd(<16 x float> %x0, <16 x float> %y0, <16 x float> %c)
+%sum = call <16 x float> @llvm.fmuladd(<16 x float> %x1, <16 x float> %y1, <16 x float> %part)"""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -95,6 +119,15 @@ def widest_lanes() -> int:
     return 16 if _llvm().get_host_cpu_features().get("avx512f") else 8
 
 
+def multiplies_pairs() -> bool:
+    """Whether this processor has an instruction for bfloat16 that is faster than two for float32.
+
+    Intel's have it too, but on those with AMX it is published to be the slower.
+    """
+    features = _llvm().get_host_cpu_features() if _architecture() == "x86_64" else {}
+    return bool(features.get("avx512bf16") and not features.get("amx-bf16"))
+
+
 @lru_cache(maxsize=64)
 def compiled(source: Source) -> Any:
     """The engine that holds the machine code. It raises OSError where no new code may run."""
@@ -105,6 +138,9 @@ def compiled(source: Source) -> Any:
     before, after = _FLUSH_AND_RESTORE.get(_architecture(), ("", ""))
     entries = _RUN if source.scratch_for_a_thread is None else _RUN + _HELP
     text = source.text + entries.format(before=before, after=after)
+    if has_pairs := "@add_pairs" in text:
+        bits, body = (512, _PAIRS_AT_ONCE) if multiplies_pairs() else (0, _PAIRS_IN_TURN)
+        text += _ADD_PAIRS.format(bits=bits, body=body)
 
     def compile_text() -> bytes:
         module = llvm.parse_assembly(text)
@@ -112,6 +148,8 @@ def compiled(source: Source) -> Any:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         # The text is tiled and vectorised already, so it needs only registers for its variables.
         passes = llvm.create_new_module_pass_manager()
+        if has_pairs:
+            passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
         return machine.emit_object(module)

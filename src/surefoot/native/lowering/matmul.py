@@ -39,7 +39,10 @@ class _Band(NamedTuple):
 
 
 def multiply(code: Code, dtype: np.dtype, left: Array, right: Array, n_shared: int = 1) -> View:
-    """The product, `[*batch, *rows, N]`, where the batch has `n_shared` axes."""
+    """The product, `[*batch, *rows, N]`, where the batch has `n_shared` axes.
+
+    The factors are of the result's type, or are pairs of bfloat16 numbers.
+    """
     left, right = arrays.stored(code, left), arrays.stored(code, right)
     *terms, n_columns = right.shape[n_shared:]
     shape = (*left.shape[: -len(terms)], n_columns)
@@ -148,8 +151,8 @@ def _multiply_panel(
         zero = code.constant(0, dtype)
         sums = [code.variable(entry(code, x, [0], lanes) if adds else zero, lanes) for x in targets]
         for term in loops(code, terms):
-            weights = entry(code, panel, (*term, 0), lanes).to(dtype)
+            weights = entry(code, panel, (*term, 0), lanes)
             for row, (read, write) in zip(rows, sums, strict=True):
-                write(code.multiply_add(entry(code, row, term).to(dtype), weights, read()))
+                write(code.multiply_add(entry(code, row, term), weights, read()))
         for target, (read, _) in zip(targets, sums, strict=True):
             code.store(target.buffer, target.offset, read(), lanes)

@@ -12,7 +12,8 @@ from surefoot.native.lowering import arrays
 from surefoot.native.lowering.arrays import Array, Formula, View
 from surefoot.native.lowering.code import Buffer, Code, Number
 from surefoot.native.lowering.program import Program, Slot, Step, UnsupportedError
-from surefoot.native.lowering.rules.arithmetic import ARITHMETIC_RULES, round_to_bfloat16
+from surefoot.native.lowering.rules.arithmetic import ARITHMETIC_RULES
+from surefoot.native.lowering.rules.bfloat16 import round_to_bfloat16
 from surefoot.native.lowering.rules.indexing import INDEXING_RULES, UPDATE_RULES
 from surefoot.native.lowering.rules.layout import LAYOUT_RULES
 from surefoot.native.lowering.rules.operation import Operation
@@ -97,7 +98,9 @@ class _Scope:
         for slot in step.outputs:
             if isinstance(formula := self._values.get(slot), Formula):
                 # A formula is computed afresh at each use, so one that has several is stored.
-                is_reused = self._uses[slot] > 1 and _buffers(formula)
+                # Rounding costs less than that, as a product does it while it packs its factors.
+                is_rounding = _is_bfloat16(slot) and arrays.depth(formula) <= 2
+                is_reused = self._uses[slot] > 1 and _buffers(formula) and not is_rounding
                 if is_reused or arrays.depth(formula) > _LONGEST_FORMULA:
                     self._values[slot] = room = self._room_for(slot, formula)
                     arrays.assign(self._code, room, formula)
@@ -148,12 +151,17 @@ class _Scope:
             return getattr(self, f"_{step.name}")(step, *step.params["programs"])
         taken = [self._take(slot) for slot in step.inputs[:1] if step.name in UPDATE_RULES]
         operation = Operation(
-            code, step.params, first.shape, _held_as(first.dtype), first in self._transposed
+            code,
+            step.params,
+            first.shape,
+            _held_as(first.dtype),
+            is_transposed_next=first in self._transposed,
+            bfloat16_work=step.work if all(map(_is_bfloat16, step.inputs)) else 0,
         )
         results = _RULES[step.name](operation, *taken, *map(self._read, step.inputs[len(taken) :]))
         if isinstance(results, list):
             return results
-        if first.dtype == jax.dtypes.bfloat16 and step.name not in LAYOUT_RULES:
+        if _is_bfloat16(first) and step.name not in LAYOUT_RULES:
             return [operation.map(round_to_bfloat16, results)]
         return [results]
 
@@ -200,6 +208,10 @@ class _Scope:
 
 def _buffers(*values: Array) -> set[Buffer]:
     return {view.buffer for value in values for view in arrays.views_in(value)}
+
+
+def _is_bfloat16(slot: Slot) -> bool:
+    return bool(slot.dtype == jax.dtypes.bfloat16)
 
 
 def _held_as(dtype: Any) -> np.dtype:

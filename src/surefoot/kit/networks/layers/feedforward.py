@@ -13,9 +13,18 @@ from jax import Array
 from surefoot.kit.maths.arrays import n_shards
 from surefoot.kit.networks.layers.products import product
 
+
+@jax.custom_jvp
+def _relu(x: Array) -> Array:
+    """Unlike JAX's, its slope is read from its result, so that its input need not be kept."""
+    return jnp.maximum(x, 0)
+
+
+_relu.defjvps(lambda change, result, _: jnp.where(result > 0, change, 0))
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
-    "relu": jax.nn.relu,
+    "relu": _relu,
     "elu": jax.nn.elu,
     "gelu": jax.nn.gelu,
     "silu": jax.nn.silu,

@@ -85,12 +85,6 @@ def _reinterpret(op: Operation, x: Array) -> Array:
     return op.map(lambda number: number.bits_as(op.dtype), x)
 
 
-def round_to_bfloat16(x: Number) -> Number:
-    """The nearest float32 whose last 16 bits are 0, with ties to even."""
-    bits = x.bits_as(np.uint32)
-    return ((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).bits_as(np.float32)
-
-
 def _each(function: Callable[..., Any]) -> Rule:
     return lambda op, *operands: op.map(function, *operands)
 

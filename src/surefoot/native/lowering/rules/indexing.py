@@ -35,17 +35,24 @@ def _update_slice(op: Operation, x: Array, update: Array, *starts: Array) -> Arr
 
 
 def _each_window(
-    code: Code, x: Array, indices: Array, other: Array, sizes: Sequence[int], dims: Sequence[Any]
+    code: Code,
+    x: Array,
+    indices: Array,
+    other: Array,
+    sizes: Sequence[int],
+    dims: Sequence[Any],
+    work: int = 0,
 ) -> Iterator[tuple[Array, Array, Number]]:
     """A loop over a gather's or a scatter's indices. `dims` are JAX's dimension numbers.
 
     Gives a window of `x`, the part of `other` that goes with it, and whether it lay within `x`.
+    For `work`, see `Code.loop`.
     """
     window_axes, _, indexed_axes, batch_axes, index_batch_axes = dims
     index_axes = [axis for axis in range(len(other.shape)) if axis not in window_axes]
     other = arrays.transposed(other, [*index_axes, *window_axes])
     window_shape = other.shape[len(index_axes) :]
-    for place in loops(code, indices.shape[:-1]):
+    for place in loops(code, indices.shape[:-1], work):
         starts: list[Index] = [0] * len(x.shape)
         fits = [code.constant(True, np.dtype(bool))]
         for column, axis in enumerate(indexed_axes):
@@ -62,7 +69,8 @@ def _each_window(
 def _gather(op: Operation, x: Array, indices: Array) -> Array:
     code, params, result = op.code, op.params, arrays.empty(op.code, op.shape, op.dtype)
     x, dims = arrays.stored(code, x), params["dimension_numbers"]
-    for window, part, fits in _each_window(code, x, indices, result, params["slice_sizes"], dims):
+    sizes, work = params["slice_sizes"], arrays.WORK_OF_AN_ENTRY * math.prod(op.shape)
+    for window, part, fits in _each_window(code, x, indices, result, sizes, dims, work):
         if params["mode"].name == "FILL_OR_DROP":
             fill = partial(
                 code.select, fits, if_false=code.constant(params["fill_value"], op.dtype)

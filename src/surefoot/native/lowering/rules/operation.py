@@ -20,6 +20,7 @@ class Operation:
     shape: Shape
     dtype: np.dtype
     is_transposed_next: bool
+    bfloat16_work: int  # Its multiplications, if it is a product of bfloat16 factors.
 
     def map(self, function: Callable[..., Number], *operands: Array) -> Array:
         """The result whose entries are `function` of the operands' entries."""

@@ -7,16 +7,27 @@ from itertools import chain
 import numpy as np
 
 from surefoot.native.lowering import arrays
-from surefoot.native.lowering.arrays import Array, View, along, loops, reshaped, sliced, transposed
-from surefoot.native.lowering.code import Code
+from surefoot.native.lowering.arrays import (
+    Array,
+    View,
+    along,
+    flipped,
+    loops,
+    reshaped,
+    sliced,
+    transposed,
+)
+from surefoot.native.lowering.code import PAIRS_AT_ONCE, Code
 from surefoot.native.lowering.matmul import multiply, multiply_into
 from surefoot.native.lowering.program import UnsupportedError
+from surefoot.native.lowering.rules.bfloat16 import paired
 from surefoot.native.lowering.rules.layout import pad, windows
 from surefoot.native.lowering.rules.operation import Operation, Rule
 
 # A result's layout sets the order of later sums over it, so it must not depend on the processor.
 _SHORTEST_ROW = 8
 _PIXELS_AT_ONCE = 96  # In a transposed convolution, whose sums then stay in the cache.
+_FEWEST_ROWS_TO_PAIR, _LEAST_WORK_TO_PAIR = 16, 1_000_000
 
 
 def _grouped(code: Code, x: Array, shared: Sequence[int], *groups: Sequence[int]) -> Array:
@@ -27,27 +38,41 @@ def _grouped(code: Code, x: Array, shared: Sequence[int], *groups: Sequence[int]
     return reshaped(code, ordered, [*ordered.shape[: len(shared)], *sizes])
 
 
-def _flipped(x: Array) -> Array:
-    """Each of its matrices transposed."""
-    return transposed(x, [*range(len(x.shape) - 2), -1, -2])
+def _of_results_type(op: Operation, x: Array) -> Array:
+    if x.dtype == op.dtype:
+        return x
+    return arrays.elementwise(op.code, lambda number: number.to(op.dtype), x.shape, op.dtype, x)
+
+
+def _takes_pairs(op: Operation, n_rows: int, n_terms: int, n_columns: int) -> bool:
+    """Whether its factors are bfloat16, and would be read often enough to repay packing them."""
+    fits = op.code.lanes > 1 and n_terms % 2 == 0 and n_columns % PAIRS_AT_ONCE == 0
+    return fits and n_rows >= _FEWEST_ROWS_TO_PAIR and op.bfloat16_work >= _LEAST_WORK_TO_PAIR
 
 
 def _product(op: Operation, left: Array, right: Array) -> Array:
     (left_summed, right_summed), (left_shared, right_shared) = op.params["dimension_numbers"]
+    left, right = _of_results_type(op, left), _of_results_type(op, right)
 
     def free(x: Array, *taken: int) -> list[int]:
         return [axis for axis in range(len(x.shape)) if axis not in taken]
 
     code, n_shared = op.code, len(left_shared)
-    rows = _grouped(code, left, left_shared, free(left, *left_shared, *left_summed), left_summed)
-    others = free(right, *right_shared, *right_summed)
-    columns = _grouped(code, right, right_shared, right_summed, others)
+    row_axes = free(left, *left_shared, *left_summed)
+    column_axes = free(right, *right_shared, *right_summed)
+    height = math.prod(left.shape[axis] for axis in row_axes)
+    width = math.prod(right.shape[axis] for axis in column_axes)
+    n_terms = left.shape[left_summed[-1]] if left_summed else 1
+    # Either factor may give the result's rows, as below.
+    if _takes_pairs(op, height, n_terms, width) and _takes_pairs(op, width, n_terms, height):
+        left, right = paired(code, left, left_summed[-1]), paired(code, right, right_summed[-1])
+    rows = _grouped(code, left, left_shared, row_axes, left_summed)
+    columns = _grouped(code, right, right_shared, right_summed, column_axes)
     # AB = (BᵀAᵀ)ᵀ. Vectors run along the result's rows, which should be long, and end up in order.
-    height, width = rows.shape[-2], columns.shape[-1]
     shortest = _SHORTEST_ROW if code.lanes > 1 else 1
-    is_tall = width < shortest <= height and arrays.in_order(_flipped(rows))
+    is_tall = width < shortest <= height and arrays.in_order(flipped(rows))
     if is_tall or (op.is_transposed_next and height >= min(width, shortest)):
-        result = _flipped(multiply(code, op.dtype, _flipped(columns), _flipped(rows), n_shared))
+        result = flipped(multiply(code, op.dtype, flipped(columns), flipped(rows), n_shared))
     else:
         result = multiply(code, op.dtype, rows, columns, n_shared)
     return reshaped(code, result, op.shape)
@@ -60,6 +85,10 @@ def _convolve(op: Operation, images: Array, weight: Array) -> Array:
     is_spread, is_strided = max(params["lhs_dilation"]) > 1, max(params["window_strides"]) > 1
     if (is_spread and is_strided) or params["batch_group_count"] > 1:
         raise UnsupportedError("with strides on both sides, or with groups of images")
+    images, weight = _of_results_type(op, images), _of_results_type(op, weight)
+    n_filters, channels, *_ = (weight.shape[axis] for axis in weight_order)
+    if _takes_pairs(op, math.prod(op.shape) // n_filters, channels, n_filters // n_groups):
+        images, weight = paired(code, images, image_order[1]), paired(code, weight, weight_order[1])
     images = transposed(arrays.stored(code, images), image_order)
     weight = transposed(arrays.stored(code, weight), weight_order)
     (count, _, *pixels), (n_filters, channels, *window) = images.shape, weight.shape
