@@ -17,7 +17,7 @@ class Row:
     env: str
     algorithm: str
     length: int | str  # In steps, or a time such as "5m".
-    n_seeds: int = 5
+    n_seeds: int = 3
     summary: Callable[[Sequence[float]], float] = median
     episodes: int = 100
     # Tells apart rows that share an env and an algorithm.

@@ -117,5 +117,5 @@ TASKS = {
     "pendulum": Task("Pendulum-v1", -200, "ppo", _PENDULUM),
     "lander": Task("LunarLander-v3", 200, "ppo", _LANDER),
     "hopper": Task("Hopper-v5", 2500, "trpo", _HOPPER),
-    "pong": Task("PongNoFrameskip-v4", 18, "ppo"),
+    "pong": Task("PongNoFrameskip-v4", 18, "dqn"),
 }

@@ -7,8 +7,10 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
-from surefoot.kit.networks.layers.feedforward import Pooling
-from surefoot.native.lowering import llvm, threads
+from surefoot.kit.networks.layers.feedforward import Pooling, convolve
+from surefoot.kit.networks.layers.products import product
+from surefoot.native.lowering import llvm, machine, threads
+from surefoot.native.lowering.program import Program
 from tests.native.lowering.test_llvm import LANES, natively
 
 pytestmark = pytest.mark.platform
@@ -88,3 +90,43 @@ def test_groups_of_channels(spread):
 def test_a_row_does_not_depend_on_how_many_others_there_are(n_terms):
     x, w = random((70, n_terms), (n_terms, 20))
     assert_array_equal(natively(jnp.dot, x[:1], w)[0], natively(jnp.dot, x, w)[0][:1])
+
+
+IN_BFLOAT16 = {
+    "dense": (lambda x, w: product(x, w, "bfloat16"), (112, 96), (96, 112)),
+    "convolution": (lambda x, w: convolve(x, w, 2, "bfloat16"), (6, 15, 15, 16), (5, 5, 16, 32)),
+}
+
+
+@pytest.mark.parametrize("name", IN_BFLOAT16)
+def test_bfloat16_gives_the_same_bits_with_the_processors_instruction_or_without(name, monkeypatch):
+    function, *shapes = IN_BFLOAT16[name]
+    function, inputs = with_gradients(function), random(*shapes)
+    assert "@add_pairs" in llvm.lower(Program.of(jax.make_jaxpr(function)(*inputs))).text
+    found = natively(function, *inputs)
+    # A convolution's sum is rounded to bfloat16, which its last bit can tip by 1 part in 128.
+    for own, jaxs in zip(found, jax.jit(function)(*inputs), strict=True):
+        assert_allclose(own, jaxs, rtol=1e-2, atol=1e-5 * np.abs(jaxs).max())
+
+    monkeypatch.setattr(machine, "_multiplies_pairs", lambda: False)
+    for emulated, own in zip(natively(function, *inputs, lanes=4), found, strict=True):
+        assert_array_equal(emulated, own)
+
+
+def test_a_row_in_bfloat16_is_the_same_alone_as_in_a_batch_that_is_multiplied_in_pairs():
+    function, *shapes = IN_BFLOAT16["dense"]
+    x, w = random(*shapes)
+    assert_array_equal(natively(function, x[:1], w)[0], natively(function, x, w)[0][:1])
+
+
+def test_whole_numbers_are_not_taken_for_pairs():
+    x = np.arange(32 * 32, dtype=np.uint32).reshape(32, 32) % 7
+    (found,) = natively(lambda x: jnp.dot(x, x, preferred_element_type="float32"), x)
+    assert_array_equal(found, x @ x)
+
+
+@pytest.mark.parametrize("n_planes", [2, 3, 4, 8, 19])
+def test_planes_become_the_last_axis(n_planes):
+    pixels = np.random.default_rng(0).integers(256, size=(3, n_planes, 5, 7), dtype=np.uint8)
+    (found,) = natively(lambda x: jnp.moveaxis(x, 1, -1).astype("float32") / 2, pixels)
+    assert_array_equal(found, np.moveaxis(pixels, 1, -1) / 2)

@@ -119,7 +119,7 @@ def widest_lanes() -> int:
     return 16 if _llvm().get_host_cpu_features().get("avx512f") else 8
 
 
-def multiplies_pairs() -> bool:
+def _multiplies_pairs() -> bool:
     """Whether this processor has an instruction for bfloat16 that is faster than two for float32.
 
     Intel's have it too, but on those with AMX it is published to be the slower.
@@ -139,7 +139,7 @@ def compiled(source: Source) -> Any:
     entries = _RUN if source.scratch_for_a_thread is None else _RUN + _HELP
     text = source.text + entries.format(before=before, after=after)
     if has_pairs := "@add_pairs" in text:
-        bits, body = (512, _PAIRS_AT_ONCE) if multiplies_pairs() else (0, _PAIRS_IN_TURN)
+        bits, body = (512, _PAIRS_AT_ONCE) if _multiplies_pairs() else (0, _PAIRS_IN_TURN)
         text += _ADD_PAIRS.format(bits=bits, body=body)
 
     def compile_text() -> bytes:

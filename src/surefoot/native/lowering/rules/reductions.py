@@ -106,7 +106,9 @@ def _pool(name: str, op: Operation, x: Array) -> Array:
 
 
 def _position(is_better: Callable[[Number, Number], Number], op: Operation, x: Array) -> Array:
-    code, x = op.code, _axes_last(x, op.params["axes"])
+    # The search takes one entry at a time, so a formula is first computed with vectors.
+    code = op.code
+    x = _axes_last(arrays.stored(code, x) if code.lanes > 1 else x, op.params["axes"])
     result = arrays.empty(code, op.shape, op.dtype)
     for outer in loops(code, op.shape):
         best, set_best = code.variable(entry(code, x, (*outer, 0)))
