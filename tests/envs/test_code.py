@@ -1,7 +1,9 @@
 import itertools
+import linecache
 import math
 import os
 import random
+import runpy
 from contextlib import closing
 from dataclasses import dataclass, field
 from enum import Enum
@@ -116,6 +118,7 @@ def closure():
         lambda self: SEEN.append(1),
         lambda self: [next(NUMBERS) for _ in PRICES],
         lambda self: np.random.rand(),
+        lambda self: getattr(np.random, self.kind)(),
         lambda self: random.random(),
         lambda self: self.action_space.sample(),
         lambda self, log=[]: log.append(1),
@@ -174,3 +177,14 @@ def test_a_change_made_at_run_time_shows_in_the_facts(monkeypatch):
     monkeypatch.setattr(cartpole.CartPoleEnv, "gravity", 1.6, raising=False)
     assert code_of(Plain).facts != before[0]
     assert code_of("CartPole-v1").facts != before[1]
+
+
+def test_a_function_whose_file_has_changed_since_it_ran_is_in_doubt(tmp_path):
+    file = tmp_path / "rule.py"
+    file.write_text("SEEN = []\ndef member(self):\n    SEEN.append(1)\n")
+    env = type("Edited", (Plain,), {"member": runpy.run_path(str(file))["member"]})
+    for text in ("SEEN = []\ndef member(self):\n    pass\n", ""):
+        file.write_text(text)
+        linecache.checkcache(str(file))
+        with pytest.raises(SharedStateError, match="gone or has changed"):
+            code_of(env)

@@ -1,13 +1,22 @@
-"""Reading an env's code, to tell whether a copy in another process would be the same env."""
+"""Whether a copy of an env in another process would be the same env.
 
+It would not if the env shares something that can change, such as a global list or a class's
+attribute. Watching it play would miss what changes rarely, so this follows each name in the user's
+source instead. Any doubt counts as sharing, which costs only speed.
+"""
+
+import ast
 import builtins
-import dis
+import linecache
 import os
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from inspect import isdatadescriptor
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
@@ -34,16 +43,12 @@ _DOUBTFUL_NAMES = {"setattr", "globals", "eval", "exec", "__import__", "sample",
 _DOUBTFUL_FUNCTIONS = (os.system, os.popen, input, hash)
 _WRITING = {"write", "write_text", "write_bytes", "dump", "save", "savez", "savetxt", "to_csv"}
 _READING = {
-    "read",
-    "readline",
-    "readlines",
-    "read_text",
-    "read_bytes",
-    "load",
-    "loadtxt",
-    "read_csv",
+    *("read", "readline", "readlines", "read_text", "read_bytes", "load", "loadtxt", "read_csv"),
 }
 _NEVER_READ = {"render", "metadata", "_abc_impl", "_field_defaults"}
+
+Scope = Mapping[str, Any]
+"""The value of each name that a function may read as a global."""
 
 
 class SharedStateError(Exception):
@@ -57,10 +62,10 @@ class EnvCode:
     """
 
     def __init__(self, source: EnvSource, env: gym.Env) -> None:
-        self.is_users = False
+        self.is_users = False  # Whether any of the code is the user's own.
         self._facts: set[str] = set()
-        self._seen: dict[int, object] = {}
-        self._names: set[str] = set()  # All that the code uses.
+        self._seen: dict[int, object] = {}  # Each is held, so that its id is not reused.
+        self._names: set[str] = set()  # Every global and attribute that the code names.
         self._set_in_others: set[str] = set()  # Attributes that it sets, other than on `self`.
         self._class_attributes: set[str] = set()
         if env.render_mode:
@@ -80,11 +85,11 @@ class EnvCode:
 
     @property
     def facts(self) -> list[str]:
-        """What another process must find too. It would not, after a change made at run time."""
+        """The code and its constants, as text. A worker's differ after a change at run time."""
         return sorted(self._facts)
 
     def _visit_env(self, env: gym.Env) -> None:
-        """Its wrappers, and any env that one of them holds."""
+        """Visit the class of each wrapper, and of any env that one of them holds."""
         if id(env) not in self._seen:
             self._seen[id(env)] = env
             self._visit("the env", type(env))
@@ -97,6 +102,7 @@ class EnvCode:
             self._visit(name, value)
 
     def _visit(self, name: str, value: Any) -> None:
+        """Note a constant, take a container apart, or read what must be code."""
         if isinstance(value, _CONSTANTS + _LIBRARY_CONSTANTS + (gym.Space,)):
             self._facts.add(f"{name} = {value!r}")
         elif isinstance(value, tuple):
@@ -116,10 +122,12 @@ class EnvCode:
             self._visit_code(name, value)
 
     def _visit_code(self, name: str, value: Any) -> None:
-        is_users = not _is_librarys(value)
+        is_users = not _is_from_library(value)
         self.is_users |= is_users
-        if isinstance(value, type):
-            (self._visit_class if is_users else self._visit_library_class)(value)
+        if is_users and isinstance(value, type):
+            self._visit_class(value)
+        elif isinstance(value, type):
+            self._visit_library_class(value)
         elif is_users and isinstance(value, FunctionType) and vars(value).keys() <= {"__wrapped__"}:
             self._visit_function(value)
         elif is_users or not _is_stateless(value):
@@ -148,35 +156,55 @@ class EnvCode:
         self._visit(cls.__name__, cls.__bases__)
 
     def _visit_function(self, function: FunctionType) -> None:
-        title, outer = function.__qualname__, function.__code__.co_freevars
+        title, enclosed = function.__qualname__, function.__code__.co_freevars
         cells = (cell.cell_contents for cell in function.__closure__ or ())
-        self._visit_each(dict(zip(outer, cells, strict=True)) | (function.__kwdefaults__ or {}))
+        self._visit_each(dict(zip(enclosed, cells, strict=True)) | (function.__kwdefaults__ or {}))
         self._visit(f"a default of {title}", function.__defaults__)
+        scope = {}
         for code in _with_inner(function.__code__):
             self._facts.add(f"{title}: {code.co_code.hex()} {code.co_names}")
             self._visit(title, tuple(x for x in code.co_consts if not isinstance(x, CodeType)))
             self._names.update(code.co_names)
             if doubtful := _DOUBTFUL_NAMES.intersection(code.co_names):
                 raise SharedStateError(f"{title} uses {min(doubtful)}")
-            steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-            for index, step in enumerate(steps):
-                if _may_change_others(steps, index, outer):
-                    raise SharedStateError(f"{title} may change '{step.argval}' for other code")
-                if step.opname == "STORE_ATTR" and _owner(steps, index)[1] != "self":
-                    self._set_in_others.add(step.argval)
-                if step.opname == "LOAD_GLOBAL":
-                    self._visit(*_loaded(function, steps[index:]))
+            own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+            for name in set(code.co_names) - own:
+                scope[name] = function.__globals__.get(name, getattr(builtins, name, None))
+        body = _body_of(function, scope)
+        for node in ast.walk(body):
+            self._check_statement(node, function, scope)
+        for name, value in _globals_read(body, scope):
+            self._visit(name, value)
+
+    def _check_statement(self, node: ast.AST, function: FunctionType, scope: Scope) -> None:
+        """Refuse an import, and an assignment to a global, an enclosed variable or a class."""
+        match node:
+            case ast.Import() | ast.ImportFrom() | ast.Global():
+                is_shared = True
+            case ast.Nonlocal(names):
+                is_shared = any(name in function.__code__.co_freevars for name in names)
+            case ast.Attribute(owner, name, ast.Store() | ast.Del()):
+                target = ast.unparse(owner)
+                is_class = target == "cls" or target.endswith(".__class__")
+                is_shared = is_class or target in scope or isinstance(owner, ast.Call)
+                if target != "self":
+                    self._set_in_others.add(name)
+            case _:
+                return
+        if is_shared:
+            text = ast.unparse(node)
+            raise SharedStateError(f"{function.__qualname__} may affect other code by '{text}'")
 
 
-def _is_librarys(value: Any) -> bool:
-    """A function is judged by where it was written, since a wrapper takes another's name."""
+def _is_from_library(value: Any) -> bool:
+    """Whether `_LIBRARIES` define it. A function's globals tell: decorators copy `__module__`."""
     module = value.__globals__.get("__name__") if isinstance(value, FunctionType) else None
     module = module or getattr(value, "__module__", None) or type(value).__module__
     return str(module).partition(".")[0].lstrip("_") in _LIBRARIES
 
 
 def _is_stateless(value: Any) -> bool:
-    """A library's plain functions are. `random.random` is a method of a shared generator."""
+    """Whether a library's object is a plain function. `random.random` is a generator's method."""
     if isdatadescriptor(value) or any(value is own for own in (np.r_, np.c_, np.s_)):
         return True
     if not callable(value) or any(value is own for own in _DOUBTFUL_FUNCTIONS):
@@ -195,36 +223,46 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
             yield from _with_inner(constant)
 
 
-def _loaded(function: FunctionType, steps: list[dis.Instruction]) -> tuple[str, Any]:
-    """The global that the first step loads, followed through modules, as in `np.random.rand`."""
-    name = steps[0].argval
-    value = function.__globals__.get(name, getattr(builtins, name, None))
-    for step in steps[1:]:
-        if not (isinstance(value, ModuleType) and step.opname in ("LOAD_ATTR", "LOAD_METHOD")):
-            break
-        name, value = f"{name}.{step.argval}", getattr(value, step.argval, None)
-    return name, value
+def _body_of(function: FunctionType, scope: Scope) -> ast.Module:
+    """A function's statements, from its file. Lambdas that share a line are read together."""
+    code = function.__code__
+    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    body = ast.Module(_bodies_by_line(source).get(code.co_firstlineno, []), [])
+    words = set(re.findall(r"\w+", ast.unparse(body)))
+    used = {name for name in scope if name in function.__globals__ and name[0].isalpha()}
+    if not (body.body and used <= words):
+        raise SharedStateError(f"the source of {function.__qualname__} is gone or has changed")
+    return body
 
 
-def _owner(steps: list[dis.Instruction], index: int) -> tuple[str, Any]:
-    """The operation that gives the object whose attribute a step sets, and any name in it."""
-    if steps[index - 1].opname == "SWAP":  # As in `x.n += 1`, where x was loaded before `n`.
-        index = max(
-            i - 1
-            for i, own in enumerate(steps[:index])
-            if (own.opname, own.argval) == ("LOAD_ATTR", steps[index].argval)
-            and steps[i - 1].opname == "COPY"
-        )
-    owner = steps[index - 1]
-    return owner.opname, owner.argval[-1] if isinstance(owner.argval, tuple) else owner.argval
+@cache
+def _bodies_by_line(source: str) -> dict[int, list[ast.stmt]]:
+    """The body of each function in a file, by its first line, which may be a decorator's."""
+    bodies = defaultdict[int, list[ast.stmt]](list)
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef):
+            bodies[min(own.lineno for own in (node, *node.decorator_list))] += node.body
+        elif isinstance(node, ast.Lambda):
+            bodies[node.lineno].append(ast.Expr(node.body))
+    return bodies
 
 
-def _may_change_others(steps: list[dis.Instruction], index: int, outer: tuple[str, ...]) -> bool:
-    """Whether a step imports, or sets a global, an enclosing variable or a class's attribute."""
-    step = steps[index]
-    if step.opname == "STORE_ATTR":
-        operation, name = _owner(steps, index)
-        return operation in ("LOAD_GLOBAL", "CALL") or name in ("cls", "__class__")
-    if step.opname == "STORE_DEREF":
-        return step.argval in outer
-    return step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME")
+def _globals_read(node: ast.AST, scope: Scope) -> Iterator[tuple[str, Any]]:
+    """The name and the value of each global within a piece of source."""
+    with suppress(LookupError):
+        value = _global_named(node, scope)
+        yield ast.unparse(node), value
+        return
+    for child in ast.iter_child_nodes(node):
+        yield from _globals_read(child, scope)
+
+
+def _global_named(node: ast.AST, scope: Scope) -> Any:
+    """The value of a name, followed through modules as in `np.random.rand`; or a `LookupError`."""
+    if isinstance(node, ast.Name):
+        return scope[node.id]
+    if isinstance(node, ast.Attribute):
+        owner = _global_named(node.value, scope)
+        if isinstance(owner, ModuleType):
+            return getattr(owner, node.attr, None)
+    raise LookupError
