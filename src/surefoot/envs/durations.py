@@ -7,7 +7,7 @@ from surefoot.core.config.mistakes import suggest
 from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.info import dotted_keys, look_up
 from surefoot.envs.compatibility.values import LARGEST_REWARD, read_number
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.envs.wrappers.rewards import PAID, REPEATED
 
 LARGEST_GAMMA = 1 - 1e-6

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from surefoot.envs.compatibility.info import LOOKALIKE, dotted_keys, look_up, lookalikes
 from surefoot.envs.compatibility.time_limits import CUT_SHORT
 from surefoot.envs.compatibility.values import read_number
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.envs.wrappers.rewards import PAID, REPEATED
 
 Reduction = Literal["sum", "mean", "last", "max", "min"]

@@ -12,9 +12,10 @@ from gymnasium import spaces
 
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces.nesting import FIXED_SIZE, without_text
-from surefoot.envs.spaces.observations import MASK_KEY, BadValueError, ObservationCodec
+from surefoot.envs.spaces.observations import MASK_KEY, ObservationCodec
 from surefoot.envs.spaces.padding import most_rows, table_name
 from surefoot.envs.spaces.sizing import varying_leaves
+from surefoot.envs.spaces.writers import BadValueError
 
 logger = logging.getLogger("surefoot")
 

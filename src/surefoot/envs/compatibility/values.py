@@ -9,7 +9,7 @@ import numpy as np
 
 from surefoot.core.errors import InputError
 from surefoot.envs.kinds import OLD_API
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 
 LARGEST_REWARD = 3e38  # The largest float32.
 _SCALARS = (float, int, np.floating, np.integer)

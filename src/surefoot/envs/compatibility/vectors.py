@@ -9,7 +9,7 @@ from gymnasium.vector.utils import iterate
 
 from surefoot.envs.compatibility.reading import MASK_SOURCE, final_mask, mask_source
 from surefoot.envs.compatibility.values import read_flag, read_info
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 
 # Gymnasium's name for it, its earlier one, and Stable-Baselines3's.
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")

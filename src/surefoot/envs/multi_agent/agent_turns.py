@@ -21,7 +21,8 @@ from surefoot.envs.multi_agent.opponents import AGENT
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import score
 from surefoot.envs.multi_agent.views import AgentView
-from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
+from surefoot.envs.spaces.observations import MASK_KEY
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.native.function import WeightArrays
 
 _LONGEST_WAIT = 10_000  # Steps in which no learner has a turn, before an episode is cut.

@@ -12,7 +12,7 @@ from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.values import read_info
 from surefoot.envs.multi_agent.game import Game, Turn
 from surefoot.envs.spaces.actions.masks import JointMask
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 
 _PARALLEL_API = (
     "A ParallelEnv's reset returns (observations, infos), and its step returns (observations, "

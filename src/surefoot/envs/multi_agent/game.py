@@ -13,7 +13,8 @@ from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.actions import as_choice
 from surefoot.envs.compatibility.values import read_flag, read_info, read_reward
 from surefoot.envs.spaces.actions.masks import mask_in, with_held
-from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
+from surefoot.envs.spaces.observations import MASK_KEY
+from surefoot.envs.spaces.writers import BadValueError
 
 _TAKE_ANY_INTEGER = ("pettingzoo.", "mpe2.")
 

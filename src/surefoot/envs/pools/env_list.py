@@ -14,7 +14,7 @@ from surefoot.envs.kinds import layers
 from surefoot.envs.pools.action_log import LONGEST_EPISODE, ActionLog, Randomness, private_copy
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, read_attribute, set_attributes
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.envs.wrappers.rewards import LIFE_LOST
 
 

@@ -17,7 +17,7 @@ from surefoot.envs.durations import read_duration
 from surefoot.envs.episode_statistics import EpisodeStatistics, Finished
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.pools.global_generators import GlobalDraws
-from surefoot.envs.spaces.observations import BadValueError, TooManyRowsError
+from surefoot.envs.spaces.writers import BadValueError, TooManyRowsError
 
 
 class OutgrownError(TrainingError):

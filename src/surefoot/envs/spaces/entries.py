@@ -6,20 +6,24 @@ A codec packs all the entries of one kind side by side, in one array of an `Obse
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
 
+from surefoot.core.errors import InputError
 from surefoot.envs.spaces.discrete import options_and_starts
-from surefoot.envs.spaces.images import ImageLayout
-from surefoot.envs.spaces.nesting import Path
+from surefoot.envs.spaces.images import ImageLayout, image_layout
+from surefoot.envs.spaces.nesting import VARYING, Path, label
+from surefoot.envs.spaces.padding import PaddedTable
 
 GLOBAL_STATE = "state"
 """The name of the extra entry that holds a multi-agent env's `state()`, for a central critic."""
 PROPOSAL = "proposal"
-"""That of the one that holds a rule's action, for `improve`: its choices, and then its reals."""
+"""The name of the extra entry that holds a rule's action, for `improve`: choices, then reals."""
 
 Kind = Literal["reals", "symbols", "images", "choices"]
 
@@ -88,6 +92,33 @@ def entry_after(
         counts, starts = options_and_starts(space)
         options = tuple(counts.tolist())
     return Entry(path, space.shape, kind, start, space, options, starts, image, is_privileged)
+
+
+def observed_entry(earlier: Sequence[Entry], path: Path, leaf: gym.Space, channels: str) -> Entry:
+    """The entry of an observation's leaf. `channels` is the `env.channels` setting."""
+    if not isinstance(leaf, spaces.Box):
+        return entry_after(earlier, path, leaf, "symbols")
+    image = image_layout(leaf, channels)
+    return entry_after(earlier, path, leaf, "images" if image else "reals", image=image)
+
+
+def privileged_entry(earlier: Sequence[Entry], path: Path, leaf: gym.Space) -> Entry:
+    """The entry of a leaf that only critics read, which they do as plain numbers."""
+    if isinstance(leaf, VARYING):
+        raise InputError(
+            "network.critic.privileged takes entries of a fixed size, and the "
+            f"{label('observation', path)} is a {type(leaf).__name__}. Pad it into a Box."
+        )
+    return replace(observed_entry(earlier, path, leaf, "none"), is_privileged=True)
+
+
+def padded_entries(earlier: Sequence[Entry], table: PaddedTable) -> list[Entry]:
+    """The entry of a Sequence's items, or those of a Graph's nodes and edges."""
+    found: list[Entry] = []
+    for path, shape in table.shapes.items():
+        entry = entry_after([*earlier, *found], path, spaces.Box(-np.inf, np.inf, shape), "reals")
+        found.append(replace(entry, is_padded=True, is_edges=bool(found)))
+    return found
 
 
 def joined_columns(entries: Iterable[Entry]) -> list[slice]:

@@ -1,8 +1,6 @@
 """The codec from an env's observations to `Observation` arrays."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -12,44 +10,37 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.core.errors import InputError
-from surefoot.envs.spaces.entries import GLOBAL_STATE, PROPOSAL, Entry, Kind, entry_after
-from surefoot.envs.spaces.images import ImageLayout, image_layout
+from surefoot.envs.spaces import writers
+from surefoot.envs.spaces.entries import (
+    GLOBAL_STATE,
+    PROPOSAL,
+    Entry,
+    entry_after,
+    observed_entry,
+    padded_entries,
+    privileged_entry,
+)
+from surefoot.envs.spaces.images import ImageLayout
 from surefoot.envs.spaces.nesting import (
     VARYING,
     Path,
     assemble,
-    label,
     observed_leaves,
     pick,
     without_keys,
 )
-from surefoot.envs.spaces.padding import PaddedTable, count_rows, most_rows, table_name
+from surefoot.envs.spaces.padding import PaddedTable, table_name
 from surefoot.envs.spaces.wording import brief
+from surefoot.envs.spaces.writers import BadValueError, TooManyRowsError, Writer
 
 if TYPE_CHECKING:
     from jax import Array
 
     from surefoot.envs.spaces.arrays import Observation
 
-Writer = Callable[[Any, Any], None]
-"""Takes an index into the leading axes of some arrays, and a value to check and store there."""
+__all__ = ["MASK_KEY", "BadValueError", "ObservationCodec", "TooManyRowsError"]
 
 MASK_KEY = "action_mask"
-_SHORT = 48  # Up to this many numbers, Python checks them sooner than NumPy starts.
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-class BadValueError(InputError):
-    """An observation, reward or mask that cannot be used. The message names which."""
-
-
-class TooManyRowsError(BadValueError):
-    """A Sequence or a Graph has more rows than `env.max_rows` gives it room for."""
-
-    setting = ""  # The one that would give it enough, such as `env.max_rows=64`, if any can.
-
-
-_FAULTS = BadValueError, ValueError, TypeError, LookupError, OverflowError
 
 
 class ObservationCodec:
@@ -77,27 +68,19 @@ class ObservationCodec:
         `privileged` has the keys that only critics read, which they do as plain numbers.
         """
         self.space, self.actor_space = space, without_keys(space, privileged)
-        shown = {path for path, _ in observed_leaves(self.actor_space)}
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+        for_actors = {path for path, _ in observed_leaves(self.actor_space)}
         found: list[Entry] = []
         self.padded: list[PaddedTable] = []
         for path, leaf in _seen_leaves(space):
-            if path not in shown:
-                found.append(_privileged_entry(found, path, leaf))
-                continue
-            if isinstance(leaf, VARYING):
+            if path not in for_actors:
+                found.append(privileged_entry(found, path, leaf))
+            elif isinstance(leaf, VARYING):
                 assert max_rows is not None
-                self.padded.append(table := PaddedTable(path, leaf, max_rows[table_name(path)]))
-                for index, (own, shape) in enumerate(table.shapes.items()):
-                    entry = entry_after(found, own, spaces.Box(-np.inf, np.inf, shape), "reals")
-                    found.append(replace(entry, is_padded=True, is_edges=index > 0))
-                continue
-            if isinstance(leaf, spaces.Box):
-                image = image_layout(leaf, channels)
-                entry = entry_after(found, path, leaf, "images" if image else "reals", image=image)
+                self.padded.append(PaddedTable(path, leaf, max_rows[table_name(path)]))
+                found += padded_entries(found, self.padded[-1])
             else:
-                entry = entry_after(found, path, leaf, "symbols")
-            found.append(entry)
+                found.append(observed_entry(found, path, leaf, channels))
         if not any(entry.size for entry in found):
             raise InputError(
                 f"The observation space, {brief(space)}, is empty: there is nothing to see."
@@ -150,38 +133,26 @@ class ObservationCodec:
         `target` has an `Observation`'s three fields. The function runs at every env step, so all
         that can be decided is decided here. For acting alone, an unusable privileged entry is zero.
         """
-        writers: list[tuple[Entry | PaddedTable, Writer]] = [
-            (x, _WRITERS[x.kind](x, x.view(target))) for x in self._observed if not x.is_padded
+        parts: list[tuple[Entry | PaddedTable, Writer]] = [
+            (entry, writers.entry_writer(entry, target))
+            for entry in self._observed
+            if not entry.is_padded
         ]
         for table in self.padded:
             views = [x.view(target) for x in self.real_entries if x.path in table.shapes]
-            writers.append((table, _padded_writer(table, views, len(self.padded) == 1)))
+            parts.append((table, writers.table_writer(table, views, len(self.padded) == 1)))
 
         def write(index: Any, observation: Any) -> None:
-            for entry, write_entry in writers:
+            for entry, write_entry in parts:
                 try:
                     write_entry(index, pick(observation, entry.path) if entry.path else observation)
-                except _FAULTS as error:
+                except writers.FAULTS as error:
                     if not (is_for_acting and isinstance(entry, Entry) and entry.is_privileged):
-                        raise _misfit(entry, error) from None
+                        raise writers.misfit(entry, error) from None
                     entry.view(target)[index] = 0
 
         is_vector = isinstance(self.space, spaces.Box) and self.space.shape == (self.n_reals,)
-        if not (is_vector and self.n_reals <= _SHORT):
-            return write
-        reals, shape = target.reals, self.space.shape
-
-        def write_vector(index: Any, value: Any) -> None:
-            """The commonest case in half the time. Whatever is doubtful goes the long way."""
-            is_plain = (
-                type(value) is np.ndarray and value.shape == shape and value.dtype.kind == "f"
-            )
-            if is_plain and math.hypot(*value.tolist()) < _LARGEST:
-                reals[index] = value
-            else:
-                write(index, value)
-
-        return write_vector
+        return writers.vector_writer(target.reals, write) if is_vector else write
 
     def checker(self) -> Callable[[Any], None]:
         """A function that checks an observation as `writer` does, and keeps nothing."""
@@ -190,11 +161,13 @@ class ObservationCodec:
     def check_privileged(self, observation: Any) -> None:
         """Refuse an observation that would do for acting, and not for a critic."""
         for entry in (own for own in self._observed if own.is_privileged):
-            write = _WRITERS[entry.kind](entry, entry.view(self.blank(1)))
+            write = writers.entry_writer(entry, self.blank(1))
             try:
                 write(0, pick(observation, entry.path))
-            except _FAULTS as error:
-                raise BadValueError(f"{_misfit(entry, error)}. The critic reads it.") from None
+            except writers.FAULTS as error:
+                raise BadValueError(
+                    f"{writers.misfit(entry, error)}. The critic reads it."
+                ) from None
 
     def encode(self, observation: Any, extras: Mapping[str, "Array"] = {}) -> "Observation":
         """One observation of JAX arrays, inside `jit`. Any padded table must come as such."""
@@ -205,9 +178,9 @@ class ObservationCodec:
         def value(entry: Entry) -> "Array":
             try:
                 array = jnp.asarray(pick(observation, entry.path))
-                _check_shape(array, entry)
+                writers.check_shape(array, entry)
             except (ValueError, TypeError, LookupError) as error:
-                raise _misfit(entry, error) from None
+                raise writers.misfit(entry, error) from None
             return array
 
         reals = [value(entry).ravel() for entry in self.real_entries]
@@ -236,131 +209,14 @@ class ObservationCodec:
 
 
 def _seen_leaves(space: gym.Space) -> list[tuple[Path, Any]]:
-    """An action mask is no input of the networks, unless it is all that the observation holds."""
+    """The leaves that networks read. An action mask is not one, unless there is nothing else."""
     found = observed_leaves(space)
     if isinstance(space, spaces.Dict) and len(space) > 1:
         return [(path, leaf) for path, leaf in found if path[0] != MASK_KEY]
     return found
 
 
-def _privileged_entry(earlier: Sequence[Entry], path: Path, leaf: gym.Space) -> Entry:
-    if isinstance(leaf, VARYING):
-        raise InputError(
-            "network.critic.privileged takes entries of a fixed size, and the "
-            f"{label('observation', path)} is a {type(leaf).__name__}. Pad it into a Box."
-        )
-    kind: Kind = "reals" if isinstance(leaf, spaces.Box) else "symbols"
-    return entry_after(earlier, path, leaf, kind, is_privileged=True)
-
-
 def _join(arrays: Sequence["Array"], dtype: type) -> "Array":
     import jax.numpy as jnp
 
     return jnp.concatenate(arrays, dtype=dtype) if arrays else jnp.zeros(0, dtype)
-
-
-def _misfit(entry: Entry | PaddedTable, error: Exception) -> BadValueError:
-    if isinstance(error, BadValueError):
-        return error
-    reason = "it is missing" if isinstance(error, LookupError) else str(error)
-    name = label("observation", entry.path)
-    return BadValueError(f"The {name} does not fit its space, {brief(entry.space)}: {reason}")
-
-
-def _check_shape(array: Any, entry: Entry) -> None:
-    shape = entry.shape
-    if array.shape != shape and array.squeeze().shape != tuple(n for n in shape if n != 1):
-        raise ValueError(f"its shape is {array.shape}")
-
-
-def _not_finite(entry: Entry | PaddedTable) -> BadValueError:
-    return BadValueError(f"The {label('observation', entry.path)} holds NaN or infinity")
-
-
-def _too_many_rows(table: PaddedTable, count: int, is_alone: bool) -> TooManyRowsError:
-    key = "env.max_rows" if is_alone else f"env.max_rows.{table_name(table.path)}"
-    found, limit = (
-        f"The {label('observation', table.path)} has {count:,} rows",
-        most_rows(table.space),
-    )
-    if count > limit:
-        return TooManyRowsError(f"{found}, and {key} can be {limit:,} at most")
-    error = TooManyRowsError(f"{found}, and {key} gives it room for {table.n_rows:,}")
-    error.setting = f"{key}={min(1 << (count + count // 2).bit_length(), limit)}"
-    return error
-
-
-def _real_writer(entry: Entry, columns: np.ndarray) -> Writer:
-    flat_shape = columns.shape[-1:] if len(entry.shape) == 1 else None
-    is_short = columns.shape[-1] <= _SHORT
-
-    def write(index: Any, value: Any) -> None:
-        if getattr(value, "shape", ()) != flat_shape:
-            value = np.asarray(value, np.float32)
-            _check_shape(value, entry)
-            value = value.ravel()
-        columns[index] = value
-        stored = columns[index]
-        if not (math.isfinite(sum(stored.tolist())) if is_short else np.isfinite(stored).all()):
-            raise _not_finite(entry)
-
-    return write
-
-
-def _padded_writer(table: PaddedTable, views: list[np.ndarray], is_alone: bool) -> Writer:
-    shapes = list(table.shapes.values())
-
-    def write(index: Any, value: Any) -> None:
-        if (count := count_rows(table.space, value)) > table.n_rows:
-            raise _too_many_rows(table, count, is_alone)
-        parts: list[tuple[Any, np.ndarray]] = [(slice(count), table.rows(value))]
-        if isinstance(table.space, spaces.Graph):
-            parts.append(table.edges(value, count))
-        for view, shape, (places, rows) in zip(views, shapes, parts, strict=True):
-            if not (np.abs(rows) < _LARGEST).all():
-                raise _not_finite(table)
-            cells = np.zeros(shape, np.float32)
-            cells[places] = rows
-            view[index] = cells.ravel()
-
-    return write
-
-
-def _symbol_writer(entry: Entry, columns: np.ndarray) -> Writer:
-    options = np.array(entry.options)
-    is_single = isinstance(entry.space, spaces.Discrete)
-    members = range(entry.space.start, entry.space.start + entry.space.n) if is_single else range(0)
-
-    def write(index: Any, value: Any) -> None:
-        if type(value) in (int, np.int64) and int(value) in members:
-            columns[index] = value - members.start
-            return
-        value = np.asarray(value)
-        if value.dtype.kind == "O":
-            value = value.astype(float)
-        _check_shape(value, entry)
-        if value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise _not_finite(entry)
-        counted = value.ravel() - entry.starts
-        if ((counted < 0) | (counted >= options)).any():
-            raise ValueError(f"it is {value.tolist()!s:.80}")
-        columns[index] = counted
-
-    return write
-
-
-def _image_writer(entry: Entry, images: np.ndarray) -> Writer:
-    layout = entry.image
-    assert layout is not None
-
-    def write(index: Any, value: Any) -> None:
-        value = np.asarray(value)
-        _check_shape(value, entry)
-        if value.dtype.kind == "f" and not np.isfinite(value).all():
-            raise _not_finite(entry)
-        images[index] = layout.to_planes(value.reshape(entry.shape))
-
-    return write
-
-
-_WRITERS = {"reals": _real_writer, "symbols": _symbol_writer, "images": _image_writer}

@@ -11,9 +11,10 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.actions.codec import ActionCodec, action_settings
 from surefoot.envs.spaces.actions.masks import JointMask
 from surefoot.envs.spaces.nesting import without_keys, without_text
-from surefoot.envs.spaces.observations import MASK_KEY, BadValueError, ObservationCodec
+from surefoot.envs.spaces.observations import MASK_KEY, ObservationCodec
 from surefoot.envs.spaces.sizing import MaxRows, choose_max_rows
 from surefoot.envs.spaces.wording import brief
+from surefoot.envs.spaces.writers import BadValueError
 
 if TYPE_CHECKING:
     from surefoot.envs.spaces.actions.settings import ActionSettings

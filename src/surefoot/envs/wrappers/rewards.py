@@ -14,7 +14,7 @@ from surefoot.envs.compatibility.values import read_number
 from surefoot.envs.kinds import layers
 from surefoot.envs.spaces.actions.codec import ActionCodec
 from surefoot.envs.spaces.actions.masks import JOINT_KEY, mask_in, with_held
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.envs.wrappers.base import BuiltInWrapper, WrapperWithRange
 
 # In `info`: the episode's total reward so far, before any clipping or shaping.

@@ -13,8 +13,8 @@ from surefoot.envs.spaces.actions.masks import MaskCodec
 from surefoot.envs.spaces.actions.shares import LinearShares, Shares
 from surefoot.envs.spaces.entries import Entry, entry_after
 from surefoot.envs.spaces.nesting import Path, assemble, label, leaves, pick
-from surefoot.envs.spaces.observations import BadValueError
 from surefoot.envs.spaces.wording import brief
+from surefoot.envs.spaces.writers import BadValueError
 
 if TYPE_CHECKING:
     from surefoot.envs.spaces.actions.settings import ActionSettings

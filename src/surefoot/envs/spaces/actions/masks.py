@@ -17,8 +17,9 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.core.errors import InputError
-from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
+from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.spaces.wording import brief
+from surefoot.envs.spaces.writers import BadValueError
 
 JOINT_KEY = "joint_mask"
 MOST_COMBINATIONS = 250_000

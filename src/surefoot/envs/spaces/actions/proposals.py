@@ -10,7 +10,7 @@ from surefoot.core.config.mistakes import brief
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces import wording
 from surefoot.envs.spaces.actions.codec import ActionCodec
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 
 PROPOSAL_KEY = "surefoot.proposal"
 """In `info`: what the rule that a policy improves would do."""
