@@ -205,7 +205,7 @@ def _rebuild_all(arguments: Any, types: Any) -> Any:
 
 
 def _rebuild_argument(value: Any, kind: Any) -> Any:
-    """A value that was given in place of the stored one, and does not fit its type, stays as is."""
+    """A stored value in its own type. One given in its place, that does not fit, stays as is."""
     if kind == ["object"]:
         is_label = isinstance(value, str) and value.startswith("<") and value.endswith(">")
         return NotStored(value) if is_label else value

@@ -101,7 +101,7 @@ class CallMeter:
 
 
 class _CountedStep:
-    """Takes the place of one layer's `step`. No wrapper could see a `reset` that calls `step`."""
+    """A counter in place of one layer's `step`. A wrapper would miss a `reset` that steps."""
 
     def __init__(
         self, meter: CallMeter, layer: Any, size: int, counts: list[int], number: int
@@ -163,7 +163,7 @@ def counting(cap: int, file: Path | None = None) -> Iterator[CallMeter]:
 
 @contextmanager
 def probing(share: float) -> Iterator[None]:
-    """Around a look at an env. Under a cap, it is broken off at that share of the calls left."""
+    """A context for trying an env out. Under a cap, it ends at this share of the calls left."""
     with ExitStack() as stack:
         if meter := current_meter():
             stack.enter_context(suppress(OutOfCallsError))

@@ -45,7 +45,7 @@ class GoalFunction:
     method: Callable[..., Any]
     read: Callable[[Any], Any]
     takes_batches: bool  # As Stable-Baselines3 asks. Otherwise one pair at a time, as `step` does.
-    info_keys: tuple[str, ...] = ()  # Those that it cannot do without.
+    info_keys: tuple[str, ...] = ()  # The keys of `info` that it reads.
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
         goals = achieved.copy(), desired.copy()
@@ -89,7 +89,7 @@ class Goals:
         return self._rescalings[key].undo(values.reshape(len(values), -1))
 
     def set_desired(self, observation: "Observation", goals: np.ndarray) -> None:
-        """Write them in place, and wherever else a wrapper such as `previous` repeats them."""
+        """Write the desired goals in place, and wherever a wrapper such as `previous` has them."""
         shape = self._codec.space[DESIRED].shape  # type: ignore[index]
         shown = self._rescalings[DESIRED].apply(goals, int(np.prod(shape)))
         for entry, values in self._entries(observation):
@@ -100,7 +100,7 @@ class Goals:
                 else:
                     values[...] = own if entry.starts is None else own - entry.starts
 
-    def _entries(self, observation: "Observation") -> list[tuple[Entry, Any]]:
+    def _entries(self, observation: "Observation") -> list[tuple[Entry, np.ndarray]]:
         """Each entry of the space, with a view of its values."""
         return [(entry, entry.view(observation)[:, 0]) for entry in self._codec.entries]
 

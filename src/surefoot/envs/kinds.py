@@ -1,7 +1,9 @@
 """Questions about any env: what it wraps, and what it can do."""
 
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -43,3 +45,21 @@ def is_jax_env(candidate: object) -> bool:
 def has_env_methods(candidate: object) -> bool:
     """Whether it looks like an env, or the class of one, of whatever library."""
     return hasattr(candidate, "step") and hasattr(candidate, "reset")
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    """Its parameters by name. Compiled code, and what cannot be called, show none."""
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def takes_seed(reset: Callable[..., Any]) -> bool:
+    """Whether an env's `reset` accepts `seed=`. Compiled code is taken to."""
+    try:
+        with suppress(ValueError):
+            inspect.signature(reset).bind_partial(seed=0)
+    except TypeError:
+        return False
+    return True

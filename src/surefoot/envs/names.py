@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from surefoot.envs.source import EnvSource
 
 Names = dict[Path, tuple[str, ...]]
-"""Those of each named array. They cover its last axes: a vector's numbers, or a table's columns."""
+"""The names for each array. They cover its last axes: a vector's numbers, or a table's columns."""
 Shapes = dict[Path, tuple[int, ...]]
 
 
@@ -108,7 +108,7 @@ def number_names(names: Sequence[str], size: int, has_rows: bool = False) -> lis
 
 
 def _shapes(space: gym.Space) -> Shapes:
-    """Of each array that can be named. For a Sequence or a Graph's nodes, that of one row."""
+    """The shape of each array that can be named. For a Sequence or a Graph, that of one row."""
     shapes = {}
     for path, leaf in observed_leaves(space):
         own = row_space(leaf) if isinstance(leaf, VARYING) else leaf
@@ -131,7 +131,7 @@ def _by_key(given: Mapping[str, tuple[str, ...]], shapes: Shapes) -> Names:
 
 
 def _from_one_list(given: tuple[str, ...], shapes: Shapes) -> Names:
-    """It names the only array, the only table that it fits, or a Tuple's arrays in turn."""
+    """Give one list to the only array, to the only table that it fits, or to a Tuple's parts."""
     if len(shapes) == 1:
         return dict.fromkeys(shapes, given)
     tables = [path for path, shape in shapes.items() if shape[1:] == (len(given),)]
@@ -150,7 +150,7 @@ def _from_one_list(given: tuple[str, ...], shapes: Shapes) -> Names:
 
 
 def _through(wrapper: Mapping[str, Any], names: Names) -> Names:
-    """Most wrappers leave each number in its place along the last axis."""
+    """The names after a wrapper. Most leave each number in its place along the last axis."""
     is_dict = any(isinstance(key, str) for path in names for key in path[:1])
     if wrapper["type"] == "keep":
         kept = as_list(wrapper["entries"])

@@ -42,12 +42,12 @@ class EnvSource:
             self._wrap = wrapper_chain(settings.wrappers)
             self.origin = find_origin(settings) if given is None else _as_origin(given, settings)
         self.own_spaces: tuple[gym.Space, gym.Space] | None = None
-        """Those beneath any wrappers, once an env has been made with some."""
+        """The two spaces beneath any wrappers, once an env has been made with some."""
         self.rule: Rule | None = None
-        """The one that a policy improves, which a pool runs beside each of these envs."""
+        """The rule that a policy improves, which a pool runs beside each of these envs."""
         self._next: AnyEnv | None = None
         self._undo = ExitStack()
-        self._meter: CallMeter | None = None  # That of the process which sent this source here.
+        self._meter: CallMeter | None = None  # The meter of the process that sent this source here.
 
     @property
     def is_single_object(self) -> bool:
@@ -112,7 +112,8 @@ class EnvSource:
         return env
 
     def _made(self, drawn: Draw) -> Any:
-        origin, settings = self.origin, self.settings.with_kwargs(drawn) if drawn else self.settings
+        origin = self.origin
+        settings = self.settings.with_kwargs(drawn) if drawn else self.settings
         if self.is_single_object or is_jax_env(origin):
             return origin
         try:

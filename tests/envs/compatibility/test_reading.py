@@ -15,6 +15,7 @@ import surefoot as sf
 from surefoot.envs.compatibility.exits import refusing_exit
 from surefoot.envs.compatibility.observations import warn_of_lost_future
 from surefoot.envs.compatibility.reading import EnvReader
+from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.source import EnvSource
 from surefoot.envs.wrappers.chain import wrapper_chain
@@ -213,3 +214,9 @@ def test_a_live_env_gets_its_own_limit_back():
     env, policy = gym.wrappers.TimeLimit(Corridor(-1), 5), tiny_ppo(Corridor, 50).policy
     assert sf.evaluate(policy, env, episodes=1, max_episode_steps=8).lengths == [8]
     assert length_of_an_episode(env) == 5
+
+
+def test_a_rules_action_in_a_box_of_integers_is_rounded_as_a_policys_is():
+    space = spaces.Box(-9, 9, (2,), int)
+    action = Rule(lambda observation, info: [2.7, -0.6]).choose(None, {}, space)
+    assert action.tolist() == [3, -1]

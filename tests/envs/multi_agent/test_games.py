@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import TimeLimit
 from pettingzoo import ParallelEnv
 
 import surefoot as sf
+from surefoot.envs.multi_agent.agent_turns import AgentTurns
 from surefoot.envs.multi_agent.apis import as_game
 from surefoot.envs.multi_agent.contests import is_competitive
+from surefoot.envs.multi_agent.policy_mapping import map_agents
 from surefoot.rollout.opponents import PastOpponents
 from tests.games import Drift, Exchange, Nim, Recall, Shifts, Teams, Turns, perfect_nim, seen
 
@@ -256,3 +259,39 @@ def test_the_past_keeps_a_bounded_pool_of_copies_and_favours_the_newest():
     assert set(picks) == set(past.kept)
     assert min(picks) < 500_000 < 950_000 < max(picks)
     assert picks.count(max(picks)) / 2000 == pytest.approx(0.5 + 0.5 / 20, abs=0.04)
+
+
+class OneArray(Exchange):
+    """Writes each agent's number into the same array. It is cut after `cut_at` moves."""
+
+    def __init__(self, cut_at):
+        self.cut_at, self.sight = cut_at, seen(0)
+
+    def observe(self, agent):
+        self.sight[0] = "ab".index(agent)
+        return self.sight
+
+    def move(self, agent, action):
+        self.truncations = dict.fromkeys(self.agents, self.moves == self.cut_at)
+        return super().move(agent, action)
+
+
+@pytest.mark.parametrize(("cut_at", "limit"), [(2, 9), (9, 2)])
+def test_agents_that_share_one_array_are_each_cut_with_their_own_observation(cut_at, limit):
+    game = TimeLimit(as_game(OneArray(cut_at)), limit)
+    turns = AgentTurns(game, map_agents(game), {})
+    turns.reset(seed=0)
+    assert [turns.step(0)[3] for _ in range(2)] == [False, True]
+    assert {own.turn.agent: own.turn.observation[0] for own in turns.closed} == {"a": 0, "b": 1}
+
+
+def test_a_game_that_asks_for_an_exact_int_gets_one():
+    class Strict(Exchange):
+        def step(self, action):
+            self.got_an_int = type(action) is int
+            return super().step(action)
+
+    game = as_game(raw := Strict())
+    game.reset(seed=0)
+    game.step({"a": 1})
+    assert raw.got_an_int

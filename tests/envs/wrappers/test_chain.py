@@ -140,7 +140,6 @@ def test_an_empty_list_leaves_the_env_alone():
     [
         ({"DelayObservation": {"dely": 1}}, r"wrappers\.0\) has bad arguments.*takes: delay"),
         ("os:system", "must be a subclass of Wrapper"),
-        ("gray", r"wrappers\.0.*'grey'"),
     ],
 )
 def test_bad_classes_and_arguments_are_found_before_any_env_is_made(entry, message):

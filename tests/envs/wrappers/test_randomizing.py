@@ -127,3 +127,15 @@ def test_workers_draw_the_same_envs(tmp_path):
     tiny_ppo(Tank, randomize=RANGES, out=tmp_path / "there", workers=1)
     here, there = (read_csv(tmp_path / name / "episodes.csv") for name in ("here", "there"))
     assert sorted(row["reward"] for row in here) == sorted(row["reward"] for row in there)
+
+
+def test_an_optional_float_is_drawn_as_a_real():
+    def tank(gain: float | None = None):
+        return Bare(gain)
+
+    class Bare(Tank):
+        def __init__(self, own):
+            super().__init__(own)
+
+    env = make(tank, randomize={"gain": [1, 2]})
+    assert 1 < env.reset(seed=0)[1]["randomize"]["gain"] < 2

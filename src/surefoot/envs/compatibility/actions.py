@@ -1,16 +1,13 @@
 """Discrete actions for envs that expect Python's integers, and for those that expect NumPy's."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from surefoot.envs.kinds import layers
-
-_TAKE_ANY_INTEGER = ("gymnasium.", "ale_py.", "surefoot.")
+_TAKE_ANY_INTEGER = ("gymnasium.", "ale_py.", "pettingzoo.", "mpe2.", "surefoot.")
 
 
 class Choice(int):
@@ -49,21 +46,19 @@ def as_choice(action: Any) -> Any:
     return _choice(action) if type(action) is int else action
 
 
-def choice_maker(env: gym.Env) -> Callable[[int], int] | None:
-    """What turns an `int` into this env's action; None if it is handed over as it is."""
-    own = [each for each in layers(env) if not type(each).__module__.startswith(_TAKE_ANY_INTEGER)]
-    if not (own and isinstance(env.action_space, gym.spaces.Discrete)):
-        return None
-    return None if any(map(_wants_exact_int, own)) else _choice
+def needs_choices(envs: Iterable[Any]) -> bool:
+    """Whether an env, given with any wrappers, is to get each `int` action as a `Choice`."""
+    own = [env for env in envs if not type(env).__module__.startswith(_TAKE_ANY_INTEGER)]
+    return bool(own) and not any(map(_wants_exact_int, own))
 
 
-def _wants_exact_int(env: gym.Env) -> bool:
+def _wants_exact_int(env: Any) -> bool:
     """Whether its `step` may ask `type(action) is int`, as YAML does, which no subclass passes.
 
     No one value passes that test and has NumPy's methods too, and a step cannot be tried twice to
     see which the env needs. So the names in its code decide.
     """
-    names = set(getattr(getattr(inspect.unwrap(env.step), "__code__", None), "co_names", ()))
-    return ({"type", "int"} <= names or "yaml" in names) and names.isdisjoint(
-        {"item", "astype", "tolist"}
-    )
+    code = getattr(inspect.unwrap(env.step), "__code__", None)
+    names = set(code.co_names if code else ())
+    tests_the_type = {"type", "int"} <= names or "yaml" in names
+    return tests_the_type and names.isdisjoint({"item", "astype", "tolist"})

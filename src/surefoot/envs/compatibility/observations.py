@@ -71,7 +71,7 @@ def warn_of_lost_future() -> None:
 
 
 def filled(space: gym.Space, observation: Any) -> Any:
-    """A first observation that is one number, as in `return 0, {}`, fills its Box."""
+    """A first observation, with one number, as in `return 0, {}`, spread over its Box."""
     if isinstance(space, spaces.Box) and isinstance(observation, (int, float, np.number)):
         return np.full(space.shape, observation)
     return observation

@@ -1,6 +1,5 @@
 """Compatibility wrappers: an env as it was written, made to answer as Gymnasium's API says."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -12,7 +11,7 @@ from gymnasium.utils import seeding
 from gymnasium.vector import VectorEnv
 
 from surefoot.core.errors import InputError
-from surefoot.envs.compatibility.actions import choice_maker
+from surefoot.envs.compatibility.actions import as_choice, needs_choices
 from surefoot.envs.compatibility.observations import Endings, filled, tidier
 from surefoot.envs.compatibility.values import (
     LARGEST_REWARD,
@@ -24,7 +23,7 @@ from surefoot.envs.compatibility.values import (
     reset_parts,
     step_parts,
 )
-from surefoot.envs.kinds import OLD_API, layers
+from surefoot.envs.kinds import OLD_API, layers, parameters_of, takes_seed
 from surefoot.envs.spaces.actions.masks import JOINT_KEY, mask_in
 from surefoot.envs.spaces.observations import MASK_KEY
 
@@ -36,14 +35,15 @@ Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
 class CompatibilityWrapper(gym.Wrapper):
-    """A wrapper for any signature of `reset`, whose `step` gives a float, bools and a mapping."""
+    """A wrapper that calls any form of `reset`, and tidies the reward, the flags and the info."""
 
     def __init__(self, env: gym.Env, is_strict: bool = True) -> None:
         """Unless it `is_strict`, it passes on what it cannot read, for a wrapper to mend."""
         super().__init__(env)
         self._is_strict = is_strict
         self._read = read_step if is_strict else read_what_can_be
-        self._choice = choice_maker(env)
+        is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
+        self._needs_choices = is_discrete and needs_choices(layers(env))
         self._reset_arguments = reset_arguments(env)
         self._sees_box = isinstance(env.observation_space, gym.spaces.Box)
         self.endings = Endings(env.observation_space)
@@ -53,17 +53,20 @@ class CompatibilityWrapper(gym.Wrapper):
         return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        try:
-            result = self.env.reset(**self._reset_arguments(seed, options))
-        except (TypeError, ValueError) as error:
-            explain_wrappers_error(error)
-            raise
+        result = self._reset_env(seed, options)
         try:
             return self._read_start(result)
         except InputError:
             if self._is_strict:
                 raise
             return result
+
+    def _reset_env(self, seed: int | None, options: Any) -> Any:
+        try:
+            return self.env.reset(**self._reset_arguments(seed, options))
+        except (TypeError, ValueError) as error:
+            explain_wrappers_error(error)
+            raise
 
     def _read_start(self, result: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = reset_parts(result)
@@ -75,8 +78,8 @@ class CompatibilityWrapper(gym.Wrapper):
         return filled(self.env.observation_space, observation), read_info(info)
 
     def step(self, action: Any) -> Transition:
-        if self._choice is not None and type(action) is int:
-            action = self._choice(action)
+        if self._needs_choices:
+            action = as_choice(action)
         try:
             result = self.env.step(action)
         except ValueError as error:
@@ -133,18 +136,23 @@ class EnvReader(CompatibilityWrapper):
         observation, info = self.reset(seed=seed)
         if not self._has_begun:  # An attribute may not exist before the first reset.
             self._has_begun, self._own_mask = True, mask_source(self.env)
-        mask, self.first_info = info.get(MASK_KEY), info
+        self.first_info = info
+        return observation, self._mask(info)
+
+    def _mask(self, info: Mapping[str, Any]) -> Any:
+        """The masks in `info`. Without a flat one there, the env's `action_masks` is asked."""
+        mask = info.get(MASK_KEY)
         if mask is None and self._own_mask is not None:
             mask = self._own_mask()
-        return observation, mask_in(info, mask)
+        return mask_in(info, mask) if JOINT_KEY in info else mask
 
     def advance(self, action: Any) -> tuple[Any, Any, float, bool, bool, Mapping[str, Any]]:
         """Step the env. Gives the observation, its mask, the reward, both flags and the info.
 
         It runs at every step, so it repeats its base class rather than pay for the call.
         """
-        if self._choice is not None and type(action) is int:
-            action = self._choice(action)
+        if self._needs_choices:
+            action = as_choice(action)
         try:
             result = self.env.step(action)
         except ValueError as error:
@@ -163,23 +171,17 @@ class EnvReader(CompatibilityWrapper):
             and type(reward) in _USUAL_REWARDS
             and abs(reward) < LARGEST_REWARD
         ):
-            mask = info.get(MASK_KEY)
-            if mask is None and self._own_mask is not None:
-                mask = self._own_mask()
-            if JOINT_KEY in info:
-                mask = mask_in(info, mask)
-            return observation, mask, float(reward), False, False, info
+            return observation, self._mask(info), float(reward), False, False, info
         observation, reward, terminated, truncated, info = read_step(result)
-        if not abs(reward) < LARGEST_REWARD:
-            read_reward(reward)
-        mask = info.get(MASK_KEY)
-        if terminated or truncated:
-            if observation is None:
-                observation, terminated = self.endings.read(observation, terminated)
-            mask = None if terminated else final_mask(mask, self._own_mask)
-        elif mask is None and self._own_mask is not None:
-            mask = self._own_mask()
-        mask = None if terminated else mask_in(info, mask)
+        reward = read_reward(reward)
+        if observation is None and (terminated or truncated):
+            observation, terminated = self.endings.read(observation, terminated)
+        if terminated:
+            mask = None
+        elif truncated:
+            mask = mask_in(info, final_mask(info.get(MASK_KEY), self._own_mask))
+        else:
+            mask = self._mask(info)
         return observation, mask, reward, terminated, truncated, info
 
 
@@ -209,23 +211,18 @@ def final_mask(mask: Any, own_mask: Callable[[], Any] | None) -> Any:
 
 def reset_arguments(env: gym.Env | VectorEnv) -> Callable[[int | None, Any], dict[str, Any]]:
     """A function from a seed and options to the keywords that this env's `reset` takes."""
-    try:
-        parameters = inspect.signature(env.reset).parameters
-    except ValueError:  # Compiled code.
-        return partial(_reset_arguments, env, True, False)
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    options = parameters.get("options")
+    options = parameters_of(env.reset).get("options")
     needs_options = options is not None and options.default is options.empty
-    return partial(_reset_arguments, env, takes_any or "seed" in parameters, needs_options)
+    return partial(_reset_arguments, env, takes_seed(env.reset), needs_options)
 
 
 def _reset_arguments(
-    env: gym.Env | VectorEnv, takes_seed: bool, needs_options: bool, seed: int | None, options: Any
+    env: gym.Env | VectorEnv, has_seed: bool, needs_options: bool, seed: int | None, options: Any
 ) -> dict[str, Any]:
-    arguments = {"seed": seed} if takes_seed else {}
+    arguments = {"seed": seed} if has_seed else {}
     if needs_options or options is not None:
         arguments["options"] = options
-    if seed is not None and not takes_seed:  # Do what `gymnasium.Env.reset` would have.
+    if seed is not None and not has_seed:  # Do what `gymnasium.Env.reset` would have.
         env.unwrapped.np_random, _ = seeding.np_random(seed)
         if callable(own_way := getattr(env.unwrapped, "seed", None)):
             own_way(seed)

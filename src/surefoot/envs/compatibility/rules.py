@@ -35,12 +35,12 @@ class Rule:
         self._reset = _reset_of(self.function)
 
     def begin(self) -> None:
-        """A rule that remembers, such as a PI controller, may have a `reset`."""
+        """Start an episode: call any `reset` of a rule that remembers, such as a PI controller."""
         if self._reset:
             self._reset()
 
     def for_another_agent(self) -> "Rule":
-        """With a memory of its own, if it has one."""
+        """A copy with a memory of its own, or the rule itself if it has no `reset`."""
         if not self._reset:
             return self
         try:
@@ -62,7 +62,7 @@ class Rule:
         return copied
 
     def call(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """Whatever it gives, unchecked."""
+        """The function's answer, unchecked."""
         assert self.function is not None
         try:
             return self.function(observation, info)
@@ -77,17 +77,16 @@ class Rule:
         info = with_mask(info, mask.flat if isinstance(mask, JointMask) else mask)
         action = as_action(given := self.call(observation, info), space)
         mask = with_held(mask_in(info, mask), observation)
-        if isinstance(mask, JointMask) and ActionCodec(space).is_forbidden(action, mask):
-            raise InputError(f"The rule gave {brief(given)}, which the env's joint mask forbids.")
+        is_joint = isinstance(mask, JointMask)
+        is_checked = is_joint or (mask is not None and "mask" not in self._warned_of)
+        if is_checked and ActionCodec(space).is_forbidden(action, mask):
+            if is_joint:
+                raise InputError(
+                    f"The rule gave {brief(given)}, which the env's joint mask forbids."
+                )
+            self._warn("mask", given, "the env's action mask forbids")
         if "space" not in self._warned_of and not space.contains(action):
             self._warn("space", given, f"is outside {wording.brief(space)}")
-        is_flat = mask is not None and not isinstance(mask, JointMask)
-        if (
-            is_flat
-            and "mask" not in self._warned_of
-            and ActionCodec(space).is_forbidden(action, mask)
-        ):
-            self._warn("mask", given, "the env's action mask forbids")
         return action
 
     def _warn(self, kind: str, given: Any, fault: str) -> None:
@@ -130,8 +129,9 @@ def _reset_of(rule: Any) -> Callable[[], object] | None:
 
 
 def _fitted(value: Any, space: Any) -> Any:
-    numbers = np.asarray(value, float).reshape(space.shape)
-    is_whole = isinstance(space, gym.spaces.Box) or (numbers == numbers.round()).all()
-    if not (np.isfinite(numbers).all() and is_whole):
+    numbers, is_real = np.asarray(value, float).reshape(space.shape), space.dtype.kind == "f"
+    if isinstance(space, gym.spaces.Box) and not is_real:
+        numbers = np.asarray(numbers.round())  # To the nearest, as a policy's action is.
+    if not (np.isfinite(numbers).all() and (is_real or (numbers == numbers.round()).all())):
         raise ValueError
     return int(numbers) if isinstance(space, gym.spaces.Discrete) else numbers.astype(space.dtype)

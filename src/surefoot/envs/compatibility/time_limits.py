@@ -41,7 +41,7 @@ def with_time_limit(env: gym.Env, steps: int, undo: ExitStack) -> gym.Env:
     return TimeLimit(CompatibilityWrapper(env, is_strict=False), steps)
 
 
-class LastResort(CompatibilityWrapper):
+class FallbackTimeLimit(CompatibilityWrapper):
     """A time limit for an env that has none. It marks an episode that it cuts as `CUT_SHORT`."""
 
     def __init__(self, env: gym.Env, steps: int) -> None:
@@ -53,7 +53,7 @@ class LastResort(CompatibilityWrapper):
         return super().reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Transition:
-        observation, reward, terminated, truncated, info = CompatibilityWrapper.step(self, action)
+        observation, reward, terminated, truncated, info = super().step(action)
         self._steps += 1
         if self._steps >= self._most and not (terminated or truncated):
             truncated, info = True, {**info, CUT_SHORT: True}

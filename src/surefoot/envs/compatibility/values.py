@@ -55,9 +55,7 @@ def read_info(info: Any) -> Any:
 
 def read_step(result: Any) -> tuple[Any, float, bool, bool, Any]:
     """What `step` gives, with a float, two bools and a mapping. The reward may be any float."""
-    if type(result) is not tuple or len(result) != 5:
-        result = step_parts(result)
-    observation, reward, terminated, truncated, info = result
+    observation, reward, terminated, truncated, info = step_parts(result)
     return (
         observation,
         reward if type(reward) is float else read_number(reward, "The reward"),
@@ -98,8 +96,6 @@ def step_parts(result: Any) -> tuple[Any, Any, Any, Any, Any]:
 
 def reset_parts(result: Any) -> tuple[Any, Any]:
     """The two things that `reset` gives."""
-    if type(result) is tuple and len(result) == 2:
-        return result
     match result:
         case tuple((observation, info)) | list((observation, info)):  # Not an array.
             return observation, info
@@ -109,7 +105,7 @@ def reset_parts(result: Any) -> tuple[Any, Any]:
 
 
 def explain_wrappers_error(error: Exception) -> None:
-    """Gymnasium's own wrappers, such as those of `gymnasium.make`, fail on a loose env first."""
+    """Raise a clear error if one of Gymnasium's own wrappers has tripped over a loose env."""
     text = str(error)
     if "reset() got an unexpected keyword argument 'options'" in text:
         raise InputError(

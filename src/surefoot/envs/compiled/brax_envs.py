@@ -81,7 +81,7 @@ class BraxAdapter(JaxEnv):
         return JaxStep(like(after, state), after.obs, after.reward, *ending, info=after.metrics)
 
     def _step(self, state: Any, action: Any) -> Any:
-        """Envs change these mappings in place."""
+        """Step a copy of the state, since envs change its two mappings in place."""
         own = replace(state, metrics=dict(state.metrics), info=dict(state.info))
         return self.env.step(own, action)
 

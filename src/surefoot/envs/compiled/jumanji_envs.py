@@ -80,7 +80,7 @@ class JumanjiAdapter(JaxEnv):
         return JaxStep(state, observation, jnp.sum(timestep.reward), *ending, info=info)
 
     def _masks(self, mask: Array) -> dict[str, Array]:
-        """An env may go on with nothing allowed, as for an agent that is done. Then all is."""
+        """The mask as `info`. If it allows nothing, as for an agent that is done, it allows all."""
         options = tuple(getattr(self.action_space, "nvec", ()))
         # For two choices of two, both kinds of mask have one shape. It counts as a row for each.
         if mask.shape == options != (2, 2):
@@ -113,7 +113,7 @@ def _nested(space: spaces.Space, value: Any) -> Any:
 
 
 def _observation_space(spec: Any) -> spaces.Space:
-    """Whole numbers are reals too: most are counts or places, and some stray past their bounds."""
+    """A spec as Boxes of reals. Most integers are counts or places, and some pass their bounds."""
     if not hasattr(spec, "shape"):
         parts = {key: part for key, part in spec._specs.items() if key != MASK_KEY}
         return spaces.Dict({key: _observation_space(part) for key, part in parts.items()})

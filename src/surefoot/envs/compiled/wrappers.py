@@ -94,7 +94,8 @@ class _ClipReward(_Layer):
 
 class _EndReward(_Layer):
     def step(self, state: Any, action: Any, key: Array) -> JaxStep:
-        step, (if_terminated, if_truncated) = self.env.step(state, action, key), self.wrapper.sums
+        step = self.env.step(state, action, key)
+        if_terminated, if_truncated = self.wrapper.sums
         added = jnp.where(
             step.terminated, if_terminated, jnp.where(step.truncated, if_truncated, 0)
         )

@@ -4,8 +4,6 @@ An env is recognised by its class, so a library is imported only once one of its
 """
 
 import importlib.util
-import inspect
-from collections.abc import Collection
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,7 +11,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from surefoot.core.errors import InputError
-from surefoot.envs.kinds import OLD_API, has_env_methods, is_jax_env
+from surefoot.envs.kinds import OLD_API, has_env_methods, is_jax_env, parameters_of
 from surefoot.envs.making.names import JAX_LIBRARIES
 from surefoot.envs.multi_agent.apis import as_game
 
@@ -64,7 +62,7 @@ def as_env(env: Any) -> AnyEnv:
         return as_game(env)
     if _has_shimmy_for(type(env)):
         shimmy = importlib.import_module("shimmy")
-        takes_seed = "seed" in inspect.signature(env.unwrapped.reset).parameters
+        takes_seed = "seed" in parameters_of(env.unwrapped.reset)
         env = getattr(shimmy, f"GymV{26 if takes_seed else 21}CompatibilityV0")(env=env)
     if not (isinstance(env, gym.Env | VectorEnv) or is_jax_env(env)):
         raise not_an_env(env)
@@ -93,12 +91,13 @@ def not_an_env(candidate: object) -> InputError:
             return InputError(
                 f"{cls.__name__} is {what}. Surefoot cannot step it as it is. {remedy}"
             )
-    if _has_pure_step(cls):
+    of_step, of_reset = (parameters_of(getattr(cls, name, None)) for name in ("step", "reset"))
+    if any(name.endswith(("state", "key", "rng")) for name in (*of_step, *of_reset)):
         return InputError(
             f"{cls.__name__}'s step takes a state, as a JAX env's does, but it is of no library "
             f"that Surefoot knows. {_AS_JAX_ENV}"
         )
-    if "seed" in _parameters(cls, "reset") and not _descends(cls, "gym"):
+    if "seed" in of_reset and not _descends(cls, "gym"):
         return InputError(f"{cls.__name__} is no subclass of gymnasium.Env. Let it be one.")
     return InputError(OLD_API)
 
@@ -112,25 +111,12 @@ def _jax_library(cls: type) -> str | None:
     return next((own for own, base in JAX_LIBRARIES.items() if _descends(cls, own, base)), None)
 
 
-def _parameters(cls: type, method: str) -> Collection[str]:
-    try:
-        return inspect.signature(getattr(cls, method)).parameters
-    except (AttributeError, TypeError, ValueError):
-        return ()
-
-
-def _has_pure_step(cls: type) -> bool:
-    """Whether it is handed its state or its random key."""
-    names = (*_parameters(cls, "step"), *_parameters(cls, "reset"))
-    return any(name.endswith(("state", "key", "rng")) for name in names)
-
-
 def _has_space_methods(cls: type) -> bool:
     return all(callable(getattr(cls, name, None)) for name in ("observation_space", "action_space"))
 
 
 def _wraps_gymnax(env: object) -> bool:
-    """gymnax's wrappers share no base with its envs, and many projects have their own copy."""
+    """Whether it has a gymnax env's methods. gymnax's wrappers share no base with its envs."""
     marks = ("step", "reset", "step_env", "default_params")
     return not isinstance(env, gym.Env | VectorEnv) and all(hasattr(env, name) for name in marks)
 
@@ -140,6 +126,7 @@ def _has_shimmy_for(cls: type) -> bool:
 
 
 def _descends(cls: type, package: str, name: str | None = None) -> bool:
+    """Whether it has a base class from this package, and of this name if one is given."""
     return any(
         f"{base.__module__}.".startswith(f"{package}.") and name in (None, base.__name__)
         for base in cls.__mro__

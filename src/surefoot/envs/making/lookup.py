@@ -105,7 +105,7 @@ def make_by_id(env_id: str, settings: EnvSettings) -> gym.Env:
 
 
 def _register_ids(package: str, bare: str, is_users: bool) -> None:
-    """Some packages, such as MinAtar, leave that to a plugin hook which Gymnasium has dropped."""
+    """Import a package, and run any plugin hook of its own, which Gymnasium no longer does."""
     from importlib.metadata import entry_points
 
     if is_users:

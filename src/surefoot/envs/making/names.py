@@ -90,7 +90,7 @@ def is_registered(env_id: str) -> bool:
 
 
 def _with_version(env_id: str, package: str | None = None) -> str:
-    """An id without a version stands for the latest, as in `gymnasium.make`."""
+    """The id with its latest version, if it names none, as in `gymnasium.make`."""
     module, colon, bare = env_id.rpartition(":")
     with suppress(gym.error.Error):
         namespace, name, version = parse_env_id(bare)

@@ -3,10 +3,8 @@
 Agents that move at once choose one after another, unseen, and the game moves when the last has.
 """
 
-import copy
 from collections import deque
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -21,7 +19,6 @@ from surefoot.envs.multi_agent.opponents import AGENT
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import score
 from surefoot.envs.multi_agent.views import AgentView
-from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.spaces.writers import BadValueError
 from surefoot.native.function import WeightArrays
 
@@ -40,16 +37,16 @@ class LearnerTurn(NamedTuple):
 
 
 class AgentTurns(gym.Wrapper):
-    """A `Game` as an env of one agent, with the learners' mean reward. `closed` has their own."""
+    """A `Game` as an env of one agent. It pays the learners' mean, and `closed` has each one's."""
 
     now: LearnerTurn
     """The turn that the coming action answers."""
     closed: list[LearnerTurn]
-    """Where the last step has brought learners that were waiting to hear how a move went."""
+    """The turns from the last step that each complete a learner's transition."""
     steps_taken: int
-    """By the game itself, in the last step."""
+    """How many steps the game itself took in the last step."""
     result: Finished
-    """Of the last episode."""
+    """The score of the last episode."""
 
     def __init__(self, env: gym.Env, mapping: PolicyMapping, reductions: Mapping[str, str]) -> None:
         super().__init__(env)
@@ -113,7 +110,7 @@ class AgentTurns(gym.Wrapper):
         return shown
 
     def _check_not_idle(self) -> None:
-        """Training would wait for ever for a first transition."""
+        """Refuse a game in which no learner ever moves, or training would wait for ever."""
         if not self._is_over:
             self._idle_episodes = self._idle_steps = 0
             return
@@ -166,8 +163,9 @@ class AgentTurns(gym.Wrapper):
         return self.now.turn.observation, {**self.now.turn.info, AGENT: self.now.turn.agent}
 
     def _last_turns(self, turns: list[Turn]) -> list[Turn]:
-        told = {turn.agent for turn in turns}
-        turns = [*turns, *(self._game.cut(a) for a in self._playing if a not in told)]
+        """The game's final turns, with one for each agent that was waiting. All of them end."""
+        turns, told = [turn.copy() for turn in turns], {turn.agent for turn in turns}
+        turns += [self._game.cut(agent) for agent in self._playing if agent not in told]
         for turn in turns:
             turn.truncated = not turn.terminated
         self._is_cut = any(turn.truncated for turn in turns)
@@ -183,9 +181,10 @@ class AgentTurns(gym.Wrapper):
                 self._left[agent].turn.reward += reward
 
     def _take_turns(self, turns: list[Turn]) -> None:
+        """Count each turn's reward, have the opponents choose, and queue the learners."""
         state = None
         for turn in turns:
-            agent, is_done = turn.agent, turn.terminated or turn.truncated
+            agent, is_done = turn.agent, turn.is_done
             is_first, place = agent not in self._playing, self._learners.get(agent)
             if is_done:
                 self._playing.pop(agent, None)
@@ -209,7 +208,7 @@ class AgentTurns(gym.Wrapper):
                 self.closed.append(self._left.pop(agent))
             if not is_first:
                 if is_done and not self._is_over:
-                    self._left[agent] = _kept(learner_turn)
+                    self._left[agent] = learner_turn
                 else:
                     self.closed.append(learner_turn)
                 statistics.length += 1
@@ -233,11 +232,3 @@ class AgentTurns(gym.Wrapper):
         if not np.isfinite(state).all():
             raise BadValueError("state() holds NaN or infinity")
         return state
-
-
-def _kept(learner_turn: LearnerTurn) -> LearnerTurn:
-    """A copy that the env cannot change, since it may write each observation into one array."""
-    turn = learner_turn.turn
-    observation, mask = copy.deepcopy((turn.observation, turn.mask))
-    info = {**turn.info, MASK_KEY: mask}
-    return learner_turn._replace(turn=replace(turn, observation=observation, info=info))

@@ -36,14 +36,14 @@ class TurnBased(Game):
         return self._turns()
 
     def _turns(self) -> list[Turn]:
-        """Those of the agents that are done, and then that of the next to move."""
+        """The last turn of each agent that is done, and then the turn of the next to move."""
         raw, turns = self.raw, list[Turn]()
         self.is_over = False
         while raw.agents:
             agent = raw.agent_selection
             observation, reward, terminated, truncated, info = raw.last()
             turn = self._turn(agent, observation, reward, terminated, truncated, info=info)
-            if not (turn.terminated or turn.truncated):
+            if not turn.is_done:
                 self._gone.discard(agent)
                 return [*turns, turn]
             if agent not in self._gone:
@@ -105,11 +105,13 @@ class Parallel(Game):
         self._note_rewards(rewards)
         for agent in before | present:
             ending = _flag(terminations, agent), _flag(truncations, agent)
-            reward, info = 0.0 if agent in self._gone else rewards.get(agent, 0.0), infos.get(agent)
-            turn = self._turn(agent, observations.get(agent), reward, *ending, info=info)
+            reward = 0.0 if agent in self._gone else rewards.get(agent, 0.0)
+            turn = self._turn(
+                agent, observations.get(agent), reward, *ending, info=infos.get(agent)
+            )
             turn.reward += waited[agent].reward if agent in waited else 0
             turn.terminated |= not (turn.truncated or agent in present)
-            if turn.terminated or turn.truncated:
+            if turn.is_done:
                 if agent in before:
                     self._gone.add(agent)
                     turns.append(turn)
@@ -133,7 +135,7 @@ _games: WeakValueDictionary[int, Game] = WeakValueDictionary()
 
 
 def as_game(raw: Any) -> Game:
-    """One env always gives the same `Game`, so a factory that repeats itself is noticed."""
+    """The env as a `Game`: always the same one, so a factory that repeats itself is noticed."""
     raw = vars(raw).get("surefoot_bare", raw)  # One from `make_env` must not be wrapped twice.
     if (game := _games.get(id(raw))) is None:
         game = _games[id(raw)] = (TurnBased if hasattr(type(raw), "last") else Parallel)(raw)
@@ -141,7 +143,7 @@ def as_game(raw: Any) -> Game:
 
 
 def _flag(flags: Any, agent: Hashable) -> Any:
-    """One flag may stand for all agents, alone or under RLlib's key."""
+    """An agent's flag. One flag may stand for all agents, alone or under RLlib's key."""
     return flags.get(agent) or flags.get("__all__") if isinstance(flags, dict) else flags
 
 

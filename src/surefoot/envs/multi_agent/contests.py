@@ -120,7 +120,7 @@ def _random_steps(
     for episode in itertools.count():
         (turns, _), is_over = env.reset(seed=episode), False
         while not is_over:
-            acting = (turn for turn in turns if not (turn.terminated or turn.truncated))
+            acting = (turn for turn in turns if not turn.is_done)
             actions = {turn.agent: players[turn.agent](turn, False, random, ()) for turn in acting}
             turns, _, terminated, truncated, _ = env.step(actions)
             is_over = terminated or truncated

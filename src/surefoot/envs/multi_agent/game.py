@@ -1,22 +1,21 @@
 """A turn-based or a parallel PettingZoo env, behind one interface."""
 
-import inspect
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from surefoot.core.errors import InputError
-from surefoot.envs.compatibility.actions import as_choice
+from surefoot.envs.compatibility.actions import as_choice, needs_choices
 from surefoot.envs.compatibility.values import read_flag, read_info, read_reward
-from surefoot.envs.spaces.actions.masks import mask_in, with_held
+from surefoot.envs.kinds import takes_seed
+from surefoot.envs.spaces.actions.masks import JOINT_KEY, mask_in, with_held
 from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.spaces.writers import BadValueError
-
-_TAKE_ANY_INTEGER = ("pettingzoo.", "mpe2.")
 
 
 @dataclass(slots=True)
@@ -31,9 +30,20 @@ class Turn:
     info: Mapping[str, Any]
 
     @property
+    def is_done(self) -> bool:
+        """Whether this is the agent's last turn, in which it does not act."""
+        return self.terminated or self.truncated
+
+    @property
     def mask(self) -> Any:
-        """From its info, or else from its observation."""
+        """The action mask, from its info or else from its observation."""
         return with_held(mask_in(self.info), self.observation)
+
+    def copy(self) -> "Turn":
+        """A copy that the env cannot change, since it may write each observation into one array."""
+        masks = {key: self.info[key] for key in (MASK_KEY, JOINT_KEY) if key in self.info}
+        observation, masks = copy.deepcopy((self.observation, masks))
+        return replace(self, observation=observation, info={**self.info, **masks})
 
 
 class Game(gym.Env, ABC):
@@ -52,7 +62,7 @@ class Game(gym.Env, ABC):
     def __init__(self, raw: Any) -> None:
         self.raw, self.core = raw, getattr(raw, "unwrapped", raw)
         self.name = type(self.core).__name__
-        self._takes_seed = _takes(raw.reset, "seed")
+        self._takes_seed = takes_seed(raw.reset)
         first = self._reset_raw(0)  # PettingZoo's API promises no spaces before a reset.
         self.agents = list(getattr(raw, "possible_agents", ()))
         if not self.agents:
@@ -72,13 +82,13 @@ class Game(gym.Env, ABC):
         )
         self.metadata = getattr(raw, "metadata", {})
         self.episode_seed = 0
-        self._takes_any_integer = type(self.core).__module__.startswith(_TAKE_ANY_INTEGER)
+        self._needs_choices = needs_choices([self.core])
 
     def _reset_raw(self, seed: int) -> Any:
         return self.raw.reset(**{"seed": seed} if self._takes_seed else {})
 
     def _all_spaces(self) -> dict[Hashable, tuple[gym.Space, gym.Space]]:
-        """An env may know an agent's spaces only once it joins. It is then like the first."""
+        """Each agent's two spaces. One that has none until it joins gets the first agent's."""
         present, found = list(getattr(self.raw, "agents", None) or self.agents), {}
         for agent in self.agents:
             try:
@@ -120,7 +130,7 @@ class Game(gym.Env, ABC):
         self.raw.close()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Every episode has a seed of its own, which with its actions is enough to replay it."""
+        """Start an episode with a seed of its own, which with its actions can replay it."""
         super().reset(seed=seed)
         self.episode_seed = int(self.np_random.integers(2**31)) if seed is None else seed
         self._gone: set[Hashable] = set()
@@ -134,7 +144,7 @@ class Game(gym.Env, ABC):
         return turns, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if not self._takes_any_integer:
+        if self._needs_choices:
             action = {agent: as_choice(own) for agent, own in action.items()}
         return self._move(action), 0.0, self.is_over, False, {}
 
@@ -149,13 +159,16 @@ class Game(gym.Env, ABC):
     def _turn(
         self, agent: Hashable, observation: Any, reward: Any, *ending: Any, info: Any
     ) -> Turn:
+        """What the env gave, as a turn. A last one is copied, since the env goes on meanwhile."""
         if agent not in self.spaces:
             raise BadValueError(f"The agent {agent!r:.80} is not among possible_agents")
         terminated, truncated = map(read_flag, ending, ("terminated", "truncated"))
-        return Turn(agent, observation, read_reward(reward), terminated, truncated, read_info(info))
+        turn = Turn(agent, observation, read_reward(reward), terminated, truncated, read_info(info))
+        return turn.copy() if turn.is_done else turn
 
     def _note_rewards(self, rewards: Mapping[Hashable, Any]) -> None:
-        self.rewards, paid = rewards, rewards.items() if self._gone else ()
+        self.rewards = rewards
+        paid = rewards.items() if self._gone else ()
         self.late_rewards = {agent: read_reward(own) for agent, own in paid if agent in self._gone}
 
     @abstractmethod
@@ -178,13 +191,13 @@ def game_in(env: Any) -> Game | None:
 
 
 def game_beneath(env: gym.Env) -> Game:
-    """The same, for an env that is known to be one."""
+    """The game beneath the wrappers of an env that is known to be one."""
     assert isinstance(env.unwrapped, Game)
     return env.unwrapped
 
 
 def _with_mask(space: gym.Space, actions: gym.Space, observations: Iterable[Any]) -> gym.Space:
-    """PettingZoo's tutorial pairs each observation with a mask, which its space leaves out."""
+    """`space`, with the mask that PettingZoo's tutorial adds to observations but not to it."""
     is_paired = any(
         isinstance(seen, dict) and seen.keys() == {"observation", MASK_KEY} for seen in observations
     )
@@ -192,8 +205,3 @@ def _with_mask(space: gym.Space, actions: gym.Space, observations: Iterable[Any]
     if is_declared or not (is_paired and isinstance(actions, gym.spaces.Discrete)):
         return space
     return gym.spaces.Dict({"observation": space, MASK_KEY: gym.spaces.MultiBinary(int(actions.n))})
-
-
-def _takes(function: Any, keyword: str) -> bool:
-    parameters = inspect.signature(function).parameters
-    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -29,7 +29,7 @@ class Opponents(ABC):
         """What plays one agent of one env."""
 
     def draw_weights(self, random: np.random.Generator) -> WeightArrays:
-        """Those that they play the next episode with, if they are policies."""
+        """The weights that they play the next episode with, if they are policies."""
         return ()
 
 

@@ -63,7 +63,7 @@ def map_agents(
     total: float | None = None,
     policies: Mapping[str, Sequence[str]] | None = None,
 ) -> PolicyMapping:
-    """Refuse names that are no agents, and agents that cannot share the policy that they must."""
+    """The mapping that the `agents` settings ask for. It refuses what does not fit the game."""
     game = game_beneath(env)
     teams, learners = find_teams(game, learn, policies), agents_named(game, learn, "agents.learn")
     is_everyone = len(learners) == len(game.agents)

@@ -23,7 +23,7 @@ def score(
     mapping: PolicyMapping,
     steps: int,
 ) -> Finished:
-    """The reward and the env's measures are means over the learners that took part."""
+    """An episode's result. Its reward and measures are means over the learners that took part."""
     ours = [own.so_far() for agent, own in statistics.items() if agent in learners]
     reward = fmean([own.reward for own in ours] or [0.0])
     keys = dict.fromkeys(key for own in ours for key in own.info)
@@ -44,7 +44,7 @@ def score(
 
 
 def _outcome(reward: float, opponents: list[float]) -> str:
-    """It has won if no opponent earned more, and some earned less."""
+    """One of `OUTCOMES`. The policy has won if no opponent earned more, and some earned less."""
     if max(opponents) > reward:
         return "losses"
     return "draws" if min(opponents) == reward else "wins"

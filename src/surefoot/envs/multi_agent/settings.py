@@ -13,7 +13,7 @@ from surefoot.envs.multi_agent.teams import check_teams
 PAST = "past"
 _IN_MEMORY = "<policy in memory {}>"
 policies_in_memory: dict[str, Any] = {}
-"""A `Policy` has no path under which it could be found again."""
+"""Each `Policy` object that was given as `others`, by the name that the settings hold."""
 
 
 def kind_of_others(others: Any) -> Literal["random", "past", "rule", "run"]:

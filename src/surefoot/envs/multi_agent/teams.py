@@ -46,14 +46,14 @@ def agents_named(game: Game, names: Sequence[str], setting: str) -> tuple[Hashab
 def find_teams(
     game: Game, learn: Sequence[str], policies: Mapping[str, Sequence[str]] | None
 ) -> Teams:
-    """Those of `agents.policies`, or else one for each pair of spaces. Empty if all can share."""
+    """The teams in `agents.policies`, or one for each pair of spaces. Empty if all are alike."""
+    learners = agents_named(game, learn, "agents.learn")
     if not policies:
-        groups = _alike(game, agents_named(game, learn, "agents.learn"))
+        groups = _alike(game, learners)
         return dict(zip(_names_for(groups), groups, strict=True)) if len(groups) > 1 else {}
     teams = {
         name: agents_named(game, own, f"agents.policies.{name}") for name, own in policies.items()
     }
-    learners = agents_named(game, learn, "agents.learn")
     members = [agent for own in teams.values() for agent in own]
     if left_out := [agent for agent in learners if agent not in members]:
         raise InputError(
@@ -89,7 +89,7 @@ def _alike(game: Game, agents: Sequence[Hashable]) -> list[tuple[Hashable, ...]]
 
 
 def _names_for(groups: Sequence[Sequence[Hashable]]) -> list[str]:
-    """What each one's agents are called, less their numbers; or else its first agent's name."""
+    """A name for each group: its agents' name less their numbers, or else its first agent's."""
     stems = [{re.sub(r"[_-]?\d+$", "", str(agent)) for agent in own} for own in groups]
     for names in ([stem for own in stems for stem in own], [str(own[0]) for own in groups]):
         are_distinct = len({name.lower() for name in names}) == len(names) == len(groups)

@@ -33,8 +33,8 @@ class AgentView:
     def __init__(
         self, wrap: Callable[[gym.Env], gym.Env], observations: gym.Space, actions: gym.Space
     ) -> None:
-        self._seat = _Seat(observations, actions)
-        self._env = wrap(self._seat)
+        self._inner = _AgentEnv(observations, actions)
+        self._env = wrap(self._inner)
         self._seed: int | None = None
         self.observation_space = self._env.observation_space
         if unfit := [type(own).__name__ for own in layers(self._env) if isinstance(own, _UNFIT)]:
@@ -42,24 +42,24 @@ class AgentView:
 
     def restart(self, seed: int | None) -> None:
         """Take the next turn for the agent's first."""
-        self._seed, self._seat.action = seed, None
+        self._seed, self._inner.action = seed, None
 
     def act(self, action: Any) -> None:
         """Note the move that the next turn follows from."""
-        self._seat.action = action
+        self._inner.action = action
 
     def show(self, turn: Turn) -> Turn:
         """What the wrappers make of the agent's next turn."""
-        seat, reward = self._seat, turn.reward
+        inner, reward = self._inner, turn.reward
         if turn.observation is None:  # Its last, which nobody reads.
-            turn = replace(turn, observation=seat.turn.observation)
-        seat.turn = turn
-        if seat.action is None:
+            turn = replace(turn, observation=inner.turn.observation)
+        inner.turn = turn
+        if inner.action is None:
             observation, info = self._env.reset(seed=self._seed)
         else:
-            observation, earned, _, _, info = self._env.step(seat.action)
+            observation, earned, _, _, info = self._env.step(inner.action)
             reward = float(earned)
-        seat.action = None
+        inner.action = None
         info = {key: value for key, value in info.items() if key != PAID}
         info[BARE] = turn.observation
         if (mask := turn.mask) is not None:  # A wrapper may have hidden it.
@@ -67,7 +67,7 @@ class AgentView:
         return replace(turn, observation=observation, reward=reward, info=info)
 
 
-class _Seat(gym.Env):
+class _AgentEnv(gym.Env):
     """The env beneath an agent's wrappers. The game has moved already, and it tells the result."""
 
     turn: Turn

@@ -100,7 +100,7 @@ class EnvList(Pool):
         finished = []
         for index, action, reward, measures, log in results:
             episode = self._episodes[index]
-            episode.reward += reward
+            episode.reward += reward  # As `episode.add` does, without the cost of the call.
             episode.length += 1
             if measures:
                 episode.add_measures(measures)

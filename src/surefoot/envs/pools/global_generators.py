@@ -15,14 +15,14 @@ _GLOBAL_DRAWS = (
 
 
 def seed_global_generators(seed: int) -> None:
-    """Seed both, in a process that is Surefoot's own."""
+    """Seed NumPy's and Python's generators, in a process that is Surefoot's own."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
 
 
 @contextmanager
 def borrowing_global_generators(seed: int) -> Iterator[None]:
-    """Inside, both start from `seed`. After, they go on as if nothing had been drawn."""
+    """Seed both generators for a while. After, they go on as if nothing had been drawn."""
     numpys, pythons = np.random.get_state(legacy=False), random.getstate()
     try:
         seed_global_generators(seed)
@@ -33,7 +33,7 @@ def borrowing_global_generators(seed: int) -> Iterator[None]:
 
 
 class GlobalDraws:
-    """Says, once, that an env has drawn from one of them."""
+    """A watcher that warns, once, that an env has drawn from a global generator."""
 
     def __init__(self, notify: Callable[[str], None]) -> None:
         self._notify, self.has_told = notify, False

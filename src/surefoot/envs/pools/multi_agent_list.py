@@ -31,7 +31,7 @@ class MultiAgentList(EnvList):
         self.turns = [AgentTurns(env, mapping, reductions) for env in envs]
         super().__init__(self.turns, {}, owns_envs=owns_envs)
         self.opponent_weights: list[WeightArrays] = [()] * self.size
-        """Each env's, as of the last step that all of them finished."""
+        """The opponents' weights in each env, as of the last step that all the envs finished."""
 
     @property
     def team_spaces(self) -> dict[str, tuple[gym.Space, gym.Space]]:
@@ -61,7 +61,7 @@ class MultiAgentList(EnvList):
         return [replace(self.turns[e.env].standing(), env=e.env) for e in super().unfinished()]
 
     def restore(self, snapshot: Any, recorder: Restorable, seeds: Sequence[int]) -> str | None:
-        """Against the learner's past, its collector has restored `opponent_weights`."""
+        """Replay each episode against its own `opponent_weights`, which the collector restored."""
         for game, weights in zip(self.turns, self.opponent_weights, strict=True):
             game.opponent_weights, game.is_replaying = weights, self.mapping.faces_its_past
         reason = super().restore(snapshot, recorder, seeds)

@@ -35,7 +35,7 @@ SMALL_CODES = (
 
 
 def text_notices(space: gym.Space) -> Iterator[str]:
-    """One for each entry of an observation space that is left out."""
+    """A warning for each entry of text in an observation space, which is left out."""
     for path in text_entries(space):
         yield (
             f"The {label('observation', path)} is text, which the policy does not see. If it "
@@ -44,7 +44,7 @@ def text_notices(space: gym.Space) -> Iterator[str]:
 
 
 def notices(envs: "Pool | JaxEnv") -> Iterator[str]:
-    """All that can be said without stepping the envs."""
+    """Every warning that can be given without stepping the envs."""
     yield from text_notices(envs.observation_space)
     if isinstance(envs, VectorPool) and envs.mode_is_assumed:
         yield (

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 import gymnasium as gym
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.exits import close_env, refusing_exit
-from surefoot.envs.compatibility.time_limits import LastResort, has_time_limit
+from surefoot.envs.compatibility.time_limits import FallbackTimeLimit, has_time_limit
 from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.multi_agent.policy_mapping import MappingFactory, map_agents
 from surefoot.envs.pools.env_list import EnvList
@@ -49,48 +49,24 @@ def open_pool(
     `make_mapping` says who plays what, if they turn out to be games of several agents.
     Evaluation gives `last_resort`: the steps at which to cut an episode that has no time limit.
     """
-    owns_envs, settings = not source.is_single_object, source.settings
+    owns_envs = not source.is_single_object
     with refusing_exit(), ExitStack() as on_failure:
         vector = source.vector(n_envs, caller_cuts=last_resort is not None)
-        if vector is not None and type(vector) is not SyncVectorEnv:
-            if source.rule:
-                raise InputError(
-                    "improve runs its rule beside each env, and cannot reach inside this vector "
-                    "env. Give an id or a factory of single envs."
-                )
-            batch = VectorPool(vector, reductions, settings.autoreset, owns_envs=owns_envs)
-            batch.step_time = settings.step_time
-            if settings.max_episode_steps:
-                batch.cut_at(settings.max_episode_steps, is_last_resort=False)
-            elif last_resort and not has_time_limit(vector):
-                batch.cut_at(last_resort, is_last_resort=True)
-            return batch
-        # Stepping a SyncVectorEnv's envs ourselves gives true final states and exact resume.
-        envs = [] if vector is None else list(map(source.limited, vector.envs))
-        while vector is None and len(envs) < (n_envs if owns_envs else 1):
-            try:
-                envs.append(source.make())
-            except Exception as error:
-                if envs:
-                    raise SecondCopyError(error) from error
-                raise
-            if len({id(env.unwrapped) for env in envs}) < len(envs):
-                break
-            if owns_envs:
-                on_failure.callback(close_env, envs[-1])
-        if len({id(env.unwrapped) for env in envs}) < len(envs):
-            on_failure.pop_all()  # It is the user's own.
-            raise SameEnvError(
-                "The factory gave the same env twice. Let it make a new one at each call, "
-                "or set n_envs=1."
-            )
+        if vector is None:
+            envs = _make_envs(source, n_envs, on_failure) if owns_envs else [source.make()]
+        elif type(vector) is SyncVectorEnv:
+            # Stepping its envs ourselves gives true final states and exact resume.
+            envs = list(map(source.limited, vector.envs))
+            _check_distinct(envs, on_failure)
+        else:
+            return _vector_pool(source, vector, reductions, last_resort)
         mapping = make_mapping(envs[0]) if (game := game_in(envs[0])) else None
         if game and game.wrap and mapping and not mapping.teams:
             source.own_spaces = game.spaces[mapping.learners[0]]
         if source.rule and not mapping:
             envs = [proposing(env, source.rule) for env in envs]
         if last_resort:
-            envs = [env if has_time_limit(env) else LastResort(env, last_resort) for env in envs]
+            envs = [x if has_time_limit(x) else FallbackTimeLimit(x, last_resort) for x in envs]
         if wrap_first:
             envs[0] = wrap_first(envs[0])
         pool = (
@@ -98,6 +74,47 @@ def open_pool(
             if mapping
             else EnvList(envs, reductions, owns_envs=owns_envs)
         )
-        pool.step_time = settings.step_time
+        pool.step_time = source.settings.step_time
         on_failure.pop_all()
+    return pool
+
+
+def _make_envs(source: EnvSource, n_envs: int, on_failure: ExitStack) -> list[gym.Env]:
+    envs: list[gym.Env] = []
+    for _ in range(n_envs):
+        try:
+            envs.append(source.make())
+        except Exception as error:
+            if envs:
+                raise SecondCopyError(error) from error
+            raise
+        on_failure.callback(close_env, envs[-1])
+        _check_distinct(envs, on_failure)
+    return envs
+
+
+def _check_distinct(envs: list[gym.Env], on_failure: ExitStack) -> None:
+    if len({id(env.unwrapped) for env in envs}) < len(envs):
+        on_failure.pop_all()  # That env is the user's own, so it stays open.
+        raise SameEnvError(
+            "The factory gave the same env twice. Let it make a new one at each call, "
+            "or set n_envs=1."
+        )
+
+
+def _vector_pool(
+    source: EnvSource, envs: VectorEnv, reductions: Mapping[str, str], last_resort: int | None
+) -> VectorPool:
+    if source.rule:
+        raise InputError(
+            "improve runs its rule beside each env, and cannot reach inside this vector env. "
+            "Give an id or a factory of single envs."
+        )
+    settings = source.settings
+    pool = VectorPool(envs, reductions, settings.autoreset, owns_envs=not source.is_single_object)
+    pool.step_time = settings.step_time
+    if settings.max_episode_steps:
+        pool.cut_at(settings.max_episode_steps, is_last_resort=False)
+    elif last_resort and not has_time_limit(envs):
+        pool.cut_at(last_resort, is_last_resort=True)
     return pool

@@ -62,7 +62,7 @@ class Pool(ABC):
     action_space: gym.Space
     infos: list[Mapping[str, Any]]  # What came with the observation that a recorder is being given.
     reductions: Mapping[str, str]  # How each measure of `info` adds up over an episode.
-    step_time: str | None = None  # The setting of that name.
+    step_time: str | None = None  # The key of `info` that says how long a step lasted.
     current: int | None = None  # The env being called, for error messages.
     owns_envs: bool  # Whether `close` closes them.
     global_draws: GlobalDraws | None = None  # Set, to be told of draws that no seed decides.

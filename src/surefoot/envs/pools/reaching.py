@@ -64,12 +64,12 @@ def copy_down_to(env: Any, name: str) -> Any:
 
 
 def read_attribute(env: Any, name: str) -> Any:
-    """A copy, if it is data."""
+    """The value of an env's attribute: a copy, if it is data."""
     return unshared({name: getattr(owner(env, name), name)})[name]
 
 
 def set_attributes(env: Any, values: dict[str, Any]) -> None:
-    """Each env gets a copy of whatever is data."""
+    """Set attributes of an env, and of any that replaces it. It gets a copy of what is data."""
     for name, value in unshared(values).items():
         setattr(owner(env, name), name, value)
         if remaker := randomized_in(env):
@@ -77,7 +77,7 @@ def set_attributes(env: Any, values: dict[str, Any]) -> None:
 
 
 def call_attribute(env: Any, name: str, arguments: tuple[Any, ...]) -> Any:
-    """As in Gymnasium's vector envs, one that is no method gives its value."""
+    """Call an env's method, or read any other attribute, as Gymnasium's vector envs do."""
     found = getattr(owner(env, name), name)
     if arguments and not callable(found):
         raise InputError(f"The env's {brief(name)} is no method. To change it, use set_envs.")

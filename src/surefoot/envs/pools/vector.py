@@ -61,14 +61,15 @@ class VectorPool(Pool):
         return {id(self.envs.unwrapped)}
 
     def look(self, seed: int) -> Mapping[str, Any]:
-        self._looked_at = {seed: self._reset(reset_arguments(self.envs)(seed, None))}
+        self._looked_at = {seed: self._reset_all(seed)}
         return self.infos[0]
 
     def start(self, recorder: Recorder, seeds: Sequence[int] | None) -> None:
         self._episodes = [EpisodeStatistics(self.reductions) for _ in range(self.size)]
         self._resetting, self._was_cut = [False] * self.size, [False] * self.size
-        seed, looked_at, self._looked_at = seeds[0] if seeds else None, self._looked_at, {}
-        started = looked_at.get(seed) or self._reset(reset_arguments(self.envs)(seed, None))
+        seed = seeds[0] if seeds else None
+        started = self._looked_at.get(seed) or self._reset_all(seed)
+        self._looked_at = {}
         for index, (observation, mask) in enumerate(started):
             self.current = index
             recorder.show(index, observation, mask)
@@ -133,7 +134,7 @@ class VectorPool(Pool):
     def _resets_in_same_step(
         self, rewards: Sequence[Any], ended: list[bool], infos: list[Mapping[str, Any]]
     ) -> bool:
-        """A final observation shows it. So does a supposed reset that pays, or ends an episode."""
+        """Whether an `info` has a final observation, or a supposed reset paid or ended."""
         return any(
             vectors.final_observation(info) is not None
             or (is_resetting and (is_over or np.any(reward)))
@@ -145,7 +146,7 @@ class VectorPool(Pool):
     def _restart_if_all_cut(self, recorder: Recorder, active: Sequence[bool]) -> None:
         if all(cut for cut, is_wanted in zip(self._was_cut, active, strict=True) if is_wanted):
             self._resetting, self._was_cut = [False] * self.size, [False] * self.size
-            for index, start in enumerate(self._reset(reset_arguments(self.envs)(None, None))):
+            for index, start in enumerate(self._reset_all(None)):
                 recorder.begin(index, *start)
 
     def _stack(self, actions: list[Any]) -> Any:
@@ -154,6 +155,9 @@ class VectorPool(Pool):
             for path, leaf in self._action_parts
         }
         return assemble(self.action_space, parts)
+
+    def _reset_all(self, seed: int | None) -> list[tuple[Any, Any]]:
+        return self._reset(reset_arguments(self.envs)(seed, None))
 
     def _reset(self, arguments: dict[str, Any]) -> list[tuple[Any, Any]]:
         observations, batched = reset_parts(self.envs.reset(**arguments))

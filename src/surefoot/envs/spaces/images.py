@@ -47,7 +47,9 @@ def image_layout(box: spaces.Box, channels: str) -> ImageLayout | None:
     shape = box.shape
     if channels == "none" or len(shape) not in (2, 3, 4):
         return None
-    last = len(shape) > 2 and (channels == "last" or (channels == "auto" and _ends_thin(shape)))
+    last = len(shape) > 2 and (
+        _has_channels_last(shape) if channels == "auto" else channels == "last"
+    )
     height, width = shape[-3:-1] if last else shape[-2:]
     brightest = float(np.max(box.high))
     if channels == "auto" and not _looks_like_pixels(box, min(height, width), brightest):
@@ -65,11 +67,11 @@ def is_board(box: spaces.Box) -> bool:
     """Whether it is `[rows, columns, planes]` of flags, as PettingZoo's board games are."""
     if len(box.shape) != 3 or np.any(box.low != 0) or np.any(box.high != 1):
         return False
-    return min(box.shape[:2]) >= _SMALLEST_BOARD and _ends_thin(box.shape)
+    return min(box.shape[:2]) >= _SMALLEST_BOARD and _has_channels_last(box.shape)
 
 
-def _ends_thin(shape: tuple[int, ...]) -> bool:
-    """Channels are taken to lie along the shorter of the two outer axes."""
+def _has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Whether channels come last. They are taken to lie along the shorter of the outer axes."""
     return shape[-1] < shape[-3] or (shape[-1] == shape[-3] and shape[-1] < shape[-2])
 
 

@@ -61,7 +61,7 @@ class Spaces:
         self.privileged = privileged
         self.channels, self._state_size, self.has_proposal = channels, state_size, has_proposal
         self.original: Spaces = original or self
-        """Those that a policy was trained on, if these are the same with other numbers of rows.
+        """The spaces that a policy was trained on, if these differ only in their numbers of rows.
 
         Sizes may coincide by chance here, so what an action follows is read from those.
         """

@@ -27,7 +27,7 @@ _TIMES_AT_A_CAP = 5
 
 @dataclass(frozen=True)
 class Sighting:
-    """What one observation showed."""
+    """The numbers of rows, and the mask, of one observation."""
 
     counts: Mapping[str, int]  # Of the rows of each Sequence and Graph, by name.
     mask: np.ndarray | None = None  # A flag for each option of each choice, end to end.

@@ -13,12 +13,12 @@ from surefoot.core.config.settings import Count, Real, Settings
 
 
 def as_list(value: Any) -> Any:
-    """A lone value stands for a list of one."""
+    """A list as it is, and a lone value as a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 Counts = Annotated[tuple[Count, ...], BeforeValidator(as_list)]
-"""One for every dimension, or one for each."""
+"""The type of an argument that has one count for all dimensions, or one for each."""
 Change = Callable[[Any], Any]
 
 

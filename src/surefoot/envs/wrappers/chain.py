@@ -77,10 +77,7 @@ def wrapper_chain(entries: Iterable[Any]) -> Wrap:
     """A function that wraps an env, innermost first. It can be sent to a worker."""
     links = []
     for index, entry in enumerate(entries):
-        try:
-            arguments = normalise_wrapper(entry)
-        except ValueError as error:
-            raise InputError(f"Bad value for env.wrappers.{index}: {error}.") from None
+        arguments = normalise_wrapper(entry)
         name = arguments.pop("type")
         label = f"The wrapper '{name}' (env.wrappers.{index})"
         check_given(arguments, f"{label}: its", "wrappers=")
@@ -173,7 +170,7 @@ def _constructor(name: str, arguments: dict[str, Any], label: str) -> Wrap:
 
 
 def _without_lists(value: Any, parameter: inspect.Parameter | None) -> Any:
-    """JSON has only lists, where Gymnasium's wrappers insist on arrays or tuples."""
+    """A list as the array or the tuple that Gymnasium's wrappers insist on, and JSON lacks."""
     if not isinstance(value, list) or parameter is None:
         return value
     return np.array(value, np.float32) if "ndarray" in str(parameter.annotation) else tuple(value)

@@ -8,7 +8,7 @@ import gymnasium as gym
 from surefoot.core.errors import InputError
 from surefoot.envs.compatibility.reading import CompatibilityWrapper, Transition, mask_source
 from surefoot.envs.compatibility.rules import Rule, with_mask
-from surefoot.envs.compatibility.values import reset_parts, step_parts
+from surefoot.envs.compatibility.values import step_parts
 from surefoot.envs.kinds import layers
 from surefoot.envs.spaces.actions.proposals import PROPOSAL_KEY
 from surefoot.envs.wrappers.rewards import ActionRepeater, RecordPaid
@@ -22,7 +22,7 @@ class Proposing(CompatibilityWrapper):
         self._rule = rule.with_own_memory()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self._read_start(reset_parts(super().reset(seed=seed, options=options)))
+        observation, info = self._read_start(self._reset_env(seed, options))
         self._rule.begin()
         self._own_mask = mask_source(self.env)
         self._propose(observation, info)

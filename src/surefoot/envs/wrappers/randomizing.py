@@ -1,8 +1,7 @@
 """Domain randomisation: making the env afresh for each episode, with drawn arguments."""
 
-import inspect
+import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from numbers import Integral
 from typing import Annotated, Any
 
@@ -15,8 +14,7 @@ from surefoot.core.errors import InputError
 from surefoot.core.seeds import derive_seed
 from surefoot.envs.compatibility.exits import close_env
 from surefoot.envs.compatibility.reading import CompatibilityWrapper
-from surefoot.envs.compatibility.values import reset_parts
-from surefoot.envs.kinds import layers
+from surefoot.envs.kinds import layers, parameters_of
 from surefoot.envs.spaces.wording import brief
 
 _SEEDS = 2**31
@@ -51,13 +49,13 @@ def draw(ranges: Mapping[str, Range], seed: int) -> Draw:
 def as_declared(
     ranges: Mapping[str, Range], makers: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> dict[str, Range]:
-    """`[1, 2]` is a range of reals where a constructor among `makers`, or `kwargs`, has a float."""
+    """The ranges, as reals wherever `kwargs` or a constructor among `makers` has a float."""
     reals = {keyword for keyword, value in kwargs.items() if isinstance(value, float)}
     for maker in makers:
-        with suppress(TypeError, ValueError):  # An id, or compiled code, has no signature.
-            for keyword, own in inspect.signature(maker).parameters.items():
-                if isinstance(own.default, float) or own.annotation in (float, "float"):
-                    reals.add(keyword)
+        for keyword, own in parameters_of(maker).items():
+            # An annotation may be text, or a union such as `float | None`.
+            if isinstance(own.default, float) or re.search(r"\bfloat\b", str(own.annotation)):
+                reals.add(keyword)
     return {
         keyword: (float(low), float(high)) if keyword in reals else (low, high)
         for keyword, (low, high) in ranges.items()
@@ -90,7 +88,7 @@ class Randomized(CompatibilityWrapper):
         self._remake(drawn := draw(self._ranges, seed))
         for prepare in list(self.after_making.values()):
             prepare()
-        observation, info = self._read_start(reset_parts(super().reset(seed=seed, options=options)))
+        observation, info = self._read_start(self._reset_env(seed, options))
         return observation, {**info, "randomize": drawn}
 
     def _remake(self, drawn: Draw) -> None:

@@ -17,11 +17,9 @@ from surefoot.envs.spaces.wording import brief
 from surefoot.envs.spaces.writers import BadValueError
 
 if TYPE_CHECKING:
-    from surefoot.envs.spaces.actions.settings import ActionSettings
-
-if TYPE_CHECKING:
     from jax import Array
 
+    from surefoot.envs.spaces.actions.settings import ActionSettings
     from surefoot.envs.spaces.arrays import Action
 
 
@@ -57,7 +55,7 @@ class ActionCodec:
 
     @property
     def settings(self) -> "ActionSettings":
-        """Those that are `in_force`."""
+        """The `actions` settings that are `in_force`."""
         return action_settings(self.in_force)
 
     def _shares_of(self, total: float, is_corrected: bool) -> Shares:

@@ -170,7 +170,7 @@ class MaskCodec:
 
 
 def _shape(mask: Any) -> tuple[int, ...]:
-    """That of an array, or of nested lists. A tuple holds the parts of a flat mask."""
+    """The shape of an array or of nested lists. A tuple has none: it holds a flat mask's parts."""
     if isinstance(mask, list) and mask and hasattr(mask[0], "__len__"):
         with suppress(ValueError):  # It is ragged.
             return np.shape(mask)

@@ -20,6 +20,6 @@ class ActionSettings(Settings):
 
     @property
     def in_force(self) -> dict[str, float]:
-        """Those that are neither unset nor false."""
+        """The settings that are neither unset nor false."""
         values = vars(self).items()
         return {key: value for key, value in values if value is not None and value is not False}
