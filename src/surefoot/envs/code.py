@@ -241,7 +241,7 @@ def _bodies_by_line(source: str) -> dict[int, list[ast.stmt]]:
     bodies = defaultdict[int, list[ast.stmt]](list)
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.FunctionDef):
-            bodies[min(own.lineno for own in (node, *node.decorator_list))] += node.body
+            bodies[(node.decorator_list[0] if node.decorator_list else node).lineno] += node.body
         elif isinstance(node, ast.Lambda):
             bodies[node.lineno].append(ast.Expr(node.body))
     return bodies
