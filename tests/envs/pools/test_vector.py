@@ -101,7 +101,7 @@ class Endless(Clocks):
 
 
 def test_evaluation_cuts_a_vector_env_that_never_ends(monkeypatch, caplog):
-    monkeypatch.setattr("surefoot.policy.evaluation.evaluator.DEFAULT_EVAL_CAP", 4)
+    monkeypatch.setattr("surefoot.policy.evaluation.scorer.DEFAULT_EVAL_CAP", 4)
     result = sf.evaluate("random", Endless, 5)
     assert (result.returns, result.info["cut_short"]) == ([1 + 2 + 3 + 4] * 5, 1)
     assert "cut 5 of 5 episodes" in caplog.text
@@ -115,6 +115,6 @@ def test_an_evaluations_time_limit_reaches_a_vector_env(env):
 
 
 def test_a_vector_env_with_a_time_limit_is_not_cut(monkeypatch):
-    monkeypatch.setattr("surefoot.policy.evaluation.evaluator.DEFAULT_EVAL_CAP", 4)
+    monkeypatch.setattr("surefoot.policy.evaluation.scorer.DEFAULT_EVAL_CAP", 4)
     envs = VectorWrapper(SyncVectorEnv([lambda: TimeLimit(Corridor(99), 7)] * 2))
     assert sf.evaluate("random", envs, 2).lengths == [7, 7]
