@@ -64,7 +64,7 @@ class ActingState:
             self._batches.forget()
 
     def act(self, obs: Any, mask: Any, agent: Hashable, greedy: bool, info: "Info") -> Any:
-        """One action. The agent's memory moves on by a step."""
+        """The action for one observation. The agent's memory moves on by a step."""
         if not self._lock.acquire(False):  # Quicker than `with`, which shows in so brief a call.
             self._wait(shares_memory=agent is None)
         try:
@@ -92,7 +92,7 @@ class ActingState:
             self._lock.release()
 
     def act_batch(self, observations: Any, masks: Any, greedy: bool, first: Any, info: Any) -> Any:
-        """As `BatchPlayer.act`."""
+        """The actions for a batch, from `BatchPlayer.act`."""
         if not self._lock.acquire(False):
             self._wait(shares_memory=first is None or not all(first))
         try:
@@ -103,7 +103,7 @@ class ActingState:
     def describe(
         self, obs: Any, mask: Any, agent: Hashable, action: Any, info: "Info"
     ) -> dict[str, np.ndarray]:
-        """As `PolicyPrograms.describe`. The memory stays as it is."""
+        """Values and probabilities, from `PolicyPrograms.describe`. The memory stays as it is."""
         from surefoot.policy.programs import programs_of
 
         with self._lock:
@@ -117,7 +117,7 @@ class ActingState:
             return programs.describe(player, action)
 
     def is_mask(self, obs: Any, candidate: Any) -> bool:
-        """Whether it has the size of a mask for this observation, which an action has not."""
+        """Whether `candidate` has the size of this observation's mask, and so is no action."""
         with self._lock:
             resized = self._sizes.suiting([(obs, candidate)])
         spaces = resized.spaces if resized else self._served.spaces
@@ -142,7 +142,7 @@ class ThreadStates:
         self._latest = self._local.state = ActingState(served, served.traits.seed)
 
     def current(self) -> ActingState:
-        """The one that the calling thread is in."""
+        """The state of the calling thread's episode."""
         latest = self._latest
         if latest.thread == threading.get_ident():
             return latest

@@ -50,15 +50,17 @@ class BatchPlayer:
         """The actions, stacked as a Gymnasium vector env takes them."""
         spaces = self._served.spaces
         rows = _rows(spaces.observation.space, observations)
-        size, actions = len(rows), []
+        size = len(rows)
         masks, first = _each(masks, size, "masks"), _each(first, size, "first")
         first = [size != self._size or bool(own) for own in first]
         if proposer := self._proposer:
             each = zip(range(size), rows, _each(info, size, "info"), first, strict=True)
             rows = [proposer.propose(*row) for row in each]
         width = _NARROW if size <= 2 * _NARROW else _WIDE
-        shown = [*zip(rows, masks, strict=True)] if self._served.traits.has_tables else ()
-        resized = self._sizes().suiting(shown) if shown else None
+        resized = None
+        if size and self._served.traits.has_tables:
+            resized = self._sizes().suiting([*zip(rows, masks, strict=True)])
+        actions = []
         for start in range(0, size, width):
             usual, count = self._player(width, start, greedy), min(width, size - start)
             with resized.standing_in_for(usual) if resized else nullcontext(usual) as player:
@@ -69,12 +71,13 @@ class BatchPlayer:
                         raise BadValueError(f"{error} (in row {row} of the batch).") from None
                 actions += player.act()[:count]
         space = (resized.spaces if resized else spaces).action.space
-        self._size, stacked = size, create_empty_array(space, size)
+        self._size = size
+        stacked = create_empty_array(space, size)
         return concatenate(space, actions, stacked) if size else stacked
 
 
 def proposer_for(served: Served) -> "Proposer | None":
-    """What calls its rule, if it improves one."""
+    """The caller of a policy's rule, if the policy improves one."""
     if not served.spaces.has_proposal:
         return None
     from surefoot.policy.proposals import Proposer
@@ -83,7 +86,7 @@ def proposer_for(served: Served) -> "Proposer | None":
 
 
 def each_info(info: Any) -> Any:
-    """A list of infos as it is, or a vector env's as such a list."""
+    """An info for each observation, from a list of them or from a vector env's info."""
     if not isinstance(info, Mapping):
         return info
     keys = [key for key in info if not (key.startswith("_") and key[1:] in info)]
@@ -104,7 +107,7 @@ def each_info(info: Any) -> Any:
 
 
 def _rows(space: gym.Space, batch: Any) -> Sequence[Any]:
-    """From a list of observations, or from a vector env's batch, whose leaves are stacked."""
+    """Each observation of a list, or of a vector env's batch, whose leaves are stacked."""
     if isinstance(space, gym.spaces.Dict) and isinstance(batch, Mapping):
         keys = [key for key in space if key in batch]
         columns = _columns([space[key] for key in keys], [batch[key] for key in keys])

@@ -29,13 +29,13 @@ def policy_file(path: PathLike, best: bool = False) -> Path:
 
 
 def teacher_file(name: str) -> Path:
-    """The file that `data` means. It names a run by its latest policy, which may not be the one."""
+    """The file of the policy that `data` names. A run's latest stands for the run itself."""
     run = RunFolder(Path(name).parent)
     return policy_file(run.root if run.holds_run and run.policy_file == Path(name) else name)
 
 
 def read_policy(file: Path) -> dict[str, Any]:
-    """What `Policy.save` writes."""
+    """The tree that `Policy.save` writes, from a policy's file or from a checkpoint."""
     if kind_of(file, "policy", "checkpoint") == "policy":
         return read_tree(file, "policy")
     tree = read_tree(file, "checkpoint")

@@ -39,7 +39,7 @@ from surefoot.settings.trust import check_trust
 def for_training(
     agents: AgentsSettings, trust: bool, env: gym.Env, total: float | None = None
 ) -> PolicyMapping:
-    """A `MappingFactory`, once it has its first arguments. Past opponents have no network yet."""
+    """Which of an env's agents learn, and who plays the rest. Past opponents need binding."""
     is_past = kind_of_others(agents.others) == "past"
     past = PastOpponents(total, game_beneath(env).wrap)
     opponents = past if is_past else _named(agents, trust, total)
@@ -62,7 +62,7 @@ def for_evaluation(
     is_named: bool = True,
     total: float | None = None,
 ) -> PolicyMapping:
-    """The same with fixed opponents. In a competitive game, any `rival` is the opponent.
+    """Which agents are evaluated, and who plays the rest. In a contest, any `rival` does.
 
     A stored rule needs `trust`, unless it `is_named` anew. Random play keeps the `total`.
     """

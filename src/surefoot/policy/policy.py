@@ -151,7 +151,7 @@ class Policy:
         agent: Any = None,
         info: "Info" = None,
     ) -> np.ndarray:
-        """The same for each discrete action; minus infinity where the mask forbids one.
+        """The expected discounted reward of each discrete action; -inf for a forbidden one.
 
         `q_values(obs, action)` gives that action's: for Box actions, one from each critic.
         """
@@ -280,13 +280,13 @@ def takes_mask(spaces: Spaces) -> bool:
 
 
 def inside(policy: Policy) -> "Trained":
-    """A policy's parts. It is no method, so that it is no part of the public class."""
+    """The parts of a policy with no teams. As a method, this would be public."""
     policy._check_has_no_teams()
     return policy._trained
 
 
 def whole(policy: Policy) -> "Trained":
-    """The same, for a caller that also serves a policy with teams."""
+    """The parts of any policy, for a caller that can handle teams."""
     return policy._trained
 
 

@@ -42,7 +42,7 @@ class PolicyPrograms:
         self.policy_step, self._facts = cache(self._policy_step), jax.jit(self._compute_facts)
 
     def player(self, weights: Weights, n_envs: int, greedy: bool) -> PolicyPlayer:
-        """What plays these weights in a number of envs."""
+        """A player of these weights in `n_envs` envs."""
         step_for = partial(self.policy_step, acting_device(), n_envs)
         leaves = self._bound.weight_bundle.join(weights, np)
         return new_player(step_for, self._bound.spaces, leaves, greedy)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 from surefoot.core.errors import InputError
@@ -27,7 +28,6 @@ class Proposer:
     def __init__(self, trained: Trained) -> None:
         self._trained = trained
         self._as_arrays = tidier(trained.bound.spaces.observation.space)  # `act` takes lists too.
-        self._rule: Rule | None = None
         self._copies: dict[Hashable, Rule] = {}
 
     def propose(self, slot: Hashable, observation: Any, info: Info, is_first: bool) -> Proposed:
@@ -35,7 +35,8 @@ class Proposer:
         if info and PROPOSAL_KEY in info:
             return with_proposal(observation, info)
         if slot not in self._copies:
-            self._copies[slot], is_first = self._found().with_own_memory(), True
+            self._copies[slot] = self._rule.with_own_memory()
+            is_first = True
         if is_first:
             self._copies[slot].begin()
         try:
@@ -49,19 +50,18 @@ class Proposer:
         return Proposed(observation, action)
 
     def peek(self, slot: Hashable, observation: Any, info: Info, is_first: bool) -> Proposed:
-        """The same, with the slot's memory left as it is."""
+        """The observation with its proposal, leaving the rule's memory as it is."""
         other = copy.copy(self)
         other._copies = {slot: own.with_own_memory()} if (own := self._copies.get(slot)) else {}
         return other.propose(slot, observation, info, is_first)
 
-    def _found(self) -> Rule:
-        if self._rule is None:
-            rule = self._trained.rule()
-            if acting_wrappers(self._trained):
-                raise InputError(_BEHIND_WRAPPERS)
-            self._rule = rule
-        assert self._rule is not None
-        return self._rule
+    @cached_property
+    def _rule(self) -> Rule:
+        rule = self._trained.rule()
+        assert rule is not None
+        if acting_wrappers(self._trained):
+            raise InputError(_BEHIND_WRAPPERS)
+        return rule
 
 
 class WithProposals:

@@ -35,7 +35,7 @@ class ResizedPolicy:
 
     @contextmanager
     def standing_in_for(self, usual: PolicyPlayer) -> Iterator[PolicyPlayer]:
-        """Such a player, which hands them back afterwards."""
+        """A player that takes over from `usual`, and hands its memories and draws back."""
         yield (player := self.player_after(usual))
         usual.take_over(player)
 

@@ -24,7 +24,8 @@ class RulePlayer:
     """A `Player` for a rule. Each agent of each env has its own copy of a rule that remembers."""
 
     def __init__(self, rule: Rule, pool: Pool, team: str = "") -> None:
-        self._rule, self._pool, (_, self._space) = rule, pool, pool.team_spaces[team]
+        self._rule, self._pool = rule, pool
+        _, self._space = pool.team_spaces[team]
         self._copies = {(0, 0): rule}  # By env and agent.
         self._shown: dict[int, tuple[int | None, Any, Any, bool]] = {}
         self._generators: dict[int, np.random.Generator] = {}
@@ -36,13 +37,7 @@ class RulePlayer:
         self._generators[env] = np.random.default_rng(seed)
 
     def show(
-        self,
-        env: int,
-        agent: int | None,
-        observation: Any,
-        mask: Any,
-        first: bool,
-        is_final: bool,
+        self, env: int, agent: int | None, observation: Any, mask: Any, first: bool, is_final: bool
     ) -> None:
         self._shown[env] = agent, observation, mask, is_final
         if first and agent is not None:
@@ -67,7 +62,7 @@ class RulePlayer:
 
 
 def rule_player(rule: Rule, pool: Pool) -> SeededPlayer:
-    """What plays a rule in any pool. With teams, it plays the first env alone."""
+    """The player of a rule in any pool. With teams, it plays the first env alone."""
     if not pool.has_teams:
         return RulePlayer(rule, pool)
     players = {team: RulePlayer(rule.for_another_agent(), pool, team) for team in pool.team_spaces}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Traits(NamedTuple):
-    """What decides how a policy is served."""
+    """The facts about a policy that acting depends on, which are cached with its programs."""
 
     seed: int
     has_masks: bool
@@ -51,11 +51,11 @@ class Served:
 
     @cached_property
     def trained(self) -> "Trained":
-        """All of its parts."""
+        """The policy's settings, algorithm and weights. Getting them imports JAX."""
         return self._get_trained()
 
     def player(self, n_envs: int, greedy: bool) -> PolicyPlayer:
-        """What plays it in a number of envs."""
+        """A player of the policy in `n_envs` envs."""
         return new_player(partial(self.step, n_envs), self.spaces, self._weights(), greedy)
 
     def _step(self, n_envs: int, greedy: bool) -> PolicyStep:

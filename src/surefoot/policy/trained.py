@@ -44,7 +44,7 @@ _USUAL_FLAGS = {
 
 @dataclass(frozen=True)
 class Trained:
-    """What a `Policy` is made of, for Surefoot's own use."""
+    """A `Policy`'s settings, algorithm and weights, for Surefoot's own use."""
 
     settings: RunSettings
     bound: BoundAlgorithm
@@ -76,11 +76,11 @@ class Trained:
         return algorithm_name(type(self.settings.algorithm))
 
     def served(self) -> Served:
-        """The same, ready to act."""
+        """The policy, ready to act."""
         return Served(self.bound.spaces, self.steps, lambda: self)
 
     def traits(self) -> Traits:
-        """What decides how it is served."""
+        """The facts about it that acting depends on."""
         spaces, normaliser = self.bound.spaces, self.weights.normaliser
         return Traits(
             self.settings.seed,
@@ -106,12 +106,12 @@ class Trained:
         return to_named(self.weights)
 
     def weight_groups(self) -> list[list[str]]:
-        """The names of those that are joined into each array of its `policy_step`."""
+        """The names of the weights that are joined into each array of its `policy_step`."""
         names = list(self.named_weights())
         return [[names[index] for index in group] for group in self.bound.weight_bundle.groups]
 
     def rule(self) -> Rule | None:
-        """The one that it improves, if any."""
+        """The rule that it improves, if any."""
         if (name := self.settings.improve) is None:
             return None
         check_trust({"improve": name}, ["improve"], (), self.trust or self.trusts_rule)
@@ -155,17 +155,17 @@ class Trained:
         }
 
     def without_wrappers(self) -> "Trained":
-        """The same, for a caller who applies `env.wrappers` to the env."""
+        """A copy without `env.wrappers`, for a caller who applies them to the env."""
         return replace(self, settings=self.settings.changed(env={"wrappers": ()}), env_spaces=None)
 
     def for_env(self, env: gym.Env) -> "Trained":
-        """The same, for the numbers of rows that `env` has."""
+        """A copy for the numbers of rows that `env` has."""
         resizer = SpaceResizer(self.bound.spaces, self.bound.setup.network)
         spaces = resizer.for_env(env.observation_space, env.action_space, "the env")
         return self.for_spaces(spaces)
 
     def for_spaces(self, spaces: Spaces) -> "Trained":
-        """The same, for spaces from a `SpaceResizer`."""
+        """A copy for spaces from a `SpaceResizer`."""
         bound, weights = resized(self.bound, self.weights, spaces)
         return replace(self, bound=bound, weights=weights)
 

@@ -32,7 +32,7 @@ def acting_wrappers(trained: Trained) -> list[dict[str, Any]]:
 
 
 def may_change_acting(entry: dict[str, Any], trust: bool) -> bool:
-    """The same for one. Without `trust`, the user's own is not looked at, and so may."""
+    """Whether a wrapper may change observations or actions. An untrusted one counts as such."""
     name = entry["type"]
     if not foreign_wrappers([entry]):
         return short_name(name) not in _NOT_IN_ACTING

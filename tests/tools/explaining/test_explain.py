@@ -80,7 +80,7 @@ def test_the_rules_mean_is_what_its_file_earns(run, explained):
 
 
 def test_a_rule_that_keeps_little_is_called_so(explained):
-    found = explained._findings
+    found = explained._measurements
     behind = replace(found.rule.played.baseline, difference=-0.7 * found.gain.mean)
     rule = replace(found.rule, played=replace(found.rule.played, baseline=behind))
     assert "It keeps little (30%)" in " ".join(replace(found, rule=rule).rule_in_words())

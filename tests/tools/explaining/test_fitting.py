@@ -16,7 +16,7 @@ from surefoot.tools.explaining.inputs import find_inputs
 from surefoot.tools.explaining.playing import State
 
 pytest.importorskip("sklearn")
-from surefoot.tools.explaining.fitting import Kind, Recipe, fit_rules, kind_for
+from surefoot.tools.explaining.fitting import Kind, RuleForm, fit_rules, kind_for
 from surefoot.tools.explaining.rule_file import RuleFile
 
 VECTOR, TABLE = Box(0, 1, (3,)), Box(0, 1, (6, 2))
@@ -101,13 +101,13 @@ def fitted(seen, space, teacher, make_info=None, total=None, names=None):
         if (mask := with_held(None, observation)) is None or mask.any():
             states.append(State(observation, info, as_action(teacher(observation, info), space)))
     file = RuleFile(find_inputs(seen, actions, EnvSettings(names=names)), actions, states)
-    recipes = {
-        Recipe(layout, tuple(kind_for(own, kind) for own in layout))
+    forms = {
+        RuleForm(layout, tuple(kind_for(own, kind) for own in layout))
         for layout in layouts(actions, [*file.variables], file.masks)
         for kind in get_args(Kind)
         if len(layout) < 5
     }
-    return [text for own in recipes for text in fit_rules(own, file, states[50:])], states[:50]
+    return [text for own in forms for text in fit_rules(own, file, states[50:])], states[:50]
 
 
 def defined(text):

@@ -41,8 +41,8 @@ class _LoggedInfo(dict[str, Any]):
         return True
 
 
-class Actor:
-    """A policy or a rule. Each row of a batch is an episode, with a memory of its own."""
+class TargetPolicy:
+    """The policy or rule to be valued. Each row of a batch is an episode, with its own memory."""
 
     def __init__(self, who: Trained | Rule, spaces: Spaces, greedy: bool, seed: int) -> None:
         self._who, self._spaces, self._greedy = who, spaces, greedy

@@ -34,7 +34,7 @@ _ONE_AGENT = "A log holds the steps of one agent, so it cannot value play in a P
 
 
 def estimate_policy(policy: Trained, data: Any, greedy: bool, seed: int) -> EvaluationFromLog:
-    """It needs no env. The log must hold what the policy sees and does, behind any wrappers."""
+    """Value a policy from a log, which must hold what it sees and does behind any wrappers."""
     settings, spaces = policy.settings, policy.bound.spaces
     if settings.agents.competitive is not None:
         raise InputError(_ONE_AGENT)
@@ -71,7 +71,7 @@ def _could_misread(policy: Trained) -> bool:
 
 
 def estimate_rule(rule: Rule, source: EnvSource, data: Any, seed: int) -> EvaluationFromLog:
-    """The env gives only its spaces, and need have no `step`."""
+    """Value a rule from a log. The env gives only its spaces, and need have no `step`."""
     with closing(source):
         env = source.make() if source.settings.wrappers else source.peek()
         if game_in(env):

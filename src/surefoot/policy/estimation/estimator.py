@@ -11,13 +11,13 @@ from surefoot.core.statistics import SampleMean, errors_in_interval
 from surefoot.envs.compatibility.rules import Rule
 from surefoot.envs.pools.global_generators import borrowing_global_generators
 from surefoot.kit import Spaces
-from surefoot.policy.estimation.acting import Actor
+from surefoot.policy.estimation.acting import TargetPolicy
 from surefoot.policy.estimation.estimate import Estimate
 from surefoot.policy.estimation.evidence import Evidence
 from surefoot.policy.estimation.fitted_q import fitted_q
 from surefoot.policy.estimation.inputs import Inputs
 from surefoot.policy.estimation.log import FEWEST_EPISODES, Log, Steps
-from surefoot.policy.estimation.model import ProcessModel
+from surefoot.policy.estimation.model import DynamicsModel
 from surefoot.policy.trained import Trained
 
 _FEWEST_STEPS, _MOST_INPUTS, _MOST_MODELLED, _LONGEST_MODELLED = 300, 1024, 32, 3000
@@ -60,32 +60,33 @@ class Estimator:
         return bool(self._inputs.tables) or self._log.steps.states.shape[1] > _MOST_MODELLED
 
     @cached_property
-    def _model(self) -> ProcessModel | None:
-        """None also where it would have to make up masks, or where the states are only symbols."""
+    def _model(self) -> DynamicsModel | None:
+        """A dynamics model, unless states are large, masked or only symbols, or steps too few."""
         log, spaces = self._log, self._spaces
         if self._is_large or not (spaces.observation.n_reals and log.steps.masks.all()):
             return None
         shorter_half = np.sort(np.bincount(log.episode, log.is_followed))[: len(log.lengths) // 2]
         if shorter_half.sum() < _FEWEST_EFFECTIVE_STEPS or log.lengths.max() > _LONGEST_MODELLED:
             return None
-        return ProcessModel(log, self._inputs, len(spaces.action.options), self._random("model"))
+        return DynamicsModel(log, self._inputs, len(spaces.action.options), self._random("model"))
 
     def estimate(self, who: Trained | Rule, greedy: bool) -> Estimate:
-        """The same log, policy and seed always give the same."""
+        """What `who` would earn. The same log, policy and seed always give the same estimate."""
         log, covered = self._log, 0.0
         try:
             self._check_log()
-            actor = Actor(who, self._spaces, greedy, derive_seed(self._seed, "acting"))
+            target = TargetPolicy(who, self._spaces, greedy, derive_seed(self._seed, "acting"))
             with borrowing_global_generators(derive_seed(self._seed, "global")):
-                actions = actor.along(log.steps)
+                actions = target.along(log.steps)
                 agreement = self._agreement(actions)
                 if agreement.min() > _SAME:
+                    covered = 1.0
                     mean, error = log.mean_return / log.stretches, SampleMean.of(log.returns).error
-                    covered, value = 1.0, self._widened(mean, error**2, bias=0, unknown=0)
+                    value = self._widened(mean, error**2, bias=0, unknown=0)
                 else:
                     is_covered = self._coverage(actions, agreement)
                     covered = float(is_covered.mean())
-                    value = self._value(actor, actions, agreement, is_covered)
+                    value = self._value(target, actions, agreement, is_covered)
         except _CannotTellError as error:
             return Estimate(logged=log.mean_return, covered=covered, reason=str(error))
         reach = errors_in_interval(len(log.lengths)) * value.error
@@ -125,13 +126,17 @@ class Estimator:
         return (is_covered & is_allowed) | (agreement > _ALIKE)
 
     def _value(
-        self, actor: Actor, actions: np.ndarray, agreement: np.ndarray, is_covered: np.ndarray
+        self,
+        target: TargetPolicy,
+        actions: np.ndarray,
+        agreement: np.ndarray,
+        is_covered: np.ndarray,
     ) -> SampleMean:
         # Along another's steps a memory drifts, and the actions there say little about the policy.
-        has_drifted = actor.remembers and agreement.mean() < _ALIKE
+        has_drifted = target.remembers and agreement.mean() < _ALIKE
         if not has_drifted:
             _check_covered(is_covered.mean(), "the logged steps", _LEAST_COVERED_IN_LOG)
-        by_model, by_q = self._by_model(actor), None
+        by_model, by_q = self._by_model(target), None
         if not has_drifted:
             by_q = self._by_fitted_q(actions, agreement, is_covered, is_alone=not by_model)
         elif not by_model:
@@ -147,11 +152,11 @@ class Estimator:
             )
         return value
 
-    def _by_model(self, actor: Actor) -> SampleMean | None:
+    def _by_model(self, target: TargetPolicy) -> SampleMean | None:
         if self._model is None:
             return None
         try:
-            played = self._model.play(actor.act, self._random("play"))
+            played = self._model.play(target.act, self._random("play"))
         except Exception as error:  # A rule need not be able to act in a state that is made up.
             if not is_users_fault(error):
                 raise
@@ -163,7 +168,8 @@ class Estimator:
                 f"it would spend {1 - familiar:.0%} of its steps where the log hardly ever went."
             )
         # Part of the spread between members is only the luck of the episodes that each played.
-        (members, each), noise = played.returns.shape, played.returns.var(1, ddof=1).mean()
+        members, each = played.returns.shape
+        noise = played.returns.var(1, ddof=1).mean()
         spread = max(played.returns.mean(1).var(ddof=1) - noise / each, 0)
         variance = spread + noise / (members * each) + noise / len(self._log.lengths)
         unknown = 1 - np.mean(is_covered & played.is_familiar)
@@ -172,7 +178,7 @@ class Estimator:
     def _by_fitted_q(
         self, actions: np.ndarray, agreement: np.ndarray, is_covered: np.ndarray, is_alone: bool
     ) -> SampleMean | None:
-        """None if it rests on too few steps. Without the model, it must judge the coverage too."""
+        """Fitted Q's value, or None if too few steps bear on it. Alone, it judges coverage too."""
         log, random = self._log, self._random("fitted q")
         logged = self._inputs(log.steps.states, log.steps_left, log.steps.actions)
         own = self._inputs(log.steps.states, log.steps_left, actions)
@@ -209,7 +215,7 @@ class Estimator:
             )
 
     def _widened(self, mean: float, variance: float, bias: float, unknown: float) -> SampleMean:
-        """With the errors that no fit can see: its bias, and steps that the log does not show."""
+        """A value whose error also allows for bias, and for steps that the log does not show."""
         log = self._log
         # A few unknown steps lie at the edge of what is known. Where many are, they lie far out.
         unknown = unknown**1.5 + log.steps.after_gap.mean()
@@ -230,7 +236,7 @@ def _check_covered(share: float, steps: str, least: float) -> None:
 
 
 def _combined(estimates: list[SampleMean]) -> SampleMean:
-    """Their mean by precision. As they share their data, it is no surer than the best one."""
+    """The inverse-variance mean. As they share their data, it is no surer than the best one."""
     means, errors = np.transpose([(own.mean, own.error + 1e-12) for own in estimates])
     mean = np.average(means, weights=errors**-2.0)
     disagreement = np.average((means - mean) ** 2, weights=errors**-2.0)

@@ -17,7 +17,7 @@ _WEIGHT_OF_OTHER_ACTIONS = 0.3
 
 
 class FittedQ(NamedTuple):
-    """What one fit found."""
+    """The policy's value by one fit."""
 
     mean: float
     error: float  # Its standard error, from the luck of the logged episodes.

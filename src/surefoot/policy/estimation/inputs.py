@@ -10,7 +10,7 @@ _MOST_LEVELS = 48  # For all the reals that take few values, such as a weekday, 
 _FEWEST_ROWS, _ROW_FEATURES = 6, 24
 
 
-class Scale:
+class Standardiser:
     """Brings each column of some values to a mean of 0 and a spread of 1."""
 
     def __init__(self, values: np.ndarray) -> None:
@@ -48,7 +48,7 @@ class Inputs:
     def __init__(self, log: Log, spaces: Spaces, random: np.random.Generator) -> None:
         states, actions = log.steps.states, log.steps.actions
         self._options, self._longest = spaces.action.options, log.lengths.max()
-        self.states, self.actions = Scale(states), Scale(actions)
+        self.states, self.actions = Standardiser(states), Standardiser(actions)
         self.tables = [
             entry
             for entry in spaces.observation.real_entries
@@ -57,12 +57,12 @@ class Inputs:
             and self._by_row(actions[:1], entry.shape[0]).size
         ]
         self._is_plain = np.ones(states.shape[1], bool)
-        self._rows: dict[Entry, tuple[Scale, RandomFeatures]] = {}
+        self._rows: dict[Entry, tuple[Standardiser, RandomFeatures]] = {}
         for table in self.tables:
             self._is_plain[table.columns] = False
             some = random.integers(len(log), size=2000)
             rows = np.concatenate(self._rows_of(table, states[some], actions[some]))
-            scale = Scale(rows)
+            scale = Standardiser(rows)
             self._rows[table] = scale, RandomFeatures(scale(rows), _ROW_FEATURES, random)
 
         self.levels = [np.unique(column) for column in states.T]
@@ -75,7 +75,7 @@ class Inputs:
                 room -= len(self.levels[column])
 
     def __call__(self, states: np.ndarray, left: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """The first column is linear in the steps `left`."""
+        """A row of features for each step. The first column is linear in the steps `left`."""
         parts = [3 * left / self._longest - 1.5, 1 / left, self.states(states)[:, self._is_plain]]
         parts += [states[:, [column]] == self.levels[column] for column in self._flagged]
         for table, (scale, features) in self._rows.items():

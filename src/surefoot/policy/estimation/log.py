@@ -25,7 +25,7 @@ class Steps(NamedTuple):
 
     @staticmethod
     def of(data: Transitions) -> "Steps":
-        """An episode goes on past a gap, since it is what the reward is counted by."""
+        """A data set's steps. An episode goes on past a gap, since reward is counted by episode."""
         rows, here = data.rows, data.here
         after_gap = np.zeros_like(data.first) if data.after_gap is None else data.after_gap
         return Steps(
@@ -91,7 +91,7 @@ def _stretched(lengths: np.ndarray) -> np.ndarray:
 
 
 def _sample(steps: Steps, random: np.random.Generator) -> Steps:
-    """Whole episodes, up to a size."""
+    """A random sample of whole episodes, if the log is too large."""
     most = min(_MOST_STEPS, _MOST_NUMBERS // max(steps.states.shape[1], 1))
     if len(steps.first) <= most:
         return steps

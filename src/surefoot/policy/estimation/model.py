@@ -15,7 +15,7 @@ from jax import Array
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from surefoot.policy.estimation.inputs import Inputs, Scale
+from surefoot.policy.estimation.inputs import Inputs, Standardiser
 from surefoot.policy.estimation.log import Log
 from surefoot.policy.estimation.networks import fit, predict
 
@@ -26,7 +26,7 @@ _USUAL = 0.99  # The share of logged steps that lie no further from the rest tha
 _OUTSIDE, _LEAST_SPREAD = 1.25, 0.1
 
 
-class Played(NamedTuple):
+class ModelRollouts(NamedTuple):
     """Episodes in the model."""
 
     returns: np.ndarray  # `[members, episodes]`
@@ -35,7 +35,7 @@ class Played(NamedTuple):
     is_familiar: np.ndarray  # Whether each of those steps lies among logged ones.
 
 
-class ProcessModel:
+class DynamicsModel:
     """Predicts a step's change of state, its reward, and whether it terminates."""
 
     def __init__(
@@ -48,7 +48,10 @@ class ProcessModel:
         # The networks learn what a linear fit leaves, which in a smooth process is far smaller.
         self._linear = _least_squares(places[goes_on], changes[goes_on])
         left_over = np.column_stack([changes - _apply(self._linear, places), log.steps.rewards])
-        self._scale, self._rewards = Scale(left_over[goes_on, :-1]), Scale(left_over[:, -1:])
+        self._scale, self._rewards = (
+            Standardiser(left_over[goes_on, :-1]),
+            Standardiser(left_over[:, -1:]),
+        )
         targets = np.hstack([self._scale(left_over[:, :-1]), self._rewards(left_over[:, -1:])])
         ends = log.steps.terminated & log.ends_early
 
@@ -80,7 +83,7 @@ class ProcessModel:
 
     def play(
         self, act: Callable[[np.ndarray, bool], np.ndarray], random: np.random.Generator
-    ) -> Played:
+    ) -> ModelRollouts:
         """Play from logged starts. `act` takes some states, and whether they are the first."""
         log = self._log
         count = np.clip(math.ceil(_STEPS_PLAYED / log.lengths.mean()), _FEWEST_PLAYED, _MOST_PLAYED)
@@ -103,7 +106,7 @@ class ProcessModel:
             states = np.where(is_on[:, None], self._as_logged(states + changes), states)
         *steps, is_familiar = map(np.concatenate, zip(*seen, strict=True))
         length = len(is_familiar) / len(returns)
-        return Played(returns.reshape(_MEMBERS, -1), length, steps, is_familiar)
+        return ModelRollouts(returns.reshape(_MEMBERS, -1), length, steps, is_familiar)
 
     def _step(
         self,
@@ -152,7 +155,7 @@ def _loss(outputs: Array, targets: Array) -> Array:
 
 
 def _least_squares(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """With a little ridge, since under a fixed rule the actions follow from the states."""
+    """Ridge regression, since under a fixed rule the actions follow from the states."""
     inputs = np.column_stack([inputs, np.ones(len(inputs))])
     ridge = 1e-4 * len(inputs) * np.eye(inputs.shape[1])
     return np.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ targets)

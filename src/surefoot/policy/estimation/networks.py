@@ -48,11 +48,12 @@ def fit(
 def _descend(loss: Loss, layers: Layers, inputs: Array, targets: Array, batches: Array) -> Layers:
     optimiser = optax.adamw(optax.cosine_decay_schedule(_RATE, len(batches)), weight_decay=0.03)
 
+    def batch_loss(layers: Layers, rows: Array) -> Array:
+        return loss(predict(layers, inputs[rows], jnp), targets[rows])
+
     def step(carried: tuple[Layers, Any], rows: Array) -> tuple[tuple[Any, Any], None]:
         layers, state = carried
-        gradient = jax.grad(lambda own: loss(predict(own, inputs[rows], jnp), targets[rows]))(
-            layers
-        )
+        gradient = jax.grad(batch_loss)(layers, rows)
         updates, state = optimiser.update(gradient, state, layers)
         return (optax.apply_updates(layers, updates), state), None
 

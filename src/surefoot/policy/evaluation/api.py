@@ -287,7 +287,7 @@ def _source(
     kwargs: Mapping[str, Any] | None,
     changes: dict[str, Any],
 ) -> EnvSource:
-    """A rule plays on the env of any `owner`: the policy that it is compared with."""
+    """The env to play on. A rule takes that of any `owner`: the policy it is compared with."""
     if owner is not None:
         if isinstance(env, gym.Env) and _is_wrapped_already(env, owner):
             changes["wrappers"] = ()

@@ -120,7 +120,7 @@ def _row(cell: Evaluation) -> dict[str, str]:
 
 
 def _where(cells: Sequence[Evaluation]) -> str:
-    """Their settings, or their number if that would be hard to read."""
+    """The cells' settings in words, or their number if that would be hard to read."""
     if len(cells) == 1 or (len(cells) <= _MOST_LISTED and len(cells[0].settings) == 1):
         values = (value for cell in cells[1:] for value in _labels(cell.settings).values())
         return f"at {', '.join([in_words(cells[0].settings), *values])}"
@@ -148,11 +148,13 @@ def _sentences(played: Sequence[Evaluation], n_cells: int) -> Iterator[str]:
 
 
 def _ends_of_the_lead(played: Sequence[Evaluation]) -> Iterator[str]:
-    """Along each line of numbers, between a clear lead and the nearest clear lack of one."""
+    """Where the lead ends: between a cell that is ahead and the nearest that clearly is not."""
+    if not _is_numeric(played):
+        return
     ends = []
     for others, line in _lines(played).items():
         decided = [cell for cell in line if standing(cell) != "too close to tell"]
-        for pair in itertools.pairwise(decided) if _is_numeric(played) else ():
+        for pair in itertools.pairwise(decided):
             if [*map(standing, pair)].count("ahead") == 1:
                 (key, low), (_, high) = (next(iter(_labels(x.settings).items())) for x in pair)
                 ends.append(f"between {key}={low} and {high}{f' with {others}' if others else ''}")
@@ -181,12 +183,10 @@ def _draw(played: Sequence[Evaluation]) -> "Figure":
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    (metric, _), has_baseline = _scores(played[0]), played[0].baseline is not None
-    key, lines, is_numeric = (
-        next(iter(_labels(played[0].settings))),
-        _lines(played),
-        _is_numeric(played),
-    )
+    metric, _ = _scores(played[0])
+    key, *_ = _labels(played[0].settings)
+    has_baseline = played[0].baseline is not None
+    lines, is_numeric = _lines(played), _is_numeric(played)
     handles, labels = [], []
     with rc_context({"text.parse_math": False, "text.usetex": False}):  # Names are users' text.
         figure = Figure(figsize=(7.5, 6 if has_baseline else 3.6), layout="constrained")

@@ -82,7 +82,7 @@ def _entries(
 
 
 class _Observations(Observer):
-    """Keeps those of the first episode, but for its last."""
+    """Keeps the first episode's observations, but for its last."""
 
     def __init__(self, codec: ObservationCodec) -> None:
         self.rows, self.count, self.has_ended = codec.blank(_MOST_STEPS), 0, False

@@ -55,14 +55,14 @@ class RepeatFinder(Observer):
                     self.met_chance = self._states.pop(env) != self._generator_states(env)
 
     def identity(self, episode: Finished) -> int | None:
-        """That of an episode that has just ended."""
+        """The hash of an episode that has just ended, or None if chance had a part in it."""
         if self.met_chance or (ended := self._ended.pop(episode.env, None)) is None:
             return None
         ended.update(repr((episode.reward, episode.info)).encode())
         return int.from_bytes(ended.digest())
 
     def _generator_states(self, env: int) -> bytes:
-        """A vector env's are out of reach."""
+        """The states of an env's random generators. A vector env's are out of reach."""
         if not isinstance(self._pool, EnvList):
             return b""
         attributes = vars(self._pool.envs[env].unwrapped).values()

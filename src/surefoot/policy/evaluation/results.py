@@ -27,7 +27,7 @@ class Criteria:
 
     @staticmethod
     def of(settings: RunSettings, info: Mapping[str, str] | None = None) -> "Criteria":
-        """Those of a run. `info` replaces its `log.info`, and drops the limits on other keys."""
+        """A run's criteria. `info` replaces its `log.info`, and drops the limits on other keys."""
         info = settings.log.info if info is None else info
         limits = {key: limit for key, limit in settings.limits.items() if key in info}
         return Criteria(info, limits, settings.eval.metric, settings.eval.mode)
@@ -42,9 +42,9 @@ class Difference:
     low: float
     high: float
     episodes: int
-    """Those that the interval rests on. Repeats of an episode count once."""
+    """How many episodes the interval rests on. Repeats of an episode count once."""
     info: dict[str, "Difference"] = field(default_factory=dict)
-    """The same for each of the env's own measures."""
+    """The difference in each of the env's own measures."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Evaluation:
     baseline: Difference | None = None
     """How it compares with the baseline, if one was given."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """Those of its cell, if it is one of a grid's."""
+    """The settings of its cell, if it is one of a grid's."""
     _measures: list[dict[str, float]] = field(default_factory=list, compare=False)
     _standings: list[Standing] = field(default_factory=list, compare=False)
     _identities: list[int | None] = field(default_factory=list, compare=False)
@@ -95,17 +95,17 @@ class Evaluation:
 
 
 def identities(result: Evaluation) -> list[int | None]:
-    """What tells each episode from the others: see `repeats`."""
+    """Each episode's hash, which its repeats share: see `repeats`."""
     return result._identities
 
 
 def distinct_episodes(result: Evaluation) -> int:
-    """How many it played, if repeats count once."""
+    """The number of episodes, if repeats count once."""
     return count_distinct(result._identities) or len(result.returns)
 
 
 def episodes_in_words(result: Evaluation, kind: str = "episodes") -> str:
-    """How many it played, and whether they repeat."""
+    """The number of episodes in words, with how many are distinct if some repeat."""
     played, distinct = len(result.returns), distinct_episodes(result)
     if distinct == played:
         return f"{played:,} {kind.removesuffix('s') if played == 1 else kind}"
@@ -119,7 +119,7 @@ def keys_given(result: Evaluation) -> set[str]:
 
 
 def cut_episodes(result: Evaluation) -> int:
-    """How many were cut for want of a time limit."""
+    """How many episodes were cut for want of a time limit."""
     return round(result.info[CUT_SHORT] * len(result.returns))
 
 
@@ -252,7 +252,7 @@ def _difference(ours: Evaluation, theirs: Evaluation, metric: str) -> Difference
 
 
 def criteria_of(result: Evaluation) -> Criteria:
-    """What it was judged by."""
+    """The criteria that an evaluation was judged by."""
     return result._criteria
 
 
@@ -277,6 +277,6 @@ def differences(result: Evaluation) -> dict[str, Difference]:
 
 
 def headline_metric(result: Evaluation) -> str:
-    """What it is judged by, if the baseline has that too, and otherwise the reward."""
+    """The verdict's metric: `eval.metric` if the baseline has that too, or else the reward."""
     metric = result._criteria.metric
     return metric if metric in differences(result) else "reward"

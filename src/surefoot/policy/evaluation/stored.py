@@ -33,10 +33,11 @@ def evaluate_stored(
     data: str | None = None,
     **options: Any,
 ) -> Evaluation:
-    """`sources` may change the env and the evaluation. `options` are passed to `evaluate`.
+    """Evaluate as `surefoot eval` does. `sources` may change the env and the evaluation.
 
     `subject` and `baseline` each name a run or a rule. The first run says what the env is.
     With `data`, a log to estimate from, they may also change how that is read.
+    `options` are passed to `evaluate`.
     """
     changeable: tuple[str, ...] = _CHANGEABLE
     if data:
@@ -65,29 +66,32 @@ def evaluate_stored(
         players[0] = RuleWithEnv(
             players[0].function, env=settings.env, total=settings.actions.total
         )
-    evaluation, (who, rival, *_) = settings.eval, [*players, None]
+    cut_at = None if "env.max_episode_steps" in named else settings.eval.max_episode_steps
     with on_device(find_devices(settings.device).first):
         return evaluate(
-            who,
+            players[0],
             env or (settings.env.id if "env.id" in named else None),
-            evaluation.episodes,
-            steps=None if data else evaluation.steps,
+            settings.eval.episodes,
+            steps=None if data else settings.eval.steps,
             n_envs=settings.env.n_envs if "env.n_envs" in named else 1,
-            max_episode_steps=None
-            if "env.max_episode_steps" in named
-            else evaluation.max_episode_steps,
+            max_episode_steps=cut_at,
             env_kwargs=_env_kwargs(settings, env, named),
             wrappers=settings.env.wrappers if "env.wrappers" in named else None,
             info=settings.log.info,
-            baseline=rival,
-            agents={
-                key: value
-                for key, value in vars(settings.agents).items()
-                if any(within(name, f"agents.{key}") for name in named)
-            },
+            baseline=players[1] if baseline else None,
+            agents=_given("agents", vars(settings.agents), named),
             data=data and settings.data.to_data(),
             **options,
         )
+
+
+def _given(section: str, values: dict[str, Any], named: Collection[str]) -> dict[str, Any]:
+    """Those of a section's values that the user has named."""
+    return {
+        key: value
+        for key, value in values.items()
+        if any(within(name, f"{section}.{key}") for name in named)
+    }
 
 
 def _named_baseline(sources: Sequence[Source]) -> str | None:
@@ -98,15 +102,7 @@ def _named_baseline(sources: Sequence[Source]) -> str | None:
 
 def _env_kwargs(settings: RunSettings, env: Any, named: Collection[str]) -> dict[str, Any]:
     """What is laid over the stored `env.kwargs`: those for evaluation, and above all the user's."""
-
-    def given(section: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in arguments.items()
-            if any(within(name, f"{section}.{key}") for name in named)
-        }
-
     own, for_evaluation = settings.env.id, settings.eval.env_kwargs
     if isinstance(env, str) and own is not None and short_name(env) != short_name(own):
-        for_evaluation = given("eval.env_kwargs", for_evaluation)  # Another env has its own.
-    return for_evaluation | given("env.kwargs", settings.env.kwargs)
+        for_evaluation = _given("eval.env_kwargs", for_evaluation, named)  # Not the old env's.
+    return for_evaluation | _given("env.kwargs", settings.env.kwargs, named)

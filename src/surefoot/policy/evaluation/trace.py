@@ -54,7 +54,7 @@ class Trace:
             yield text + "," * (len(self._columns) - width) + "\n"
 
     def to_csv(self) -> bytes:
-        """Episode by episode."""
+        """The table as a CSV file, episode by episode."""
         header = csv_line([*map(as_cell, self._columns)]) + "\n"
         rows = (line for episode in sorted(self._episodes) for line in self._lines(episode))
         return "".join([header, *rows]).encode()
@@ -73,7 +73,7 @@ class Trace:
         return columns
 
     def to_png(self, baseline: "Trace | None") -> bytes:
-        """The first episode, with the baseline's behind it."""
+        """A picture of the first episode, with the baseline's behind it."""
         from matplotlib.figure import Figure
 
         ours, theirs = self.first_episode(), baseline.first_episode() if baseline else {}
@@ -210,7 +210,7 @@ def _outcome(reward: float, terminated: Any, truncated: Any) -> Cells:
 
 
 def _cells(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """Whatever is neither numbers nor text is left out."""
+    """A column's name and its cell for each number or text in `value`. The rest is left out."""
     if isinstance(value, str):
         yield name, as_cell(value)
     elif isinstance(value, bool | np.bool_):

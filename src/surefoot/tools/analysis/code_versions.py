@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 Identities = Sequence[Mapping[str, str] | None]
-"""One for each run. None for a run from before that was recorded."""
+"""The hashes of each run's code, or None for a run that recorded none."""
 _ROLES = {"env": "env", "wrappers": "wrapper", "algorithm": "algorithm", "network": "network"}
 _DIGITS = 6
 

@@ -15,17 +15,17 @@ from surefoot.tools.analysis.groups import (
     count_seeds,
     differing_settings,
     find_groups,
-    split,
+    group_by,
 )
 from surefoot.tools.analysis.references import Reference, ReferenceScores, find_references
 from surefoot.tools.analysis.scores import Score, Scoring, score_run
 from surefoot.tools.analysis.statistics import (
     FEWEST_SEEDS,
-    Estimate,
-    are_significant,
-    chance_of_luck,
+    BootstrapEstimate,
     estimate_improvement,
     estimate_iqm,
+    holm_test,
+    permutation_p_value,
     standard_error,
 )
 
@@ -65,7 +65,7 @@ class Method:
     label: str
     cells: dict[str, Cell]
     strata: list[np.ndarray]  # Each cell's values, on the scale that the envs share.
-    iqm: Estimate
+    iqm: BootstrapEstimate
 
     @property
     def seeds(self) -> int:
@@ -85,7 +85,7 @@ class Pair:
 
     first: str
     second: str
-    probability: Estimate
+    probability: BootstrapEstimate
     seeds: int  # The fewest that either has on one of those envs.
     p_value: float
     is_significant: bool = False  # Among all the pairs of its comparison.
@@ -125,7 +125,7 @@ class Comparison:
 
     @property
     def cells(self) -> list[Cell]:
-        """Env by env."""
+        """Every method's cells, env by env."""
         return [m.cells[env] for env in self.envs for m in self.methods if env in m.cells]
 
     def to_data(self) -> dict[str, Any]:
@@ -158,14 +158,14 @@ def compare(
     mode = mode or _usual_mode(groups, scoring.metric)
     references = {} if reference is None else _references(reference, groups, scoring, mode)
     cells, notes = _score(groups, scoring)
-    by_env = split(cells, lambda cell: cell.group.env)
+    by_env = group_by(cells, lambda cell: cell.group.env)
     methods = []
-    for label, own in split(cells, lambda cell: cell.group.label).items():
+    for label, own in group_by(cells, lambda cell: cell.group.label).items():
         strata = [_normalised(cell, by_env, references) for cell in own]
         by_own_env = {cell.group.env: cell for cell in own}
         methods.append(Method(label, by_own_env, strata, estimate_iqm(strata)))
     pairs = [pair for two in combinations(methods, 2) if (pair := _pair(*two, mode))]
-    significant = are_significant([pair.p_value for pair in pairs])
+    significant = holm_test([pair.p_value for pair in pairs])
     pairs = [
         replace(pair, is_significant=own) for pair, own in zip(pairs, significant, strict=True)
     ]
@@ -179,7 +179,7 @@ def _references(
 ) -> dict[str, Reference]:
     if scoring.env:
         raise InputError("--reference goes by each run's own env, so it cannot go with --env.")
-    found = find_references(given, [*split(groups, lambda group: group.env)])
+    found = find_references(given, [*group_by(groups, lambda group: group.env)])
     for env, (low, high) in found.items():
         if (high > low) != (mode == "max"):
             raise InputError(
@@ -197,7 +197,7 @@ def _score(groups: list[RunGroup], scoring: Scoring) -> tuple[list[Cell], list[s
             f"{run.name} has no score yet, and is left out." for run in scores if not scores[run]
         ]
         found = []
-        for first, *copies in split(filter(None, scores.values()), _identity).values():
+        for first, *copies in group_by(filter(None, scores.values()), _identity).values():
             found.append(first)
             notes += [
                 f"{copy.run.name} repeats {first.run.name}, with the same seed, and counts once."
@@ -211,7 +211,7 @@ def _score(groups: list[RunGroup], scoring: Scoring) -> tuple[list[Cell], list[s
 
 
 def _identity(score: Score) -> tuple[object, ...]:
-    """The same only for a run and its copy, or for two runs of one command."""
+    """A key that is shared only by a run and its copy, or by two runs of one command."""
     rewards = score.run.table("episodes").column("reward")
     return score.run.config.get("seed"), score.step, score.value, hash(rewards.tobytes())
 
@@ -232,7 +232,7 @@ def _usual_mode(groups: list[RunGroup], metric: str) -> str:
 def _normalised(
     cell: Cell, by_env: dict[str, list[Cell]], references: dict[str, Reference]
 ) -> np.ndarray:
-    """So that envs count alike. With no references, 0 is an env's lowest run, and 1 its highest."""
+    """A cell's scores on the envs' shared scale: the references', or its env's range of runs."""
     if references:
         return references[cell.group.env].normalised(cell.values)
     if len(by_env) == 1:
@@ -249,7 +249,7 @@ def _pair(first: Method, second: Method, mode: str) -> Pair | None:
     sign = 1 if mode == "max" else -1
     ours, theirs = ([sign * m.cells[env].values for env in shared] for m in (first, second))
     seeds = min(method.cells[env].seeds for method in (first, second) for env in shared)
-    chances = estimate_improvement(ours, theirs), seeds, chance_of_luck(ours, theirs)
+    chances = estimate_improvement(ours, theirs), seeds, permutation_p_value(ours, theirs)
     return Pair(first.label, second.label, *chances)
 
 
@@ -289,6 +289,13 @@ def _period_notes(cells: list[Cell]) -> Iterator[str]:
         yield "A fresh evaluation plays eval.env_kwargs or what you set, and not the test period."
 
 
+def _is_unfinished(score: Score) -> bool:
+    config = score.run.config
+    may_end_early = config.get("max_episodes") or config.get("target_reward") is not None
+    is_short = score.step < (config.get("steps") or 0)
+    return is_short and not may_end_early and score.source != "updates.csv"
+
+
 def _score_notes(cells: list[Cell], scoring: Scoring) -> Iterator[str]:
     for cell in cells:
         if cell.seeds < len(cell.scores):
@@ -308,21 +315,18 @@ def _score_notes(cells: list[Cell], scoring: Scoring) -> Iterator[str]:
                 f"in {over} of {len(cell.scores)} runs."
             )
     scores = [score for cell in cells for score in cell.scores]
-    for score in scores if not (scoring.best or scoring.last) else ():
-        config = score.run.config
-        may_end_early = config.get("max_episodes") or config.get("target_reward") is not None
-        is_short = score.step < (config.get("steps") or 0) and not may_end_early
-        if is_short and score.source != "updates.csv":
+    if not (scoring.best or scoring.last):
+        for score in filter(_is_unfinished, scores):
             yield (
                 f"{score.run.name} is unfinished: it is scored at step {score.step:,} "
-                f"of {config['steps']:,}."
+                f"of {score.run.config['steps']:,}."
             )
     if scoring.best and any(score.source == "evals.csv" for score in scores):
         yield (
             "A best policy was picked on the episodes that score it, which flatters it. "
             "--episodes N plays fresh ones."
         )
-    for env, same_env in split(scores, lambda score: score.run.env).items():
+    for env, same_env in group_by(scores, lambda score: score.run.env).items():
         changes = ["env.kwargs", "env.randomize", "env.max_episode_steps"]
         changes += ["eval.env_kwargs", "eval.max_episode"]
         if scoring.best:

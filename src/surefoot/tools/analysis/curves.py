@@ -9,7 +9,7 @@ import numpy as np
 
 from surefoot.core.errors import InputError
 from surefoot.runs.curve import moving_average
-from surefoot.tools.analysis.groups import LoggedRun, RunGroup, split
+from surefoot.tools.analysis.groups import LoggedRun, RunGroup, group_by
 from surefoot.tools.analysis.references import Reference
 from surefoot.tools.analysis.statistics import estimate_iqm
 
@@ -109,7 +109,7 @@ def normalised_curves(
         return Curve(curve.x, references[run.env].normalised(curve.y))
 
     found: dict[RunGroup, list[Curve]] = {}
-    for rivals in split(groups, lambda group: group.env).values():
+    for rivals in group_by(groups, lambda group: group.env).values():
         raw = {group: list(map(curve_of, group.runs)) for group in rivals}
         rows = window or default_window([curve for own in raw.values() for curve in own])
         found |= {group: [curve.smoothed(rows) for curve in own] for group, own in raw.items()}

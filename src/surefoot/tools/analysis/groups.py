@@ -94,19 +94,19 @@ class RunGroup:
 
 def find_groups(runs: Runs) -> list[RunGroup]:
     """Group a run, a path, a list of these, or a mapping from labels to any of those."""
-    mentions = split(_read(runs), lambda run: run.folder.root.resolve() if run.folder else run)
+    mentions = group_by(_read(runs), lambda run: run.folder.root.resolve() if run.folder else run)
     found = [first for first, *_ in mentions.values()]
     if not found:
         raise InputError("No run was given. Give a run, its folder, or a folder of runs.")
     labels = {run: run.label for run in found}
     unlabelled = [run for run in found if not run.label]
-    for same_algorithm in split(unlabelled, lambda run: run.algorithm).values():
+    for same_algorithm in group_by(unlabelled, lambda run: run.algorithm).values():
         labels |= _labels(same_algorithm)
-    for alike in split(unlabelled, lambda run: (labels[run], run.env)).values():
+    for alike in group_by(unlabelled, lambda run: (labels[run], run.env)).values():
         versions = code_versions.versions([run.record.identity for run in alike])
         for run, version in zip(alike, versions, strict=True):
             labels[run] = _with_detail(labels[run], version)
-    grouped = split(found, lambda run: (labels[run], run.env))
+    grouped = group_by(found, lambda run: (labels[run], run.env))
     return [RunGroup(label, env, members) for (label, env), members in grouped.items()]
 
 
@@ -127,13 +127,13 @@ def code_notes(groups: Sequence[RunGroup]) -> Iterator[str]:
         for run in group.runs:
             if steps := run.record.code_changed_at:
                 yield f"{run.name} was resumed with other code, at step {steps[-1]:,}."
-    for env, rivals in split(groups, lambda group: group.env).items():
+    for env, rivals in group_by(groups, lambda group: group.env).items():
         firsts = [group.runs[0].record.identity for group in rivals]
         if found := [*code_versions.differences(firsts, ["env"])]:
             yield f"The groups on {env} differ in {found[0]}, so they may not face the same task."
 
 
-def split(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
+def group_by(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
     """The items of each key, in the order of first appearance."""
     parts: dict[Any, list[Item]] = {}
     for item in items:
@@ -192,15 +192,17 @@ def _read(runs: Any, label: str = "") -> Iterator[LoggedRun]:
 
 def _labels(runs: list[LoggedRun]) -> dict[LoggedRun, str]:
     """Name the runs of one algorithm, with only as much detail as tells its variants apart."""
-    envs_of = [{run.env for run in part} for part in split(runs, lambda run: run.origin).values()]
+    envs_of = [
+        {run.env for run in part} for part in group_by(runs, lambda run: run.origin).values()
+    ]
     # Folders that cover the same envs are rivals, such as `before` and `after`.
     by_folder = len(envs_of) > 1 and all(envs == envs_of[0] for envs in envs_of)
-    rivals = split(runs, lambda run: (run.env, run.origin if by_folder else ""))
+    rivals = group_by(runs, lambda run: (run.env, run.origin if by_folder else ""))
     keys = list(dict.fromkeys(key for part in rivals.values() for key in _telling_settings(part)))
-    alike = split(runs, lambda run: (run.env, _variant(run, keys)))
+    alike = group_by(runs, lambda run: (run.env, _variant(run, keys)))
     by_folder |= any(len({run.origin for run in part}) > 1 for part in alike.values())
     folders = _short_names({run.origin for run in runs} - {""}) if by_folder else {}
-    variants = list(split(runs, lambda run: _variant(run, keys)))
+    variants = list(group_by(runs, lambda run: _variant(run, keys)))
     swept = _swept(runs)
     is_too_long = len(keys) > _MOST_SETTINGS_IN_A_LABEL and not all(within(k, *swept) for k in keys)
     are_told_apart = len({_describe(run, keys) for run in runs}) == len(variants)  # Secrets aside.

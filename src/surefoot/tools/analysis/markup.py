@@ -64,7 +64,7 @@ def section(heading: str, content: Iterable[str]) -> list[str]:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is its head."""
+    """A table whose first row is its head, or nothing if it has no other."""
     if len(rows) < 2:
         return ""
     head = tag("thead", tag("tr", *(tag("th", text) for text in rows[0])))

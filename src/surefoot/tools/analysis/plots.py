@@ -38,7 +38,7 @@ from surefoot.tools.analysis.groups import (
     code_notes,
     count_seeds,
     find_groups,
-    split,
+    group_by,
 )
 from surefoot.tools.analysis.references import Reference, ReferenceScores, find_references
 from surefoot.tools.analysis.statistics import FEWEST_SEEDS, mean_interval
@@ -108,7 +108,7 @@ def plot(
     elif len(metrics) > 1:
         raise InputError("Reference scores are of one metric, so name only one.")
     else:
-        references = find_references(reference, [*split(groups, lambda group: group.env)])
+        references = find_references(reference, [*group_by(groups, lambda group: group.env)])
         figure = _draw_efficiency(groups, references, metrics[0], x, window)
     for note in code_notes(groups):
         logger.warning("%s", note)
@@ -127,7 +127,10 @@ def draw(
     for metric in metrics:
         if not any(locate(run, metric) for run in runs):
             raise unknown_metric(metric, runs)
-    by_env, labels = split(groups, lambda group: group.env), [*split(groups, lambda g: g.label)]
+    by_env, labels = (
+        group_by(groups, lambda group: group.env),
+        [*group_by(groups, lambda g: g.label)],
+    )
     panels = [(env, metric) for metric in metrics for env in by_env]
     n_columns = min(len(by_env), _MOST_COLUMNS) if len(by_env) > 1 else min(len(panels), 2)
     n_rows = math.ceil(len(panels) / n_columns)
@@ -169,7 +172,7 @@ def _draw_efficiency(
     axes = _add_panel(figure, (1, 1, 1), f"Interquartile mean on {envs}", x)
     axes.set_ylabel(f"normalised {_name_of(metric)}", **AS_TEXT)
     curves = normalised_curves(groups, references, metric, x, window)
-    methods = split(groups, lambda group: group.label)
+    methods = group_by(groups, lambda group: group.label)
     for number, (label, own) in enumerate(methods.items()):
         grid, (value, low, high) = iqm_curve(label, [curves[group] for group in own])
         style = line_style(number, len(methods))
@@ -183,7 +186,7 @@ def _draw_efficiency(
 def check_same_envs(groups: Sequence[RunGroup]) -> None:
     """Refuse a figure in which methods would be averaged over different envs."""
     envs = {group.env for group in groups}
-    for label, own in split(groups, lambda group: group.label).items():
+    for label, own in group_by(groups, lambda group: group.label).items():
         if missing := sorted(envs - {group.env for group in own}):
             raise InputError(
                 f"{label} has no results on {', '.join(missing)}, so one figure over all the envs "
@@ -204,7 +207,7 @@ def _name_of(metric: str) -> str:
 def _draw_panel(
     axes: Axes, groups: list[RunGroup], labels: list[str], metric: str, x: str, window: int | None
 ) -> dict[str, Artist]:
-    """Gives each line by its text in the legend."""
+    """Draw one metric on one env. Gives each line by its text in the legend."""
     curves: dict[str, list[Curve]] = {}
     for group in groups:
         for run in group.runs:
@@ -234,7 +237,9 @@ def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str,
     name = metric.removeprefix("eval.")
     column = f"baseline_{'mean' if name in ('reward', 'eval') else name}"
     lines: dict[str, Artist] = {}
-    by_rule = split(runs, lambda run: short_name(str(run.settings.get("eval.baseline") or "rule")))
+    by_rule = group_by(
+        runs, lambda run: short_name(str(run.settings.get("eval.baseline") or "rule"))
+    )
     for rule, own in by_rule.items():
         levels = [row.get(column) for run in own for row in run.table("evals")[-1:]]
         if known := [level for level in levels if level is not None]:
@@ -244,7 +249,7 @@ def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str,
 
 
 def line_style(number: int, n_labels: int) -> dict[str, Any]:
-    """With many groups, as in a sweep, colours run in order, and dashes alternate."""
+    """A group's colour and dashes. With many groups, as in a sweep, colours run in order."""
     if n_labels <= _N_COLOURS:
         return {"color": f"C{number}", "linestyle": "-"}
     colour = colormaps["turbo"](0.05 + 0.9 * number / (n_labels - 1))
@@ -265,7 +270,7 @@ def _add_legend(place: Axes | Figure, lines: dict[str, Artist], **options: Any) 
 
 
 def add_legend_below(figure: Figure, lines: dict[str, Artist]) -> None:
-    """The figure grows by the legend's height, so that the panels keep theirs."""
+    """Add one legend for all the panels. The figure grows, so that they keep their height."""
     width, height = figure.get_size_inches()
     column = _SAMPLE + _LETTER * max(len(shown(label)) for label in lines)
     n_columns = max(int(width / column), 1)

@@ -57,7 +57,7 @@ def summary(comparison: Comparison) -> list[str]:
 
 
 def paper_table(comparison: Comparison) -> list[str]:
-    """Env by method."""
+    """The table of each method on each env."""
     return section("Mean ± standard error (seeds)", [table(wording.paper_rows(comparison))])
 
 

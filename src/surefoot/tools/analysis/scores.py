@@ -61,7 +61,7 @@ class Score:
 
     @property
     def period(self) -> str | None:
-        """Of a run that keeps a test period back. A fresh evaluation may have been given any."""
+        """The period that was scored, if the run keeps a test period back and that is known."""
         evaluation = self.run.config.get("eval", {})
         if not evaluation.get("final_env_kwargs") or self.source == "evaluation":
             return None
@@ -79,7 +79,7 @@ class Score:
 
 
 def score_run(run: LoggedRun, scoring: Scoring) -> Score | None:
-    """None if the run has not got far enough to have a score."""
+    """A run's score, or None if it has not got far enough to have one."""
     if scoring.last:
         return _from_training(run, scoring.metric, scoring.last)
     metric, step = scoring.metric.removeprefix("eval."), _policy_step(run, scoring.best)

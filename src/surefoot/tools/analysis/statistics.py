@@ -16,7 +16,7 @@ _ENDS = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
 
 
 @dataclass(frozen=True)
-class Estimate:
+class BootstrapEstimate:
     """A value and its 95% interval, which is NaN if there is nothing to resample."""
 
     value: float
@@ -38,7 +38,7 @@ def interquartile_mean(strata: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def standard_error(scores: np.ndarray) -> float:
-    """Of the mean; NaN for one score."""
+    """The standard error of the mean; NaN for one score."""
     return SampleMean.of(scores).error if len(scores) > 1 else np.nan
 
 
@@ -51,7 +51,7 @@ def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return mean, mean - reach, mean + reach
 
 
-def estimate_iqm(strata: Sequence[np.ndarray]) -> Estimate:
+def estimate_iqm(strata: Sequence[np.ndarray]) -> BootstrapEstimate:
     """The interquartile mean of all the scores, with seeds resampled within each env."""
     generator = np.random.default_rng(0)
     resampled = [generator.choice(np.sort(scores), (_RESAMPLES, len(scores))) for scores in strata]
@@ -73,7 +73,9 @@ def performance_profile(
     return share, low, high
 
 
-def estimate_improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Estimate:
+def estimate_improvement(
+    first: Sequence[np.ndarray], second: Sequence[np.ndarray]
+) -> BootstrapEstimate:
     """The chance that a run of `first` outscores one of `second`, averaged over envs.
 
     A tie counts half, so in each env it is the Mann-Whitney U statistic over the number of pairs.
@@ -89,7 +91,7 @@ def estimate_improvement(first: Sequence[np.ndarray], second: Sequence[np.ndarra
     return _estimate(np.mean(values), np.mean(resampled, axis=0), [*first, *second])
 
 
-def chance_of_luck(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> float:
+def permutation_p_value(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> float:
     """The two-sided p-value of `estimate_improvement`, by a permutation test within each env."""
     generator = np.random.default_rng(0)
     observed, permuted_leads = 0.0, np.zeros(_RESAMPLES)
@@ -104,8 +106,8 @@ def chance_of_luck(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) ->
     return float((1 + as_extreme) / (1 + _RESAMPLES))  # The observed order is one of them.
 
 
-def are_significant(p_values: Sequence[float]) -> list[bool]:
-    """Which hold, so that luck gives even one of them only one time in twenty (Holm, 1979)."""
+def holm_test(p_values: Sequence[float]) -> list[bool]:
+    """Which tests are significant at a family-wise error rate of 5% (Holm, 1979)."""
     found = [False] * len(p_values)
     for rank, index in enumerate(np.argsort(p_values)):
         if p_values[index] > (1 - CONFIDENCE) / (len(p_values) - rank):
@@ -116,8 +118,8 @@ def are_significant(p_values: Sequence[float]) -> list[bool]:
 
 def _estimate(
     value: np.ndarray | np.floating, resampled: np.ndarray, strata: Sequence[np.ndarray]
-) -> Estimate:
+) -> BootstrapEstimate:
     if min(map(len, strata)) < 2:
-        return Estimate(float(value), np.nan, np.nan)
+        return BootstrapEstimate(float(value), np.nan, np.nan)
     low, high = np.quantile(resampled, _ENDS)
-    return Estimate(float(value), float(low), float(high))
+    return BootstrapEstimate(float(value), float(low), float(high))

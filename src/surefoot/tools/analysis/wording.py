@@ -4,7 +4,7 @@ import math
 
 from surefoot.core.errors import one_line
 from surefoot.tools.analysis.comparison import Cell, Comparison, Pair
-from surefoot.tools.analysis.statistics import Estimate, standard_error
+from surefoot.tools.analysis.statistics import BootstrapEstimate, standard_error
 
 Rows = list[list[str]]
 """A table whose first row is its heading."""
@@ -71,7 +71,7 @@ def as_text(comparison: Comparison) -> str:
     return "\n\n".join(parts)
 
 
-def _interval(estimate: Estimate, digits: int | None = None) -> str:
+def _interval(estimate: BootstrapEstimate, digits: int | None = None) -> str:
     if math.isnan(estimate.low):
         return "none from one seed"
     ends = (estimate.low, estimate.high)

@@ -86,7 +86,7 @@ class Report(Shown):
         return {"ok": self.ok, **asdict(self)}
 
     def to_text(self, with_notes: bool = True) -> str:
-        """The same for a person."""
+        """The report for a person."""
         lines = [f"Env: {self.env}"]
         if self.observation_space:
             lines += [f"Observations: {self.observation_space}", f"Actions: {self.action_space}"]
@@ -139,16 +139,20 @@ def check(
         with refusing_exit(), closing(EnvSource(resolved.settings.env, given)) as source:
             _examine(source, resolved, request.steps, report)
     except SurefootError as error:
-        topic = "bad-value" if isinstance(error, BadValueError) else "unusable"
-        topic = "raised" if isinstance(error, EnvExitError) else topic
-        report.findings.append(
-            CheckFinding("error", "old-api" if str(error) == OLD_API else topic, str(error))
-        )
+        report.findings.append(CheckFinding("error", _topic_of(error), str(error)))
     except Exception as error:
         logger.warning("%s", "".join(traceback.format_exception(error)).rstrip())
         message = f"The env raised {type(error).__name__}: {error} (the traceback shows where)."
         report.findings.append(CheckFinding("error", "raised", message))
     return report
+
+
+def _topic_of(error: SurefootError) -> str:
+    if str(error) == OLD_API:
+        return "old-api"
+    if isinstance(error, EnvExitError):
+        return "raised"
+    return "bad-value" if isinstance(error, BadValueError) else "unusable"
 
 
 def _examine(source: EnvSource, resolved: Resolved, steps: int, report: Report) -> None:
@@ -279,7 +283,7 @@ def _judge_randomness(
 def _ask_gymnasium(
     env: gym.Env, play: RandomPlay, known: Sequence[CheckFinding]
 ) -> Iterator[CheckFinding]:
-    """Its checker's complaints are only warnings, since the env has just been stepped."""
+    """The complaints of Gymnasium's checker: only warnings, since the env has been stepped."""
     complaints = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -24,9 +24,8 @@ class Findings(Shown, list[Finding]):
 
     def to_data(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {"findings": [*map(asdict, self)]} | (
-            {"doubts": self._doubts} if self._doubts else {}
-        )
+        doubts = {"doubts": self._doubts} if self._doubts else {}
+        return {"findings": [*map(asdict, self)], **doubts}
 
     def to_text(self) -> str:
         if self:

@@ -120,7 +120,7 @@ def _judge_rewards(play: RandomPlay) -> Iterator[CheckFinding]:
 
 
 def _judge_actions(play: RandomPlay, spaces: Spaces) -> Iterator[CheckFinding]:
-    """Actions are scaled to their bounds, so the bounds decide how an agent explores."""
+    """Bounds that are missing or very wide, since they decide how an agent explores."""
     if unbounded := spaces.action.unbounded():
         yield CheckFinding(
             "warning",

@@ -33,7 +33,7 @@ from surefoot.tools.explaining.effects import measure_importance, measure_respon
 from surefoot.tools.explaining.inputs import find_inputs
 from surefoot.tools.explaining.page import as_html
 from surefoot.tools.explaining.playing import Simulator
-from surefoot.tools.explaining.result import Explanation, Findings, ShortRule
+from surefoot.tools.explaining.result import Explanation, Measurements, ShortRule
 from surefoot.tools.policies import given_policy
 from surefoot.training.result import Run
 
@@ -114,7 +114,7 @@ def _folder(policy: object, out: PathLike | None) -> Path:
 def _open_scorer(
     trained: Trained, env: Any, rival: Rule | None, named: set[str], stack: ExitStack
 ) -> Scorer:
-    """On the env that `surefoot eval` would play."""
+    """A scorer on the env that `surefoot eval` would play."""
     settings = trained.settings
     changes: dict[str, Any] = {"wrappers": settings.env.wrappers} if "env.wrappers" in named else {}
     if getattr(env, "surefoot_wrappers", None) == settings.env.wrappers:  # From `make_env`.
@@ -152,15 +152,15 @@ def _explained(
     from surefoot.tools.explaining.rule_file import RuleFile  # These bring scikit-learn.
     from surefoot.tools.explaining.search import best_candidate
 
-    settings, scorer, tap = trained.settings, simulator.scorer, simulator.tap
+    settings, scorer, intervention = trained.settings, simulator.scorer, simulator.intervention
     criteria, episodes = Criteria.of(settings), simulator.share(_SHARE_TO_REPORT, 3)
-    actions = ActionCodec(tap.action_space, ActionSettings(total=settings.actions.total))
-    inputs = find_inputs(tap.observation_space, actions, settings.env)
+    actions = ActionCodec(intervention.action_space, ActionSettings(total=settings.actions.total))
+    inputs = find_inputs(intervention.observation_space, actions, settings.env)
     hidden = settings.network.privileged  # A short rule must do without these too.
     inputs = [own for own in inputs if not within(".".join(map(str, own.path)), *hidden)]
 
     def beside(ours: Evaluation, theirs: Evaluation | None) -> Evaluation:
-        """On the episodes that both have played."""
+        """`ours` judged beside `theirs`, on the episodes that both have played."""
         if theirs:
             ours = results.from_rows(results.to_rows(ours)[: len(theirs.returns)])
         return judged(ours, criteria, trained.info_keys, theirs)
@@ -168,8 +168,9 @@ def _explained(
     def play(rule: Rule) -> Evaluation:
         return simulator.in_batches(partial(scorer.play_rule, rule), 0, episodes, fewest=10)
 
-    played, is_yardstick = simulator.play(0, episodes), rival and not scorer.has_opponents
-    theirs = play(rival if rival and is_yardstick else Rule())
+    played = simulator.play(0, episodes)
+    yardstick = None if scorer.has_opponents else rival
+    theirs = play(yardstick or Rule())
     gain = gap_between(played, theirs, "reward")
     if rival and scorer.has_opponents:
         theirs = results.opponents_side(played)
@@ -182,7 +183,7 @@ def _explained(
     if found:
         path = _write_anew(folder, "rule.py", found.text)
         earned = beside(play(Rule(find_rule(f"{path}:rule"))), played)
-        rule = ShortRule(path, found.recipe.kind, found.text, earned)
+        rule = ShortRule(path, found.form.kind, found.text, earned)
 
     has_memory, notes = trained.bound.sequence_length > 1, []
     if unread := [own.name for own in inputs if own not in file.variables]:
@@ -192,21 +193,21 @@ def _explained(
     elif has_memory:
         notes.append(_NO_MEMORY)
     played = beside(played, theirs if rival else None)
-    yardstick = "the baseline" if is_yardstick else "random play"
-    findings = Findings(played, gain, yardstick, importance, rule, notes)
+    gain_over = "the baseline" if yardstick else "random play"
+    measurements = Measurements(played, gain, gain_over, importance, rule, notes)
 
-    layout = found.recipe.layout if found else layouts(actions, inputs, file.masks)[0]
+    layout = found.form.layout if found else layouts(actions, inputs, file.masks)[0]
     main = [own for own in ranked if own.kind != "whole"][:_MOST_INPUTS_DRAWN]
     responses, shown = [], (states, simulator.states_in_order())
     if not (has_memory and scorer.pool.mapping):  # Its agents' memories would mix.
         for own in main:
             responses += measure_responses(simulator, own, layout, shown, rival)
-    page = as_html(settings, findings, responses, flags)
-    return Explanation(_write_anew(folder, "explanation.html", page), findings)
+    page = as_html(settings, measurements, responses, flags)
+    return Explanation(_write_anew(folder, "explanation.html", page), measurements)
 
 
 def _write_anew(folder: Path, name: str, text: str) -> Path:
-    """Under a numbered name if another file has this one, since a run may depend on that rule."""
+    """Write a file, numbered if another has its name, since a run may depend on that rule."""
     content, first = text.encode(), folder / name
     paths = (first.with_stem(f"{first.stem}-{n}") if n > 1 else first for n in count(1))
     for path in paths:

@@ -23,29 +23,29 @@ class Decision:
 
     @property
     def is_by_row(self) -> bool:
-        """Whether each row has one of its own."""
+        """Whether it is made once for each row."""
         return bool(self.n_rows) and self.first_row is None
 
     @property
     def name(self) -> str:
-        """As Python would index the action."""
+        """Its name, as Python would index the action."""
         name = label("action", self.entry.path)
         if self.is_by_row:
             return name if self.entry.size == self.n_rows else f"{name}[:, {self.index}]"
         return name if self.entry.size == 1 else f"{name}[{self.index}]"
 
     def of(self, values: Any) -> np.ndarray:
-        """Its own, for each row, among values in the shape of its entry."""
+        """Its value for each row, out of an array in the shape of its entry."""
         return np.reshape(values, (self.n_rows if self.is_by_row else 1, -1))[:, self.index]
 
     @property
     def n_options(self) -> int:
-        """0 for an amount."""
+        """How many options it chooses among; 0 for an amount."""
         return int(self.of(self.entry.options).max()) if self.entry.options else 0
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Those of what `read` gives."""
+        """The lowest and the highest that `read` can give."""
         if self.entry.options:
             return np.zeros(1), self.of(self.entry.options) - 1.0
         return self.of(self.entry.space.low), self.of(self.entry.space.high)

@@ -41,7 +41,7 @@ class Importance:
 def measure_importance(
     simulator: Simulator, actions: ActionCodec, inputs: list[Input]
 ) -> tuple[list[Importance], list[State]]:
-    """Largest first, and the states that the policy visits.
+    """Each input's permutation importance, largest first, and the states that the policy visits.
 
     Of more inputs than there is time for, those that sway the action least are scrambled together.
     """
@@ -54,7 +54,7 @@ def measure_importance(
     if len(inputs) > room + 1:
         count = int(np.clip(simulator.steps // 8 // len(inputs), 10, 200))
         some = states[:: max(len(states) // count, 1)][:count]
-        ranked = _by_sway(simulator, actions, scramblers, some)
+        ranked = _by_sensitivity(simulator, actions, scramblers, some)
         groups = [*([own] for own in ranked[:room]), ranked[room:]]
     found = []
     for group in groups:
@@ -63,7 +63,7 @@ def measure_importance(
     return sorted(found, key=lambda own: -own.drop.mean), states
 
 
-def _by_sway(
+def _by_sensitivity(
     simulator: Simulator, actions: ActionCodec, scramblers: Scramblers, states: list[State]
 ) -> list[Input]:
     def answers(change: Callable[[Any], Any]) -> np.ndarray:
@@ -71,8 +71,8 @@ def _by_sway(
         return np.array([np.concatenate(actions.encode(own)) for own in simulator.answers(shown)])
 
     usual = answers(lambda observation: observation)
-    sway = {own: np.abs(answers(change) - usual).mean() for own, change in scramblers.items()}
-    return sorted(sway, key=lambda own: -sway[own])
+    change_of = {own: np.abs(answers(change) - usual).mean() for own, change in scramblers.items()}
+    return sorted(change_of, key=lambda own: -change_of[own])
 
 
 def _scrambled(simulator: Simulator, episodes: int, scramblers: Scramblers) -> Evaluation | None:
@@ -91,7 +91,7 @@ def _scrambled(simulator: Simulator, episodes: int, scramblers: Scramblers) -> E
 
 @dataclass(frozen=True)
 class Response:
-    """The mean of something about the action, over the policy's states, as one input is set."""
+    """A partial dependence curve: an output's mean over the policy's states, as an input is set."""
 
     input: str
     output: str
@@ -107,7 +107,7 @@ def measure_responses(
     states: tuple[list[State], list[State]],
     baseline: Rule | None,
 ) -> list[Response]:
-    """Of the parts of the action that respond most. `states` are a sample, and some in order."""
+    """Partial dependence of the outputs that vary most. `states`: a sample, and some in order."""
     sample, in_order = states
     if np.unique(seen := changed.values_in([state.observation for state in sample])).size < 2:
         return []
@@ -135,7 +135,7 @@ def measure_responses(
 
     ours, theirs = curves_of(simulator.answers), {}
     if baseline and baseline.function:
-        theirs = curves_of(partial(_rules_answers, baseline, simulator.tap.action_space))
+        theirs = curves_of(partial(_rules_answers, baseline, simulator.intervention.action_space))
     outputs = sorted(ours, key=lambda output: -np.ptp(ours[output]))[:_MOST_CURVES]
     return [Response(changed.name, own, values, ours[own], theirs.get(own)) for own in outputs]
 
@@ -161,9 +161,7 @@ def _readings(
             yield f"{own.name} of that row", values[np.arange(len(rows)), rows].mean() + start
         elif 2 < own.n_options <= _MOST_UNORDERED:
             for option in range(own.n_options):
-                yield (
-                    f"% of steps with {own.name} = {option + start}",
-                    100 * (values == option).mean(),
-                )
+                share = 100 * (values == option).mean()
+                yield f"% of steps with {own.name} = {option + start}", share
         else:
             yield f"mean {own.name}", values.mean() + start

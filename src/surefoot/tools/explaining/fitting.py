@@ -19,7 +19,7 @@ Kind = Literal["formula", "score", "tree"]
 
 
 def kind_for(decision: Decision, wanted: Kind) -> Kind:
-    """The one that is `wanted`, if it suits the decision."""
+    """The kind of rule for a decision: the `wanted` one, if that suits it."""
     if decision.first_row is not None:
         return "score"
     suits = decision.n_options > 2 if wanted == "score" else not decision.is_by_row
@@ -27,7 +27,7 @@ def kind_for(decision: Decision, wanted: Kind) -> Kind:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RuleForm:
     """A way to split the action, and the kind of rule for each of its decisions."""
 
     layout: tuple[Decision, ...]
@@ -35,13 +35,13 @@ class Recipe:
 
     @property
     def kind(self) -> Kind:
-        """That of the whole."""
+        """The kind that the whole rule is reported as."""
         return next((own for own in self.kinds if own != "formula"), "formula")
 
 
-def fit_rules(recipe: Recipe, file: RuleFile, states: Sequence[State]) -> list[str]:
+def fit_rules(form: RuleForm, file: RuleFile, states: Sequence[State]) -> list[str]:
     """The longest rule that has room in a file, and a brief one."""
-    layout, order = recipe.layout, np.random.default_rng(0).permutation(len(states))
+    layout, order = form.layout, np.random.default_rng(0).permutation(len(states))
     count = _MOST_SAMPLES // max(2, *(own.n_rows for own in layout))
     states = [states[index] for index in order[: max(count, 50)]]
     columns = {
@@ -52,13 +52,13 @@ def fit_rules(recipe: Recipe, file: RuleFile, states: Sequence[State]) -> list[s
     most = max(2 * _MOST_TERMS // (len(layout) + 1), _FEW_TERMS)
     fitted = [
         _Fitter(decision, file, states, columns, most).fit(kind)
-        for decision, kind in zip(layout, recipe.kinds, strict=True)
+        for decision, kind in zip(layout, form.kinds, strict=True)
     ]
 
     def texts(largest: int) -> Iterator[str]:
         for size in range(largest, 0, -1):
             body = []
-            for place, (decision, kind) in enumerate(zip(layout, recipe.kinds, strict=True)):
+            for place, (decision, kind) in enumerate(zip(layout, form.kinds, strict=True)):
                 body += fitted[place](names[place], size)
                 body += file.choosing(decision, names[: place + 1], kind == "score")
             text = file.text(dict(zip(layout, names, strict=True)), body)
@@ -125,7 +125,7 @@ class _Fitter:
         return allowed
 
     def _options_scores(self, targets: np.ndarray) -> Lines:
-        """Each of the commonest options against the rest, where it was allowed."""
+        """A one-against-the-rest score for each common option, fitted where it was allowed."""
         options, counts = np.unique(targets.astype(int), return_counts=True)
         formulas, allowed = {}, None if self._decision.is_by_row else self._allowed()
         for option in sorted(options[np.argsort(-counts, kind="stable")[:_MOST_SCORED]]):
@@ -147,7 +147,7 @@ class _Fitter:
         return lines
 
     def _rows_scores(self, first_row: int) -> Lines:
-        """The chosen row must lead each other that was allowed. Choosing none scores 0."""
+        """A score by which the chosen row leads every allowed other. Choosing none scores 0."""
         decision, options = self._decision, np.arange(self._decision.n_options)
         is_row = (options >= first_row) & (options < first_row + decision.n_rows)
         firsts = decision.n_rows * np.arange(len(self._states))[:, None]

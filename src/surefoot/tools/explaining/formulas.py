@@ -27,7 +27,7 @@ _WORTH_A_TERM = 0.002  # The share of the loss that one must remove.
 
 
 def number(value: float, tolerance: float = 0) -> str:
-    """With no more digits than that tolerance needs."""
+    """A number as text, with no more digits than `tolerance` needs."""
     if tolerance:
         value = round(float(value), math.ceil(-math.log10(2 * tolerance)))
     return f"{value + 0.0:.12g}"
@@ -39,7 +39,7 @@ def _usable(features: Features) -> Features:
 
 
 def _with_pairs(features: Features) -> Features:
-    """Those that vary, then the differences, ratios and products of the main ones."""
+    """The features that vary, then the differences, ratios and products of the main ones."""
     features = _usable(features)
     main, pairs = [*features.items()][:_MOST_PAIRED], {}
     for (a, x), (b, y) in combinations(main, 2):
@@ -135,7 +135,7 @@ class Formula:
                 costs[names == names[best]] = np.inf
 
     def summands(self, size: int) -> list[str]:
-        """Those of the longest formula that has at most `size` terms. The constant is first."""
+        """The summands of the longest formula of at most `size` terms. The constant is first."""
         chosen, weights = [own for own in self._path if len(own[0]) <= size + 1][-1]
         slopes = weights / self._scales[chosen]
         parts: dict[str, dict[float | None, float]] = defaultdict(dict)
@@ -190,7 +190,7 @@ def _gram(design: np.ndarray, active: np.ndarray) -> np.ndarray:
 def _solve(
     design: np.ndarray, weights: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    """Newton's method, from these weights."""
+    """The weights of least loss, by Newton's method from these."""
 
     def loss(own: np.ndarray) -> float:
         return np.mean(_misses(own @ design, low, high) ** 2) + _RIDGE * own[1:] @ own[1:]

@@ -34,11 +34,11 @@ class Input:
 
     @property
     def n_rows(self) -> int:
-        """Those of a column, and otherwise 0."""
+        """The number of rows, if it is a column, and otherwise 0."""
         return self.shape[0] if self.kind == "column" else 0
 
     def _table(self, array: np.ndarray) -> np.ndarray:
-        """A view in which it is a column."""
+        """A view of its array in which it is a column."""
         return array.reshape(-1, math.prod(self.shape[1:] if self.n_rows else self.shape))
 
     def read(self, observation: Any) -> np.ndarray:
@@ -46,13 +46,13 @@ class Input:
         return self._table(np.asarray(pick(observation, self.path), float))[:, self.index]
 
     def rows_in_use(self, observation: Any) -> np.ndarray:
-        """A table's rows of zeros are padding."""
+        """The rows that are no padding, which a table's rows of zeros are."""
         table = self._table(np.asarray(pick(observation, self.path)))
         is_table = self.n_rows and table.shape[1] > 1
         return np.flatnonzero(table.any(1)) if is_table else np.arange(len(table))
 
     def values_in(self, observations: Sequence[Any]) -> np.ndarray:
-        """All that it has in some observations, outside their padding."""
+        """All its values in some observations, outside their padding."""
         return np.concatenate([self.read(own)[self.rows_in_use(own)] for own in observations])
 
     def replaced(self, observation: Any, rows: Any, values: Any) -> Any:
@@ -89,7 +89,7 @@ def _with_leaf(value: Any, path: Path, leaf: Any) -> Any:
 
 
 def find_inputs(space: gym.Space, actions: ActionCodec, settings: EnvSettings) -> list[Input]:
-    """Those of the env itself, beneath any wrappers. An action mask is none."""
+    """The inputs of the env itself, beneath any wrappers. An action mask is no input."""
     try:
         names = fit_names(settings.names, space)
     except InputError:

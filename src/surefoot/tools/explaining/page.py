@@ -7,7 +7,7 @@ from surefoot.settings.schema import RunSettings
 from surefoot.tools.analysis.markup import Markup, data_url, note, page, section, table, tag
 from surefoot.tools.analysis.plots import Plot
 from surefoot.tools.explaining.effects import Importance, Response
-from surefoot.tools.explaining.result import Findings, drop_in_words
+from surefoot.tools.explaining.result import Measurements, drop_in_words
 from surefoot.tools.exporting.origin import origin_of
 
 _N_WORST = 5
@@ -26,7 +26,7 @@ _RESPONSES = (
 
 
 def as_html(
-    settings: RunSettings, found: Findings, responses: Sequence[Response], flags: Sequence[str]
+    settings: RunSettings, found: Measurements, responses: Sequence[Response], flags: Sequence[str]
 ) -> str:
     """The whole page. `flags` are those that replaying an episode needs."""
     first, *others = found.verdict()
@@ -76,14 +76,14 @@ def _responses(responses: Sequence[Response]) -> Iterator[str]:
         yield tag("figure", tag("figcaption", own.output), picture, axis)
 
 
-def _rule(found: Findings) -> Iterator[str]:
+def _rule(found: Measurements) -> Iterator[str]:
     if found.rule:
         yield tag("p", "This is ", tag("code", found.rule.file.name), _READING_A_RULE)
         lines = (tag("code", line) for line in found.rule.text.splitlines())
         yield tag("pre", Markup("\n".join(lines)))
 
 
-def _worst(found: Findings, flags: Sequence[str]) -> Iterator[str]:
+def _worst(found: Measurements, flags: Sequence[str]) -> Iterator[str]:
     is_compared = found.played.baseline is not None
     order = "did worst beside the baseline" if is_compared else "earned least"
     rows = [["Seed", "Reward", *(["The baseline's"] if is_compared else []), "To replay it"]]

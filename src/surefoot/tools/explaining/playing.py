@@ -45,7 +45,7 @@ class State(NamedTuple):
     action: Any = None
 
 
-class Tap(CompatibilityWrapper):
+class InterventionWrapper(CompatibilityWrapper):
     """A wrapper beneath all of a policy's own, where observations and actions are the env's.
 
     The policy acts at every step, so its wrappers, its memory and any rule that it improves follow
@@ -96,7 +96,7 @@ class Tap(CompatibilityWrapper):
 
 
 class Simulator:
-    """A policy's evaluation env with a `Tap` in it, and how many episodes there is time for."""
+    """A policy's evaluation env with an `InterventionWrapper`, and a budget of episodes."""
 
     def __init__(
         self, scorer: Scorer, weights: Weights, baseline: Rule | None, steps: int | None
@@ -109,22 +109,22 @@ class Simulator:
         self.scorer, self._weights = scorer, weights
         stack = list(layers(scorer.pool.first))
         *_, host = stack[:1] + [own for own in stack if isinstance(own, RecordPaid | Proposing)]
-        host.env = self.tap = Tap(host.env)
+        host.env = self.intervention = InterventionWrapper(host.env)
         self._length, seconds = _measure(partial(scorer.play, weights), steps is not None)
         if baseline and baseline.function and not steps:  # It plays about a tenth as much.
             seconds += _measure(partial(scorer.play_rule, baseline), is_patient=False)[1] / 10
         self.episodes = _episodes_within(steps, self._length, seconds)
-        """In all, for every part of the explanation together."""
+        """How many episodes all the parts of the explanation may play together."""
         self.steps = int(self.episodes * self._length)
 
     def share(self, part: float, fewest: int = 2) -> int:
-        """So large a part of all the episodes."""
+        """The number of episodes in so large a part of the budget."""
         return max(int(part * self.episodes), fewest)
 
     def in_batches(
         self, play: Callable[[EpisodePlan], Evaluation], seed: int, episodes: int, fewest: int = 2
     ) -> Evaluation:
-        """So many episodes, or as few as `fewest` if they last far longer than the policy's."""
+        """Play `episodes`, or as few as `fewest` if they last far longer than the policy's."""
         played, count, room = [], 0, _TIMES_AS_LONG * self._length * episodes
         while count < episodes and (room > 0 or count < fewest):
             played.append(play(EpisodePlan(seed + count, min(count + 1, episodes - count))))
@@ -132,37 +132,38 @@ class Simulator:
         return joined(played)
 
     def play(self, seed: int, episodes: int, **changes: Any) -> Evaluation:
-        """The policy's episodes, with these `changes` to the tap."""
-        vars(self.tap).update(changes, states=[])
+        """The policy's episodes, with these `changes` to the intervention."""
+        vars(self.intervention).update(changes, states=[])
         try:
             return self.in_batches(partial(self.scorer.play, self._weights), seed, episodes)
         finally:
-            vars(self.tap).update(dict.fromkeys(changes))
+            vars(self.intervention).update(dict.fromkeys(changes))
 
     def record(self, seed: int, episodes: int, **changes: Any) -> tuple[Evaluation, list[State]]:
-        """The same, with a sample of the states that they visit."""
-        space, random = self.tap.observation_space, np.random.default_rng(seed)
+        """Play as `play` does, and also give a sample of the states that were visited."""
+        space, random = self.intervention.observation_space, np.random.default_rng(seed)
         most = _MOST_STATES
         with suppress(ValueError, NotImplementedError):  # Its size varies.
             most = min(most, max(int(_MOST_BYTES / 4 / gym.spaces.flatdim(space)), 50))
         chance = most / (episodes * self._length)
 
         def keeps() -> bool:
-            return random.random() < chance and len(self.tap.states) < _TIMES_AS_LONG * most
+            has_room = len(self.intervention.states) < _TIMES_AS_LONG * most
+            return random.random() < chance and has_room
 
-        return self.play(seed, episodes, keeps=keeps, **changes), self.tap.states
+        return self.play(seed, episodes, keeps=keeps, **changes), self.intervention.states
 
     def states_in_order(self) -> list[State]:
-        """Some consecutive ones, as a policy or a rule with a memory needs."""
+        """Some consecutive states, as a policy or a rule with a memory needs."""
         count = int(np.clip(self.steps // 1000, 20, 300))
         episodes = math.ceil(count / self._length)
-        self.play(FIRST_SEED, episodes, keeps=lambda: len(self.tap.states) < count)
-        return self.tap.states
+        self.play(FIRST_SEED, episodes, keeps=lambda: len(self.intervention.states) < count)
+        return self.intervention.states
 
     def answers(self, states: Sequence[State]) -> list[Any]:
         """The policy's action in each of these states, shown in turn."""
         self.play(0, 1, script=states, keeps=lambda: True)
-        return [state.action for state in self.tap.states]
+        return [state.action for state in self.intervention.states]
 
 
 def _measure(play: Callable[[EpisodePlan], Evaluation], is_patient: bool) -> tuple[float, float]:
@@ -189,7 +190,7 @@ def _measure(play: Callable[[EpisodePlan], Evaluation], is_patient: bool) -> tup
 
 
 def _episodes_within(steps: int | None, length: float, seconds: float) -> int:
-    """The count falls in big jumps, so that it is the same each time unless the env is slow."""
+    """The budget of episodes. It falls in big jumps, so that timing seldom changes it."""
     episodes = min(int((steps or _STEPS) / length), _MOST_EPISODES)
     if steps is None:
         if _FEWEST_EPISODES * seconds > 4 * _SECONDS:

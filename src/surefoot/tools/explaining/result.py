@@ -28,7 +28,7 @@ class ShortRule:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Measurements:
     """All that was measured but the responses."""
 
     played: Evaluation  # The policy's episodes, beside any baseline's.
@@ -84,17 +84,17 @@ class Explanation(Shown):
     """What a policy does. `page` is the HTML file that shows it all."""
 
     page: Path
-    _findings: Findings
+    _measurements: Measurements
 
     @property
     def importance(self) -> list[dict[str, Any]]:
         """Each input's `name`, and the `drop` in reward when it is scrambled. Largest first."""
-        return [{"name": own.name, "drop": own.drop.mean} for own in self._findings.importance]
+        return [{"name": own.name, "drop": own.drop.mean} for own in self._measurements.importance]
 
     @property
     def rule(self) -> dict[str, Any] | None:
         """The short rule's `file` and `kind`, its `mean` reward, and the `policy_mean`."""
-        if not ((rule := self._findings.rule) and (theirs := rule.played.baseline)):
+        if not ((rule := self._measurements.rule) and (theirs := rule.played.baseline)):
             return None
         means = {"mean": rule.played.mean, "policy_mean": theirs.mean}
         return {"file": str(rule.file), "kind": rule.kind, **means}
@@ -104,8 +104,8 @@ class Explanation(Shown):
         return {"importance": self.importance, "rule": self.rule}
 
     def to_text(self) -> str:
-        """The same for a person."""
-        found = self._findings
+        """The explanation for a person."""
+        found = self._measurements
         lines = [*found.verdict(), "", "Reward lost when an input is scrambled (95% interval):"]
         for own in found.importance:
             drop, interval = drop_in_words(own)

@@ -177,7 +177,7 @@ def _nested(space: gym.Space, values: Mapping[Path, str], path: Path = ()) -> st
 
 
 def _masks(actions: ActionCodec, states: list[State]) -> Iterator[tuple[str, str]]:
-    """From wherever the env has given them."""
+    """Each mask's variable, and an expression that reads it from wherever the env gives it."""
     options, flat = actions.options, [own.info.get(MASK_KEY) for own in states]
     source = f"info[{MASK_KEY!r}]"
     if all(mask is None for mask in flat):

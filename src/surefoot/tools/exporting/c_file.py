@@ -102,8 +102,10 @@ def c_file(
     trained: Trained, wrappers: Wrappers, mask: MaskInput, stem: str
 ) -> tuple[bytes, list[TensorSpec], list[TensorSpec]]:
     """The file's content, and the fields of its input and its output. `stem` starts each name."""
-    step, name = trace_step(trained, wrappers, mask), _identifier(stem)
-    name = name if name[:1].isalpha() else _identifier(f"policy_{name}")
+    step = trace_step(trained, wrappers, mask)
+    name = _identifier(stem)
+    if not name[:1].isalpha():
+        name = _identifier(f"policy_{name}")
     inputs, outputs = _as_fields(step.inputs), _as_fields(step.actions)
     *starts, n_remembered = accumulate((math.prod(x.shape) for x in step.memories), initial=0)
     memories = [
@@ -154,7 +156,7 @@ def _for_comment(text: str) -> str:
 
 
 def _as_fields(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
-    """Each with a C name of its own. None is a keyword, as each starts with its role."""
+    """The specs, with distinct C names. None is a keyword, as each starts with its role."""
     plain, fields = {_identifier(spec.name) for spec in specs}, dict[str, TensorSpec]()
     for spec in specs:
         name = _identifier(spec.name)
@@ -166,7 +168,7 @@ def _as_fields(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
 
 
 def _filled(specs: Sequence[TensorSpec]) -> list[TensorSpec]:
-    """C has no empty arrays."""
+    """The specs that hold any numbers, since C has no empty arrays."""
     return [spec for spec in specs if 0 not in spec.shape]
 
 
@@ -175,12 +177,11 @@ def _address(struct: str, spec: TensorSpec) -> str:
 
 
 def _state_fields(n_remembered: int, work_sizes: dict[np.dtype, int]) -> list[TensorSpec]:
-    """The widest first, which leaves no gaps. C has no empty structs."""
+    """The state's fields, widest first to leave no gaps. C has no empty structs."""
     work = [TensorSpec(f"work_{dtype.name}", (size,), dtype) for dtype, size in work_sizes.items()]
     fields = _filled([TensorSpec("memory", (n_remembered,), _FLOAT), *work])
-    return sorted(fields, key=lambda spec: -spec.dtype.itemsize) or [
-        TensorSpec("unused", (), _FLOAT)
-    ]
+    fields.sort(key=lambda spec: -spec.dtype.itemsize)
+    return fields or [TensorSpec("unused", (), _FLOAT)]
 
 
 def _struct_bytes(fields: Sequence[TensorSpec]) -> int:

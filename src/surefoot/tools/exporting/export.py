@@ -56,7 +56,7 @@ class Export(Shown):
         return {"file": str(self.file), "inputs": self.inputs, "outputs": self.outputs}
 
     def to_text(self) -> str:
-        """The same for a person."""
+        """The file, its inputs and its outputs, for a person."""
         lines = [f"Wrote {self.file} ({self.file.stat().st_size / 1000:,.0f} kB)."]
         for role, specs in (("Input", self.inputs), ("Output", self.outputs)):
             for spec in specs:
@@ -159,7 +159,7 @@ def _mask_input(trained: Trained, wanted: bool | None) -> MaskInput:
 
 
 def _env_gives_masks(trained: Trained) -> bool | None:
-    """None if only the user's own code could tell, which an export has no business running."""
+    """Whether the env gives masks, or None if only running the user's code could tell."""
     env_id = trained.settings.env.id
     if env_id is None or is_users_code(env_id):
         return None

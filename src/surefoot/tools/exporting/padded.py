@@ -41,7 +41,7 @@ class PaddedInputs:
         return self._converted(inputs, _as_tables)
 
     def as_observation(self, inputs: Any) -> Any:
-        """The same, as the env would give it."""
+        """One observation in that form, as the env would give it."""
         return self._converted(inputs, _as_value)
 
     def _converted(self, inputs: Any, convert: Callable[[Varying, Any], Any]) -> Any:

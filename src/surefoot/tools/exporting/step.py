@@ -174,7 +174,6 @@ def _prepared(step: Step) -> np.ndarray | None:
     if step.name == "transpose":
         return values.transpose(step.params["permutation"])
     if step.name == "reshape":
-        return values.transpose(step.params.get("dimensions") or range(values.ndim)).reshape(
-            result.shape
-        )
+        order = step.params.get("dimensions") or range(values.ndim)
+        return values.transpose(order).reshape(result.shape)
     return None

@@ -56,14 +56,16 @@ class Wrappers:
 
     def play(self, policy: Policy, observation: Any, proposal: Any) -> Any:
         """The policy's action through the real wrappers, to hold a file against."""
-        env = _Still(self.inputs.space, self.action_space, self.inputs.as_observation(observation))
+        env = _FixedObservationEnv(
+            self.inputs.space, self.action_space, self.inputs.as_observation(observation)
+        )
         wrapped = wrapper_chain(self.entries)(env)
         policy.reset()
         wrapped.step(policy.act(wrapped.reset()[0], info={PROPOSAL_KEY: proposal}))
         return env.action
 
 
-class _Still(gym.Env):
+class _FixedObservationEnv(gym.Env):
     """An env that always shows one observation, and keeps the action that it gets."""
 
     def __init__(self, observations: gym.Space, actions: gym.Space, shown: Any = None) -> None:
@@ -101,7 +103,7 @@ def wrappers_of(trained: Trained) -> Wrappers:
         )
     on_observations, on_actions = list[Change](), list[Change]()
     for index, entry in enumerate(entries):
-        inner = wrapper_chain(entries[:index])(_Still(*trained.env_spaces))
+        inner = wrapper_chain(entries[:index])(_FixedObservationEnv(*trained.env_spaces))
         wrapper = as_built_in(entry)
         if isinstance(wrapper, PureWrapper):
             on_observations.append(wrapper.fitted(inner.observation_space, jnp)[0])

@@ -38,7 +38,7 @@ class Tuned(Shown):
         return asdict(self) | {"fresh_score": self.fresh_score}
 
     def to_text(self) -> str:
-        """The same for a person."""
+        """The result for a person."""
         outcomes = [trial["outcome"] for trial in self.trials]
         counts = (f"{outcomes.count(name)} {name}" for name in ("complete", "pruned", "failed"))
         scores = [score for score in self.fresh_scores if score is not None]

@@ -82,7 +82,7 @@ class Search:
         self._check_space()
 
     def _fit_gammas_to_step_time(self) -> None:
-        """The usual ones are for a step. With `env.step_time`, random play times one."""
+        """Rescale the default gammas, which are per step, to the unit of `env.step_time`."""
         key, gammas = self.settings.env.step_time, self.space.get("algorithm.gamma")
         if key and isinstance(gammas, Choices):
             rule, env = RuleWithEnv(env=self.settings.env), self.launch.env_object

@@ -96,7 +96,7 @@ class _SearchLoop:
             yield job, outcome
 
     def _next_run(self) -> TrialRun | None:
-        """Of the earliest trial that has one to start. A trial's runs come one after another."""
+        """The next run of the earliest trial that has one. A trial's runs come one at a time."""
         for index in range(len(self._finished), self._effort.trials):
             if len(self._finished) < history_length(index):
                 break
@@ -150,7 +150,7 @@ class _SearchLoop:
         return f"{score}, over a limit" if any(result.excesses) else score
 
     def _check_metric_is_given(self) -> None:
-        """Success may be rare, so one run without it is not enough to give up."""
+        """Stop if no trial has reported the metric. One is too few, since success may be rare."""
         answers = {trial.user_attrs.get("has_metric") for trial in self._finished}
         if False in answers and True not in answers:
             raise InputError(

@@ -135,18 +135,18 @@ def add_trial(study: Study, drawn: Trial, result: TrialResult) -> FrozenTrial:
 
 
 def finished_trials(study: Study) -> list[FrozenTrial]:
-    """Its trials. An earlier version also stored those that a kill cut off, with no outcome."""
+    """A study's finished trials. An older study also holds those that a kill cut off."""
     trials = study.get_trials(deepcopy=False)
     return [own for own in trials if own.state.is_finished() and "outcome" in own.user_attrs]
 
 
 def complete_trials(finished: Iterable[FrozenTrial]) -> list[FrozenTrial]:
-    """Those that were neither pruned nor failed."""
+    """The trials that were neither pruned nor failed."""
     return [trial for trial in finished if trial.state == TrialState.COMPLETE]
 
 
 def best_trial(study: Study) -> FrozenTrial:
-    """The best of those that came about as near to the limits as any."""
+    """The best trial among those that came about as near to the limits as any."""
     complete = complete_trials(finished_trials(study))
     excesses = [own.user_attrs.get("excess", 0.0) for own in complete]
     most = min(excesses) + SLIGHT_EXCESS

@@ -115,7 +115,7 @@ def zoo_name(algorithm: str | None, file: Path) -> str:
 
 
 def find_entry(file: Path, env: str) -> tuple[str, Any]:
-    """As the Zoo finds it, except that another version of the env comes before `default`."""
+    """An env's entry, as the Zoo finds it, but with another version of it before `default`."""
     entries, name = read_settings(file), short_name(env)
     if "n_timesteps" in entries:  # One entry, copied out.
         return name, entries

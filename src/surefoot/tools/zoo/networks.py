@@ -22,7 +22,7 @@ _AFTER_CONVOLUTIONS = 512
 def network_settings(
     entry: ZooEntry, arguments: ZooEntry, algorithm: str, env: dict[str, Any], uses_gsde: bool
 ) -> dict[str, Any]:
-    """Also tells `env` whether to read images as plain numbers."""
+    """The `network` section. It also tells `env` whether to read images as plain numbers."""
     if (policy := entry.take("policy")) not in _POLICIES:
         entry.lacks("policy", "Write your own as an sf.Network.")
     if (activation := _ACTIVATIONS.get(arguments.take("activation_fn"))) is None:
