@@ -22,6 +22,7 @@ Path(os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))).mkdir(
 )
 os.environ |= {
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "ORT_DISABLE_TELEMETRY": "1",
     "SDL_VIDEODRIVER": "dummy",
     "SDL_AUDIODRIVER": "dummy",
     "WANDB_MODE": "offline",

@@ -1,6 +1,7 @@
 """Policies exported to ONNX act as `policy.act` does."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -139,6 +140,16 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     assert sf.export(policy, "~/policy.c").file == tmp_path / "policy.c"
     policy.save("~/policy.safetensors")
     assert {file.name for file in tmp_path.iterdir()} == {"policy.c", "policy.safetensors"}
+
+
+def test_the_runtimes_telemetry_is_off_before_it_is_imported(tmp_path, monkeypatch):
+    def stop(*_):
+        raise ImportError(os.environ.get("ORT_DISABLE_TELEMETRY"))
+
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.setattr("surefoot.tools.exporting.export.import_extra", stop)
+    with pytest.raises(ImportError, match=r"^1$"):
+        sf.export(random_policy("q-learning", Discrete(3), Discrete(3)), tmp_path / "a.onnx")
 
 
 def test_refuses_bad_requests(tmp_path):

@@ -1,6 +1,7 @@
 """Writing a policy as an ONNX model or a C file."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -101,6 +102,8 @@ def export(
         if form == "C":
             content, inputs, outputs = c_file(trained, wrappers, mask_input, file.stem)
         else:
+            # Unless this is set before it starts, onnxruntime sends telemetry to Microsoft.
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
             for module in ("onnx", "onnxruntime"):
                 import_extra(module, "onnx", "Export to ONNX")
             from surefoot.tools.exporting.onnx.file import onnx_file
