@@ -9,10 +9,13 @@ docs/models/export.md names the inputs and outputs of Dict and Tuple spaces.
 """
 
 import argparse
+import os
 import runpy
 
 import gymnasium as gym
 import numpy as np
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or onnxruntime reports its use to Microsoft.
 import onnxruntime
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-import surefoot as sf
 from surefoot.cli.main import app
 
 ROOT = Path(__file__).parents[1]
@@ -65,6 +64,6 @@ def test_takes_a_simulator_to_an_exported_policy_that_beats_its_rule(tmp_path, m
     assert Path("report.html").exists()
     assert Path("runs/tuned/seed-12/network.svg").exists()
     assert float(exported.split()[-1]) == pytest.approx(mean_reward(evaluated), rel=1e-4)
-    names = {"sf": sf}
+    names = {}
     exec(blocks("python")[-1], names)
     assert 0 < names["loaves"][0] < 300
