@@ -73,3 +73,16 @@ def test_a_time_limit_lets_a_vector_of_rewards_through():
 def test_what_no_wrapper_mends_is_still_refused(wrappers):
     with pytest.raises(sf.SurefootError, match="reward must be one number"):
         sf.evaluate("random", paying(np.ones(2)), 1, wrappers=wrappers)
+
+
+class Forgetful(gym.Wrapper):
+    """Adds a bonus, and gives an `info` of its own."""
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        return observation, reward + 100, terminated, truncated, {}
+
+
+@pytest.mark.parametrize("wrappers", [[Forgetful], [Forgetful, "clip_reward"]])
+def test_a_wrapper_that_drops_info_does_not_change_the_score(wrappers):
+    assert sf.evaluate("random", paying(2), 1, wrappers=wrappers).mean == 6

@@ -15,7 +15,7 @@ from surefoot.envs.pools.action_log import LONGEST_EPISODE, ActionLog, Randomnes
 from surefoot.envs.pools.pool import Pool, Recorder, Restorable
 from surefoot.envs.pools.reaching import call_attribute, read_attribute, set_attributes
 from surefoot.envs.spaces.writers import BadValueError
-from surefoot.envs.wrappers.rewards import LIFE_LOST
+from surefoot.envs.wrappers.rewards import LIFE_LOST, PAID, paid_beneath
 
 
 class EnvList(Pool):
@@ -86,6 +86,8 @@ class EnvList(Pool):
                 if not terminated:
                     raise
                 recorder.record(index, env.endings.stand_in(), None, reward, over, truncated)
+            if ended and (paid := paid_beneath(env)) is not None:
+                info = {**info, PAID: paid}
             measures = read_measures(info, keys, ended) if keys or ended else None
             log = None
             if ended:

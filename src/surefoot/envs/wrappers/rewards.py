@@ -32,6 +32,7 @@ class RecordPaid(gym.Wrapper):
     """
 
     _paid = 0.0
+    _reported: float | None = None  # The `PAID` of the last step, if it had one.
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._paid = 0.0
@@ -46,9 +47,10 @@ class RecordPaid(gym.Wrapper):
             self._paid += read_number(reward, "The reward")
         except BadValueError:
             self._paid = math.nan
-        if not math.isfinite(self._paid):
-            return result
-        return observation, reward, terminated, truncated, {PAID: self._paid, **info}
+        if math.isfinite(self._paid):
+            info = {PAID: self._paid, **info}
+        self._reported = info.get(PAID)
+        return observation, reward, terminated, truncated, info
 
     def _beneath(self) -> Any:
         """The env that would be here without Surefoot's own layers."""
@@ -65,6 +67,12 @@ class RecordPaid(gym.Wrapper):
             object.__setattr__(self, name, value)
         else:
             setattr(self._beneath(), name, value)
+
+
+def paid_beneath(env: gym.Env) -> float | None:
+    """The innermost `PAID` of an env's last step, which a user's wrapper may have dropped."""
+    found = [layer._reported for layer in layers(env) if isinstance(layer, RecordPaid)]
+    return next((paid for paid in reversed(found) if paid is not None), None)
 
 
 class ClipReward(WrapperWithRange):
