@@ -40,6 +40,13 @@ def test_an_end_and_a_payoff_on_the_final_observations_row_go_to_the_last_action
     data = read(log_of(6, action=[0, 0, NAN] * 2, reward=[1, 1, 5] * 2, done=[0, 0, 1] * 2))
     assert moves(data) == {0: 1, 1: "end", 3: 4, 4: "end"}
     assert data.rows.reward[data.here].tolist() == [1, 6, 1, 6]
+    assert "Left out" not in str(data.notes)
+
+
+def test_a_reward_after_the_end_is_counted_aloud():
+    data = read(log_of(6, action=[0, 0, NAN] * 2, reward=[1, 1, 6] * 2, done=[0, 1, 0] * 2))
+    assert data.rows.reward[data.here].tolist() == [1] * 4
+    assert "75.0% of the reward, which stands beside no action, in row 2, 5." in data.notes[-1]
 
 
 def test_a_payoff_on_last_rows_with_no_flag_asks_how_they_ended():

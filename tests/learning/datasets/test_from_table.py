@@ -234,6 +234,14 @@ def test_cloning_needs_no_rewards_and_a_forbidden_action_is_refused(tmp_path):
         read(tmp_path, text.replace("3,-1", "3,0"), pair, needs_rewards=False)
 
 
+def test_no_step_of_a_log_that_is_all_words_is_taken_for_a_note(tmp_path):
+    pair = Spaces(spaces.Discrete(2), spaces.Discrete(2))
+    text = "episode,observation,action\n" + "S1,dry,wait\nS1,wet,go\n" * 10
+    labels = {"observation": ["dry", "wet"], "action": ["wait", "go"]}
+    data = read(tmp_path, text, pair, needs_rewards=False, labels=labels)
+    assert data.rows.action.choices[data.here, 0].tolist() == [0, 1] * 10
+
+
 def played(make_env, seed):
     """Random play as `data` records it, and the seed of its first episode."""
     settings = resolve("iql", None, [{"data": {"source": "random", "episodes": 1}, "seed": seed}])

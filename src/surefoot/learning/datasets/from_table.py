@@ -137,6 +137,8 @@ class _Log:
             data = self._with_next_observations(data, observations, actions)
         elif "reward" in columns.single:
             self._check_no_payoff_is_lost(order, rewards)
+        if "reward" in columns.single:
+            self._note_unearned_rewards(np.setdiff1d(np.flatnonzero(actionless), gaps), rewards)
         notes = describe_columns(self._sheet.names, columns, order)
         for column in columns.duration:
             fill_in_durations(data, reader.column(column), self._sheet, column)
@@ -292,4 +294,14 @@ class _Log:
                 f"its episodes' last rows hold {share:.0%} of the reward, and no column says how "
                 "they ended. Set data.terminated=true if each episode was then over, or "
                 "data.terminated=false if it was cut short, which leaves those rows out."
+            )
+
+    def _note_unearned_rewards(self, finals: np.ndarray, rewards: np.ndarray) -> None:
+        """Say if final observations' rows still hold rewards: payoffs, repeats or totals."""
+        if len(paid := finals[rewards[finals] != 0]):
+            share = np.abs(rewards[paid]).sum() / np.abs(rewards).sum()
+            self._notes.append(
+                f"Left out: {share:.1%} of the reward, which stands beside no action, in row "
+                f"{listed(self._sheet.cells.index[paid])}. If the last action earned it, add it "
+                "to that action's row."
             )

@@ -22,14 +22,7 @@ def find_remarks(sheet: Sheet, naming: Sequence[int], summed: Sequence[int]) -> 
     A last row is one too if its cells are the sums of the columns `summed`.
     """
     cells, size = sheet.cells, len(sheet)
-    is_remark = np.zeros(size, bool)
-    has_digits = [re.search(r"\d", str(cell)) is not None for cell in cells.iloc[size // 2]]
-    for end in (range(size), range(size)[::-1]):
-        for row in end[:_MOST_REMARKS]:
-            own = cells.iloc[row]
-            if any(map(_is_numeric, own)) or not own[has_digits].notna().any():
-                break
-            is_remark[row] = True
+    is_remark = _words_at_the_ends(cells)
     first = int(cells.iloc[size // 2].notna().argmax())
     for column in {first, *naming}:
         if cells[column].dtype.kind == "O":
@@ -42,6 +35,22 @@ def find_remarks(sheet: Sheet, naming: Sequence[int], summed: Sequence[int]) -> 
     return is_remark
 
 
+def _words_at_the_ends(cells: pd.DataFrame) -> np.ndarray:
+    """Which of the first and last rows have only words, where a step has numbers."""
+    rows, is_remark = range(len(cells)), np.zeros(len(cells), bool)
+    step = cells.iloc[len(cells) // 2]
+    if not any(map(_is_numeric, step)):  # The steps are words too.
+        return is_remark
+    has_digits = [re.search(r"\d", str(cell)) is not None for cell in step]
+    for end in (rows, rows[::-1]):
+        for number in end[:_MOST_REMARKS]:
+            row = cells.iloc[number]
+            if any(map(_is_numeric, row)) or not row[has_digits].notna().any():
+                break
+            is_remark[number] = True
+    return is_remark
+
+
 def _names_a_total(cell: object) -> bool:
     if not isinstance(cell, str) or (cell[:1].isdigit() and cell[-1].isdigit()):  # Such as a date.
         return False
@@ -50,11 +59,11 @@ def _names_a_total(cell: object) -> bool:
 
 def _is_sum(columns: list[pd.Series]) -> bool:
     """Whether the last row has several numbers, and each is the sum of the many above it."""
-    filled = [own for own in columns if pd.notna(own.iloc[-1]) and own.iloc[-1]]
+    filled = [column for column in columns if pd.notna(column.iloc[-1]) and column.iloc[-1]]
     return len(filled) > 1 and all(
-        (own.iloc[:-1].fillna(0) != 0).sum() > 1
-        and np.isclose(own.iloc[-1], own.iloc[:-1].astype(float).sum(), rtol=1e-4)
-        for own in filled
+        (column.iloc[:-1].fillna(0) != 0).sum() > 1
+        and np.isclose(column.iloc[-1], column.iloc[:-1].astype(float).sum(), rtol=1e-4)
+        for column in filled
     )
 
 
