@@ -62,6 +62,14 @@ def test_ppo_learns_the_same_from_the_values_that_it_recorded():
     assert recorded == pytest.approx(computed, rel=1e-4, abs=1e-6)
 
 
+def test_a_workers_segment_carries_on_the_returns_of_its_own_envs():
+    bound, state, batch = played(sf.IMPALA(gamma=0.5))
+    batch = replace(batch, reward=jnp.ones((6, 4))).columns(jnp.arange(2))
+    window, totals = Window(*np.int32([0, 0, 12, 0, 2])), np.float32([1e6, 1e6, 0.5, 0, 0])
+    state, _ = learning_for(bound, 4, False).learn(state, batch, window, totals, key_data(0))
+    assert state.running_returns.tolist() == [0, 0, 1.5, 1.5]
+
+
 def test_before_any_update_log_probabilities_are_reproduced_with_dropout_and_memory():
     bound, state, batch = played(sf.PG(), VECTOR, dropout=0.5, memory="lstm", log_std="state")
     batch = bound.prepare(state.normaliser, batch, None).sequences()

@@ -30,7 +30,7 @@ class OnPolicyLearning(Learning):
         key = counted_key(key, clock.step)
         # The update must see what the policy saw, but rewards take their new scale at once:
         # a critic that learned its first values unscaled would mislead the next few updates.
-        observed = self._observe(state, batch, 0, totals)
+        observed = self._observe(state, batch, window.first_env, totals)
         as_seen = replace(state.normaliser, returns=observed.normaliser.returns)
         state = replace(observed, normaliser=as_seen)
         state, update = self._update(state, _cut_at_padding(batch), key, clock, totals)
