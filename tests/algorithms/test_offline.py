@@ -86,6 +86,12 @@ def test_iqls_target_carries_a_late_reward_back_as_far_as_the_actions_between_co
     assert targets[:3] == pytest.approx([0.5 * 0.25 * (3 + 1), 0.5 * (8 - 2), 8])
 
 
+@pytest.mark.parametrize("network", [{"memory": "gru"}, {"critic": {"memory": "gru"}}])
+def test_iql_refuses_a_memory(network):
+    with pytest.raises(sf.InputError, match="critics have no memory"):
+        train("iql", "Pendulum-v1", 1, data="random", network=network)
+
+
 def test_cloning_reports_its_error_on_steps_that_it_never_saw(tmp_path, capsys):
     """With one episode for each step, a held-out action of 2 or 6 is off by 2 from their mean."""
     log = bandit_log(tmp_path, [2, 6] * 500, [0] * 1000)

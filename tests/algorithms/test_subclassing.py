@@ -28,8 +28,10 @@ def traced(cls, observation=CHOICE, **settings):
     return state.algorithm
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_extras_are_carried_and_the_optimiser_is_the_subclasss(name):
+@pytest.mark.parametrize(
+    ("name", "settings"), [*((name, {}) for name in BUILT_IN), ("iql", {"n_models": 2})]
+)
+def test_extras_are_carried_and_the_optimiser_is_the_subclasss(name, settings):
     steps = []
 
     @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def test_extras_are_carried_and_the_optimiser_is_the_subclasss(name):
             state = super().init(setup, key)
             return replace(state, extras=state.extras | {"mine": jnp.zeros(7)})
 
-    assert traced(Mine).extras["mine"].shape == (7,)
+    assert traced(Mine, **settings).extras["mine"].shape == (7,)
     assert bool(steps) == Mine.has_network
 
 

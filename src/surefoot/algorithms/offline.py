@@ -270,7 +270,7 @@ class IQL(Offline):
         (policy, learner), first = self.optimiser.step(actors, slopes[0], state.optimiser[0], rate)
         models, second = _FOR_MODELS.step(models, slopes[1], state.optimiser[1], 2 * rate)
         stopping = extras["stopping"].including(*evidence)
-        extras = {
+        extras = extras | {
             "models": models.settled(self.tau, statistics["td_error"]),
             "clone": stopping.follow(extras["clone"], learner),
             "learner": learner,

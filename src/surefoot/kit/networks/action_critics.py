@@ -9,9 +9,8 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Action, Seen
 from surefoot.kit.networks.action_values import QNetwork
 from surefoot.kit.networks.continuous import QCritic, QCritics
-from surefoot.kit.networks.layers.stack import RECURRENT
 from surefoot.kit.networks.model import Setup
-from surefoot.kit.networks.plans import plan_layers
+from surefoot.kit.networks.plans import has_memory
 
 
 class ActionCritics(eqx.Module):
@@ -25,12 +24,14 @@ class ActionCritics(eqx.Module):
     def __init__(self, setup: Setup, key: Array) -> None:
         actions, keys = setup.spaces.action, jax.random.split(key)
         self.options = actions.options
-        if any(layer.type in RECURRENT for layer in plan_layers(setup.network, False)):
+        is_one_choice = len(actions.options) == 1 and not actions.n_reals
+        network = setup.network if is_one_choice else setup.network.for_critic()
+        if has_memory(setup.network) or has_memory(network):
             raise InputError(
                 "This algorithm's critics have no memory. Remove it, and stack the last few "
                 "observations with the 'frame_stack' wrapper instead; or use bc."
             )
-        if len(actions.options) == 1 and not actions.n_reals:
+        if is_one_choice:
             self.members = tuple(QNetwork(setup, key, dueling=True, is_critic=True) for key in keys)
         else:
             members = (QCritic(setup, "q", key, 1, None) for key in keys)

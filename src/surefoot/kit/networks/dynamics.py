@@ -15,9 +15,8 @@ from surefoot.kit.batch import Batch
 from surefoot.kit.maths.arrays import Scalar, n_shards
 from surefoot.kit.maths.moments import RunningMoments, masked_mean
 from surefoot.kit.networks.layers.feedforward import normal_draws
-from surefoot.kit.networks.layers.stack import RECURRENT
 from surefoot.kit.networks.model import Setup
-from surefoot.kit.networks.plans import plan_layers
+from surefoot.kit.networks.plans import has_memory
 from surefoot.kit.networks.proposals import moved_to
 from surefoot.kit.networks.tables.finding import find_tables
 
@@ -113,7 +112,7 @@ class Dynamics(eqx.Module):
             return "its observations hold images or tables"
         if spaces.action.unbounded() or spaces.action.total is not None:
             return "its actions are unbounded, or have a total"
-        if any(layer.type in RECURRENT for layer in plan_layers(setup.network, False)):
+        if has_memory(setup.network):
             return "the network has a memory. Use the `frame_stack` wrapper instead"
         return None
 

@@ -52,8 +52,8 @@ def plan_layers(network: NetworkSettings, reads_images: bool) -> list[Layer]:
     """Every layer of a torso, in order."""
     if network.layers is not None:
         layers = list(network.layers)
-        has_memory = any(layer.type in RECURRENT for layer in layers)
-        return layers if has_memory else [*layers, *_memory(network, layers)]
+        is_recurrent = any(layer.type in RECURRENT for layer in layers)
+        return layers if is_recurrent else [*layers, *_memory(network, layers)]
     layers = []
     if reads_images:
         padding: Literal["same", "valid"] = "same" if network.cnn == "tiny" else "valid"
@@ -67,6 +67,11 @@ def plan_layers(network: NetworkSettings, reads_images: bool) -> list[Layer]:
     before_memory = max(len(hidden) - 1, 1)
     layers += _dense(network, hidden[:before_memory])
     return [*layers, *_memory(network, layers), *_dense(network, hidden[before_memory:])]
+
+
+def has_memory(network: NetworkSettings) -> bool:
+    """Whether a torso with these settings has a recurrent layer."""
+    return any(layer.type in RECURRENT for layer in plan_layers(network, reads_images=False))
 
 
 def _dense(network: NetworkSettings, sizes: tuple[int, ...]) -> list[Layer]:
