@@ -105,8 +105,9 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 def test_a_run_stores_a_label_for_a_log_in_memory_and_does_not_keep_the_log(tmp_path):
     pair, log = (spaces.Box(0, 9, (1,)), spaces.Discrete(2)), log_of(8)
+    held_by_other_tests = set(logs_in_memory._offered)
     train("bc", pair, 2, data=log, hidden=[2], out=tmp_path / "a")
-    assert not logs_in_memory._offered
+    assert set(logs_in_memory._offered) <= held_by_other_tests
     assert sf.resume(tmp_path / "a", 4, env=pair, progress=False).steps == 4
     with pytest.raises(sf.InputError, match=r"data.source was '<DataFrame"):
         train("bc", pair, 4, data=log[1:], hidden=[2], out=tmp_path / "a", resume=True)

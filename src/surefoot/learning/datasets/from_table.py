@@ -17,13 +17,7 @@ from surefoot.core.tables.header import Header, bare
 from surefoot.core.tables.sheet import Sheet
 from surefoot.envs.names import Names
 from surefoot.kit import Spaces
-from surefoot.learning.datasets.tables.columns import (
-    PERHAPS_ENDS,
-    Columns,
-    find_columns,
-    flat,
-    known_stems,
-)
+from surefoot.learning.datasets.tables.columns import Columns, find_columns
 from surefoot.learning.datasets.tables.durations import fill_in_durations
 from surefoot.learning.datasets.tables.linking import RowFlags, link
 from surefoot.learning.datasets.tables.notes import describe_columns, describe_gaps, listed
@@ -31,6 +25,7 @@ from surefoot.learning.datasets.tables.remarks import find_remarks
 from surefoot.learning.datasets.tables.sources import read_sheet
 from surefoot.learning.datasets.tables.timeline import RowOrder, Timeline
 from surefoot.learning.datasets.tables.times import TimeFinder
+from surefoot.learning.datasets.tables.usual_names import PERHAPS_ENDS, known_stems
 from surefoot.learning.datasets.tables.values import (
     ValueReader,
     Values,
@@ -100,86 +95,92 @@ class _Log:
         self._reader = ValueReader(sheet, self._cells)
 
     def transitions(self) -> Transitions:
+        """Its steps, with notes on how they were read."""
         columns, spaces, reader = self._columns, self._spaces, self._reader
         actions = reader.of_space(columns.action, spaces.action.space, "action")
-        rewards = np.zeros(len(self._sheet), np.float32)
-        if "reward" in columns.single:
-            rewards[:] = reader.column(columns.single["reward"])
-        actionless = np.all([np.isnan(own).all(1) for own in actions.values()], axis=0)
-        if columns.spare_reward is not None:
-            with suppress(TableError):  # A clone needs no rewards, so a faulty column is let be.
-                spare = reader.column(columns.spare_reward)
-                if not np.isnan(spare[~actionless]).any():
-                    rewards[:] = np.nan_to_num(spare)
+        actionless = np.all([np.isnan(leaf).all(1) for leaf in actions.values()], axis=0)
+        rewards = self._rewards(actionless)
         terminated, ended = self._ends()
         order = self._order(ended | actionless)  # First, so that its memory is free again.
         self._check_no_end_is_missed(order)
+
         observations = reader.of_space(columns.observation, spaces.observation.space, "observation")
         has_slipped = self._sheet.cells.index.isin(self._sheet.short_rows) & ~actionless
         observed = ~has_gap(observations) & ~has_slipped
         complete = observed & ~has_gap(actions) & ~np.isnan(rewards)
         mask, joint_mask = map(self._mask, (columns.mask, columns.joint_mask))
-        for own in (mask, joint_mask):
-            if own is not None:
-                complete &= ~np.isnan(own).any(1)
+        for given in (mask, joint_mask):
+            if given is not None:
+                complete &= ~np.isnan(given).any(1)
         mask = mask_within(observations, spaces) if mask is None else mask
         self._check_totals(actions)
+
         flags = RowFlags(observed, complete, actionless, terminated, ended)
         rows = as_rows(observations, mask, actions, rewards, spaces, joint_mask)
         data, gaps = link(rows, order, flags, self._settings.terminated is True)
         self._count_gaps(order, gaps, len(data))
-        has_mask = mask is not None or joint_mask is not None
-        row = first_forbidden(rows, np.sort(data.here), spaces) if has_mask else None
-        if row is not None:
-            number = self._sheet.cells.index[row]
-            raise TableError(f"row {number} has an action that its mask forbids.")
+        if mask is not None or joint_mask is not None:
+            self._check_masks(data)
         if columns.next_observation:
             data = self._with_next_observations(data, observations, actions)
-        elif "reward" in columns.single:
+        elif columns.reward:
             self._check_no_payoff_is_lost(order, rewards)
-        if "reward" in columns.single:
+        if columns.reward:
             self._note_unearned_rewards(np.setdiff1d(np.flatnonzero(actionless), gaps), rewards)
-        notes = describe_columns(self._sheet.names, columns, order)
         for column in columns.duration:
             fill_in_durations(data, reader.column(column), self._sheet, column)
+        notes = describe_columns(self._sheet.names, columns, order)
         return replace(data, notes=(*notes, *reader.notes[:_MOST_NOTES], *self._notes))
+
+    def _rewards(self, actionless: np.ndarray) -> np.ndarray:
+        """Each row's reward; zeros where none is needed, and no column has them all."""
+        rewards = np.zeros(len(self._sheet), np.float32)
+        for column in self._columns.reward:
+            rewards[:] = self._reader.column(column)
+        for column in self._columns.spare_reward:
+            with suppress(TableError):  # A clone needs no rewards, so a faulty column is let be.
+                spare = self._reader.column(column)
+                if not np.isnan(spare[~actionless]).any():
+                    rewards[:] = np.nan_to_num(spare)
+        return rewards
 
     def _ends(self) -> tuple[np.ndarray, np.ndarray]:
         """Whether each row terminated, and whether it ended in either way."""
         terminated, truncated, done = map(self._flag, ("terminated", "truncated", "done"))
-        if "terminated" not in self._columns.single and self._settings.terminated is not False:
+        if "terminated" not in self._columns.flags and self._settings.terminated is not False:
             terminated = done & ~truncated
         return terminated, terminated | truncated | done
 
     def _flag(self, role: str) -> np.ndarray:
-        """A blank one is false."""
-        sheet, column = self._sheet, self._columns.single.get(role)
+        """Whether each row has this flag. A blank is false."""
+        sheet, column = self._sheet, self._columns.flags.get(role)
         if column is not None and bare(sheet.names[column]) in ("terminal", "timeout"):
             # An airport has terminals too.
             is_named = isinstance(getattr(self._settings, role), str)
-            if not (is_named or self._cells.holds_numbers(column, lambda value: value in (0, 1))):
+            if not (is_named or self._holds_flags(column)):
                 column = None
-                del self._columns.single[role]
+                del self._columns.flags[role]
         if column is None:
             return np.zeros(len(sheet), bool)
         values = self._cells.numbers(column)
         sheet.refuse((values != 0) & (values != 1) & ~np.isnan(values), column, "not 0 or 1.")
         return values == 1
 
+    def _holds_flags(self, column: int) -> bool:
+        return self._cells.holds_numbers(column, lambda value: value in (0, 1))
+
     def _check_no_end_is_missed(self, order: RowOrder) -> None:
         """Where nothing else parts the episodes, a flag such as `finished` may be meant to."""
         columns, names = self._columns, self._sheet.names
-        has_flags = columns.single.keys() - {"reward"}
         is_parted = columns.episode or order.firsts.sum() > 1
-        if has_flags or is_parted or self._settings.terminated is not None:
+        if columns.flags or is_parted or self._settings.terminated is not None:
             return
         doubtful, taken = set(map(bare, PERHAPS_ENDS)), columns.of_numbers
         half = len(order.rows) / 2
         for column, name in enumerate(names):
-            if bare(name) not in doubtful or column in taken:
+            if bare(name) not in doubtful or column in taken or not self._holds_flags(column):
                 continue
-            is_flag = self._cells.holds_numbers(column, lambda value: value in (0, 1))
-            if is_flag and 0 < np.sum(self._cells.numbers(column)[order.rows[:-1]] == 1) <= half:
+            if 0 < np.sum(self._cells.numbers(column)[order.rows[:-1]] == 1) <= half:
                 raise TableError(
                     f"{name!r} may mark the ends of episodes. If they were then over, set "
                     f"data.terminated={name}; if they were cut short, data.truncated={name}. "
@@ -193,36 +194,30 @@ class _Log:
         return TimeFinder(self._sheet, self._cells, self._columns, timeline).order()
 
     def _episodes(self) -> np.ndarray:
-        """Each row's number, or -1."""
+        """The number of each row's episode, or -1 where it names none."""
         episodes = np.cumsum(self._flag("start"))
         for column in self._columns.episode:
-            own, retyped = names_as_numbers(self._sheet.cells[column])
+            numbers, retyped = names_as_numbers(self._sheet.cells[column])
             if retyped:
                 self._notes.append(f"Taken as one name: {listed(retyped)}.")
-            if 0 < np.count_nonzero(own >= 0) == own.max() + 1 <= len(own) / 2:
-                own = np.maximum.accumulate(own)  # Merged cells name only their first row.
+            if 0 < np.count_nonzero(numbers >= 0) == numbers.max() + 1 <= len(numbers) / 2:
+                # Merged cells name only their first row.
+                numbers = np.maximum.accumulate(numbers)
             if episodes.any():  # Each pair of names is an episode.
-                pairs, _ = pd.factorize(episodes * (own.max() + 1) + own, sort=True)
-                own = np.where((own < 0) | (episodes < 0), -1, pairs)
-            episodes = own
+                pairs, _ = pd.factorize(episodes * (numbers.max() + 1) + numbers, sort=True)
+                numbers = np.where((numbers < 0) | (episodes < 0), -1, pairs)
+            episodes = numbers
         return episodes
 
     def _count_gaps(self, order: RowOrder, gaps: np.ndarray, n_steps: int) -> None:
+        """Say how many rows were left out, or refuse the log if they are too many."""
         sheet, columns = self._sheet, self._columns
         is_left_out = np.ones(len(sheet), bool)
         is_left_out[order.rows] = False
         is_left_out[gaps] = True
         if count := int(is_left_out.sum()):
-            rewards = [column for role, column in columns.single.items() if role == "reward"]
-            needed = [
-                *flat(columns.observation),
-                *flat(columns.action),
-                *columns.mask,
-                *columns.joint_mask,
-                *rewards,
-            ]
             naming = [*columns.episode, *order.columns]
-            where = describe_gaps(sheet, self._cells, needed, naming, is_left_out)
+            where = describe_gaps(sheet, self._cells, columns.of_a_step, naming, is_left_out)
             if not n_steps or count > max(_MOST_GAPS * len(sheet), _FEW_ROWS):
                 raise TableError(
                     f"{count:,} of its {len(sheet):,} rows have a gap, which is too many to leave "
@@ -245,12 +240,16 @@ class _Log:
             return None
         return np.column_stack([self._reader.column(n).astype(np.float32) for n in columns])
 
+    def _check_masks(self, data: Transitions) -> None:
+        if (row := first_forbidden(data.rows, np.sort(data.here), self._spaces)) is not None:
+            number = self._sheet.cells.index[row]
+            raise TableError(f"row {number} has an action that its mask forbids.")
+
     def _check_totals(self, actions: Values) -> None:
         codec = self._spaces.action
-        if (
-            codec.shares
-            and (misses := codec.shares.misses(actions[codec.real_entries[0].path])).any()
-        ):
+        if not codec.shares:
+            return
+        if (misses := codec.shares.misses(actions[codec.real_entries[0].path])).any():
             raise TableError(
                 f"row {self._sheet.cells.index[misses.argmax()]} has an action that does not add "
                 f"up to actions.total, {codec.total:g}."
@@ -259,17 +258,20 @@ class _Log:
     def _with_next_observations(
         self, data: Transitions, observations: Values, actions: Values
     ) -> Transitions:
-        """One that the next row does not show gets a row of its own, and cuts the episode."""
+        """`data`, with the logged next observations.
+
+        One that the next row does not show gets a row of its own, and cuts the episode.
+        """
         spaces, space = self._spaces, self._spaces.observation.space
         nexts = self._reader.of_space(self._columns.next_observation, space, "next observation")
         is_shown = data.there != NO_ROW
-        for path, own in nexts.items():
-            for ours, theirs in zip(own.T, observations[path].T, strict=True):
+        for path, leaf in nexts.items():
+            for ours, theirs in zip(leaf.T, observations[path].T, strict=True):
                 is_shown &= np.isclose(ours[data.here], theirs[data.there], rtol=1e-5, atol=1e-6)
         is_new = ~is_shown & ~has_gap(nexts)[data.here]
         if not len(rows := data.here[is_new]):
             return data
-        nexts, unused = ({path: own[rows] for path, own in x.items()} for x in (nexts, actions))
+        nexts, unused = ({path: leaf[rows] for path, leaf in x.items()} for x in (nexts, actions))
         rewards = np.zeros(len(rows), np.float32)
         more = as_rows(nexts, mask_within(nexts, spaces), unused, rewards, spaces)
         return replace(
@@ -282,7 +284,7 @@ class _Log:
 
     def _check_no_payoff_is_lost(self, order: RowOrder, rewards: np.ndarray) -> None:
         """With no end flags, last rows are cut; but one that is paid for ending was not cut."""
-        has_flags = self._columns.single.keys() - {"reward", "start"}
+        has_flags = self._columns.flags.keys() - {"start"}
         if has_flags or self._settings.terminated is not None:
             return
         sizes, lasts = np.abs(rewards[order.rows]), order.lasts

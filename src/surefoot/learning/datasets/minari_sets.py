@@ -15,7 +15,7 @@ from surefoot.learning.datasets.transitions import Transitions
 
 
 def read_minari(name: str, spaces: Spaces, step_time: str | None = None) -> Transitions:
-    """It never downloads one."""
+    """The steps of a local Minari data set. Nothing is downloaded."""
     minari = import_extra("minari", "minari", "A Minari data set")
     try:
         dataset = minari.load_dataset(name, download=False)
@@ -41,7 +41,7 @@ def read_minari(name: str, spaces: Spaces, step_time: str | None = None) -> Tran
 
 
 def _record(episode: Any, recording: Recording, step_time: str | None) -> None:
-    """Some published episodes lack their final observation."""
+    """Add an episode to the recording. Some published ones lack their final observation."""
     infos, size = episode.infos or {}, len(episode.rewards)
 
     def mask_at(step: int) -> Any:
@@ -67,7 +67,7 @@ def _record(episode: Any, recording: Recording, step_time: str | None) -> None:
 
 
 def _durations(infos: Mapping[str, Any], key: str, size: int) -> list[float]:
-    """The infos may begin with that of the reset."""
+    """Each step's time, from infos that may begin with that of the reset."""
     values = look_up(infos, key)
     if values is None or len(values) < size:
         raise missing_duration(infos, key)

@@ -10,7 +10,7 @@ from surefoot.learning.datasets.transitions import Rows, Transitions, first_forb
 
 
 class Recording:
-    """Call `begin` for each episode, and `add` for each of its steps."""
+    """Transitions in the making. Call `begin` for each episode, and `add` for each step."""
 
     def __init__(self, spaces: Spaces, block_size: int = 256) -> None:
         self._spaces, self._block_size = spaces, block_size
@@ -55,10 +55,11 @@ class Recording:
         self._write(row, observation)
         if (flat := self._spaces.read_mask(observation, mask, is_final)) is not None:
             self._blocks[-1].mask[row] = flat
-        for flags, flag in ((self._starts, starts), (self._acts, False), (self._ends, False)):
-            flags.append(flag)
+        self._starts.append(starts)
+        self._acts.append(False)
+        self._ends.append(False)
 
     def finish(self) -> Transitions:
         """All that was recorded. An unfinished episode is cut."""
-        flags = (np.array(own, bool) for own in (self._starts, self._acts, self._ends))
+        flags = (np.array(values, bool) for values in (self._starts, self._acts, self._ends))
         return Transitions.linked(Rows.joined(*self._blocks), np.arange(len(self)), *flags)

@@ -9,9 +9,10 @@ _EPISODES_FOR_EACH_FEATURE = 4
 def shortfalls(
     rewards: np.ndarray, first: np.ndarray, terminated: np.ndarray, starts: np.ndarray
 ) -> np.ndarray:
-    """For each step, its episode's, in standard deviations. `starts` are their first observations.
+    """For each step, how far its episode fell short, in standard deviations.
 
-    What the start explains of a return, such as the size of a shop, is not held against it.
+    `starts` are the episodes' first observations. What they explain of a return, such as the size
+    of a shop, is not held against it.
     """
     episode = np.cumsum(first) - 1
     lengths, returns = np.bincount(episode), np.bincount(episode, rewards)

@@ -19,7 +19,10 @@ _FEWEST_LOTS, _GOLDEN_RATIO = 20, (1 + 5**0.5) / 2
 
 @dataclass(frozen=True)
 class Rows:
-    """An observation, the action taken there, its reward and its time, unless it is final."""
+    """A log's observations, each with the action taken there, its reward and its duration.
+
+    A final observation has no action, and its row holds zeros in their place.
+    """
 
     observation: Observation
     mask: Any
@@ -34,9 +37,9 @@ class Rows:
         return cls(seen.observation, seen.mask, spaces.action.blank(size), reward, reward + 1)
 
     def joined(self, *others: "Rows") -> "Rows":
-        """These rows, and then those."""
-        parts = (tuple(vars(rows).values()) for rows in (self, *others))
-        return Rows(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts))
+        """These rows, followed by the others."""
+        fields = map(vars, (self, *others))
+        return Rows(**jax.tree.map(lambda *arrays: np.concatenate(arrays), *fields))
 
 
 @dataclass(frozen=True)
@@ -70,11 +73,11 @@ class Transitions:
 
     @property
     def n_episodes(self) -> int:
-        """Counting those that were cut."""
+        """The number of episodes, counting those that were cut."""
         return int(self.first.sum())
 
     def _kept(self, keep: np.ndarray) -> "Transitions":
-        """Where a step is left out, the episode is cut before it and starts again after it."""
+        """Only the steps to `keep`. An episode is cut wherever one is left out."""
         first = self.first | ~np.append(False, keep[:-1])
         truncated = self.truncated | (~np.append(keep[1:], False) & ~self.terminated)
         flags = (self.here, self.there, first, self.terminated, truncated)
@@ -113,15 +116,18 @@ class Transitions:
         known = {Dataset.SHORTFALL: self._shortfalls, Dataset.LOT: self._lots}
         extras = {name: find() for name, find in known.items() if name in row.extras and len(self)}
         for steps in (slice(start, start + size) for start in range(0, len(self), size)):
-            own = {name: values[steps, None] for name, values in extras.items()}
-            yield self._batch(row, steps).with_extras(**own)
+            chosen = {name: values[steps, None] for name, values in extras.items()}
+            yield self._batch(row, steps).with_extras(**chosen)
 
     def _shortfalls(self) -> np.ndarray:
         starts = np.asarray(self.rows.observation.reals[self.here[self.first]])
         return shortfalls(self.rows.reward[self.here], self.first, self.terminated, starts)
 
     def _lots(self) -> np.ndarray:
-        """One for each episode, or for each twentieth of the log. Any range gets its due share."""
+        """Each step's `Dataset.LOT`: one for each episode, or for each twentieth of the log.
+
+        Multiples of the golden ratio spread evenly, so any range gets its due share.
+        """
         starts = self.first | (np.arange(len(self)) % max(len(self) // _FEWEST_LOTS, 1) == 0)
         return (np.cumsum(starts) * _GOLDEN_RATIO % 1).astype(np.float32)
 

@@ -22,12 +22,13 @@ class RowFlags(NamedTuple):
 def link(
     table: Rows, order: RowOrder, flags: RowFlags, ends_for_good: bool
 ) -> tuple[Transitions, np.ndarray]:
-    """Also gives the rows that have a gap. A final observation's reward moves to the row before.
+    """The steps that a table's rows make, and the rows that are left out for a gap.
 
-    With `ends_for_good`, each episode's last row counts as terminated.
+    An end flag on a final observation moves to the row before, and so does its reward. With
+    `ends_for_good`, each episode's last row counts as terminated.
     """
     rows, starts = order.rows, order.starts.copy()
-    observed, acts, actionless, terminated, ended = (own[rows] for own in flags)
+    observed, acts, actionless, terminated, ended = (flag[rows] for flag in flags)
     is_last = np.append(starts[1:], True)
     if ends_for_good:
         terminated, ended = terminated | (order.lasts & ~ended), ended | order.lasts

@@ -26,12 +26,14 @@ def describe_columns(names: Sequence[str], columns: Columns, order: RowOrder) ->
         "action": _entries(names, columns.action),
         "next observation": [names[n] for n in flat(columns.next_observation)],
         "mask": [names[n] for n in (*columns.mask, *columns.joint_mask)],
-        **{role: [names[n]] for role, n in columns.single.items() if role != "done"},
+        "reward": [names[n] for n in columns.reward],
+        **{role: [names[n]] for role, n in columns.flags.items() if role != "done"},
         "step time": [names[n] for n in columns.duration],
         "episode": [names[n] for n in columns.episode],
         "time": [names[n] for n in order.columns],
     }
-    yield f"Read {'; '.join(f'{role} from {listed(own)}' for role, own in roles.items() if own)}."
+    sources = [f"{role} from {listed(found)}" for role, found in roles.items() if found]
+    yield f"Read {'; '.join(sources)}."
     used = {*columns.of_numbers, *columns.episode, *order.columns}
     if unused := [name for number, name in enumerate(names) if name and number not in used]:
         yield f"Not used: {listed(unused)}."
@@ -39,22 +41,22 @@ def describe_columns(names: Sequence[str], columns: Columns, order: RowOrder) ->
         is_reversed = (order.rows[1:] < order.rows[:-1])[~order.starts[1:]].any()
         way = "from last to first" if is_reversed else "as they come"
         yield f"The rows are taken {way}. If that is not their order in time, set data.time."
-    if (done := columns.single.get("done")) is not None:
+    if (done := columns.flags.get("done")) is not None:
         yield (
             f"Episodes end where {names[done]!r} is true. If that marks only a time limit, "
             f"set data.truncated={names[done]}."
-            if columns.single.keys().isdisjoint({"terminated", "truncated"})
+            if columns.flags.keys().isdisjoint({"terminated", "truncated"})
             else f"Episodes also end where {names[done]!r} is true."
         )
 
 
 def _entries(names: Sequence[str], leaves: Leaves) -> list[str]:
-    """With the Dict's key for each column that does not bear it."""
+    """The names of a space's columns, with the Dict's key for each that does not bear it."""
     entries = []
-    for path, own in leaves.items():
+    for path, columns in leaves.items():
         key = ".".join(key for key in path if isinstance(key, str))
         entries += [
-            names[n] if bare(key) in bare(names[n]) else f"{names[n]} as {key}" for n in own
+            names[n] if bare(key) in bare(names[n]) else f"{names[n]} as {key}" for n in columns
         ]
     return entries
 

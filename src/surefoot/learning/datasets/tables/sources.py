@@ -14,7 +14,7 @@ from surefoot.core.errors import TableError, import_extra
 from surefoot.core.machine import check_fits_in_memory
 from surefoot.core.tables.header import MOST_COLUMNS, MOST_ROWS_ABOVE_THE_HEADER, count_known, stem
 from surefoot.core.tables.sheet import LARGEST_FILE, Sheet
-from surefoot.learning.datasets.tables.columns import ACTIONS, OBSERVATIONS
+from surefoot.learning.datasets.tables.usual_names import ACTIONS, OBSERVATIONS
 
 _BYTES_FOR_EACH_IN_A_FILE = 4
 _DAMAGE = (
@@ -29,7 +29,10 @@ _DAMAGE = (
 
 
 def read_sheet(source: object, known: Collection[str], read_text: Callable[[Path], Sheet]) -> Sheet:
-    """`source` is a path, a DataFrame or a mapping. `known` are the stems of the names wanted."""
+    """The cells of a log, from a path, a DataFrame or a mapping of arrays.
+
+    `known` are the stems of the names that are wanted. `read_text` reads any file of text.
+    """
     if isinstance(source, Path):
         try:
             return _from_file(source, known, read_text)

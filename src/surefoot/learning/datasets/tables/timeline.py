@@ -9,7 +9,8 @@ from surefoot.core.errors import TableError
 from surefoot.core.tables.dates import DAY
 from surefoot.core.tables.header import bare
 from surefoot.core.tables.sheet import Sheet
-from surefoot.learning.datasets.tables.columns import CALENDAR, Columns
+from surefoot.learning.datasets.tables.columns import Columns
+from surefoot.learning.datasets.tables.usual_names import CALENDAR
 
 REGULAR = 0.7  # The share of equal intervals from which a longer one means missing rows.
 _MOSTLY = 0.8
@@ -67,11 +68,11 @@ class Timeline:
         self._as_filed = self._by_episode(np.flatnonzero(episodes >= 0))
 
     def as_filed(self) -> RowOrder:
-        """The rows in the order that they came."""
+        """The rows in the order of the file."""
         return self._with_cuts(RowOrder(self._as_filed, self._changes_episode(self._as_filed)))
 
     def by_end_flags(self) -> RowOrder:
-        """As they came; or in reverse, if each episode's end is marked on its first row."""
+        """The file's order; or its reverse, if each episode's end is marked on its first row."""
         order = self.as_filed()
         if order.firsts.sum() < 2 or not self.ends_first(order):
             return order
@@ -85,7 +86,11 @@ class Timeline:
         return bool(len(firsts) and firsts.all() and not lasts.any())
 
     def by(self, readings: list[Time], rows: np.ndarray | None = None) -> RowOrder:
-        """Of two readings of a date, the one by which the file is in order, or has even steps."""
+        """The rows in order of time, cut where some are missing.
+
+        Of two `readings` of a date, it takes the one that puts the file in order, or has even
+        steps.
+        """
         rows = self.placed(readings[0], rows)
         if not len(rows):
             raise TableError("no row has both a time and an episode. Check data.time.")
@@ -108,11 +113,11 @@ class Timeline:
         return rows[~np.isnan(time.values[rows])]
 
     def sorted(self, time: Time, rows: np.ndarray) -> np.ndarray:
-        """By episode, and then by time."""
+        """`rows` by episode, and then by time."""
         return rows[np.lexsort((time.values[rows], self._episodes[rows]))]
 
     def intervals(self, time: Time, rows: np.ndarray) -> np.ndarray:
-        """From each row to the next of its episode."""
+        """The time from each row to the next of its episode."""
         return np.diff(time.values[rows])[~self._changes_episode(rows)[1:]]
 
     def past_midnight(self, time: Time, dates: list[np.ndarray]) -> Time:
@@ -143,12 +148,12 @@ class Timeline:
         return not self.intervals(time, self.sorted(time, self.placed(time))).all()
 
     def refuse_if_interleaved(self, time: Time) -> None:
-        """As it is where rows share a time, and a column such as `store` tells them apart."""
+        """Refuse a log whose rows share a time, if a column such as `store` tells them apart."""
         if self.has_repeats(time) and self._telling_apart(time) is not None:
             raise self._repeats(time)
 
     def refuse_if_staggered(self, time: Time, order: RowOrder) -> None:
-        """As it is where each store logs its row a moment after the last, in one unparted log."""
+        """Refuse a log with no episodes in which each store logs a moment after the last."""
         intervals = np.diff(time.values[order.rows])
         if self._columns.episode or self._ends.any() or len(intervals) < _FEWEST_ROWS_TO_TELL:
             return
@@ -167,16 +172,16 @@ class Timeline:
             )
 
     def _arranged(self, time: Time, rows: np.ndarray) -> RowOrder:
-        """As the rows came, or in reverse, if time then runs back only between episodes."""
+        """The file's order or its reverse, if time runs back only between episodes; or sorted."""
         fitting = []
-        for own in (rows, self._by_episode(rows[::-1])):
-            firsts, values = self._changes_episode(own), time.values[own]
+        for candidate in (rows, self._by_episode(rows[::-1])):
+            firsts, values = self._changes_episode(candidate), time.values[candidate]
             runs_back = np.append(False, np.diff(values) <= 0) & ~firsts
-            may_start = np.append(False, self._ends[own][:-1])
+            may_start = np.append(False, self._ends[candidate][:-1])
             if time.counts_steps:
                 may_start |= (values == values.min()) & (np.roll(values, 1) > values)
             if may_start[runs_back].all():
-                fitting.append(RowOrder(own, firsts | runs_back, time.columns))
+                fitting.append(RowOrder(candidate, firsts | runs_back, time.columns))
         if fitting:
             return min(fitting, key=lambda order: order.firsts.sum())
         in_order = self.sorted(time, rows)
@@ -227,12 +232,12 @@ class Timeline:
             if column not in taken and bare(sheet.names[column]) not in (*CALENDAR, "weekday"):
                 codes, distinct = pd.factorize(cells.iloc[rows])
                 is_few = len(distinct) <= min(2 * most, len(rows) / 2)
-                if is_few and not keys.assign(own=codes).duplicated().any():
+                if is_few and not keys.assign(name=codes).duplicated().any():
                     return column
         return None
 
     def _with_gaps(self, order: RowOrder, time: Time) -> RowOrder:
-        """Where time is regular, a longer interval means missing rows; but not so each weekend."""
+        """`order`, cut where a regular time skips; but not where it does so each weekend."""
         values, follows = time.values[order.rows], ~order.firsts[1:]
         intervals = np.diff(values)
         usual = usual_interval(intervals[follows]) if time.has_intervals else None
@@ -251,7 +256,7 @@ class Timeline:
         return replace(order, cuts=np.append(False, is_gap))
 
     def _with_cuts(self, order: RowOrder) -> RowOrder:
-        """In a file that is in order, a row with no episode or time lay between its neighbours."""
+        """`order`, cut at each row that has no episode or time, if the file shows where it lay."""
         size, episodes = len(self._sheet), self._episodes
         if len(order.rows) == size or not len(order.rows) or not order.follows_the_file:
             return order
@@ -271,7 +276,7 @@ class Timeline:
 
 
 def usual_interval(intervals: np.ndarray) -> float | None:
-    """The one that most rows keep, give or take a short month or a change of the clocks."""
+    """The interval that most rows keep, give or take a short month or a change of the clocks."""
     if not len(intervals) or (median := np.median(intervals)) <= 0:
         return None
     return float(median) if (abs(intervals - median) <= 0.15 * median).mean() >= REGULAR else None

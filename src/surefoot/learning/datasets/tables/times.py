@@ -20,20 +20,20 @@ from surefoot.core.tables.dates import (
 from surefoot.core.tables.header import Header, bare
 from surefoot.core.tables.numbers import is_blank
 from surefoot.core.tables.sheet import Sheet
-from surefoot.learning.datasets.tables.columns import (
-    CALENDAR,
-    CLOCKS,
-    COUNTERS,
-    PERHAPS_TIMES,
-    WITHIN_A_DAY,
-    Columns,
-)
+from surefoot.learning.datasets.tables.columns import Columns
 from surefoot.learning.datasets.tables.timeline import (
     REGULAR,
     RowOrder,
     Time,
     Timeline,
     usual_interval,
+)
+from surefoot.learning.datasets.tables.usual_names import (
+    CALENDAR,
+    CLOCKS,
+    COUNTERS,
+    PERHAPS_TIMES,
+    WITHIN_A_DAY,
 )
 
 _NO_DATE = (
@@ -57,7 +57,7 @@ class TimeFinder:
         self._header = Header(pd.Series(sheet.names).mask(is_repeat, "").tolist())
 
     def order(self) -> RowOrder:
-        """By the columns that `data.time` names, or else by those that are found."""
+        """The rows' order, by the columns that `data.time` names or by those that are found."""
         timeline = self._timeline
         if self._columns.time:
             return timeline.by(self._readings(self._columns.time))
@@ -102,9 +102,11 @@ class TimeFinder:
 
     def _find_parts(self, names: Sequence[str]) -> list[int]:
         """The columns of these parts of a date. A `time` in plain numbers may be a duration."""
-        found = {name: own for name in names if (own := self._find([name])) is not None}
+        found = {name: column for name in names if (column := self._find([name])) is not None}
         cells = self._sheet.cells
-        return [own for name, own in found.items() if name != "time" or holds_dates(cells[own])]
+        return [
+            column for name, column in found.items() if name != "time" or holds_dates(cells[column])
+        ]
 
     def _clock(self) -> list[Time]:
         """The date, with the time of day where a date alone repeats."""
@@ -134,6 +136,7 @@ class TimeFinder:
                 yield self._readings(columns)
 
     def _runs_as_time(self, time: Time) -> bool:
+        """Whether a column of a doubtful name moves as time does, and may order the log."""
         timeline = self._timeline
         intervals = timeline.intervals(time, timeline.placed(time))
         if np.isnan(time.values).mean() > 1 - REGULAR or len(intervals) < 2 or not intervals.any():
@@ -156,6 +159,7 @@ class TimeFinder:
         return bool(in_order.all() and usual_interval(in_order))
 
     def _read(self, column: int) -> list[Time]:
+        """A column as times: one reading, or two if a date's day or month may come first."""
         sheet, cells = self._sheet, self._sheet.cells[column]
         if holds_periods(cells) and not self._cells.holds_numbers(column):
             return [Time((column,), read_periods(cells), has_intervals=False)]
@@ -176,9 +180,9 @@ class TimeFinder:
         return [Time((column,), seconds, DAY, is_of_day=is_of_day) for seconds in readings]
 
     def _readings(self, columns: Sequence[int]) -> list[Time]:
-        """Later columns order the rows that share the first's time."""
+        """Columns as one time, in which later columns order the rows that share the first's."""
         readings, *finer = map(self._read, columns)
-        return [self._joined([time, *(own[0] for own in finer)]) for time in readings]
+        return [self._joined([time, *(part[0] for part in finer)]) for time in readings]
 
     def _joined(self, times: list[Time]) -> Time:
         keys: list[np.ndarray] = []
@@ -189,7 +193,7 @@ class TimeFinder:
         if len(times) == 1:
             return time
         ranks = pd.Series(keys[0]).groupby(keys).ngroup().to_numpy(float, na_value=np.nan)
-        return Time(tuple(own.columns[0] for own in times), ranks, has_intervals=False)
+        return Time(tuple(part.columns[0] for part in times), ranks, has_intervals=False)
 
 
 def _is_cycle(time: Time) -> bool:

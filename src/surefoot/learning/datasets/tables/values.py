@@ -34,7 +34,7 @@ class ValueReader:
         self._sheet, self._cells, self.notes = sheet, cells, list[str]()
 
     def column(self, column: int, high: float = np.inf, is_discrete: bool = False) -> np.ndarray:
-        """Finite numbers, or gaps."""
+        """A column's finite numbers, with NaN for gaps. `high` decides what 50% means."""
         numbers = self._cells.numbers(column)
         self._sheet.refuse(
             np.abs(numbers) > _LARGEST, column, "where a finite number is needed. Fix that cell."
@@ -47,34 +47,36 @@ class ValueReader:
         return numbers
 
     def of_space(self, columns: Leaves, space: gym.Space, role: str) -> Values:
-        """Envs themselves overstep an observation's bounds, so only an action's are held to."""
+        """An observation's or an action's values. Only an action's must lie within its bounds.
+
+        Envs themselves overstep an observation's.
+        """
         values = {}
         for path, leaf in leaves(space, role):
-            own = columns.get(path, [])
-            values[path] = np.empty((len(self._sheet), len(own)), np.float32)
+            numbers = columns.get(path, [])
+            values[path] = np.empty((len(self._sheet), len(numbers)), np.float32)
             read = self._reals if isinstance(leaf, gym.spaces.Box) else self._choices
-            read(values[path], own, leaf, role)
+            read(values[path], numbers, leaf, role)
         return values
 
     def _reals(self, out: np.ndarray, columns: list[int], box: gym.spaces.Box, role: str) -> None:
         scale = BoxScale(box)
         for place, column in enumerate(columns):
-            out[:, place] = numbers = self.column(column, scale.high[place])
+            low, high = scale.low[place], scale.high[place]
+            out[:, place] = numbers = self.column(column, high)
             slack = _ROUNDING * scale.half_range[place]
-            is_outside = (numbers < scale.low[place] - slack) | (
-                numbers > scale.high[place] + slack
-            )
+            is_outside = (numbers < low - slack) | (numbers > high + slack)
             if role == "action":
                 reason = f"which is outside the action space, {brief(box)}. Fix that cell."
                 self._sheet.refuse(is_outside, column, reason)
             elif role == "observation" and is_outside.any():
                 self.notes.append(
                     f"{is_outside.mean():.1%} of {self._sheet.names[column]!r} lies outside the "
-                    f"observation space's {scale.low[place]:g} to {scale.high[place]:g}."
+                    f"observation space's {low:g} to {high:g}."
                 )
 
     def _choices(self, out: np.ndarray, columns: list[int], space: gym.Space, _: str) -> None:
-        """They count from 0."""
+        """Fill `out` with a discrete leaf's values, counted from 0."""
         options, starts = options_and_starts(space)
         for place, column in enumerate(columns):
             out[:, place] = counted = self.column(column, is_discrete=True) - starts[place]
@@ -84,14 +86,14 @@ class ValueReader:
 
 
 def has_gap(values: Values) -> np.ndarray:
-    """For each row."""
-    return np.any([np.isnan(own).any(1) for own in values.values()], axis=0)
+    """Whether each row lacks any of its numbers."""
+    return np.any([np.isnan(leaf).any(1) for leaf in values.values()], axis=0)
 
 
 def mask_within(observations: Values, spaces: Spaces) -> np.ndarray | None:
     """The mask that is an entry of the observation, if there is one."""
-    held = [own for path, own in observations.items() if path[:1] == (MASK_KEY,)]
-    is_mask = held and sum(own.shape[1] for own in held) == sum(spaces.action.options)
+    held = [leaf for path, leaf in observations.items() if path[:1] == (MASK_KEY,)]
+    is_mask = held and sum(leaf.shape[1] for leaf in held) == sum(spaces.action.options)
     return np.concatenate(held, axis=1) if is_mask else None
 
 
@@ -103,10 +105,10 @@ def as_rows(
     spaces: Spaces,
     joint_mask: np.ndarray | None = None,
 ) -> Rows:
-    """It takes over the arrays, in which gaps become zeros and actions are scaled to ±1."""
+    """The values as `Rows`. It changes them in place: gaps to zeros, and actions to ±1."""
     size, codec = len(rewards), spaces.observation
-    for own in (*observations.values(), *actions.values(), rewards):
-        own[np.isnan(own)] = 0
+    for array in (*observations.values(), *actions.values(), rewards):
+        array[np.isnan(array)] = 0
 
     def joined(values: Values, entries: list[Entry], dtype: type) -> Any:
         arrays: list[np.ndarray] = [

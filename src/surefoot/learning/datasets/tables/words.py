@@ -65,7 +65,7 @@ def names_as_numbers(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
         key = re.sub(r"(?<=\d)\.0$", "", plain(word))
         of_code.append(numbers.setdefault(key, len(numbers) - 1))
         spellings.setdefault(key, {})[repr(word)] = None
-    twice = [" and ".join(own) for own in spellings.values() if len(own) > 1]
+    twice = [" and ".join(typed) for typed in spellings.values() if len(typed) > 1]
     return np.array([*of_code, -1])[codes], twice
 
 
@@ -101,12 +101,12 @@ def _labelled(sheet: Sheet, column: int, labels: Mapping[str, float]) -> np.ndar
 def _discrete_values(columns: Columns, spaces: Spaces) -> dict[int, range]:
     """The values that each column of a discrete space may take."""
     values: dict[int, range] = {}
-    for entries, own in (
+    for entries, leaves in (
         (spaces.observation.symbol_entries, columns.observation),
         (spaces.action.choice_entries, columns.action),
     ):
         for entry in entries:
-            triples = zip(own[entry.path], entry.starts, entry.options, strict=True)
+            triples = zip(leaves[entry.path], entry.starts, entry.options, strict=True)
             values |= {column: range(start, start + count) for column, start, count in triples}
     return values
 
@@ -136,6 +136,7 @@ def _labels(
 def _words_by_column(
     given: Words | dict[str, Words], sheet: Sheet, columns: Columns
 ) -> dict[int, Words]:
+    """The words of `data.labels` that apply to each column."""
     roles = {"observation": flat(columns.observation), "action": flat(columns.action)}
     if isinstance(given, list) or is_by_word(given):
         used = [*columns.of_numbers, *columns.time]
