@@ -35,11 +35,10 @@ def make_policy_step(
     decision: Any,
     device: Any = None,
 ) -> PolicyStep:
-    """`name` tells the `step` from the algorithm's others, for the cache.
+    """`step`, compiled for `n_envs` envs. `name` tells it from the algorithm's other steps.
 
-    `memory` and `decision` have the shapes of one env's. The decision holds an `action`.
-
-    On JAX it runs on `device`, or else on the default device at the time that it is bound.
+    `memory` and `decision` have the shapes of one env's, and the decision holds an `action`. On JAX
+    it runs on `device`, or else on the default device at the time that it is bound.
     """
     bundle = bound.weight_bundle
     seen, decided = Packing(bound.spaces.blank_seen()), Packing(decision)
@@ -84,6 +83,7 @@ def make_policy_step(
 def _lowered(
     bound: BoundAlgorithm, jitted: Wrapped, weights: list[Port], inputs: list[Port]
 ) -> Function | None:
+    """The step as native code, or None if it is to run on JAX."""
     if not bound.is_native:
         on_jax("Acting", "the setting 'engine' is 'jax'")
         return None

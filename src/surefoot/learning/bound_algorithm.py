@@ -87,11 +87,11 @@ class BoundAlgorithm:
         return bind, (self.algorithm, self.spaces, network, engine, self.guidance, self.devices)
 
     def on(self, devices: Devices) -> "BoundAlgorithm":
-        """The same, to learn on these devices."""
+        """The same binding, to learn on these devices."""
         return _cached_binding(self.algorithm, self.setup, self.is_native, self.guidance, devices)
 
     def trace_key(self, *more: object) -> str | None:
-        """Names a trace that these settings and `more` decide. None if any other code may."""
+        """A cache key for a trace that these settings and `more` decide. None for a user's code."""
         network = self.setup.network
         is_ours = algorithm_name(type(self.algorithm)) in BUILT_IN and not network.custom
         if not is_ours or self.guidance.shapings:
@@ -131,7 +131,7 @@ class BoundAlgorithm:
         return n_weights <= _MOST_WEIGHTS_IF_TINY and not self.spaces.observation.images
 
     def why_learning_needs_jax(self) -> str | None:
-        """The reason, if one is known before anything is traced."""
+        """Why native code cannot do the learning, if that is known before anything is traced."""
         if self.devices != CPU:
             return "it is on a GPU, or on several devices"
         return None if self.is_native else "the setting 'engine' is 'jax'"
@@ -179,7 +179,7 @@ class BoundAlgorithm:
         kept = jax.tree.map(lambda x, old: x.astype(old.dtype), decision.memory, memory)
         action = corrected(decision.action, normalised)
         action = jax.tree.map(
-            lambda x, own: x.astype(own.dtype), action, self.spaces.action.blank()
+            lambda x, like: x.astype(like.dtype), action, self.spaces.action.blank()
         )
         return Decision(action, memory, decision.extras | recorded), kept
 

@@ -66,7 +66,7 @@ def _check_can_be_split(bound: BoundAlgorithm, n_envs: int, is_compiled: bool, c
     if n_envs % count and splits_envs and not (n_envs == 1 and batch_size):
         raise InputError(
             f"{count} devices cannot share n_envs={n_envs} equally. Set n_envs to a multiple of "
-            f"{count}, such as {n_envs + -n_envs % count}, or change n_devices."
+            f"{count}, such as {_next_multiple(n_envs, count)}, or change n_devices."
         )
     length = bound.sequence_length
     if isinstance(needs, Rollouts):
@@ -76,5 +76,10 @@ def _check_can_be_split(bound: BoundAlgorithm, n_envs: int, is_compiled: bool, c
         sequences = f", in sequences of {length} steps" if length > 1 else ""
         raise InputError(
             f"{count} devices cannot share batch_size={batch_size} equally{sequences}. Set it to a "
-            f"multiple of {unit}, such as {batch_size + -batch_size % unit}, or change n_devices."
+            f"multiple of {unit}, such as {_next_multiple(batch_size, unit)}, or change "
+            "n_devices."
         )
+
+
+def _next_multiple(number: int, unit: int) -> int:
+    return (number // unit + 1) * unit

@@ -36,7 +36,7 @@ class SegmentLayout:
     def _explore(
         self, weights: Weights, constants: Array, memory: Memory, seen: Seen
     ) -> tuple[Decision, Memory]:
-        """`constants` are as a `Collector` fills them."""
+        """One step of exploring. `constants` hold the clock and the key, from a `Collector`."""
         clock = Clock(*constants[:2], *constants[2:5].view(np.float32))
         key = counted_key(constants[5:].view(np.uint32), clock.step)
         return self.bound.decide(weights, memory, seen, key, clock)
@@ -44,7 +44,7 @@ class SegmentLayout:
     def batch(self, segment: Segment) -> Batch:
         """A segment as a batch, of NumPy or of JAX arrays."""
         seen, decision, next_seen = (
-            own.unpack(segment[name]) for name, own in self._packings.items()
+            packing.unpack(segment[name]) for name, packing in self._packings.items()
         )
         outcome = segment["outcome"]
         terminated, truncated, valid = (outcome[..., column] != 0 for column in range(1, SIGNALS))
@@ -54,9 +54,9 @@ class SegmentLayout:
         )
 
     def blank(self, rows: int, n_envs: int) -> Segment:
-        """One with no valid row."""
+        """A segment with no valid row."""
         width = SIGNALS + len(self.bound.guidance.signals)
-        packed = {name: own.zeros(rows, n_envs) for name, own in self._packings.items()}
+        packed = {name: packing.zeros(rows, n_envs) for name, packing in self._packings.items()}
         return packed | {"outcome": np.zeros((rows, n_envs, width), np.float32)}
 
     def collector_to_stored(self, snapshot: dict[str, Any]) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class SegmentLayout:
         )
         stored = snapshot | {"memory": memory}
         if "past" in snapshot:
-            stored["past"] = [to_named(self._bundle.split(own)) for own in snapshot["past"]]
+            stored["past"] = [to_named(self._bundle.split(arrays)) for arrays in snapshot["past"]]
         return stored
 
     def collector_from_stored(self, stored: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +74,7 @@ class SegmentLayout:
         snapshot = stored | {"memory": jax.tree.leaves(stored["memory"])}
         if "past" in stored:
             shapes = self.bound.weight_shapes
-            past = (from_named(shapes, own, "The checkpoint") for own in stored["past"])
+            past = (from_named(shapes, arrays, "The checkpoint") for arrays in stored["past"])
             snapshot["past"] = [self._bundle.join(weights, np) for weights in past]
         return snapshot
 

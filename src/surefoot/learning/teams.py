@@ -13,8 +13,8 @@ def join_teams(teams: Mapping[str, Weights]) -> Weights:
     """Weights in which each field is a dict by team."""
     if "" in teams:
         return teams[""]
-    normalisers: PyTree = {name: own.normaliser for name, own in teams.items()}
-    return Weights({name: own.policy for name, own in teams.items()}, normalisers)
+    normalisers: PyTree = {name: team.normaliser for name, team in teams.items()}
+    return Weights({name: team.policy for name, team in teams.items()}, normalisers)
 
 
 def team_weights(weights: Weights, team: str) -> Weights:
@@ -24,5 +24,5 @@ def team_weights(weights: Weights, team: str) -> Weights:
 
 
 def weight_shapes(teams: BoundTeams) -> Weights:
-    """Those of all the teams, joined."""
+    """The shapes of all the teams' weights, joined."""
     return join_teams({name: bound.weight_shapes for name, bound in teams.items()})

@@ -10,7 +10,10 @@ from surefoot.kit import Algorithm, Schedule
 
 
 def split_numbers(algorithm: Algorithm) -> tuple[Algorithm, list[float]]:
-    """The algorithm with infinity for each, which no use could overlook, and their values."""
+    """The algorithm without the values of its `traced_settings`, and those values.
+
+    Infinity stands in for each, so that a use of one by mistake cannot go unnoticed.
+    """
     numbers: list[float] = []
 
     def take(number: float) -> float:

@@ -39,7 +39,7 @@ class Arrivals:
         self.highest_that_went_on = went_on.max(initial=self.highest_that_went_on)
 
     def would_end(self, rewards: np.ndarray) -> np.ndarray:
-        """None would, unless the reward alone has always told the two kinds of step apart."""
+        """Which rewards would end an episode: none, unless the reward has always told."""
         lowest = self.lowest_that_ended
         return (rewards >= lowest) & (lowest > self.highest_that_went_on)
 
@@ -69,7 +69,7 @@ class Hindsight:
 
     def snapshot(self) -> dict[str, Any]:
         """The unfinished episodes, and what is known of arriving."""
-        episodes = [_joined(own) if own else None for own in self._episodes]
+        episodes = [_joined(rows) if rows else None for rows in self._episodes]
         known = self._arrivals.lowest_that_ended, self._arrivals.highest_that_went_on
         return {"episodes": episodes, "arrivals": np.array(known)}
 
@@ -101,20 +101,20 @@ def relabelled(
         {key: x for key, x in zip(goals.info_keys, row, strict=False) if not math.isnan(x)}
         for row in signals
     ]
-    own = goals.rewards(achieved, desired, infos)
+    goal_reward = goals.rewards(achieved, desired, infos)
     # What does not depend on the goal, such as a crash and its cost, happened all the same.
-    other_reward = np.asarray(episode.reward)[:, 0] - own
+    other_reward = np.asarray(episode.reward)[:, 0] - goal_reward
     ended = np.asarray(episode.terminated)[:, 0]
     failed = ended.copy()
     for step in np.flatnonzero(failed):
         success, goal, info = signals[step][-1], desired[[step]], [infos[step]]
-        is_perfect = math.isnan(success) and own[step] == goals.rewards(goal, goal, info)[0]
+        is_perfect = math.isnan(success) and goal_reward[step] == goals.rewards(goal, goal, info)[0]
         arrived = success > 0 or is_perfect or goals.endings(achieved[[step]], goal, info)[0]
         failed[step] = not arrived
     if not goals.tells_endings:
-        arrivals.note(own[ended & ~failed], own[~ended])
+        arrivals.note(goal_reward[ended & ~failed], goal_reward[~ended])
 
-    steps = np.tile(np.arange(len(own)), COPIES)
+    steps = np.tile(np.arange(len(goal_reward)), COPIES)
     starts = np.asarray(episode.seen.first)[:, 0]
     futures = np.concatenate([_futures(starts, random) for _ in range(COPIES)])
     question = achieved[steps], achieved[futures], infos * COPIES

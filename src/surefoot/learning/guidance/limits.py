@@ -55,10 +55,10 @@ class Limit(Shaping):
         return f"limit{self.column}"
 
     def init(self, setup: Setup, weights: PyTree, n_envs: int, key: Array) -> _State:
-        own, (torso_key, head_key) = setup.network, jax.random.split(key)
+        torso_key, head_key = jax.random.split(key)
         # Any V will do, so it is simple.
         kept = ("cnn", "rows", "flat_rows", "simple_rows")
-        network = NetworkSettings(**{name: getattr(own, name) for name in kept})
+        network = NetworkSettings(**{name: getattr(setup.network, name) for name in kept})
         network = with_defaults(network, setup.spaces, (64, 64), "tanh")
         torso = kit.Torso(setup.spaces, network, "cost", torso_key)
         critic = Critic(torso, value_head(torso.sizes, 1, network, head_key, 0.1))

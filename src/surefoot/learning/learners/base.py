@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from surefoot.kit import Algorithm, Batch, Clock, State, Update
+from surefoot.kit import Algorithm, Batch, Clock, Dataset, State, Update
 from surefoot.kit.batch import discount_over, of_envs, with_envs
 from surefoot.kit.maths.arrays import Integer, PyTree, sharded
 from surefoot.kit.maths.keys import counted_key, key_data
@@ -120,13 +120,12 @@ class Learning(ABC):
         return replace(state, shaping=_to_device(state.shaping))
 
     def _with_shaping(self, state: LearnerState, key: np.ndarray) -> LearnerState:
-        shaping = {
-            own.name: own.init(
-                self.bound.setup, state.weights, self.n_envs, counted_key(key, number)
-            )
-            for number, own in enumerate(self.bound.guidance.shapings)
+        arguments = self.bound.setup, state.weights, self.n_envs
+        states = {
+            shaping.name: shaping.init(*arguments, counted_key(key, number))
+            for number, shaping in enumerate(self.bound.guidance.shapings)
         }
-        return replace(state, shaping=shaping)
+        return replace(state, shaping=states)
 
     def _new_state(
         self, algorithm: State, normaliser: Normaliser, capacity: int | None, xp: ModuleType = jnp
@@ -159,33 +158,36 @@ class Learning(ABC):
         totals: Array,
         dropout_key: Array | None = None,
     ) -> tuple[LearnerState, Update]:
+        """Normalise and shape a batch, and have the algorithm learn from it."""
         batch = sharded(batch, axis=1)
-        algorithm, shaping = self._algorithm_with(totals), dict(state.shaping)
+        algorithm, states = self._algorithm_with(totals), dict(state.shaping)
         greedy, unit = partial(self.bound.greedy_actions, batch=batch), state.normaliser.reward_unit
-        context = UpdateContext(greedy, unit, algorithm.gamma, clock, key, shaping)
+        context = UpdateContext(greedy, unit, algorithm.gamma, clock, key, states)
         batch = self.bound.prepare(state.normaliser, batch, dropout_key)
-        shown = symptoms(batch, self.bound.spaces, algorithm.normalize_observations)
-        for own in self.bound.guidance.shapings:
-            shaping[own.name], batch, figures = own.shape(shaping[own.name], batch, context)
-            shown |= figures
+        statistics = symptoms(batch, self.bound.spaces, algorithm.normalize_observations)
+        for shaping in self.bound.guidance.shapings:
+            states[shaping.name], batch, figures = shaping.shape(
+                states[shaping.name], batch, context
+            )
+            statistics |= figures
         update = self.bound.frozen.update(
-            lambda own: algorithm.update(own, batch, key, clock),
+            lambda whole: algorithm.update(whole, batch, key, clock),
             self.bound.whole_state(state.algorithm),
         )
-        state = replace(state, algorithm=self.bound.state_arrays(update.state), shaping=shaping)
-        return state, Update(update.state, shown | update.statistics, update.errors)
+        state = replace(state, algorithm=self.bound.state_arrays(update.state), shaping=states)
+        return state, Update(update.state, statistics | update.statistics, update.errors)
 
     def _take_in(
         self, state: LearnerState, batch: Batch, window: Window, totals: Array
     ) -> tuple[LearnerState, Batch]:
         """Show a fresh segment to each shaping."""
-        shaping, gamma = dict(state.shaping), self._algorithm_with(totals).gamma
-        for own in self.bound.guidance.shapings:
+        states, gamma = dict(state.shaping), self._algorithm_with(totals).gamma
+        for shaping in self.bound.guidance.shapings:
             clock = clock_at(window.step, window.episode, totals)
-            shaping[own.name], batch = own.take_in(
-                shaping[own.name], batch, window.first_env, gamma, clock
+            states[shaping.name], batch = shaping.take_in(
+                states[shaping.name], batch, window.first_env, gamma, clock
             )
-        return replace(state, shaping=shaping), batch
+        return replace(state, shaping=states), batch
 
     def _observe(
         self, state: LearnerState, batch: Batch, first_env: Integer | None, totals: Array
@@ -205,16 +207,17 @@ class Learning(ABC):
             end, returns = jax.lax.scan(discount, start, rows)
             running = with_envs(running, end, first_env)
         before, after = batch.seen.observation, batch.next_seen.observation
-        normaliser = self._with_observations(state.normaliser, batch)
+        counted = batch.valid
+        if isinstance(self.needs, Dataset):
+            # A log's poor episodes may stray so far that, on their scale, good states look alike.
+            counted = counted & (batch.extras.get(Dataset.SHORTFALL, 0) < 1)
+        normaliser = state.normaliser.with_observations(before, counted)
         normaliser = normaliser.with_returns(returns, batch.valid)
         normaliser = normaliser.with_moves(before, after, batch.valid)
         normaliser = normaliser.with_rows(before, batch.valid)
         normaliser = normaliser.with_proposals(before, batch.valid)
         normaliser = self.bound.frozen.kept(normaliser, state.normaliser)
         return replace(state, normaliser=normaliser, running_returns=running)
-
-    def _with_observations(self, normaliser: Normaliser, batch: Batch) -> Normaliser:
-        return normaliser.with_observations(batch.seen.observation, batch.valid)
 
     def checked(self, state: LearnerState, report: Array) -> Array:
         """`report`, made NaN if the weights are no longer finite."""
@@ -224,7 +227,7 @@ class Learning(ABC):
         return jnp.where(jnp.isfinite(sum(leaf.sum() for leaf in floats)), report, jnp.nan)
 
     def to_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
-        """The state by name."""
+        """The state as arrays by name, for a checkpoint."""
         return to_named(state)
 
     def from_arrays(

@@ -2,11 +2,10 @@
 
 from functools import lru_cache
 
-from surefoot.kit import Dataset, Replay
+from surefoot.kit import Replay
 from surefoot.learning.bound_algorithm import BoundAlgorithm
 from surefoot.learning.learners.base import Learning
 from surefoot.learning.learners.off_policy import OffPolicyLearning
-from surefoot.learning.learners.offline import OfflineLearning
 from surefoot.learning.learners.on_policy import OnPolicyLearning
 
 
@@ -18,9 +17,6 @@ def learning_for(
 
     `capacity` replaces the size of its replay.
     """
-    experience = bound.algorithm.experience()
-    if isinstance(experience, Dataset):
-        return OfflineLearning(bound, n_envs, envs_on_host, capacity)
-    if isinstance(experience, Replay):
+    if isinstance(bound.algorithm.experience(), Replay):
         return OffPolicyLearning(bound, n_envs, envs_on_host, capacity)
     return OnPolicyLearning(bound, n_envs)

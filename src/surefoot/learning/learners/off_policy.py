@@ -222,7 +222,7 @@ class OffPolicyLearning(Learning):
     def from_arrays(
         self, arrays: dict[str, np.ndarray], capacity: int | None = None
     ) -> LearnerState:
-        """Replay may have had another capacity, unless it has wrapped."""
+        """The inverse of `to_arrays`. Replay may have had another capacity, unless it wrapped."""
         packing, ring = self.buffer.packing, self.buffer.memories
         capacity = capacity or self.buffer.needs.buffer_size
         rows, memories = (
@@ -233,9 +233,9 @@ class OffPolicyLearning(Learning):
         no_rows = packing.zeros(0), ring.packing.zeros(0) if ring else []
         blank = _with_rows(self.buffer.empty(capacity, np), *no_rows)
         outline = dict(arrays)
-        for name, own in to_named({"replay": blank}).items():
-            if name in arrays and own.ndim:
-                outline[name] = _with_length_of(own, arrays[name])
+        for name, empty in to_named({"replay": blank}).items():
+            if name in arrays and empty.ndim:
+                outline[name] = _with_length_of(empty, arrays[name])
         state = from_named(replace(self.shapes, replay=blank), outline, "The checkpoint")
         rows = self._filled(packing, capacity, rows)
         if ring:
@@ -244,7 +244,7 @@ class OffPolicyLearning(Learning):
         return replace(state, replay=_with_rows(state.replay, rows, memories))
 
     def _filled(self, packing: Packing, size: int, stored: list[Any]) -> list[Any]:
-        """Stored rows are read a piece at a time, so that there is no second copy."""
+        """`size` rows that begin with those stored, read in pieces so as to make no second copy."""
         rows = packing.zeros(size, xp=self._xp)
         write = _fill_rows if self._xp is np else program(_write_rows, "once", donate_argnums=0)
         for piece in pieces(len(stored[0]), packing.row_bytes):

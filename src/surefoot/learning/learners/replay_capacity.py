@@ -47,7 +47,7 @@ class ReplayCapacity:
         self.most_bytes = (planned or self._most) * each
 
     def capacity(self, count: int = 0) -> int:
-        """For a replay that must hold `count` transitions, as far as that can be done."""
+        """The capacity to hold `count` transitions, as far as that can be done."""
         if self._planned > 0 and count <= self._planned:
             return max(self._planned, self._least)
         capacity = self._most
@@ -56,12 +56,12 @@ class ReplayCapacity:
         return max(capacity, self._planned)
 
     def to_restore(self, arrays: Mapping[str, Any]) -> int:
-        """For a stored replay. One that has wrapped keeps its size, which its slots depend on."""
+        """The capacity for a stored replay. If it has wrapped, its slots depend on its size."""
         count, held = int(arrays["replay.count"]), len(arrays["replay.rows.0"])
         return held if count > held else max(self.capacity(count), held)
 
     def to_add(self, replay: ReplayState, more: int) -> int:
-        """For a replay that is about to take `more` transitions."""
+        """The capacity for a replay that is about to take `more` transitions."""
         count, capacity = int(replay.count), replay.capacity
         if count + more <= capacity:
             return capacity

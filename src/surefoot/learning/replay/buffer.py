@@ -47,7 +47,7 @@ class ReplayState(eqx.Module):
 
     @property
     def capacity(self) -> int:
-        """Its slots, of which there are at most `buffer_size`."""
+        """The number of slots, which is at most `buffer_size`."""
         return len(self.rows[0])
 
 
@@ -163,6 +163,7 @@ class ReplayBuffer:
         return _fold(batch, gamma) if self.needs.is_folded else batch
 
     def _from(self, state: ReplayState, slots: Array, length: int) -> Batch:
+        """`length` consecutive steps of one env from each slot, valid as far as they are held."""
         later, exists = self._walk(state, _links(state).following, slots, length - 1)
         batch = self._rows(state, jnp.concatenate([slots[None], later]))
         valid = jnp.concatenate([batch.valid[:1], exists])
@@ -174,9 +175,10 @@ class ReplayBuffer:
     def _sequences(
         self, state: ReplayState, ring: MemoryRing, memories: Memories, slots: Array
     ) -> Batch:
-        """Each goes back until its burn-in starts at a memory, or at its env's oldest step.
+        """A sequence that holds each slot, with its burn-in.
 
-        That is less than its length, so it still holds its slot.
+        It starts as far back as a stored memory, or its env's oldest step. That is always less than
+        its length.
         """
         earlier, exists = self._walk(
             state, _links(state).previous, slots, self.burn_in + ring.longest_gap

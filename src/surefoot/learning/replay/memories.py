@@ -13,7 +13,7 @@ from jax import Array
 
 from surefoot.envs.spaces.arrays import Memory
 from surefoot.kit.batch import Batch, of_envs, with_envs
-from surefoot.kit.maths.arrays import Integer
+from surefoot.kit.maths.arrays import Integer, where_rows
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.compute.stored_shapes import start_spacing
 
@@ -43,7 +43,7 @@ class MemoryRing:
         return capacity // self.spacing + 2 * (self._n_envs + 1)
 
     def empty(self, capacity: int, xp: ModuleType) -> Memories:
-        """For a replay of `capacity` slots."""
+        """No memories yet, for a replay of `capacity` slots."""
         return Memories(
             rows=self.packing.zeros(self.size(capacity), xp=xp),
             count=xp.zeros((), jnp.int32),
@@ -86,8 +86,7 @@ class MemoryRing:
         places = state.places[slots]
 
         def gather(stored: Array) -> Array:
-            is_held = (places != NO_PLACE).reshape(places.shape + (1,) * (stored.ndim - 1))
             found = stored.at[places].get(mode="clip")
-            return jnp.where(is_held, found, jnp.zeros_like(found))
+            return where_rows(places != NO_PLACE, found, jnp.zeros_like(found))
 
         return self.packing.unpack([gather(stored) for stored in state.rows])

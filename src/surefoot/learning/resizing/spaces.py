@@ -62,7 +62,7 @@ class SpaceResizer:
         self._followed &= {*self._amounts, *chain(*self._choices)}
 
     def for_env(self, observation: gym.Space, action: gym.Space, whose: str) -> Spaces:
-        """Those in which the policy acts for an env. It refuses one that it cannot serve."""
+        """The spaces in which the policy acts for an env. It refuses one that it cannot serve."""
         other = self._spaces.with_spaces(observation, action)
         if not misfit(self._spaces, other):
             return self._spaces
@@ -79,11 +79,11 @@ class SpaceResizer:
         return self._spaces
 
     def padded_to(self, max_rows: Mapping[str, int]) -> Spaces:
-        """Those with this much padding, and an action that has grown with it."""
+        """The spaces with this much padding, and an action that has grown with it."""
         return self.for_lengths({group: max_rows[table_name(x.path)] for x, group in self._padded})
 
     def _candidates(self, other: Spaces) -> Iterator[Lengths]:
-        """A Sequence's space states no length, so each size of the action is tried for it."""
+        """Lengths that may suit `other`. For a Sequence, each size of the action is tried."""
         shapes = {path: leaf.shape for path, leaf in observed_leaves(other.observation.space)}
         fixed, sizes = self._lengths(shapes), set(other.action.options)
         sizes |= {leaf.shape[0] for _, leaf in leaves(other.action.space, "action") if leaf.shape}
@@ -93,7 +93,7 @@ class SpaceResizer:
             yield fixed | dict(zip(groups, padded, strict=True))
 
     def lengths_for(self, shown: Sequence[tuple[Any, Any]], exact: Collection[int]) -> Lengths:
-        """Those that differ in some observations, each with its mask. Empty if none do.
+        """The lengths that differ from the policy's in some observations, each with its mask.
 
         `exact` has the padded tables whose action is always just as long as they are.
         """
@@ -101,8 +101,8 @@ class SpaceResizer:
         shown = [(without_proposal(seen), mask) for seen, mask in shown]
         with suppress(ValueError, TypeError, LookupError):  # Encoding them will say what is wrong.
             (first, mask), *_ = shown
-            own = [entry for entry in self._spaces.observation.for_actors if not entry.is_padded]
-            lengths = self._lengths({x.path: np.shape(pick(first, x.path)) for x in own})
+            fixed = [entry for entry in self._spaces.observation.for_actors if not entry.is_padded]
+            lengths = self._lengths({x.path: np.shape(pick(first, x.path)) for x in fixed})
             counts: Lengths = {}
             for table, group in self._padded:
                 count = max(count_rows(table.space, pick(seen, table.path)) for seen, _ in shown)
@@ -119,14 +119,14 @@ class SpaceResizer:
         return {group: n for group, n in lengths.items() if n != self._rows[group]}
 
     def for_lengths(self, lengths: Lengths) -> Spaces:
-        """Those with these numbers of rows, and an action that has grown with them."""
+        """The spaces with these numbers of rows, and an action that has grown with them."""
         try:
             return self._resized(lengths, self._resized_action(lengths))
         except InputError as error:  # Such as a total that so few rows cannot reach.
             raise ResizeError(str(error)) from None
 
     def _lengths(self, shapes: Mapping[Path, Any]) -> Lengths:
-        """Those of the tables of a fixed size, from the shapes of the observation's entries."""
+        """The lengths of the tables of a fixed size, from the shapes of the observed entries."""
         lengths: Lengths = {}
         for entry in self._spaces.observation.for_actors:
             shape, name = shapes.get(entry.path), label("observation", entry.path)
@@ -150,7 +150,7 @@ class SpaceResizer:
         return entry.is_table or (bool(entry.path) and entry.shape[0] in sizes)
 
     def _length_by_mask(self, group: int, lengths: Lengths, mask: Any) -> int:
-        """That of the padded table which the action follows, as a mask's size tells; or else 0."""
+        """The length of the padded table that the action follows, by a mask's size; or else 0."""
         if self._spaces.action.masks.is_joint:
             shape = np.shape(mask.joint if isinstance(mask, JointMask) else mask)
             pairs = zip(self._choices, self._spaces.action.options, shape, strict=False)
@@ -167,21 +167,27 @@ class SpaceResizer:
 
     def _n_options(self, lengths: Lengths) -> int:
         total = 0
-        for own in self._layout.choices:
-            size = sum(own.options) + len(own.options) * self._growth(lengths, own.target_group)
-            total += size * lengths.get(own.group, own.n_rows) // own.n_rows if own.n_rows else size
+        for choices in self._layout.choices:
+            size = sum(choices.options) + len(choices.options) * self._growth(
+                lengths, choices.target_group
+            )
+            total += (
+                size * lengths.get(choices.group, choices.n_rows) // choices.n_rows
+                if choices.n_rows
+                else size
+            )
         return total
 
     def _resized_action(self, lengths: Lengths, given: gym.Space | None = None) -> gym.Space:
-        """`given` is an env's action space, which supplies bounds that differ from row to row."""
+        """The action space for these lengths. An env's, `given`, has bounds that vary by row."""
         action = self._spaces.action
         theirs = {} if given is None else dict(leaves(given, "action"))
         changed: dict[Path, gym.Space] = {}
         for entry in (*action.choice_entries, *action.real_entries):
             leaf, group = entry.space, 0
             if entry.options:
-                (group, _), *_ = own = self._choices[entry.columns]
-                leaf = _with_more_options(leaf, [self._growth(lengths, x) for _, x in own])
+                (group, *_), targets = zip(*self._choices[entry.columns], strict=True)
+                leaf = _with_more_options(leaf, [self._growth(lengths, x) for x in targets])
             elif entry.size:
                 group = self._amounts[entry.start]
             if more := self._growth(lengths, group):
@@ -191,7 +197,7 @@ class SpaceResizer:
         return with_leaves(action.space, changed)
 
     def _resized(self, lengths: Lengths, action: gym.Space, given: Any = None) -> Spaces:
-        """`given` is an env's observation space, which supplies that of any mask within it."""
+        """The spaces for these lengths. An env's observation space, `given`, has any mask's."""
         codec, changed = self._spaces.observation, dict[Path, gym.Space]()
         if isinstance(given, Dict) and MASK_KEY in given.spaces:
             changed[(MASK_KEY,)] = given[MASK_KEY]

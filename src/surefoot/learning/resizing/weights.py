@@ -46,9 +46,9 @@ def resized_arrays(arrays: Arrays, old: Spaces, new: Spaces, bound: BoundAlgorit
         if table.n_rows != table.group and windows.get(table.name, False):
             raise ResizeError(_WINDOW.format(table.group))
     # A critic may have gained or lost privileged entries, so the two lists may differ.
-    earlier = {(own.path, own.is_privileged): own for own in old.observation.entries}
-    entries = [own for own in bound.spaces.observation.entries if own.kind == "reals"]
-    reals = [(earlier.get((own.path, own.is_privileged)), own) for own in entries]
+    earlier = {(entry.path, entry.is_privileged): entry for entry in old.observation.entries}
+    entries = [entry for entry in bound.spaces.observation.entries if entry.kind == "reals"]
+    reals = [(earlier.get((entry.path, entry.is_privileged)), entry) for entry in entries]
     blank = to_named(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), bound.weight_shapes))
     fitted = dict(arrays)
     for name, values in arrays.items():
