@@ -37,7 +37,7 @@ class EarlyStopping(eqx.Module):
 
     @classmethod
     def start(cls) -> "EarlyStopping":
-        """As after a little that was all wrong, so that a lucky first batch sets no record."""
+        """The first state, as after a few wrong steps, so that a lucky batch sets no record."""
         return cls(jnp.full((2, 2), 0.1, jnp.float32), jnp.ones((), jnp.float32))
 
     @property
@@ -46,7 +46,7 @@ class EarlyStopping(eqx.Module):
         return self.sums[0] / (self.sums[1] + 1e-20)
 
     def including(self, errors: Array, weight: Array, is_held: Array) -> "EarlyStopping":
-        """After a batch with these `[T, B]` errors, each from 0 to 1."""
+        """The state after a batch with these `[T, B]` errors, each from 0 to 1."""
         weights = jnp.stack([is_held, ~is_held]) * weight[None] / (weight.sum() + 1e-20)
         new = jnp.stack([weights * errors[None], weights]).sum((2, 3))
         moved = replace(self, sums=_DECAY_OF_ERRORS * self.sums + new)

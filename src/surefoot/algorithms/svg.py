@@ -86,13 +86,13 @@ class SVG(kit.OffPolicyAlgorithm, kit.NeuralAlgorithm):
         """
 
         def step(now: _Imagined, row: tuple[kit.Seen, Array, Array]) -> tuple[_Imagined, Array]:
-            (state, past, weight), (like, own_luck, valid) = now, row
+            (state, past, weight), (like, step_luck, valid) = now, row
             seen = model.seen(state, like)
             outputs, _ = policy.step(seen, {})
             asked = kit.corrected(outputs.distribution.mode(), seen)
             reals = jnp.clip(asked.reals, -1, 1)
             action = replace(asked, reals=jnp.concatenate([reals, past], -1))
-            following, reward, discount = (x.mean(0) for x in model.step(state, action, own_luck))
+            following, reward, discount = (x.mean(0) for x in model.step(state, action, step_luck))
             # Beyond a bound the action has no gradient, and would never come back.
             reward -= _PULL_INTO_BOUNDS * ((asked.reals - reals) ** 2).sum(-1)
             following, _ = model.confined(following)

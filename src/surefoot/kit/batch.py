@@ -170,14 +170,17 @@ def discount_over(span: OptionalArray, gamma: Scalar) -> Scalar:
 
 
 def of_envs(state: Array, first_env: Integer | None, width: int, blank: int = 0) -> Array:
-    """From each env's state, that of a batch's columns. With no `first_env`, they are no env's."""
+    """The rows of a `[n_envs, ...]` state that belong to a batch's `width` columns.
+
+    With no `first_env` the columns come from no env, and get `blank` rows.
+    """
     if first_env is None:
         return jnp.full((width, *state.shape[1:]), blank, state.dtype)
     return jax.lax.dynamic_slice_in_dim(state, first_env, width)
 
 
 def with_envs(state: Array, columns: Array, first_env: Integer | None) -> Array:
-    """The inverse of `of_envs`."""
+    """The state with those rows replaced: the inverse of `of_envs`."""
     if first_env is None:
         return state
     return jax.lax.dynamic_update_slice_in_dim(state, columns, first_env, 0)

@@ -17,7 +17,10 @@ _flags: ContextVar[tuple[PyTree, ...]] = ContextVar("frozen", default=())
 
 @contextmanager
 def freezing(flags: PyTree) -> Iterator[None]:
-    """While an update is traced. `flags` is the policy, with True in each frozen array's place."""
+    """Tell `on_frozen` what is frozen, while an update is traced.
+
+    `flags` is the policy, with True in each frozen array's place.
+    """
     parts = jax.tree.leaves(flags, is_leaf=lambda node: node is not flags and _is_module(node))
     token = _flags.set((flags, *filter(_is_module, parts)))
     try:

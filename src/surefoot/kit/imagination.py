@@ -54,12 +54,12 @@ class Imagination(eqx.Module):
         self.level = jnp.zeros((), jnp.float32)
 
     def including(self, batch: Batch, gamma: Scalar) -> "Imagination":
-        """The same, with scales that take in the first row of each column."""
+        """These models, with scales that take in the first row of each column."""
         dynamics = self.dynamics.including(jax.tree.map(lambda x: x[:1], batch), gamma)
         return eqx.tree_at(lambda own: own.dynamics, self, dynamics)
 
     def settled(self, tau: Scalar, td_error: Array) -> "Imagination":
-        """The same, with targets that have moved by `tau`. `td_error` is a statistic of `loss`."""
+        """These models, with targets moved by `tau`. `td_error` is a statistic of `loss`."""
         moved = soft_update(self.targets, self.values, tau), self.level + _LEVEL_RATE * td_error
         return eqx.tree_at(lambda own: (own.targets, own.level), self, moved)
 
@@ -130,8 +130,10 @@ class Imagination(eqx.Module):
         # If passing the edge of the log were free, the policy would hide a backlog there.
         states, beyond = self.dynamics.confined(states)
         ranges = jnp.broadcast_to(jnp.ptp(self.dynamics.bounds, axis=0), beyond.shape)
-        own = networks(states)[..., 0] - _COST_BEYOND * (jnp.abs(beyond) / (ranges + 1e-6)).sum(-1)
-        return usual + self.level + unit * own
+        learned = networks(states)[..., 0] - _COST_BEYOND * (jnp.abs(beyond) / (ranges + 1e-6)).sum(
+            -1
+        )
+        return usual + self.level + unit * learned
 
     def _counted(self, batch: Batch) -> Array:
         """`[members, T, B]`: the rows that each member learns from."""
@@ -183,26 +185,28 @@ def _loss_beyond_the_log(dynamics: Dynamics, policy: Model, clone: Actor, batch:
     return batch.mean(jnp.where(beyond.any(-1), _pull(outputs.distribution, logged, batch), 0))
 
 
-def _candidates(own: Distribution, logged: Distribution, key: Array) -> tuple[Action, Array, Array]:
+def _candidates(
+    policy: Distribution, logged: Distribution, key: Array
+) -> tuple[Action, Array, Array]:
     """`[K, T, B]` actions to try, their importance weights, and terms with the gradient of log π.
 
     Half of the choices are drawn evenly, since the policy would seldom try one that is rare in the
     log. The reals lie in pairs on both sides of the policy's, further off where the log's vary.
     """
-    pairs, (noise_key, *keys) = 2 if own.options else 1, jax.random.split(key, 3)
-    fixed = jax.lax.stop_gradient(own)
-    even = replace(fixed, logits=forbid(jnp.zeros_like(own.logits), fixed.logits > FORBIDDEN))
+    pairs, (noise_key, *keys) = 2 if policy.options else 1, jax.random.split(key, 3)
+    fixed = jax.lax.stop_gradient(policy)
+    even = replace(fixed, logits=forbid(jnp.zeros_like(policy.logits), fixed.logits > FORBIDDEN))
     choices = [
         jax.vmap(_of_choices(source).sample)(jax.random.split(own_key, pairs)).choices
         for source, own_key in zip((fixed, even), keys, strict=True)
     ]
-    noise = jax.random.normal(noise_key, (pairs, *own.mean.shape), jnp.float32)
+    noise = jax.random.normal(noise_key, (pairs, *policy.mean.shape), jnp.float32)
     noise, spread = jnp.concatenate([noise, -noise]), 0.5 * jnp.exp(logged.log_std)[None]
     reals = jnp.clip(_greedy(fixed).reals[None] + spread * noise, -1, 1)
     actions = Action(jnp.concatenate(choices), reals)
-    log_probs, evenly = (jax.vmap(_choices_log_prob, (None, 0))(x, actions) for x in (own, even))
+    log_probs, evenly = (jax.vmap(_choices_log_prob, (None, 0))(x, actions) for x in (policy, even))
     weights = 2 * jax.nn.sigmoid(jax.lax.stop_gradient(log_probs) - evenly)
-    return actions, weights, log_probs + (noise * own.mean[None] / spread).sum(-1)
+    return actions, weights, log_probs + (noise * policy.mean[None] / spread).sum(-1)
 
 
 def _rarity(logged: Distribution, action: Action) -> Array:
@@ -211,16 +215,16 @@ def _rarity(logged: Distribution, action: Action) -> Array:
     return reals.sum(-1) - _choices_log_prob(logged, action) - _of_choices(logged).entropy()
 
 
-def _pull(own: Distribution, logged: Distribution, batch: Batch) -> Array:
+def _pull(policy: Distribution, logged: Distribution, batch: Batch) -> Array:
     """`[T, B]`: the cost of leaving the log's usual action. It is high if the log seldom does."""
     usual = replace(_of_choices(logged), logits=2 * logged.logits)
     scale = jnp.exp(batch.mean(logged.log_std))[None, None]
     median = _greedy(logged).reals
-    distance = jnp.where(_greedy(own).reals == median, 0, jnp.abs(own.mean - median))
+    distance = jnp.where(_greedy(policy).reals == median, 0, jnp.abs(policy.mean - median))
     reals = _PULL_ON_REALS * distance / scale
-    reals += _PULL_INTO_BOUNDS * jax.nn.relu(jnp.abs(own.mean) - 1) ** 2
-    reals += (own.log_std - logged.log_std) ** 2
-    return reals.sum(-1) + usual.kl(_of_choices(own))
+    reals += _PULL_INTO_BOUNDS * jax.nn.relu(jnp.abs(policy.mean) - 1) ** 2
+    reals += (policy.log_std - logged.log_std) ** 2
+    return reals.sum(-1) + usual.kl(_of_choices(policy))
 
 
 def _greedy(distribution: Distribution) -> Action:

@@ -67,9 +67,8 @@ def without_shared_luck(advantage: Array, valid: Array, group_size: int) -> Arra
     n_steps, n_envs = valid.shape
 
     def of_others(values: Array) -> Array:
-        groups = jnp.pad(values, [(0, 0), (0, -n_envs % group_size)]).reshape(
-            n_steps, -1, group_size
-        )
+        padded = jnp.pad(values, [(0, 0), (0, -n_envs % group_size)])
+        groups = padded.reshape(n_steps, -1, group_size)
         return (groups.sum(-1, keepdims=True) - groups).reshape(n_steps, -1)[:, :n_envs]
 
     centred = jnp.where(valid, advantage - masked_mean(advantage, valid), 0)

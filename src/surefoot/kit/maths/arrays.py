@@ -1,5 +1,7 @@
 """Names for the kinds of value that pure functions take, and helpers for arrays of rows."""
 
+from collections.abc import Iterable
+from itertools import accumulate, groupby
 from typing import Any, TypeAlias
 
 import jax
@@ -29,6 +31,29 @@ def where_rows(condition: Array, if_true: Array, if_false: Array) -> Array:
     """`jnp.where`, with a condition over the leading axes of `if_false`."""
     extra_axes = (1,) * (if_false.ndim - condition.ndim)
     return jnp.where(condition.reshape(condition.shape + extra_axes), if_true, if_false)
+
+
+def split_into(values: Array, sizes: Iterable[int], axis: int = -1) -> list[Array]:
+    """The consecutive parts of an axis that have these sizes. The last takes all that is left."""
+    return jnp.split(values, list(accumulate(sizes))[:-1], axis)
+
+
+def one_hot_each(values: Array, options: tuple[int, ...]) -> list[Array]:
+    """For each column of `[..., K]` discrete values, its `[..., options]` flags as float32."""
+    return [
+        jax.nn.one_hot(values[..., column], size, dtype=jnp.float32)
+        for column, size in enumerate(options)
+    ]
+
+
+def equal_runs(options: tuple[int, ...]) -> list[tuple[slice, slice, int]]:
+    """For each run of choices with equally many options: its choices, its options, and how many."""
+    runs, first, start = [], 0, 0
+    for size, run in groupby(options):
+        count = len(list(run))
+        runs.append((slice(first, first + count), slice(start, start + count * size), size))
+        first, start = first + count, start + count * size
+    return runs
 
 
 def n_shards() -> int:

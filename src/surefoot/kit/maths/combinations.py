@@ -1,7 +1,6 @@
 """Several discrete choices as one."""
 
 import math
-from itertools import accumulate
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ from jax import Array
 
 from surefoot.envs.spaces.actions.masks import combined
 from surefoot.envs.spaces.arrays import Action
+from surefoot.kit.maths.arrays import split_into
 
 VECTOR_SIZE = 16
 """The size of the vectors by which options of different choices suit one another."""
@@ -52,8 +52,8 @@ class Combinations(eqx.Module):
         It is the sum of its options' own scores, less the length of the sum of their vectors. For
         two choices that is a learned distance, which suits matching and is one matrix product.
         """
-        ends = list(accumulate(self.options))[:-1]
-        *earlier, last = jnp.split(jnp.concatenate([own[..., None], vectors], -1), ends, axis=-2)
+        options = jnp.concatenate([own[..., None], vectors], -1)
+        *earlier, last = split_into(options, self.options, axis=-2)
         sums = earlier[0]
         for following in earlier[1:]:
             pairs = sums[..., :, None, :] + following[..., None, :, :]

@@ -1,7 +1,6 @@
 """The one distribution over actions: discrete choices, and a diagonal Gaussian."""
 
 import math
-from itertools import accumulate, groupby
 
 import equinox as eqx
 import jax
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from surefoot.envs.spaces.arrays import Action
+from surefoot.kit.maths.arrays import equal_runs
 from surefoot.kit.maths.combinations import Combinations
 
 # Finite, so that a forbidden option adds 0 · log 0 = 0 to sums, where -inf would give NaN.
@@ -40,13 +40,13 @@ class Distribution(eqx.Module):
 
     @classmethod
     def categorical(cls, logits: Array, options: tuple[int, ...] | None = None) -> "Distribution":
-        """One over choices alone, from `[..., sum(options)]` logits; by default, one choice."""
+        """A distribution over choices alone, from `[..., sum(options)]` logits; by default, one."""
         no_reals = logits[..., :0]
         return cls(logits, no_reals, no_reals, options or logits.shape[-1:])
 
     @classmethod
     def gaussian(cls, mean: Array, log_std: Array | float) -> "Distribution":
-        """One over reals alone, from a `[..., C]` mean and a `log_std` that broadcasts to it."""
+        """A distribution over reals alone, from a `[..., C]` mean. `log_std` broadcasts to it."""
         return cls(mean[..., :0], mean, jnp.broadcast_to(log_std, mean.shape), ())
 
     def sample(self, key: Array) -> Action:
@@ -117,11 +117,9 @@ class Distribution(eqx.Module):
     def _groups(self, scores: Array) -> list[Array]:
         """`[..., choices, options]` for each run of choices that have equally many options."""
         sizes = self.logits.shape[-1:] if self.is_joint else self.options
-        runs = [(len(list(run)), size) for size, run in groupby(sizes)]
-        ends = accumulate(count * size for count, size in runs)
         return [
-            scores[..., end - count * size : end].reshape(*scores.shape[:-1], count, size)
-            for (count, size), end in zip(runs, ends, strict=True)
+            scores[..., options].reshape(*scores.shape[:-1], choices.stop - choices.start, size)
+            for choices, options, size in equal_runs(sizes)
         ]
 
     def _log_probabilities(self) -> list[Array]:
@@ -143,7 +141,7 @@ def squashed_sample(gaussian: Distribution, key: Array) -> tuple[Array, Array]:
 
 
 def squashed_log_prob(gaussian: Distribution, reals: Array) -> Array:
-    """The log density of such draws. At ±1, which tanh never reaches, it is that just inside."""
+    """The log density of a squashed draw. At ±1, which tanh never reaches, it is that inside."""
     reals = jnp.clip(reals, 1e-6 - 1, 1 - 1e-6)
     before = Action(jnp.zeros((*reals.shape[:-1], 0), jnp.int32), jnp.arctanh(reals))
     return gaussian.log_prob(before) - jnp.log1p(-(reals**2)).sum(-1)

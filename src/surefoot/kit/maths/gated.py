@@ -22,7 +22,7 @@ class GatedDistribution(Distribution):
 
     @classmethod
     def over(cls, choices: Distribution, gate: Array) -> "GatedDistribution":
-        """The gate stays open wherever some choice's first option is forbidden."""
+        """`choices` behind a gate, which stays open wherever a first option is forbidden."""
         may_shut = (~_is_first(choices) | (choices.logits > FORBIDDEN)).all(-1)
         parts = choices.logits, choices.mean, choices.log_std, choices.options
         return cls(*parts, gate=forbid(gate, may_shut))

@@ -21,6 +21,11 @@ def as_key(data: Any) -> Array:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
+def split_for_init(key: Array, count: int = 2) -> list[Array]:
+    """The keys of `jax.random.split`. Outside `jit`, that would compile again for each count."""
+    return [jax.random.fold_in(key, number) for number in range(count)]
+
+
 def counted_key(data: Array | np.ndarray, step: Integer, index: Integer = 0) -> Array:
     """The key for a step, or the keys for an array of indices within it.
 

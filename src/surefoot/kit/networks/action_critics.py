@@ -1,12 +1,13 @@
 """Two critics of the actions in a batch, for any action space."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Action, Seen
+from surefoot.kit.maths.arrays import one_hot_each
+from surefoot.kit.maths.keys import split_for_init
 from surefoot.kit.networks.action_values import QNetwork
 from surefoot.kit.networks.continuous import QCritic, QCritics
 from surefoot.kit.networks.model import Setup
@@ -22,7 +23,7 @@ class ActionCritics(eqx.Module):
     """How many options each discrete choice has."""
 
     def __init__(self, setup: Setup, key: Array) -> None:
-        actions, keys = setup.spaces.action, jax.random.split(key)
+        actions, keys = setup.spaces.action, split_for_init(key)
         self.options = actions.options
         is_one_choice = len(actions.options) == 1 and not actions.n_reals
         network = setup.network if is_one_choice else setup.network.for_critic()
@@ -39,12 +40,9 @@ class ActionCritics(eqx.Module):
 
     def score(self, seen: Seen, action: Action) -> Array:
         """Each critic's Q(s, a), as `[2, T, B]`."""
-        chosen = [
-            jax.nn.one_hot(action.choices[..., column], size, dtype=jnp.float32)
-            for column, size in enumerate(self.options)
-        ]
+        chosen = one_hot_each(action.choices, self.options)
         if isinstance(self.members, QCritics):
             states, _ = self.members(seen, {})
             return self.members.score(states, jnp.concatenate([*chosen, action.reals], -1))
-        values = (outputs.q_values for outputs, _ in (own(seen, {}) for own in self.members))
-        return jnp.stack([jnp.where(chosen[0] > 0, own, 0).sum(-1) for own in values])
+        values = (outputs.q_values for outputs, _ in (critic(seen, {}) for critic in self.members))
+        return jnp.stack([jnp.where(chosen[0] > 0, q, 0).sum(-1) for q in values])

@@ -11,15 +11,12 @@ from surefoot.core.machine import check_fits_in_memory
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.kit.maths.combinations import VECTOR_SIZE, Combinations
 from surefoot.kit.maths.distributions import Distribution, forbid
+from surefoot.kit.maths.keys import split_for_init
 from surefoot.kit.maths.ordered import smoothed
 from surefoot.kit.networks import proposals
 from surefoot.kit.networks.model import Model, Outputs, Setup
 from surefoot.kit.networks.tables.finding import action_layout
-from surefoot.kit.networks.tables.heads import (
-    Head,
-    action_head,
-    apply_head,
-)
+from surefoot.kit.networks.tables.heads import Head, action_head, apply_head
 from surefoot.kit.networks.tables.spans import Span
 from surefoot.kit.networks.torso import Torso
 
@@ -79,23 +76,23 @@ class QNetwork(ActionValueModel):
         is_critic: bool = False,
     ) -> None:
         """One that `is_critic` never acts, and so reads privileged entries too."""
-        torso_key, head_key = jax.random.split(key)
+        torso_key, head_key = split_for_init(key)
         actions, network = setup.spaces.action, setup.network
         self.torso = Torso(setup.spaces, network, "q", torso_key, is_critic=is_critic)
         self.actions = Combinations(actions.options, actions.has_joint_mask)
         self.dueling, self.quantiles = dueling, quantiles
         layout, each = action_layout(setup.spaces, network), quantiles or 1
-        is_pointer = [bool(own.n_targets) for own in layout.choices for _ in own.options]
+        is_pointer = [bool(part.n_targets) for part in layout.choices for _ in part.options]
         quantities = (number for number, points in enumerate(is_pointer) if not points)
         self.ordered = tuple(quantities) if actions.is_ordered else ()
         is_several = len(actions.options) > 1
         self.is_joint = is_several and bool(layout.followed) and not network.simple_rows
         if self.is_joint:
             spans = layout.for_each_option(each * (1 + VECTOR_SIZE))
+        elif is_several:
+            spans = [Span(each * self.actions.count)]
         else:
-            spans = (
-                [Span(each * self.actions.count)] if is_several else layout.for_each_option(each)
-            )
+            spans = layout.for_each_option(each)
         if dueling:
             spans = [Span(each), *spans]
         self.has_vectors, gain = self.is_joint or any(span.n_partners for span in spans), _GAIN
@@ -120,8 +117,8 @@ class QNetwork(ActionValueModel):
             values = proposals.silent_at_first(values, proposal) if self.has_vectors else values
             values, lead = values[..., :-1], _FIRST_LEAD + values[..., -1:]
         if self.is_joint or self.ordered:
-            value, own = jnp.split(values, [(self.quantiles or 1) if self.dueling else 0], -1)
-            values = jnp.concatenate([value, self._values(own)], -1)
+            value, by_option = jnp.split(values, [(self.quantiles or 1) if self.dueling else 0], -1)
+            values = jnp.concatenate([value, self._values(by_option)], -1)
         if self.quantiles:
             values = values.reshape(*seen.first.shape, -1, self.quantiles)
         if self.dueling:

@@ -9,16 +9,11 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Memory, Seen
 from surefoot.kit.maths.arrays import Scalar
 from surefoot.kit.maths.distributions import Distribution
+from surefoot.kit.maths.keys import split_for_init
 from surefoot.kit.maths.moments import masked_moments
 from surefoot.kit.networks.model import Model, Outputs, Setup
 from surefoot.kit.networks.policy_head import PolicyHead
-from surefoot.kit.networks.tables.heads import (
-    Features,
-    Head,
-    apply_head,
-    rescaled,
-    value_head,
-)
+from surefoot.kit.networks.tables.heads import Features, Head, apply_head, rescaled, value_head
 from surefoot.kit.networks.torso import Torso
 
 _FIRST_SPREAD, _MOMENTS_RATE, _LEAST_VARIANCE = 0.3, 0.1, 1e-8
@@ -33,7 +28,7 @@ class Actor(eqx.Module):
     """From features to the distribution."""
 
     def __init__(self, setup: Setup, key: Array, spread: str | None = None) -> None:
-        torso_key, head_key = jax.random.split(key)
+        torso_key, head_key = split_for_init(key)
         self.torso = Torso(setup.spaces, setup.network, "actor", torso_key)
         self.head = PolicyHead(setup, self.torso.sizes, head_key, spread)
 
@@ -107,7 +102,7 @@ class ActorCriticModel(Model):
         network = setup.network
         if not may_share:
             refuse_sharing(setup)
-        actor_key, torso_key, head_key = jax.random.split(key, 3)
+        actor_key, torso_key, head_key = split_for_init(key, 3)
         self.actor = Actor(setup, actor_key)
         codec, shares = setup.spaces.observation, network.shared
         if shares is None:
@@ -119,11 +114,10 @@ class ActorCriticModel(Model):
             head = value_head(self.actor.torso.sizes, 1, network, head_key, value_gain)
             self.critic = Critic(None, head, moments)
         else:
-            own = network.for_critic()
-            torso = Torso(setup.spaces, own, "critic", torso_key, is_critic=True)
-            self.critic = Critic(
-                torso, value_head(torso.sizes, 1, own, head_key, value_gain), moments
-            )
+            network = network.for_critic()
+            torso = Torso(setup.spaces, network, "critic", torso_key, is_critic=True)
+            head = value_head(torso.sizes, 1, network, head_key, value_gain)
+            self.critic = Critic(torso, head, moments)
 
     @property
     def acts_by_row(self) -> bool:

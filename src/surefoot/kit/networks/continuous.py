@@ -1,7 +1,6 @@
 """The model of DDPG, TD3, SAC and CrossQ: a bounded actor, and critics of its actions."""
 
 from dataclasses import replace
-from itertools import accumulate
 
 import equinox as eqx
 import jax
@@ -10,6 +9,7 @@ from jax import Array
 
 from surefoot.envs.spaces.arrays import Action, Memory, Seen
 from surefoot.kit.maths.atoms import atom_mean
+from surefoot.kit.maths.keys import split_for_init
 from surefoot.kit.networks.actor_critic import Actor, refuse_sharing
 from surefoot.kit.networks.layers.stack import HIDDEN, RECURRENT, SPATIAL, BatchNorms, Stack
 from surefoot.kit.networks.model import Model, Outputs, Setup
@@ -18,7 +18,7 @@ from surefoot.kit.networks.settings import Layer
 from surefoot.kit.networks.tables.finding import action_layout
 from surefoot.kit.networks.tables.heads import Features, FeatureSizes, Head, apply_head, value_head
 from surefoot.kit.networks.tables.pooling import RowPool
-from surefoot.kit.networks.tables.spans import Span
+from surefoot.kit.networks.tables.spans import Span, split_by_spans
 from surefoot.kit.networks.tables.table import Table
 from surefoot.kit.networks.torso import Torso
 
@@ -50,7 +50,7 @@ class QCritic(eqx.Module):
         if not any(layer.type in HIDDEN for layer in layers[split:]):
             # Without a hidden layer, Q would be linear in the action.
             layers.append(Layer(type="dense", size=(network.hidden or (_FALLBACK_SIZE,))[-1]))
-        torso_key, stack_key, head_key = jax.random.split(key, 3)
+        torso_key, stack_key, head_key = split_for_init(key, 3)
         self.torso = Torso(setup.spaces, network, name, torso_key, layers[:split], is_critic=True)
         layout, sizes = action_layout(setup.spaces, network), self.torso.sizes
         self.spans, self.tables = (*layout.for_each_option(), *layout.reals), sizes.tables
@@ -62,9 +62,8 @@ class QCritic(eqx.Module):
             beside = sum(span.width for span in self.spans if span.group == table.group)
             row_sizes.append(sizes.rows[number] + beside)
             if beside:
-                own_key = jax.random.fold_in(key, number)
-                widths = {"width": network.row_size, "n_inputs": row_sizes[-1]}
-                pools.append(RowPool(replace(table, is_flat=False), network, own_key, **widths))
+                by_row, pool_key = replace(table, is_flat=False), jax.random.fold_in(key, number)
+                pools.append(RowPool(by_row, network, pool_key, network.row_size, row_sizes[-1]))
         self.pools = tuple(pools)
 
         inputs = sizes.vector + sum(span.size for span in self.spans if self._is_plain(span))
@@ -84,13 +83,12 @@ class QCritic(eqx.Module):
 
     def with_action(self, features: Features, action: Array) -> Features:
         """The torso's features joined with an action. `stack` takes the vector."""
-        *ends, _ = accumulate(span.size for span in self.spans)
-        parts = list(zip(self.spans, jnp.split(action, ends, axis=-1), strict=True))
-        inputs = [features.vector, *(own for span, own in parts if self._is_plain(span))]
+        parts = split_by_spans(action, self.spans)
+        inputs = [features.vector, *(part for span, part in parts if self._is_plain(span))]
         rows, pools = [], iter(self.pools)
-        for table, own_rows in zip(self.tables, features.rows, strict=True):
-            beside = [span.by_row(own) for span, own in parts if span.group == table.group]
-            rows.append(jnp.concatenate([own_rows, *beside], -1))
+        for table, table_rows in zip(self.tables, features.rows, strict=True):
+            beside = [span.by_row(part) for span, part in parts if span.group == table.group]
+            rows.append(jnp.concatenate([table_rows, *beside], -1))
             if beside:
                 pool = next(pools)
                 inputs.append(pool(pool.reader(rows[-1]), features.seen))
@@ -165,9 +163,8 @@ class QCritics(eqx.Module):
 
 def _halves(features: Features) -> tuple[Features, Features]:
     middle = len(features.vector) // 2
-    return jax.tree.map(lambda x: x[:middle], features), jax.tree.map(
-        lambda x: x[middle:], features
-    )
+    first = jax.tree.map(lambda x: x[:middle], features)
+    return first, jax.tree.map(lambda x: x[middle:], features)
 
 
 class StateFeatures(eqx.Module):
@@ -206,7 +203,7 @@ class ContinuousModel(Model):
         batch_norm: BatchNorms | None = None,
     ) -> None:
         refuse_sharing(setup)
-        actor_key, *keys = jax.random.split(key, 1 + n_critics)
+        actor_key, *keys = split_for_init(key, 1 + n_critics)
         self.actor = Actor(setup, actor_key, spread="state" if stochastic else "fixed")
         outputs = atoms or quantiles or 1
         members = (

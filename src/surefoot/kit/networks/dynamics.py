@@ -12,7 +12,8 @@ from surefoot.core.errors import InputError
 from surefoot.envs.spaces.arrays import Action, Seen
 from surefoot.envs.spaces.entries import PROPOSAL, Entry
 from surefoot.kit.batch import Batch
-from surefoot.kit.maths.arrays import Scalar, n_shards
+from surefoot.kit.maths.arrays import Scalar, n_shards, one_hot_each
+from surefoot.kit.maths.keys import split_for_init
 from surefoot.kit.maths.moments import RunningMoments, masked_mean
 from surefoot.kit.networks.layers.feedforward import normal_draws
 from surefoot.kit.networks.model import Setup
@@ -41,10 +42,10 @@ class Ensemble(eqx.Module):
         self, members: int, inputs: int, outputs: int, key: Array, *, is_normalised: bool = False
     ) -> None:
         shapes = list(pairwise((inputs, *_HIDDEN, outputs)))
-        gains, (bias_key, *keys) = (1.2, 1.2, 0.1), jax.random.split(key, 1 + len(shapes))
+        gains, (bias_key, *keys) = (1.2, 1.2, 0.1), split_for_init(key, 1 + len(shapes))
         self.weights = tuple(
-            gain / shape[0] ** 0.5 * normal_draws(own, (members, *shape))
-            for shape, gain, own in zip(shapes, gains, keys, strict=True)
+            gain / shape[0] ** 0.5 * normal_draws(layer_key, (members, *shape))
+            for shape, gain, layer_key in zip(shapes, gains, keys, strict=True)
         )
         first, *others = (jnp.zeros((members, 1, size), jnp.float32) for _, size in shapes)
         # With few inputs, units that all bend at the mean would be too much alike.
@@ -74,11 +75,11 @@ class Dynamics(eqx.Module):
     """
 
     changes: Ensemble
-    """Of the state."""
+    """The models of the state's change."""
     payoffs: Ensemble
-    """The reward and the discount. Apart, since a rare and large cost would be lost among those."""
+    """Those of the reward and the discount: apart, or a rare and large cost would be missed."""
     moments: RunningMoments
-    """Of the outcomes so far: each change of the state, and then the reward and the discount."""
+    """The outcomes' moments: each change of the state, and then the reward and the discount."""
     bounds: Array
     """`[2, S]`: the least and the most of each entry of the states so far."""
     crowding: Array
@@ -94,7 +95,7 @@ class Dynamics(eqx.Module):
         """With `past_actions`, an action's reals must be followed by those of so many before it."""
         if reason := self.refusal(setup):
             raise InputError(f"No model of this process can be learned: {reason}.")
-        spaces, keys = setup.spaces, jax.random.split(key)
+        spaces, keys = setup.spaces, split_for_init(key)
         self.symbols, self.options = spaces.observation.symbol_options, spaces.action.options
         size = self.state_size(setup)
         inputs = size + sum(self.options) + (1 + past_actions) * spaces.action.n_reals
@@ -124,7 +125,7 @@ class Dynamics(eqx.Module):
 
     def state(self, seen: Seen) -> Array:
         """What is seen, as `[..., S]`: the reals, each symbol one-hot, and what is forbidden."""
-        symbols = _one_hot(seen.observation.symbols, self.symbols)
+        symbols = one_hot_each(seen.observation.symbols, self.symbols)
         reals = seen.observation.reals
         if self.proposal and seen.proposal:
             before, _, after = jnp.split(reals, [self.proposal.start, self.proposal.stop], -1)
@@ -137,7 +138,7 @@ class Dynamics(eqx.Module):
         reals, *symbols, forbidden = jnp.split(state, list(ends), -1)
         observation = replace(like.observation, reals=reals)
         if symbols:
-            likeliest = jnp.stack([own.argmax(-1) for own in symbols], -1)
+            likeliest = jnp.stack([flags.argmax(-1) for flags in symbols], -1)
             observation = replace(observation, symbols=likeliest)
         if self.proposal and like.proposal:
             like = replace(like, proposal=moved_to(like.proposal, self.proposal.view(observation)))
@@ -181,7 +182,7 @@ class Dynamics(eqx.Module):
         The process itself may well pass such a bound. It cannot pass one that states crowd at.
         """
         low, high, at_low, at_high = (
-            jnp.broadcast_to(own, state.shape) for own in (*self.bounds, *self.crowding)
+            jnp.broadcast_to(x, state.shape) for x in (*self.bounds, *self.crowding)
         )
         is_open = jnp.where(state < low, at_low, at_high) < _CROWDED
         clipped = jnp.clip(state, low, high)
@@ -193,16 +194,9 @@ class Dynamics(eqx.Module):
         return jnp.concatenate([change, payoffs], -1)
 
     def _expected(self, state: Array, action: Action) -> Array:
-        parts = [state, *_one_hot(action.choices, self.options), action.reals]
+        parts = [state, *one_hot_each(action.choices, self.options), action.reals]
         inputs = jnp.concatenate(parts, -1)[None]
         standardised = jnp.concatenate([self.changes(inputs), self.payoffs(inputs)], -1)
         moments = jax.lax.stop_gradient(self.moments)
         rows = jnp.broadcast_to(jnp.sqrt(moments.variance), standardised.shape)
         return jnp.broadcast_to(moments.mean, standardised.shape) + rows * standardised
-
-
-def _one_hot(values: Array, options: tuple[int, ...]) -> list[Array]:
-    return [
-        jax.nn.one_hot(values[..., column], size, dtype=jnp.float32)
-        for column, size in enumerate(options)
-    ]

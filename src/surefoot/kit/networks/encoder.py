@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import ClassVar
 
 import equinox as eqx
@@ -15,6 +15,7 @@ from surefoot.envs.spaces.arrays import Observation, Seen
 from surefoot.envs.spaces.entries import Entry, joined_columns
 from surefoot.envs.spaces.observations import ObservationCodec
 from surefoot.envs.spaces.pair import Spaces
+from surefoot.kit.maths.arrays import split_into
 from surefoot.kit.networks.custom import Network, NetworkSetup
 from surefoot.kit.networks.layers.motion import stress_motion
 from surefoot.kit.networks.layers.stack import Stack
@@ -70,31 +71,31 @@ class Encoder(eqx.Module):
             channels, height, width = image.shape
             image_key = jax.random.fold_in(key, number)
             shape = (height, width, channels)
-            own = f"{name}_image{number}"
-            stacks.append(Stack(image_plan, shape, "relu", own, image_key, network.precision))
+            image_name = f"{name}_image{number}"
+            stacks.append(
+                Stack(image_plan, shape, "relu", image_name, image_key, network.precision)
+            )
         self.convolutions = tuple(stacks)
 
         self.attention, width = None, network.row_size
         if (n_edges := n_edge_inputs(tables)) or row_plan:
-            own_key = jax.random.fold_in(key, len(stacks) + len(tables))
+            attention_key = jax.random.fold_in(key, len(stacks) + len(tables))
             self.attention = Stack(
                 row_plan or _GRAPH_LAYERS,
                 (width,),
                 network.activation or "tanh",
                 name,
-                own_key,
+                attention_key,
                 network.precision,
                 n_edge_inputs=n_edges,
             )
             width = self.attention.size
         self.pools = tuple(
-            RowPool(
-                table, network, jax.random.fold_in(key, n), width=width, n_inputs=self._n_in(table)
-            )
+            RowPool(table, network, jax.random.fold_in(key, n), width, self._n_inputs(table))
             for n, table in enumerate(tables, len(stacks))
         )
 
-    def _n_in(self, table: Table) -> int:
+    def _n_inputs(self, table: Table) -> int:
         return table.n_inputs + (self.proposal.n_inputs(table.group) if self.proposal else 0)
 
     def _rows_of(self, table: Table, seen: Seen) -> Array:
@@ -110,7 +111,7 @@ class Encoder(eqx.Module):
     def row_sizes(self) -> tuple[int, ...]:
         """How many numbers it gives for each row of each table."""
         return tuple(
-            self._n_in(table) + (self.attention.size if self.attention else 0)
+            self._n_inputs(table) + (self.attention.size if self.attention else 0)
             for table in self.tables
         )
 
@@ -143,15 +144,14 @@ class Encoder(eqx.Module):
     def _read_tables(self, seen: Seen) -> tuple[list[Array], dict[Entry, Array]]:
         """What a head reads of each table's rows, and each table's summary."""
         rows = [self._rows_of(table, seen) for table in self.tables]
-        features = [pool.reader(own) for pool, own in zip(self.pools, rows, strict=True)]
+        features = [pool.reader(x) for pool, x in zip(self.pools, rows, strict=True)]
         if self.attention:
             links = links_between(self.tables, seen)
             together, _ = self.attention(jnp.concatenate(features, -2), seen, {}, links)
-            *ends, _ = accumulate(table.n_rows for table in self.tables)
-            features = jnp.split(together, ends, axis=-2)
+            features = split_into(together, (table.n_rows for table in self.tables), axis=-2)
             rows = [jnp.concatenate(both, -1) for both in zip(rows, features, strict=True)]
         pairs = zip(self.pools, features, strict=True)
-        return rows, {pool.table.entries[0]: pool(own, seen) for pool, own in pairs}
+        return rows, {pool.table.entries[0]: pool(x, seen) for pool, x in pairs}
 
 
 class CustomEncoder(eqx.Module):
@@ -206,5 +206,5 @@ def dense_inputs(entries: Sequence[Entry], observation: Observation) -> list[Arr
 
 
 def n_dense_inputs(entries: Iterable[Entry]) -> int:
-    """How many numbers that is."""
+    """How many numbers `dense_inputs` gives for these entries."""
     return sum(entry.size if entry.kind == "reals" else sum(entry.options) for entry in entries)

@@ -38,11 +38,11 @@ class Normaliser(eqx.Module):
 
     @classmethod
     def start(cls, setup: Setup, *, observations: bool, rewards: bool) -> "Normaliser":
-        """One that has seen nothing. The flags say what it scales."""
+        """A normaliser that has seen nothing. The flags say what it scales."""
         n_reals, found = setup.spaces.observation.n_reals, find_tables(setup.spaces, setup.network)
         tables = [table for table in found if not table.is_always_flat]
         tables += [table.edges for table in found if table.edges]
-        n_in_doubt, n_varying = sum(own.is_in_doubt for own in tables), len(_varying(tables))
+        n_in_doubt, n_varying = sum(table.is_in_doubt for table in tables), len(_varying(tables))
         proposal = ProposalReader.of(setup.spaces, setup.network)
         return cls(
             RunningMoments.start((n_reals,)) if observations and n_reals else None,
@@ -68,11 +68,11 @@ class Normaliser(eqx.Module):
     def always_full(self) -> list[Table]:
         """The Sequences and Graphs that had all their rows at every step of training."""
         most = [] if self.most_padding is None else self.most_padding.tolist()
-        return [own for own, n in zip(_varying(self.tables), most, strict=True) if n == 0]
+        return [table for table, n in zip(_varying(self.tables), most, strict=True) if n == 0]
 
     def seen(self, seen: Seen) -> Seen:
         """Reals standardised and clipped to ±10; symbols and images as they are."""
-        observation, padded = seen.observation, [own for own in self.tables if own.has_padding]
+        observation, padded = seen.observation, [x for x in self.tables if x.has_padding]
         present = {table.name: table.is_filled(observation) for table in padded}
         windows = {
             name: jnp.broadcast_to(x, seen.first.shape) for name, x in self.windows().items()
@@ -102,7 +102,9 @@ class Normaliser(eqx.Module):
         return mean, variance
 
     def _real_entries(self) -> list[tuple[Table, Entry]]:
-        return [(own, entry) for own in self.tables for entry in own.entries if not entry.options]
+        return [
+            (table, entry) for table in self.tables for entry in table.entries if not entry.options
+        ]
 
     @property
     def reward_unit(self) -> Array | float:
@@ -127,9 +129,8 @@ class Normaliser(eqx.Module):
                 cells = entry.view(observation).reshape(*present.shape, -1)
                 centre, spread = masked_moments(cells, present)
                 is_new = present.any()
-                mean = _in_rows(
-                    mean, entry, jnp.where(is_new, centre, _first_row(so_far.mean, entry))
-                )
+                centre = jnp.where(is_new, centre, _first_row(so_far.mean, entry))
+                mean = _in_rows(mean, entry, centre)
                 spread = jnp.where(is_new, spread, _first_row(so_far.variance, entry))
                 variance = _in_rows(variance, entry, spread)
         added = counted.sum(dtype=jnp.float32)
@@ -152,8 +153,8 @@ class Normaliser(eqx.Module):
         """These statistics with how full the Sequences and Graphs of some steps were."""
         if self.most_padding is None:
             return self
-        counts = [(~own.is_filled(observation)).sum(-1) for own in _varying(self.tables)]
-        most = jnp.stack([jnp.where(valid, own, -1).max() for own in counts])
+        counts = [(~table.is_filled(observation)).sum(-1) for table in _varying(self.tables)]
+        most = jnp.stack([jnp.where(valid, table, -1).max() for table in counts])
         return replace(self, most_padding=jnp.maximum(self.most_padding, most))
 
     def with_moves(self, before: Observation, after: Observation, valid: Array) -> "Normaliser":
@@ -163,7 +164,7 @@ class Normaliser(eqx.Module):
         counts = []
         for table in self._in_doubt:
             changed, shifted = table.moves(before, after)
-            counts.append([(valid & own).sum(dtype=jnp.float32) for own in (shifted, changed)])
+            counts.append([(valid & flag).sum(dtype=jnp.float32) for flag in (shifted, changed)])
         is_open = self.shifts[:, 1:] < _CHANGES_TO_BE_SURE
         return replace(
             self, shifts=jnp.where(is_open, self.shifts + jnp.array(counts), self.shifts)
@@ -171,7 +172,9 @@ class Normaliser(eqx.Module):
 
 
 def _varying(tables: Sequence[Table]) -> list[Table]:
-    return [own for own in tables if own.entries[0].is_padded and not own.entries[0].is_edges]
+    return [
+        table for table in tables if table.entries[0].is_padded and not table.entries[0].is_edges
+    ]
 
 
 def _first_row(moments: Array, entry: Entry) -> Array:

@@ -14,14 +14,8 @@ from surefoot.kit.maths.ordered import N_PARAMETERS, ordered_logits
 from surefoot.kit.networks import proposals
 from surefoot.kit.networks.model import Setup
 from surefoot.kit.networks.tables.finding import action_layout
-from surefoot.kit.networks.tables.heads import (
-    Features,
-    FeatureSizes,
-    Head,
-    action_head,
-    apply_head,
-)
-from surefoot.kit.networks.tables.spans import ActionLayout, Choices, Span
+from surefoot.kit.networks.tables.heads import Features, FeatureSizes, Head, action_head, apply_head
+from surefoot.kit.networks.tables.spans import ActionLayout, Choices, Span, in_every_row
 
 # Small last weights start the policy close to uniform, whatever it sees.
 _POLICY_GAIN = 0.01
@@ -64,14 +58,14 @@ class PolicyHead(eqx.Module):
         self.combinations = (
             Combinations(actions.options, actions.has_joint_mask) if is_joint else None
         )
-        scores = [span for own in layout.choices for span in self._spans(own)]
+        scores = [span for choices in layout.choices for span in self._spans(choices)]
         shifts = layout.reals if spread == "state" else ()
         vectors = layout.for_each_option(VECTOR_SIZE) if is_joint else []
         leads = ([Span(1)] if is_joint else layout.for_each_choice(1)) if improves else []
         parts = scores, layout.reals, shifts, leads
         self.ends = tuple(accumulate(sum(span.size for span in part) for part in parts))
         spans = [*scores, *layout.reals, *shifts, *leads, *vectors]
-        is_all_by_row = all(own.n_rows and not own.n_targets for own in layout.choices)
+        is_all_by_row = all(choices.n_rows and not choices.n_targets for choices in layout.choices)
         self.has_gate = is_all_by_row and not (
             actions.n_reals or is_joint or improves or setup.network.simple_rows
         )
@@ -121,7 +115,9 @@ class PolicyHead(eqx.Module):
         if shift.shape[-1]:
             log_std = jnp.clip(self.log_std_init + shift, *_LOG_STD_RANGE)
         else:
-            log_std = jnp.broadcast_to(self._constant_log_std(), mean.shape).astype(mean.dtype)
+            free, reals = self.log_std, self.layout.reals
+            constant = self.log_std_init if free is None else in_every_row(free, reals)
+            log_std = jnp.broadcast_to(constant, mean.shape).astype(mean.dtype)
         parts = forbid(logits, mask), mean, log_std, self.options
         distribution = Distribution(*parts, is_joint=together is not None)
         if self.has_gate:
@@ -129,33 +125,28 @@ class PolicyHead(eqx.Module):
         return distribution
 
     def _logits(self, scores: Array, leads: Array, seen: Seen) -> Array:
+        """The choices' logits, where they are not the scores themselves: bells, or with leads."""
         logits, proposal, start = [], seen.proposal, 0
         for choices in self.layout.choices:
-            columns = slice(start, start := start + len(choices.options))
+            columns = slice(start, start + len(choices.options))
+            start = columns.stop
             size = sum(span.size for span in self._spans(choices))
-            own, scores = scores[..., :size], scores[..., size:]
+            part, scores = scores[..., :size], scores[..., size:]
             if self._are_quantities(choices):
-                own = own.reshape(*own.shape[:-1], -1, N_PARAMETERS)
-                own += jnp.broadcast_to(
-                    jnp.array([self.mean_init, self.log_std_init, 0]), own.shape
+                part = part.reshape(*part.shape[:-1], -1, N_PARAMETERS)
+                part += jnp.broadcast_to(
+                    jnp.array([self.mean_init, self.log_std_init, 0]), part.shape
                 )
                 around = None
                 if proposal:
-                    centre = proposal.action.choices[..., columns].astype(own.dtype)
+                    centre = proposal.action.choices[..., columns].astype(part.dtype)
                     around = centre, proposal.unit[..., columns]
-                own = ordered_logits(own, choices.options, bool(choices.n_rows), around)
+                part = ordered_logits(part, choices.options, bool(choices.n_rows), around)
             elif proposal and not self.combinations:
                 first = sum(self.options[: columns.start])
                 mask = seen.mask[..., first : first + size]
                 proposed = proposal.action.choices[..., columns]
                 lead = leads[..., columns]
-                own = proposals.with_leads(own, proposed, lead, mask, choices.options)
-            logits.append(own)
+                part = proposals.with_leads(part, proposed, lead, mask, choices.options)
+            logits.append(part)
         return jnp.concatenate(logits, -1)
-
-    def _constant_log_std(self) -> Array | float:
-        if self.log_std is None:
-            return self.log_std_init
-        *ends, _ = accumulate(span.width for span in self.layout.reals)
-        parts = zip(jnp.split(self.log_std, ends), self.layout.reals, strict=True)
-        return jnp.concatenate([jnp.tile(own, max(span.n_rows, 1)) for own, span in parts])

@@ -6,7 +6,6 @@ which is twice the spread of the rule's own actions. Choices give the proposed o
 
 import math
 from dataclasses import dataclass
-from itertools import accumulate, groupby
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +15,18 @@ from jax import Array
 from surefoot.envs.spaces.arrays import Action, Observation, Proposal, Seen
 from surefoot.envs.spaces.entries import PROPOSAL, Entry
 from surefoot.envs.spaces.pair import Spaces
+from surefoot.kit.maths.arrays import equal_runs
 from surefoot.kit.maths.distributions import forbid
 from surefoot.kit.maths.moments import RunningMoments, masked_moments
 from surefoot.kit.networks.settings import NetworkSettings
 from surefoot.kit.networks.tables.finding import action_layout
-from surefoot.kit.networks.tables.spans import ActionLayout, Choices, Span
+from surefoot.kit.networks.tables.spans import (
+    ActionLayout,
+    Choices,
+    Span,
+    in_every_row,
+    split_by_spans,
+)
 
 STRAYING = 0.15
 """The chance, at the start, that a sampled choice is not the proposed one."""
@@ -43,7 +49,7 @@ class ProposalReader:
 
     @classmethod
     def of(cls, spaces: Spaces, network: NetworkSettings) -> "ProposalReader | None":
-        """None, unless the policy improves a rule."""
+        """The reader for a policy that improves a rule, and None for any other."""
         if (entry := spaces.observation.extras.get(PROPOSAL)) is None:
             return None
         actions = spaces.action
@@ -56,11 +62,11 @@ class ProposalReader:
 
     @property
     def _spans(self) -> list[Span]:
-        """Those of the entry's own numbers."""
+        """The spans of the entry's numbers."""
         return [*self.layout.for_each_choice(1), *self.layout.reals]
 
     def first_moments(self) -> RunningMoments:
-        """Those of no proposal yet. A table's rows share theirs."""
+        """The moments before any proposal. A table's rows share theirs."""
         return RunningMoments.start((sum(span.width for span in self._spans),))
 
     def moments_with(
@@ -68,7 +74,7 @@ class ProposalReader:
     ) -> RunningMoments:
         """The moments with the proposals of some `[T, B]` rows added."""
         found = []
-        for span, values in _split(self.entry.view(observation), self._spans):
+        for span, values in split_by_spans(self.entry.view(observation), self._spans):
             rows = values.reshape(*valid.shape, max(span.n_rows, 1), span.width)
             found.append(masked_moments(rows, jnp.broadcast_to(valid[..., None], rows.shape[:-1])))
         mean, variance = map(jnp.concatenate, zip(*found, strict=True))
@@ -77,7 +83,7 @@ class ProposalReader:
     def read(self, observation: Observation, moments: RunningMoments) -> Proposal:
         """The proposal in observations that are not yet normalised."""
         values, is_first = self.entry.view(observation), moments.count == 0
-        mean, variance = self._in_every_row(moments.mean), self._in_every_row(moments.variance)
+        mean, variance = (in_every_row(x, self._spans) for x in (moments.mean, moments.variance))
         unit = _SPREADS_IN_A_UNIT * jnp.sqrt(variance)
         unit = jnp.where(variance > _LEAST_VARIANCE, unit, _UNIT_IF_CONSTANT)
         unit = jnp.maximum(
@@ -89,11 +95,6 @@ class ProposalReader:
         is_first = jnp.broadcast_to(is_first, values.shape[:-1])
         return Proposal(Action(choices.astype(jnp.int32), reals), unit, standardised, is_first)
 
-    def _in_every_row(self, moments: Array) -> Array:
-        *ends, _ = accumulate(span.width for span in self._spans)
-        parts = zip(jnp.split(moments, ends), self._spans, strict=True)
-        return jnp.concatenate([jnp.tile(own, max(span.n_rows, 1)) for own, span in parts])
-
     def n_inputs(self, group: int) -> int:
         """How many numbers `inputs` gives."""
         return sum(span.width for span in self._input_spans if span.group == group)
@@ -102,23 +103,26 @@ class ProposalReader:
         """What each row of a group of tables sees of it; for group 0, what belongs to no row."""
         assert seen.proposal is not None
         proposal, values, start = seen.proposal, [], 0
-        for own in self.layout.choices:
-            columns = slice(start, start := start + len(own.options))
-            flags = one_hot(proposal.action.choices[..., columns], own.options)
-            if self.is_ordered and not own.n_targets:
+        for choices in self.layout.choices:
+            columns = slice(start, start + len(choices.options))
+            start = columns.stop
+            flags = _one_hot(proposal.action.choices[..., columns], choices.options)
+            if self.is_ordered and not choices.n_targets:
                 values.append(proposal.standardised[..., columns])
-            elif own.n_rows and own.n_targets:
-                pairs = flags.reshape(*flags.shape[:-1], own.n_rows, -1)[..., : own.n_targets]
+            elif choices.n_rows and choices.n_targets:
+                pairs = flags.reshape(*flags.shape[:-1], choices.n_rows, -1)[
+                    ..., : choices.n_targets
+                ]
                 values += [pairs.sum(-1), pairs.sum(-2)]
             else:
                 values.append(flags)
         joined = jnp.concatenate([*values, proposal.standardised[..., start:]], -1)
-        parts = _split(joined, self._input_spans)
-        return [span.by_row(own) if group else own for span, own in parts if span.group == group]
+        parts = split_by_spans(joined, self._input_spans)
+        return [span.by_row(part) if group else part for span, part in parts if span.group == group]
 
     @property
     def _input_spans(self) -> list[Span]:
-        chosen = [span for own in self.layout.choices for span in self._spans_to_see(own)]
+        chosen = [span for part in self.layout.choices for span in self._spans_to_see(part)]
         return [*chosen, *self.layout.reals]
 
     def _spans_to_see(self, choices: Choices) -> list[Span]:
@@ -130,22 +134,11 @@ class ProposalReader:
         return choices.for_each_option()
 
 
-def _split(values: Array, spans: list[Span]) -> list[tuple[Span, Array]]:
-    *ends, _ = accumulate(span.size for span in spans)
-    return list(zip(spans, jnp.split(values, ends, axis=-1), strict=True))
-
-
-def _runs(options: tuple[int, ...]) -> list[tuple[slice, int]]:
-    """The columns of each run of choices that have equally many options, with that number."""
-    runs = [(len(list(run)), size) for size, run in groupby(options)]
-    ends = accumulate(count for count, _ in runs)
-    return [(slice(end - count, end), size) for (count, size), end in zip(runs, ends, strict=True)]
-
-
-def one_hot(choices: Array, options: tuple[int, ...]) -> Array:
+def _one_hot(choices: Array, options: tuple[int, ...]) -> Array:
     """`[..., K]` choices as `[..., sum(options)]` flags."""
     runs = (
-        jax.nn.one_hot(choices[..., own], size, dtype="float32") for own, size in _runs(options)
+        jax.nn.one_hot(choices[..., columns], size, dtype="float32")
+        for columns, _, size in equal_runs(options)
     )
     return jnp.concatenate([run.reshape(*choices.shape[:-1], -1) for run in runs], -1)
 
@@ -160,8 +153,7 @@ def with_leads(
     good rule's, so a policy would otherwise stop trying them before it had found the better ones.
     """
     found, rows = [], choices.shape[:-1]
-    for columns, size in _runs(options):
-        flat = slice(sum(options[: columns.start]), sum(options[: columns.stop]))
+    for columns, flat, size in equal_runs(options):
         scores = logits[..., flat].reshape(*rows, -1, size)
         is_proposed = jax.nn.one_hot(choices[..., columns], size, dtype=bool)
         is_other = mask[..., flat].reshape(scores.shape) & ~is_proposed
@@ -171,8 +163,8 @@ def with_leads(
         margin = jnp.where(is_proposed, scores, 0).sum(-1) + learned[..., columns]
         margin += jnp.log(is_other.sum(-1, dtype=jnp.float32)) - others
         margin = jnp.minimum(margin, _MOST_GROWTH_OF_A_LEAD)
-        own = others + math.log(1 / STRAYING - 1) + margin
-        found.append(jnp.where(is_proposed, own[..., None], scores).reshape(*rows, -1))
+        leading = others + math.log(1 / STRAYING - 1) + margin
+        found.append(jnp.where(is_proposed, leading[..., None], scores).reshape(*rows, -1))
     return jnp.concatenate(found, -1)
 
 

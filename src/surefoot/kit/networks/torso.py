@@ -13,6 +13,7 @@ from surefoot.envs.spaces.arrays import Memory, Seen
 from surefoot.envs.spaces.entries import Entry
 from surefoot.envs.spaces.pair import Spaces
 from surefoot.kit.maths.arrays import PyTree
+from surefoot.kit.maths.keys import split_for_init
 from surefoot.kit.networks.encoder import CustomEncoder, Encoder, Plan, dense_inputs, n_dense_inputs
 from surefoot.kit.networks.layers.stack import HIDDEN, RECURRENT, SPATIAL, Stack
 from surefoot.kit.networks.plans import plan_layers
@@ -54,7 +55,7 @@ class Torso(eqx.Module):
         plan = list(enumerate(plan_layers(network, reads_images) if layers is None else layers))
         images_end = _end_of_convolutions(plan) if reads_images else 0
         split = max(images_end, _end_of_attention(plan))
-        encoder_key, stack_key = jax.random.split(key)
+        encoder_key, stack_key = split_for_init(key)
         if network.custom:
             self.encoder = CustomEncoder(codec, network, encoder_key)
         else:

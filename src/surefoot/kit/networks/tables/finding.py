@@ -19,8 +19,8 @@ def find_tables(spaces: Spaces, network: NetworkSettings) -> tuple[Table, ...]:
     if network.custom:
         return ()
     if (original := spaces.original) is not spaces:
-        own = dict(zip(original.observation.for_actors, spaces.observation.for_actors, strict=True))
-        return tuple(table.resized(own) for table in find_tables(original, network))
+        new = dict(zip(original.observation.for_actors, spaces.observation.for_actors, strict=True))
+        return tuple(table.resized(new) for table in find_tables(original, network))
     entries = spaces.observation.for_actors
     groups = _groups(entries, spaces, network)
     layout = _layout(spaces, network, {group[0].shape[0] for group in groups})
@@ -33,7 +33,7 @@ def find_tables(spaces: Spaces, network: NetworkSettings) -> tuple[Table, ...]:
 
 
 def action_layout(spaces: Spaces, network: NetworkSettings) -> ActionLayout:
-    """How the action follows those tables."""
+    """How the action follows the tables that the networks read."""
     lengths = {table.group: table.n_rows for table in find_tables(spaces, network)}
     layout = _layout(spaces.original, network, set(lengths))
     return layout.resized(lengths, spaces.action.options)
@@ -115,6 +115,7 @@ def _side_by_side(entries: list[Entry]) -> list[list[Entry]]:
 
 
 def _table(entries: list[Entry], layout: ActionLayout, network: NetworkSettings) -> Table:
+    """The table of these entries, and whether its order may count, so that it is read flat too."""
     n_rows, is_guess = entries[0].shape[0], network.rows == "auto"
     is_flat, is_in_doubt = bool(network.flat_rows), False
     if network.flat_rows is None:

@@ -1,6 +1,7 @@
 """Last layers in which each row gives its own outputs, from itself and the torso's features."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,6 +11,7 @@ from jax import Array
 
 from surefoot.envs.spaces.arrays import Seen
 from surefoot.kit.maths.combinations import VECTOR_SIZE, lengths_of_sums
+from surefoot.kit.maths.keys import split_for_init
 from surefoot.kit.networks.layers.feedforward import ACTIVATIONS, Dense
 from surefoot.kit.networks.layers.stack import HIDDEN_GAIN
 from surefoot.kit.networks.settings import NetworkSettings
@@ -26,12 +28,12 @@ class Features(eqx.Module):
     seen: Seen
 
 
-class FeatureSizes(eqx.Module):
-    """The widths of those features."""
+class FeatureSizes(NamedTuple):
+    """The widths of a torso's `Features`."""
 
-    vector: int = eqx.field(static=True)
-    rows: tuple[int, ...] = eqx.field(static=True)
-    tables: tuple[Table, ...] = eqx.field(static=True)
+    vector: int
+    rows: tuple[int, ...]
+    tables: tuple[Table, ...]
 
 
 class RowNetwork(eqx.Module):
@@ -55,7 +57,7 @@ class RowNetwork(eqx.Module):
     ) -> None:
         self.group = group
         self.tables = tuple(i for i, table in enumerate(sizes.tables) if table.group == group)
-        keys, width = jax.random.split(key, 4), network.row_size
+        keys, width = split_for_init(key, 4), network.row_size
         self.reader = Dense(sum(sizes.rows[i] for i in self.tables), width, keys[0], HIDDEN_GAIN)
         self.context = Dense(sizes.vector, width, keys[1], 0.5)
         self.hidden = Dense(width, width, keys[2], HIDDEN_GAIN, network.activation or "tanh")
@@ -90,7 +92,7 @@ class RowHead(eqx.Module):
         for group, width in (need for span in spans for need in _needs(span)):
             widths[group] = widths.get(group, 0) + width
         n_rest, n_flat = widths.pop(0, 0), sum(own.size for own in spans if self._flat_table(own))
-        rest_key, flat_key, *keys = jax.random.split(key, 2 + len(widths))
+        rest_key, flat_key, *keys = split_for_init(key, 2 + len(widths))
         self.rows = tuple(
             RowNetwork(sizes, group, width, network, own_key, gain)
             for (group, width), own_key in zip(widths.items(), keys, strict=True)
@@ -116,16 +118,16 @@ class RowHead(eqx.Module):
         for span in self.spans:
             taken = []
             for group, width in _needs(span):
-                own, left[group] = left[group][..., :width], left[group][..., width:]
-                taken.append(own)
-            own = _pair_scores(*taken) if span.n_partners else taken[0]
-            own = own.reshape(*features.vector.shape[:-1], -1)
+                part, left[group] = left[group][..., :width], left[group][..., width:]
+                taken.append(part)
+            part = _pair_scores(*taken) if span.n_partners else taken[0]
+            part = part.reshape(*features.vector.shape[:-1], -1)
             if span.kept:
-                own = jnp.take(own, np.array(span.kept, np.int32), axis=-1, mode="clip")
+                part = jnp.take(part, np.array(span.kept, np.int32), axis=-1, mode="clip")
             if flat is not None and (table := self._flat_table(span)):
-                own += table.if_flat(features.seen, flat[..., : span.size])
+                part += table.if_flat(features.seen, flat[..., : span.size])
                 flat = flat[..., span.size :]
-            outputs.append(own)
+            outputs.append(part)
         return jnp.concatenate(outputs, -1)
 
 

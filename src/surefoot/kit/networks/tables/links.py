@@ -29,9 +29,9 @@ def links_between(tables: Sequence[Table], seen: Seen) -> Links:
             square, margins = (*seen.first.shape, size, size), (start, total - start - size)
             linked = table.edges.present(seen).reshape(*square, 1)
             # The last column only flags a real edge, and normalising has turned it to 0.
-            own = table.edges.cells(seen.observation)[..., :-1].reshape(*square, -1)
-            own = jnp.where(linked, jnp.concatenate([own, jnp.ones(linked.shape)], -1), 0)
-            edges.append(_placed(jnp.concatenate([own, own.swapaxes(-2, -3)], -1), margins))
+            cells = table.edges.cells(seen.observation)[..., :-1].reshape(*square, -1)
+            cells = jnp.where(linked, jnp.concatenate([cells, jnp.ones(linked.shape)], -1), 0)
+            edges.append(_placed(jnp.concatenate([cells, cells.swapaxes(-2, -3)], -1), margins))
             is_other = ~np.eye(size, dtype=bool).reshape((1,) * seen.first.ndim + (size, size, 1))
             is_apart = ~(linked | linked.swapaxes(-2, -3)) & is_other
             allowed &= _placed(is_apart.astype(jnp.float32), margins)[..., 0] == 0

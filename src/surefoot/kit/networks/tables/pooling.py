@@ -22,7 +22,7 @@ class RowPool(eqx.Module):
     width: int = eqx.field(static=True)
 
     def __init__(
-        self, table: Table, network: NetworkSettings, key: Array, *, width: int, n_inputs: int
+        self, table: Table, network: NetworkSettings, key: Array, width: int, n_inputs: int
     ) -> None:
         """`reader` takes `n_inputs` numbers from each row, and features of `width` are pooled."""
         activation = network.activation or "tanh"

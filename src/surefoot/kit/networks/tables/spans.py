@@ -1,7 +1,7 @@
 """Which parts of an action belong to the rows of a table, as their shapes tell."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 from surefoot.envs.spaces.actions.codec import ActionCodec
 from surefoot.envs.spaces.actions.masks import MOST_COMBINATIONS
 from surefoot.envs.spaces.entries import Entry
+from surefoot.kit.maths.arrays import split_into
 
 # So few choices of differing sizes are likelier to be pointers and options than one for each row.
 _MOST_MIXED_CHOICES = 4
@@ -44,7 +45,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Choices:
-    """Some consecutive discrete choices that stand alike to the tables."""
+    """Some consecutive discrete choices that follow the tables in the same way."""
 
     options: tuple[int, ...]
     n_rows: int = 0  # The length of the table whose rows each make an equal share of them.
@@ -65,7 +66,7 @@ class Choices:
         if not self.n_rows:
             return _plain(width * sum(self.options))
         sizes = width * np.reshape(self.options, (self.n_rows, -1))
-        is_used = np.hstack([np.arange(max(own)) < own[:, None] for own in sizes.T])
+        is_used = np.hstack([np.arange(max(column)) < column[:, None] for column in sizes.T])
         kept = None if is_used.all() else tuple(np.flatnonzero(is_used).tolist())
         n_partners = self.n_targets if width == 1 else 0
         return [
@@ -108,55 +109,68 @@ class ActionLayout:
         return cls(tuple(choices), tuple(reals))
 
     def resized(self, lengths: Mapping[int, int], options: tuple[int, ...]) -> "ActionLayout":
-        """With its tables' groups, and their present `lengths`, for an action of these options."""
+        """This layout with its tables' groups and present `lengths`, and these options."""
         choices, lengths = [], {0: 0, **lengths}
-        for own in self.choices:
-            n_rows, n_targets = lengths[own.n_rows], lengths[own.n_targets]
-            count = len(own.options) * n_rows // own.n_rows if n_rows else len(own.options)
-            choices.append(Choices(options[:count], n_rows, n_targets, own.n_rows, own.n_targets))
+        for part in self.choices:
+            n_rows, n_targets = lengths[part.n_rows], lengths[part.n_targets]
+            count = len(part.options) * n_rows // part.n_rows if n_rows else len(part.options)
+            choices.append(Choices(options[:count], n_rows, n_targets, part.n_rows, part.n_targets))
             options = options[count:]
-        reals = (replace(own, n_rows=lengths[own.n_rows], group=own.n_rows) for own in self.reals)
+        reals = (
+            replace(part, n_rows=lengths[part.n_rows], group=part.n_rows) for part in self.reals
+        )
         return ActionLayout(tuple(choices), tuple(reals))
 
     @property
     def options(self) -> tuple[int, ...]:
         """How many options each choice has."""
-        return tuple(size for own in self.choices for size in own.options)
+        return tuple(size for part in self.choices for size in part.options)
 
     @property
     def followed(self) -> set[int]:
         """The lengths of the tables that it follows."""
-        lengths = {n for own in self.choices for n in (own.n_rows, own.n_targets)}
+        lengths = {n for part in self.choices for n in (part.n_rows, part.n_targets)}
         return (lengths | {span.n_rows for span in self.reals}) - {0}
 
     @property
     def is_by_row(self) -> bool:
         """Whether each row of some table has a choice or an amount of its own."""
-        return any(own.n_rows for own in self.choices) or any(own.n_rows for own in self.reals)
+        return any(part.n_rows for part in self.choices) or any(span.n_rows for span in self.reals)
 
     @property
     def chooses_together(self) -> bool:
         """Whether a pointer goes with other choices, and all their combinations can be scored."""
         is_several = len(self.options) > 1 and math.prod(self.options) <= MOST_COMBINATIONS
-        return is_several and any(own.is_pointer for own in self.choices)
+        return is_several and any(part.is_pointer for part in self.choices)
 
     def for_each_option(self, width: int = 1) -> list[Span]:
         """The spans that hold `width` outputs for each option of each choice in turn."""
-        return [span for own in self.choices for span in own.for_each_option(width)]
+        return [span for part in self.choices for span in part.for_each_option(width)]
 
     def for_each_choice(self, width: int) -> list[Span]:
         """The spans that hold `width` outputs for each choice in turn."""
-        return [span for own in self.choices for span in own.for_each_choice(width)]
+        return [span for part in self.choices for span in part.for_each_choice(width)]
 
     def may_name_a_row(self, n_rows: int) -> bool:
         """Whether a part that no row gives has room to name one of so many, by its place."""
         sizes = [span.width for span in self.reals if not span.n_rows]
-        for own in self.choices:
-            if own.n_rows == n_rows and not own.n_targets:
-                sizes += [size for size in own.options if size in (n_rows, n_rows + 1)]
-            elif not (own.n_rows or own.n_targets):
-                sizes += [len(own.options), *own.options]
+        for part in self.choices:
+            if part.n_rows == n_rows and not part.n_targets:
+                sizes += [size for size in part.options if size in (n_rows, n_rows + 1)]
+            elif not (part.n_rows or part.n_targets):
+                sizes += [len(part.options), *part.options]
         return any(size >= n_rows for size in sizes)
+
+
+def split_by_spans(values: Array, spans: Sequence[Span]) -> list[tuple[Span, Array]]:
+    """Each span, with its part of the last axis of `values`."""
+    return list(zip(spans, split_into(values, (span.size for span in spans)), strict=True))
+
+
+def in_every_row(values: Array, spans: Sequence[Span]) -> Array:
+    """A vector with one row's values for each span, repeated for all of that span's rows."""
+    parts = zip(split_into(values, (span.width for span in spans), 0), spans, strict=True)
+    return jnp.concatenate([jnp.tile(row, max(span.n_rows, 1)) for row, span in parts])
 
 
 def _plain(width: int) -> list[Span]:

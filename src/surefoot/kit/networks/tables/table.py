@@ -29,11 +29,9 @@ class Table:
 
     def resized(self, entries: Mapping[Entry, Entry]) -> "Table":
         """The same table in other spaces, whose `entries` are given for those of its own."""
-        edges, own = (
-            self.edges and self.edges.resized(entries),
-            map(entries.__getitem__, self.entries),
-        )
-        return replace(self, entries=tuple(own), edges=edges, trained_rows=self.group)
+        new = tuple(entries[entry] for entry in self.entries)
+        edges = self.edges and self.edges.resized(entries)
+        return replace(self, entries=new, edges=edges, trained_rows=self.group)
 
     @property
     def group(self) -> int:
@@ -53,9 +51,8 @@ class Table:
     @property
     def n_columns(self) -> int:
         """How many numbers `cells` gives for each row."""
-        return (
-            sum(entry.size * max(entry.options, default=1) for entry in self.entries) // self.n_rows
-        )
+        n_cells = sum(entry.size * max(entry.options, default=1) for entry in self.entries)
+        return n_cells // self.n_rows
 
     @property
     def n_inputs(self) -> int:
