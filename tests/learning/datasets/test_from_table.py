@@ -254,7 +254,7 @@ def played(make_env, seed):
 @pytest.mark.parametrize("space", SPACES)
 def test_a_trace_reads_back_as_what_was_played(space, mask, tmp_path, monkeypatch):
     monkeypatch.setattr("surefoot.training.data.gathering.derive_seed", lambda *_: 0)
-    monkeypatch.setattr("surefoot.policy.evaluation.evaluator.derive_seed", lambda *_: 0)
+    monkeypatch.setattr("surefoot.policy.evaluation.scorer.derive_seed", lambda *_: 0)
     for observation, action in SPACES[space]:
         has_choices = Spaces(observation, action).action.options
 
