@@ -189,16 +189,6 @@ def test_sac_stays_near_a_good_clone():
     assert min(row["mean"] for row in run.evals) > -250
 
 
-def test_a_users_algorithm_keeps_its_own_settings_of_these_names():
-    class Mine(sf.PPO):
-        data: int = 1
-        limits: float = 2.0
-
-    settings = resolve(Mine, None, [{"data": 3, "limits": 4.0}]).settings
-    assert (settings.algorithm.data, settings.algorithm.limits, settings.limits) == (3, 4.0, {})
-    assert resolve(Mine, None, [settings.to_data()]).settings == settings
-
-
 def test_an_agent_learns_from_what_it_remembers():
     pair = spaces.Discrete(2), spaces.Discrete(2, start=5)
     settings = {"learning_starts": 0, "gradient_steps": 400, "train_freq": 1, "learning_rate": 0.01}

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from surefoot.settings.resolving import resolve
-from surefoot.training import run_length
+from surefoot.training import training_envs
 from surefoot.training.launch import Launch
 from surefoot.training.new_run import NewRun
 from tests.support import Corridor
@@ -35,7 +35,7 @@ def test_a_long_run_plays_at_random_as_long_whatever_ends_it(length, random_step
 @pytest.mark.parametrize(("step_seconds", "random_steps"), [(0.001, 2000), (1.0, 1000)])
 def test_a_slow_env_is_left_time_to_learn(step_seconds, random_steps, monkeypatch):
     monkeypatch.setattr(
-        run_length, "time", SimpleNamespace(perf_counter=count(0, step_seconds).__next__)
+        training_envs, "time", SimpleNamespace(perf_counter=count(0, step_seconds).__next__)
     )
     sources = [{"max_seconds": "1h", "eval.every": 0, "hidden": [4]}]
     with NewRun("sac", sources, Launch(env=Dial), True, None).built() as parts:

@@ -87,9 +87,12 @@ def check_calls(settings: RunSettings) -> None:
         )
     rollout, start = rollout_steps(settings), getattr(needs, "learning_starts", 0)
     if is_length_capped(settings) and steps < (fewest := max(FEWEST_STEPS, rollout, start)):
-        remedies = {FEWEST_STEPS: "", rollout: ", or lower n_steps or n_envs"}
+        remedy = ""
+        if fewest == rollout:
+            remedy = ", or lower n_steps or n_envs"
+        elif fewest > FEWEST_STEPS:
+            remedy = ", or lower learning_starts"
         raise InputError(
             f"max_calls={settings.max_calls:,} is too small: it leaves {steps:,} steps for "
-            f"training, and learning takes at least {fewest:,}. Raise it (--calls)"
-            f"{remedies.get(fewest, ', or lower learning_starts')}."
+            f"training, and learning takes at least {fewest:,}. Raise it (--calls){remedy}."
         )

@@ -1,5 +1,7 @@
 """Refusing data, rules, limits, hindsight and several agents where they would mean nothing."""
 
+import math
+
 from surefoot.algorithms.registry import algorithm_name, is_offline
 from surefoot.core.errors import InputError
 from surefoot.core.naming.rules import RANDOM
@@ -8,15 +10,18 @@ from surefoot.envs.multi_agent.policy_mapping import PolicyMapping
 from surefoot.envs.multi_agent.scoring import AGENTS_REWARD, OUTCOMES
 from surefoot.kit import Dataset, Replay
 from surefoot.kit.experience import group_size_of
-from surefoot.settings.calls import check_calls
+from surefoot.settings.calls import check_calls, rollout_steps
 from surefoot.settings.data import DataSettings, kind_of
 from surefoot.settings.schema import RunSettings
+
+_LAST_STEP = 2**31 - 1
 
 
 def check_combination(settings: RunSettings) -> None:
     """Refuse settings that cannot go with the algorithm, or with each other."""
     algorithm, name = settings.algorithm, algorithm_name(type(settings.algorithm))
     check_step_time(settings)
+    _check_length(settings)
     check_calls(settings)
     if settings.improve:
         _check_improve(settings)
@@ -29,12 +34,15 @@ def check_combination(settings: RunSettings) -> None:
             raise InputError(
                 f"{name} learns from data. Give a log, minari:ID, a rule or a run (data=, --data)."
             )
-        keys = ("limits", "hindsight", "workers", "ray", "max_episodes", "target_reward")
-        fields, given = (
-            RunSettings.model_fields,
-            vars(settings) | {"workers": settings.workers or None},
-        )
-        if found := [key for key in keys if given[key] != fields[key].default]:
+        for_acting = {
+            "limits": settings.limits,
+            "hindsight": settings.hindsight,
+            "workers": settings.workers,
+            "ray": settings.ray,
+            "max_episodes": settings.max_episodes,
+            "target_reward": settings.target_reward is not None,
+        }
+        if found := [key for key, is_given in for_acting.items() if is_given]:
             raise InputError(
                 f"{name} steps no env, so it cannot use {found[0]}. Remove that, or give the data "
                 "to an algorithm that learns by acting, such as ppo or sac."
@@ -69,6 +77,16 @@ def is_distilled(settings: RunSettings) -> bool:
     needs = settings.algorithm.experience()
     is_cloning = isinstance(needs, Dataset) and not needs.needs_rewards
     return is_cloning and kind_of(settings.data.source) == "policy"
+
+
+def _check_length(settings: RunSettings) -> None:
+    """Refuse a run whose last rollout would end beyond what the step counter holds."""
+    rollout = rollout_steps(settings)
+    if (last := math.ceil((settings.steps or 1) / rollout) * rollout) > _LAST_STEP:
+        raise InputError(
+            f"In whole rollouts of {rollout:,} steps, this run would end at step {last:,}, and "
+            f"steps are counted only up to {_LAST_STEP:,}. Lower steps, n_steps or n_envs."
+        )
 
 
 def _check_improve(settings: RunSettings) -> None:

@@ -26,11 +26,6 @@ from surefoot.settings.unknown_keys import bare_sections, naming_unknown_keys
 
 AlgorithmSpec = str | type[Algorithm] | Algorithm | None
 """An algorithm as a user gives it. None leaves it to the settings."""
-# A user's algorithm may have had a setting of one of these names before a run had.
-_NEWER_KEYS = (
-    *("engine", "data", "limits", "hindsight", "agents", "actions", "improve", "max_calls"),
-    "n_devices",
-)
 # The presets for a policy that does not start from nothing, by the setting that calls for each.
 _STARTS = {"data.source": "head-start", "improve": "improve"}
 _MOST_RANDOM_PLAY = 0.1  # The share of a run that a general preset may spend before it learns.
@@ -211,7 +206,7 @@ def nest_keys(
     if unknown is None:
         with naming_unknown_keys(cls) as unknown:
             return nest_keys(values, cls, unknown)
-    values = {_full_key(key, values, cls): value for key, value in values.items()}
+    values = {_full_key(key, value, cls): value for key, value in values.items()}
     nested = nest(values, RunSettings.model_fields, bare_sections(cls))
     for name in ("algorithm", "env"):
         if not isinstance(nested.get(name, {}), Mapping):
@@ -226,15 +221,11 @@ def nest_keys(
     return nested
 
 
-def _full_key(key: str, values: Mapping[str, Any], cls: type[Algorithm]) -> str:
+def _full_key(key: str, value: object, cls: type[Algorithm]) -> str:
     """What a bare key stands for, where its name alone does not tell."""
-    if key == "baseline" and _is_a_rule_for(cls, values[key]):
+    if key == "baseline" and _is_a_rule_for(cls, value):
         return "eval.baseline"
-    if key in _NEWER_KEYS and key in cls.model_fields:
-        own = values.get("algorithm")
-        if not (isinstance(own, Mapping) and key in own):  # As in a run's config.json.
-            return f"algorithm.{key}"
-    return "data.source" if key == "data" and not isinstance(values[key], Mapping) else key
+    return "data.source" if key == "data" and not isinstance(value, Mapping) else key
 
 
 def _is_a_rule_for(cls: type[Algorithm], baseline: object) -> bool:

@@ -66,7 +66,7 @@ def train(
     sources, (algorithm, env) = as_sources(config), algorithm_and_env(algorithm, env)
     if isinstance(env, Mapping):
         sources, env = [*sources, {"env": env}], None
-    callback, settings = _sorted_out(callback, with_shorthands(settings, steps, env_kwargs))
+    sources = [*sources, with_shorthands(settings, steps, env_kwargs)]
     callbacks = Callbacks(on_episode, on_update, on_eval, callback)
     launch = Launch(
         env=env,
@@ -76,10 +76,9 @@ def train(
         trust=trust,
         render=render,
     )
-    options: dict[str, Any] = {"out": out, "preset": preset, "resume": resume}
-    if means_auto(algorithm, sources := [*sources, settings], load):
-        return start_auto(sources, launch, **options)
-    return start_run(algorithm, sources, launch, load=load, **options)
+    if means_auto(algorithm, sources, load):
+        return start_auto(sources, launch, out=out, preset=preset, resume=resume)
+    return start_run(algorithm, sources, launch, out=out, preset=preset, load=load, resume=resume)
 
 
 def resume(
@@ -104,14 +103,7 @@ def resume(
     may change when the run ends, saves and evaluates. `env_kwargs` gives again the env's arguments
     that could not be stored, such as a DataFrame. The other arguments are as for `train`.
     """
-    callback, settings = _sorted_out(callback, with_shorthands(settings, steps, env_kwargs))
+    settings = with_shorthands(settings, steps, env_kwargs)
     callbacks = Callbacks(on_episode, on_update, on_eval, callback)
     launch = Launch(env=env, eval_env=eval_env, callbacks=callbacks, progress=progress, trust=trust)
     return resume_auto(run, [settings], launch)
-
-
-def _sorted_out(callback: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """One that is no function is a setting, since a user's algorithm may have one of that name."""
-    if callback is None or callable(callback):
-        return callback, settings
-    return None, settings | {"callback": callback}

@@ -30,6 +30,7 @@ from surefoot.policy.watching import Watch
 from surefoot.rollout.episode_loop import EpisodeLoop
 from surefoot.rollout.loop import Loop
 from surefoot.settings.schema import EvalSettings, RunSettings
+from surefoot.training.launch import Launch
 
 _ONLY_AT_THE_END = (
     "Another copy of the env cannot be made while training has it open ({}), so the policy is "
@@ -156,15 +157,14 @@ def plan_evaluation(
     settings: RunSettings,
     bounds: BoundTeams,
     source: EnvSource,
-    eval_env: Any,
+    launch: Launch,
     in_use: TrainingEnvs,
     stack: ExitStack,
     notify: Callable[[str], None],
-    trust: bool,
     is_resumed: bool,
 ) -> EvaluationEnvs | None:
     """The evaluation's envs, which `stack` closes."""
-    evaluation, training = settings.eval, in_use.pool
+    evaluation, eval_env, training = settings.eval, launch.eval_env, in_use.pool
     needs_final_score = settings.baseline or evaluation.final_env_kwargs
     if training and eval_env is None and is_offline(settings.algorithm):
         if not (has_simulator(training.first) or needs_final_score):
@@ -175,7 +175,8 @@ def plan_evaluation(
     if is_off and not needs_final_score:
         return None
     own_source = evaluation_source(evaluation, source, eval_env)
-    envs = EvaluationEnvs(settings, bounds, own_source, in_use._replace(pool=training), trust)
+    in_use = in_use._replace(pool=training)
+    envs = EvaluationEnvs(settings, bounds, own_source, in_use, launch.trust)
     stack.callback(envs.close)
     if eval_env is None:
         envs.training_period = _period({}, evaluation, source, None)

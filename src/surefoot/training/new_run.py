@@ -1,8 +1,8 @@
 """A run as `train` describes it: its settings, and the policy that it starts from."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +24,11 @@ from surefoot.settings.identity import RunRequest, identify
 from surefoot.settings.resolving import AlgorithmSpec, Resolved, resolve
 from surefoot.settings.schema import RunSettings
 from surefoot.training.build import RunParts, build_run, shared_kinds
-from surefoot.training.launch import Launch, describe_variants, introduce
+from surefoot.training.launch import Launch
 from surefoot.training.resuming.checks import read_request
 from surefoot.training.resuming.ownership import owners_mark
-from surefoot.training.run_length import check_length, seconds_per_step
+from surefoot.training.session.opening_words import describe_variants, introduce
+from surefoot.training.training_envs import Notify, seconds_per_step
 from surefoot.training.warm_start import WarmStart
 
 logger = logging.getLogger("surefoot")
@@ -85,8 +86,7 @@ class NewRun:
             stack.callback(source.close)
             if self._is_new:
                 self._fit_to(source)
-            parts = stack.enter_context(self._build(source))
-            self._load_into(parts)
+            parts = self._build(source, stack, logger.warning)
             kinds = shared_kinds(parts.settings, parts.bounds) if self._is_new else ()
             if kinds or (self._is_new and self._loaded and not self._loaded.acts_as_saved):
                 # Only the open env could tell which preset suits it, and whether to explore anew.
@@ -95,15 +95,18 @@ class NewRun:
                     stack.close()
                     self.resolved = resolved
                     source = EnvSource(resolved.settings.env, self.launch.env_object)
-                    parts = stack.enter_context(self._build(source, logger.debug))
-                    self._load_into(parts)
+                    parts = self._build(source, stack, logger.debug)
             _check_n_envs(self.resolved, parts.settings)
             check_calls(parts.settings)  # A vector env has only now told its size.
             yield parts
 
-    def _load_into(self, parts: RunParts) -> None:
-        loaded = self._loaded
+    def _build(self, source: EnvSource, stack: ExitStack, notify: Notify) -> RunParts:
+        settings, loaded = self.resolved.settings, self._loaded
+        parts = stack.enter_context(
+            build_run(settings, source, self.launch, notify=notify, is_resumed=not self._is_new)
+        )
         self.weights = loaded.weights_by_team(parts.bounds, parts.mapping) if loaded else None
+        return parts
 
     def _fit_to(self, source: EnvSource) -> None:
         """Look at the env, where it decides a setting that the user has left open."""
@@ -118,23 +121,7 @@ class NewRun:
             return
         self.resolved = self._resolve({}, self._uses_preset)
 
-    def _build(
-        self, source: EnvSource, notify: Callable[[str], None] = logger.warning
-    ) -> AbstractContextManager[RunParts]:
-        launch, settings = self.launch, self.resolved.settings
-        check_length(settings)
-        return build_run(
-            settings,
-            source=source,
-            eval_env=launch.eval_env,
-            render=launch.render,
-            notify=notify,
-            trust=launch.trust,
-            is_resumed=not self._is_new,
-            callbacks=launch.callbacks,
-        )
-
-    def furnish(self, folder: RunFolder, parts: RunParts, settings: RunSettings) -> None:
+    def prepare_folder(self, folder: RunFolder, parts: RunParts, settings: RunSettings) -> None:
         """Write all that its folder holds before `settings`, as `config.json`, make it a run."""
         folder.check_is_free()
         if self.weights:  # A run killed before its first checkpoint must start from these again.

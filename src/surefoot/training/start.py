@@ -61,13 +61,12 @@ def start_run(
         if out is not None:
             folder = RunFolder(out(parts.settings) if callable(out) else out)
             stack.enter_context(folder.locked())
-            new.furnish(folder, parts, parts.settings)
+            new.prepare_folder(folder, parts, parts.settings)
             write_json(folder.config_file, parts.settings.to_data())
         new.introduce(progress := Progress(launch.progress), parts, folder)
         if data_line:
             progress.say(data_line)
-        session = Session(parts, folder, progress)
-        session.began_trained = new.weights is not None
+        session = Session(parts, folder, progress, was_loaded=new.weights is not None)
         return session.run(launch.callbacks, signals, launch.deadline)
 
 
@@ -82,17 +81,9 @@ def resume_run(path: PathLike, sources: Sequence[Source], launch: Launch) -> Run
     folder = RunFolder.existing(path)
     with folder.locked():
         settings, source = reopen(folder, sources, launch)
+        had_gpu = began_on_gpu(folder)
         with (
             capping(settings.max_calls, folder, goes_on=True),
-            build_run(
-                settings,
-                source=source,
-                eval_env=launch.eval_env,
-                render=launch.render,
-                trust=launch.trust,
-                is_resumed=True,
-                had_gpu=began_on_gpu(folder),
-                callbacks=launch.callbacks,
-            ) as parts,
+            build_run(settings, source, launch, is_resumed=True, had_gpu=had_gpu) as parts,
         ):
             return carry_on(folder, parts, launch)

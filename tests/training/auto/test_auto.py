@@ -9,9 +9,10 @@ from gymnasium import spaces
 import surefoot as sf
 from surefoot.core.config.settings import parse_duration
 from surefoot.settings.schema import EvalSettings
-from surefoot.training.auto import start
+from surefoot.training.auto import shortlist
 from surefoot.training.auto.arguments import algorithm_and_env
 from surefoot.training.auto.race import judge
+from surefoot.training.auto.recipes import Recipe
 from surefoot.training.auto.trials import RecipeTrials
 from surefoot.training.trials.scoring import TrialScore
 from tests.support import Corridor, Wander, assert_same_runs, surefoot
@@ -23,7 +24,7 @@ SMALL = {"hidden": [8], "batch_size": 256, "progress": False}
 @pytest.fixture(autouse=True)
 def in_this_process(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "surefoot")
-    monkeypatch.setattr(start, "runs_at_once", lambda *_: 1)
+    monkeypatch.setattr(shortlist, "runs_at_once", lambda *_: 1)
 
 
 class Long(Wander):
@@ -111,7 +112,7 @@ def test_a_race_that_was_stopped_goes_on_to_the_same_end(tmp_path, monkeypatch):
     sf.train("auto", env, STEPS, out=whole, **settings)
 
     def interrupted_once(trials, recipe):
-        trained.append(str(recipe))
+        trained.append((str(recipe), trials.launch.trust))
         if len(trained) == 2:
             raise KeyboardInterrupt
         return run_trial(trials, recipe)
@@ -124,14 +125,14 @@ def test_a_race_that_was_stopped_goes_on_to_the_same_end(tmp_path, monkeypatch):
     with pytest.raises(sf.InputError, match="--trust"):
         sf.resume(broken)
     sf.resume(broken, trust=True, progress=False)
-    assert trained == ["ppo", "quick ppo", "quick ppo"]
+    assert trained == [("ppo", False), ("quick ppo", False), ("quick ppo", True)]
     assert_same_runs(whole, broken)
     assert sf.train("auto", env, STEPS, out=broken, resume=True, **settings).resumed_from
 
 
 def test_a_recipe_that_fails_drops_out(monkeypatch, caplog):
-    reckless = start.Recipe("ppo", {"learning_rate": 1e30, "max_grad_norm": None})
-    monkeypatch.setattr(start, "recipes_for", lambda *_: [reckless, start.Recipe("ppo")])
+    reckless = Recipe("ppo", {"learning_rate": 1e30, "max_grad_norm": None})
+    monkeypatch.setattr(shortlist, "recipes_for", lambda *_: [reckless, Recipe("ppo")])
     sf.train("auto", Long, STEPS, **SMALL)
     assert "dropped out. Training diverged" in caplog.text
     assert "Chose ppo: no other finished" in caplog.text

@@ -12,7 +12,7 @@ from surefoot.kit import Spaces
 from surefoot.rollout.history import History
 from surefoot.settings.resolving import resolve
 from surefoot.settings.schema import EvalSettings
-from surefoot.training.auto import reading, start
+from surefoot.training.auto import reading, shortlist
 from surefoot.training.auto.budget import Budget, Pace
 from surefoot.training.auto.reading import Reading
 from surefoot.training.launch import Launch
@@ -23,10 +23,9 @@ BOX, CHOICE = Box(-1, 1, (1,)), Discrete(2)
 
 def recipes(monkeypatch, actions, settings, **traits):
     fast = Reading(Spaces(BOX, actions), 1e-5, 0.0, 200, False, False, True)
-    monkeypatch.setattr(start, "read_env", lambda *_: replace(fast, **traits))
-    choice = start._Choice([settings], Launch(env=Corridor), True)
-    choice.read_env()
-    return list(choice._recipes.values())
+    monkeypatch.setattr(shortlist, "read_env", lambda *_: replace(fast, **traits))
+    found = shortlist.Shortlist(shortlist.AutoRequest([settings], Launch(env=Corridor), True))
+    return list(found.recipes.values())
 
 
 @pytest.mark.parametrize(("actions", "name"), [(BOX, "sac"), (CHOICE, "dqn")])

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, MultiDiscrete
 
 from surefoot.settings.schema import EvalSettings
-from surefoot.training.auto import start
+from surefoot.training.auto import shortlist
 from surefoot.training.auto.race import judge, with_other_answers
 from surefoot.training.auto.recipes import USUAL, Recipe
 from surefoot.training.launch import Launch
@@ -31,10 +31,11 @@ class Shop(gym.Env):
 
 
 def recipes(monkeypatch, **settings):
-    monkeypatch.setattr(start, "runs_at_once", lambda *_: 2)
-    choice = start._Choice([settings | {"max_seconds": 300}], Launch(env=Shop), True)
-    choice.read_env()
-    return list(choice._recipes.values())
+    monkeypatch.setattr(shortlist, "runs_at_once", lambda *_: 2)
+    found = shortlist.Shortlist(
+        shortlist.AutoRequest([settings | {"max_seconds": 300}], Launch(env=Shop), True)
+    )
+    return list(found.recipes.values())
 
 
 def test_it_reads_the_table_and_not_the_window_and_races_what_is_in_doubt(monkeypatch):
@@ -90,6 +91,5 @@ def test_a_recipe_must_clearly_beat_the_leader_and_other_answers_join_the_winner
     ],
 )
 def test_a_small_process_gets_a_model_only_when_steps_are_very_few(settings, algorithm):
-    choice = start._Choice([settings], Launch(env="Pendulum-v1"), True)
-    choice.read_env()
-    assert next(iter(choice._recipes.values())).algorithm == algorithm
+    found = shortlist.Shortlist(shortlist.AutoRequest([settings], Launch(env="Pendulum-v1"), True))
+    assert next(iter(found.recipes.values())).algorithm == algorithm

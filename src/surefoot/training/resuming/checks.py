@@ -49,6 +49,15 @@ def check_same_run(folder: RunFolder, settings: RunSettings, trust: bool) -> Non
     check_resumable(folder)
 
 
+def check_total(settings: RunSettings, earlier: Mapping[str, Any], step: int) -> None:
+    """Refuse a new total that the run has already passed."""
+    if settings.steps != earlier.get("steps") and settings.steps and settings.steps < step:
+        raise InputError(
+            f"steps is the run's new total, and {settings.steps:,} is less than the {step:,} "
+            "that it has done."
+        )
+
+
 def check_not_edited(
     folder: RunFolder, stored: Mapping[str, Any], config: Mapping[str, Any], named: Collection[str]
 ) -> None:

@@ -24,13 +24,13 @@ from surefoot.settings.stored import is_same_code, revise_stored, stored_env
 from surefoot.settings.trust import SERVICES, check_trust
 from surefoot.training.build import RunParts
 from surefoot.training.data.beginning import begin
-from surefoot.training.launch import Launch, introduce
+from surefoot.training.launch import Launch
 from surefoot.training.lone_env import why_not_replay
 from surefoot.training.result import Run
-from surefoot.training.resuming.checks import CHANGEABLE, check_not_edited
+from surefoot.training.resuming.checks import CHANGEABLE, check_not_edited, check_total
 from surefoot.training.resuming.ownership import check_links, is_own, owners_mark
 from surefoot.training.resuming.results_guard import check_resumable, keep_later_results
-from surefoot.training.run_length import check_length, check_total
+from surefoot.training.session.opening_words import introduce
 from surefoot.training.session.session import Session
 
 logger = logging.getLogger("surefoot")
@@ -60,7 +60,6 @@ def reopen(
     check_links(folder, trust)
     check_not_edited(folder, stored, config, named)
     check_resumable(folder)
-    check_length(settings)
     if isinstance(env, str) and is_same_code(env, settings.env.id):  # Its file may have moved.
         settings = settings.changed(env={"id": source.settings.id})
     return settings, source
@@ -70,9 +69,9 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
     """Train on from the newest checkpoint of a folder that is locked."""
     settings, progress = parts.settings, Progress(launch.progress)
     earlier, checkpoint = folder.read_config(), folder.checkpoints.load_newest()
-    session = Session(parts, folder, progress)
+    was_loaded = folder.start_file.exists()
+    session = Session(parts, folder, progress, was_loaded)
     if checkpoint is None:
-        was_loaded = folder.start_file.exists()
         begin(parts, read_tree(folder.start_file, "weights") if was_loaded else None)
         update_record(folder, **describe_platform(parts.device))  # It was only planned elsewhere.
     else:

@@ -28,9 +28,8 @@ from surefoot.training.build import RunParts, build_run
 from surefoot.training.call_budget import capping
 from surefoot.training.launch import Launch
 from surefoot.training.new_run import NewRun
-from surefoot.training.resuming.checks import check_same_run
+from surefoot.training.resuming.checks import check_same_run, check_total
 from surefoot.training.resuming.reopening import reopen, store_changes
-from surefoot.training.run_length import check_total
 from surefoot.training.seeds.grid import parse_seeds, points_of
 from surefoot.training.seeds.running import PlannedRun, Summary, run_all
 from surefoot.training.start import new_folder, resume_run, start_run
@@ -183,7 +182,7 @@ class _Experiment:
                 if folder.holds_run:  # Its files may have moved.
                     store_changes(folder, settings)
                     continue
-                self.run.furnish(folder, parts, settings)
+                self.run.prepare_folder(folder, parts, settings)
                 update_record(folder, grid=list(flatten(varied)))
                 write_json(folder.root / "config.planned", settings.to_data())
         if self._calls:  # They come out of the first run's cap.
@@ -247,7 +246,7 @@ def resume_group(path: PathLike, sources: Sequence[Source], launch: Launch) -> S
             own = settings.changed(ray=None) if cluster else settings
             with (
                 capping(own.max_calls, folder, goes_on=True),
-                build_run(own, source=source, is_resumed=True) as parts,
+                build_run(own, source, launch, is_resumed=True) as parts,
             ):
                 room = runs_at_once(parts.settings, launch, sources, replay_bytes(parts), cluster)
                 at_once = min(at_once, room)

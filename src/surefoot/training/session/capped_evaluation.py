@@ -66,14 +66,13 @@ class CappedEvaluation(PeriodicEvaluation):
 
     @property
     def lacks_final_score(self) -> bool:
-        return self._envs is not None and self._final is None
+        return self._has_envs and self._final is None
 
     def score_the_best(self, between_steps: Callable[[], None]) -> Evaluation | None:
         return self.run(self._parts.loop.weights(), None, True, between_steps)
 
     def _conclude(self, weights: Weights, videos: Path | None) -> Evaluation | None:
         """Choose the best policy and score it. Gives the latest one's evaluation."""
-        assert self._envs is not None
         envs, meter, step = self._envs, self._budget.meter, self._history.step
         rival = self.best if self.best_step < step else None
         # A rule that is the baseline plays anyway.
@@ -111,7 +110,7 @@ class CappedEvaluation(PeriodicEvaluation):
 
     def _score_again(self, score: Evaluation | None, is_repeated: bool) -> None:
         """Keep the best policy's `score`, or one on other episodes."""
-        assert self._envs is not None and self.best is not None
+        assert self.best is not None
         if score is None or is_repeated:
             scorer = self._envs.open(self._envs.test_period)
             score = next(iter(self._take_turns(scorer, [self.best], "final")), score)
@@ -122,7 +121,6 @@ class CappedEvaluation(PeriodicEvaluation):
         self, scorer: Scorer, policies: Sequence[Weights], purpose: str
     ) -> list[Evaluation]:
         """Each one's score on the same fresh episodes, beside the baseline's; or none at all."""
-        assert self._envs is not None
         budget, rule, settings = self._budget, self._envs.rule, self._settings
         plan = self._envs.plan(purpose, self._history.step, between_steps=self._between_steps)
         players: list[Weights | Rule] = [*policies]

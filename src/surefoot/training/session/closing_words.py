@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from surefoot.algorithms.registry import is_offline
 from surefoot.core.processes.shell import command_line
 from surefoot.envs.multi_agent.scoring import OPPONENTS_REWARD
+from surefoot.learning.datasets.transitions import counted
 from surefoot.policy.estimation.estimate import EvaluationFromLog
 from surefoot.policy.evaluation import results
 from surefoot.policy.evaluation.results import Evaluation
@@ -34,10 +35,11 @@ def score_in_words(result: Evaluation, with_baseline: bool = True) -> str:
     return ", ".join([reward, *measures_in_words(result, 4, with_baseline)])
 
 
-def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool) -> Iterator[str]:
+def closing_words(run: Run, rewards: str, is_finished: bool, was_loaded: bool) -> Iterator[str]:
     """How far it came, where it is, how good it is, and the worst that went wrong."""
     tables, trained = tables_of(run), whole(run.policy)
-    counts = f"{run.steps:,} steps, {len(run.episodes):,} episodes and {run.updates:,} updates"
+    counts = f"{run.steps:,} steps, {counted(len(run.episodes), 'episode')}"
+    counts += f" and {counted(run.updates, 'update')}"
     if is_offline(trained.settings.algorithm):
         counts = f"{run.steps:,} gradient steps"
     yield (
@@ -49,7 +51,7 @@ def closing_words(run: Run, rewards: str, is_finished: bool, began_trained: bool
     last = tables["updates"][-1] if tables["updates"] else {}
     if errors := [words.format(last[name]) for name, words in _HELD_OUT.items() if name in last]:
         yield f"On held-out data, {' and '.join(errors)}."
-    logs = logs_of(run, began_trained)
+    logs = logs_of(run, was_loaded)
     for key in logs.unseen:
         setting = trained.settings.info_keys_asked[key]
         logger.warning("%s names '%s', which the env's info never held.", setting, key)

@@ -22,6 +22,7 @@ from surefoot.policy.evaluation.scorer import Scorer
 from surefoot.runs.logs.tables import measure_column
 from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.training.build import RunParts
+from surefoot.training.evaluation_envs import EvaluationEnvs
 from surefoot.training.session.evaluation_schedule import EvaluationSchedule
 from surefoot.training.session.overfitting import evidence_of_overfitting
 
@@ -45,7 +46,8 @@ class PeriodicEvaluation:
     """A run's evaluations. All play the same episodes, so that two policies compare fairly."""
 
     def __init__(self, parts: RunParts) -> None:
-        self._envs, self._history, self._parts = parts.evaluation_envs, parts.history, parts
+        self._parts, self._history = parts, parts.history
+        self._has_envs = parts.evaluation_envs is not None
         self._settings, self._criteria = parts.settings.eval, Criteria.of(parts.settings)
         self._schedule = EvaluationSchedule(parts.settings, parts.history)
         self._sign = 1 if self._settings.mode == "max" else -1
@@ -56,9 +58,14 @@ class PeriodicEvaluation:
         self._best_episodes: list[float] = []
         self._final: dict[str, Any] | None = None
         self.estimate: Estimate | None = None  # From the log, where there is no simulator.
-        if parts.settings.improve and self._envs:  # Any untrained weights act as the rule does.
+        if parts.settings.improve and self._has_envs:  # Any untrained weights act as the rule does.
             state, normaliser = parts.bound.init(key_data(0))
             self.best = Weights(state.policy, normaliser)
+
+    @property
+    def _envs(self) -> EvaluationEnvs:
+        assert self._parts.evaluation_envs is not None
+        return self._parts.evaluation_envs
 
     @property
     def _rule_is_best(self) -> bool:
@@ -67,7 +74,7 @@ class PeriodicEvaluation:
     @property
     def next_due(self) -> tuple[int, int]:
         """The step and the episode at which the next one falls due, whichever comes first."""
-        if self._envs is None or self._envs.only_at_end:
+        if not self._has_envs or self._envs.only_at_end:
             return MAX_COUNT, MAX_COUNT
         return self._schedule.next_step, self._schedule.next_episode
 
@@ -79,7 +86,7 @@ class PeriodicEvaluation:
     @property
     def is_behind(self) -> bool:
         """Whether training has gone on since the last one."""
-        return self._envs is not None and self._schedule.last_step < self._history.step
+        return self._has_envs and self._schedule.last_step < self._history.step
 
     @property
     def current(self) -> Evaluation | None:
@@ -94,7 +101,6 @@ class PeriodicEvaluation:
         between_steps: Callable[[], None],
     ) -> Evaluation | None:
         """Evaluate the present policy, log it, and keep it if it is the best so far."""
-        assert self._envs is not None
         history, self._between_steps = self._history, between_steps
         self._open(videos)
         began = history.seconds_here
@@ -117,7 +123,6 @@ class PeriodicEvaluation:
         return result
 
     def _open(self, videos: Path | None) -> Scorer:
-        assert self._envs is not None
         scorer, step = self._envs.open(), self._history.step
         first_episode_only = iter([videos and videos / f"eval-{step:010d}.mp4"])
         scorer.watch.record(lambda: next(first_episode_only, None))
@@ -133,13 +138,11 @@ class PeriodicEvaluation:
 
     def _score_the_rule(self, weights: Weights, is_last: bool) -> None:
         """Score the first best policy. If it is the baseline, it has played these episodes."""
-        assert self._envs is not None
         played = None if self._settings.baseline else self._envs.baseline(self._between_steps)
         result = self._judged(played) if played else self._play(weights)
         self._note_best(result, self._excess(weights, result, is_last))
 
     def _play(self, weights: Weights, *purpose: int | str) -> Evaluation:
-        assert self._envs is not None
         plan = self._envs.plan(*purpose, between_steps=self._between_steps)
         return self._judged(self._envs.open().play(weights, plan))
 
@@ -201,13 +204,13 @@ class PeriodicEvaluation:
     @property
     def lacks_final_score(self) -> bool:
         """Whether the best policy has yet to play fresh episodes, or its baseline has."""
-        if self.best is None or self._envs is None or self._settings.final_episodes == 0:
+        if self.best is None or not self._has_envs or self._settings.final_episodes == 0:
             return False
         return self._final is None or (bool(self._envs.rule) and not self._final["baseline"])
 
     def score_the_best(self, between_steps: Callable[[], None]) -> Evaluation | None:
         """Play episodes that had no part in choosing it. Their number is settled beforehand."""
-        assert self._envs is not None and self.best is not None
+        assert self.best is not None
         settings, history = self._settings, self._history
         lengths = history.tables["episodes"].column("length")[-MOST_FRESH_EPISODES:]
         affordable = int(_FINAL_SHARE * history.step / lengths.mean()) if len(lengths) else 0

@@ -36,11 +36,14 @@ class Session:
     Nothing here draws a random number or touches the learner, so none of it changes the results.
     """
 
-    def __init__(self, parts: RunParts, folder: RunFolder | None, progress: Progress) -> None:
+    def __init__(
+        self, parts: RunParts, folder: RunFolder | None, progress: Progress, was_loaded: bool
+    ) -> None:
+        """`was_loaded`: the run started from another policy."""
         self._state = RunState(parts)
         self._settings, self._history, self._loop = parts.settings, parts.history, parts.loop
         self._folder, self._progress, self._watch = folder, progress, parts.watch
-        self.began_trained = bool(folder and folder.start_file.exists())
+        self._was_loaded = was_loaded
         progress.follow(parts.settings)
         self._storage: Storage | None = None
         self._wandb: WandbLog | None = None
@@ -99,7 +102,7 @@ class Session:
                 self._wandb.close()
         run = state.result(folder, self._resumed_from, reason)
         rewards = self._progress.rewards(history)
-        for line in closing_words(run, rewards, self._is_finished, self.began_trained):
+        for line in closing_words(run, rewards, self._is_finished, self._was_loaded):
             self._progress.say(line)
         signals.exit_unless_ctrl_c()
         if signals.stop and not in_notebook():
