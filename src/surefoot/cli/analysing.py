@@ -34,8 +34,15 @@ def plot(
     """Draw learning curves. Several seeds become a line with a confidence band."""
     from surefoot.tools.analysis import plots
 
-    choices: dict[str, Any] = {"metric": metric or "reward", "x": x, "window": window}
-    plots.plot(runs, **choices, reference=reference, title=title, out=out)
+    plots.plot(
+        runs,
+        metric=metric or "reward",
+        x=x,
+        window=window,
+        reference=reference,
+        title=title,
+        out=out,
+    )
     if not quiet:
         say(f"Wrote {out}")
     return {"out": out}, ""
@@ -65,7 +72,7 @@ def compare(
     quiet: bool = False,
 ) -> Output:
     """Compare groups of runs, with confidence intervals."""
-    given = common.sources(config, set_, **{"eval.episodes": episodes})
+    given = common.sources(config, set_, {"eval.episodes": episodes})
 
     from surefoot.tools.analysis import api
 

@@ -12,7 +12,7 @@ import signal
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -89,8 +89,10 @@ def command(work: Callable[..., Output]) -> Callable[..., None]:
     return run
 
 
-def sources(configs: Sequence[Path] | None, sets: Sequence[str] | None, **flags: Any) -> list[Any]:
-    """The sources of settings, in the order that they win. Flags that were not given are None."""
+def sources(
+    configs: Sequence[Path] | None, sets: Sequence[str] | None, flags: Mapping[str, object] = {}
+) -> list[dict[str, Any]]:
+    """The sources of settings; later ones win. `flags` is by setting, with None if not given."""
     from surefoot.core.config.files import parse_assignments, read_settings
 
     given = {key: value for key, value in flags.items() if value is not None}

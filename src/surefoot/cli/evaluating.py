@@ -66,7 +66,7 @@ def evaluate(
         raise InputError("--data plays no episodes, so it takes no --episodes, --steps or --worst.")
     if out and not grid:
         raise InputError("--out is for the plot of a --grid. To draw an episode, use --trace.")
-    given = common.sources(config, set_, **{"eval.episodes": episodes, "eval.steps": steps})
+    given = common.sources(config, set_, {"eval.episodes": episodes, "eval.steps": steps})
 
     with common.importing():
         from surefoot.core.config.settings import parse_count
@@ -80,7 +80,8 @@ def evaluate(
     if out:
         file_kind(out, PLOT_KINDS)
     axes = parse_grid(grid) if grid else None
-    given += [{"eval.steps": None}] if episodes or worst else []
+    if episodes or worst:
+        given.append({"eval.steps": None})
     who: dict[str, Any] = {"env": env, "best": best, "trust": trust, "baseline": baseline}
     shown: dict[str, Any] = {"video": video, "render": render, "trace": trace}
     result = evaluate_stored(

@@ -36,7 +36,7 @@ def check(
 ) -> None:
     """Check an env for common mistakes. It also lists the algorithms that fit."""
     with common.running(verbose=verbose, debug=debug):
-        given = common.sources(config, set_, seed=seed)
+        given = common.sources(config, set_, {"seed": seed})
 
         from surefoot.tools.checking.check import check
 
@@ -76,8 +76,9 @@ def tune(
     quiet: bool = False,
 ) -> Output:
     """Tune hyperparameters. Run the same command again to resume a stopped search."""
-    judged_by = {"eval.metric": metric, "eval.mode": "min" if minimize else None}
-    *files, fixed = common.sources(config, set_, steps=steps, seed=seed, ray=ray, **judged_by)
+    flags = {"steps": steps, "seed": seed, "ray": ray}
+    flags |= {"eval.metric": metric, "eval.mode": "min" if minimize else None}
+    *files, fixed = common.sources(config, set_, flags)
 
     with common.importing():
         from surefoot.tools.tuning.api import run_search

@@ -55,9 +55,10 @@ def train(
 
     With no ALGORITHM, or with auto, a few recipes race, and the winner gets the rest of the time.
     """
-    began, named = time.monotonic(), {"max_seconds": time_, "eval.baseline": baseline}
-    named |= {"data.source": data, "improve": improve, "max_calls": calls}
-    given = common.sources(config, set_, steps=steps, seed=seed, workers=workers, ray=ray, **named)
+    began = time.monotonic()
+    flags = {"steps": steps, "max_seconds": time_, "max_calls": calls, "seed": seed}
+    flags |= {"eval.baseline": baseline, "improve": improve, "data.source": data}
+    given = common.sources(config, set_, flags | {"workers": workers, "ray": ray})
 
     with common.importing():
         from surefoot.runs.curve import start_drawer
@@ -107,17 +108,10 @@ def resume(
     quiet: bool = False,
 ) -> Output:
     """Resume a stopped run, or train a finished one for longer."""
-    began, named = time.monotonic(), {"max_seconds": time_, "eval.baseline": baseline}
-    given = common.sources(
-        config,
-        set_,
-        steps=steps,
-        improve=improve,
-        workers=workers,
-        ray=ray,
-        max_calls=calls,
-        **named,
-    )
+    began = time.monotonic()
+    flags = {"steps": steps, "max_seconds": time_, "max_calls": calls}
+    flags |= {"eval.baseline": baseline, "improve": improve, "workers": workers, "ray": ray}
+    given = common.sources(config, set_, flags)
 
     with common.importing():
         from surefoot.training.auto.start import resume_auto

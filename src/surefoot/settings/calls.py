@@ -17,7 +17,7 @@ _SEGMENTS_IN_FLIGHT = 2  # From each worker that does not wait for the learner.
 
 
 def judging_calls(settings: RunSettings) -> int:
-    """Those for evaluation, which also make up for probing and for replayed episodes."""
+    """The calls for evaluation, which also make up for probing and for replayed episodes."""
     cap, evaluation = settings.max_calls or 0, settings.eval
     if not (evaluation.every or settings.baseline or evaluation.final_env_kwargs):
         return int(_SHARE_IF_NOT_JUDGED * cap)
@@ -26,7 +26,7 @@ def judging_calls(settings: RunSettings) -> int:
 
 
 def data_calls(settings: RunSettings) -> int:
-    """Those for a rule's data, or a policy's."""
+    """The calls in which a rule or a policy plays to make the data."""
     if not is_played(settings.data.source):
         return 0
     share = 1 - _JUDGING_SHARE if is_offline(settings.algorithm) else _DATA_SHARE
@@ -34,7 +34,7 @@ def data_calls(settings: RunSettings) -> int:
 
 
 def calls_per_step(settings: RunSettings) -> int:
-    """As far as the settings tell."""
+    """The calls that one step takes, as far as the settings tell."""
     repeats = (own for own in settings.env.wrappers if own["type"] == "repeat_action")
     return math.prod(int(own.get("times", RepeatAction().times)) for own in repeats)
 
@@ -61,7 +61,7 @@ def affordable_steps(settings: RunSettings) -> int:
 
 
 def planned_steps(settings: RunSettings) -> int:
-    """The same in whole rollouts, and at least 1, so that `check_calls` can explain."""
+    """`affordable_steps` in whole rollouts; at least 1, so that `check_calls` can explain."""
     steps = affordable_steps(settings)
     return max(steps - steps % rollout_steps(settings), 1)
 

@@ -30,7 +30,7 @@ def env_kinds(settings: RunSettings, spaces: Spaces) -> tuple[str, ...]:
 
 
 def _log_kinds(setup: Setup) -> tuple[str, ...]:
-    """For learning from a log. With more numbers, as on Hopper, a model misleads the policy."""
+    """The presets for learning from a log. With many numbers, a model misleads the policy."""
     actions, n_reals = setup.spaces.action, setup.spaces.observation.n_reals
     if action_layout(setup.spaces, setup.network).followed and not actions.n_reals:
         return ("row-choices",)
@@ -89,7 +89,7 @@ def general_preset(
 def head_start(
     name: str, cls: type[Algorithm], chosen: Collection[str], fits: Callable[[dict[str, Any]], bool]
 ) -> dict[str, Any]:
-    """The same for what an algorithm takes when it begins as a clone, or as a rule."""
+    """The bare keys that an algorithm takes when it begins as a clone, or as a rule."""
     # A new algorithm might learn from data alone, but none that corrects a rule does.
     if not cls.presets and name != "improve":
         return {}

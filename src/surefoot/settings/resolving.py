@@ -105,7 +105,7 @@ def resolve(
 
 
 def resolve_without_algorithm(env: object, sources: Sequence[Source]) -> Resolved:
-    """For work on an env alone. A file that was made for `train` may still name an algorithm."""
+    """Settings for work on an env alone. A file made for `train` may still name an algorithm."""
     name = env if isinstance(env, str) else None
     base = {"algorithm": "ppo", "n_envs": 1, "eval.every": usual_eval_interval(DEFAULT_STEPS)}
     is_object = name is None and env is not None
@@ -229,7 +229,7 @@ def _full_key(key: str, value: object, cls: type[Algorithm]) -> str:
 
 
 def _is_a_rule_for(cls: type[Algorithm], baseline: object) -> bool:
-    """An algorithm may have a setting of that name, as REINFORCE has."""
+    """Whether a bare `baseline` is a rule, and not the algorithm's own, as REINFORCE has."""
     if "baseline" not in cls.model_fields:
         return not isinstance(baseline, bool)
     with suppress(InputError):
@@ -261,7 +261,7 @@ def spelled_out(source: Source) -> dict[str, Any]:
 
 
 def named_algorithm(sources: Sequence[Mapping[str, Any]]) -> Any:
-    """The one that the last of some spelled-out sources names, or None."""
+    """The algorithm that the last of some spelled-out sources names, or None."""
     names = (flatten(values).get("algorithm.name") for values in reversed(sources))
     return next(filter(None, names), None)
 

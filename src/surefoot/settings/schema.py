@@ -48,12 +48,12 @@ LONGEST_EVAL_INTERVAL = 100_000
 
 
 def usual_eval_count(has_limits: bool) -> int:
-    """A policy hovers around a limit, so that only about one evaluation in three is within it."""
+    """How many evaluations a run has: more with limits, as only about one in three meets them."""
     return 20 if has_limits else 5
 
 
 def usual_eval_interval(steps: int | None, has_limits: bool = False) -> int:
-    """Short enough that any run has a curve, and a best policy to choose."""
+    """The default `eval.every`: short enough that any run has a best policy to choose."""
     count = usual_eval_count(has_limits)
     return min(-(-steps // count), LONGEST_EVAL_INTERVAL) if steps else LONGEST_EVAL_INTERVAL
 
@@ -285,7 +285,7 @@ class RunSettings(Settings):
         return Spaces(observation, action, *reading, has_proposal=has_proposal, privileged=keys)
 
     def for_team(self, agents: Iterable[Hashable]) -> Self:
-        """Those of a run in which only these agents learn."""
+        """The settings of a run in which only these agents learn."""
         is_by_team = self.eval.metric.startswith(AGENTS_REWARD)
         return self.changed(
             agents={"learn": tuple(map(str, agents)), "policies": None},

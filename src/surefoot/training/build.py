@@ -68,7 +68,7 @@ class RunParts:
 
     @property
     def bound(self) -> BoundAlgorithm:
-        """The only one, or the first team's."""
+        """The bound algorithm; with teams, the first one's."""
         return next(iter(self.bounds.values()))
 
     @property
@@ -184,7 +184,7 @@ def _spaces(envs: Envs, settings: RunSettings, team: str = "") -> Spaces:
 
 
 def _bind(envs: Envs, settings: RunSettings, goals: Goals | None) -> tuple[RunSettings, BoundTeams]:
-    """Also fills in the network's settings, unless teams' spaces call for different ones."""
+    """Bind the algorithm for each team, and fill in the network's settings if all agree."""
     guidance, bounds = guidance_for(settings, goals.info_keys if goals else ()), {}
     for team in settings.agents.policies or [""]:
         try:

@@ -56,13 +56,13 @@ class CallBudget:
 
     @property
     def calls_per_step(self) -> float:
-        """As it has been seen to be."""
+        """The calls that a step of training has been seen to take."""
         seen = self._calls / max(self._steps + self._ahead, 1)
         return max(seen, calls.calls_per_step(self._settings))
 
     @property
     def calls_per_episode(self) -> float:
-        """As in training of late. Infinite until an episode has ended."""
+        """The calls that recent training episodes took. Infinite until one has ended."""
         lengths = self._history.tables["episodes"].columns["length"][-_RECENT_EPISODES:]
         return self.calls_per_step * sum(lengths) / len(lengths) if lengths else math.inf
 
@@ -109,7 +109,7 @@ class CallBudget:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """Around an advance of the loop. A step that is refused ends training, and is no error."""
+        """Count the calls of one advance of the loop. A refused step ends training quietly."""
         history, step, used = self._history, self._history.step, self.meter.used
         history.affordable_steps = max(step + self._affordable, 1)
         try:

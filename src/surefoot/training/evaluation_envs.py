@@ -96,7 +96,7 @@ class EvaluationEnvs:
         return self._baseline
 
     def open(self, period: EnvSource | None = None) -> Scorer:
-        """Their scorer, or that of another period, which takes its place.
+        """A scorer on these envs, or on another period's, which then take their place.
 
         If it was left until the end, the training envs are closed first.
         """
@@ -163,7 +163,10 @@ def plan_evaluation(
     notify: Callable[[str], None],
     is_resumed: bool,
 ) -> EvaluationEnvs | None:
-    """The evaluation's envs, which `stack` closes."""
+    """The evaluation's envs, which `stack` closes; None if the run is never evaluated.
+
+    They are opened now if they can be open beside the training envs, and otherwise at the end.
+    """
     evaluation, eval_env, training = settings.eval, launch.eval_env, in_use.pool
     needs_final_score = settings.baseline or evaluation.final_env_kwargs
     if training and eval_env is None and is_offline(settings.algorithm):
@@ -214,6 +217,7 @@ def plan_evaluation(
         with probing(_SHARE_TO_TRY_A_RULE):
             envs.baseline()  # Now, so that a faulty rule is refused before step 1.
         return envs
+    # Evaluation was handed the very env that training has.
     pool.owns_envs = False
     if eval_env is not None:
         raise InputError("eval_env is the training env itself. Give it an env of its own.")
@@ -240,7 +244,7 @@ def _add_test_period(
     eval_env: Any,
     training: Pool | None,
 ) -> None:
-    """Of an env that exists only once, just the keywords' names can be checked this early."""
+    """Give `envs` their test period, and try it, unless the env exists only once."""
     kwargs = evaluation.final_env_kwargs or {}
     check_given(kwargs, "The test period's", "eval={'final_env_kwargs': ...}")
     try:

@@ -11,6 +11,7 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.envs.source import EnvSource
 from surefoot.learning.resizing.layers import briefly
+from surefoot.learning.resizing.weights import Arrays
 from surefoot.policy.policy import Policy
 from surefoot.rollout.progress import Progress
 from surefoot.runs.atomic import replacing, write_json
@@ -29,7 +30,7 @@ from surefoot.training.resuming.checks import read_request
 from surefoot.training.resuming.ownership import owners_mark
 from surefoot.training.session.opening_words import describe_variants, introduce
 from surefoot.training.training_envs import Notify, seconds_per_step
-from surefoot.training.warm_start import WarmStart
+from surefoot.training.warm_start import Taken, WarmStart
 
 logger = logging.getLogger("surefoot")
 
@@ -52,11 +53,21 @@ class NewRun:
         self._algorithm, self._sources, self.launch = algorithm, sources, launch
         self._loaded = None if load is None else WarmStart(load, launch.trust)
         self._uses_preset, self._is_new, self._step_seconds = preset, begun is None, 0.0
+        self._taken: Taken | None = None
         if begun is None:
             self.resolved = self._resolve({}, preset)
             return
         again = read_request(begun).resolve_again(self._resolve, preset)
         self.resolved = replace(again, preset=begun.read_meta().get("preset"))
+
+    @property
+    def weights(self) -> Arrays | None:
+        """The loaded policy's arrays that fit, once the run has been built."""
+        return self._taken.arrays if self._taken else None
+
+    @property
+    def _explores_anew(self) -> bool:
+        return self._taken is not None and not self._taken.acts_as_saved
 
     def _resolve(
         self, kept: Mapping[str, Any], preset: bool, kinds: Sequence[str] = ()
@@ -74,13 +85,13 @@ class NewRun:
             kinds=kinds,
             step_seconds=self._step_seconds,
         )
-        if loaded and loaded.acts_as_saved and not kept:
+        if loaded and not (kept or self._explores_anew):
             return replace(resolved, settings=loaded.with_exploration_continued(resolved))
         return resolved
 
     @contextmanager
     def built(self) -> Iterator[RunParts]:
-        """Its parts. From here on, `weights` holds the loaded policy's that fit, or None."""
+        """Its parts, with the settings that only the open env can decide."""
         with ExitStack() as stack:
             source = EnvSource(self.resolved.settings.env, self.launch.env_object)
             stack.callback(source.close)
@@ -88,7 +99,7 @@ class NewRun:
                 self._fit_to(source)
             parts = self._build(source, stack, logger.warning)
             kinds = shared_kinds(parts.settings, parts.bounds) if self._is_new else ()
-            if kinds or (self._is_new and self._loaded and not self._loaded.acts_as_saved):
+            if kinds or (self._is_new and self._explores_anew):
                 # Only the open env could tell which preset suits it, and whether to explore anew.
                 resolved = self._resolve({}, self._uses_preset, kinds)
                 if resolved.settings != self.resolved.settings:
@@ -105,7 +116,7 @@ class NewRun:
         parts = stack.enter_context(
             build_run(settings, source, self.launch, notify=notify, is_resumed=not self._is_new)
         )
-        self.weights = loaded.weights_by_team(parts.bounds, parts.mapping) if loaded else None
+        self._taken = loaded.take(parts.bounds, parts.mapping) if loaded else None
         return parts
 
     def _fit_to(self, source: EnvSource) -> None:
@@ -153,8 +164,8 @@ class NewRun:
         if self._loaded:
             identity = identify(parts.settings, self.launch.env_object)
             progress.say(self._loaded.compare(parts.settings, identity))
-            if words := self._loaded.left_behind:
-                logger.warning("The loaded policy fits this run only in part.\n  %s", words)
+        if self._taken and (words := self._taken.left_behind):
+            logger.warning("The loaded policy fits this run only in part.\n  %s", words)
         if frozen := parts.bound.frozen.names:
             progress.say(f"Frozen: {briefly(frozen, leaf_names(parts.bound.weight_shapes))}.")
 

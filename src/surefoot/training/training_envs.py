@@ -109,7 +109,7 @@ def _open_pool(
     draws: GlobalDraws,
     trust: bool,
 ) -> tuple[RunSettings, Pool]:
-    """Also gives the true `n_envs`. Workers make their own envs, so then one is made to look at."""
+    """The pool, and settings with its true size. With workers, it is one env to look at."""
     n_envs = settings.env.n_envs
     if settings.workers or settings.ray:
         from surefoot.rollout.workers.planning import plan_workers

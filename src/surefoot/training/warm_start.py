@@ -1,13 +1,11 @@
 """Starting a new run from a saved policy."""
 
-import copy
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from surefoot.algorithms.registry import algorithm_name
 from surefoot.algorithms.sac import SoftActor
@@ -54,16 +52,21 @@ _MAKING_THE_ENV = ("id", "kwargs", "names", "max_episode_steps")
 _TRAINED_TEMPERATURE = 0.01
 
 
+class Taken(NamedTuple):
+    """What a new run takes of a saved policy's weights."""
+
+    arrays: Arrays
+    acts_as_saved: bool  # Whether the whole actor fits.
+    left_behind: str  # Words on what did not fit, if anything.
+
+
 class WarmStart:
-    """A policy's weights, and the settings that they were learned with."""
+    """A saved policy to start from: its weights, and the settings that they were learned with."""
 
     def __init__(self, policy: Policy | PathLike, trust: bool) -> None:
         self._identity: Identity | None = None
         self._keeps_central_critic = True
         self._lacked_keys: list[str] = []
-        self.acts_as_saved = True
-        self.left_behind: str | None = None
-        """Words on what `weights_for` could not take, if anything."""
         if isinstance(policy, Policy):
             trained = whole(policy)
             self._teams = [own.to_tree() for own in trained.teams.values()]
@@ -137,7 +140,7 @@ class WarmStart:
             self._keeps_central_critic = False
 
     def with_exploration_continued(self, resolved: Resolved) -> RunSettings:
-        """Other schedules start again, but a trained policy must not go back to random play."""
+        """The settings with exploration where the policy left it. Other schedules start again."""
         settings, chosen = resolved.settings, resolved.chosen.get("algorithm", {})
         if isinstance(own := settings.algorithm, OffPolicyAlgorithm) and own.random_play is None:
             settings = settings.changed(algorithm={"random_play": False})
@@ -171,71 +174,30 @@ class WarmStart:
         left = schedule.over and schedule.over - done
         return schedule.model_copy(update={"start": reached, "over": left})
 
-    def weights_by_team(self, bounds: BoundTeams, mapping: PolicyMapping | None) -> Arrays:
-        """Each team starts from the saved policy that played its first agent, or else afresh."""
+    def take(self, bounds: BoundTeams, mapping: PolicyMapping | None) -> Taken:
+        """The layers that fit a new run. Each team's are from the policy of its first agent."""
         if not (mapping and (mapping.teams or self._teams)):
             if self._teams:
                 raise InputError("The loaded policy has teams. Give one's file, in RUN/policies.")
-            return self.weights_for(bounds[""])
-        alone = {
-            "settings": self._settings,
-            "weights": self._weights,
-            "spaces": self._spaces.to_data(),
-        }
-        taken, notes = dict[str, np.ndarray](), []
+            return _take(self._weights, self._spaces, bounds[""])
+        arrays, notes = {}, []
         for team, (agent, *_) in (mapping.teams or {"": mapping.learners}).items():
-            for tree in self._teams or [alone]:
-                if str(agent) in (tree["settings"]["agents"]["learn"] or [str(agent)]):
-                    own = copy.copy(self)
-                    own._weights, own._spaces = tree["weights"], Spaces.from_data(tree["spaces"])
-                    arrays = own.weights_for(bounds[team])
-                    taken |= {f"{team}/{x}" if team else x: arrays[x] for x in arrays}
-                    words = own.left_behind
-                    break
-            else:
-                _check_none_is_frozen(leaf_names(bounds[team].weight_shapes), bounds[team])
-                words = "Afresh, since the loaded policy did not play it."
-            if words:
-                notes.append(f"For {team or agent}: {words}")
-        if not taken:
+            own = self._take_for(str(agent), bounds[team])
+            arrays |= {f"{team}/{name}" if team else name: x for name, x in own.arrays.items()}
+            if own.left_behind:
+                notes.append(f"For {team or agent}: {own.left_behind}")
+        if not arrays:
             raise InputError(f"The loaded policy played none of this run's agents ({mapping}).")
-        self.acts_as_saved, self.left_behind = not notes, "\n  ".join(notes)
-        return taken
+        return Taken(arrays, not notes, "\n  ".join(notes))
 
-    def weights_for(self, bound: BoundAlgorithm) -> Arrays:
-        """The layers that fit the new run's spaces and networks."""
-        if self._spaces.has_proposal != bound.spaces.has_proposal:
-            raise InputError(
-                "A policy that corrects a rule has other networks than one that acts alone, so "
-                "improve can be neither added nor dropped when one is loaded. Train afresh."
-            )
-        saved, unfit, names = self._weights, list[str](), leaf_names(bound.weight_shapes)
-        if spaces := _resized_like(self._spaces, bound):
-            saved = resized_arrays(saved, self._spaces, spaces, bound)
-        elif self._spaces.action.space != bound.spaces.action.space:
-            unfit += layers.BY_ACTIONS
-        if not (spaces or _sees_alike(self._spaces, bound.spaces)):
-            unfit += layers.BY_OBSERVATIONS
-        elif bool(matching(saved, MOMENTS)) != bool(matching(names, MOMENTS)) and any(
-            entry.kind == "reals" for entry in bound.spaces.observation.for_actors
-        ):
-            raise InputError(
-                "The loaded policy has another normalize_observations, so its layers would read "
-                "numbers on another scale. Leave that setting out, or train afresh."
-            )
-        taken, unused = layers.take_layers(saved, self._spaces, bound, unfit)
-        fresh = [name for name in names if name not in taken]
-        if fresh and not any(array.ndim > 1 for array in taken.values()):
-            raise InputError(
-                "No layer of the loaded policy fits this run's networks and spaces. Keep its "
-                "network settings; or to copy what it does into another network, give it as data."
-            )
-        _check_none_is_frozen(fresh, bound)
-        self.acts_as_saved = layers.acts_as_saved(taken, bound)
-        groups = ("Taken", taken, names), ("Afresh", fresh, names), ("Not used", unused, saved)
-        listed = (f"{word}: {layers.briefly(own, among)}." for word, own, among in groups if own)
-        self.left_behind = "\n  ".join(listed) if fresh or unused else None
-        return taken
+    def _take_for(self, agent: str, bound: BoundAlgorithm) -> Taken:
+        for team in self._teams:
+            if agent in team["settings"]["agents"]["learn"]:
+                return _take(team["weights"], Spaces.from_data(team["spaces"]), bound)
+        if not self._teams and agent in (self._settings["agents"]["learn"] or [agent]):
+            return _take(self._weights, self._spaces, bound)
+        _check_none_is_frozen(leaf_names(bound.weight_shapes), bound)
+        return Taken({}, False, "Afresh, since the loaded policy did not play it.")
 
     def compare(self, settings: RunSettings, identity: Identity) -> str:
         """Warn of other code, and of arguments that were left behind. Gives all that differs."""
@@ -256,6 +218,41 @@ class WarmStart:
         if not found:
             return "The loaded policy's settings all carry over."
         return f"The loaded policy's settings carry over, except: {'; '.join(found)}."
+
+
+def _take(saved: Arrays, saved_spaces: Spaces, bound: BoundAlgorithm) -> Taken:
+    """The layers of one policy that fit another's spaces and networks."""
+    if saved_spaces.has_proposal != bound.spaces.has_proposal:
+        raise InputError(
+            "A policy that corrects a rule has other networks than one that acts alone, so "
+            "improve can be neither added nor dropped when one is loaded. Train afresh."
+        )
+    unfit, names = list[str](), leaf_names(bound.weight_shapes)
+    if resized := _resized_like(saved_spaces, bound):
+        saved = resized_arrays(saved, saved_spaces, resized, bound)
+    elif saved_spaces.action.space != bound.spaces.action.space:
+        unfit += layers.BY_ACTIONS
+    if not (resized or _sees_alike(saved_spaces, bound.spaces)):
+        unfit += layers.BY_OBSERVATIONS
+    elif bool(matching(saved, MOMENTS)) != bool(matching(names, MOMENTS)) and any(
+        entry.kind == "reals" for entry in bound.spaces.observation.for_actors
+    ):
+        raise InputError(
+            "The loaded policy has another normalize_observations, so its layers would read "
+            "numbers on another scale. Leave that setting out, or train afresh."
+        )
+    taken, unused = layers.take_layers(saved, saved_spaces, bound, unfit)
+    fresh = [name for name in names if name not in taken]
+    if fresh and not any(array.ndim > 1 for array in taken.values()):
+        raise InputError(
+            "No layer of the loaded policy fits this run's networks and spaces. Keep its "
+            "network settings; or to copy what it does into another network, give it as data."
+        )
+    _check_none_is_frozen(fresh, bound)
+    groups = ("Taken", taken, names), ("Afresh", fresh, names), ("Not used", unused, saved)
+    listed = (f"{word}: {layers.briefly(own, among)}." for word, own, among in groups if own)
+    left_behind = "\n  ".join(listed) if fresh or unused else ""
+    return Taken(taken, layers.acts_as_saved(taken, bound), left_behind)
 
 
 def _check_none_is_frozen(fresh: Sequence[str], bound: BoundAlgorithm) -> None:

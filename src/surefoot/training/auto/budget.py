@@ -55,7 +55,7 @@ class Budget:
 
     @property
     def spent(self) -> float:
-        """Seconds so far."""
+        """The seconds since `auto` began."""
         return time.monotonic() - self.began
 
     @property
@@ -81,12 +81,12 @@ class Budget:
 
     @property
     def has_steps_to_race(self) -> bool:
-        """Whether there are enough for two trials."""
+        """Whether there are enough steps for two trials."""
         return _RACE_SHARE * (self.steps or math.inf) >= 2 * _SHORTEST_TRIAL_STEPS
 
     @property
     def seconds_to_score_a_trial(self) -> float:
-        """The most that its episodes may take."""
+        """The most seconds that the episodes which score a trial may take."""
         return _MOST_SHARE_TO_SCORE_A_TRIAL * (self.seconds or math.inf)
 
     def can_score_a_trial(self, reading: Reading) -> bool:
@@ -121,7 +121,7 @@ class Budget:
         return _RACE_SHARE * (self.seconds or 0) - _SECONDS_TO_START
 
     def for_a_trial(self, n_trials: int, at_once: int) -> dict[str, Any]:
-        """The settings that end one."""
+        """The settings that end a trial."""
         seconds = self._seconds_to_race / math.ceil(n_trials / at_once) - _SECONDS_AROUND_A_TRIAL
         return {
             "steps": self.steps and int(_RACE_SHARE * self.steps / n_trials),
@@ -129,7 +129,7 @@ class Budget:
         }
 
     def episodes_for_a_trial(self, reading: Reading) -> int:
-        """A hundredth of the time, or a second's worth."""
+        """The episodes that score a trial: a hundredth of the time, or a second's worth."""
         seconds, (fewest, most) = max((self.seconds or 0) / 100, 1), _TRIAL_EPISODES
         by_time = seconds / (reading.episode_steps * reading.step_seconds)
         return _within(min(by_time, self._episodes_by_calls(reading)), fewest, most)
@@ -160,7 +160,7 @@ class Budget:
         named: set[str],
         improves: bool = False,
     ) -> dict[str, Any]:
-        """The settings that end its run. `named` has those of `asked` that the user gave."""
+        """The settings that end and evaluate the winner. `named`: the user's keys in `asked`."""
         steps = self.steps and max(self.steps - steps_spent, 1)
         if not self.seconds:
             return {"steps": steps}

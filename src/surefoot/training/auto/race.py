@@ -32,7 +32,7 @@ class Race(RunRequest):
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Race":
-        """The one that was begun in a folder."""
+        """The race that was begun in a folder."""
         data = folder.read_race()
         try:
             return cls.parse(data)
@@ -40,7 +40,7 @@ class Race(RunRequest):
             raise UnreadableError(f"{folder.race_file} is damaged. {error}") from None
 
     def write(self, folder: RunFolder) -> None:
-        """Keep it in a folder."""
+        """Write it into a folder."""
         write_json(folder.race_file, {"format": FORMAT} | self.to_data())
 
 

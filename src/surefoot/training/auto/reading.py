@@ -65,7 +65,7 @@ class Reading:
 
     @property
     def episode_steps(self) -> float:
-        """What to allow for in an evaluation."""
+        """The length of episode to allow for in an evaluation."""
         return self.length if self.has_ended else DEFAULT_EVAL_CAP
 
     def __str__(self) -> str:
@@ -82,7 +82,7 @@ class Reading:
 
 
 def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
-    """`env` is what was given in place of its id. A faulty env or rule is refused here."""
+    """Play an env for a moment, and refuse a faulty env or rule. `env` stands in for its id."""
     rule = settings.baseline and Rule(find_rule(settings.baseline))
     with closing(EnvSource(settings.env, env)) as source:
         if settings.data.source and (spaces := _spaces_alone(source, settings)):
@@ -191,7 +191,7 @@ def _is_light(source: EnvSource) -> bool:
 
 
 def _spaces_alone(source: EnvSource, settings: RunSettings) -> Spaces | None:
-    """Those of an env that has no simulator."""
+    """The spaces of an env that has no simulator; None for one that has."""
     if has_simulator(source.peek()):
         return None
     with closing(open_pool(source, 1, {})) as env:
@@ -199,7 +199,7 @@ def _spaces_alone(source: EnvSource, settings: RunSettings) -> Spaces | None:
 
 
 def _open(source: EnvSource, settings: RunSettings, trust: bool) -> tuple[Evaluator, bool]:
-    """Also gives whether there can be only one of it. Asking for one env says so too."""
+    """An evaluator, and whether the env exists only once. Asking for one env says that it does."""
     exists_once, is_ours = settings.env.n_envs == 1 or source.is_single_object, True
     make_mapping = partial(for_evaluation, settings.agents, trust, total=settings.actions.total)
     if not exists_once:
@@ -215,7 +215,7 @@ def _open(source: EnvSource, settings: RunSettings, trust: bool) -> tuple[Evalua
 def _timed(
     evaluator: Evaluator, rule: Rule, seed: int, steps: int, observers: Sequence[Observer] = ()
 ) -> tuple[Evaluation, float]:
-    """The median leaves out what a first step compiles or loads."""
+    """Play a rule, and time a step. The median leaves out what the first compiles or loads."""
     moments: list[float] = []
     played = evaluator.run_baseline(
         rule,

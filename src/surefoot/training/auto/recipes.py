@@ -50,7 +50,7 @@ class Recipe:
         return ", ".join([name, *(f"{k}={_shown(v)}" for k, v in self.changes.items())])
 
     def without(self, names: Collection[str]) -> "Recipe":
-        """Less the settings, by their last names, that have been decided."""
+        """The same recipe without some settings, which are named without their sections."""
 
         def left(settings: dict[str, Any]) -> dict[str, Any]:
             return {k: v for k, v in settings.items() if k.rpartition(".")[2] not in names}
@@ -70,7 +70,7 @@ def _shown(value: Any) -> str:
 def recipes_for(
     reading: Reading, kind: str, budget: Budget, asked: RunSettings
 ) -> Iterator[Recipe]:
-    """Those of one of the lists in `recipes.toml`. `asked` has the user's own settings."""
+    """The recipes in one list of `recipes.toml` that suit the env and the user's settings."""
     spaces, tables = reading.spaces, table_settings(reading, asked.network)
     layout = action_layout(spaces, NetworkSettings(**tables))
     are_quantities = any(

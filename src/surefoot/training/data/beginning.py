@@ -1,7 +1,5 @@
 """Starting a run's loop at step 0, from any saved policy and any data."""
 
-from typing import Any
-
 from surefoot.core.seeds import derive_seed
 from surefoot.kit import Dataset, Replay
 from surefoot.learning.bound_algorithm import Weights
@@ -15,7 +13,7 @@ from surefoot.training.build import RunParts
 
 
 def _made_whole(loaded: Arrays, parts: RunParts) -> Weights:
-    """With teams, the name of each array begins with its team's, and a slash."""
+    """The loaded arrays with the rest fresh. A team's are named `team/array`."""
     if not parts.settings.agents.policies:
         return with_the_rest_fresh(loaded, parts.bound, parts.settings.seed)
     teams = {}
@@ -27,7 +25,7 @@ def _made_whole(loaded: Arrays, parts: RunParts) -> Weights:
 
 
 def begin(parts: RunParts, loaded: Arrays | None) -> str | None:
-    """A loaded policy that fits takes the place of the clone. Gives lines on any data's use."""
+    """Start the loop, from a loaded policy or else the data's clone. Gives lines on any data."""
     settings, bound, loop = parts.settings, parts.bound, parts.loop
     weights = _made_whole(loaded, parts) if loaded else None
     if settings.data.source is None:
@@ -37,9 +35,9 @@ def begin(parts: RunParts, loaded: Arrays | None) -> str | None:
     from surefoot.training.data.head_start import clone
     from surefoot.training.data.scores import score_data
 
-    needs: Any = bound.algorithm.experience()
+    needs = bound.algorithm.experience()
     is_offline = isinstance(needs, Dataset)
-    needs_rewards = not is_offline or needs.needs_rewards
+    needs_rewards = not isinstance(needs, Dataset) or needs.needs_rewards
     if parts.teacher:
         data = parts.teacher.play()
     else:

@@ -33,7 +33,7 @@ _USUAL_EPISODES, _USUAL_STEPS = 100, 20_000
 def gather(
     settings: RunSettings, spaces: Spaces, source: EnvSource, pool: Pool | None, needs_rewards: bool
 ) -> Transitions:
-    """A rule plays in `pool`, if there is one, since the env may exist only once."""
+    """Read a log, or let a rule play: in any `pool`, since the env may exist only once."""
     name, step_time = str(settings.data.source), settings.env.step_time if needs_rewards else None
     if kind_of(name) != "rule":
         names = names_in(source, spaces.observation.space)

@@ -60,7 +60,7 @@ class Teacher:
         self._policy: Policy | None = None
 
     def keep_in(self, folder: Path) -> None:
-        """A run resumes with its own copy, since the original may have trained on, or be gone."""
+        """Save a copy in a run's folder, or load that on resuming: the original may be gone."""
         if self._policy is None:
             self._policy = load(folder / "teacher.safetensors", trust=self._trust)
         else:
@@ -77,17 +77,15 @@ class Teacher:
                 teacher = Policy(trained.without_wrappers().for_env(seen))
             except InputError as error:
                 raise InputError(f"The policy in data cannot play this env. {error}") from None
-            lesson, steps = (
-                _Lesson(teacher, view, student),
-                _ROUND if is_distilled(settings) else None,
-            )
+            lesson = _Lesson(teacher, view, student)
+            steps = _ROUND if is_distilled(settings) else None
             return record(
                 Rule(lesson), pool, self._bound.spaces, settings, seed, steps, lesson.label
             )
 
     @contextmanager
     def _envs(self, trained: Trained) -> Iterator[tuple[Pool, "_View | None"]]:
-        """The run's own; or where the two have different wrappers, one that shows each its own."""
+        """The run's envs; or where the wrappers differ, an env that shows each policy its own."""
         ours, theirs = list(self._settings.env.wrappers), list(trained.settings.env.wrappers)
         if trained.settings.improve and acting_wrappers(trained):
             raise InputError("A policy that improves a rule behind env.wrappers cannot be data.")

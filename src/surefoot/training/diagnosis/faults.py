@@ -194,7 +194,7 @@ def still_improving(logs: Logs) -> str | None:
 
 
 def no_progress(logs: Logs) -> str | None:
-    """For when nothing else explains it."""
+    """A run that stalled, where no other fault explains why."""
     return f"The run learned nothing that shows: {logs.progress}." if logs.is_stalled else None
 
 

@@ -35,7 +35,7 @@ class Finding:
 
 
 def findings_of(logs: Logs) -> list[Finding]:
-    """With the worst first. A healthy run has none."""
+    """What is wrong with a run, with the worst first. A healthy run has no findings."""
     found = {kind: message for kind, test in FAULTS.items() if (message := _found(test, logs))}
     if logs.gives_up_reward:
         found.pop("late-collapse", None)

@@ -80,13 +80,13 @@ class Logs:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """By dotted key, with each schedule whole."""
+        """The run's settings by dotted key, with each schedule whole."""
         own = {f"algorithm.{key}": value for key, value in self.config["algorithm"].items()}
         return flatten(self.config) | own
 
     @property
     def limits(self) -> dict[str, float]:
-        """The setting of that name."""
+        """The run's `limits`."""
         return self.config.get("limits") or {}
 
     @property
@@ -96,7 +96,7 @@ class Logs:
 
     @property
     def metric_column(self) -> str:
-        """Where the evaluations have that."""
+        """The evaluations' column that holds the metric."""
         return evaluation_column(self.metric)
 
     @property
@@ -133,7 +133,7 @@ class Logs:
 
     @cached_property
     def verdict(self) -> Verdict | None:
-        """The one that training ended with, if it did."""
+        """The comparison with the baseline that training ended with, if there was one."""
         score = self.best_score
         if "baseline_reward" not in score:
             return None
@@ -144,24 +144,24 @@ class Logs:
         return Verdict(metric, score[metric], score[f"baseline_{metric}"], least, most)
 
     def column(self, table: str, name: str) -> np.ndarray:
-        """Its finite values; none if it was never logged."""
+        """A column's finite values; none if it was never logged."""
         own = self.tables[table]
         values = own.column(name) if name in own.columns else np.zeros(0)
         return values[np.isfinite(values)]
 
     def lately(self, statistic: str) -> float:
-        """Its median over the last quarter of the updates, or NaN."""
+        """A statistic's median over the last quarter of the updates, or NaN."""
         values = self.column("updates", statistic)
         return float(np.median(values[len(values) * 3 // 4 :])) if len(values) else math.nan
 
     @cached_property
     def steps(self) -> int:
-        """As far as the logs go."""
+        """The last step in any log."""
         return int(max(self.column(name, "step").max(initial=0) for name in self.tables))
 
     @cached_property
     def rewards(self) -> np.ndarray:
-        """Each training episode's. In self-play they say nothing, so there are none."""
+        """Each training episode's reward. In self-play they say nothing, so there are none."""
         rewards = self.column("episodes", "reward")
         return rewards[:0] if self.plays_itself else rewards
 
@@ -174,7 +174,7 @@ class Logs:
 
     @cached_property
     def length(self) -> float:
-        """Of a typical episode in the second half of the run, or NaN."""
+        """The length of a typical episode in the second half of the run, or NaN."""
         lengths = self.column("episodes", "length")
         return float(np.median(lengths[len(lengths) // 2 :])) if len(lengths) else math.nan
 
@@ -208,18 +208,18 @@ class Logs:
 
     @property
     def has_test_period(self) -> bool:
-        """Whether its final score is."""
+        """Whether its final score is on an env with other kwargs."""
         return bool(self.config.get("eval", {}).get("final_env_kwargs"))
 
     def between(self, start: float, end: float) -> SampleMean:
-        """The episodes that ended between two shares of the run."""
+        """The mean reward of the episodes that ended between two shares of the run."""
         episodes = self.tables["episodes"]
         share, rewards = episodes.column("step") / max(self.steps, 1), episodes.column("reward")
         return SampleMean.of(rewards[(start < share) & (share <= end) & np.isfinite(rewards)])
 
     @cached_property
     def evaluations(self) -> list[SampleMean]:
-        """In order."""
+        """Each evaluation's mean reward, in order."""
         return [
             SampleMean(row["mean"], row["std"] / math.sqrt(max(row["episodes"] - 1, 1)))
             for row in self.tables["evals"]
@@ -228,7 +228,7 @@ class Logs:
 
     @cached_property
     def starts(self) -> list[SampleMean]:
-        """The first episodes. A few show a quick learner's start, and many a noisy env's."""
+        """Mean rewards of the first episodes: of few for a quick learner, many for a noisy env."""
         counts = {
             max(len(self.rewards) // part, FEWEST_EPISODES // 2) for part in (1000, 50, 10, 4)
         }

@@ -74,7 +74,7 @@ def behind_baseline(logs: Logs) -> str | None:
 
 
 def _gains_on_baseline(logs: Logs) -> list[float]:
-    """Each evaluation's, with more being better; none unless all of them have one."""
+    """Each evaluation's gain on the baseline; none unless all of them have one."""
     ours, theirs = (logs.column("evals", p + logs.metric_column) for p in ("", "baseline_"))
     if not len(ours) == len(theirs) == len(logs.tables["evals"]):
         return []
@@ -90,7 +90,7 @@ def _baseline_breaks_a_limit(logs: Logs) -> bool:
 
 
 def no_better_than_random(logs: Logs) -> str | None:
-    """Where random play was measured: as the baseline, or as the opponent."""
+    """No gain on random play, where that was measured: as the baseline, or as the opponent."""
     baseline, verdict = logs.settings.get("eval.baseline"), logs.verdict
     if baseline == RANDOM and verdict and not _baseline_breaks_a_limit(logs):
         if verdict.least_gain <= 0 <= verdict.most_gain:

@@ -148,7 +148,7 @@ class _Experiment:
 
     @contextmanager
     def built(self) -> Iterator[RunParts]:
-        """Its parts, to be checked."""
+        """Build one of its runs, to be checked."""
         cap = self.run.resolved.settings.max_calls
         with capping(cap, None, goes_on=False), self.run.built() as parts:
             self._calls += meter.used if (meter := current_meter()) else 0

@@ -29,7 +29,7 @@ class Attempts:
         self.is_past_deadline = False
 
     def run(self, evaluate: Callable[[Callable[[], None]], Evaluation | None]) -> Evaluation | None:
-        """`evaluate` takes what to call between steps. After a checkpoint, it starts again.
+        """Call `evaluate` with a function to call between steps; again, after a checkpoint.
 
         Gives None after a stop. The resumed run then begins with that evaluation.
         """

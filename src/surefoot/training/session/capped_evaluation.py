@@ -102,7 +102,7 @@ class CappedEvaluation(PeriodicEvaluation):
         return ours
 
     def _wins(self, ours: Evaluation, theirs: Evaluation) -> bool:
-        """The limits count before the score. A rule gives way only to a clear lead."""
+        """Whether ours is better: by the limits, then by score. A rule needs a clear lead."""
         if (excess := results.excess_of(ours)) != results.excess_of(theirs):
             return excess < results.excess_of(theirs)
         gap = results.gap_between(ours, theirs, self._settings.metric)

@@ -30,9 +30,8 @@ def introduce(progress: Progress, parts: RunParts, folder: RunFolder | None, ori
         if tables := describe_tables(bound.spaces, bound.setup.network):
             progress.say(tables)
     if settings.improve:
-        progress.say(
-            f"The policy starts as {short_name(settings.improve)}, and learns to correct it."
-        )
+        rule = short_name(settings.improve)
+        progress.say(f"The policy starts as the rule '{rule}', and learns to correct it.")
     if parts.loop.kind != "dataset":
         where = f"{settings.workers} workers" if settings.workers else f"the {parts.loop.kind} loop"
         if (n_workers := parts.loop.n_workers) and not settings.workers:

@@ -73,24 +73,24 @@ class PeriodicEvaluation:
 
     @property
     def next_due(self) -> tuple[int, int]:
-        """The step and the episode at which the next one falls due, whichever comes first."""
+        """The step and the episode at which an evaluation falls due, whichever comes first."""
         if not self._has_envs or self._envs.only_at_end:
             return MAX_COUNT, MAX_COUNT
         return self._schedule.next_step, self._schedule.next_episode
 
     @property
     def is_due(self) -> bool:
-        """Whether it is time for one."""
+        """Whether it is time for an evaluation."""
         return self.is_behind and self._history.step >= self.next_due[0]
 
     @property
     def is_behind(self) -> bool:
-        """Whether training has gone on since the last one."""
+        """Whether training has gone on since the last evaluation."""
         return self._has_envs and self._schedule.last_step < self._history.step
 
     @property
     def current(self) -> Evaluation | None:
-        """That of the present policy, if this process has played it."""
+        """The present policy's evaluation, if this process has played it."""
         return None if self.is_behind else self._latest
 
     def run(
@@ -171,8 +171,9 @@ class PeriodicEvaluation:
         return results.excess_of(played)
 
     def _beats(self, best: Weights, weights: Weights, result: Evaluation, is_last: bool) -> bool:
-        """Where luck could explain the gap, both play fresh episodes, and only those count.
+        """Whether `weights`, which scored `result`, should replace the best policy.
 
+        Where luck could explain the gap, both play fresh episodes, and only those count.
         A rule that is being improved gives way only to a clear lead on fresh ones.
         """
         metric, step = self._settings.metric, self._history.step
@@ -209,7 +210,7 @@ class PeriodicEvaluation:
         return self._final is None or (bool(self._envs.rule) and not self._final["baseline"])
 
     def score_the_best(self, between_steps: Callable[[], None]) -> Evaluation | None:
-        """Play episodes that had no part in choosing it. Their number is settled beforehand."""
+        """Score the best policy on episodes that had no part in choosing it."""
         assert self.best is not None
         settings, history = self._settings, self._history
         lengths = history.tables["episodes"].column("length")[-MOST_FRESH_EPISODES:]
@@ -234,7 +235,7 @@ class PeriodicEvaluation:
 
     @property
     def final_score(self) -> Evaluation | None:
-        """What `score_the_best` found."""
+        """The best policy's score on fresh episodes, once it has one."""
         if not self._final:
             return None
         ours, theirs = self._final["policy"], self._final["baseline"]
@@ -265,7 +266,7 @@ class PeriodicEvaluation:
 
 
 def _row(step: int, result: Evaluation) -> dict[str, float]:
-    """Its row of `evals.csv`."""
+    """An evaluation's row of `evals.csv`."""
 
     def measures(own: Evaluation) -> dict[str, float]:
         cells = {measure_column(key): value for key, value in own.info.items()}

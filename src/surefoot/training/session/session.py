@@ -125,7 +125,7 @@ class Session:
         self._progress.update(self._history)
 
     def _train(self) -> str:
-        """Gives the reason why it stopped."""
+        """Advance until the run ends or must pause, and give the reason."""
         state, history, loop, storage = self._state, self._history, self._loop, self._storage
         while True:
             if state.budget and storage and state.is_over:

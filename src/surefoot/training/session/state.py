@@ -66,7 +66,7 @@ class RunState:
         return self._policy(self.loop.weights(), self.history.step)
 
     def best_policy(self) -> Policy | None:
-        """The best that has been evaluated."""
+        """The best policy that has been evaluated."""
         best = self.evaluations.best
         return self._policy(best, self.evaluations.best_step) if best else None
 

@@ -35,9 +35,7 @@ def runs_at_once(
         return cluster.make_room(_PROCESS_BYTES + replay_bytes)
     # Only within a run that has been built is it known that `auto` leaves a GPU idle.
     may_take_gpu = first_gpu(settings.device) and not runs_on_cpu()
-    if settings.ray or may_take_gpu or settings.n_devices > 1:
-        return 1
-    if is_watched:
+    if is_watched or settings.ray or may_take_gpu or settings.n_devices > 1:
         return 1
     workers = settings.workers or 0
     by_cores = usable_cores() // max(workers, 1)

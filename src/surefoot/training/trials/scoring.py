@@ -63,7 +63,7 @@ def train_trial(
 def score_final_policy(
     run: Run, launch: Launch, episodes: int | None = None, most_seconds: float = math.inf
 ) -> TrialScore:
-    """By the run's last evaluation, or else by `episodes`, or as many as fit in `most_seconds`."""
+    """Score a trial by its last evaluation, or by up to `episodes` within `most_seconds`."""
     trained = whole(policy := latest_policy(run))
     seed = derive_seed(trained.settings.seed, "race") // 2
     play = partial(evaluate_by_settings, policy, seed, launch.env_object, launch.eval_env)
