@@ -124,7 +124,7 @@ def test_evaluation_shares_no_generator_or_data_with_training():
 
 
 def test_an_episode_that_evaluation_cuts_is_marked_and_said_to_be(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("surefoot.policy.evaluation.evaluator.DEFAULT_EVAL_CAP", 10)
+    monkeypatch.setattr("surefoot.policy.evaluation.scorer.DEFAULT_EVAL_CAP", 10)
     policy = on_one_env(lambda: Corridor(12), out=tmp_path, eval={"every": 25}).policy
     assert [row["cut_short"] for row in read_csv(tmp_path / "evals.csv")] == ["1.0"] * 2
     (warning,) = caplog.messages

@@ -26,10 +26,9 @@ from surefoot.envs.spaces.nesting import pick
 from surefoot.kit import Spaces
 from surefoot.kit.networks.normaliser import SHIFTS_OF_A_WINDOW
 from surefoot.kit.networks.tables.table import entry_name
-from surefoot.policy.evaluation.evaluator import Evaluator
-from surefoot.policy.evaluation.results import Evaluation
+from surefoot.policy.evaluation.results import Criteria, Evaluation
+from surefoot.policy.evaluation.scorer import EpisodePlan, Scorer
 from surefoot.policy.mapping import for_evaluation
-from surefoot.policy.watching import Watch
 from surefoot.rollout.episode_loop import Observer
 from surefoot.settings.schema import DEFAULT_EVAL_CAP, RunSettings
 from surefoot.training.table_sizes import with_max_rows
@@ -87,16 +86,16 @@ def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
     with closing(EnvSource(settings.env, env)) as source:
         if settings.data.source and (spaces := _spaces_alone(source, settings)):
             return Reading(spaces, _SHORTEST_STEP, 0.0, 1.0, False, False, False, can_step=False)
-        evaluator, exists_once = _open(source, settings, trust)
-        with closing(evaluator):
-            pool, steps = evaluator.pool, _FEWEST_STEPS
+        scorer, exists_once = _open(source, settings, trust)
+        with closing(scorer):
+            pool, steps = scorer.pool, _FEWEST_STEPS
             teams = tuple(settings.spaces(*own) for team, own in pool.team_spaces.items() if team)
             spaces = teams[0] if teams else _spaces(pool, source, settings)
             at_random, notes = Rule(total=settings.actions.total), _Notes(spaces)
             most = min(_MOST_STEPS, _MOST_SHARE_OF_CALLS * (settings.max_calls or math.inf))
             while True:
                 played, seconds = _timed(
-                    evaluator, at_random, settings.seed, steps, [] if teams else [notes]
+                    scorer, at_random, settings.seed, steps, [] if teams else [notes]
                 )
                 affordable = int(min(_MOST_SECONDS / seconds, most))
                 if affordable < 2 * steps:
@@ -104,10 +103,10 @@ def read_env(settings: RunSettings, env: Any, trust: bool) -> Reading:
                 steps = affordable
             is_unfinished = len(played.lengths) <= pool.size and sum(played.lengths) >= steps
             steps = min(steps, _STEPS_OF_THE_RULE)
-            _, rule_seconds = _timed(evaluator, rule, settings.seed, steps) if rule else (None, 0.0)
+            _, rule_seconds = _timed(scorer, rule, settings.seed, steps) if rule else (None, 0.0)
             if settings.improve:  # That rule runs at every step of the policy too.
                 improved = Rule(find_rule(settings.improve))
-                seconds = max(seconds, _timed(evaluator, improved, settings.seed, _FEWEST_STEPS)[1])
+                seconds = max(seconds, _timed(scorer, improved, settings.seed, _FEWEST_STEPS)[1])
             spec = getattr(pool.first, "spec", None)
             limit = settings.env.max_episode_steps or getattr(spec, "max_episode_steps", None)
             takes_n_envs = isinstance(pool, EnvList) and not source.is_single_object
@@ -198,34 +197,32 @@ def _spaces_alone(source: EnvSource, settings: RunSettings) -> Spaces | None:
         return _spaces(env, source, settings)
 
 
-def _open(source: EnvSource, settings: RunSettings, trust: bool) -> tuple[Evaluator, bool]:
-    """An evaluator, and whether the env exists only once. Asking for one env says that it does."""
+def _open(source: EnvSource, settings: RunSettings, trust: bool) -> tuple[Scorer, bool]:
+    """A scorer, and whether the env exists only once. Asking for one env says that it does."""
     exists_once, is_ours = settings.env.n_envs == 1 or source.is_single_object, True
     make_mapping = partial(for_evaluation, settings.agents, trust, total=settings.actions.total)
+    open_scorer = partial(Scorer, None, source, Criteria(settings.log.info), make_mapping)
     if not exists_once:
         try:
-            return Evaluator(None, source, 2, settings.log.info, Watch(), make_mapping), False
+            return open_scorer(n_envs=2), False
         except (SecondCopyError, SameEnvError) as error:
             is_ours = isinstance(error, SecondCopyError)
-    evaluator = Evaluator(None, source, 1, settings.log.info, Watch(), make_mapping)
-    evaluator.pool.owns_envs &= is_ours
-    return evaluator, True
+    scorer = open_scorer(n_envs=1)
+    scorer.pool.owns_envs &= is_ours
+    return scorer, True
 
 
 def _timed(
-    evaluator: Evaluator, rule: Rule, seed: int, steps: int, observers: Sequence[Observer] = ()
+    scorer: Scorer, rule: Rule, seed: int, steps: int, observers: Sequence[Observer] = ()
 ) -> tuple[Evaluation, float]:
     """Play a rule, and time a step. The median leaves out what the first compiles or loads."""
     moments: list[float] = []
-    played = evaluator.run_baseline(
-        rule,
-        seed,
-        1,
-        steps=steps,
-        observers=observers,
-        between_steps=lambda: moments.append(time.perf_counter()),
-    )
-    moments.append(time.perf_counter())
-    return played, max(
-        median(after - before for before, after in pairwise(moments)), _SHORTEST_STEP
-    )
+
+    def note_the_time() -> None:
+        moments.append(time.perf_counter())
+
+    plan = EpisodePlan(seed, 1, steps, between_steps=note_the_time, observers=observers)
+    played = scorer.play_rule(rule, plan)
+    note_the_time()
+    seconds = median(after - before for before, after in pairwise(moments))
+    return played, max(seconds, _SHORTEST_STEP)
