@@ -84,7 +84,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def import_package(module: str, purpose: str) -> ModuleType:
-    """The same for a package of envs, which is no extra of ours."""
+    """Import a package of envs, which is no extra of ours, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

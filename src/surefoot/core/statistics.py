@@ -30,7 +30,7 @@ class SampleMean:
 
     @staticmethod
     def of(values: np.ndarray, distinct: int | None = None) -> "SampleMean":
-        """If some of the values repeat others, `distinct` says how many count."""
+        """The mean of `values`. If some of them repeat others, `distinct` says how many count."""
         if len(values) < 2:
             return SampleMean(float(values[0]) if len(values) else math.nan, math.inf)
         error = values.std(ddof=1) / math.sqrt(distinct or len(values))

@@ -1,7 +1,6 @@
 """The loop that learns from logged data, and steps no env. Its steps are gradient steps."""
 
 import time
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.core.seeds import derive_seed
+from surefoot.kit import Dataset
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.compute.packing import Packing
 from surefoot.learning.datasets.transitions import Transitions
@@ -32,19 +32,21 @@ class DatasetLoop(Loop):
 
     def __init__(self, bound: BoundAlgorithm, seed: int, history: History) -> None:
         self._bound, self._seed, self._history = bound, seed, history
-        self._nothing = segment_layout(bound).blank(1, 1)
+        self._empty_segment = segment_layout(bound).blank(1, 1)
         self._packing = Packing(bound.row_shapes)
         self._errors = jax.jit(self._held_out_errors)
 
     def _allocate(self, capacity: int) -> None:
-        self._capacity, self._learning = capacity, learning_for(self._bound, 1, True, capacity)
+        self._capacity = capacity
+        self._learning = learning_for(self._bound, 1, True, capacity)
         self.device_state = DeviceState(self._learning, self._seed)
         self.device_state.set_totals(self._history.totals_array())
 
     def start(self, weights: Weights | None, data: Transitions | None = None) -> None:
         assert data is not None
         self._history.has_masks |= not data.rows.mask.all()
-        needs: Any = self._bound.algorithm.experience()
+        needs = self._bound.algorithm.experience()
+        assert isinstance(needs, Dataset)
         data, held = data.split(needs.held_out, derive_seed(self._seed, "held out"))
         most = _MOST_HELD_OUT_IMAGES if self._bound.spaces.observation.images else _MOST_HELD_OUT
         batch = next(held.batches(self._bound.row_shapes, most), None)
@@ -68,9 +70,9 @@ class DatasetLoop(Loop):
             ends = (step + _STEPS_AT_ONCE - step % _STEPS_AT_ONCE, history.next_row_step)
             end = min(end for end in (*ends, limit.settled_step, limit.update) if end > step)
             self.is_sound, history.step = False, end
-            report = self.device_state.learn(self._nothing, Window(step, 0, end, 0))
-            errors = self._held_out and self._errors(self.weights(), self._held_out)
-            errors = {name: float(error) for name, error in (errors or {}).items()}
+            report = self.device_state.learn(self._empty_segment, Window(step, 0, end, 0))
+            found = self._errors(self.weights(), self._held_out) if self._held_out else {}
+            errors = {name: float(error) for name, error in found.items()}
             history.add_report(end, report, self._learning.reports, [end, 0], errors)
             self.is_sound = True
             is_due = end >= limit.settled_step or history.updates >= limit.update

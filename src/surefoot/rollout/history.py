@@ -21,7 +21,6 @@ from surefoot.settings.schema import RunSettings
 logger = logging.getLogger("surefoot")
 _RUNNING_TOTALS = ("target_updates", "dropped_segments", "worker_restarts")
 _STEPS_TO_SEE_A_KEY = 2000
-_STORED_NAMES = ("step", "episode", "updates", "streak", "target_met", "logged_step", "pending")
 
 
 class History:
@@ -39,8 +38,8 @@ class History:
         self.data_scores: dict[str, Any] | None = None  # Of the data, its clone and random play.
         self.info_keys: set[str] = set()  # The measures that the env has given, in any episode.
         self._reductions, self._asked = settings.log.info, settings.info_keys_asked
-        self._recorded: dict[str, float] = {}  # What it has logged for the row being averaged.
-        self._reported: Sequence[str] = ()
+        self._recorded: dict[str, float] = {}  # A callback's, for the row being averaged.
+        self._reported: Sequence[str] = ()  # The names of the learner's statistics.
         self.totals = (settings.steps or math.inf, settings.max_episodes or math.inf)
         self.spans = self.totals
         """The steps and episodes that whole-run schedules span."""
@@ -63,7 +62,7 @@ class History:
     @property
     def seconds(self) -> float:
         """Time spent on the run, in this process and earlier ones."""
-        return time.monotonic() - self._started + self._earlier_seconds
+        return self.seconds_here + self._earlier_seconds
 
     def totals_array(self) -> np.ndarray:
         """`spans` and the algorithm's traced settings, as compiled code takes them."""
@@ -82,7 +81,7 @@ class History:
 
     @property
     def _share_of_time(self) -> float:
-        """A resumed run spreads what is left of its schedules over the time that it is given."""
+        """How much of its time the run has used. Resumed, it spreads the rest over its new time."""
         here = min(self.seconds_here / (self._seconds_in_all or math.inf), 1)
         return self._earlier_share + (1 - self._earlier_share) * here
 
@@ -166,7 +165,7 @@ class History:
             self.close_row_if_due()
 
     def close_row_if_due(self) -> None:
-        """Teams that learn at one step share a row, so their loop calls this after them all."""
+        """Close the row once `log.every` has passed. A `TeamLoop` calls it after all its teams."""
         if self.pending and self.pending["step"] >= self.next_row_step:
             self.close_row()
 
@@ -204,9 +203,14 @@ class History:
     def snapshot(self) -> dict[str, Any]:
         """The counters, and how long each table is, as JSON data."""
         shapes = {name: [len(table), len(table.columns)] for name, table in self.tables.items()}
-        counters = self.step, self.episode, self.updates, self.streak, self.target_met
-        saved = dict(zip(_STORED_NAMES, (*counters, self.logged_step, self.pending), strict=True))
-        return saved | {
+        return {
+            "step": self.step,
+            "episode": self.episode,
+            "updates": self.updates,
+            "streak": self.streak,
+            "target_met": self.target_met,
+            "logged_step": self.logged_step,
+            "pending": self.pending,
             "seconds": self.seconds,
             "share_of_time": self._share_of_time,
             "tables": shapes,
@@ -218,8 +222,10 @@ class History:
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """Take back a snapshot's counters."""
-        *counters, self.logged_step, self.pending = (snapshot[name] for name in _STORED_NAMES)
-        self.step, self.episode, self.updates, self.streak, self.target_met = counters
+        self.step, self.episode = snapshot["step"], snapshot["episode"]
+        self.updates, self.pending = snapshot["updates"], snapshot["pending"]
+        self.streak, self.target_met = snapshot["streak"], snapshot["target_met"]
+        self.logged_step = snapshot["logged_step"]
         self._earlier_seconds, self._earlier_share = snapshot["seconds"], snapshot["share_of_time"]
         self._recorded, self.has_masks = snapshot["recorded"], snapshot["has_masks"]
         self.info_keys = set(snapshot["info_keys"])

@@ -70,7 +70,7 @@ class Progress:
 
     def _line(self, history: History, now: float, share: float) -> str:
         # Compiling lies between the first sample and the second, so rates start from the second.
-        then, step_then, share_then = self._samples[len(self._samples) > 1]
+        then, step_then, share_then = self._samples[min(1, len(self._samples) - 1)]
         elapsed, total = max(now - then, 1e-9), self._settings.steps
         parts = [f"{history.step:,}" + (f"/{total:,}" if total else "") + " steps"]
         if not is_offline(self._settings.algorithm):
@@ -91,8 +91,9 @@ class Progress:
         if not rewards:
             return ""
         self._best = max(self._best, max(rewards[self._episodes_seen :], default=-math.inf))
-        self._episodes_seen, recent = len(rewards), rewards[-_RECENT_EPISODES:]
+        self._episodes_seen = len(rewards)
         rows = slice(-_RECENT_EPISODES, None)
+        recent = rewards[rows]
         unseen = settings.limits.keys() - history.info_keys
         limits = map(str, logged_standings(episodes, rows, settings.limits, unseen))
         teams = [

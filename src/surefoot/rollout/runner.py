@@ -73,7 +73,7 @@ class ProposalBuffer(ObservationBuffer):
 
 
 def observation_buffer(step: PolicyStep, spaces: Spaces, *shape: int) -> ObservationBuffer:
-    """The kind that these spaces need."""
+    """A buffer that also takes a rule's proposals, if the spaces have them."""
     return (ProposalBuffer if spaces.has_proposal else ObservationBuffer)(step, spaces, *shape)
 
 
@@ -166,7 +166,8 @@ class PolicyPlayer(PolicyRunner):
         self, step_for: Callable[[bool], PolicyStep], spaces: Spaces, greedy: bool
     ) -> None:
         """`step_for(greedy)` gives the step that takes the best action, or the one that samples."""
-        super().__init__(step := step_for(greedy), spaces)
+        step = step_for(greedy)
+        super().__init__(step, spaces)
         self.observations.spare_privileged(spaces)
         self.greedy, self._step_for = greedy, step_for
         self._chosen = step.choices.view(self.decisions), step.reals.view(self.decisions)
@@ -258,7 +259,7 @@ class ImprovingPlayer(PolicyPlayer):
 def new_player(
     step_for: Callable[[bool], PolicyStep], spaces: Spaces, weights: WeightArrays, greedy: bool
 ) -> PolicyPlayer:
-    """The kind that these spaces need."""
+    """A player with these weights. It corrects a rule, if the spaces have its proposals."""
     player = (ImprovingPlayer if spaces.has_proposal else PolicyPlayer)(step_for, spaces, greedy)
     player.set_weights(weights)
     return player

@@ -41,7 +41,7 @@ def reporting_write_errors(path: Path) -> Iterator[None]:
 
 
 def patiently(path: Path, change: Callable[[], Result]) -> Result:
-    """Use `path`, trying again while another program has it open: if `tolerated`, briefly."""
+    """Call `change`, and retry while another program has `path` open. Less so if `tolerated`."""
     for number, pause in enumerate(_PAUSES + _LONG_PAUSES if _is_needed.get() else _PAUSES):
         with suppress(PermissionError):
             return change()
@@ -57,7 +57,7 @@ def patiently(path: Path, change: Callable[[], Result]) -> Result:
 
 
 def wait_until_readable(path: Path) -> None:
-    """On Windows a scanner may keep readers out, and the file must not be taken for damaged."""
+    """Wait for a Windows virus scanner to let go, so that the file is not taken for damaged."""
     if sys.platform == "win32" and path.is_file():
         patiently(path, lambda: path.open("rb")).close()
 

@@ -49,7 +49,7 @@ class Record(Settings):
 
 
 def read_record(folder: RunFolder) -> Record:
-    """That part of a run's `meta.json`, checked."""
+    """The `Record` in a run's `meta.json`, checked."""
     meta = folder.read_meta()
     try:
         return Record.parse({key: meta[key] for key in Record.model_fields if key in meta})
@@ -97,7 +97,7 @@ def describe_platform(device: str) -> dict[str, Any]:
 
 
 def began_on_gpu(folder: RunFolder) -> bool:
-    """Whether a run started on one."""
+    """Whether a run started on a GPU."""
     return str(folder.read_meta().get("hardware", {}).get("device")).startswith("gpu")
 
 

@@ -105,7 +105,8 @@ def read_tree(path: Path, kind: str, checksum: int | None = None) -> dict[str, A
     """Read and verify what `write_tree` wrote. `checksum` is the one that it must have."""
     with _opened(path, kind) as (file, header, text):
         tensors = {name: _tensor(path, file, name) for name in file.keys()}  # noqa: SIM118
-        if {header["crc32"], checksum or header["crc32"]} != {_checksum(text, tensors)}:
+        found = _checksum(text, tensors)
+        if header["crc32"] != found or checksum not in (None, found):
             raise ValueError("its checksum does not match")
         return _migrated(text, header, tensors.__getitem__)
 

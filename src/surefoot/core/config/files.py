@@ -103,7 +103,8 @@ def _check_size(settings: object) -> None:
             waiting += [(item, depth + 1, key_length, is_argument) for item in inner]
         elif isinstance(value, int) and value.bit_length() > 3.3 * _MAX_DIGITS:
             raise ValueError(_TOO_MANY_DIGITS)
-        if depth > MAX_DEPTH + (not isinstance(value, dict | list | tuple)):
+        levels = depth if isinstance(value, dict | list | tuple) else depth - 1
+        if levels > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
         if n_values > MAX_VALUES or n_characters > MAX_CHARACTERS:
             raise ValueError(_TOO_MANY if n_values > MAX_VALUES else _TOO_LONG)

@@ -71,7 +71,7 @@ def _policy_in(value: Any) -> Any:
 
 
 def _is_log(value: object) -> bool:
-    """The settings of `data` may have the same keys as arrays, but they list names."""
+    """Whether it is data itself. The settings of `data` may have the same keys, but list names."""
     if not isinstance(value, Mapping) or ("source" in value and not _is_array(value["source"])):
         return _is_frame(value) or bool(_policy_in(value))
     return any(key != "labels" and _is_array(part) for key, part in value.items())

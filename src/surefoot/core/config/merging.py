@@ -110,7 +110,7 @@ def _is_section(value: object, in_arguments: bool) -> bool:
 def _place(
     nested: dict[str, Any], path: list[str], value: Any, made: set[int], depth: int = 0
 ) -> None:
-    """`made` has the ids of our own mappings. One of the user's is copied before it is added to."""
+    """Put `value` at `path`. A mapping whose id is not in `made` is the user's, and is copied."""
     key, is_last = path[depth], depth == len(path) - 1
     in_arguments = not ARGUMENT_KEYS.isdisjoint(path[:depth])
     is_section = _is_section(value, in_arguments)

@@ -25,7 +25,7 @@ def is_rule(value: object) -> bool:
 
 
 def rule_name(rule: Any) -> str:
-    """The name under which `find_rule` gives it back. It imports nothing."""
+    """The name under which `find_rule` gives a rule back. It imports nothing."""
     if not is_rule(rule):
         raise ValueError(f"it must be {_FORMS}")
     if isinstance(rule, str):

@@ -31,7 +31,7 @@ class Cells:
         self._sheet, self._columns, self._decimal = sheet, columns, decimal
 
     def numbers(self, column: int) -> np.ndarray:
-        """Yes and no are 1 and 0. A percentage is read as it is written."""
+        """A column as floats. Yes and no are 1 and 0, and a percentage is read as it is written."""
         cells = self._sheet.cells[column]
         if cells.dtype.kind in "biuf":
             return cells.to_numpy(float, na_value=np.nan)
@@ -62,7 +62,7 @@ class Cells:
         return TableError(f"{where}, which is not a number. Fix that cell.")
 
     def _mark_of(self, column: int, texts: list[str]) -> str:
-        """The column's own cells decide, and then the other columns'."""
+        """A column's decimal mark. Its own cells decide, and then the other columns'."""
         proofs, doubtful = decimal_evidence(texts)
         if len(proofs) > 1:
             first, second = (self._where(column, text) for text in proofs.values())
@@ -109,7 +109,7 @@ def _texts(cells: Iterable[object]) -> list[str]:
 
 
 def _read(cell: object, mark: str) -> float | None:
-    """NaN for a gap, and None for text that is no number."""
+    """A cell's value: NaN for a gap, and None for text that is no number."""
     if not isinstance(cell, str):
         return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else None
     if (value := read_number(cell, mark)) is not None:

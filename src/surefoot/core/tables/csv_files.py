@@ -64,7 +64,7 @@ def read_csv(
     decimal: str | None = None,
     all_text: bool = False,
 ) -> Sheet:
-    """The header is the row with the most `known` stems, and is checked before the rest is read.
+    """A CSV file's cells. Its header is the row with the most `known` stems, and is checked first.
 
     `check_header` gives the columns that need only float32, which saves memory. pandas reads the
     columns that are plainly numbers, unless `all_text` asks it not to, since it may round their
@@ -107,7 +107,7 @@ def _open_text(open_bytes: Callable[[], IO[bytes]], encoding: str) -> IO[str]:
 
 
 def _count_lines(file: IO[bytes]) -> int:
-    """It refuses a workbook, and a file that unpacks to too much."""
+    """The number of lines. It refuses a workbook, and a file that unpacks to too much."""
     if (block := file.read(_HEAD_SIZE)).startswith(_WORKBOOKS):
         raise TableError("it is no text, but a workbook or a zip file. Save it as CSV UTF-8.")
     count, last = 0, block
@@ -120,7 +120,7 @@ def _count_lines(file: IO[bytes]) -> int:
 
 
 def _unquoted(open_text: OpenText) -> OpenText:
-    """A spreadsheet that has put each line in one cell saves each in quotes."""
+    """The text without the quotes that a spreadsheet adds when each line is in one cell."""
     with open_text() as file:
         try:
             lines = [",".join(cells) for cells in csv.reader(io.StringIO(_text(file)))]
@@ -134,7 +134,7 @@ def _text(file: IO[str], size: int = -1) -> str:
 
 
 def _find_head(open_text: OpenText, known: Collection[str]) -> _Head:
-    """The header is the first row with the most known names."""
+    """Find the separator and the header, which is the first row with the most known names."""
     with open_text() as file:
         text = _text(file, _HEAD_SIZE)
     if not text.strip():
@@ -165,7 +165,7 @@ def _parse_plain_numbers(
     decimal: str | None,
     as_float32: Collection[int],
 ) -> tuple[pd.DataFrame, str | None]:
-    """Also gives the decimal mark, if the first rows prove it."""
+    """The cells, with plain numbers parsed; and the decimal mark, if the first rows prove it."""
     proofs = {
         mark: {column for column, cell in head.cells() if _DECIMALS[mark].fullmatch(cell)}
         for mark in decimal or _DECIMALS
@@ -221,7 +221,7 @@ def _parse(open_text: OpenText, head: _Head, decimal: str, dtypes: dict[int, typ
 
 
 def _check_none_slipped(beyond: pd.Series, last: pd.Series) -> None:
-    """A cell beyond the header is a note if it has words, where the last column has numbers."""
+    """Refuse a cell beyond the header, unless it is a note: words after a column of numbers."""
     if len(beyond):
         ends_in_words = not all(is_number(str(cell)) for cell in last.dropna().head(_HEAD_ROWS))
         for row, cell in beyond.items():
@@ -230,7 +230,7 @@ def _check_none_slipped(beyond: pd.Series, last: pd.Series) -> None:
 
 
 def _short_rows(open_text: OpenText, head: _Head, sheet: Sheet) -> list[int]:
-    """Where many rows are short, the writer merely leaves out the blank cells at their ends."""
+    """The rows that lack a cell. If many do, the writer merely leaves out blanks at their ends."""
     width = len(head.header)
     ends_blank = sheet.cells[width - 1].isna()
     if not 0 < ends_blank.sum() <= max(_MOST_SHORT_ROWS * len(sheet), 1):
@@ -242,7 +242,7 @@ def _short_rows(open_text: OpenText, head: _Head, sheet: Sheet) -> list[int]:
 
 
 def _check_quotes(sheet: Sheet, separator: str) -> None:
-    """A cell may hold line breaks, but one that holds whole rows has swallowed them."""
+    """Refuse a cell that has swallowed whole rows. Mere line breaks are allowed."""
     number = re.compile(rf"[{separator}\n]-?\d")
 
     def holds_rows(cell: object) -> bool:

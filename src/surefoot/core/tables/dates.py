@@ -106,7 +106,7 @@ def _as_iso(match: re.Match[str], day: str, month: str) -> str:
 
 
 def _parse(texts: list[str]) -> np.ndarray:
-    """The slow parser, `mixed`, gets only what the fast ones cannot read."""
+    """Each text in seconds. The slow parser, `mixed`, gets only what the fast ones cannot read."""
     cells = pd.Series(texts, dtype=object)
     seconds = _read_as(cells, "ISO8601")
     rows = np.flatnonzero(np.isnan(seconds))

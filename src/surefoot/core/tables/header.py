@@ -19,7 +19,7 @@ class Header:
             self._by_name.setdefault(bare(name), []).append(number)
 
     def find(self, name: str) -> int | None:
-        """Its number, if there is such a column."""
+        """The number of the column of that name, if there is one."""
         found = self._by_name.get(bare(name), [])
         found = [number for number in found if self.names[number] == name] or found
         if len(found) > 1:

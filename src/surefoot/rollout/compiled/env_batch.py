@@ -26,15 +26,16 @@ from surefoot.kit.maths.moments import add_without_loss
 
 # The columns of a step's log. The length is 0 unless an episode ended; measures follow.
 FAULT, LENGTH, REWARD = range(3)
+# In the order in which `_fault` looks for them. The log counts them from 1, and has 0 for none.
 FAULTS = (
-    "",
+    RUNAWAY_ACTION,
     "The observation holds NaN or infinity (in {}). Fix the env.",
     "The reward is NaN or infinite (in {}). Fix the env.",
     "The action mask allows no action (in {}). Fix the env.",
-    RUNAWAY_ACTION,
     "The step's time, info['{key}'] (env.step_time), must be finite and 0 or more (in {}). "
     "Fix the env.",
 )
+_REDUCERS: dict[str, Any] = {"last": lambda _, value: value, "max": jnp.maximum, "min": jnp.minimum}
 
 
 class EnvStates(eqx.Module):
@@ -44,7 +45,7 @@ class EnvStates(eqx.Module):
     seen: Seen
     length: Array
     totals: Array  # The reward, then each measure.
-    totals_error: Array
+    totals_error: Array  # What rounding has taken from each sum.
 
 
 class BatchStep(eqx.Module):
@@ -94,7 +95,7 @@ class JaxEnvBatch:
         self.reductions = ({SUCCESS: "last"} if SUCCESS in info else {}) | dict(reductions)
         self.log_width = REWARD + 1 + len(self.reductions)
 
-    def start(self, key_data: Array, step: Any) -> EnvStates:
+    def start(self, key_data: Array, step: int | Array) -> EnvStates:
         """Every env at the start of an episode that begins after `step`."""
         return jax.vmap(self._reset)(counted_key(key_data, step, 2 * self._groups))
 
@@ -163,7 +164,7 @@ class JaxEnvBatch:
             [
                 total
                 if kind in ("sum", "mean")
-                else jnp.where(length == 1, value, _KEEP[kind](so_far, value))
+                else jnp.where(length == 1, value, _REDUCERS[kind](so_far, value))
                 for kind, total, so_far, value in zip(
                     kinds, sums, env_state.totals, values, strict=True
                 )
@@ -171,15 +172,7 @@ class JaxEnvBatch:
         )
         reported = jnp.where(kinds == "mean", totals / length, totals)
 
-        is_finite = _is_finite(env_state.seen) & _is_finite(seen)
-        ran_away = ~(jnp.abs(action.reals) <= action_limit(self.spaces.action)).all()
-        fault = jnp.select(
-            [ran_away, ~is_finite, ~jnp.isfinite(paid), self._is_stuck(env_state.seen)],
-            [4, 1, 2, 3],
-        )
-        if self.step_time:
-            duration = measures[self.step_time]
-            fault = jnp.where((fault > 0) | ((duration >= 0) & (duration < jnp.inf)), fault, 5)
+        fault = self._fault(env_state.seen, action, seen, paid, measures)
         log = jnp.stack([fault, length * (terminated | truncated), *reported], dtype=jnp.float32)
         # Nothing is chosen in a final state, so its mask may be empty.
         final = Seen(seen.observation, seen.mask | self._is_stuck(seen), seen.first)
@@ -188,15 +181,28 @@ class JaxEnvBatch:
         )
         return stepped, BatchStep(final, reward, terminated, truncated, measures), log
 
+    def _fault(
+        self, before: Seen, action: Action, after: Seen, reward: Array, measures: dict[str, Array]
+    ) -> Array:
+        """The number of the first of the `FAULTS` that a step has."""
+        checks = [
+            (jnp.abs(action.reals) <= action_limit(self.spaces.action)).all(),
+            _is_finite(before) & _is_finite(after),
+            jnp.isfinite(reward),
+            ~self._is_stuck(before),
+        ]
+        if self.step_time:
+            duration = measures[self.step_time]
+            checks.append((duration >= 0) & (duration < jnp.inf))
+        return jnp.select([~passed for passed in checks], list(range(1, len(checks) + 1)))
+
     def _is_stuck(self, seen: Seen) -> Array:
+        """Whether the mask leaves some choice with no option."""
         choices = jnp.split(seen.mask, self.spaces.action.masks.starts[1:])
         return ~jnp.stack([choice.any() | (not choice.size) for choice in choices]).all()
 
 
-_KEEP: dict[str, Any] = {"last": lambda _, value: value, "max": jnp.maximum, "min": jnp.minimum}
-
-
-def _checked(step: Any, method: str) -> JaxStep:
+def _checked(step: object, method: str) -> JaxStep:
     if not isinstance(step, JaxStep):
         raise InputError(f"A JaxEnv's {method} must return a JaxStep, not a {type(step).__name__}.")
     return step

@@ -40,6 +40,10 @@ from surefoot.runs.named_arrays import from_named, to_named
 from surefoot.settings.schema import RunSettings
 
 
+def _twin_name(env: JaxEnv) -> str | None:
+    return next((name for name, twin in TWINS.items() if twin is env), None)
+
+
 def _program(
     bound: BoundAlgorithm,
     env: JaxEnv,
@@ -52,16 +56,17 @@ def _program(
     size = group_size_of(bound.algorithm.experience())
     shown = wrapped(env, wrappers, time_limit, dict(reductions))
     envs = JaxEnvBatch(shown, bound.spaces, n_envs, time_limit, dict(reductions), step_time, size)
-    changes = f"{time_limit} {reductions} {wrappers}"
-    keys = (f"{name} {changes}" for name, twin in TWINS.items() if twin is env)
-    return CompiledProgram(learning_for(bound, n_envs, False), envs, next(keys, None))
+    twin = _twin_name(env)
+    env_key = twin and f"{twin} {time_limit} {reductions} {wrappers}"
+    return CompiledProgram(learning_for(bound, n_envs, False), envs, env_key)
 
 
 # A user's env may be changed between runs, so only the twins' programs are kept.
 _twin_program = lru_cache(maxsize=16)(_program)
 
 
-def _is_same(value: Any, other: Any) -> bool:
+def _is_same(value: object, other: object) -> bool:
+    """Whether an attribute is unchanged: the same object, or equal plain data or arrays."""
     if value is other or type(value) is not type(other):
         return value is other
     is_data = Arguments({"": value}).types.get("") != ["object"]
@@ -76,8 +81,9 @@ class CompiledLoop(Loop):
     def __init__(
         self, bound: BoundAlgorithm, env: JaxEnv, settings: RunSettings, history: History
     ) -> None:
-        self._history, self._seed, env = history, settings.seed, unwrapped(env)
-        self._env, self._is_twin = env, any(env is twin for twin in TWINS.values())
+        self._history, self._seed = history, settings.seed
+        self._env = env = unwrapped(env)
+        self._is_twin = _twin_name(env) is not None
         self._build = partial(
             _twin_program if self._is_twin else _program,
             bound,
@@ -90,7 +96,7 @@ class CompiledLoop(Loop):
         self._learning = self._program.learning
         self._replay_capacity = replay_capacity_for(self._learning, history.totals[0])
         self._keys = {name: key_data(settings.seed, name) for name in ("act", "env", "learn")}
-        self._ticks = 1
+        self._ticks = 1  # The next chunk's length. A tick is one step of every env.
         self._run: Callable[..., Any] | None = None
 
     @property
@@ -173,9 +179,8 @@ class CompiledLoop(Loop):
         faults = chunk.ticks[chunk.n_ticks - 1, :, FAULT]
         env = int(np.argmax(faults != 0))
         where = f"env {env} at step {self._history.step + env + 1}"
-        return TrainingError(
-            FAULTS[int(faults[env])].format(where, key=self._program.envs.step_time)
-        )
+        message = FAULTS[int(faults[env]) - 1]
+        return TrainingError(message.format(where, key=self._program.envs.step_time))
 
     def set_envs(self, name: str, value: Any) -> None:
         self._reach(name, lambda env: set_attributes(env, {name: value}))
@@ -190,7 +195,8 @@ class CompiledLoop(Loop):
                 "This run steps a compiled twin of the env, which has none of its attributes. "
                 "To reach the real env, train with backend='gymnasium'."
             )
-        result = use(env := copy_down_to(self._env, name))
+        env = copy_down_to(self._env, name)
+        result = use(env)
         before, after = vars(owner(self._env, name)), vars(owner(env, name))
         if not all(_is_same(value, before.get(key)) for key, value in after.items()):
             self._env, self._program, self._run = env, self._build(env), None

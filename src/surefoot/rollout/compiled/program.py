@@ -223,9 +223,10 @@ class CompiledProgram:
         now = collector.now + jnp.stack([collector.active, ended]).sum(1, dtype=jnp.int32)
         step, _ = now
         active = collector.active & ~ended if in_rounds else collector.active
-        return CollectorState(
+        collector = CollectorState(
             env_states, memory, segment, collector.row + 1, active, now, collector.window_start
-        ), Chunk(
+        )
+        return collector, Chunk(
             jax.lax.dynamic_update_index_in_dim(chunk.ticks, log, chunk.n_ticks, 0),
             jax.lax.dynamic_update_index_in_dim(chunk.steps, step, chunk.n_ticks, 0),
             chunk.n_ticks + 1,
@@ -241,9 +242,6 @@ class CompiledProgram:
         learner, report = self.learning.learn(
             learner, batch, window, constants["totals"], constants["learn"]
         )
-        active = jnp.ones_like(collector.active)
-        return (
-            learner,
-            replace(collector, row=0 * collector.row, active=active, window_start=collector.now),
-            report,
-        )
+        row, active = jnp.zeros_like(collector.row), jnp.ones_like(collector.active)
+        collector = replace(collector, row=row, active=active, window_start=collector.now)
+        return learner, collector, report

@@ -143,7 +143,7 @@ class Collector:
         return [*self._measures(pool.infos[env], keys), *last]
 
     def _measures(self, info: Mapping[str, Any], keys: Sequence[str]) -> list[float]:
-        """NaN stands for any that the env left out."""
+        """The values of these keys, with NaN for any that the env left out."""
         measures = read_measures(info, self._reductions, ended=False) if keys else {}
         return [measures.get(key, math.nan) for key in keys]
 
@@ -176,7 +176,7 @@ class Collector:
         return not any(self.active)
 
     def _rows_for(self, used: int) -> int:
-        """Whole episodes are padded to a power of two, so that learning seldom compiles again."""
+        """A segment's length. Episodes are padded to a power of two, so as to compile seldom."""
         return self.rows or max(1 << (used - 1).bit_length(), _FIRST_ROWS_FOR_EPISODES)
 
     def take_segment(self) -> Segment:
@@ -198,9 +198,8 @@ class Collector:
         return self._shows_at((self.row, env), self._as_shown(env, observation))
 
     def _shows_at(self, place: Place, observation: Any) -> bool:
-        self._next_seen.write(
-            place, observation, None, is_final=True
-        )  # That row is not yet in use.
+        # To compare them, it is packed into a row that is not yet in use.
+        self._next_seen.write(place, observation, None, is_final=True)
         views = self._seen.views, self._next_seen.views
         parts = [(own.reals, own.symbols, *own.images) for own in views]
         return all(np.array_equal(a[place], b[place]) for a, b in zip(*parts, strict=True))

@@ -156,7 +156,8 @@ class SegmentLoop(HostLoop):
 
     def _build(self) -> None:
         bound, pool, seed, n_envs = self._bound, self._pool, self._seed, self._n_envs
-        self._layout, n_agents = segment_layout(bound), pool.n_agents(self._team) if pool else 1
+        n_agents = pool.n_agents(self._team) if pool else 1
+        self._layout = segment_layout(bound)
         self._learning = learning_for(bound, n_envs * n_agents, True)
         steps = self._history.totals[0] if pool else math.inf  # An `Agent` never stops.
         self.device_state = DeviceState(self._learning, seed, self._goals, steps)
@@ -168,14 +169,14 @@ class SegmentLoop(HostLoop):
         )
         needs = self._learning.needs
         self._replay = needs if isinstance(needs, Replay) else None
-        # A replay schedule looks ahead, and must not count past the end either.
-        ahead = self._replay and (self._replay.train_freq, self._replay.target_update_interval or 0)
-        self._last_step = 2**31 - 1 - n_envs - max(ahead or (0,))
+        self._last_step = 2**31 - 1 - n_envs
+        if replay := self._replay:  # Its schedule looks ahead, and must not overflow either.
+            self._last_step -= max(replay.train_freq, replay.target_update_interval or 0)
         self._begin_window(0, 0)
 
     def _begin_window(self, step: int, episode: int) -> None:
         self._window_start = step, episode
-        self._next_due = self._replay.next_due(step) if self._replay else float("inf")
+        self._next_due = self._replay.next_due(step) if self._replay else math.inf
 
     @property
     def active(self) -> list[bool] | None:
@@ -229,10 +230,10 @@ class SegmentLoop(HostLoop):
 
     def snapshot(self) -> Snapshot:
         snapshot = self.device_state.snapshot()
-        snapshot.tree |= self._collecting()
+        snapshot.tree |= self._collector_snapshot()
         return snapshot
 
-    def _collecting(self) -> dict[str, Any]:
+    def _collector_snapshot(self) -> dict[str, Any]:
         collector = self._layout.collector_to_stored(self._collector.snapshot())
         return {"collector": collector, "window": self._window_start, **self._envs_snapshot()}
 

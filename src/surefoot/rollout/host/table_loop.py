@@ -53,10 +53,11 @@ class TableLoop(HostLoop):
         self._read_state = joint_state_reader(bound.spaces.observation)
         self._read_mask = joint_mask_reader(bound.spaces)
         self._decode = joint_action_decoder(bound.spaces.action)
-        self._places: list[StateRow] = [(0, None)] * n_envs
-        self._next_places = self._places.copy()
+        self._states: list[StateRow] = [(0, None)] * n_envs
+        self._next_states = self._states.copy()
         self._choices = [0] * n_envs
-        self._steps: dict[int, tuple[StateRow, float, float]] = {}
+        # Each env's next state, reward and discount, in this step.
+        self._outcomes: dict[int, tuple[StateRow, float, float]] = {}
         self._draws: list[list[float]] = []
         self._draws_block = -1
         self._sums = _Sums()
@@ -71,29 +72,29 @@ class TableLoop(HostLoop):
     def follow_totals(self) -> None:
         self._clock = Clock(0, 0, *self._history.spans)
 
-    def _place(self, observation: Any, mask: Any, is_final: bool = False) -> StateRow:
+    def _state_row(self, observation: Any, mask: Any, is_final: bool = False) -> StateRow:
         if mask is None and not self.was_given_masks:
             return self._read_state(observation), None
         self.was_given_masks = True
         return self._read_state(observation), self._read_mask(observation, mask, is_final)
 
     def show(self, env: int, observation: Any, mask: Any, first: bool = True) -> None:
-        self._places[env] = self._place(observation, mask)
+        self._states[env] = self._state_row(observation, mask)
 
     def begin(self, env: int, observation: Any, mask: Any) -> None:
-        self._next_places[env] = self._place(observation, mask)
+        self._next_states[env] = self._state_row(observation, mask)
 
     def record(
         self, env: int, observation: Any, mask: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
-        place = self._next_places[env] = self._place(observation, mask, terminated or truncated)
-        self._steps[env] = place, reward, 0.0 if terminated else self._algorithm.gamma
+        state = self._next_states[env] = self._state_row(observation, mask, terminated or truncated)
+        self._outcomes[env] = state, reward, 0.0 if terminated else self._algorithm.gamma
 
     def hold(self, env: int) -> None:
-        self._next_places[env] = self._places[env]
+        self._next_states[env] = self._states[env]
 
     def is_showing(self, env: int, observation: Any) -> bool:
-        state, _ = self._places[env]
+        state, _ = self._states[env]
         return self._read_state(observation) == state
 
     def abandon(self, env: int) -> None:
@@ -103,7 +104,7 @@ class TableLoop(HostLoop):
         clock, history = self._clock, self._history
         clock.step, clock.episode = history.step, history.episode
         epsilon = self._algorithm.chance_to_explore(clock)
-        for env, (state, allowed) in enumerate(self._places):
+        for env, (state, allowed) in enumerate(self._states):
             block, offset = divmod(clock.step + env, _DRAWS_AT_ONCE)
             if block != self._draws_block:
                 generator = np.random.default_rng(derive_words(self._seed, "act", block))
@@ -116,14 +117,14 @@ class TableLoop(HostLoop):
                 best = max([values[option] for option in allowed] if allowed else values)
                 options = [option for option in options if values[option] == best]
             self._choices[env] = options[int(pick * len(options))]
-        self._steps.clear()
+        self._outcomes.clear()
         return self._decode(self._choices)
 
     def finish_step(self, n_steps: int, finished: list[Finished]) -> None:
         table, sums, clock = self._table, self._sums, self._clock
         rate = self._algorithm.step_size(clock)
-        for env, ((next_state, allowed), reward, discount) in self._steps.items():
-            (state, _), choice = self._places[env], self._choices[env]
+        for env, ((next_state, allowed), reward, discount) in self._outcomes.items():
+            (state, _), choice = self._states[env], self._choices[env]
             values = table[next_state].tolist()
             best = max([values[option] for option in allowed] if allowed else values)
             q = table.item(state, choice)
@@ -133,7 +134,7 @@ class TableLoop(HostLoop):
             self._visited[state] = 1
             sums.squared_errors += error * error
             sums.values += q
-        self._places, self._next_places = self._next_places, self._places
+        self._states, self._next_states = self._next_states, self._states
         self._history.step += n_steps
         if finished:
             self._log(finished)
@@ -145,16 +146,15 @@ class TableLoop(HostLoop):
                 self.flush()
 
     def flush(self) -> None:
-        (count, n_steps, errors, values), history = astuple(self._sums), self._history
-        if count:
-            history.updates -= int(count)  # They were counted one by one, and now come again.
-            report = [count, errors / n_steps, values / n_steps, self._n_visited]
-            self._sums = _Sums()
-            self.is_sound = False
-            history.add_report(
-                history.step, report, _LAYOUT, [self._clock.step, self._clock.episode]
-            )
-            self.is_sound = True
+        sums, history, clock = self._sums, self._history, self._clock
+        if not sums.updates:
+            return
+        history.updates -= int(sums.updates)  # They were counted one by one, and now come again.
+        loss, mean_q = sums.squared_errors / sums.transitions, sums.values / sums.transitions
+        report = [sums.updates, loss, mean_q, self._n_visited]
+        self._sums, self.is_sound = _Sums(), False
+        history.add_report(history.step, report, _LAYOUT, [clock.step, clock.episode])
+        self.is_sound = True
 
     def weights(self) -> Weights:
         return eqx.tree_at(
@@ -162,20 +162,17 @@ class TableLoop(HostLoop):
         )
 
     def snapshot(self) -> Snapshot:
-        visited = np.frombuffer(self._visited, np.uint8)
-        return Snapshot(
-            {
-                "table": self._table,
-                "visited": visited,
-                "places": self._places,
-                "sums": astuple(self._sums),
-                **self._envs_snapshot(),
-            }
-        )
+        tree = {
+            "table": self._table,
+            "visited": np.frombuffer(self._visited, np.uint8),
+            "places": self._states,
+            "sums": astuple(self._sums),
+        }
+        return Snapshot(tree | self._envs_snapshot())
 
     def restore(self, snapshot: Snapshot) -> str | None:
         tree = snapshot.tree
         self._table, self._visited = np.array(tree["table"]), bytearray(tree["visited"].tobytes())
-        self._places = [(state, allowed) for state, allowed in tree["places"]]
+        self._states = [(state, allowed) for state, allowed in tree["places"]]
         self._sums, self._n_visited = _Sums(*tree["sums"]), sum(self._visited)
         return self._restore_envs(snapshot)

@@ -47,7 +47,7 @@ class TurnCollector(Collector):
         self._columns = np.arange(pool.size) * self._n_agents  # Each env's, whose turn it is.
         self._next_columns = self._columns.copy()
         self._closed: set[int] = set()  # The columns whose transition this step has finished.
-        self._key, self._calls = int(self.runner.constants[-1]), 0
+        self._key_word, self._calls = int(self.runner.constants[-1]), 0
 
     @property
     def has_transitions(self) -> bool:
@@ -72,7 +72,7 @@ class TurnCollector(Collector):
         if runner.memory:
             runner.select(slice(None), self._columns)
         # Agents that move at once share a step, and must not share its random draws.
-        runner.constants[-1] = self._key ^ self._calls
+        runner.constants[-1] = self._key_word ^ self._calls
         runner.constants[:2] = step, episode
         return runner.choose()
 
@@ -130,7 +130,8 @@ class TurnCollector(Collector):
             for decisions, own in zip(self._decisions, self.runner.decisions, strict=True):
                 decisions[self._filled[columns], columns] = own[envs]
             self.runner.advance_memory(envs)
-        self._columns[...], longest = self._next_columns, 0
+        self._columns[...] = self._next_columns
+        longest = 0
         for column in self._closed:
             self._filled[column] = filled = self._filled.item(column) + 1
             longest = max(longest, filled)

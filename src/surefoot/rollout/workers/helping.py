@@ -16,6 +16,7 @@ from surefoot.learning.device_state import DeviceState
 from surefoot.rollout.history import History
 from surefoot.rollout.workers.exact_loop import ExactLoop
 from surefoot.rollout.workers.messages import Failed
+from surefoot.rollout.workers.output import Output
 from surefoot.rollout.workers.pool import LocalTransport, WorkerPool
 from surefoot.rollout.workers.shipping import Job, pack
 from surefoot.rollout.workers.worker import Worker
@@ -27,7 +28,7 @@ _AS_IN_ONE_PROCESS = {"timeout": math.inf, "max_restarts": 0}
 
 
 class HelpedLoop(ExactLoop):
-    """Takes over from a host loop, and leaves the last of its envs where they are."""
+    """An `ExactLoop` that takes over from a host loop, and steps the last of its envs itself."""
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class HelpedLoop(ExactLoop):
 
     def _make_workers(self, job: Job) -> WorkerPool:
         self._own = _OwnShard(job, self._pool.from_env(self._shards[-1].first_env))
-        return _Helpers(self._settings, pack(replace(job, code=self._code)), self._own)
+        return _HelperPool(self._settings, pack(replace(job, code=self._code)), self._own)
 
     def take_over(self, tree: dict[str, Any]) -> str | None:
         """Go on from a host loop that has only just started. `tree` is as in its snapshot."""
@@ -63,7 +64,7 @@ class _OwnShard(Worker):
     """A worker within the learner's process, which it must leave as it is."""
 
     is_running = False  # Whether its envs are already where its first state has them.
-    has_news: Callable[[], bool]  # Whether another worker waits to be given more to do.
+    others_are_waiting: Callable[[], bool]  # To be given more to do.
     error: Exception | None = None
 
     def __init__(self, job: Job, pool: EnvList) -> None:
@@ -79,7 +80,7 @@ class _OwnShard(Worker):
         return None if self.is_running else super()._restore_envs(saved, seeds)
 
     def _must_report(self, deadline: float) -> bool:
-        return self.has_news() or super()._must_report(deadline)
+        return self.others_are_waiting() or super()._must_report(deadline)
 
     def answer(self, request: bytes) -> bytes:
         method, arguments = pickle.loads(request)
@@ -92,18 +93,19 @@ class _OwnShard(Worker):
 
 
 class _Transport(LocalTransport):
-    """The last worker is `own`. It does its work while the learner would wait for the others."""
+    """Local workers, of which one is `own`. That works while the learner waits for the others."""
 
-    own: _OwnShard
-    own_index: int
-    _request: Any = None
+    def __init__(self, output: Output, own: _OwnShard, own_index: int) -> None:
+        super().__init__(output)
+        self._own, self._own_index = own, own_index
+        self._request: Any = None
 
     def launch(self, index: int, is_replacement: bool) -> None:
-        if index != self.own_index:
+        if index != self._own_index:
             super().launch(index, is_replacement)
 
     def send(self, index: int, request: object) -> None:
-        if index == self.own_index:
+        if index == self._own_index:
             self._request = request
         else:
             super().send(index, request)
@@ -113,21 +115,22 @@ class _Transport(LocalTransport):
         if replies or self._request is None:
             return replies
         request, self._request = self._request, None
-        return [(self.own_index, self.own.answer(request))]
+        return [(self._own_index, self._own.answer(request))]
 
     def end(self, index: int, patience: float = 0) -> str:
-        return "failed" if index == self.own_index else super().end(index, patience)
+        return "failed" if index == self._own_index else super().end(index, patience)
 
 
-class _Helpers(WorkerPool):
+class _HelperPool(WorkerPool):
+    """A pool whose last worker is within the learner's process."""
+
     def __init__(self, settings: RunSettings, job: bytes, own: _OwnShard) -> None:
         super().__init__(settings, job)
         self._own = own
 
     def _connect(self) -> LocalTransport:
-        transport = _Transport(self.output)
-        transport.own, transport.own_index = self._own, (self._settings.workers or 1) - 1
-        self._own.has_news = transport.has_replies
+        transport = _Transport(self.output, self._own, (self._settings.workers or 1) - 1)
+        self._own.others_are_waiting = transport.has_replies
         return transport
 
     def _error(self, worker: Any, failure: Failed, what: str) -> Exception:

@@ -60,7 +60,8 @@ class WorkerLoop(Loop):
         mapping: PolicyMapping | None,
     ) -> None:
         self._history, self._settings, self._bound = history, settings, bound
-        self._shards, self._n_agents = shard_envs(settings), mapping.n_agents if mapping else 1
+        self._shards = shard_envs(settings)
+        self._n_agents = mapping.n_agents if mapping else 1
         needs, n_envs = bound.algorithm.experience(), settings.env.n_envs
         self._replays = isinstance(needs, Replay)
         self._is_synchronous, self._width = not self._replays, 0
@@ -95,7 +96,7 @@ class WorkerLoop(Loop):
         return Job(
             policy_steps=steps if is_native else None,
             model=None if is_native else (bound.algorithm, bound.setup.network, engine),
-            spaces=self._bound.spaces.to_data(),
+            spaces=bound.spaces.to_data(),
             source=source,
             mapping=mapping,
             reductions=settings.log.info,
@@ -239,10 +240,10 @@ class WorkerLoop(Loop):
         self.is_sound = True
 
     def _statistics(self, lag: int) -> dict[str, float]:
-        lags = (
-            {} if self._is_synchronous else {"policy_lag": lag, "dropped_segments": self._dropped}
-        )
-        return {**lags, "worker_restarts": self._workers.restarts}
+        restarts: dict[str, float] = {"worker_restarts": self._workers.restarts}
+        if self._is_synchronous:
+            return restarts
+        return {"policy_lag": lag, "dropped_segments": self._dropped, **restarts}
 
     def set_envs(self, name: str, value: Any) -> None:
         self._workers.call_envs("set_envs", name, value)
@@ -276,9 +277,7 @@ class WorkerLoop(Loop):
         self._workers.close()
 
 
-def _converted(saved: dict[str, Any], collector: Callable[[Any], Any]) -> dict[str, Any]:
-    """The worker pool's snapshot, to or from the form in which it is stored."""
-    states = [
-        each and each | {"collector": collector(each["collector"])} for each in saved["states"]
-    ]
+def _converted(saved: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """The worker pool's snapshot, with each collector converted to or from its stored form."""
+    states = [each and each | {"collector": convert(each["collector"])} for each in saved["states"]]
     return saved | {"states": states}

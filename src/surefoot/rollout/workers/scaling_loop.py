@@ -49,7 +49,7 @@ class ScalingLoop(SegmentLoop):
     """
 
     _pool: EnvList
-    _helped: Loop | None = None
+    _helped: Loop | None = None  # The loop that has taken over, if workers have started.
     _step_seconds = 0.0
 
     def __init__(
@@ -121,11 +121,15 @@ class ScalingLoop(SegmentLoop):
         from surefoot.rollout.workers.helping import HelpedLoop
 
         settings = self._settings.changed(workers=count)
-        own = self._history, self._pool, self.device_state, self._code
+        shared = self._history, self._pool, self.device_state
         try:
-            self._helped = loop = HelpedLoop(self._bound, self._source, settings, *own)
+            loop = HelpedLoop(self._bound, self._source, settings, *shared, self._code)
+            self._helped = loop
             loop.replay_obstacle = self.replay_obstacle
-            problem = loop.restore(snapshot) if snapshot else loop.take_over(self._collecting())
+            if snapshot:
+                problem = loop.restore(snapshot)
+            else:
+                problem = loop.take_over(self._collector_snapshot())
             if snapshot or not problem:
                 self.n_workers, self.settled = loop.n_workers, loop.settled
                 return problem

@@ -79,15 +79,15 @@ class Worker:
 
         `restarts` workers have held this shard before. `changes` are what a callback has set.
         """
-        self._shard, self._job = shard, (job := self._unpack(packed_job))
+        job = self._unpack(packed_job)
+        self._shard, self._job = shard, job
         spaces, width = Spaces.from_data(job.spaces), job.n_envs or shard.n_envs
         if job.policy_steps:
             policy_step = job.policy_steps[width]
         else:
             policy_step = _jax_policy_step(job, spaces, width, shard.index)
-        self._pool = self._open_pool(
-            derive_seed(job.seed, "global", shard.index, restarts, request.step)
-        )
+        global_seed = derive_seed(job.seed, "global", shard.index, restarts, request.step)
+        self._pool = self._open_pool(global_seed)
         if self._pool.size != shard.n_envs:
             raise InputError(
                 f"The factory made {self._pool.size} envs here and {shard.n_envs} before. "
@@ -225,13 +225,13 @@ class Worker:
 
 
 def _describe(error: BaseException) -> Failed:
-    itself = None
+    pickled = None
     with suppress(Exception):
-        itself = cloudpickle.dumps(error)
+        pickled = cloudpickle.dumps(error)
     if isinstance(error, SurefootError):
         will_recur = isinstance(error, InputError | OutgrownError)
-        return Failed(str(error), "", isinstance(error, InputError), will_recur, itself)
-    return Failed(f"{type(error).__name__}: {error}", traceback.format_exc(), False, error=itself)
+        return Failed(str(error), "", isinstance(error, InputError), will_recur, pickled)
+    return Failed(f"{type(error).__name__}: {error}", traceback.format_exc(), False, error=pickled)
 
 
 def _follow_x64(uses_x64: bool) -> None:

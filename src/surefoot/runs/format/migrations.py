@@ -16,7 +16,7 @@ Tree = dict[str, Any]
 
 def migrate(kind: str, tree: Tree, written_in: int) -> Tree:
     """Change `tree` in place. `kind`: a tensor file's, `config`, `meta`, `race` or `study`."""
-    settings = tree if kind == "config" else tree.get("settings")
+    settings = _settings(kind, tree)
     for number in range(written_in + 1, FORMAT + 1):
         _STEPS[number](kind, tree)
         if isinstance(settings, dict) and isinstance(own := settings.get("algorithm"), dict):
@@ -50,6 +50,10 @@ def _fill_in(settings: Tree, defaults: Tree) -> None:
             settings.setdefault(key, None if value == {} else value)
         elif isinstance(section := settings.setdefault(key, {}), dict):
             _fill_in(section, value)
+
+
+def _settings(kind: str, tree: Tree) -> object:
+    return tree if kind == "config" else tree.get("settings")
 
 
 def _loop(kind: str, tree: Tree) -> Tree:
@@ -91,7 +95,7 @@ def _keep_short_atari_ids_bare(settings: Any) -> None:
 
 
 def _to_format_2(kind: str, tree: Tree) -> None:
-    if isinstance(settings := tree if kind == "config" else tree.get("settings"), dict):
+    if isinstance(settings := _settings(kind, tree), dict):
         settings.setdefault("limits", {})  # The definition cannot spell an empty mapping.
         _keep_short_atari_ids_bare(settings)
     for arrays in _named_arrays(kind, tree):
@@ -122,7 +126,7 @@ def _to_format_2(kind: str, tree: Tree) -> None:
 
 
 def _number_the_tables(node: Any) -> None:
-    """A network read one table at most, so its arrays for the rows had no number in their names."""
+    """Put the table's number in the names of arrays for rows. There used to be one at most."""
     if isinstance(node, dict):
         for name in list(node):
             if match := re.fullmatch(
@@ -146,10 +150,10 @@ def _to_format_3(kind: str, tree: Tree) -> None:
     set_memories_apart(tree, _loop(kind, tree))
     for state in filter(None, _loop(kind, tree).get("crew", {}).get("states", ())):
         state.setdefault("steps", None)
-    match tree if kind == "config" else tree.get("settings"):
+    match _settings(kind, tree):
         case {"env": {"restore": True} as env}:  # It was the default, so nobody had asked for it.
             env["restore"] = "auto"
-    match tree if kind == "config" else tree.get("settings"):
+    match _settings(kind, tree):
         case {"env": {"wrappers": [_, *_], "backend": "auto"} as env}:  # They all ran on the host.
             env["backend"] = "gymnasium"
     if kind == "meta":

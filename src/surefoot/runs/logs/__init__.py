@@ -1,1 +1,1 @@
-"""A run's CSV logs: written as training goes, and read however they were saved since."""
+"""A run's logs: their binary record, their exports, and reading them back."""

@@ -25,7 +25,7 @@ class Standing:
     def of(
         cls, key: str, limit: float, values: np.ndarray, is_seen: bool, distinct: int
     ) -> "Standing":
-        """`values` has one for each episode, and `distinct` says how many were no repeats."""
+        """The standing of one value for each episode. Of those, `distinct` were no repeats."""
         sample = SampleMean.of(values, distinct)
         # The next episode might have had an event that none of these had.
         error = 1 / distinct if distinct > 1 and not values.any() else sample.error
@@ -33,7 +33,7 @@ class Standing:
 
     @property
     def excess(self) -> float:
-        """0 if the mean is within the limit, and otherwise up to 1."""
+        """How far the mean is over the limit, on a scale from 0, for within it, to 1."""
         if self.mean <= self.limit:
             return 0.0
         gap = (self.mean - self.limit) / (abs(self.mean) + (abs(self.limit) or 1))
@@ -41,7 +41,7 @@ class Standing:
 
     @property
     def is_met(self) -> bool | None:
-        """None if the env has never given the key."""
+        """Whether the mean is within the limit. None if the env has never given the key."""
         return not self.excess if self.is_seen else None
 
     @property
@@ -61,13 +61,11 @@ class Standing:
 def logged_standings(
     table: Table, rows: slice, limits: Mapping[str, float], unseen: Collection[str] = ()
 ) -> list[Standing]:
-    """One for each limit, over some rows of a run's episodes or evaluations."""
+    """Each limit's standing, over some rows of a run's episodes or evaluations."""
     found = []
     for key, limit in limits.items():
         column = table.columns.get(measure_column(key))
-        values = (
-            np.zeros(len(range(len(table))[rows])) if column is None else np.array(column[rows])
-        )
+        values = np.zeros(len(table))[rows] if column is None else np.array(column[rows])
         found.append(Standing.of(key, limit, values, key not in unseen, len(values)))
     return found
 
@@ -75,7 +73,7 @@ def logged_standings(
 def unseen_keys(
     keys: Collection[str], tables: Mapping[str, Table], info_keys: Collection[str]
 ) -> list[str]:
-    """Those that a run's envs never gave. `info_keys` is as of its last checkpoint."""
+    """The keys that a run's envs never gave. `info_keys` is as of its last checkpoint."""
 
     def is_logged(key: str) -> bool:
         columns = (tables[name].columns.get(measure_column(key)) for name in ("episodes", "evals"))
@@ -87,7 +85,7 @@ def unseen_keys(
 def latest_standings(
     config: Mapping[str, Any], tables: Mapping[str, Table], info_keys: Collection[str]
 ) -> list[Standing]:
-    """A run's last evaluation's or, if it has none, its last episodes'."""
+    """The standings in a run's last evaluation or, if it has none, in its last episodes."""
     evals, episodes = tables["evals"], tables["episodes"]
     table, count = (evals, 1) if evals else (episodes, max(len(episodes) // 10, 1))
     limits = config.get("limits") or {}

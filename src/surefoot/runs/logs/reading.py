@@ -38,7 +38,7 @@ def read_csv_log(path: Path) -> Table:
 
 
 def _read_unedited(content: bytes, required: tuple[str, ...]) -> dict[str, np.ndarray] | None:
-    """None unless the file is as Surefoot writes it. Its last row may be unfinished."""
+    """The columns of a file as Surefoot wrote it, or else None. Its last row may be unfinished."""
     head, _, body = content.rstrip(b"\0").partition(b"\n")  # A power cut can leave zeros.
     with suppress(ValueError, csv.Error):
         cells = next(csv.reader([head.decode(errors="surrogateescape")], strict=True))

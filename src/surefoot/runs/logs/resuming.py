@@ -33,7 +33,7 @@ def at_checkpoint(table: Table, file: Path, checkpoint: Mapping[str, Any]) -> tu
 
 
 def _check_episodes_are_whole(columns: Mapping[str, np.ndarray], file: Path) -> None:
-    """They may not be, in a run that has only its CSV files."""
+    """Refuse an episode with a blank cell, which a run that has only its CSV files may have."""
     for name in FIRST_COLUMNS["episodes"]:
         if len(blank := columns["episode"][np.isnan(columns[name])]):
             raise InputError(

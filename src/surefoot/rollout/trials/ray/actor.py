@@ -44,11 +44,8 @@ class TrialActor:
         leave_signals_to_parent()
         os.environ.update(variables)
         use_compile_cache()
-        self._keeper, self._children, self._printed = (
-            Supervisor(),
-            Supervisor(),
-            SimpleQueue[bytes](),
-        )
+        self._keeper, self._children = Supervisor(), Supervisor()
+        self._printed = SimpleQueue[bytes]()
         self._keeper.start(0, _keep_scratch_folder, self._printed.put)
         [(_, self._scratch), *_] = self._keeper.receive(_SECONDS_TO_START)
         files.lay_out(self._scratch)

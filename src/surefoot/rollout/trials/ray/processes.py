@@ -36,7 +36,7 @@ class _LostError(Exception):
 
 
 class RayProcesses:
-    """Stands in for a `Supervisor`, while this process is connected to the cluster.
+    """Runs jobs on Ray actors, with a `Supervisor`'s methods. It needs a connection to the cluster.
 
     A thread sees each job through. It takes whichever actor is free, so a job whose node is lost
     waits for the next one, and never for that node. Ray ends the actors if this process dies.

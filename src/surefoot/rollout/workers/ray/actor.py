@@ -9,7 +9,7 @@ from surefoot.rollout.workers.worker import Worker
 
 
 class WorkerActor:
-    """Its node may not see the run's folder, so its output travels with its replies."""
+    """A `Worker` on Ray. Its node may not see the run's folder, so output goes with its replies."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         import ray

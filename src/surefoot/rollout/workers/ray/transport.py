@@ -13,7 +13,7 @@ logger = logging.getLogger("surefoot")
 
 
 class RayTransport:
-    """A `LocalTransport`, but for actors. They are this process's, so Ray ends them if it dies."""
+    """Workers as actors, with a `LocalTransport`'s methods. Ray ends them if this process dies."""
 
     def __init__(self, settings: RunSettings, output: Output) -> None:
         self._ray, self._output, self._parallel = import_ray(), output, settings.parallel
