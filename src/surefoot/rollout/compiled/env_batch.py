@@ -185,9 +185,11 @@ class JaxEnvBatch:
         self, before: Seen, action: Action, after: Seen, reward: Array, measures: dict[str, Array]
     ) -> Array:
         """The number of the first of the `FAULTS` that a step has."""
+        is_in_range = (jnp.abs(action.reals) <= action_limit(self.spaces.action)).all()
+        was_finite = _is_finite(before)
         checks = [
-            (jnp.abs(action.reals) <= action_limit(self.spaces.action)).all(),
-            _is_finite(before) & _is_finite(after),
+            is_in_range | ~was_finite,  # A policy that is shown NaN is not to blame for giving it.
+            was_finite & _is_finite(after),
             jnp.isfinite(reward),
             ~self._is_stuck(before),
         ]

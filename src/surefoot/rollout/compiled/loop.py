@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot.core.errors import InputError, TrainingError
+from surefoot.core.errors import DivergedError, InputError, TrainingError
 from surefoot.envs.arguments import Arguments
 from surefoot.envs.compiled.protocol import JaxEnv
 from surefoot.envs.compiled.twins import TWINS
 from surefoot.envs.compiled.wrappers import unwrapped, wrapped
 from surefoot.envs.pools.reaching import call_attribute, copy_down_to, owner, set_attributes
+from surefoot.envs.spaces.actions.runaway import RUNAWAY_ACTION
 from surefoot.envs.wrappers.base import BuiltInWrapper
 from surefoot.envs.wrappers.chain import as_built_in
 from surefoot.kit.experience import group_size_of
@@ -180,7 +181,8 @@ class CompiledLoop(Loop):
         env = int(np.argmax(faults != 0))
         where = f"env {env} at step {self._history.step + env + 1}"
         message = FAULTS[int(faults[env]) - 1]
-        return TrainingError(message.format(where, key=self._program.envs.step_time))
+        kind = DivergedError if message == RUNAWAY_ACTION else TrainingError
+        return kind(message.format(where, key=self._program.envs.step_time))
 
     def set_envs(self, name: str, value: Any) -> None:
         self._reach(name, lambda env: set_attributes(env, {name: value}))

@@ -88,7 +88,7 @@ class _OwnShard(Worker):
             with machine.as_one_of_several():
                 reply = getattr(self, method)(*arguments)
         except Exception as error:
-            self.error, reply = error, Failed(str(error), "", is_bad_input=False)
+            self.error, reply = error, Failed(str(error))
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
 

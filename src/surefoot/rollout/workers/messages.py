@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.core.errors import SurefootError, TrainingError
 from surefoot.native.policy_step import Segment
 
 SLICE_SECONDS = 0.5
@@ -54,7 +55,7 @@ class Failed:
     """The reply to a request that raised."""
 
     summary: str
-    traceback: str  # Empty for Surefoot's own errors, whose message says it all.
-    is_bad_input: bool
+    traceback: str = ""  # Empty for Surefoot's own errors, whose message says it all.
+    kind: type[SurefootError] = TrainingError  # What the learner raises, if it gives up.
     will_recur: bool = False  # In a worker that took this one's place.
     error: bytes | None = None  # The exception itself, if it can be pickled.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from surefoot.core.errors import InputError, TrainingError
+from surefoot.core.errors import InputError
 from surefoot.core.processes.child import serve
 from surefoot.core.processes.supervisor import Supervisor
 from surefoot.rollout.workers.messages import (
@@ -158,13 +158,13 @@ class WorkerPool:
                 name = "start_timeout" if worker.opened_at is None else "timeout"
                 if worker.waited > (seconds := getattr(self._parallel, name)) + SLICE_SECONDS:
                     summary = f"it gave no answer for {seconds:g} s (parallel.{name})"
-                    worker.request, worker.failure = None, Failed(summary, "", is_bad_input=False)
+                    worker.request, worker.failure = None, Failed(summary)
 
     def _handle_reply(self, worker: _WorkerState, packed: bytes | None) -> None:
         method, worker.request, index = worker.request, None, worker.shard.index
         if packed is None:
             fate, worker.has_exited = self._transport.end(index), True
-            worker.failure = Failed(f"it {fate}", self.output.take_tail(index), is_bad_input=False)
+            worker.failure = Failed(f"it {fate}", self.output.take_tail(index))
             return
         reply = pickle.loads(packed)
         if isinstance(reply, Failed) and method != "call_envs":
@@ -207,8 +207,7 @@ class WorkerPool:
     def _error(self, worker: _WorkerState, failure: Failed, what: str) -> Exception:
         message = f"Worker {worker.shard.index} {what}: {failure.summary}"
         self.output.note(worker.shard.index, message)
-        kind = InputError if failure.is_bad_input else TrainingError
-        return kind(f"{message}\n{failure.traceback}".strip())
+        return failure.kind(f"{message}\n{failure.traceback}".strip())
 
     def snapshot(self) -> dict[str, Any]:
         """Each worker's state, or None for one that is dead, hung or still starting."""

@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from surefoot.core.errors import InputError, SurefootError
+from surefoot.core.errors import DivergedError, InputError, SurefootError, TrainingError
 from surefoot.core.seeds import derive_seed, derive_words
 from surefoot.envs.code import EnvCode
 from surefoot.envs.multi_agent.policy_mapping import map_agents
@@ -228,10 +228,11 @@ def _describe(error: BaseException) -> Failed:
     pickled = None
     with suppress(Exception):
         pickled = cloudpickle.dumps(error)
-    if isinstance(error, SurefootError):
-        will_recur = isinstance(error, InputError | OutgrownError)
-        return Failed(str(error), "", isinstance(error, InputError), will_recur, pickled)
-    return Failed(f"{type(error).__name__}: {error}", traceback.format_exc(), False, error=pickled)
+    if not isinstance(error, SurefootError):
+        return Failed(f"{type(error).__name__}: {error}", traceback.format_exc(), error=pickled)
+    kinds = (kind for kind in (InputError, DivergedError) if isinstance(error, kind))
+    will_recur = isinstance(error, InputError | OutgrownError)
+    return Failed(str(error), "", next(kinds, TrainingError), will_recur, pickled)
 
 
 def _follow_x64(uses_x64: bool) -> None:
