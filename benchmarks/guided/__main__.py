@@ -25,6 +25,8 @@ from benchmarks.scores.rows import FIRST_SEED
 
 ROWS = rows.ROWS | transfer.ROWS
 SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
+# These runs take a second each, and their seeds differ more than their settings do.
+_MORE_SEEDS = {"privileged-cartpole": range(FIRST_SEED, FIRST_SEED + 21)}
 RESULTS_FILE, RUNS = records.RESULTS / "guided.json", ROOT / "runs" / "guided"
 _SHARES = ("solved", "fault", "wins", "losses")
 _AGAINST_THE_RULE = {
@@ -57,7 +59,7 @@ def tables() -> str:
     results, online = records.read(RESULTS_FILE), records.read(records.RESULTS / "applied.json")
 
     def seeds_of(name: str) -> list[dict[str, float]]:
-        keys = (f"{name}/seed-{seed}" for seed in SEEDS)
+        keys = (f"{name}/seed-{seed}" for seed in _MORE_SEEDS.get(name, SEEDS))
         return [results[key]["figures"] for key in keys if key in results]
 
     def cell(name: str, figure: str, form: str) -> str:
@@ -100,8 +102,8 @@ def main() -> None:
     options = parser.parse_args()
     if not (names := [name for name in ROWS if any(fnmatch(name, p) for p in options.patterns)]):
         parser.error("no row matches; --help lists them")
-    for seed in () if options.table else SEEDS[: options.seeds]:
-        for name in names:
+    for name in () if options.table else names:
+        for seed in _MORE_SEEDS.get(name, SEEDS)[: options.seeds]:
             score(name, seed, options.redo)
     print(tables())
 

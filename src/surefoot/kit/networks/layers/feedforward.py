@@ -43,20 +43,29 @@ def runs_on_cpu() -> bool:
 
 def initial_weights(key: Array, inputs: int, outputs: int, scale: float) -> Array:
     """An orthogonal matrix with gain `scale` (Saxe et al., 2014)."""
-    if isinstance(key, jax.core.Tracer):
-        return jax.nn.initializers.orthogonal(scale)(key, (inputs, outputs), jnp.float32)
     # NumPy has finished long before XLA would have compiled a QR for this shape.
-    draws = normal_draws(key, (max(inputs, outputs), min(inputs, outputs)))
-    q = scale * _orthonormal(np.asarray(draws, np.float64))
-    return jax.device_put(np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32))
+    make, words = partial(_orthogonal, inputs, outputs, scale), jax.random.key_data(key)
+    if isinstance(key, jax.core.Tracer):
+        result = jax.ShapeDtypeStruct((inputs, outputs), jnp.float32)
+        return jax.pure_callback(make, result, words, vmap_method="sequential")
+    return jax.device_put(make(words))
+
+
+def _orthogonal(inputs: int, outputs: int, scale: float, words: Array) -> np.ndarray:
+    draws = _normal(words, (max(inputs, outputs), min(inputs, outputs)))
+    q = scale * _orthonormal(draws.astype(np.float64))
+    return np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32)
 
 
 def normal_draws(key: Array, shape: tuple[int, ...]) -> Array:
     """Standard normal numbers for initial weights. Unlike XLA's, they are alike on any machine."""
     if isinstance(key, jax.core.Tracer):
         return jax.random.normal(key, shape, jnp.float32)
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    return jax.device_put(generator.standard_normal(shape).astype(np.float32))
+    return jax.device_put(_normal(jax.random.key_data(key), shape))
+
+
+def _normal(words: Array, shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(np.asarray(words)).standard_normal(shape).astype(np.float32)
 
 
 def _orthonormal(matrix: np.ndarray) -> np.ndarray:
