@@ -77,7 +77,7 @@ def tables() -> str:
         for task in TASKS
     )
     others = (
-        [name, figure, cell(name, figure, ".1%" if figure.startswith(_SHARES) else ",.4g")]
+        [name, figure, cell(name, figure, ".1%" if figure.startswith(_SHARES) else ",.6g")]
         for name in ROWS
         if name.rpartition("-")[0] not in {row for row, _ in _AGAINST_THE_RULE.values()}
         for figure in next(iter(seeds_of(name)), ())
