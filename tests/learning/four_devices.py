@@ -14,7 +14,7 @@ from surefoot.learning.compute.devices import Devices
 from surefoot.learning.learners import off_policy
 from surefoot.runs import tensor_file
 from surefoot.runs.tensor_file import read_tree
-from surefoot.training import launch
+from surefoot.training.session import opening_words
 from tests.support import Wander, assert_same_runs, stop_after, surefoot, train
 
 # A hidden layer of 20 units and minibatches of 48 rows are easy to find in a compiled program.
@@ -109,7 +109,7 @@ def test_a_run_resumes_exactly_and_goes_on_anywhere(tmp_path, monkeypatch):
 @pytest.fixture
 def card(monkeypatch):
     """`auto` takes the second device, and acting on JAX treats it as far away."""
-    for module in (placement, launch):
+    for module in (placement, opening_words):
         monkeypatch.setattr(module, "first_gpu", lambda _: CARD)
     monkeypatch.setattr(placement, "_LEAST_WORK_FOR_A_GPU", 0)
     monkeypatch.setattr(acting, "runs_on_cpu", lambda: False)

@@ -8,7 +8,8 @@ from surefoot.envs.compatibility.info import look_up
 from surefoot.envs.compatibility.values import read_reward
 from surefoot.envs.durations import as_duration, missing_duration
 from surefoot.envs.spaces.actions.masks import JOINT_KEY, mask_in
-from surefoot.envs.spaces.observations import MASK_KEY, BadValueError
+from surefoot.envs.spaces.observations import MASK_KEY
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.kit import Spaces
 from surefoot.learning.datasets.recording import Recording
 from surefoot.learning.datasets.transitions import Transitions

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.kit import Spaces
 from surefoot.learning.datasets.transitions import Rows, Transitions, first_forbidden
 
