@@ -34,6 +34,10 @@ def is_quick_to_resume(folder, name):
     return name in QUICK_TO_RESUME[folder.name]
 
 
+def names_code(stored):
+    return "agents" in stored.name or "factory" in stored.name
+
+
 def runs(is_quick=lambda folder, name: True):
     return [
         pytest.param(
@@ -59,7 +63,7 @@ def assert_resumes_whole(stored, folder):
     """Stop it at once: all that its checkpoint held must be in the one that it then saves."""
     shutil.copytree(stored, folder)
     before = arrays_of(RunFolder(folder).checkpoints.load_newest())
-    sf.resume(folder, trust="agents" in stored.name, progress=False, max_seconds=1e-9)
+    sf.resume(folder, trust=names_code(stored), progress=False, max_seconds=1e-9)
     (saved,) = RunFolder(folder).checkpoints.files()
     assert f'"format": {FORMAT}'.encode() in saved.read_bytes().replace(b"\\", b"")
     after = arrays_of(RunFolder(folder).checkpoints.load_newest())
@@ -82,7 +86,7 @@ def arrays_of(checkpoint):
 @pytest.mark.parametrize(("stored", "facts"), runs(is_quick_to_resume))
 def test_a_stored_run_opens_whole_and_trains_on(stored, facts, tmp_path, caplog):
     assert_resumes_whole(stored, folder := tmp_path / "run")
-    run = sf.resume(folder, trust="agents" in stored.name, progress=False, max_seconds=None)
+    run = sf.resume(folder, trust=names_code(stored), progress=False, max_seconds=None)
     assert (run.resumed_from, run.stopped_by) == (facts["steps"], "steps")
     assert "afresh" not in caplog.text
     assert "edited" not in caplog.text

@@ -57,6 +57,9 @@ def test_frame_differences_compare_each_colour_with_itself(first):
 def test_initial_weights_are_orthogonal():
     weight = np.asarray(initial_weights(jax.random.key(0), 3, 7, 2.0))
     assert_allclose(weight @ weight.T, 4 * np.eye(3), atol=1e-5)
+    keys = jnp.stack([jax.random.key(0), jax.random.key(1)])
+    traced = jax.vmap(lambda key: initial_weights(key, 3, 7, 2.0))(keys)
+    assert (traced[0] == weight).all() and (traced[1] != weight).all()
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])

@@ -91,6 +91,9 @@ def _contents(value: Any) -> Iterator[bytes]:
             yield from _contents(part)
     elif hasattr(value, "__array__"):
         array = value.__array__()
-        yield repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+        yield from _contents(array.tolist()) if array.dtype.hasobject else [array.tobytes()]
+    elif isinstance(value, list | tuple) and any(map(_is_array, value[:1])):
+        for part in value:  # Their `repr` would leave out the middle of a large array.
+            yield from _contents(part)
     else:
         yield repr(value).encode()
