@@ -101,7 +101,10 @@ class Hinted(gym.Env):
 def test_the_clones_score_is_given_beside_the_datas(shows, tmp_path, capsys):
     data = {"source": lambda _, info: info["hint"], "episodes": 20, "cloning_steps": 500}
     settings = TINY_PPO | {"data": data, "env_kwargs": {"shows": shows}, "eval": {"every": 50}}
-    train("ppo", Hinted, 100, out=tmp_path, progress=True, **settings)
+    if shows:
+        train("ppo", Hinted, 100, out=tmp_path, progress=True, **settings)
+    else:  # A group's run is stored before it reads its data.
+        sf.sweep("ppo", Hinted, 100, seeds=[0], out=tmp_path, preset=False, **settings)
     said = " ".join(capsys.readouterr().err.split())
     scores = re.search(r"the clone ([\d.]+), the data 1010", said)
     assert float(scores[1]) == pytest.approx(1010 if shows else 1002.5, abs=1.5)

@@ -422,3 +422,9 @@ def test_refuses_before_the_first_step(env, rule, settings, words, tmp_path):
 def test_an_error_in_the_rule_is_laid_at_its_door():
     with pytest.raises(ZeroDivisionError, match="Raised in the rule"):
         train(Dial, lambda *_: 1 / 0)
+
+
+def test_a_policy_that_never_faced_its_rule_is_not_called_the_rule(capsys):
+    unjudged = {"eval": {"every": 0, "final_episodes": 0}, "progress": True}
+    support.train("ppo", Showing, 100, improve=copying, **TINY_PPO | unjudged)
+    assert "its policy may be behind the rule" in " ".join(capsys.readouterr().err.split())

@@ -17,8 +17,8 @@ from surefoot.envs.compatibility.values import read_flag, read_reward
 from surefoot.envs.durations import read_duration
 from surefoot.envs.episode_statistics import Finished
 from surefoot.envs.pools.notices import text_notices
-from surefoot.envs.spaces.observations import BadValueError
 from surefoot.envs.spaces.sizing import as_setting
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.kit import QNetwork, QTable, Replay, Spaces
 from surefoot.learning.bound_algorithm import bind
 from surefoot.learning.compute.devices import find_devices, on_device

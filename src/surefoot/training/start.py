@@ -56,7 +56,7 @@ def start_run(
             stack.enter_context(folder.locked())
             check_same_run(folder, parts.settings, launch.trust)
             return carry_on(folder, parts, launch)
-        data_line = begin(parts, new.weights)
+        data_lines = begin(parts, new.weights)
         signals = stack.enter_context(Signals())
         if out is not None:
             folder = RunFolder(out(parts.settings) if callable(out) else out)
@@ -64,8 +64,8 @@ def start_run(
             new.prepare_folder(folder, parts, parts.settings)
             write_json(folder.config_file, parts.settings.to_data())
         new.introduce(progress := Progress(launch.progress), parts, folder)
-        if data_line:
-            progress.say(data_line)
+        if data_lines:
+            progress.say(data_lines)
         session = Session(parts, folder, progress, was_loaded=new.weights is not None)
         return session.run(launch.callbacks, signals, launch.deadline)
 

@@ -180,7 +180,8 @@ class WarmStart:
             if self._teams:
                 raise InputError("The loaded policy has teams. Give one's file, in RUN/policies.")
             return _take(self._weights, self._spaces, bounds[""])
-        arrays, notes = {}, []
+        arrays: Arrays = {}
+        notes = []
         for team, (agent, *_) in (mapping.teams or {"": mapping.learners}).items():
             own = self._take_for(str(agent), bounds[team])
             arrays |= {f"{team}/{name}" if team else name: x for name, x in own.arrays.items()}

@@ -71,9 +71,11 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
     earlier, checkpoint = folder.read_config(), folder.checkpoints.load_newest()
     was_loaded = folder.start_file.exists()
     session = Session(parts, folder, progress, was_loaded)
-    if checkpoint is None:
-        begin(parts, read_tree(folder.start_file, "weights") if was_loaded else None)
-        update_record(folder, **describe_platform(parts.device))  # It was only planned elsewhere.
+    data_lines = None
+    if checkpoint is None:  # It was only planned, perhaps on another machine.
+        data_lines = begin(parts, read_tree(folder.start_file, "weights") if was_loaded else None)
+        platform = describe_platform(parts.device)
+        update_record(folder, data_scores=parts.history.data_scores, **platform)
     else:
         _check_fits(checkpoint, parts, earlier)
     if settings.env.n_envs != (n_envs := flatten(earlier).get("env.n_envs", 1)):
@@ -92,6 +94,8 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
         keep_later_results(folder, first_step)
         store_changes(folder, settings)
         introduce(progress, parts, folder, f"from step {first_step:,}")
+        if data_lines:
+            progress.say(data_lines)
         try:
             return session.run(launch.callbacks, signals)
         finally:

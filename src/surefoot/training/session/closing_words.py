@@ -102,7 +102,9 @@ def closing_words(run: Run, rewards: str, is_finished: bool, was_loaded: bool) -
 
 def _what_to_use(run: Run) -> str:
     """For a run that improves a rule. Only its best policy has had to beat that."""
-    if not (run.best_policy and run.best_policy.steps):
+    if run.best_policy is None:
+        return "It was never evaluated, so its policy may be behind the rule."
+    if not run.best_policy.steps:
         return (
             "No policy beat the rule on fresh episodes, so keep the rule. This run's policy is the "
             "rule itself."

@@ -51,8 +51,7 @@ class Storage:
         self._events = EventFile(folder.root, history.tables)
         self._saved_step: int | None = None
         self._saved_best: Policy | None = None
-        self._saved_score: object = read_record(folder).best_score
-        self._has_noted_jax = False
+        self._recorded = dict(vars(read_record(folder)))
         self._in_use = FilesInUse()
         self._note_checkpoint()
         folder.checkpoints.clear_leftovers()
@@ -101,27 +100,29 @@ class Storage:
                 _save_policy(best, self.folder.best_file, self.folder.teams / "best")
             self._saved_best = best
 
-    def _write_score(self) -> None:
-        """Keep the best policy's score on fresh episodes in `meta.json`, for `compare`."""
-        step, score = self._state.evaluations.best_step, self._state.evaluations.final_score
-        record = score and {"step": step, "episodes": len(score.returns), "figures": figures(score)}
-        if record and self._state.settings.eval.final_env_kwargs:
-            record["period"] = "test"
-        if record != self._saved_score:
+    def _record(self, **fields: object) -> None:
+        """Write to `meta.json` those of these fields that have changed."""
+        if changes := {name: own for name, own in fields.items() if own != self._recorded[name]}:
             with self._in_use.tolerated(_REMEDY):
-                update_record(self.folder, best_score=record)
-                self._saved_score = record
+                update_record(self.folder, **changes)
+                self._recorded |= changes
+
+    def _best_score(self) -> dict[str, object] | None:
+        """The best policy's score on fresh episodes, as `compare` reads it."""
+        step, score = self._state.evaluations.best_step, self._state.evaluations.final_score
+        if score is None:
+            return None
+        record = {"step": step, "episodes": len(score.returns), "figures": figures(score)}
+        return record | {"period": "test"} if self._state.settings.eval.final_env_kwargs else record
 
     def save(self) -> None:
         """Write a checkpoint. It comes last, so that all that it counts on is on disk before it."""
         state, step = self._state, self._history.step
         self._signals.wants_checkpoint, self._saved_step = False, step
         policy = state.latest_policy()
-        self._write_score()
-        if tasks_on_jax and not self._has_noted_jax:
-            with self._in_use.tolerated(_REMEDY):
-                update_record(self.folder, used_jax=True)
-                self._has_noted_jax = True
+        self._record(best_score=self._best_score())
+        if tasks_on_jax:
+            self._record(used_jax=True)
         snapshot, keep = state.snapshot(policy), state.settings.checkpoint.keep
         self.write_logs(sync=True)
         with self._in_use.tolerated(_REMEDY):
@@ -144,8 +145,7 @@ class Storage:
 
     def write_status(self, status: Status) -> None:
         """Record how the run has stopped."""
-        with self._in_use.tolerated(_REMEDY):
-            update_record(self.folder, status=status, stopped_at=self._history.step)
+        self._record(status=status, stopped_at=self._history.step)
 
 
 def _save_policy(policy: Policy, file: Path, teams: Path) -> None:
