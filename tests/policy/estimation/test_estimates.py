@@ -238,6 +238,22 @@ def test_one_long_episode_is_valued_as_a_whole():
     assert_finds(estimate, sf.evaluate(steer, Endless, 1).mean)
 
 
+@pytest.mark.parametrize(("episodes", "length"), [(1, 1000), (6, 300)])
+def test_a_rule_that_runs_a_stock_down_past_the_log_is_declined(episodes, length):
+    """The log never runs out, so it cannot show what that costs."""
+    random, rows = np.random.default_rng(1), []
+    for episode in range(episodes):
+        stock = 50.0
+        for _ in range(length):
+            order, sold = 5 + (50 - stock) / 50 + random.uniform(-3, 3), random.uniform(3, 7)
+            rows.append((episode, stock, order, 3 * sold - order))
+            stock += order - sold
+    log = pd.DataFrame(rows, columns=["episode", "observation", "action", "reward"])
+    pair = spaces.Box(0, 1000, (1,)), spaces.Box(0, 10, (1,))
+    estimate = sf.evaluate(lambda *_: [4.5], pair, data=log).estimate
+    assert estimate.mean is None and "hardly ever went" in estimate.reason
+
+
 def test_a_short_log_and_pictures_are_declined():
     assert "too short" in str(sf.evaluate(shut, Tank, data=log_of(Tank, shut, 0.5, episodes=3)))
     pair = spaces.Box(0, 255, (16, 16, 3), np.uint8), spaces.Discrete(2)

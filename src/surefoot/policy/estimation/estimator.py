@@ -155,8 +155,11 @@ class Estimator:
     def _by_model(self, target: TargetPolicy) -> SampleMean | None:
         if self._model is None:
             return None
+        log = self._log
+        # Each stretch from a logged start would hide a slow effect, such as a stock that runs out.
+        stretches = min(round(log.stretches), _LONGEST_MODELLED // log.lengths.max())
         try:
-            played = self._model.play(target.act, self._random("play"))
+            played = self._model.play(target.act, stretches, self._random("play"))
         except Exception as error:  # A rule need not be able to act in a state that is made up.
             if not is_users_fault(error):
                 raise
@@ -171,7 +174,7 @@ class Estimator:
         members, each = played.returns.shape
         noise = played.returns.var(1, ddof=1).mean()
         spread = max(played.returns.mean(1).var(ddof=1) - noise / each, 0)
-        variance = spread + noise / (members * each) + noise / len(self._log.lengths)
+        variance = spread + noise / (members * each) + noise * stretches / len(log.lengths)
         unknown = 1 - np.mean(is_covered & played.is_familiar)
         return self._widened(played.returns.mean(), variance, _BIAS_OF_THE_MODEL, unknown)
 

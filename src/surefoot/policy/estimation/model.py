@@ -24,6 +24,7 @@ _STEPS_PLAYED, _FEWEST_PLAYED, _MOST_PLAYED = 6000, 6, 200  # By each member.
 _USUAL = 0.99  # The share of logged steps that lie no further from the rest than a familiar one.
 # A step lies outside its neighbours if it is this many times their spread from their centre.
 _OUTSIDE, _LEAST_SPREAD = 1.25, 0.1
+_MARGIN = 0.05  # Of a column's range. A state further beyond it than this is unfamiliar.
 
 
 class ModelRollouts(NamedTuple):
@@ -72,6 +73,7 @@ class DynamicsModel:
             self._trees.append(KDTree(places[held]))
         some = places[random.choice(rows[0], 2000)]
         self._reach = np.quantile(self._neighbours(0, some)[0][:, -1], _USUAL)
+        self._edges, self._margins = _open_edges(states), _MARGIN * np.ptp(states, axis=0)
 
     def _places(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Points among which like steps are near, and different choices are well apart."""
@@ -82,31 +84,45 @@ class DynamicsModel:
         return self._trees[member].query(places, _NEIGHBOURS, eps=0.5)
 
     def play(
-        self, act: Callable[[np.ndarray, bool], np.ndarray], random: np.random.Generator
+        self,
+        act: Callable[[np.ndarray, bool], np.ndarray],
+        stretches: int,
+        random: np.random.Generator,
     ) -> ModelRollouts:
-        """Play from logged starts. `act` takes some states, and whether they are the first."""
+        """Play from logged starts, for so many of the log's `stretches` on end.
+
+        `act` takes some states, and whether they are the first. The result is for one stretch.
+        """
         log = self._log
-        count = np.clip(math.ceil(_STEPS_PLAYED / log.lengths.mean()), _FEWEST_PLAYED, _MOST_PLAYED)
-        episodes = np.resize(random.permutation(len(log.lengths)), _MEMBERS * count)
+        count = math.ceil(_STEPS_PLAYED / log.lengths.mean() / stretches)
+        count = np.clip(count, _FEWEST_PLAYED, _MOST_PLAYED)
+        starts = np.arange(0, len(log.lengths), stretches)
+        episodes = np.resize(random.permutation(starts), _MEMBERS * count)
         states, horizons = log.steps.states[log.steps.first][episodes], log.horizons[episodes]
         returns, is_on = np.zeros(len(states)), np.ones(len(states), bool)
         recent: list[np.ndarray] = []
         seen = []
-        for time in range(horizons.max()):
-            actions, left = act(states, time == 0), np.maximum(horizons - time, 1)
+        overshoot = np.zeros(states.shape)  # How far past the log's range each state would be.
+        for time in range(stretches * horizons.max()):
+            actions = act(states, time == 0)
+            left_in_all = np.maximum(stretches * horizons - time, 1)
+            left = (left_in_all - 1) % horizons + 1
             places = self._places(states, actions)
             recent = [places, *(recent[:_LAGS] or [places] * _LAGS)]
             encoded = self._inputs(states, left, actions)
             changes, rewards, ends, is_familiar = self._step(encoded, recent, is_on, random)
+            is_familiar &= (np.abs(overshoot) <= self._margins).all(1)
             seen.append([own[is_on] for own in (states, left, actions, is_familiar)])
             returns += rewards * is_on
-            is_on &= ~ends & (left > 1)
+            is_on &= ~ends & (left_in_all > 1)
             if not is_on.any():
                 break
+            reached = states + overshoot + changes
+            overshoot = reached - reached.clip(*self._edges)
             states = np.where(is_on[:, None], self._as_logged(states + changes), states)
         *steps, is_familiar = map(np.concatenate, zip(*seen, strict=True))
-        length = len(is_familiar) / len(returns)
-        return ModelRollouts(returns.reshape(_MEMBERS, -1), length, steps, is_familiar)
+        length = len(is_familiar) / len(returns) / stretches
+        return ModelRollouts(returns.reshape(_MEMBERS, -1) / stretches, length, steps, is_familiar)
 
     def _step(
         self,
@@ -143,6 +159,14 @@ class DynamicsModel:
             low, high = levels[np.maximum(above - 1, 0)], levels[above]
             columns.append(np.where(values - low < high - values, low, high))
         return np.column_stack(columns)
+
+
+def _open_edges(states: np.ndarray) -> list[np.ndarray]:
+    """Each column's lowest and highest. One that the log often sat on is a wall, and no edge."""
+    return [
+        np.where((states == end).sum(0) < _NEIGHBOURS, end, beyond)
+        for end, beyond in ((states.min(0), -np.inf), (states.max(0), np.inf))
+    ]
 
 
 def _loss(outputs: Array, targets: Array) -> Array:
