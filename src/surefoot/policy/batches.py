@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
 
 from surefoot.core.errors import InputError
 from surefoot.core.seeds import derive_seed
-from surefoot.envs.spaces.observations import BadValueError
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.policy.serving import Served
 from surefoot.rollout.runner import PolicyPlayer
 

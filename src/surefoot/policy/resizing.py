@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
-from surefoot.envs.spaces.observations import TooManyRowsError
+from surefoot.envs.spaces.writers import TooManyRowsError
 from surefoot.learning.bound_algorithm import BoundAlgorithm, Weights
 from surefoot.learning.resizing.spaces import SpaceResizer
 from surefoot.learning.resizing.weights import resized

@@ -30,8 +30,8 @@ from surefoot.envs.pools.opening import SecondCopyError, open_pool
 from surefoot.envs.pools.pool import Pool
 from surefoot.envs.pools.vector import VectorPool
 from surefoot.envs.source import EnvSource
-from surefoot.envs.spaces.observations import BadValueError
 from surefoot.envs.spaces.wording import brief
+from surefoot.envs.spaces.writers import BadValueError
 from surefoot.kit import Spaces
 from surefoot.learning.bound_algorithm import can_bind
 from surefoot.policy.mapping import for_evaluation

@@ -71,5 +71,5 @@ def diagnose(run: Any) -> Findings:
         logs = Logs(logged.config, tables, spaces, *facts, teams)
     found = Findings(findings_of(logs))
     found._doubts = [] if found else list(doubts(logs))
-    found._has_baseline = bool(logs.settings.get("eval.baseline") or logs.settings.get("improve"))
+    found._has_baseline = logs.has_baseline
     return found
