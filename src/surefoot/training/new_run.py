@@ -123,8 +123,9 @@ class NewRun:
         """Look at the env, where it decides a setting that the user has left open."""
         settings, tuned = self.resolved.settings, self.resolved.tuned
         is_timed = settings.steps is None and settings.max_seconds
-        if self._loaded and (settings.agents.central_critic or settings.network.privileged):
-            self._loaded.leave_privileged_unless_served(source.peek())
+        has_own_critic = settings.agents.central_critic or settings.network.privileged
+        if self._loaded and (has_own_critic or settings.actions.in_force):
+            self._loaded.fit_to(source.peek(), settings)
         elif is_timed and "algorithm.learning_starts" in tuned and not settings.data.source:
             # Random play must leave time to learn.
             self._step_seconds = seconds_per_step(source, settings.actions.total)

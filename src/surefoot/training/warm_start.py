@@ -14,6 +14,7 @@ from surefoot.core.config.sources import Source
 from surefoot.core.errors import InputError
 from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.multi_agent.policy_mapping import PolicyMapping, state_size_of
+from surefoot.envs.spaces.actions.codec import ActionCodec
 from surefoot.envs.spaces.nesting import without_keys
 from surefoot.envs.spaces.pair import misfit
 from surefoot.envs.spaces.sizing import as_setting
@@ -66,7 +67,8 @@ class WarmStart:
     def __init__(self, policy: Policy | PathLike, trust: bool) -> None:
         self._identity: Identity | None = None
         self._keeps_central_critic = True
-        self._lacked_keys: list[str] = []
+        self._lacked_keys: list[str] = []  # The privileged keys that the new env lacks.
+        self._unfit_actions: list[str] = []  # The keys of `actions` that its actions cannot have.
         if isinstance(policy, Policy):
             trained = whole(policy)
             self._teams = [own.to_tree() for own in trained.teams.values()]
@@ -121,23 +123,37 @@ class WarmStart:
         sections = {"algorithm": own, "network": network, "env": kept_env, "agents": agents}
         if self._spaces.has_proposal:
             sections["improve"] = stored["improve"]
-        return sections | {"actions": self._spaces.action.settings.in_force}
+        in_force = self._spaces.action.settings.in_force
+        actions = {key: x for key, x in in_force.items() if key not in self._unfit_actions}
+        return sections | {"actions": actions}
 
-    def leave_privileged_unless_served(self, env: Any) -> None:
-        """From here on a central critic, or a privileged key, carries over only if `env` has it."""
+    def fit_to(self, env: Any, settings: RunSettings) -> None:
+        """From here on, carry over only the settings for critics and actions that `env` serves."""
         game = game_in(env)
-        if self._spaces.privileged and not self._settings["env"]["wrappers"]:  # They may add it.
-            space = getattr(env, "single_observation_space", None) or env.observation_space
-            seen = [own for own, _ in game.spaces.values()] if game else [space]
-            self._lacked_keys = [
-                key
-                for key in self._spaces.privileged
-                if all(without_keys(own, [key]) == own for own in seen)
-            ]
-        try:
-            self._keeps_central_critic = bool(game and state_size_of(env))
-        except InputError:
-            self._keeps_central_critic = False
+        if settings.agents.central_critic:
+            try:
+                self._keeps_central_critic = bool(game and state_size_of(env))
+            except InputError:
+                self._keeps_central_critic = False
+        if settings.env.wrappers:  # They may change the spaces.
+            return
+        if game:
+            seen, actions = zip(*game.spaces.values(), strict=True)
+        else:
+            seen = (getattr(env, "single_observation_space", None) or env.observation_space,)
+            actions = (getattr(env, "single_action_space", None) or env.action_space,)
+        self._lacked_keys = [
+            key
+            for key in self._spaces.privileged
+            if all(without_keys(own, [key]) == own for own in seen)
+        ]
+        codecs, n_choices = list(map(ActionCodec, actions)), len(self._spaces.action.options)
+        applies = {
+            "ordered": any(own.options for own in codecs),
+            "total": any(len(own.real_entries) == 1 for own in codecs),
+            "joint_mask": any(len(own.options) == n_choices for own in codecs),
+        }
+        self._unfit_actions = [key for key in applies if not applies[key]]
 
     def with_exploration_continued(self, resolved: Resolved) -> RunSettings:
         """The settings with exploration where the policy left it. Other schedules start again."""

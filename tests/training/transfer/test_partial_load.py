@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import surefoot as sf
+from surefoot.training.launch import Launch
+from surefoot.training.new_run import NewRun
 from tests.support import Corridor, train
 
 FIRST, SECOND = (f"policy.actor.torso.stack.layers.{n}" for n in range(2))
@@ -45,6 +47,22 @@ def test_it_takes_what_fits_and_says_so(saved, env, settings, taken, said, caplo
         name = f"{layer}.weight"
         assert np.array_equal(new.get(name), saved.weights[name]) == (layer in taken), layer
     assert said in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "before", "after", "is_kept"),
+    [
+        ("ordered", True, Discrete(4), Box(0, 1, (2,)), False),
+        ("ordered", True, Discrete(4), Discrete(5), True),
+        ("total", 1.0, Box(0, 1, (2,)), Discrete(2), False),
+        ("joint_mask", True, MultiDiscrete([2, 2]), MultiDiscrete([2, 2, 2]), False),
+    ],
+)
+def test_settings_for_actions_carry_over_only_to_their_kind(key, value, before, after, is_kept):
+    spaces = Corridor.observation_space, before
+    policy = sf.Agent("ppo", *spaces, hidden=[4], actions={key: value}).policy
+    with NewRun("ppo", [], Launch(env=env_with(actions=after)), False, policy).built() as parts:
+        assert parts.settings.actions.in_force == ({key: value} if is_kept else {})
 
 
 def test_a_whole_policy_gets_no_warning(saved, caplog):
