@@ -14,11 +14,13 @@ from typer.testing import CliRunner
 import surefoot as sf
 from surefoot.cli.main import app
 from surefoot.envs.compatibility.rules import Rule
+from surefoot.envs.settings import EnvSettings
 from surefoot.kit import Spaces
 from surefoot.learning.datasets.from_table import read_log
 from surefoot.policy.estimation import model, networks
 from surefoot.policy.estimation.estimator import Estimator
 from surefoot.policy.estimation.log import Steps
+from surefoot.policy.evaluation.api import RuleWithEnv
 from surefoot.settings.data import DataSettings, LogInMemory
 from tests.games import Nim, one_stick
 from tests.support import tiny_ppo, train
@@ -252,6 +254,15 @@ def test_a_rule_that_runs_a_stock_down_past_the_log_is_declined(episodes, length
     pair = spaces.Box(0, 1000, (1,)), spaces.Box(0, 10, (1,))
     estimate = sf.evaluate(lambda *_: [4.5], pair, data=log).estimate
     assert estimate.mean is None and "hardly ever went" in estimate.reason
+
+
+def test_steps_that_differ_in_length_are_declined():
+    pair = Spaces(Tank.observation_space, Tank.action_space)
+    held = LogInMemory(log_of(Tank, shut, 0.6))
+    log = read_log(DataSettings(source=held), pair, True)
+    rule = RuleWithEnv(steer, env=EnvSettings(step_time="days"))
+    estimate = Estimator(Steps.of(log), pair, 0).estimate(rule, greedy=True)
+    assert estimate.mean is None and "env.step_time" in estimate.reason
 
 
 def test_a_short_log_and_pictures_are_declined():

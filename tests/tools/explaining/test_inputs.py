@@ -33,6 +33,14 @@ def test_each_number_column_and_image_is_one_input():
     }
 
 
+@pytest.mark.parametrize("keys", [["level"], ["level", "secret"]])
+def test_a_privileged_key_is_no_input_and_may_be_absent(keys):
+    space = spaces.Dict(dict.fromkeys(keys, spaces.Box(0, 1, (1,))))
+    settings = EnvSettings(names={"level": ["depth"], "secret": ["wind"]})
+    (found,) = find_inputs(space, ActionCodec(spaces.Discrete(8)), settings, ["secret"])
+    assert found.name == "depth"
+
+
 def test_too_few_names_are_refused():
     with pytest.raises(InputError, match="needs 3"):
         inputs_of(spaces.Box(0, 1, (3,)), ["a", "b"])

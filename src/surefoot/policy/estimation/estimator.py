@@ -86,6 +86,7 @@ class Estimator:
                 else:
                     is_covered = self._coverage(actions, agreement)
                     covered = float(is_covered.mean())
+                    _check_steps_are_alike(who)
                     value = self._value(target, actions, agreement, is_covered)
         except _CannotTellError as error:
             return Estimate(logged=log.mean_return, covered=covered, reason=str(error))
@@ -228,6 +229,16 @@ class Estimator:
     def _size(self, mean: float) -> float:
         """How large returns are, even where they average 0."""
         return max(abs(mean), math.sqrt(np.mean(self._log.returns**2)))
+
+
+def _check_steps_are_alike(who: Trained | Rule) -> None:
+    """Both estimators give a policy as many steps as the logged episodes had."""
+    env = who.settings.env if isinstance(who, Trained) else getattr(who, "env", None)
+    if env and env.step_time:
+        raise _CannotTellError(
+            "its steps differ in length (env.step_time), so its episodes would hold another number "
+            "of them than the logged ones. That takes a simulator."
+        )
 
 
 def _check_covered(share: float, steps: str, least: float) -> None:

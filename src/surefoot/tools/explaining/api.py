@@ -9,7 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from surefoot.core.config.merging import within
 from surefoot.core.config.settings import Count, Settings
 from surefoot.core.config.sources import Source, as_sources
 from surefoot.core.errors import InputError, import_extra
@@ -155,9 +154,8 @@ def _explained(
     settings, scorer, intervention = trained.settings, simulator.scorer, simulator.intervention
     criteria, episodes = Criteria.of(settings), simulator.share(_SHARE_TO_REPORT, 3)
     actions = ActionCodec(intervention.action_space, ActionSettings(total=settings.actions.total))
-    inputs = find_inputs(intervention.observation_space, actions, settings.env)
     hidden = settings.network.privileged  # A short rule must do without these too.
-    inputs = [own for own in inputs if not within(".".join(map(str, own.path)), *hidden)]
+    inputs = find_inputs(intervention.observation_space, actions, settings.env, hidden)
 
     def beside(ours: Evaluation, theirs: Evaluation | None) -> Evaluation:
         """`ours` judged beside `theirs`, on the episodes that both have played."""

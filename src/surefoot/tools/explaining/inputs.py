@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from surefoot.core.config.merging import within
 from surefoot.core.errors import InputError
 from surefoot.envs.names import fit_names, number_names
 from surefoot.envs.settings import EnvSettings
@@ -88,20 +89,25 @@ def _with_leaf(value: Any, path: Path, leaf: Any) -> Any:
     return {**value, key: part}
 
 
-def find_inputs(space: gym.Space, actions: ActionCodec, settings: EnvSettings) -> list[Input]:
-    """The inputs of the env itself, beneath any wrappers. An action mask is no input."""
+def find_inputs(
+    space: gym.Space, actions: ActionCodec, settings: EnvSettings, hidden: Sequence[str] = ()
+) -> list[Input]:
+    """The inputs of the env itself, beneath any wrappers, but for masks and `hidden` keys."""
+    given = settings.names
+    if isinstance(given, dict):  # The env may lack the hidden keys altogether.
+        given = {key: own for key, own in given.items() if not within(key, *hidden)}
     try:
-        names = fit_names(settings.names, space)
+        names = fit_names(given, space)
     except InputError:
         if not settings.wrappers:
             raise
         names = {}  # They are for what the wrappers give.
     lengths = {entry.shape[0] for entry in actions.real_entries if entry.shape}
     lengths |= {len(actions.options), *actions.options, *(n - 1 for n in actions.options)}
-    found = [(path, leaf) for path, leaf in observed_leaves(space) if path[:1] != (MASK_KEY,)]
     return [
         each
-        for path, leaf in found
+        for path, leaf in observed_leaves(space)
+        if not within(".".join(map(str, path)), MASK_KEY, *hidden)
         for each in _inputs_of(path, leaf, names.get(path, ()), lengths, settings.channels)
     ]
 
