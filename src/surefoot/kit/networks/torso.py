@@ -103,13 +103,19 @@ def torsos_of(model: PyTree) -> list[Torso]:
 
 
 def check_privileged(spaces: Spaces, model: PyTree, algorithm: str) -> None:
-    """Refuse privileged keys that are not there, that leave nothing, or that no critic reads."""
+    """Refuse privileged keys that are absent, leak, leave nothing, or that no critic reads."""
     codec = spaces.observation
     for key in spaces.privileged:
         if not any(within(entry_name(entry), key) for entry in codec.privileged):
             raise InputError(
                 f"network.critic.privileged takes keys of a Dict observation, and {key!r:.80} is "
                 f"none that a network reads in {codec}. Correct it, or set it to []."
+            )
+        earlier = f"previous_observation.{key}"
+        if any(within(entry_name(entry), earlier) for entry in codec.for_actors):
+            raise InputError(
+                f"The wrapper 'previous' would show the actor the privileged key {key!r:.80}, one "
+                f"step late. Add {earlier!r:.120} to network.critic.privileged."
             )
     if not codec.for_actors:
         raise InputError(

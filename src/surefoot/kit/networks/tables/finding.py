@@ -1,6 +1,7 @@
 """From `network.rows` and an env's spaces to the tables, and to the action's place beside them."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from surefoot.core.errors import InputError
 from surefoot.envs.spaces.entries import Entry
@@ -25,7 +26,7 @@ def find_tables(spaces: Spaces, network: NetworkSettings) -> tuple[Table, ...]:
     groups = _groups(entries, spaces, network)
     layout = _layout(spaces, network, {group[0].shape[0] for group in groups})
     tables = [_table(group, layout, network) for group in groups]
-    for entry, following in zip(entries, [*entries[1:], None], strict=True):
+    for entry, following in zip_longest(entries, entries[1:]):
         if entry.is_padded and not entry.is_edges:
             edges = Table((following,), True) if following and following.is_edges else None
             tables.append(Table((entry,), has_padding=True, edges=edges))
