@@ -18,7 +18,7 @@ from surefoot.settings.resolving import resolve
 from surefoot.training.warm_start import WarmStart
 from tests.games import Exchange
 from tests.support import TINY_DQN, TINY_PPO, Corridor, train
-from tests.training.tabular import table
+from tests.training.tabular import table, write_pay
 
 FALLING = {"type": "linear", "start": 1.0, "end": 0.2}
 
@@ -31,6 +31,13 @@ def test_its_settings_carry_over_and_what_differs_is_printed(capsys):
     said = capsys.readouterr().err
     assert "algorithm.initial_value was 0.5 and is now 0.25" in said
     assert "gamma" not in said
+
+
+def test_only_a_keyword_that_is_given_a_value_stops_being_drawn(tmp_path):
+    saved = table(write_pay(tmp_path), 10, randomize={"pay": [1, 2]}).policy
+    for key, drawn in (("size", {"pay": [1, 2]}), ("pay", None)):
+        base = WarmStart(saved, trust=True).settings_under(None, None, [{"env.kwargs": {key: 3}}])
+        assert base["env"]["randomize"] == drawn
 
 
 @pytest.mark.parametrize(

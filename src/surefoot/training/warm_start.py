@@ -48,7 +48,7 @@ from surefoot.settings.stored import is_same_code, named_keys
 
 logger = logging.getLogger("surefoot")
 _SHAPING_OBSERVATIONS = ("wrappers", "channels", "atari", "browser", "$types")
-_MAKING_THE_ENV = ("id", "kwargs", "names", "max_episode_steps")
+_MAKING_THE_ENV = ("id", "kwargs", "randomize", "names", "max_episode_steps")
 # A policy's file lacks SAC's temperature. Too low, it rises again; too high, it blurs the actor.
 _TRAINED_TEMPERATURE = 0.01
 
@@ -103,11 +103,15 @@ class WarmStart:
         if env is None or is_same_code(env, stored_env["id"]):
             kept += _MAKING_THE_ENV
             if not any(within(key, "env.kwargs", "kwargs") for key in named):
-                kept += ["max_rows", "randomize"]
+                kept.append("max_rows")
         if is_same_algorithm and ("id" in kept or env == stored_env["id"]):
             kept.append("n_envs")
         kept.append("step_time")  # It gives `gamma` its unit.
         kept_env = {key: value for key, value in stored_env.items() if key in kept}
+        if ranges := kept_env.get("randomize"):  # A keyword that is given a value is not drawn.
+            given = {key.removeprefix("env.") for key in named}
+            drawn = {key: own for key, own in ranges.items() if f"kwargs.{key}" not in given}
+            kept_env["randomize"] = drawn or None
         if self._live:  # Their arguments may be objects that cannot be stored.
             kept_env |= {k: getattr(self._live.env, k) for k in ("kwargs", "wrappers") if k in kept}
         carries = {"central_critic": self._keeps_central_critic}
