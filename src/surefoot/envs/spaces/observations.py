@@ -31,14 +31,12 @@ from surefoot.envs.spaces.nesting import (
 )
 from surefoot.envs.spaces.padding import PaddedTable, table_name
 from surefoot.envs.spaces.wording import brief
-from surefoot.envs.spaces.writers import BadValueError, TooManyRowsError, Writer
+from surefoot.envs.spaces.writers import BadValueError, Writer
 
 if TYPE_CHECKING:
     from jax import Array
 
     from surefoot.envs.spaces.arrays import Observation
-
-__all__ = ["MASK_KEY", "BadValueError", "ObservationCodec", "TooManyRowsError"]
 
 MASK_KEY = "action_mask"
 
