@@ -116,3 +116,16 @@ def test_a_users_text_stays_text_and_leaves_room(tmp_path):
     assert minidom.parse(str(tmp_path / "a.svg"))
     assert axes.get_legend().get_texts()[0].get_text().startswith("$\\bad{  [2J long")
     assert axes.get_position().width > 0.7
+
+
+def test_a_baseline_from_the_validation_period_is_not_drawn_beside_training(tmp_path):
+    run = write_run(tmp_path / "a", eval={"env_kwargs": {"weeks": [60, 80]}})
+    header = "step,mean,median,std,min,max,episodes,baseline_mean"
+    (run / "evals.csv").write_text(f"{header}\n40,7,7,0,7,7,10,9\n")
+
+    def has_baseline(metric):
+        return any(
+            list(line.get_ydata()) == [9, 9] for line in plot(run, metric=metric).axes[0].lines
+        )
+
+    assert has_baseline("eval") and not has_baseline("reward")

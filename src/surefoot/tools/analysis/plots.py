@@ -237,6 +237,7 @@ def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str,
     name = metric.removeprefix("eval.")
     column = f"baseline_{'mean' if name in ('reward', 'eval') else name}"
     lines: dict[str, Artist] = {}
+    runs = [run for run in runs if _shares_baselines_env(run, metric)]
     by_rule = group_by(
         runs, lambda run: short_name(str(run.settings.get("eval.baseline") or "rule"))
     )
@@ -246,6 +247,12 @@ def _draw_baselines(axes: Axes, runs: list[LoggedRun], metric: str) -> dict[str,
             dashes = ("--", ":", "-.")[len(lines) % 3]
             lines[f"baseline: {rule}"] = axes.axhline(fmean(known), color="0.3", linestyle=dashes)
     return lines
+
+
+def _shares_baselines_env(run: LoggedRun, metric: str) -> bool:
+    """Whether the metric is from the env that the baseline played, which is evaluation's."""
+    table, _ = locate(run, metric) or (None, None)
+    return table == "evals" or not run.config.get("eval", {}).get("env_kwargs")
 
 
 def line_style(number: int, n_labels: int) -> dict[str, Any]:
