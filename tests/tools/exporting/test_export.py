@@ -158,6 +158,8 @@ def test_refuses_bad_requests(tmp_path):
         sf.export(policy, tmp_path / "policy.safetensors")
     with pytest.raises(sf.InputError, match="discrete actions"):
         sf.export(policy, tmp_path / "policy.onnx", mask=True)
+    with pytest.raises(sf.InputError, match="sizes from a PettingZoo env"):
+        sf.export(policy, tmp_path / "policy.c", config={"env.id": "tests.games:Drift"})
 
 
 def test_a_model_that_disagrees_is_not_written(tmp_path, monkeypatch):

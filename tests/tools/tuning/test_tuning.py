@@ -239,6 +239,7 @@ def test_a_space_may_be_nested_and_knows_whole_numbers(tmp_path):
         ({"gamma": 0.9}, "list of choices"),
         ({"gamma": [0.9], "algorithm.gamma": [0.8]}, "twice"),
         ({"seed": [1, 2]}, "cannot be searched"),
+        ({"max_calls": [500, 600]}, "cannot be searched"),
         ({}, "nothing to search"),
     ],
 )

@@ -15,6 +15,7 @@ from surefoot.core.errors import InputError, import_extra
 from surefoot.envs.compatibility.reading import EnvReader
 from surefoot.envs.making.atari import is_preprocessed
 from surefoot.envs.making.names import env_family, is_users_code
+from surefoot.envs.multi_agent.game import game_in
 from surefoot.envs.settings import EnvSettings
 from surefoot.envs.spaces.sizing import choose_max_rows
 from surefoot.envs.spaces.wording import brief
@@ -130,6 +131,11 @@ def _revised(trained: Trained, sources: Sequence[Source]) -> Trained:
         env_id = settings.env.id if "env.id" in named else None
         source = trained.env_source(env_id, settings.env.kwargs)
         with closing(source), closing(source.make()) as env:
+            if game_in(env):
+                raise InputError(
+                    "An export cannot take its sizes from a PettingZoo env. Give these settings to "
+                    "'surefoot train --load', and export that run's policy."
+                )
             trained = replace(trained.for_env(env), env_spaces=source.own_spaces)
     if any(within(key, "env.max_rows") for key in named):
         spaces = trained.bound.spaces

@@ -27,7 +27,7 @@ from surefoot.training.trials.cluster import cannot_leave, cluster_for, without_
 
 logger = logging.getLogger("surefoot")
 _EVALUATIONS_IN_A_RUN, _STEPS_TO_TIME = 5, 200
-_NOT_SEARCHABLE = ("seed", "algorithm.name", "env.id", "eval")
+_NOT_SEARCHABLE = ("seed", "algorithm.name", "env.id", "eval", "max_calls")
 
 
 class Effort(Settings):
