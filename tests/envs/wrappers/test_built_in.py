@@ -87,6 +87,13 @@ def test_end_reward_is_paid_at_the_chosen_ending(when, cut, last):
     assert (reward, info[PAID]) == (last, 11)
 
 
+def test_repeating_stops_when_the_mask_forbids_the_action():
+    infos = [{"action_mask": np.int8([1, 1, n != 1])} for n in range(6)]
+    env = wrap(Scripted(rewards=(1, 2, 4, 8, 16, 32), infos=infos), {"repeat_action": {"times": 3}})
+    env.reset()
+    assert [env.step(action)[1] for action in (1, 0)] == [1 + 2, 4 + 8 + 16]
+
+
 def test_repeating_sums_rewards_and_stops_at_a_lost_life_or_the_end():
     infos = [{LIFE_LOST: n == 3} for n in range(6)]
     env = wrap(Scripted(rewards=(1, 2, 4, 8, 16, 32), infos=infos), {"repeat_action": {"times": 3}})

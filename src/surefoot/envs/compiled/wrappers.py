@@ -16,7 +16,7 @@ from surefoot.envs.compatibility.info import look_up
 from surefoot.envs.compiled.adapters import choose, device_value, like
 from surefoot.envs.compiled.protocol import JaxEnv, JaxStep
 from surefoot.envs.making.adapting import SpacesOnly
-from surefoot.envs.spaces.actions.masks import JOINT_KEY
+from surefoot.envs.spaces.actions.masks import mask_in, with_held
 from surefoot.envs.spaces.observations import MASK_KEY
 from surefoot.envs.wrappers.base import BuiltInWrapper
 from surefoot.envs.wrappers.chain import BUILT_IN_WRAPPERS
@@ -167,9 +167,14 @@ def why_not_compiled(env: JaxEnv, entries: Sequence[Mapping[str, Any]]) -> str |
     for name in names:
         if BUILT_IN_WRAPPERS.get(name) not in _LAYERS:
             return f"the wrapper '{name}' runs only on the host"
-    if "repeat_action" in names and JOINT_KEY in jax.eval_shape(env.reset, jax.random.key(0)).info:
-        return "repeat_action obeys a joint mask only on the host"
+    if "repeat_action" in names and _has_masks(env):
+        return "repeat_action obeys an action mask only on the host"
     return None
+
+
+def _has_masks(env: JaxEnv) -> bool:
+    first = jax.eval_shape(env.reset, jax.random.key(0))
+    return with_held(mask_in(first.info), first.observation) is not None
 
 
 def wrapped(

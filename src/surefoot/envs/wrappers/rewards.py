@@ -13,7 +13,7 @@ from surefoot.envs.compatibility.reading import CompatibilityWrapper, Transition
 from surefoot.envs.compatibility.values import read_number
 from surefoot.envs.kinds import layers
 from surefoot.envs.spaces.actions.codec import ActionCodec
-from surefoot.envs.spaces.actions.masks import JOINT_KEY, mask_in, with_held
+from surefoot.envs.spaces.actions.masks import mask_in, with_held
 from surefoot.envs.spaces.writers import BadValueError
 from surefoot.envs.wrappers.base import BuiltInWrapper, WrapperWithRange
 
@@ -92,7 +92,7 @@ class RepeatAction(BuiltInWrapper):
 
 
 class ActionRepeater(gym.Wrapper):
-    """An action repeat that, unlike Gymnasium's, stops at a lost life and keeps every `info`."""
+    """An action repeat that, unlike Gymnasium's, obeys masks and lives, and keeps each `info`."""
 
     def __init__(self, env: gym.Env, times: int) -> None:
         super().__init__(env)
@@ -111,10 +111,9 @@ class ActionRepeater(gym.Wrapper):
             infos += info.get(REPEATED, [{**info}])  # An env may fill the same dict again.
             if terminated or truncated or info.get(LIFE_LOST):
                 break
-            if info.get(JOINT_KEY) is not None:
-                mask = with_held(mask_in(info), observation)
-                if self._codec.is_forbidden(action, mask):
-                    break
+            mask = with_held(mask_in(info), observation)
+            if mask is not None and self._codec.is_forbidden(action, mask):
+                break
         return observation, total, terminated, truncated, {**info, REPEATED: infos}
 
 
