@@ -167,5 +167,5 @@ ROWS: dict[str, Callable[[Trial], Figures]] = {
     "agents-connect-four": partial(self_play, games.connect_four, 3_000_000, games.look_ahead),
     "agents-spread": partial(central_critic, games.spread, 1_000_000),
     "teams-speaker-listener": partial(central_critic, games.speaker_and_listener, 400_000),
-    "teams-tag": partial(rival_teams, games.tag, 80_000),
+    "teams-tag": partial(rival_teams, games.tag, 400_000),
 }

@@ -26,7 +26,9 @@ def env_kinds(settings: RunSettings, spaces: Spaces) -> tuple[str, ...]:
         return ()
     grids = [entry.space for entry in spaces.observation.real_entries if len(entry.space.shape) > 1]
     has_board = grids and all(map(is_board, grids)) and not spaces.observation.images
-    return ("contest", "board") if has_board else ("contest",)
+    if has_board:
+        return "contest", "board"
+    return ("contest", "rival-teams") if settings.agents.policies else ("contest",)
 
 
 def _log_kinds(setup: Setup) -> tuple[str, ...]:

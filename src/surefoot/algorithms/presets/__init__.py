@@ -4,11 +4,11 @@ Two tables are no presets. `search` is what tuning varies, and `gives_way` lists
 general preset the user's settings that rule it out.
 
 Others lie over `general`. `short` is for a run of a few thousand steps. `contest` is for agents
-that compete, and `board` for those that do so on a board. `goals` is for hindsight, where an
-episode was not aiming at its new goal, so that its later steps mislead; and where, with a long
-horizon, a crash can cost less than the search it ends. `quick`, `by-row`, `from-zero` and `shares`
-are for kinds of action. `small` is for the log of a process that has few numbers, and
-`row-choices` for one whose choices follow a table.
+that compete, with `board` on a board, or else `rival-teams` if they have several policies. `goals`
+is for hindsight, where an episode was not aiming at its new goal, so that its later steps mislead;
+and where, with a long horizon, a crash can cost less than the search it ends. `quick`, `by-row`,
+`from-zero` and `shares` are for kinds of action. `small` is for the log of a process that has few
+numbers, and `row-choices` for one whose choices follow a table.
 """
 
 import tomllib
@@ -23,6 +23,7 @@ _FOR_ANY_ENV = {
     "short",
     "contest",
     "board",
+    "rival-teams",
     "goals",
     "quick",
     "by-row",
