@@ -106,6 +106,11 @@ def test_rival_teams_are_each_scored_against_a_fixed_opponent(rivals):
     assert "reward_of_first or reward_of_second" in sf.compare(rivals.folder).to_text()
 
 
+def test_rival_teams_get_less_entropy_than_self_play():
+    run = train("ppo", Nim, 1, agents=SIDES, preset=True, n_steps=8)
+    assert run.config["algorithm"]["ent_coef"] == 0.01
+
+
 def test_a_team_learns_when_its_own_rollout_is_full_and_is_named_if_it_never_is(caplog):
     run = tiny("ppo", Exchange, 1, agents=SIDES)
 
