@@ -141,8 +141,8 @@ def _check_fits(checkpoint: Mapping[str, Any], parts: RunParts, earlier: Mapping
         )
     if len(kinds) > 1:
         raise InputError(
-            "The run was trained in another loop than this env gets. "
-            "Resume it on the env, id or factory that it started with."
+            "The run was trained in another loop than this env gets. Resume it on the env, id or "
+            "factory that it started with. If it was compiled, it cannot take max_calls."
         )
     check_total(parts.settings, earlier, checkpoint["history"]["step"])
 
