@@ -9,6 +9,7 @@ import numpy as np
 USUAL_DEMAND = (110, 100, 105, 115, 150, 210, 170)  # Loaves, from Monday to Sunday.
 PRICE, COST = 3.0, 1.4
 
+
 class Bakery:
     """Rain keeps customers at home. A loaf keeps for one more day, and is then thrown away."""
 
@@ -26,6 +27,7 @@ class Bakery:
         self.day += 1
         self.chance_of_rain = self.random.beta(0.5, 0.5)
         return PRICE * sold - COST * baked, wasted, demand - sold
+
 
 class BakeryEnv(gym.Env):
     """Four weeks. It sees the day's usual demand, the loaves left over, and the forecast."""
@@ -46,6 +48,7 @@ class BakeryEnv(gym.Env):
         profit, wasted, missed = self.shop.trade(round(float(action[0])))
         is_over = self.shop.day == 28
         return self.observe(), profit, is_over, False, {"wasted": wasted, "missed": missed}
+
 
 def rule(observation, info):
     """Have the day's usual demand on the shelves."""
