@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.native.lowering import arrays
-from surefoot.native.lowering.arrays import Array, View, along, entry, loops, reshaped
+from surefoot.native.lowering.arrays import A, Array, Shape, View, along, entry, loops, reshaped
 from surefoot.native.lowering.code import Code, Index
 
 # A panel's width in vectors. Each takes a register that could hold a sum, and AVX2 has only 16.
@@ -41,9 +41,10 @@ class _Band(NamedTuple):
 def multiply(code: Code, dtype: np.dtype, left: Array, right: Array, n_shared: int = 1) -> View:
     """The product, `[*batch, *rows, N]`, where the batch has `n_shared` axes.
 
-    The factors are of the result's type, or are pairs of bfloat16 numbers.
+    The factors are of the result's type, or are pairs of bfloat16 numbers. If `right` is a formula,
+    it is computed again for each few rows.
     """
-    left, right = arrays.stored(code, left), arrays.stored(code, right)
+    left = arrays.stored(code, left)
     *terms, n_columns = right.shape[n_shared:]
     shape = (*left.shape[: -len(terms)], n_columns)
     if math.prod(terms) < _FEWEST_TERMS_TO_SPLIT:
@@ -61,7 +62,7 @@ def multiply(code: Code, dtype: np.dtype, left: Array, right: Array, n_shared: i
 
 
 def multiply_into(
-    code: Code, result: View, left: View, right: View, n_shared: int = 1, adds: bool = False
+    code: Code, result: View, left: View, right: Array, n_shared: int = 1, adds: bool = False
 ) -> None:
     """Write the product into `result`, or add it. Each row of `result` must be in one piece."""
     n_matrices = math.prod(result.shape[:n_shared])
@@ -77,9 +78,8 @@ def multiply_into(
         adds = True
 
     def write_band(matrix: Index, band: _Band) -> None:
-        (own_left,), (own_right,), (sums,) = (
-            arrays.flat_rows(x, n_shared, matrix, 1) for x in (left, right, result)
-        )
+        own_left, own_right = _matrix(left, n_shared, matrix), _matrix(right, n_shared, matrix)
+        sums = _matrix(result, n_shared, matrix)
         for block in code.tiles(terms[0], length) if terms[0] else [(0, 0)]:
             factors = along(own_left, len(rows), *block), along(own_right, 0, *block)
             _multiply_block(code, sums, *factors, band, adds)
@@ -91,12 +91,22 @@ def multiply_into(
         write_band(matrix, _Band(n_rows - n_left_over, n_left_over, is_tall=False))
 
 
-def _is_in_rows(code: Code, right: View) -> bool:
+def _matrix(x: A, n_shared: int, number: Index) -> A:
+    """One of a batch of matrices."""
+
+    def locate(view: View) -> tuple[Index, Shape]:
+        (own,) = arrays.flat_rows(view, n_shared, number, 1)
+        return own.offset, own.strides
+
+    return arrays.restrided(x, x.shape[n_shared:], locate)
+
+
+def _is_in_rows(code: Code, right: Array) -> bool:
     """Whether vectors can be read along its rows."""
-    return code.lanes == 1 or right.shape[-1] == 1 or right.strides[-1] == 1
+    return code.lanes == 1 or right.shape[-1] == 1 or arrays.in_order(right)
 
 
-def _work(result: View, left: View, right: View) -> int:
+def _work(result: View, left: View, right: Array) -> int:
     """A thin product costs more to read and write than to multiply."""
     n_entries = sum(math.prod(x.shape) for x in (result, left, right))
     return max(math.prod(left.shape) * right.shape[-1], arrays.WORK_OF_AN_ENTRY * n_entries)
@@ -115,7 +125,7 @@ def _n_bands(n_rows: int, n_columns: int, is_shared: bool) -> int:
 
 
 def _multiply_block(
-    code: Code, result: View, left: View, right: View, band: _Band, adds: bool
+    code: Code, result: View, left: View, right: Array, band: _Band, adds: bool
 ) -> None:
     """One narrow panel of `right` at a time."""
     *terms, n_columns = right.shape
@@ -135,7 +145,7 @@ def _multiply_block(
 
 
 def _multiply_panel(
-    code: Code, result: View, left: View, panel: View, band: _Band, adds: bool
+    code: Code, result: View, left: View, panel: Array, band: _Band, adds: bool
 ) -> None:
     """A few rows at a time, whose sums all stay in registers."""
     lanes, dtype = panel.shape[-1], result.dtype

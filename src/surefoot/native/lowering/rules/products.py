@@ -32,8 +32,7 @@ _FEWEST_ROWS_TO_PAIR, _LEAST_WORK_TO_PAIR = 16, 1_000_000
 
 def _grouped(code: Code, x: Array, shared: Sequence[int], *groups: Sequence[int]) -> Array:
     """`x` with its `shared` axes first, and then one axis for each group of its axes."""
-    # Once transposed, a formula could be computed only one entry at a time.
-    ordered = transposed(arrays.stored(code, x), [*shared, *chain(*groups)])
+    ordered = transposed(x, [*shared, *chain(*groups)])
     sizes = (math.prod(x.shape[axis] for axis in group) for group in groups)
     return reshaped(code, ordered, [*ordered.shape[: len(shared)], *sizes])
 
@@ -66,6 +65,11 @@ def _product(op: Operation, left: Array, right: Array) -> Array:
     # Either factor may give the result's rows, as below.
     if _takes_pairs(op, height, n_terms, width) and _takes_pairs(op, width, n_terms, height):
         left, right = paired(code, left, left_summed[-1]), paired(code, right, right_summed[-1])
+    # A formula is stored in its own order. But for a few rows, as in acting, weights are rounded
+    # to bfloat16 as they are read, which spares a pass over them all.
+    left = arrays.stored(code, left)
+    if not (op.bfloat16_work and height < _FEWEST_ROWS_TO_PAIR and code.lanes > 1):
+        right = arrays.stored(code, right)
     rows = _grouped(code, left, left_shared, row_axes, left_summed)
     columns = _grouped(code, right, right_shared, right_summed, column_axes)
     # AB = (BᵀAᵀ)ᵀ. Vectors run along the result's rows, which should be long, and end up in order.
