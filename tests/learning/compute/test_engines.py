@@ -36,7 +36,7 @@ PROGRAMS = [cell[:3] for cell in CELLS if cell[3] == "none"]
 QUICK = {
     *(("ppo", "nested", "lstm"), ("trpo", "flat", "none"), ("pg", "flat", "none")),
     *(("dqn", "flat", "gru"), ("td3", "flat", "none"), ("sac", "flat", "none")),
-    ("impala", "pixels", "none"),
+    *(("impala", "pixels", "none"), ("dqn", "pixels", "none")),
 }
 
 
@@ -90,7 +90,7 @@ def test_acting_and_learning_agree_with_jax(name, space, memory, monkeypatch):
     reasons = []
     monkeypatch.setattr(engines, "on_jax", lambda *reason: reasons.append(reason))
     actions, reports, state = play(name, space, memory, "native")
-    assert {why for _, why in reasons} <= {"the networks are large, or read images"}
+    assert not reasons
     jaxs_actions, jaxs_reports, jaxs_state = play(name, space, memory, "jax")
     assert_allclose(actions, jaxs_actions, **CLOSE)
     assert_allclose(reports, jaxs_reports, **CLOSE)
@@ -116,6 +116,17 @@ def test_the_compiled_loop_agrees_with_jax(name, caplog):
     assert_allclose(*([(e.step, e.reward) for e in run.episodes] for run in (own, jaxs)), **CLOSE)
     for row, jaxs_row in zip(own.statistics, jaxs.statistics, strict=True):
         assert row == pytest.approx(jaxs_row, rel=2e-3, abs=2e-4)
+
+
+def test_state_that_is_overwritten_without_being_read_keeps_its_type():
+    def copy_to_target(state, _):
+        online, _ = state
+        return [online, online], []
+
+    state = [np.float32([0.5, -300.25]), np.zeros(2, np.float32)]
+    runner = engines.InPlace("Copying", copy_to_target).runner(state, [], None)
+    (_, target), _ = runner(state, [])
+    assert engines.is_native(runner) and target.tolist() == [0.5, -300.25]
 
 
 def test_replay_is_updated_in_place():

@@ -40,12 +40,12 @@ def lower(program: Program, n_in_place: int = 0, lanes: int = 8) -> Source:
     """The first `n_in_place` outputs overwrite as many of the first inputs."""
     has_threads = any(step.work >= _SMALLEST_PRODUCT_FOR_THREADS for step in program.all_steps())
     code, table = _Llvm(lanes, has_threads), Buffer("%table", np.dtype(np.int64))
-    needed, views = program.needed_for(program.outputs), []
+    used, views = program.needed_for(program.outputs) | {*program.inputs[:n_in_place]}, []
     for number, slot in enumerate([*program.inputs, *program.outputs[n_in_place:]]):
         start, row_bytes = code.load(table, 2 * number), code.load(table, 2 * number + 1)
         address = start + Number(code, "%row", table.dtype) * row_bytes
-        # What is never read may be of any type.
-        like = slot if slot in needed else Slot(slot.shape, _BYTE)
+        # What is neither read nor written may be of any type.
+        like = slot if slot in used else Slot(slot.shape, _BYTE)
         views.append(view_of(code.write(f"inttoptr i64 {address.text} to ptr"), like))
     n_inputs = len(program.inputs)
     translate(code, program, views[:n_inputs], [*views[:n_in_place], *views[n_inputs:]])
