@@ -70,7 +70,7 @@ class Row:
 
 
 def _without_velocities(algorithm: str) -> list[Row]:
-    row = Row("CartPole-v1", algorithm, 500_000, n_seeds=3, settings_file=f"{algorithm}-lstm.toml")
+    row = Row("CartPole-v1", algorithm, 500_000, settings_file=f"{algorithm}-lstm.toml")
     return [
         replace(row, variant="no-velocity-lstm"),
         replace(row, variant="no-velocity-control", assignments=("memory=none",)),
@@ -82,16 +82,16 @@ def _in_bfloat16(row: Row) -> Row:
 
 
 def _general(algorithm: str, steps: int, *envs: str) -> list[Row]:
-    return [Row(env, algorithm, steps, n_seeds=3, variant=GENERAL) for env in envs]
+    return [Row(env, algorithm, steps, variant=GENERAL) for env in envs]
 
 
-def _in_few_steps(env: str, n_seeds: int) -> Row:
+def _in_few_steps(env: str, n_seeds: int = 3) -> Row:
     return Row(env, "sac", 100_000, n_seeds, variant=GENERAL, eval_every=25_000)
 
 
 def _from_zoo(env: str, algorithm: str, steps: int) -> Row:
     """Its file is what `surefoot config --from-zoo` prints for rl_zoo3 2.9.2's entry."""
-    return Row(env, algorithm, steps, 3, variant="zoo", settings_file=f"{algorithm}-zoo.json")
+    return Row(env, algorithm, steps, variant="zoo", settings_file=f"{algorithm}-zoo.json")
 
 
 _MUJOCO = ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")
@@ -106,19 +106,19 @@ ROWS = [
     Row("MountainCar-v0", "dqn", 200_000),
     *(Row("Pendulum-v1", algorithm, 300_000) for algorithm in ("ppo", "trpo")),
     *(Row("Pendulum-v1", algorithm, 20_000) for algorithm in ("ddpg", "td3", "sac")),
-    Row("LunarLander-v3", "ppo", 1_000_000, n_seeds=3),
-    Row("LunarLander-v3", "dqn", 500_000, n_seeds=3),
+    Row("LunarLander-v3", "ppo", 1_000_000),
+    Row("LunarLander-v3", "dqn", 500_000),
     Row("FrozenLake-v1", "q-learning", 1_000_000, episodes=1000),
     Row("Taxi-v4", "q-learning", 1_000_000, episodes=1000),
     Row("CartPole-v1", "q-learning", 1_000_000, episodes=1000, variant="discretised"),
     *_without_velocities("ppo"),
     *_without_velocities("dqn"),
-    Row("Hopper-v5", "trpo", 500_000, n_seeds=3, variant="500k"),
-    Row("Hopper-v5", "trpo", 2_000_000, n_seeds=10, summary=mean, variant="2M"),
-    Row("Walker2d-v5", "trpo", 2_000_000, n_seeds=5, summary=mean),
-    Row("Hopper-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
-    Row("Walker2d-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
-    Row("HalfCheetah-v5", "ppo", 1_000_000, n_seeds=3, summary=mean),
+    Row("Hopper-v5", "trpo", 500_000, variant="500k"),
+    Row("Hopper-v5", "trpo", 2_000_000, summary=mean, variant="2M"),
+    Row("Walker2d-v5", "trpo", 2_000_000, summary=mean),
+    Row("Hopper-v5", "ppo", 1_000_000, summary=mean),
+    Row("Walker2d-v5", "ppo", 1_000_000, summary=mean),
+    Row("HalfCheetah-v5", "ppo", 1_000_000, summary=mean),
     *(Row("HalfCheetah-v5", algorithm, 100_000, n_seeds=1) for algorithm in ("td3", "ddpg")),
     Row("BreakoutNoFrameskip-v4", "trpo", 300_000, n_seeds=1, episodes=30, sample=True),
     Row("PongNoFrameskip-v4", "trpo", 2_000_000, n_seeds=1, episodes=30),
@@ -138,15 +138,15 @@ ROWS = [
     _from_zoo("CartPole-v1", "a2c", 500_000),
     _from_zoo("Pendulum-v1", "sac", 20_000),
     Row("pgx/minatar-breakout", "ppo", 1_000_000, n_seeds=1),
-    Row("brax/inverted_pendulum", "ppo", 300_000, n_seeds=3),  # It needs MuJoCo 3.3.7.
-    Row("jumanji/TSP-v1", "ppo", "5m", n_seeds=3, episodes=2000, settings_file="ppo-tour.toml"),
+    Row("brax/inverted_pendulum", "ppo", 300_000),  # It needs MuJoCo 3.3.7.
+    Row("jumanji/TSP-v1", "ppo", "5m", episodes=2000, settings_file="ppo-tour.toml"),
     *_general("ppo", 1_000_000, *_MUJOCO, "LunarLander-v3", "BipedalWalker-v3"),
     *_general("ppo", 300_000, "Pendulum-v1", "Acrobot-v1", "MiniGrid-DoorKey-5x5-v0"),
     *_general("dqn", 300_000, *_DISCRETE),
     *_general("pqn", 1_000_000, *_DISCRETE),
     *_general("pqn", 5_000_000, "MinAtar/Breakout-v1"),
     _in_few_steps("Hopper-v5", n_seeds=8),
-    _in_few_steps("Walker2d-v5", n_seeds=3),
-    _in_few_steps("HalfCheetah-v5", n_seeds=3),
+    _in_few_steps("Walker2d-v5"),
+    _in_few_steps("HalfCheetah-v5"),
     *_general("crossq", 100_000, *_MUJOCO),
 ]
