@@ -171,6 +171,15 @@ def test_envs_that_keep_to_themselves_pass():
     assert not any(code_of(env).is_users for env in ("CartPole-v1", "Taxi-v4", "Pendulum-v1"))
 
 
+@pytest.mark.parametrize(
+    ("package", "env"),
+    [("ale_py", "PongNoFrameskip-v4"), ("Box2D", "LunarLander-v3"), ("mujoco", "Hopper-v5")],
+)
+def test_the_simulators_that_have_extras_may_move_to_workers(package, env):
+    pytest.importorskip(package)
+    assert not code_of(env).is_users
+
+
 def test_a_change_made_at_run_time_shows_in_the_facts(monkeypatch):
     before = code_of(Plain).facts, code_of("CartPole-v1").facts
     monkeypatch.setitem(globals(), "PRICES", (1.0, 3.0))

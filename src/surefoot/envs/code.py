@@ -30,7 +30,7 @@ from surefoot.envs.source import EnvSource
 
 # Their functions keep no state that an env could change. Methods of their objects may.
 _LIBRARIES = {
-    *("surefoot", "gymnasium", "mujoco", "Box2D", "numpy", "scipy", "pandas"),
+    *("surefoot", "gymnasium", "mujoco", "Box2D", "ale_py", "numpy", "scipy", "pandas"),
     *("builtins", "abc", "typing", "types", "dataclasses", "enum", "collections", "copy"),
     *("functools", "itertools", "operator", "heapq", "bisect", "math", "statistics", "random"),
     *("time", "datetime", "os", "posix", "posixpath", "nt", "ntpath", "pathlib", "io", "json"),
