@@ -189,3 +189,25 @@ def test_the_width_of_vectors_changes_no_bit(n_outputs):
 
     for narrow, *wider in zip(*(natively(sums, x, w, lanes=n) for n in (4, 8, 16)), strict=True):
         assert_array_equal(wider, [narrow, narrow])
+
+
+@pytest.mark.parametrize("lanes", [4, 16])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((4096, 20), (0,)),
+        ((4099, 3), (0,)),
+        ((1, 24, 14, 14, 5), (0, 1, 2, 3)),
+        ((3, 4104), (1,)),
+        ((70, 3, 60), (0, 2)),
+        ((1030, 4), (0, 1)),
+    ],
+)
+def test_a_reduction_that_is_split_into_parts_takes_each_term_once(shape, axes, lanes):
+    def reductions(x):
+        return [x.sum(axes), x.max(axes), x.min(axes)]
+
+    # Whole numbers, whose sums are exact in any order.
+    x = np.float32(np.random.default_rng(0).integers(-2000, 2000, shape))
+    for own, expected in zip(natively(reductions, x, lanes=lanes), reductions(x), strict=True):
+        assert_array_equal(own, expected)

@@ -22,7 +22,7 @@ from surefoot.native.lowering.rules.operation import Operation, Rule
 
 _TILE_VECTORS = 4  # Of results that are computed side by side.
 _PARTIAL_SUMS = 16
-_FEWEST_TERMS_TO_SPLIT = 2**15  # Into rows, which threads can share.
+_FEWEST_TERMS_TO_SPLIT = 4096  # Into parts, which threads can share.
 
 
 def _extreme(dtype: np.dtype, sign: int) -> Any:
@@ -89,11 +89,17 @@ def _fold_long_rows(name: str, op: Operation, x: Array) -> Array:
 
 
 def _reduce(name: str, op: Operation, x: Array) -> Array:
-    size = math.prod(x.shape)
-    if not op.shape and size >= _FEWEST_TERMS_TO_SPLIT and size % _PARTIAL_SUMS == 0:
-        rows = reshaped(op.code, x, (_PARTIAL_SUMS, size // _PARTIAL_SUMS))
-        return _fold_last(name, op, _fold_last(name, replace(op, shape=(_PARTIAL_SUMS,)), rows))
-    return _fold_last(name, op, _axes_last(x, op.params["axes"]))
+    x, rank = _axes_last(x, op.params["axes"]), len(op.shape)
+    terms = [size for size in x.shape[rank:] if size != 1]
+    if math.prod(terms) < _FEWEST_TERMS_TO_SPLIT:
+        return _fold_last(name, op, x)
+    # In a bias's gradient, each thread then reads the part of the batch that is in its own cache.
+    first, *others = terms if rank else [math.prod(terms)]
+    n_parts = math.gcd(first, _PARTIAL_SUMS)
+    x = reshaped(op.code, x, (*op.shape, n_parts, first // n_parts, *others))
+    x = transposed(x, [rank, *range(rank), *range(rank + 1, len(x.shape))])
+    parts = _fold_last(name, replace(op, shape=(n_parts, *op.shape)), x)
+    return _fold_last(name, op, _axes_last(parts, [0]))
 
 
 def _pool(name: str, op: Operation, x: Array) -> Array:
