@@ -62,7 +62,7 @@ def test_q_learning_on_the_host_starts_from_the_subclasss_table():
     assert sf.Agent(Hinted, CHOICE, CHOICE).policy.q_table.tolist() == [[1, 2], [3, 4]]
 
 
-@pytest.mark.parametrize(("whole", "rows"), [(False, 32), (True, 256)])
+@pytest.mark.parametrize(("whole", "rows"), [(False, 64), (True, 256)])
 def test_a_loss_on_images_sees_slices_unless_it_asks_for_whole_batches(whole, rows):
     sizes = set()
 

@@ -21,7 +21,7 @@ def numbered(rows, columns, observation, length=1):
 
 @pytest.mark.parametrize("length", [1, 4])
 def test_slicing_images_changes_no_result(length):
-    batch = numbered(23, 3, spaces.Box(0, 255, (1, 2, 2), np.uint8), length)
+    batch = numbered(47, 3, spaces.Box(0, 255, (1, 2, 2), np.uint8), length)
     assert_allclose(jax.jit(lambda b: b.map(lambda part: 2 * part.reward))(batch), 2 * batch.reward)
     mean = jax.jit(lambda b: b.average(lambda part: part.mean(part.reward)))(batch)
     assert mean == pytest.approx(batch.reward[batch.valid].mean())

@@ -18,7 +18,7 @@ T = TypeVar("T")
 S = TypeVar("S")
 Net = Callable[[Seen, Memory], tuple[T, Memory]]
 # On a CPU, convolutions run fastest while one slice's activations fit in the cache.
-_IMAGES_PER_SLICE = 32
+_IMAGES_PER_SLICE = 64
 
 
 class Batch(eqx.Module):
@@ -146,7 +146,7 @@ class Batch(eqx.Module):
 
     def _slices(self) -> "Batch | None":
         """Groups of sequences along a new first axis, or None if one pass over all is faster."""
-        limit = _IMAGES_PER_SLICE if runs_on_cpu() else 64 * _IMAGES_PER_SLICE
+        limit = _IMAGES_PER_SLICE if runs_on_cpu() else 32 * _IMAGES_PER_SLICE
         shares = n_shards()
         if self.is_whole or not self.seen.observation.images or self.valid.size <= limit * shares:
             return None
