@@ -16,6 +16,7 @@ class Launch:
     eval_env: Any = None
     callbacks: Callbacks = field(default_factory=Callbacks)
     progress: bool = True
+    describes_data: bool = False  # Even with no `progress`, as one run does for a whole group.
     trust: bool = False
     render: bool = False
     began: float = field(default_factory=time.monotonic)  # When the user's wait began.

@@ -65,7 +65,7 @@ def start_run(
             write_json(folder.config_file, parts.settings.to_data())
         new.introduce(progress := Progress(launch.progress), parts, folder)
         if data_lines:
-            progress.say(data_lines)
+            Progress(launch.progress or launch.describes_data).say(data_lines)
         session = Session(parts, folder, progress, was_loaded=new.weights is not None)
         return session.run(launch.callbacks, signals, launch.deadline)
 

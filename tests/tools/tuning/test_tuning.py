@@ -309,3 +309,12 @@ def test_the_winner_keeps_the_limits():
         facts = {"outcome": "complete", "excess": excess}
         study.add_trial(optuna.create_trial(value=value, user_attrs=facts))
     assert best_trial(study).value == 5
+
+
+def test_a_search_says_once_how_its_log_was_read():
+    Path("log.csv").write_text("obs,action\n0,1\n0,1\n,1\n0,0\n")
+    Path("space.json").write_text(json.dumps({"learning_rate": [0.1, 0.01]}))
+    sizes = "--trials 2 --steps 2 --trial-seeds 2 --final-seeds 1 --set eval.episodes=1"
+    arguments = f"tune bc dial.py:Dial --space space.json --set data=log.csv {sizes}"
+    result = CliRunner().invoke(app, arguments.split())
+    assert (result.exit_code, result.stderr.count("Data: 3 steps")) == (0, 1)

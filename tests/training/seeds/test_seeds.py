@@ -203,3 +203,13 @@ def test_a_stopped_group_is_completed_by_resume(tmp_path, cores, name, status):
     result = resume_group(tmp_path, [{"steps": max(saved) + 10}], LAKE)
     assert [run["resumed_from"] for run in result["runs"]] == [*saved, 0]
     assert {run["steps"] for run in result["runs"]} == {max(saved) + 10}
+
+
+def test_seeds_side_by_side_say_once_how_their_log_was_read(tmp_path, cores, capfd):
+    cores(2)
+    log = tmp_path / "log.csv"
+    log.write_text("obs,action\n0,1\n1,2\n,1\n4,1\n8,2\n")
+    flags = {"steps": 2, "data": str(log), "eval.every": 0, "hidden": [4], "batch_size": 2}
+    train_group("bc", [flags], Launch(env="FrozenLake-v1"), "0-1", tmp_path / "group")
+    told = capfd.readouterr().err
+    assert told.count("Data: 4 steps") == told.count("Read observation from obs") == 1

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
@@ -49,7 +49,7 @@ def search_and_score(search: Search, effort: Effort, out: Path | None, progress:
         keys = ", ".join(map(short_key, search.space))
         say(f"Tuning {search.name} on {env_name}, {at_once} at a time: {keys}")
         with TrialRunner(search.trials().run, at_once, cluster=search.cluster) as runner:
-            loop = _SearchLoop(search, effort, study, runner, say)
+            loop = _SearchLoop(search, effort, study, runner, progress)
             loop.run_trials()
             tuned = loop.score_winner(folder)
         write_json(folder.expanduser() / RESULT_FILE, tuned.to_data())
@@ -65,10 +65,10 @@ class _SearchLoop:
         effort: Effort,
         study: Study,
         runner: TrialRunner[TrialRun, TrialResult],
-        say: Callable[[str], None],
+        progress: bool,
     ) -> None:
         self._search, self._effort, self._study = search, effort, study
-        self._runner, self._say = runner, say
+        self._runner, self._progress, self._say = runner, progress, Progress(progress).say
         self._finished = finished_trials(study)
         # The rest are by a trial's index.
         self._draws: dict[int, Trial] = {}
@@ -106,7 +106,8 @@ class _SearchLoop:
             so_far = self._results.get(index, TrialResult())
             seed = self._search.settings.seed + len(so_far.scores)
             drawn = self._draw(index).user_attrs["settings"]
-            return TrialRun(index, drawn, seed, so_far, self._pruner_for(index))
+            describes_data = self._progress and index == 0 and not so_far.scores
+            return TrialRun(index, drawn, seed, so_far, self._pruner_for(index), describes_data)
         return None
 
     def _has_ended(self, index: int) -> bool:

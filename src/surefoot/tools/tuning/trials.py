@@ -84,6 +84,7 @@ class TrialRun:
     seed: int
     so_far: TrialResult = field(default_factory=TrialResult)
     pruner: Pruner | None = None
+    describes_data: bool = False
 
     def __str__(self) -> str:
         return f"trial {self.index} on seed {self.seed}"
@@ -119,7 +120,8 @@ class SearchTrials:
             result.curve.append((evaluation, value))
             return not (job.pruner and job.pruner.is_behind(evaluation, value))
 
-        launch = replace(self.launch, callbacks=Callbacks(on_eval=on_eval))
+        callbacks = Callbacks(on_eval=on_eval)
+        launch = replace(self.launch, callbacks=callbacks, describes_data=job.describes_data)
         sources = [*self.sources, job.drawn, {"seed": job.seed}]
         run = train_trial(self.algorithm, sources, launch, self.preset)
         if run.stopped_by == "callback":

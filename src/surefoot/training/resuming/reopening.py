@@ -95,7 +95,7 @@ def carry_on(folder: RunFolder, parts: RunParts, launch: Launch) -> Run:
         store_changes(folder, settings)
         introduce(progress, parts, folder, f"from step {first_step:,}")
         if data_lines:
-            progress.say(data_lines)
+            Progress(launch.progress or launch.describes_data).say(data_lines)
         try:
             return session.run(launch.callbacks, signals)
         finally:

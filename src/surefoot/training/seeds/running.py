@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 from surefoot.core.errors import InputError, TrainingError
@@ -63,7 +64,7 @@ def run_all(
     if cluster:
         resume += f" --ray {cluster.settings.ray}"
     if cluster or at_once > 1:
-        launch = replace(launch, progress=False)
+        launch = replace(launch, progress=False, describes_data=launch.progress)
     work, folders = partial(_train, named, launch), {name: named[name].folder for name in named}
     summaries, failures = dict[str, Summary](), dict[str, Failure]()
     try:
@@ -95,6 +96,9 @@ def run_all(
 
 
 def _train(runs: Mapping[str, PlannedRun], launch: Launch, name: str) -> Summary:
+    siblings = (other for other in runs if PurePath(other).parent == PurePath(name).parent)
+    if name != next(siblings):  # The seeds of an experiment read the same data.
+        launch = replace(launch, describes_data=False)
     run = unless_interrupted(runs[name].train(launch))
     if run.stopped_by == "callback":
         runs[name].stopped = run
