@@ -38,7 +38,7 @@ KIT_INTERNALS = {
     "ActionCritics": {"members", "options"},
     "Algorithm": {"__init__", "has_network"},
     "Batch": {"is_whole"},
-    "Dataset": {"SHORTFALL", "LOT"},
+    "Dataset": {"SHORTFALL", "LOT", "ENDS_ON_TIME"},
     "Dynamics": {"changes", "payoffs", "crowding", "symbols", "options"},
     "Imagination": {"values", "targets", "level"},
     "QCritics": {"members"},

@@ -162,6 +162,7 @@ class IQL(Offline):
         needs = {
             kit.Dataset.SHORTFALL: self.episode_beta,
             kit.Dataset.LOT: self.held_out or self.n_models,
+            kit.Dataset.ENDS_ON_TIME: self.n_models,
         }
         blank = jnp.zeros(seen.first.shape, jnp.float32)
         extras = {name: blank for name, is_needed in needs.items() if is_needed}

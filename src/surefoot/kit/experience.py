@@ -99,6 +99,9 @@ class Dataset(Replay):
     LOT: ClassVar[str] = "lot"
     """Likewise a number from 0 to 1, by which to split the data. Neighbouring rows share theirs."""
 
+    ENDS_ON_TIME: ClassVar[str] = "ends_on_time"
+    """Likewise 1 if the log's episodes terminate, but only ever at one length, and else 0."""
+
     buffer_size: int = 1
     """Not used: the data decides it."""
     held_out: float = 0.0

@@ -84,6 +84,10 @@ class Imagination(eqx.Module):
 
         def q(action: Action) -> tuple[Array, Array, Array]:
             following, reward, discount = dynamics.step(states, action, surprise)
+            if batch.span is None:
+                # No action can put off such an end, whatever chance pattern the models have found.
+                is_on_time = batch.extras[Dataset.ENDS_ON_TIME][None] > 0
+                discount = jnp.where(is_on_time, batch.discount(gamma)[None], discount)
             return reward + discount * fixed._value(fixed.targets, following), reward, discount
 
         usual_q, usual_reward, usual_discount = q(_greedy(logged))

@@ -81,7 +81,10 @@ class Transitions:
         first = self.first | ~np.append(False, keep[:-1])
         truncated = self.truncated | (~np.append(keep[1:], False) & ~self.terminated)
         flags = (self.here, self.there, first, self.terminated, truncated)
-        return Transitions(self.rows, *(x[keep] for x in flags))
+        after_gap = first & ~self.first
+        if self.after_gap is not None:
+            after_gap |= self.after_gap
+        return Transitions(self.rows, *(x[keep] for x in flags), after_gap=after_gap[keep])
 
     def with_known_outcomes(self) -> "Transitions":
         """Without the last step of each episode that was cut with no final observation."""
@@ -113,7 +116,11 @@ class Transitions:
 
     def batches(self, row: Batch, size: int) -> Iterator[Batch]:
         """`[size, 1]` steps at a time, in NumPy. What `row` has and a log has not is zero."""
-        known = {Dataset.SHORTFALL: self._shortfalls, Dataset.LOT: self._lots}
+        known = {
+            Dataset.SHORTFALL: self._shortfalls,
+            Dataset.LOT: self._lots,
+            Dataset.ENDS_ON_TIME: self._ends_on_time,
+        }
         extras = {name: find() for name, find in known.items() if name in row.extras and len(self)}
         for steps in (slice(start, start + size) for start in range(0, len(self), size)):
             chosen = {name: values[steps, None] for name, values in extras.items()}
@@ -130,6 +137,17 @@ class Transitions:
         """
         starts = self.first | (np.arange(len(self)) % max(len(self) // _FEWEST_LOTS, 1) == 0)
         return (np.cumsum(starts) * _GOLDEN_RATIO % 1).astype(np.float32)
+
+    def _ends_on_time(self) -> np.ndarray:
+        """`Dataset.ENDS_ON_TIME`, for each step. An episode with a gap has an unknown length."""
+        starts = np.flatnonzero(self.first)
+        lengths = np.diff(starts, append=len(self))
+        has_terminated = self.terminated[starts + lengths - 1]
+        if self.after_gap is not None:
+            has_terminated = has_terminated & ~self.after_gap[starts]
+        ends = lengths[has_terminated]
+        is_on_time = len(ends) > 1 and ends.min() == lengths.max()
+        return np.full(len(self), is_on_time, np.float32)
 
     def _batch(self, row: Batch, steps: slice) -> Batch:
         here, there, rows = self.here[steps, None], self.there[steps, None], self.rows
