@@ -110,7 +110,7 @@ ROWS = [
     Row("LunarLander-v3", "dqn", 500_000),
     Row("FrozenLake-v1", "q-learning", 1_000_000, episodes=1000),
     Row("Taxi-v4", "q-learning", 1_000_000, episodes=1000),
-    Row("CartPole-v1", "q-learning", 1_000_000, episodes=1000, variant="discretised"),
+    Row("CartPole-v1", "q-learning", 1_000_000, n_seeds=5, episodes=1000, variant="discretised"),
     *_without_velocities("ppo"),
     *_without_velocities("dqn"),
     Row("Hopper-v5", "trpo", 500_000, variant="500k"),
