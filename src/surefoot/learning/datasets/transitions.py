@@ -84,7 +84,8 @@ class Transitions:
         after_gap = first & ~self.first
         if self.after_gap is not None:
             after_gap |= self.after_gap
-        return Transitions(self.rows, *(x[keep] for x in flags), after_gap=after_gap[keep])
+        kept = Transitions(self.rows, *(x[keep] for x in flags))
+        return replace(kept, after_gap=after_gap[keep])
 
     def with_known_outcomes(self) -> "Transitions":
         """Without the last step of each episode that was cut with no final observation."""
